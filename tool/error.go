@@ -1,0 +1,42 @@
+package tool
+
+import "fmt"
+
+// Code says what kind of failure a call met.
+type Code string
+
+// The codes of a failed call.
+const (
+	UnknownTool      Code = "unknown_tool"
+	InvalidArguments Code = "invalid_arguments"
+	NotFound         Code = "not_found"
+	Denied           Code = "denied"
+	ApprovalRequired Code = "approval_required"
+	Timeout          Code = "timeout"
+	LimitExceeded    Code = "limit_exceeded"
+	Unavailable      Code = "unavailable"
+	Failed           Code = "failed"
+	Internal         Code = "internal"
+)
+
+// Error is a failure that a model can act on.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+	// Hint says what would make the call work.
+	Hint string `json:"hint,omitempty"`
+}
+
+// Errorf returns an Error with a formatted message.
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// WithHint returns a copy of e with a formatted hint.
+func (e *Error) WithHint(format string, args ...any) *Error {
+	hinted := *e
+	hinted.Hint = fmt.Sprintf(format, args...)
+	return &hinted
+}
+
+func (e *Error) Error() string { return e.Message }

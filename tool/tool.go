@@ -1,0 +1,50 @@
+// Package tool defines what an agent may call: tools, their registry, and the
+// results and coded errors of a call.
+package tool
+
+import (
+	"context"
+	"encoding/json"
+)
+
+// Tool is one thing that a model may call. A Tool that the embedding program
+// registers runs in that program, outside any sandbox: it is trusted code.
+type Tool struct {
+	// Name is the canonical name, such as fs:read_file.
+	Name        string
+	Description string
+	// Parameters is the JSON Schema of the arguments, an object.
+	Parameters json.RawMessage
+	// ReadOnly says that a call changes nothing.
+	ReadOnly bool
+	// Unavailable, when set, says why the tool cannot work. Such a tool is
+	// not advertised, and a call to it fails with that reason.
+	Unavailable string
+
+	// Inspect, when set, says what a call with these valid arguments would
+	// do. It must have no effect. An error ends the call.
+	Inspect func(ctx context.Context, args json.RawMessage) (Intent, error)
+	// Run carries the call out, and must stop when ctx ends. Its output is
+	// marshalled to JSON and kept even beside an error. An [*Error] gives the
+	// failure its code.
+	Run func(ctx context.Context, args json.RawMessage) (any, error)
+}
+
+// Intent is what a call is about to do.
+type Intent struct {
+	// Asks lists the reasons why a person must approve the call.
+	Asks []Ask
+}
+
+// Ask is one reason to ask a person.
+type Ask struct {
+	Reason string
+	// Hint names the setting that would make asking needless.
+	Hint string
+}
+
+// Renderer is an output that words itself for a model. Other outputs are
+// shown as their JSON.
+type Renderer interface {
+	Render() string
+}
