@@ -1,0 +1,101 @@
+// Package scope holds what one session owns, and hands it to built-in tools
+// through a call's context.
+package scope
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/tool"
+)
+
+// Scope is one session's sandbox and scratch space.
+type Scope struct {
+	// Policy has an absolute workspace, and does not change.
+	Policy policy.Policy
+
+	options supervise.Options
+
+	mu     sync.Mutex
+	box    *supervise.Box
+	closed bool
+}
+
+// New returns a Scope that has started nothing yet. options.State must be set.
+func New(p policy.Policy, options supervise.Options) *Scope {
+	return &Scope{Policy: p, options: options}
+}
+
+type key struct{}
+
+// With returns a context that carries s.
+func With(ctx context.Context, s *Scope) context.Context {
+	return context.WithValue(ctx, key{}, s)
+}
+
+// From returns the Scope of the call that ctx belongs to.
+func From(ctx context.Context) *Scope {
+	s, _ := ctx.Value(key{}).(*Scope)
+	return s
+}
+
+// Box returns the session's sandbox. It starts one on first use, and again
+// after one has died. Its errors are of type *tool.Error.
+func (s *Scope) Box(ctx context.Context) (*supervise.Box, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, tool.Errorf(tool.Unavailable, "the session is closed")
+	}
+	if s.box != nil {
+		select {
+		case <-s.box.Done():
+			_ = s.box.Close()
+			s.box = nil
+		default:
+			return s.box, nil
+		}
+	}
+	if s.options.Output == "" {
+		sessions := filepath.Join(s.options.State, "sessions")
+		err := os.MkdirAll(sessions, 0o700)
+		if err == nil {
+			s.options.Output, err = os.MkdirTemp(sessions, "")
+		}
+		if err != nil {
+			return nil, tool.Errorf(tool.Unavailable, "%v", fmt.Errorf("state folder: %w", err))
+		}
+	}
+	box, err := supervise.Start(ctx, s.Policy, s.options)
+	if err != nil {
+		return nil, tool.Errorf(tool.Unavailable, "%v", err)
+	}
+	s.box = box
+	return box, nil
+}
+
+// OutputDir is the host folder that the sandbox sees at supervise.OutputDir.
+// It exists once Box has succeeded.
+func (s *Scope) OutputDir() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.options.Output
+}
+
+// Close ends all that the session owns.
+func (s *Scope) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	var err error
+	if s.box != nil {
+		err = s.box.Close()
+	}
+	return errors.Join(err, os.RemoveAll(s.options.Output))
+}

@@ -1,0 +1,36 @@
+package tool
+
+import "encoding/json"
+
+// Result is the outcome of one call.
+type Result struct {
+	ID string `json:"id"`
+	// Tool is the canonical name, or the name as given if there is no such tool.
+	Tool string `json:"tool"`
+	OK   bool   `json:"ok"`
+	// Output is JSON, or nil. After a timeout or a limit it keeps what was produced.
+	Output json.RawMessage `json:"output"`
+	// Error is nil exactly when OK is true.
+	Error *Error `json:"error,omitempty"`
+	// Rendered is the output as its [Renderer] words it, if it is one.
+	Rendered string `json:"-"`
+}
+
+// Text words the result for a model: the output, then any error and its hint.
+func (r Result) Text() string {
+	text := r.Rendered
+	if text == "" {
+		text = string(r.Output)
+	}
+	if r.Error == nil {
+		return text
+	}
+	if text != "" && text[len(text)-1] != '\n' {
+		text += "\n"
+	}
+	text += "error (" + string(r.Error.Code) + "): " + r.Error.Message
+	if r.Error.Hint != "" {
+		text += "\nhint: " + r.Error.Hint
+	}
+	return text
+}
