@@ -1,0 +1,87 @@
+package shell
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+type output struct {
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+	// ExitCode is absent when the call was cancelled or the sandbox died.
+	ExitCode    *int               `json:"exit_code,omitempty"`
+	Truncated   bool               `json:"truncated"`
+	Denials     []supervise.Denial `json:"denials"`
+	LeftRunning []process          `json:"left_running"`
+	StdoutFile  string             `json:"stdout_file,omitempty"`
+	StderrFile  string             `json:"stderr_file,omitempty"`
+	Notes       []string           `json:"notes,omitempty"`
+}
+
+type process struct {
+	ID      string `json:"id"`
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+}
+
+func newOutput(stdout, stderr capture.Result) *output {
+	out := &output{
+		Stdout:      stdout.Text,
+		Stderr:      stderr.Text,
+		Truncated:   stdout.Truncated || stderr.Truncated,
+		Denials:     []supervise.Denial{},
+		LeftRunning: []process{},
+		StdoutFile:  stdout.File,
+		StderrFile:  stderr.File,
+	}
+	const escaped = ` is not valid UTF-8: its stray bytes are shown as \xNN; pipe it through iconv or base64`
+	if stdout.Escaped {
+		out.Notes = append(out.Notes, "stdout"+escaped)
+	}
+	if stderr.Escaped {
+		out.Notes = append(out.Notes, "stderr"+escaped)
+	}
+	return out
+}
+
+func (o *output) setExit(exit supervise.Exit) {
+	o.ExitCode = &exit.Code
+	o.Denials = append(o.Denials, exit.Denials...)
+	for _, stray := range exit.Left {
+		o.LeftRunning = append(o.LeftRunning, process{ID: "p" + strconv.Itoa(stray.PID), PID: stray.PID, Command: stray.Command})
+	}
+}
+
+// Render gives the streams as a terminal would, then one bracketed line for
+// each thing that is out of the ordinary.
+func (o *output) Render() string {
+	var text strings.Builder
+	line := func(format string, args ...any) {
+		if text.Len() > 0 && !strings.HasSuffix(text.String(), "\n") {
+			text.WriteByte('\n')
+		}
+		fmt.Fprintf(&text, "["+format+"]\n", args...)
+	}
+	text.WriteString(o.Stdout)
+	if o.Stderr != "" {
+		line("stderr")
+		text.WriteString(o.Stderr)
+	}
+	if o.ExitCode != nil && (*o.ExitCode != 0 || text.Len() == 0) {
+		line("exit code %d", *o.ExitCode)
+	}
+	for _, denial := range o.Denials {
+		line("blocked by the sandbox (%s): %s; %s", denial.Kind, denial.Target, denial.Hint)
+	}
+	for _, p := range o.LeftRunning {
+		line("still running until the session ends, or kill %d: %s", p.PID, p.Command)
+	}
+	for _, note := range o.Notes {
+		line("%s", note)
+	}
+	return text.String()
+}

@@ -1,0 +1,133 @@
+// Package shell provides system:shell, which runs a program or a bash command
+// line in the session's sandbox.
+package shell
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/tool"
+)
+
+// Options is the shell block of the config.
+type Options struct {
+	// Allow adds to the built-in list of commands that run without asking.
+	Allow []string
+	// Unlisted is what other commands meet: ask (also when empty), allow or deny.
+	Unlisted string
+}
+
+const description = "Run a bash command line in the sandbox, or with args one program and no shell. " +
+	"Each call starts a new shell in the workspace: files last, variables and cd do not. " +
+	"A non-zero exit code is a normal result. Long output keeps its head and tail, and names a file with the rest. " +
+	"Redirect the output of a command that you start in the background."
+
+// Tool returns system:shell.
+func Tool(options Options) tool.Tool {
+	return tool.New("system:shell", description, run)
+}
+
+// bash is an absolute path, so that no PATH that a call sets picks the shell.
+var bash = sync.OnceValue(func() string {
+	for _, path := range []string{"/usr/bin/bash", "/usr/local/bin/bash"} {
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return "/bin/bash"
+})
+
+func run(ctx context.Context, in input) (any, error) {
+	session := scope.From(ctx)
+	if err := in.validate(session.Policy); err != nil {
+		return nil, err
+	}
+	box, err := session.Box(ctx)
+	if err != nil {
+		return nil, err
+	}
+	folder := capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir}
+	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output))
+	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output))
+	command := supervise.Command{
+		Args:    in.argv(),
+		Dir:     in.Cwd,
+		Env:     in.environ(),
+		Stdout:  stdout,
+		Stderr:  stderr,
+		Timeout: in.timeout(session.Policy),
+	}
+	if in.Stdin != "" {
+		command.Stdin = strings.NewReader(in.Stdin)
+	}
+
+	process, err := box.Spawn(ctx, command)
+	if err != nil {
+		return notStarted(ctx, in, err)
+	}
+	exit, err := process.Wait()
+	out := newOutput(stdout.Finish(), stderr.Finish())
+	if err != nil {
+		return out, interrupted(ctx, err)
+	}
+	out.setExit(exit)
+	return out, limitError(exit.Limit)
+}
+
+// notStarted gives a program that cannot start the result it would have in a
+// shell. Any other failure to start is an error, with no exit code.
+func notStarted(ctx context.Context, in input, err error) (any, error) {
+	start, ok := errors.AsType[*supervise.StartError](err)
+	switch {
+	case !ok:
+		return nil, interrupted(ctx, err)
+	case start.Code != 0 && in.direct():
+		out := newOutput(capture.Result{}, capture.Result{Text: start.Message + "\n"})
+		out.ExitCode = &start.Code
+		if start.Denial != nil {
+			out.Denials = append(out.Denials, *start.Denial)
+		}
+		if strings.ContainsAny(in.Command, " \t\n") {
+			out.Notes = append(out.Notes, "with args, command is one program's name; leave args out to run a command line")
+		}
+		return out, nil
+	case start.Denial != nil:
+		return nil, tool.Errorf(tool.Denied, "%s", start.Message).WithHint("%s", start.Denial.Hint)
+	case start.Code == 0:
+		return nil, tool.Errorf(tool.NotFound, "%s", start.Message).
+			WithHint("cwd must be a folder that exists; a relative one starts at the workspace")
+	default:
+		return nil, tool.Errorf(tool.Unavailable, "bash cannot start: %s", start.Message).
+			WithHint("install bash and let the policy read and run it, or pass args to run a program without a shell")
+	}
+}
+
+// interrupted words a failure that is not the command's own.
+func interrupted(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, supervise.ErrGone):
+		return tool.Errorf(tool.Unavailable, "the command did not finish: %v", err).
+			WithHint("the next call starts a new sandbox, with an empty /tmp and no background processes")
+	default:
+		return tool.Errorf(tool.Failed, "the command could not be run: %v", err)
+	}
+}
+
+func limitError(limit *supervise.Limit) error {
+	if limit == nil {
+		return nil
+	}
+	if limit.Name == "timeout" {
+		return tool.Errorf(tool.Timeout, "%s", limit.Message).
+			WithHint("pass a larger timeout_seconds (policy.max_timeout bounds it), or run the command in the background")
+	}
+	return &tool.Error{Code: tool.LimitExceeded, Message: limit.Message, Hint: limit.Hint}
+}
