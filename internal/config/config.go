@@ -1,0 +1,142 @@
+// Package config reads Mitten's config file.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/policy"
+)
+
+// Config is the config file. A field with a yaml tag is a key, and needs
+// nothing more to be read, expanded and checked for unknown keys. Start from
+// [Default] or [Load]: the zero Config's policy allows nothing.
+type Config struct {
+	// Path is the file's absolute path, or "" when there is none.
+	Path string
+	// PolicyFiles are the absolute paths given to [Config.AddPolicyFile].
+	PolicyFiles []string
+	// TimeoutGiven says that a file, and not the default, set Policy.Timeout.
+	TimeoutGiven bool
+
+	// Policy is the default policy with the file's policy block laid over it.
+	// It has no workspace yet: see [Config.PolicyFor].
+	Policy Block `yaml:"policy"`
+	// Workspace is what the policy grants on the workspace: write or read.
+	Workspace string `yaml:"workspace"`
+	// Isolation is the kind of sandbox.
+	Isolation string `yaml:"isolation"`
+	// EnabledTools holds names and globs. Nil enables every tool, and an empty
+	// list enables none.
+	EnabledTools []string `yaml:"enabled_tools"`
+	Shell        Shell    `yaml:"shell"`
+}
+
+// Shell says which commands system:shell runs without approval.
+type Shell struct {
+	// Allow adds to the built-in list.
+	Allow []string `yaml:"allow"`
+	// Unlisted is what happens to any other command: ask, allow or deny.
+	Unlisted string `yaml:"unlisted"`
+}
+
+// Default returns the config that holds when there is no file.
+func Default() *Config {
+	p := policy.ForTools("/")
+	p.Workspace, p.WritePaths = "", nil
+	return &Config{Policy: Block{p}, Workspace: "write", Isolation: "namespaces", Shell: Shell{Unlisted: "ask"}}
+}
+
+// Load reads the config file at path, which must exist.
+func Load(path string) (*Config, error) {
+	c := Default()
+	var err error
+	c.Path, err = read(path, func(root *yaml.Node) error {
+		if err := textfile.Decode(root, c); err != nil {
+			return err
+		}
+		c.TimeoutGiven = textfile.Find(root, "policy", "timeout") != nil
+		return c.check(root)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// AddPolicyFile lays a file that holds a policy block alone, or wardstone's
+// JSON, over c's policy.
+func (c *Config) AddPolicyFile(path string) error {
+	abs, err := read(path, func(root *yaml.Node) error {
+		// People copy the block from a config with its heading.
+		if block := textfile.Find(root, "policy"); block != nil && len(root.Content) == 2 {
+			root = block
+		}
+		if err := textfile.Decode(root, &c.Policy); err != nil {
+			return err
+		}
+		c.TimeoutGiven = c.TimeoutGiven || textfile.Find(root, "timeout") != nil
+		return nil
+	})
+	if err == nil {
+		c.PolicyFiles = append(c.PolicyFiles, abs)
+	}
+	return err
+}
+
+// PolicyFor returns the policy for work in a workspace.
+func (c *Config) PolicyFor(workspace string) policy.Policy {
+	p := c.Policy.Clone()
+	base := policy.ForTools(workspace)
+	p.Workspace = base.Workspace
+	if c.Workspace == "read" {
+		p.ReadPaths = union(base.WritePaths, p.ReadPaths)
+	} else {
+		p.WritePaths = union(base.WritePaths, p.WritePaths)
+	}
+	return p
+}
+
+// read hands a file's expanded tree to use, and returns the file's absolute path.
+func read(path string, use func(root *yaml.Node) error) (string, error) {
+	root, err := textfile.Read(path)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return "", fmt.Errorf("cannot read %s: %w", path, pathErr.Err)
+	}
+	if err == nil {
+		err = textfile.Expand(root)
+	}
+	if err == nil {
+		err = use(root)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return filepath.Abs(path)
+}
+
+func (c *Config) check(root *yaml.Node) error {
+	for _, result := range []struct {
+		key string
+		err error
+	}{
+		{"workspace", oneOf(c.Workspace, "write", "read")},
+		{"isolation", CheckIsolation(c.Isolation)},
+		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
+		{"shell.allow", checkCommands(c.Shell.Allow)},
+		{"shell.unlisted", oneOf(c.Shell.Unlisted, "ask", "allow", "deny")},
+	} {
+		if result.err != nil {
+			// The defaults pass, so a value that fails is in the file.
+			node := textfile.Find(root, strings.Split(result.key, ".")...)
+			return textfile.At(node, fmt.Errorf("%s: %w", result.key, result.err))
+		}
+	}
+	return nil
+}
