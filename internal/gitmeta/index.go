@@ -1,0 +1,181 @@
+package gitmeta
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path"
+	"path/filepath"
+)
+
+const (
+	maxIndexBytes = 128 << 20
+	maxBlobBytes  = 1 << 20
+
+	// The layout of an index entry, from gitformat-index(5).
+	statBytes       = 40
+	modeOffset      = 24
+	modeTypeMask    = 0o170000
+	modeLink        = 0o120000
+	flagExtended    = 0x4000
+	flagIntentToAdd = 0x2000
+)
+
+// An Entry is what the index says about one file.
+type Entry struct {
+	// Seen reports that git recorded a file's timestamps. An entry made from a
+	// hash alone, as by git update-index --cacheinfo, has none.
+	Seen bool
+
+	hash []byte
+	link bool
+}
+
+// Tracks reports whether the index holds this file, or anything beneath this
+// folder. In doubt, as with a split or damaged index, it reports false.
+func (r Repo) Tracks(workspaceRelative string) bool {
+	want := path.Clean(filepath.ToSlash(workspaceRelative))
+	// Names are sorted, and "0" is the byte after "/".
+	beneath, past := []byte(want+"/"), want+"0"
+	for name := range r.entries() {
+		if want == "." || string(name) == want || bytes.HasPrefix(name, beneath) {
+			return true
+		}
+		if string(name) >= past {
+			break
+		}
+	}
+	return false
+}
+
+// Entries returns the index's entries whose names start with prefix.
+func (r Repo) Entries(prefix string) map[string]Entry {
+	found := map[string]Entry{}
+	for name, e := range r.entries() {
+		if bytes.HasPrefix(name, []byte(prefix)) {
+			e.hash = bytes.Clone(e.hash)
+			found[string(name)] = e
+		} else if string(name) > prefix {
+			break
+		}
+	}
+	return found
+}
+
+// Matches reports whether the file or link at path, whose folder is free of
+// links, has the very content that the index records.
+func (e Entry) Matches(path string) bool {
+	var content string
+	var ok bool
+	if e.link {
+		target, err := os.Readlink(path)
+		content, ok = target, err == nil
+	} else {
+		content, ok = readFile(path, maxBlobBytes)
+	}
+	h := sha1.New()
+	if len(e.hash) == sha256.Size {
+		h = sha256.New()
+	}
+	fmt.Fprintf(h, "blob %d\x00%s", len(content), content)
+	return ok && bytes.Equal(h.Sum(nil), e.hash)
+}
+
+// entries streams the index, so that a look-up near its start reads little of
+// it. What it yields is valid until the next step. Files that are only marked
+// with git add -N are left out.
+func (r Repo) entries() iter.Seq2[[]byte, Entry] {
+	return func(yield func([]byte, Entry) bool) {
+		if r.GitDir == "" {
+			return
+		}
+		f, _, ok := openRegular(filepath.Join(r.GitDir, "index"))
+		if !ok {
+			return
+		}
+		defer f.Close()
+		in := bufio.NewReaderSize(io.LimitReader(f, maxIndexBytes), 4*maxPath)
+		var header [12]byte
+		if _, err := io.ReadFull(in, header[:]); err != nil || string(header[:4]) != "DIRC" {
+			return
+		}
+		ix := indexReader{in: in, version: binary.BigEndian.Uint32(header[4:]), fixed: make([]byte, statBytes+sha1.Size+2)}
+		if ix.version < 2 || ix.version > 4 {
+			return
+		}
+		if r.sha256 {
+			ix.fixed = make([]byte, statBytes+sha256.Size+2)
+		}
+		for range binary.BigEndian.Uint32(header[8:]) {
+			e, intent, ok := ix.next()
+			if !ok || !intent && !yield(ix.name, e) {
+				return
+			}
+		}
+	}
+}
+
+type indexReader struct {
+	in      *bufio.Reader
+	version uint32
+	fixed   []byte // stat data, hash and flags
+	name    []byte
+}
+
+func (ix *indexReader) next() (e Entry, intentToAdd, ok bool) {
+	if _, err := io.ReadFull(ix.in, ix.fixed); err != nil {
+		return e, false, false
+	}
+	size := len(ix.fixed)
+	flags := binary.BigEndian.Uint16(ix.fixed[size-2:])
+	e = Entry{
+		Seen: binary.BigEndian.Uint64(ix.fixed) != 0 || binary.BigEndian.Uint64(ix.fixed[8:]) != 0,
+		hash: ix.fixed[statBytes : size-2],
+		link: binary.BigEndian.Uint32(ix.fixed[modeOffset:])&modeTypeMask == modeLink,
+	}
+	if flags&flagExtended != 0 {
+		var more [2]byte
+		if _, err := io.ReadFull(ix.in, more[:]); err != nil {
+			return e, false, false
+		}
+		intentToAdd = binary.BigEndian.Uint16(more[:])&flagIntentToAdd != 0
+		size += len(more)
+	}
+	keep := 0
+	if ix.version == 4 {
+		// A name is stored as a change to the end of the one before.
+		keep = len(ix.name) - ix.varint()
+	}
+	suffix, err := ix.in.ReadSlice(0)
+	if err != nil || keep < 0 {
+		return e, false, false
+	}
+	ix.name = append(ix.name[:keep], suffix[:len(suffix)-1]...)
+	if ix.version < 4 {
+		_, err = ix.in.Discard(-(size + len(suffix)) & 7)
+	}
+	return e, intentToAdd, err == nil && len(ix.name) > 0 && int(flags&0xfff) == min(len(ix.name), 0xfff) && len(ix.name) <= maxPath
+}
+
+// varint reads git's offset encoding. On failure it returns a number larger
+// than any name is long.
+func (ix *indexReader) varint() int {
+	n := 0
+	for n <= maxPath {
+		c, err := ix.in.ReadByte()
+		if err != nil {
+			break
+		}
+		if n = n<<7 | int(c&0x7f); c&0x80 == 0 {
+			return n
+		}
+		n++
+	}
+	return maxPath + 1
+}
