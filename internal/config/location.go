@@ -1,0 +1,40 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// DefaultPath is where the config file is looked for when none is named. It is
+// "" for a user without a home folder.
+func DefaultPath() string { return userPath("XDG_CONFIG_HOME", ".config", "mitten/config.yaml") }
+
+// DefaultState is the state folder used when none is named. It is "" for a
+// user without a home folder.
+func DefaultState() string { return userPath("XDG_STATE_HOME", ".local/state", "mitten") }
+
+// userPath ignores relative values, as the XDG specification says. They would
+// start at the current folder, which is usually the workspace.
+func userPath(variable, underHome, name string) string {
+	if dir := os.Getenv(variable); filepath.IsAbs(dir) {
+		return filepath.Join(dir, name)
+	}
+	if home, err := os.UserHomeDir(); err == nil && filepath.IsAbs(home) {
+		return filepath.Join(home, underHome, name)
+	}
+	return ""
+}
+
+// Protected lists the files that no sandbox may change, because they decide
+// what this one or the next may do. The default config is among them even when
+// it is absent or unused: the next run may read it.
+func (c *Config) Protected() []string {
+	program, _ := os.Executable()
+	paths := union([]string{c.Path, DefaultPath(), program}, c.PolicyFiles)
+	// A file that came through a pipe, as with --policy <(…), has no place to protect.
+	return slices.DeleteFunc(paths, func(path string) bool {
+		info, err := os.Stat(path)
+		return path == "" || err == nil && !info.Mode().IsRegular()
+	})
+}
