@@ -13,13 +13,18 @@ type Tool struct {
 	// Name is the canonical name, such as fs:read_file.
 	Name        string
 	Description string
-	// Parameters is the JSON Schema of the arguments, an object.
+	// Parameters is the JSON Schema of the arguments, an object. Without one,
+	// the tool takes no arguments.
 	Parameters json.RawMessage
 	// ReadOnly says that a call changes nothing.
 	ReadOnly bool
 	// Unavailable, when set, says why the tool cannot work. Such a tool is
 	// not advertised, and a call to it fails with that reason.
 	Unavailable string
+	// OwnTimeout says that Run limits its own time, and OwnOutputLimit that
+	// it bounds its own output. Otherwise the policy's limits apply.
+	OwnTimeout     bool
+	OwnOutputLimit bool
 
 	// Inspect, when set, says what a call with these valid arguments would
 	// do. It must have no effect. An error ends the call.

@@ -5,9 +5,9 @@ package scope
 import (
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
 	"os"
-	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/mitten/mitten/internal/supervise"
@@ -19,17 +19,21 @@ import (
 type Scope struct {
 	// Policy has an absolute workspace, and does not change.
 	Policy policy.Policy
+	// Logger gets the sandbox's notices. Set it before the first call.
+	Logger *slog.Logger
 
 	options supervise.Options
 
 	mu     sync.Mutex
 	box    *supervise.Box
+	folder *os.File // open and locked while the session lives
+	logged []string
 	closed bool
 }
 
 // New returns a Scope that has started nothing yet. options.State must be set.
 func New(p policy.Policy, options supervise.Options) *Scope {
-	return &Scope{Policy: p, options: options}
+	return &Scope{Policy: p, Logger: slog.Default(), options: options}
 }
 
 type key struct{}
@@ -62,22 +66,31 @@ func (s *Scope) Box(ctx context.Context) (*supervise.Box, error) {
 			return s.box, nil
 		}
 	}
-	if s.options.Output == "" {
-		sessions := filepath.Join(s.options.State, "sessions")
-		err := os.MkdirAll(sessions, 0o700)
-		if err == nil {
-			s.options.Output, err = os.MkdirTemp(sessions, "")
-		}
+	if s.folder == nil {
+		folder, err := claim(s.options.State)
 		if err != nil {
-			return nil, tool.Errorf(tool.Unavailable, "%v", fmt.Errorf("state folder: %w", err))
+			return nil, tool.Errorf(tool.Unavailable, "cannot use the state folder: %v", err).
+				WithHint("choose a writable one with --state or $XDG_STATE_HOME")
 		}
+		s.folder, s.options.Output = folder, folder.Name()
 	}
 	box, err := supervise.Start(ctx, s.Policy, s.options)
 	if err != nil {
 		return nil, tool.Errorf(tool.Unavailable, "%v", err)
 	}
 	s.box = box
+	s.logNotices()
 	return box, nil
+}
+
+// logNotices logs each notice once, however often the sandbox is started.
+func (s *Scope) logNotices() {
+	for _, notice := range s.box.Notices() {
+		if !slices.Contains(s.logged, notice) {
+			s.logged = append(s.logged, notice)
+			s.Logger.Warn(notice)
+		}
+	}
 }
 
 // OutputDir is the host folder that the sandbox sees at supervise.OutputDir.
@@ -95,7 +108,12 @@ func (s *Scope) Close() error {
 	s.closed = true
 	var err error
 	if s.box != nil {
+		s.logNotices()
 		err = s.box.Close()
 	}
-	return errors.Join(err, os.RemoveAll(s.options.Output))
+	if s.folder != nil {
+		err = errors.Join(err, os.RemoveAll(s.folder.Name()), s.folder.Close())
+	}
+	s.box, s.folder = nil, nil
+	return err
 }

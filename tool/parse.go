@@ -1,0 +1,152 @@
+package tool
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/big"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// MaxArguments is the most bytes of JSON that one call may carry.
+const MaxArguments = 32 << 20
+
+const (
+	maxDepth  = 64
+	maxValues = 1 << 20
+	// maxDigits bounds a number's length and its exponent, since exact
+	// arithmetic on 1e999999999 would take gigabytes.
+	maxDigits = 400
+)
+
+// parse reads JSON into maps, slices and json.Numbers. It refuses what two
+// decoders could read differently, so that a handler sees what was validated.
+func parse(data []byte) (any, error) {
+	if !utf8.Valid(data) {
+		return nil, errors.New("the text is not UTF-8")
+	}
+	p := parser{Decoder: json.NewDecoder(bytes.NewReader(data))}
+	p.UseNumber()
+	value, err := p.value(0)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, errors.New("the JSON is cut off")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err := p.Token(); err != io.EOF {
+		return nil, errors.New("more text follows the JSON value")
+	}
+	return value, nil
+}
+
+type parser struct {
+	*json.Decoder
+	values int
+}
+
+func (p *parser) value(depth int) (any, error) {
+	if depth > maxDepth {
+		return nil, fmt.Errorf("values are nested more than %d deep", maxDepth)
+	}
+	if p.values++; p.values > maxValues {
+		return nil, fmt.Errorf("there are more than %d values", maxValues)
+	}
+	token, err := p.Token()
+	switch token {
+	case json.Delim('{'):
+		return p.object(depth)
+	case json.Delim('['):
+		return p.array(depth)
+	}
+	if n, ok := token.(json.Number); ok && !inRange(n) {
+		return nil, fmt.Errorf("the number %s is out of range", clip(string(n)))
+	}
+	return token, err
+}
+
+func (p *parser) object(depth int) (any, error) {
+	object := map[string]any{}
+	for p.More() {
+		token, err := p.Token()
+		if err != nil {
+			return nil, err
+		}
+		key, _ := token.(string)
+		if _, seen := object[key]; seen {
+			return nil, fmt.Errorf("the key %q is given twice", clip(key))
+		}
+		if object[key], err = p.value(depth + 1); err != nil {
+			return nil, err
+		}
+	}
+	_, err := p.Token()
+	return object, err
+}
+
+func (p *parser) array(depth int) (any, error) {
+	array := []any{}
+	for p.More() {
+		item, err := p.value(depth + 1)
+		if err != nil {
+			return nil, err
+		}
+		array = append(array, item)
+	}
+	_, err := p.Token()
+	return array, err
+}
+
+func inRange(n json.Number) bool {
+	if len(n) > maxDigits {
+		return false
+	}
+	if i := strings.IndexAny(string(n), "eE"); i >= 0 {
+		if e, err := strconv.Atoi(string(n[i+1:])); err != nil || e < -maxDigits || e > maxDigits {
+			return false
+		}
+	}
+	_, err := n.Float64()
+	return err == nil
+}
+
+// exact returns the value of a number that parse has let through.
+func exact(n json.Number) *big.Rat {
+	r, _ := new(big.Rat).SetString(string(n))
+	return r
+}
+
+// mapNumbers returns a copy of a parsed value with each number replaced.
+func mapNumbers(value any, f func(json.Number) any) any {
+	switch v := value.(type) {
+	case json.Number:
+		return f(v)
+	case []any:
+		out := make([]any, len(v))
+		for i, item := range v {
+			out[i] = mapNumbers(item, f)
+		}
+		return out
+	case map[string]any:
+		out := make(map[string]any, len(v))
+		for key, item := range v {
+			out[key] = mapNumbers(item, f)
+		}
+		return out
+	}
+	return value
+}
+
+// clip shortens the middle of text that a caller supplied, so that an error
+// about a huge argument does not fill the model's context.
+func clip(text string) string {
+	const keep = 150
+	if len(text) <= 2*keep {
+		return text
+	}
+	return strings.ToValidUTF8(text[:keep]+"…"+text[len(text)-keep:], "")
+}
