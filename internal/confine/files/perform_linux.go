@@ -1,0 +1,88 @@
+package files
+
+import (
+	"context"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Reply, replyData []byte, err error) {
+	how := lookup{
+		write:    r.Op == Write || r.Op == Replace || r.Op == Delete,
+		noFollow: r.Op == Delete || r.Op == Resolve && r.NoFollow,
+	}
+	if r.Op == Write && strings.HasSuffix(r.Path, "/") {
+		return reply, nil, failure(Invalid, "%s names a folder", r.Path).hint("give a file's path; its folders are created as needed")
+	}
+	p, err := s.resolve(r.Path, how)
+	if err != nil {
+		return reply, nil, err
+	}
+	defer p.close()
+
+	switch r.Op {
+	case Resolve:
+		reply.Folder = p.last().is(unix.S_IFDIR)
+	case Read:
+		reply, replyData, err = read(ctx, p, r)
+	case Write:
+		reply.Count, err = s.write(ctx, p, r, data)
+	case Replace:
+		reply.Count, err = s.replace(ctx, p, r)
+	case List:
+		reply, err = s.list(ctx, p, r)
+	case Glob:
+		reply, err = s.glob(ctx, p, r)
+	case Grep:
+		reply, err = s.grep(ctx, p, r)
+	case Delete:
+		reply.Folder, err = s.delete(ctx, p, r.Recursive)
+	default:
+		err = failure(Invalid, "unknown file operation %q", r.Op)
+	}
+	if reply.Path == "" {
+		reply.Path = p.path()
+	}
+	reply.Name = s.name(reply.Path)
+	return reply, replyData, err
+}
+
+// explain words a system call's failure on a canonical path.
+func explain(p string, err error) error {
+	switch err {
+	case unix.ENOENT:
+		return failure(NotFound, "%s does not exist", p).hint("relative paths start at the workspace; fs:glob finds a file by its name").at(p)
+	case unix.ENOTDIR:
+		return failure(NotFound, "%s does not exist: a part of its path is a file, not a folder", p).at(p)
+	case unix.EROFS, unix.EBUSY:
+		return failure(Denied, "%s is read-only in the sandbox", p).hint("add it to write_paths").at(p)
+	case unix.EACCES, unix.EPERM:
+		return failure(Failed, "%s: permission denied", p).hint("check the mode and owner of it and of its folders, with ls -ld").at(p)
+	case unix.ENOSPC, unix.EDQUOT:
+		return failure(TooLarge, "cannot write %s: %v", p, err).hint("delete files to make room; limits.tmp sets the size of /tmp")
+	case unix.EFBIG:
+		return failure(TooLarge, "cannot write %s: %v", p, err).hint("write less, or split the file")
+	case unix.ENAMETOOLONG:
+		return failure(Invalid, "a name in %s is too long", p).hint("a file's name holds at most 255 bytes")
+	}
+	if errno, ok := err.(unix.Errno); ok {
+		return failure(Failed, "%s: %v", p, errno).at(p)
+	}
+	return err
+}
+
+// wrongKind says what a path is, when the request needed a regular file.
+func wrongKind(p string, mode uint32) *Error {
+	if mode&unix.S_IFMT == unix.S_IFDIR {
+		return failure(Failed, "%s is a folder (a directory), not a file", p).hint("fs:list_dir shows what it holds").at(p)
+	}
+	kind := "a device"
+	switch mode & unix.S_IFMT {
+	case unix.S_IFIFO:
+		kind = "a FIFO (a named pipe)"
+	case unix.S_IFSOCK:
+		kind = "a socket"
+	}
+	return failure(Failed, "%s is %s, not a regular file", p, kind).hint("the file tools work on regular files; use the shell for this one").at(p)
+}

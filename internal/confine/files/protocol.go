@@ -1,0 +1,160 @@
+package files
+
+import "fmt"
+
+// Op is what a request asks for.
+type Op string
+
+// The operations. Write takes the file's bytes as data, and Read gives them.
+const (
+	// Resolve gives a path's canonical form. The path need not exist.
+	Resolve Op = "resolve"
+	Read    Op = "read"
+	Write   Op = "write"
+	Replace Op = "replace"
+	List    Op = "list"
+	Glob    Op = "glob"
+	Grep    Op = "grep"
+	Delete  Op = "delete"
+)
+
+// Bounds on [Request.Limit]. The largest still fits in a message when JSON
+// spends six bytes on each of its bytes.
+const (
+	DefaultLimit = 64 << 10
+	MaxLimit     = 8 << 20
+	minLimit     = 16
+)
+
+// Request is one file operation. Each Op reads only the fields that name it.
+type Request struct {
+	Op Op `json:"op"`
+	// Path starts at the workspace when it is relative.
+	Path string `json:"path"`
+	// Limit bounds, in bytes, what Read, List, Glob and Grep return.
+	Limit int `json:"limit,omitempty"`
+
+	// NoFollow makes Resolve stop at a final link, as Delete does.
+	NoFollow bool `json:"no_follow,omitempty"`
+
+	// Read starts at StartLine or at the byte Offset, whichever is later, and
+	// ends with EndLine. Lines count from 1; zero means not given.
+	StartLine int64 `json:"start_line,omitempty"`
+	EndLine   int64 `json:"end_line,omitempty"`
+	Offset    int64 `json:"offset,omitempty"`
+	// Raw makes Read and Write carry bytes, not text.
+	Raw bool `json:"raw,omitempty"`
+	// AsText makes Read and Grep take a file as text even if it looks binary.
+	AsText bool `json:"as_text,omitempty"`
+
+	// Append is for Write.
+	Append bool `json:"append,omitempty"`
+
+	// Old, New and All are for Replace.
+	Old string `json:"old,omitempty"`
+	New string `json:"new,omitempty"`
+	All bool   `json:"all,omitempty"`
+
+	// Depth is how many levels List shows.
+	Depth int `json:"depth,omitempty"`
+
+	// Pattern, MaxResults and Ignored are for Glob and Grep. Ignored takes in
+	// what git ignores.
+	Pattern    string `json:"pattern,omitempty"`
+	MaxResults int    `json:"max_results,omitempty"`
+	Ignored    bool   `json:"ignored,omitempty"`
+	// Folders makes Glob match folders too.
+	Folders bool `json:"folders,omitempty"`
+	// Only, a glob, picks the files that Grep searches.
+	Only          string `json:"only,omitempty"`
+	Literal       bool   `json:"literal,omitempty"`
+	CaseSensitive bool   `json:"case_sensitive,omitempty"`
+
+	// Recursive is for Delete.
+	Recursive bool `json:"recursive,omitempty"`
+}
+
+// Reply is the outcome of a request. With an Error, it holds nothing else.
+type Reply struct {
+	Error *Error `json:"error,omitempty"`
+	// Path is the request's path in canonical form: absolute, clean and
+	// free of links. Name is the same, but relative when it lies in the workspace.
+	Path string `json:"path,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Truncated says that a bound left something out.
+	Truncated bool `json:"truncated,omitempty"`
+
+	// Size is the size of the file that was read.
+	Size int64 `json:"size,omitempty"`
+	// Encoding names what Read decoded, unless that was plain UTF-8.
+	Encoding string `json:"encoding,omitempty"`
+	// NextOffset is where a truncated Read goes on. NextLine is set too when
+	// a line starts there and its number is known.
+	NextOffset int64 `json:"next_offset,omitempty"`
+	NextLine   int64 `json:"next_line,omitempty"`
+
+	// Count is the bytes that Write wrote, or the matches that Replace replaced.
+	Count int `json:"count,omitempty"`
+	// Folder says that Resolve found a folder, or that Delete removed one.
+	Folder bool `json:"folder,omitempty"`
+
+	Entries []Entry  `json:"entries,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+	Matches []Match  `json:"matches,omitempty"`
+	// Unreadable counts the files and folders that a search could not open.
+	Unreadable int `json:"unreadable,omitempty"`
+}
+
+// Entry is one line of a listing.
+type Entry struct {
+	// Name starts at the folder that was listed.
+	Name  string `json:"name"`
+	IsDir bool   `json:"is_dir"`
+	Size  int64  `json:"size"`
+	// Link is what a symbolic link holds.
+	Link string `json:"link,omitempty"`
+}
+
+// Match is one line that Grep found.
+type Match struct {
+	Path string `json:"path"`
+	Line int64  `json:"line"`
+	Text string `json:"text"`
+}
+
+// Code says what kind of failure a request met.
+type Code string
+
+// The codes of a failed request.
+const (
+	Invalid  Code = "invalid_arguments"
+	NotFound Code = "not_found"
+	Denied   Code = "denied"
+	TooLarge Code = "limit_exceeded"
+	Failed   Code = "failed"
+)
+
+// Error is a failure, worded for a model.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+	Hint    string `json:"hint,omitempty"`
+	// Path is the canonical path at fault, when the policy may be the cause.
+	Path string `json:"path,omitempty"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func failure(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) hint(format string, args ...any) *Error {
+	e.Hint = fmt.Sprintf(format, args...)
+	return e
+}
+
+func (e *Error) at(path string) *Error {
+	e.Path = path
+	return e
+}

@@ -1,0 +1,214 @@
+package files
+
+import (
+	"context"
+	"io"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// create makes a new file at p, which appears whole or not at all.
+func create(ctx context.Context, p *place, data []byte) error {
+	dir, name := p.parent().fd, p.last().name
+	return withDraft(dir, 0o666, data, func(d *draft) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		var err error
+		if d.name == "" {
+			err = d.link(name)
+		} else if err = d.rename(name, unix.RENAME_NOREPLACE); err == unix.EINVAL {
+			err = d.rename(name, 0) // NFS knows no flags.
+		}
+		if err == unix.EEXIST {
+			return errChanged
+		}
+		return err
+	})
+}
+
+// save replaces the content of the file at p. With basis set, it returns
+// errChanged unless the file is still the one that the content was made from.
+func (s *Server) save(ctx context.Context, p *place, data []byte, basis *unix.Stat_t) error {
+	dir, last := p.parent().fd, p.last()
+	ready := func() error {
+		if basis != nil && !unchanged(dir, last.name, basis) {
+			return errChanged
+		}
+		return ctx.Err()
+	}
+	// A file granted by itself is a mount point, in a folder that is not ours to write.
+	if _, isRoot := s.roots[last.path]; isRoot || isMountPoint(dir, last.name) {
+		if err := ready(); err != nil {
+			return err
+		}
+		return explain(last.path, overwrite(p, data))
+	}
+	return explain(last.path, withDraft(dir, 0o600, data, func(d *draft) error {
+		if err := d.inherit(p); err != nil {
+			return err
+		}
+		// Otherwise a crash could leave the new name with no content.
+		if err := unix.Fdatasync(d.fd); err != nil && err != unix.EINVAL {
+			return err
+		}
+		if err := ready(); err != nil {
+			return err
+		}
+		// Only a rename replaces a file in one step, and it needs a name to start from.
+		if d.name == "" {
+			name := draftName()
+			if err := d.link(name); err != nil {
+				return err
+			}
+			d.name = name
+		}
+		return d.rename(last.name, 0)
+	}))
+}
+
+func unchanged(dir int, name string, was *unix.Stat_t) bool {
+	var now unix.Stat_t
+	return unix.Fstatat(dir, name, &now, unix.AT_SYMLINK_NOFOLLOW) == nil &&
+		now.Ino == was.Ino && now.Size == was.Size && now.Mtim == was.Mtim && now.Ctim == was.Ctim
+}
+
+// overwrite writes in place. The part that needs new space goes first, so
+// that a full disk is met before any old byte has changed.
+func overwrite(p *place, data []byte) error {
+	f, err := p.openFile(unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer f.close()
+	writeAt := func(b []byte, offset int64) error {
+		_, err := unix.Seek(f.fd, offset, io.SeekStart)
+		if err == nil {
+			_, err = f.write(b)
+		}
+		return err
+	}
+	shared := min(f.stat.Size, int64(len(data)))
+	if err := writeAt(data[shared:], shared); err != nil {
+		_ = unix.Ftruncate(f.fd, f.stat.Size)
+		return err
+	}
+	if err := writeAt(data[:shared], 0); err != nil {
+		return err
+	}
+	return unix.Ftruncate(f.fd, int64(len(data)))
+}
+
+// draft is a file's next content, not yet in its place.
+type draft struct {
+	file
+	dir int
+	// name is the draft's temporary name, while it has one.
+	name string
+}
+
+func draftName() string { return ".mitten-" + strconv.FormatUint(rand.Uint64(), 36) }
+
+// errNeedsName says that a file without a name cannot be made, or cannot be
+// given one, on this file system or kernel.
+const errNeedsName = unix.EOPNOTSUPP
+
+// withDraft writes data to a new file in dir and hands it to publish. The file
+// has no name where that is possible, so that a kill leaves nothing behind.
+func withDraft(dir int, mode uint32, data []byte, publish func(*draft) error) error {
+	err := tryDraft(&draft{dir: dir}, mode, data, publish)
+	if err == errNeedsName {
+		err = tryDraft(&draft{dir: dir, name: draftName()}, mode, data, publish)
+	}
+	return err
+}
+
+func tryDraft(d *draft, mode uint32, data []byte, publish func(*draft) error) (err error) {
+	if d.name != "" {
+		d.fd, err = openat(d.dir, d.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
+	} else if d.fd, err = openat(d.dir, ".", unix.O_WRONLY|unix.O_TMPFILE, mode); err != nil {
+		// If the fault is another, the named attempt meets it too.
+		err = errNeedsName
+	}
+	if err != nil {
+		return err
+	}
+	defer func() {
+		d.close()
+		if d.name != "" {
+			_ = unix.Unlinkat(d.dir, d.name, 0)
+		}
+	}()
+	if _, err := d.write(data); err != nil {
+		return err
+	}
+	return publish(d)
+}
+
+// link gives a draft its first name.
+func (d *draft) link(name string) error {
+	err := unix.Linkat(d.fd, "", d.dir, name, unix.AT_EMPTY_PATH)
+	if err == unix.ENOENT {
+		// Before Linux 6.10 that form needs a capability.
+		err = unix.Linkat(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(d.fd), d.dir, name, unix.AT_SYMLINK_FOLLOW)
+	}
+	if err != nil && err != unix.EEXIST {
+		return errNeedsName
+	}
+	return err
+}
+
+func (d *draft) rename(name string, flags uint) error {
+	err := unix.Renameat2(d.dir, d.name, d.dir, name, flags)
+	if err == nil {
+		d.name = ""
+	}
+	return err
+}
+
+// inherit gives the draft the mode of the file at p and, as far as the
+// sandbox's user may, its owner and extended attributes, which hold its ACL.
+func (d *draft) inherit(p *place) error {
+	old := &p.last().stat
+	if unix.Fchown(d.fd, int(old.Uid), int(old.Gid)) != nil {
+		_ = unix.Fchown(d.fd, -1, int(old.Gid))
+	}
+	if f, err := p.openFile(unix.O_RDONLY); err == nil {
+		copyAttributes(f.fd, d.fd)
+		f.close()
+	}
+	// The sandbox forbids set-user-ID, and may forbid set-group-ID. A write
+	// in place would clear them as well.
+	err := unix.Fchmod(d.fd, old.Mode&(0o777|unix.S_ISVTX|unix.S_ISGID))
+	if err == unix.EPERM {
+		err = unix.Fchmod(d.fd, old.Mode&0o777)
+	}
+	var now unix.Stat_t
+	// File systems without modes refuse the call, and give all files the same one.
+	if err != nil && unix.Fstat(d.fd, &now) == nil && now.Mode == old.Mode {
+		return nil
+	}
+	return err
+}
+
+func copyAttributes(from, to int) {
+	if size, err := unix.Flistxattr(from, nil); err != nil || size == 0 {
+		return
+	}
+	buf := make([]byte, 64<<10) // the kernel's bound on a list and on a value
+	size, err := unix.Flistxattr(from, buf)
+	if err != nil {
+		return
+	}
+	for name := range strings.SplitSeq(string(buf[:size]), "\x00") {
+		if !strings.HasPrefix(name, "user.") && name != "system.posix_acl_access" {
+			continue
+		}
+		if size, err := unix.Fgetxattr(from, name, buf); err == nil {
+			_ = unix.Fsetxattr(to, name, buf[:size], 0)
+		}
+	}
+}

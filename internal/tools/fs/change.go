@@ -1,0 +1,149 @@
+package fs
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+
+	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/tool"
+)
+
+func writeTool() tool.Tool {
+	return tool.Tool{
+		Name: "fs:write_file",
+		Description: "Create a file, replace all of its content, or append to it. Missing folders are created, and an existing file keeps its mode. " +
+			"To change part of a file, use fs_str_replace.",
+		Parameters: schema(
+			nonEmpty(pathParam("The file")),
+			required(text("content", "What to write, exactly. No final newline is added.")),
+			flag("append", "Add to the end of the file instead of replacing it."),
+			encodingParam("base64 if content holds encoded bytes. Default: text."),
+		),
+		Run: run(writeFile),
+	}
+}
+
+type writeInput struct {
+	Path     string `json:"path"`
+	Content  string `json:"content"`
+	Append   bool   `json:"append"`
+	Encoding string `json:"encoding"`
+}
+
+type writeOutput struct {
+	Success      bool   `json:"success"`
+	Path         string `json:"path"`
+	BytesWritten int    `json:"bytes_written"`
+}
+
+func writeFile(ctx context.Context, in writeInput) (writeOutput, error) {
+	r := files.Request{Op: files.Write, Path: in.Path, Append: in.Append, Raw: in.Encoding == base64Encoding}
+	data := []byte(in.Content)
+	if r.Raw {
+		var err error
+		if data, err = base64.StdEncoding.DecodeString(in.Content); err != nil {
+			return writeOutput{}, tool.Errorf(tool.InvalidArguments, "content is not base64: %v", err).
+				WithHint("use the standard alphabet with padding, or leave encoding out to write text")
+		}
+	}
+	reply, _, err := send(ctx, r, data)
+	return writeOutput{Success: true, Path: reply.Name, BytesWritten: reply.Count}, err
+}
+
+func (o writeOutput) Render() string {
+	return fmt.Sprintf("wrote %s to %s", counted(o.BytesWritten, "byte"), shown(o.Path))
+}
+
+func replaceTool() tool.Tool {
+	return tool.Tool{
+		Name: "fs:str_replace",
+		Description: "Edit a text file by replacing old_str with new_str. old_str must match exactly, white space included, and only once unless replace_all is set. " +
+			"Both are plain text, not patterns. The file keeps its line endings and encoding.",
+		Parameters: schema(
+			nonEmpty(pathParam("The file")),
+			nonEmpty(text("old_str", "The text to replace, with enough around it to be unique.")),
+			required(text("new_str", "The text to put in its place. Empty deletes old_str.")),
+			flag("replace_all", "Replace every match."),
+		),
+		Run: run(replace),
+	}
+}
+
+type replaceInput struct {
+	Path string `json:"path"`
+	Old  string `json:"old_str"`
+	New  string `json:"new_str"`
+	All  bool   `json:"replace_all"`
+}
+
+type replaceOutput struct {
+	Path         string `json:"path"`
+	Replacements int    `json:"replacements"`
+}
+
+func replace(ctx context.Context, in replaceInput) (replaceOutput, error) {
+	reply, _, err := send(ctx, files.Request{Op: files.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All}, nil)
+	return replaceOutput{Path: reply.Name, Replacements: reply.Count}, err
+}
+
+func (o replaceOutput) Render() string {
+	return fmt.Sprintf("made %s in %s", counted(o.Replacements, "replacement"), shown(o.Path))
+}
+
+func deleteTool() tool.Tool {
+	return tool.Tool{
+		Name:        "fs:delete",
+		Description: "Delete a file, a symbolic link (never its target) or a folder. It cannot be undone, so a person must approve it.",
+		Parameters: schema(
+			nonEmpty(pathParam("What to delete")),
+			flag("recursive", "Delete a folder with all that it holds. Without this, a folder must be empty."),
+		),
+		Inspect: tool.Inspector(inspectDelete),
+		Run:     run(remove),
+	}
+}
+
+type deleteInput struct {
+	Path      string `json:"path"`
+	Recursive bool   `json:"recursive"`
+}
+
+type deleteOutput struct {
+	Success      bool   `json:"success"`
+	Path         string `json:"path"`
+	WasDirectory bool   `json:"was_directory"`
+}
+
+// inspectDelete resolves the path, so that a person is told what would really
+// go, and is not asked about a path outside the grants.
+func inspectDelete(ctx context.Context, in deleteInput) (tool.Intent, error) {
+	reply, _, err := send(ctx, files.Request{Op: files.Resolve, Path: in.Path, NoFollow: true}, nil)
+	if err != nil {
+		return tool.Intent{}, err
+	}
+	reason := "it deletes " + shown(reply.Name)
+	if reply.Folder && in.Recursive {
+		reason += " and all that it holds"
+	}
+	return tool.Intent{Asks: []tool.Ask{{Reason: reason}}}, nil
+}
+
+func remove(ctx context.Context, in deleteInput) (deleteOutput, error) {
+	reply, _, err := send(ctx, files.Request{Op: files.Delete, Path: in.Path, Recursive: in.Recursive}, nil)
+	return deleteOutput{Success: true, Path: reply.Name, WasDirectory: reply.Folder}, err
+}
+
+func (o deleteOutput) Render() string {
+	if o.WasDirectory {
+		return "deleted the folder " + shown(o.Path)
+	}
+	return "deleted " + shown(o.Path)
+}
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,178 @@
+package fs
+
+import (
+	"context"
+	"encoding/json"
+	"path"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/tool"
+)
+
+const (
+	// maxMessage is what one message to PID 1 may hold, less room for its frame.
+	maxMessage = 63 << 20
+	// maxProse bounds a message, hint or path from PID 1.
+	maxProse = 8 << 10
+)
+
+// run adapts a typed handler. Unlike with [tool.New], a failed call has no output.
+func run[In, Out any](handle func(context.Context, In) (Out, error)) func(context.Context, json.RawMessage) (any, error) {
+	return func(ctx context.Context, args json.RawMessage) (any, error) {
+		var in In
+		if err := json.Unmarshal(args, &in); err != nil {
+			return nil, tool.Errorf(tool.InvalidArguments, "%v", err)
+		}
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		return out, nil
+	}
+}
+
+// integer is a JSON Schema integer, which may be written 3.0.
+type integer int64
+
+func (n *integer) UnmarshalJSON(b []byte) error {
+	var f float64
+	err := json.Unmarshal(b, &f)
+	*n = integer(max(min(f, 1<<53), -1<<53))
+	return err
+}
+
+// outputLimit is how many bytes a result may hold.
+func outputLimit(ctx context.Context) int {
+	if s := scope.From(ctx); s != nil && s.Policy.Limits.Output > 0 {
+		return int(min(s.Policy.Limits.Output, files.MaxLimit))
+	}
+	return files.DefaultLimit
+}
+
+// send has the session's sandbox carry out a request.
+func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byte, error) {
+	s := scope.From(ctx)
+	if s == nil {
+		return files.Reply{}, nil, tool.Errorf(tool.Unavailable, "the file tools need a session")
+	}
+	if r.Limit == 0 {
+		r.Limit = outputLimit(ctx)
+	}
+	// Saved output is for paging through, whatever bytes a command printed.
+	r.AsText = strings.HasPrefix(path.Clean(r.Path)+"/", supervise.OutputDir+"/")
+	request, err := json.Marshal(r)
+	if err != nil {
+		return files.Reply{}, nil, err
+	}
+	if len(request)+len(data) > maxMessage {
+		return files.Reply{}, nil, tool.Errorf(tool.LimitExceeded, "one call carries at most %d MiB", maxMessage>>20).
+			WithHint("write the file in parts, with append")
+	}
+	box, err := s.Box(ctx)
+	if err != nil {
+		return files.Reply{}, nil, err
+	}
+	encoded, replyData, err := box.Files(ctx, request, data)
+	if ctx.Err() != nil && err != nil {
+		return files.Reply{}, nil, ctx.Err()
+	}
+	if err != nil {
+		return files.Reply{}, nil, tool.Errorf(tool.Unavailable, "%v", err).WithHint("try again; a new sandbox starts if this one has ended")
+	}
+	reply, err := parseReply(encoded, replyData, r.Limit)
+	if err != nil {
+		return files.Reply{}, nil, err
+	}
+	if reply.Error != nil {
+		if ctx.Err() != nil {
+			return files.Reply{}, nil, ctx.Err()
+		}
+		return files.Reply{}, nil, refusal(box.Explain, r, reply.Error)
+	}
+	// A hidden folder looks like an empty one from inside.
+	searched := r.Op == files.List || r.Op == files.Glob || r.Op == files.Grep
+	if searched && len(reply.Entries)+len(reply.Paths)+len(reply.Matches) == 0 {
+		if d, blocked := box.Explain(reply.Path, false); blocked && d.Kind == "hidden" {
+			return files.Reply{}, nil, denied(reply.Path, d)
+		}
+	}
+	return reply, replyData, nil
+}
+
+// parseReply holds a reply to the bounds of its request, as PID 1 is not trusted to.
+func parseReply(encoded, data []byte, limit int) (files.Reply, error) {
+	// JSON spends at most six bytes on one. The least limit that PID 1 applies is within the slack.
+	const escaped, slack = 6, 16
+	var reply files.Reply
+	malformed := tool.Errorf(tool.Internal, "the sandbox sent a malformed reply")
+	if len(encoded) > escaped*(limit+4*maxProse) || len(data) > limit+slack || json.Unmarshal(encoded, &reply) != nil {
+		return files.Reply{}, malformed
+	}
+	size := 0
+	for _, e := range reply.Entries {
+		size += 1 + len(e.Name) + len(e.Link)
+	}
+	for _, p := range reply.Paths {
+		size += 1 + len(p)
+	}
+	for _, m := range reply.Matches {
+		size += 1 + len(m.Path) + len(m.Text)
+	}
+	// A byte of a name that is not UTF-8 arrives as the three of U+FFFD.
+	if size > 3*limit {
+		return files.Reply{}, malformed
+	}
+	reply.Name, reply.Encoding = clip(reply.Name), clip(reply.Encoding)
+	return reply, nil
+}
+
+func clip(s string) string {
+	if len(s) <= maxProse {
+		return s
+	}
+	return strings.ToValidUTF8(s[:maxProse], "") + "…"
+}
+
+// refusal turns PID 1's error into a tool's. From inside, a path that the
+// policy keeps out is merely missing or read-only, so the policy is asked why.
+func refusal(explain func(string, bool) (supervise.Denial, bool), r files.Request, e *files.Error) *tool.Error {
+	err := &tool.Error{Code: tool.Failed, Message: clip(e.Message), Hint: clip(e.Hint)}
+	switch e.Code {
+	case files.Invalid, files.NotFound, files.Denied, files.TooLarge:
+		err.Code = tool.Code(e.Code)
+	}
+	if !path.IsAbs(e.Path) {
+		return err
+	}
+	write := r.Op == files.Write || r.Op == files.Replace || r.Op == files.Delete || r.Op == files.Resolve && r.NoFollow
+	d, blocked := explain(e.Path, write)
+	switch {
+	case !blocked:
+		return err
+	case err.Code == tool.Denied && d.Kind != "hidden":
+		err.Hint = d.Hint
+		return err
+	}
+	return denied(e.Path, d)
+}
+
+func denied(path string, d supervise.Denial) *tool.Error {
+	what := "blocked by the policy"
+	if d.Kind == "hidden" || d.Kind == "protected" {
+		what = d.Kind
+	}
+	return &tool.Error{Code: tool.Denied, Message: clip(path) + " is " + what, Hint: d.Hint}
+}
+
+// shown quotes a name that could otherwise pass for several lines of a result.
+func shown(name string) string {
+	if strings.ContainsFunc(name, unicode.IsControl) {
+		return strconv.Quote(name)
+	}
+	return name
+}

@@ -1,0 +1,194 @@
+package fs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/tool"
+)
+
+// Defaults of max_results.
+const (
+	defaultPaths   = 200
+	defaultMatches = 100
+)
+
+// coverage says how much of a tree a result leaves out.
+type coverage struct {
+	Truncated  bool `json:"truncated"`
+	Unreadable int  `json:"unreadable,omitempty"`
+}
+
+func coverageOf(r files.Reply) coverage {
+	return coverage{Truncated: r.Truncated, Unreadable: r.Unreadable}
+}
+
+// render adds to a list of results what a model must know to trust it.
+func (c coverage) render(results *strings.Builder, ifEmpty, ifTruncated string) string {
+	var notes []string
+	if c.Truncated {
+		notes = append(notes, "truncated; "+ifTruncated)
+	} else if results.Len() == 0 {
+		notes = append(notes, ifEmpty)
+	}
+	if c.Unreadable > 0 {
+		notes = append(notes, "skipped "+counted(c.Unreadable, "hidden or unreadable path"))
+	}
+	return withNotes(results.String(), notes)
+}
+
+// orEmpty keeps an empty list from being JSON's null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
+
+func (n integer) or(fallback int) int { return cmp.Or(int(min(n, math.MaxInt32)), fallback) }
+
+func ignoredParam() param { return flag("include_ignored", "Also take in what git ignores.") }
+
+func listTool() tool.Tool {
+	return tool.Tool{
+		Name:        "fs:list_dir",
+		Description: "List a folder's entries by name, with the sizes of files. Links, .git and folders that git ignores are listed but not entered.",
+		Parameters: schema(
+			pathParam("The folder (default: the workspace)"),
+			number("depth", 1, "How many levels to show. Default 1."),
+		),
+		ReadOnly: true,
+		Run:      run(listDir),
+	}
+}
+
+type listInput struct {
+	Path  string  `json:"path"`
+	Depth integer `json:"depth"`
+}
+
+type listOutput struct {
+	Path    string        `json:"path"`
+	Entries []files.Entry `json:"entries"`
+	coverage
+}
+
+func listDir(ctx context.Context, in listInput) (listOutput, error) {
+	reply, _, err := send(ctx, files.Request{Op: files.List, Path: in.Path, Depth: in.Depth.or(1)}, nil)
+	return listOutput{Path: reply.Name, Entries: orEmpty(reply.Entries), coverage: coverageOf(reply)}, err
+}
+
+func (o listOutput) Render() string {
+	var b strings.Builder
+	for _, e := range o.Entries {
+		switch {
+		case e.IsDir:
+			fmt.Fprintf(&b, "%s/\n", shown(e.Name))
+		case e.Link != "":
+			fmt.Fprintf(&b, "%s -> %s\n", shown(e.Name), shown(e.Link))
+		default:
+			fmt.Fprintf(&b, "%s (%s)\n", shown(e.Name), counted(int(e.Size), "byte"))
+		}
+	}
+	return o.render(&b, "the folder is empty", "list a subfolder, lower depth, or pick names with fs_glob")
+}
+
+func globTool() tool.Tool {
+	return tool.Tool{
+		Name:        "fs:glob",
+		Description: "Find files by name or path. Skips .git and what git ignores. Paths come sorted, relative to the workspace.",
+		Parameters: schema(
+			nonEmpty(text("pattern", "A glob such as **/*.go or src/*.{ts,tsx}. * stays within one folder, and ** crosses any number.")),
+			pathParam("The folder where the pattern starts (default: the workspace)"),
+			flag("include_dirs", "Match folders too."),
+			ignoredParam(),
+			number("max_results", 1, fmt.Sprintf("Most paths to return. Default %d.", defaultPaths)),
+		),
+		ReadOnly: true,
+		Run:      run(glob),
+	}
+}
+
+type globInput struct {
+	Pattern    string  `json:"pattern"`
+	Path       string  `json:"path"`
+	Folders    bool    `json:"include_dirs"`
+	Ignored    bool    `json:"include_ignored"`
+	MaxResults integer `json:"max_results"`
+}
+
+type globOutput struct {
+	Paths []string `json:"paths"`
+	coverage
+}
+
+func glob(ctx context.Context, in globInput) (globOutput, error) {
+	reply, _, err := send(ctx, files.Request{
+		Op: files.Glob, Path: in.Path, Pattern: in.Pattern,
+		Folders: in.Folders, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultPaths),
+	}, nil)
+	return globOutput{Paths: orEmpty(reply.Paths), coverage: coverageOf(reply)}, err
+}
+
+func (o globOutput) Render() string {
+	var b strings.Builder
+	for _, p := range o.Paths {
+		b.WriteString(shown(p) + "\n")
+	}
+	return o.render(&b, "no paths match; only **/ looks into subfolders, and only include_ignored into what git ignores",
+		"narrow the pattern or the path, or raise max_results")
+}
+
+func grepTool() tool.Tool {
+	return tool.Tool{
+		Name: "fs:grep",
+		Description: "Search the content of files, line by line, ignoring case unless case_sensitive is set. " +
+			"Skips binary files, .git and what git ignores. Gives each line with its path and number.",
+		Parameters: schema(
+			nonEmpty(text("pattern", "A regular expression (RE2 syntax), or plain text with literal.")),
+			pathParam("The folder or file to search (default: the workspace)"),
+			text("glob", "Search only files that match, such as *.go or src/**/*.ts. A leading ! leaves them out instead."),
+			flag("literal", "Take the pattern as plain text."),
+			flag("case_sensitive", "Tell upper case from lower."),
+			ignoredParam(),
+			number("max_results", 1, fmt.Sprintf("Most lines to return. Default %d.", defaultMatches)),
+		),
+		ReadOnly: true,
+		Run:      run(grep),
+	}
+}
+
+type grepInput struct {
+	Pattern       string  `json:"pattern"`
+	Path          string  `json:"path"`
+	Glob          string  `json:"glob"`
+	Literal       bool    `json:"literal"`
+	CaseSensitive bool    `json:"case_sensitive"`
+	Ignored       bool    `json:"include_ignored"`
+	MaxResults    integer `json:"max_results"`
+}
+
+type grepOutput struct {
+	Matches []files.Match `json:"matches"`
+	coverage
+}
+
+func grep(ctx context.Context, in grepInput) (grepOutput, error) {
+	reply, _, err := send(ctx, files.Request{
+		Op: files.Grep, Path: in.Path, Pattern: in.Pattern, Only: in.Glob, Literal: in.Literal,
+		CaseSensitive: in.CaseSensitive, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultMatches),
+	}, nil)
+	return grepOutput{Matches: orEmpty(reply.Matches), coverage: coverageOf(reply)}, err
+}
+
+func (o grepOutput) Render() string {
+	var b strings.Builder
+	for _, m := range o.Matches {
+		fmt.Fprintf(&b, "%s:%d:%s\n", shown(m.Path), m.Line, m.Text)
+	}
+	return o.render(&b, "no matches", "narrow the pattern, the path or the glob, or raise max_results")
+}

@@ -1,0 +1,85 @@
+// Package fs provides the fs:* tools. They only word requests and replies: the
+// sandbox's PID 1 does the work, so the supervisor opens no path that a model named.
+package fs
+
+import (
+	"encoding/json"
+
+	"github.com/mitten/mitten/tool"
+)
+
+// Tools returns the seven file tools. Their calls need a [scope.Scope] in the context.
+func Tools() []tool.Tool {
+	return []tool.Tool{readTool(), writeTool(), replaceTool(), listTool(), globTool(), grepTool(), deleteTool()}
+}
+
+// param is one property of a tool's schema. The schemas are written out, since
+// one derived from a struct has no bounds or choices, and deriving it would be
+// paid for at every start.
+type param struct {
+	name     string
+	required bool
+
+	Type        string   `json:"type"`
+	Description string   `json:"description"`
+	Enum        []string `json:"enum,omitempty"`
+	MinLength   int      `json:"minLength,omitempty"`
+	Minimum     *int     `json:"minimum,omitempty"`
+}
+
+func text(name, description string) param {
+	return param{name: name, Type: "string", Description: description}
+}
+
+func flag(name, description string) param {
+	return param{name: name, Type: "boolean", Description: description}
+}
+
+func number(name string, minimum int, description string) param {
+	return param{name: name, Type: "integer", Description: description, Minimum: &minimum}
+}
+
+func required(p param) param {
+	p.required = true
+	return p
+}
+
+func nonEmpty(p param) param {
+	p.MinLength = 1
+	return required(p)
+}
+
+func pathParam(what string) param {
+	return text("path", what+", absolute or relative to the workspace.")
+}
+
+func encodingParam(description string) param {
+	p := text("encoding", description)
+	p.Enum = []string{"utf-8", base64Encoding}
+	return p
+}
+
+const base64Encoding = "base64"
+
+// schema keeps the parameters in the order given, which is the order in which
+// a model then writes its arguments.
+func schema(params ...param) json.RawMessage {
+	s := []byte(`{"type":"object","additionalProperties":false,"properties":{`)
+	var needed []string
+	for i, p := range params {
+		if i > 0 {
+			s = append(s, ',')
+		}
+		property, _ := json.Marshal(p)
+		s = append(append(s, `"`+p.name+`":`...), property...)
+		if p.required {
+			needed = append(needed, p.name)
+		}
+	}
+	s = append(s, '}')
+	if needed != nil {
+		list, _ := json.Marshal(needed)
+		s = append(append(s, `,"required":`...), list...)
+	}
+	return append(s, '}')
+}
