@@ -1,0 +1,80 @@
+//go:build unix
+
+package gitmeta
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestIndexFormats(t *testing.T) {
+	long := "a/" + strings.Repeat("x", 200)
+	for _, format := range []string{"sha1", "sha256"} {
+		for _, version := range []string{"2", "3", "4"} {
+			t.Run(format+"/v"+version, func(t *testing.T) {
+				ws := tempDir(t)
+				for _, name := range []string{".env", "a.b", "a/b/c", long, "a0", "café", "z"} {
+					write(t, ws+"/"+name, name)
+				}
+				link(t, "z", ws+"/.env.link")
+				newRepo(t, ws, "--object-format="+format)
+				write(t, ws+"/.env.later", "")
+				if version != "2" {
+					git(t, ws, "add", "-N", ".env.later")
+				}
+				git(t, ws, "update-index", "--index-version", version)
+				git(t, ws, "update-index", "--add", "--cacheinfo", "100644,"+git(t, ws, "rev-parse", ":z")+",.env.forged")
+
+				r := Inspect(ws, nothingElse)
+				for name, want := range map[string]bool{
+					".": true, ".env": true, "a": true, "a/": true, "a/b": true, "./a/b/c": true, long: true, "a0": true, "café": true, "z": true,
+					".en": false, ".env.later": false, "a/c": false, "a/b/c/d": false, "zz": false, "../z": false, "/z": false,
+				} {
+					if got := r.Tracks(name); got != want {
+						t.Errorf("Tracks(%q) = %v", name, got)
+					}
+				}
+				e := r.Entries(".env")
+				if len(e) != 3 || !e[".env"].Seen || e[".env.forged"].Seen {
+					t.Errorf("entries: %+v", e)
+				}
+				if !e[".env"].Matches(ws+"/.env") || !e[".env.link"].Matches(ws+"/.env.link") || !e[".env.forged"].Matches(ws+"/z") {
+					t.Error("an unchanged file does not match")
+				}
+				if e[".env"].Matches(ws+"/z") || e[".env.forged"].Matches(ws+"/.env.link") || (Entry{}).Matches(ws+"/z") {
+					t.Error("another file matches")
+				}
+			})
+		}
+	}
+}
+
+func TestDamagedIndex(t *testing.T) {
+	for _, version := range []string{"2", "4"} {
+		ws := tempDir(t)
+		write(t, ws+"/z", "")
+		git(t, newRepo(t, ws), "update-index", "--index-version", version)
+		r := Inspect(ws, nothingElse)
+		good, err := os.ReadFile(ws + "/.git/index")
+		must(t, err)
+		if !r.Tracks("z") {
+			t.Fatal("z is not tracked to begin with")
+		}
+		for i := range 160 {
+			spoiled := []byte(string(good))
+			spoiled[i] = 0xff
+			for _, data := range [][]byte{good[:i], spoiled} {
+				write(t, ws+"/.git/index", string(data))
+				if r.Tracks("y") {
+					t.Errorf("damage at byte %d invented a file", i)
+				}
+			}
+		}
+		write(t, ws+"/.git/index", "DIRC\x00\x00\x00\x02\xff\xff\xff\xff")
+		must(t, os.Truncate(ws+"/.git/index", 1<<32))
+		if r.Tracks(".") {
+			t.Error("an index of zeros tracks something")
+		}
+	}
+}
