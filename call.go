@@ -1,0 +1,190 @@
+package mitten
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten/tool"
+)
+
+// call is one call on its way through the steps of [Session.Call].
+type call struct {
+	session  *Session
+	approved bool
+	entry    tool.Entry
+	args     json.RawMessage
+	result   tool.Result
+}
+
+// Call carries out one tool call. name is in either spelling, and args is a
+// JSON object, or empty. Every failure is a result. Ending ctx stops the work.
+func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, options ...CallOption) tool.Result {
+	c := &call{session: s, result: tool.Result{ID: rand.Text(), Tool: name}}
+	for _, option := range options {
+		option(c)
+	}
+	err := c.steps(ctx, name, args)
+	// Every call, refused or not, leaves through here.
+	if c.result.OK = err == nil; err != nil {
+		c.result.Error = coded(err)
+	}
+	if !c.entry.OwnOutputLimit {
+		capResult(&c.result, int(s.scope.Policy.Limits.Output))
+	}
+	return c.result
+}
+
+// steps is the one path to a tool. Each step may refuse the call.
+func (c *call) steps(ctx context.Context, name string, args json.RawMessage) error {
+	ctx, leave, err := c.session.enter(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
+	if c.entry, err = c.session.runtime.tools.Lookup(name); err != nil {
+		return err
+	}
+	c.result.Tool = c.entry.Name
+	if c.entry.Unavailable != "" {
+		return tool.Errorf(tool.Unavailable, "%s is unavailable: %s", c.entry.Name, c.entry.Unavailable)
+	}
+
+	// From here on the arguments are the call's own, and do not change.
+	if c.args, err = c.entry.Validate(args); err != nil {
+		return err
+	}
+
+	intent, err := c.inspect(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.approve(intent); err != nil {
+		return err
+	}
+	return c.run(ctx)
+}
+
+func (c *call) inspect(ctx context.Context) (tool.Intent, error) {
+	if c.entry.Inspect == nil {
+		return tool.Intent{}, nil
+	}
+	return guard(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Intent, error) {
+		return c.entry.Inspect(ctx, bytes.Clone(c.args))
+	})
+}
+
+func (c *call) approve(intent tool.Intent) error {
+	if len(intent.Asks) == 0 || c.approved {
+		return nil
+	}
+	var reasons, hints []string
+	for _, ask := range intent.Asks {
+		if !slices.Contains(reasons, ask.Reason) {
+			reasons = append(reasons, ask.Reason)
+		}
+		if ask.Hint != "" && !slices.Contains(hints, ask.Hint) {
+			hints = append(hints, ask.Hint)
+		}
+	}
+	if !slices.ContainsFunc(hints, func(hint string) bool { return strings.Contains(hint, "--yes") }) {
+		hints = append(hints, "a person can approve this one call with mitten call --yes")
+	}
+	return tool.Errorf(tool.ApprovalRequired, "%s needs approval: %s", c.entry.Name, strings.Join(reasons, "; ")).
+		WithHint("%s", strings.Join(hints, "; "))
+}
+
+func (c *call) run(ctx context.Context) error {
+	timeout := c.session.scope.Policy.Timeout
+	if c.entry.OwnTimeout {
+		timeout = 0
+	}
+	out, err := guard(ctx, c, timeout, func(ctx context.Context) (output, error) {
+		value, err := c.entry.Run(ctx, c.args)
+		// Encoding calls the tool's own methods, so it is guarded too.
+		return encode(value, err)
+	})
+	c.result.Output, c.result.Rendered = out.json, out.text
+	return err
+}
+
+// grace is how long a tool has to hand over what it produced once its context
+// has ended. A goroutine cannot be killed, so after that it is left behind.
+const grace = time.Second
+
+// guard runs a tool's code so that neither a panic nor a hang outlasts the call.
+func guard[T any](ctx context.Context, c *call, timeout time.Duration, f func(context.Context) (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	var o outcome
+	if ctx.Err() != nil {
+		return o.value, c.interruption(ctx)
+	}
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, overtime(timeout))
+		defer cancel()
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		o := outcome{err: errExited}
+		defer func() {
+			if p := recover(); p != nil {
+				c.session.scope.Logger.Error("a tool panicked", "tool", c.entry.Name, "panic", p, "stack", string(debug.Stack()))
+				o.err = tool.Errorf(tool.Internal, "%s panicked: %v", c.entry.Name, p).
+					WithHint("the fault is the tool's, and the log has its stack")
+			}
+			done <- o
+		}()
+		value, err := f(ctx)
+		if err != nil {
+			err = coded(err)
+		}
+		o = outcome{value, err}
+	}()
+	select {
+	case o = <-done:
+	case <-ctx.Done():
+		select {
+		case o = <-done:
+		case <-time.After(grace):
+			c.session.scope.Logger.Warn("a tool ignores its context and is still running", "tool", c.entry.Name)
+			o.err = ctx.Err()
+		}
+	}
+	// Work that succeeded at the last moment has had its effect: say so.
+	if o.err != nil && (ctx.Err() != nil || c.session.life.Err() != nil) {
+		o.err = c.interruption(ctx)
+	}
+	return o.value, o.err
+}
+
+var errExited = tool.Errorf(tool.Internal, "the tool ended its goroutine without a result")
+
+// overtime tells the policy's deadline from the caller's.
+type overtime time.Duration
+
+func (o overtime) Error() string { return "timed out after " + time.Duration(o).String() }
+
+// interruption says why a call's context ended.
+func (c *call) interruption(ctx context.Context) error {
+	if limit, ok := context.Cause(ctx).(overtime); ok {
+		return tool.Errorf(tool.Timeout, "%s %v", c.entry.Name, limit).WithHint("allow more time with --timeout, or under policy.timeout")
+	}
+	switch {
+	case c.session.life.Err() != nil:
+		return errClosed
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return tool.Errorf(tool.Timeout, "%s did not finish by the caller's deadline", c.entry.Name)
+	}
+	return tool.Errorf(tool.Failed, "the call was cancelled")
+}

@@ -1,0 +1,129 @@
+// Package mitten carries out an agent's tool calls, confined by the kernel.
+//
+// A [Runtime] holds the tools and the policy. A [Session] is one agent's work
+// in one workspace: it owns a sandbox, started on first use, and all that runs
+// in it.
+//
+//	rt, err := mitten.New()
+//	if err != nil { … }
+//	defer rt.Close()
+//	session, err := rt.Open(ctx, dir)
+//	if err != nil { … }
+//	result := session.Call(ctx, "fs:read_file", []byte(`{"path": "go.mod"}`))
+//
+// Every front end reaches a tool through [Session.Call].
+package mitten
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/tools/fs"
+	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/tool"
+)
+
+// Runtime holds the tools and the settings that its sessions share. It is safe
+// for concurrent use.
+type Runtime struct {
+	settings settings
+	sandbox  supervise.Options
+	tools    tool.Registry
+	// The check waits for the first session, by when a program has registered
+	// its own tools.
+	checkEnabled sync.Once
+
+	mu       sync.Mutex
+	sessions map[*Session]bool // nil once closed
+}
+
+// New returns a Runtime with the built-in tools. Without options it uses the
+// default policy, and reads no config file.
+func New(options ...Option) (*Runtime, error) {
+	rt := &Runtime{sessions: map[*Session]bool{}}
+	s := &rt.settings
+	for _, option := range options {
+		option(s)
+	}
+	if s.config == nil {
+		s.config = config.Default()
+	}
+	if s.logger == nil {
+		s.logger = slog.Default()
+	}
+	var err error
+	if rt.sandbox, err = s.sandboxOptions(); err != nil {
+		return nil, err
+	}
+	if err := rt.registerBuiltins(); err != nil {
+		return nil, err
+	}
+	for _, globs := range [][]string{s.config.EnabledTools, s.enabled} {
+		if globs == nil {
+			continue
+		}
+		if err := rt.tools.Restrict(globs...); err != nil {
+			return nil, fmt.Errorf("enabled_tools: %w", err)
+		}
+	}
+	scope.Sweep(rt.sandbox.State)
+	return rt, nil
+}
+
+func (rt *Runtime) registerBuiltins() error {
+	command := shell.Tool(shell.Options{Allow: rt.settings.config.Shell.Allow, Unlisted: rt.settings.config.Shell.Unlisted})
+	command.OwnTimeout = true
+	for _, t := range append(fs.Tools(), command) {
+		t.OwnOutputLimit = true
+		if err := rt.tools.Register(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Tools returns the registry. Open sessions see its changes at once.
+func (rt *Runtime) Tools() *tool.Registry { return &rt.tools }
+
+// Close closes every session.
+func (rt *Runtime) Close() error {
+	rt.mu.Lock()
+	sessions := slices.Collect(maps.Keys(rt.sessions))
+	rt.sessions = nil
+	rt.mu.Unlock()
+
+	errs := make([]error, len(sessions))
+	var closing sync.WaitGroup
+	for i, session := range sessions {
+		closing.Go(func() { errs[i] = session.Close() })
+	}
+	closing.Wait()
+	return errors.Join(errs...)
+}
+
+// sandboxOptions finds the state folder, and the files that decide what a
+// later run may do, which no sandbox may change.
+func (s *settings) sandboxOptions() (supervise.Options, error) {
+	state := cmp.Or(s.state, config.DefaultState())
+	if state == "" {
+		return supervise.Options{}, errors.New("there is no home folder to keep state in: set $XDG_STATE_HOME, or pass --state")
+	}
+	paths := slices.Concat([]string{state}, s.config.Protected(), s.protected)
+	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+	for i, path := range paths {
+		var err error
+		if paths[i], err = filepath.Abs(path); err != nil {
+			return supervise.Options{}, fmt.Errorf("resolving %s: %w", path, err)
+		}
+	}
+	return supervise.Options{State: paths[0], Protected: paths[1:]}, nil
+}

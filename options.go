@@ -1,0 +1,78 @@
+package mitten
+
+import (
+	"log/slog"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/policy"
+)
+
+// Config is a config file's content. Get one from [LoadConfig].
+type Config = config.Config
+
+// LoadConfig reads a config file, which must exist.
+func LoadConfig(path string) (*Config, error) { return config.Load(path) }
+
+// An Option configures a [Runtime].
+type Option func(*settings)
+
+type settings struct {
+	config    *Config
+	policy    *policy.Policy
+	state     string
+	enabled   []string // nil when the option was not given
+	protected []string
+	logger    *slog.Logger
+}
+
+// WithConfig uses a config, which must not change afterwards. Its file is
+// read-only in every sandbox.
+func WithConfig(c *Config) Option { return func(s *settings) { s.config = c } }
+
+// WithState sets the state folder. The default is $XDG_STATE_HOME/mitten.
+func WithState(dir string) Option { return func(s *settings) { s.state = dir } }
+
+// WithPolicy replaces the config's policy. If p has no workspace, each session
+// fills in its own, where relative paths then start. That grants nothing.
+func WithPolicy(p policy.Policy) Option {
+	p = p.Clone()
+	return func(s *settings) { s.policy = &p }
+}
+
+// WithEnabledTools declares, by names and globs, all the tools that exist,
+// including those registered later. With no arguments there are none. If the
+// config has enabled_tools too, a tool must be in both lists.
+func WithEnabledTools(globs ...string) Option {
+	globs = append([]string{}, globs...)
+	return func(s *settings) { s.enabled = globs }
+}
+
+// WithProtected keeps paths read-only in every sandbox, whatever the policy
+// grants. The config file and the running program always are.
+func WithProtected(paths ...string) Option {
+	return func(s *settings) { s.protected = append(s.protected, paths...) }
+}
+
+// WithLogger sets where warnings for the operator go. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logger = logger } }
+
+// A SessionOption configures a [Session].
+type SessionOption func(*sessionSettings)
+
+type sessionSettings struct {
+	policy *policy.Policy
+}
+
+// WithSessionPolicy is [WithPolicy] for one session. It can grant more than
+// the runtime's policy does, so never take p from an agent.
+func WithSessionPolicy(p policy.Policy) SessionOption {
+	p = p.Clone()
+	return func(s *sessionSettings) { s.policy = &p }
+}
+
+// A CallOption configures one call.
+type CallOption func(*call)
+
+// Approved says that a person has approved this call. It still runs confined,
+// and what is denied stays denied.
+func Approved() CallOption { return func(c *call) { c.approved = true } }

@@ -1,0 +1,91 @@
+package mitten
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/mitten/mitten/tool"
+)
+
+// output is a tool's value as JSON, and as its Renderer words it.
+type output struct {
+	json json.RawMessage
+	text string
+}
+
+// encode takes what a tool's Run returned.
+func encode(value any, failure error) (output, error) {
+	v := reflect.ValueOf(value)
+	// A typed tool must return some value beside an error; the zero one says nothing.
+	if !v.IsValid() || v.IsZero() && (failure != nil || v.Kind() == reflect.Pointer) {
+		return output{}, failure
+	}
+	var out output
+	var err error
+	if out.json, err = marshal(value); err != nil {
+		if failure == nil {
+			failure = tool.Errorf(tool.Internal, "the tool ran, but its output is not JSON: %v", err)
+		}
+		return output{}, failure
+	}
+	if renderer, ok := value.(tool.Renderer); ok {
+		out.text = renderer.Render()
+	}
+	return out, failure
+}
+
+// marshal leaves <, > and & alone, since a model may read the JSON as it is.
+func marshal(value any) (json.RawMessage, error) {
+	var buffer bytes.Buffer
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n")), err
+}
+
+// coded returns a failure as a *tool.Error that nothing else holds.
+func coded(err error) *tool.Error {
+	failure := tool.Error{Message: err.Error()}
+	if inner, ok := errors.AsType[*tool.Error](err); ok {
+		failure = *inner
+		failure.Message = err.Error()
+	}
+	failure.Code = cmp.Or(failure.Code, tool.Failed)
+	return &failure
+}
+
+// capResult holds a result to the policy's output limit. Cutting JSON breaks
+// its shape, so the call fails and both ends are kept as text.
+func capResult(r *tool.Result, limit int) {
+	if limit <= 0 {
+		return
+	}
+	r.Rendered = ends(r.Rendered, limit)
+	if r.Error != nil {
+		// A small limit must not make a refusal unreadable.
+		const least = 4 << 10
+		r.Error.Message, r.Error.Hint = ends(r.Error.Message, max(limit, least)), ends(r.Error.Hint, max(limit, least))
+	}
+	if len(r.Output) <= limit {
+		return
+	}
+	if r.OK {
+		r.OK = false
+		r.Error = tool.Errorf(tool.LimitExceeded, "%s ran, but its output of %d bytes is over the limit of %d", r.Tool, len(r.Output), limit).
+			WithHint("ask for less, or raise policy.limits.output")
+	}
+	r.Output, _ = marshal(map[string]any{"truncated": true, "text": ends(string(r.Output), limit)})
+}
+
+func ends(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	head, tail := strings.ToValidUTF8(text[:limit/2], ""), strings.ToValidUTF8(text[len(text)-limit/2:], "")
+	return fmt.Sprintf("%s\n[%d bytes omitted]\n%s", head, len(text)-len(head)-len(tail), tail)
+}

@@ -1,0 +1,137 @@
+package mitten
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/tool"
+)
+
+// Session is one agent's work in one workspace. It is safe for concurrent use.
+type Session struct {
+	runtime *Runtime
+	scope   *scope.Scope
+	life    context.Context
+	close   func() error
+
+	// mu orders the start of a call against the end of the session.
+	mu    sync.Mutex
+	calls sync.WaitGroup
+}
+
+var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
+
+// Open starts a session in a workspace, which may be "" if the policy names
+// one. ctx bounds Open alone: the session lasts until it or the runtime closes.
+func (rt *Runtime) Open(ctx context.Context, workspace string, options ...SessionOption) (*Session, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	settings := sessionSettings{policy: rt.settings.policy}
+	for _, option := range options {
+		option(&settings)
+	}
+	p, err := rt.policyFor(workspace, settings.policy)
+	if err != nil {
+		return nil, err
+	}
+	rt.checkEnabled.Do(func() {
+		for _, unmatched := range rt.tools.Unmatched() {
+			rt.settings.logger.Warn("enabled_tools: "+unmatched.Message, "hint", unmatched.Hint)
+		}
+	})
+
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.sessions == nil {
+		return nil, errors.New("the runtime is closed")
+	}
+	life, end := context.WithCancel(context.Background())
+	s := &Session{runtime: rt, scope: scope.New(p, rt.sandbox), life: life}
+	s.scope.Logger = rt.settings.logger
+	s.close = sync.OnceValue(func() error {
+		s.mu.Lock()
+		end()
+		s.mu.Unlock()
+		err := s.scope.Close()
+		s.calls.Wait()
+		rt.mu.Lock()
+		defer rt.mu.Unlock()
+		delete(rt.sessions, s)
+		return err
+	})
+	rt.sessions[s] = true
+	return s, nil
+}
+
+func (rt *Runtime) policyFor(workspace string, given *policy.Policy) (policy.Policy, error) {
+	if workspace == "" && given != nil {
+		workspace = given.Workspace
+	}
+	if workspace == "" {
+		return policy.Policy{}, errors.New("no workspace: name the folder that the agent works in")
+	}
+	workspace, err := filepath.Abs(workspace)
+	if err != nil {
+		return policy.Policy{}, fmt.Errorf("workspace: %w", err)
+	}
+	folder, err := os.Stat(workspace)
+	if err != nil {
+		return policy.Policy{}, fmt.Errorf("workspace %s: %w: name a folder that exists", workspace, errors.Unwrap(err))
+	}
+	if !folder.IsDir() {
+		return policy.Policy{}, fmt.Errorf("workspace %s is a file: name a folder", workspace)
+	}
+	if given == nil {
+		p := rt.settings.config.PolicyFor(workspace)
+		return p, p.Validate()
+	}
+	p := given.Clone()
+	if p.Workspace != "" {
+		// The policy's grants would otherwise show this session another's files.
+		if own, err := os.Stat(p.Workspace); err != nil || !os.SameFile(own, folder) {
+			return policy.Policy{}, fmt.Errorf("the policy is for the workspace %s, not %s: give this session its own policy", p.Workspace, workspace)
+		}
+	}
+	if !filepath.IsAbs(p.Workspace) {
+		p.Workspace = workspace
+	}
+	return p, p.Validate()
+}
+
+// Workspace returns the absolute path of the session's workspace.
+func (s *Session) Workspace() string { return s.scope.Policy.Workspace }
+
+// Tools lists the session's tools by name. Those whose Unavailable is set
+// should not be shown to a model.
+func (s *Session) Tools() []tool.Entry { return s.runtime.tools.List() }
+
+// WatchTools calls changed whenever [Session.Tools] may have changed, until
+// stop is called.
+func (s *Session) WatchTools(changed func()) (stop func()) { return s.runtime.tools.Watch(changed) }
+
+// Close stops the session's calls, and ends its sandbox with all that runs in it.
+func (s *Session) Close() error { return s.close() }
+
+// enter counts a call in, and returns a context that also ends with the session.
+func (s *Session) enter(ctx context.Context) (_ context.Context, leave func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.life.Err() != nil {
+		return nil, nil, errClosed
+	}
+	s.calls.Add(1)
+	ctx, cancel := context.WithCancel(scope.With(ctx, s.scope))
+	unlink := context.AfterFunc(s.life, cancel)
+	return ctx, func() {
+		unlink()
+		cancel()
+		s.calls.Done()
+	}, nil
+}
