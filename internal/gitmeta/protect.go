@@ -134,7 +134,7 @@ func (in *inspector) protectWorktrees(dir string, hooksPaths []string) {
 		in.repo.ReadOnly = append(in.repo.ReadOnly, dir)
 		in.repo.Writable = append(in.repo.Writable, own)
 		admins = []string{own}
-	} else if found, ok := in.subfolders(dir); ok {
+	} else if found, ok := in.subfolders(dir, false); ok {
 		admins = found
 	} else {
 		in.freeze(dir)
@@ -159,11 +159,8 @@ func (in *inspector) protectModules(dir string) {
 // slashes. It looks inside a submodule too, or a stray file named config would
 // cloak those beneath it.
 func (in *inspector) walkModules(dir string, isModule bool) (complete bool) {
-	subs, ok := in.subfolders(dir)
+	subs, ok := in.subfolders(dir, isModule)
 	for _, sub := range subs {
-		if isModule && slices.Contains(bulk, filepath.Base(sub)) {
-			continue
-		}
 		module := exists(filepath.Join(sub, "HEAD")) || follow(filepath.Join(sub, "config")).isFile()
 		if module {
 			in.protectCommon(sub, "")
@@ -175,9 +172,9 @@ func (in *inspector) walkModules(dir string, isModule bool) (complete bool) {
 	return ok
 }
 
-// subfolders lists the folders in dir, or fails once the budget is spent.
-// Links are pinned and not followed.
-func (in *inspector) subfolders(dir string) (subs []string, ok bool) {
+// subfolders lists the folders in dir, less a submodule's bulk, or fails once
+// the budget is spent. It follows no link.
+func (in *inspector) subfolders(dir string, isModule bool) (subs []string, ok bool) {
 	if info := lstat(dir); info == nil {
 		return nil, true
 	} else if !info.IsDir() {
@@ -186,16 +183,12 @@ func (in *inspector) subfolders(dir string) (subs []string, ok bool) {
 	}
 	entries, complete := list(dir, maxFolders)
 	for _, e := range entries {
-		if !e.IsDir() {
-			continue
+		if e.IsDir() && !(isModule && slices.Contains(bulk, e.Name())) {
+			subs = append(subs, filepath.Join(dir, e.Name()))
 		}
-		subs = append(subs, filepath.Join(dir, e.Name()))
 	}
-	if in.folders--; !complete || in.folders < 0 {
+	if in.folders -= len(subs); !complete || in.folders < 0 {
 		return nil, false
-	}
-	if filepath.Base(dir) == "worktrees" {
-		in.folders -= len(subs)
 	}
 	return subs, true
 }

@@ -50,7 +50,11 @@ func (d *finder) pathEntry(dir string) {
 		return
 	}
 	for _, e := range d.list(dir) {
-		if e.Type()&fs.ModeSymlink != 0 {
+		if e.Type()&fs.ModeSymlink == 0 {
+			continue
+		}
+		// A link to a neighbour, as all of rustup's are, leads nowhere new.
+		if text, _ := os.Readlink(filepath.Join(real, e.Name())); strings.Contains(text, "/") {
 			d.program(filepath.Join(dir, e.Name()))
 		}
 	}
