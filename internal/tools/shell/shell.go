@@ -5,7 +5,9 @@ package shell
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -17,7 +19,8 @@ import (
 
 // Options is the shell block of the config.
 type Options struct {
-	// Allow adds to the built-in list of commands that run without asking.
+	// Allow adds to the built-in list of commands that run without asking. An
+	// entry such as PATH= lets a command line set that variable.
 	Allow []string
 	// Unlisted is what other commands meet: ask (also when empty), allow or deny.
 	Unlisted string
@@ -30,7 +33,12 @@ const description = "Run a bash command line in the sandbox, or with args one pr
 
 // Tool returns system:shell.
 func Tool(options Options) tool.Tool {
-	return tool.New("system:shell", description, run)
+	t := tool.New("system:shell", description, run)
+	t.Inspect = tool.Inspector(newAllowlist(options).inspect)
+	if !slices.Contains([]string{"", "ask", "allow", "deny"}, options.Unlisted) {
+		t.Unavailable = fmt.Sprintf("shell.unlisted is %q: set it to ask, allow or deny", options.Unlisted)
+	}
+	return t
 }
 
 // bash is an absolute path, so that no PATH that a call sets picks the shell.

@@ -1,0 +1,133 @@
+package shell
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/cmdline"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/tool"
+)
+
+// builtIn names the commands that run without asking. It expresses intent:
+// many of them run any code, and the sandbox is what confines them.
+const builtIn = `
+	ls pwd find which whereis file stat realpath readlink basename dirname cat head tail less more wc grep
+	awk sed sort uniq cut tr diff echo date whoami hostname uname env printenv df du free uptime ps top htop
+	ping curl wget nslookup dig host ifconfig ip netstat ss git python python3 node npm cargo rustc make cmake
+
+	: . [ alias break builtin cd command continue declare dirs disown eval exec exit export false getopts hash
+	jobs kill let local mapfile popd printf pushd read readarray readonly return set shift shopt source test
+	times trap true type typeset ulimit umask unalias unset wait
+
+	bash sh dash nice nohup setsid stdbuf time timeout xargs
+
+	chmod cp install ln mkdir mkfifo mktemp mv rm rmdir sync tee touch tree truncate unlink
+	bunzip2 bzip2 gunzip gzip tar unxz unzip xz zcat zip zstd
+	base64 bc cksum cmp column comm egrep expand expr fd fgrep fmt fold gawk hexdump iconv join jq md5sum nl
+	numfmt od paste patch rev rg seq sha1sum sha256sum sha512sum shuf split strings tac xxd yes yq
+	arch getconf getent groups id locale lscpu lsof nproc pgrep pkill sleep tty
+
+	go gofmt goimports golangci-lint staticcheck
+	pip pytest uv uvx poetry tox ruff mypy black flake8 pylint coverage
+	npx yarn pnpm bun deno tsc eslint prettier jest vitest
+	rustfmt rustdoc java javac jar mvn gradle
+	cc c++ gcc g++ clang clang++ clang-format ar ld ldd nm objdump readelf pkg-config ctest meson ninja
+	perl ruby shellcheck sqlite3
+`
+
+// maxAsks keeps a prompt readable. The last one says how many are left out.
+const maxAsks = 20
+
+// allowlist decides which calls need a person's approval.
+type allowlist struct {
+	builtIn map[string]bool
+	// trusted holds the operator's own entries. Unlike built-in ones, they also
+	// settle doubts: listing bash lets it run a script.
+	trusted  map[string]bool
+	unlisted string
+}
+
+func newAllowlist(options Options) *allowlist {
+	l := &allowlist{builtIn: map[string]bool{}, trusted: map[string]bool{}, unlisted: options.Unlisted}
+	for name := range strings.FieldsSeq(builtIn) {
+		l.builtIn[name] = true
+	}
+	for _, name := range options.Allow {
+		if name != "" {
+			l.trusted[cmdline.Name(name)] = true
+		}
+	}
+	return l
+}
+
+func (l *allowlist) lists(name string) bool {
+	// Distributions install these under versioned names too: python3.12, gcc-13.
+	switch base := strings.TrimRight(name, "0123456789.-"); base {
+	case "python", "pip", "gcc", "g++", "clang", "clang++", "clang-format":
+		return true
+	}
+	return l.builtIn[name] || l.trusted[name]
+}
+
+func (l *allowlist) inspect(ctx context.Context, in input) (tool.Intent, error) {
+	// Nobody should be asked about a call that cannot run.
+	if err := in.validate(scope.From(ctx).Policy); err != nil {
+		return tool.Intent{}, err
+	}
+	if l.unlisted == "allow" {
+		return tool.Intent{}, nil
+	}
+	asks := l.asks(in)
+	if len(asks) > 0 && l.unlisted == "deny" {
+		reasons := make([]string, len(asks))
+		for i, ask := range asks {
+			reasons[i] = ask.Reason
+		}
+		return tool.Intent{}, tool.Errorf(tool.Denied, "%s", strings.Join(reasons, "; ")).WithHint("%s", asks[0].Hint)
+	}
+	return tool.Intent{Asks: asks}, nil
+}
+
+func (l *allowlist) asks(in input) []tool.Ask {
+	var line cmdline.Line
+	if env := slices.Sorted(maps.Keys(in.Env)); in.direct() {
+		line = cmdline.Program(in.Command, in.Args, env...)
+	} else {
+		line = cmdline.Parse(in.Command, env...)
+	}
+
+	var asks []tool.Ask
+	seen := map[string]bool{}
+	ask := func(subject, reason string) {
+		if seen[reason] {
+			return
+		}
+		seen[reason] = true
+		hint := "write it with literal commands, or set shell.unlisted to allow"
+		if subject != "" {
+			hint = fmt.Sprintf("add %.80q to shell.allow, or set shell.unlisted to allow", subject)
+		}
+		asks = append(asks, tool.Ask{Reason: reason, Hint: hint})
+	}
+	for _, command := range line.Commands {
+		if !command.Function && !l.lists(command.Name) {
+			ask(command.Name, fmt.Sprintf("the command %.80q is not on the allowlist", command.Name))
+		}
+	}
+	for _, doubt := range line.Doubts {
+		if !l.trusted[doubt.Subject] {
+			ask(doubt.Subject, doubt.Reason)
+		}
+	}
+	if more := len(asks) - maxAsks; more > 0 {
+		asks = append(asks[:maxAsks], tool.Ask{
+			Reason: fmt.Sprintf("%d more parts need approval", more),
+			Hint:   "split the command line into several calls",
+		})
+	}
+	return asks
+}
