@@ -1,0 +1,74 @@
+# shellcheck shell=bash disable=SC2154
+# Part of scripts/test: lets root run tests as an ordinary user. It creates no
+# account, and its mounts exist only in a mount namespace of its own.
+
+# run_as_user PATTERN PKG... prints what go test -json would.
+run_as_user() {
+	local pattern=$1 home=$work/home uid=54321 module listed package name
+	shift
+	while getent passwd "$uid" >/dev/null || getent group "$uid" >/dev/null; do ((uid++)); done
+
+	# A copy, since the checkout may lie where only root can go.
+	mkdir -p "$home/.cargo" "$work/bin" && cp -a . "$work/src" || return
+	chown -hR "$uid:$uid" "$home" "$work/src" || return
+
+	local lent=() path=
+	lend_toolchains || return
+	local environment=(
+		"HOME=$home" USER=tester "PATH=$path" LANG=C.UTF-8 SHELL=/bin/bash "CI=${CI-}" CGO_ENABLED=0
+		"GOMODCACHE=$home/.gomodcache" GOPROXY=off GOTOOLCHAIN=local GOFLAGS=-buildvcs=false
+		"MITTEN_TEST_BINARY=$MITTEN_TEST_BINARY" "MITTEN_TEST_PYTHON=$MITTEN_TEST_PYTHON"
+	)
+
+	module=$(go list -m) || return
+	listed=$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' "$@") || return
+	for package in $listed; do
+		name=$work/bin/${package//\//_}.test
+		# Root compiles, with its warm build cache.
+		go test -c -o "$name" "$package" >&2 || {
+			echo "{\"Action\": \"fail\", \"Package\": \"$package\"}"
+			continue
+		}
+		go tool test2json -t -p "$package" \
+			unshare --mount --propagation private bash -ec "$(declare -f mount_then_run)"'; mount_then_run "$@"' bash "${lent[@]}" -- \
+			setpriv --reuid "$uid" --regid "$uid" --clear-groups --inh-caps=-all \
+			env -i -C "$work/src${package#"$module"}" "${environment[@]}" \
+			"$name" -test.v=test2json -test.paniconexit0 -test.timeout 15m -test.run "$pattern" </dev/null || true
+	done
+}
+
+# lend_toolchains sets lent, to pairs of a folder of root's and its place in the
+# user's home, and path, to the user's PATH. Only toolchains are lent: none of
+# root's settings or credentials.
+lend_toolchains() {
+	local folder entries entry
+	lend "$(go env GOROOT)" .goroot && lend "$(go env GOMODCACHE)" .gomodcache || return
+	lend "${RUSTUP_HOME:-$HOME/.rustup}" .rustup && lend "${CARGO_HOME:-$HOME/.cargo}/bin" .cargo/bin || return
+	lend "$HOME/.nvm/versions" .nvm/versions || return
+
+	# pyenv is left out: its shims spell out root's home, and the tests' own Python comes first.
+	path=$home/.goroot/bin
+	IFS=: read -ra entries <<<"$PATH"
+	for entry in "${entries[@]}"; do
+		folder=${entry#"$HOME"/}
+		case $folder in
+		/*) path+=:$entry ;;
+		.cargo/bin | .nvm/versions/*) path+=:$home/$folder ;;
+		esac
+	done
+}
+
+lend() {
+	[[ -d $1 ]] || return 0
+	lent+=("$1" "$home/$2")
+	mkdir -p "$home/$2"
+}
+
+# mount_then_run [FROM TO]... -- COMMAND...
+mount_then_run() {
+	while [[ $1 != -- ]]; do
+		mount --no-mtab --bind -o ro "$1" "$2"
+		shift 2
+	done
+	exec "${@:2}"
+}

@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Part of scripts/test: installs what the checks need, outside the source tree.
+
+golangci_lint_version=v2.15.0
+python_tools=(uv==0.13.15 ruff==0.17.8 mypy==2.5.0)
+
+# Each entry is a program, then the Debian packages that bring it.
+system_packages=(
+	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux"
+	"node nodejs" "npm npm" "cargo cargo" "javac default-jdk-headless"
+)
+
+# Root's home is closed to the ordinary user who runs the tests a second time.
+if ((EUID == 0)); then
+	cache=${MITTEN_TEST_CACHE:-/var/cache/mitten-test}
+else
+	cache=${MITTEN_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mitten-test}
+fi
+golangci_lint=$cache/golangci-lint-$golangci_lint_version/golangci-lint
+
+die() {
+	echo "scripts/test: $*" >&2
+	exit 1
+}
+
+install_system_packages() {
+	command -v go >/dev/null || die "go is not on PATH: install Go $(sed -n 's/^go //p' go.mod) or later from https://go.dev/dl"
+	local entry packages missing=()
+	for entry in "${system_packages[@]}"; do
+		read -ra packages <<<"$entry"
+		command -v "${packages[0]}" >/dev/null || missing+=("${packages[@]:1}")
+	done
+	/usr/bin/python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+	((${#missing[@]})) || return 0
+
+	if ((EUID == 0)) && command -v apt-get >/dev/null; then
+		echo "== installing ${missing[*]}"
+		apt-get update -qq
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+	else
+		echo "scripts/test: some tests will be skipped; on Debian, apt-get install ${missing[*]}" >&2
+	fi
+}
+
+install_python_tools() {
+	local requirements python=/usr/bin/python3 venv
+	requirements=$(printf '%s\n' "${python_tools[@]}" && find . -path ./e2e/requirements.txt -exec cat {} +)
+	# The system's Python comes first, because every user can run it.
+	"$python" -c 'import ensurepip' 2>/dev/null || python=python3
+	# Named after its contents, so that a change never disturbs a run that is under way.
+	venv=$cache/venv-$({ "$python" -VV && echo "$requirements"; } | sha256sum | cut -c-12)
+	mkdir -p "$cache"
+	(
+		flock 9
+		[[ ! -e $venv/complete ]] || exit 0
+		echo "== installing Python tools in $venv"
+		"$python" -m venv --clear "$venv" || die "cannot make a virtual environment: install python3-venv"
+		"$venv/bin/python" -m pip install --quiet -r <(echo "$requirements")
+		touch "$venv/complete"
+	) 9>"$cache/lock"
+	export MITTEN_TEST_PYTHON=$venv/bin/python PATH=$venv/bin:$PATH
+}
+
+install_golangci_lint() {
+	[[ ! -x $golangci_lint ]] || return 0
+	echo "== building golangci-lint $golangci_lint_version, once; this takes a few minutes"
+	GOBIN=${golangci_lint%/*} go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$golangci_lint_version"
+}
