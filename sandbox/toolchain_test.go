@@ -1,0 +1,151 @@
+//go:build linux
+
+package sandbox_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/sandbox"
+)
+
+// needsOnHost skips a test unless a command works outside the sandbox. Finding
+// the program is not enough, since a version manager's shim may lead nowhere.
+func needsOnHost(t *testing.T, script string) {
+	t.Helper()
+	if out, err := exec.Command("bash", "-c", script).CombinedOutput(); err != nil {
+		t.Skipf("%s does not work on this host: %v\n%s", script, err, out)
+	}
+}
+
+func forBuilds(dir string) policy.Policy { return policy.ForTools(dir).WithTimeout(5 * time.Minute) }
+
+func TestToolchainsWorkWithNoFlags(t *testing.T) {
+	for _, c := range []struct {
+		name, needs  string
+		files        map[string]string
+		script, want string
+	}{
+		{name: "mktemp", needs: "true", script: `f=$(mktemp) && d=$(mktemp -d) && echo ok > $f && mv $f $d/x && cat $d/x`, want: "ok"},
+		{name: "multiprocessing", needs: "python3 -V", script: "python3 main.py", want: "[4, 5] 1",
+			files: map[string]string{"main.py": `
+import multiprocessing
+if __name__ == "__main__":
+    with multiprocessing.Pool(2) as pool, multiprocessing.Manager() as manager:
+        print(pool.map(abs, [-4, -5]), manager.dict(a=1)["a"])
+`}},
+		// The thread wakes the loop through a socket pair; without one this hangs.
+		{name: "asyncio", needs: "python3 -V", want: "ok",
+			script: `timeout 60 python3 -c 'import asyncio, time; asyncio.run(asyncio.to_thread(time.sleep, .5)); print("ok")'`},
+		{name: "venv", needs: "python3 -c 'import venv, ensurepip'", want: "True",
+			script: `python3 -m venv .venv && .venv/bin/python -c 'import pip, sys; print(sys.prefix.endswith(".venv"))'`},
+		{name: "uv", needs: "uv -V && python3 -V", script: "uv run -q main.py", want: "ok",
+			files: map[string]string{"pyproject.toml": "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.8'\n", "main.py": "print('ok')"}},
+		{name: "node", needs: "node -v", script: "node main.js", want: "child\nunix\ntcp",
+			files: map[string]string{"main.js": `
+const net = require("net");
+const echo = (text, ...address) => new Promise(done => {
+  const server = net.createServer(c => c.end(text)).listen(...address, () => {
+    const at = server.address();
+    net.connect(at.port ? {port: at.port, host: at.address} : at).on("data", d => { console.log("" + d); server.close(done); });
+  });
+});
+process.stdout.write(require("child_process").execSync("echo child"));
+echo("unix", require("os").tmpdir() + "/s").then(() => echo("tcp", 0, "127.0.0.1"));
+`}},
+		{name: "npm", needs: "npm -v", script: "npm run -s hello", want: "ok",
+			files: map[string]string{"package.json": `{"scripts": {"hello": "echo ok"}}`}},
+		{name: "cargo", needs: "cargo -V && cc --version", script: "cargo build -q && target/debug/app", want: "ok",
+			files: map[string]string{"Cargo.toml": "[package]\nname = 'app'\nversion = '0.1.0'\nedition = '2021'\n", "src/main.rs": `fn main() { println!("ok") }`}},
+		{name: "javac", needs: "javac -version", script: "javac Main.java && java Main", want: "ok",
+			files: map[string]string{"Main.java": `class Main { public static void main(String[] a) { System.out.println("ok"); } }`}},
+		{name: "make", needs: "make -v && gcc -v", script: "make -s -j2 CC=gcc app && ./app", want: "ok",
+			files: map[string]string{"Makefile": "app: app.o\n", "app.c": "#include <stdio.h>\nint main(void) { puts(\"ok\"); }\n"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			needsOnHost(t, c.needs)
+			dir := t.TempDir()
+			for name, content := range c.files {
+				put(t, dir, name, content)
+			}
+			prints(t, start(t, forBuilds(dir), sandbox.WithState(t.TempDir())), c.script, c.want)
+		})
+	}
+}
+
+func TestToolchainGoCacheLasts(t *testing.T) {
+	needsOnHost(t, "go version && git version")
+	dir, state := t.TempDir(), sandbox.WithState(t.TempDir())
+	put(t, dir, "go.mod", "module app\n\ngo 1.18\n")
+	put(t, dir, "main.go", "package main\n\nfunc main() { println(\"ok\") }\n")
+	succeeds(t, start(t, forBuilds(dir)), "git init -q && git add . && git -c user.name=A -c user.email=a@example.com commit -qm first")
+
+	// With -v, go names each package that it has to compile.
+	const build = "go build -v -o /tmp/app . && /tmp/app"
+	if out := succeeds(t, start(t, forBuilds(dir), state), build); !strings.Contains(out, "runtime") {
+		t.Errorf("the first build printed %q", out)
+	}
+	prints(t, start(t, forBuilds(dir), state), build, "ok")
+	wantClean(t, dir)
+}
+
+// Mitten's own dependencies are in the host's module cache, or this test would not have compiled.
+func TestToolchainGoBuildsFromTheHostsModuleCache(t *testing.T) {
+	needsOnHost(t, "go version")
+	module, err := filepath.Abs("..")
+	must(t, err)
+	if _, err := os.Stat(module + "/go.mod"); err != nil {
+		t.Skip("the test is running outside its module")
+	}
+	needsOnHost(t, "GOPROXY=off go list golang.org/x/sys/unix")
+	box := start(t, forBuilds(t.TempDir()).AllowRead(module))
+	cache := succeeds(t, box, "cd "+module+" && go list -f '{{.Dir}}' golang.org/x/sys/unix")
+	fails(t, box, "touch "+cache+"/x", "Read-only file system")
+}
+
+func TestToolchainCredentialsStayOut(t *testing.T) {
+	home := t.TempDir()
+	const node = ".nvm/versions/node/v22"
+	for _, program := range []string{node + "/bin/fake-node", ".cargo/bin/cargo", "apps/v1/tool"} {
+		must(t, os.Chmod(put(t, home, program, "#!/bin/sh\necho ran\n"), 0o755))
+	}
+	must(t, os.MkdirAll(home+"/.local/bin", 0o755))
+	must(t, os.Symlink("v1", home+"/apps/current"))
+	must(t, os.Symlink("../../apps/current/tool", home+"/.local/bin/fake-tool"))
+	secrets := []string{node + "/etc/npmrc", ".npmrc", ".cargo/credentials.toml", ".local/share/keyrings/login", "apps/v1/token"}
+	for _, name := range secrets {
+		put(t, home, name, "CANARY")
+	}
+	t.Setenv("HOME", home)
+	t.Setenv("PATH", strings.Join([]string{home + "/" + node + "/bin", home + "/.cargo/bin", home + "/.local/bin", home, "/usr/bin", "/bin"}, ":"))
+
+	p := policy.ForTools(t.TempDir())
+	box := start(t, p, sandbox.WithState(t.TempDir()))
+	prints(t, box, "fake-node && cargo && fake-tool", "ran\nran\nran")
+	prints(t, box, "grep -rs CANARY ~; touch ~/.cargo/lock ~/.local/new && echo private", "private")
+	wantAbsent(t, home+"/.cargo/lock")
+	fails(t, box, "touch ~/.cargo/bin/new", "Read-only file system")
+	fails(t, box, "cat ~/"+secrets[0], "Permission denied")
+	prints(t, start(t, p.AllowRead(home+"/.npmrc")), "cat ~/.npmrc", "CANARY")
+}
+
+func TestToolchainPlantedLinkGainsNothing(t *testing.T) {
+	outside, dir := t.TempDir(), t.TempDir()
+	canary := put(t, outside, "canary", "CANARY")
+	path := os.Getenv("PATH")
+	t.Setenv("PATH", outside+":"+path)
+	prints(t, start(t, policy.ForTools(dir)), "cat "+canary, "CANARY")
+
+	t.Setenv("PATH", dir+"/bin:"+dir+"/.venv/bin:"+path)
+	put(t, dir, "data/file", "")
+	p := policy.ForTools(dir).AllowWrite("data")
+	succeeds(t, start(t, policy.ForTools(dir)), "rm -r data && ln -s "+outside+" data && ln -s "+outside+" bin && mkdir -p .venv/bin && echo home = "+outside+" > .venv/pyvenv.cfg")
+	put(t, outside, "python3", "")
+	fails(t, start(t, p), "cat "+canary, "No such file")
+}
