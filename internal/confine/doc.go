@@ -1,0 +1,11 @@
+// Package confine is a sandbox's PID 1, and with its subpackages all the code
+// that runs inside one.
+//
+// The supervisor starts its own executable again in fresh namespaces, under the
+// name in [Name]. This package's initialiser then takes over: it builds the
+// root, gives up every privilege, and serves requests until its socket closes.
+// The program's main function never runs there.
+package confine
+
+// Name is argv[0] of PID 1.
+const Name = "mitten-init"

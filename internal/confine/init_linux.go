@@ -1,0 +1,148 @@
+//go:build amd64 || arm64
+
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/confine/wire"
+)
+
+const (
+	socketFD    = 3
+	maxSetupFDs = 2048
+)
+
+// Initialisers run on the main thread, locked to it. Set-up and every spawn
+// therefore happen on one thread, whose state the commands inherit.
+func init() {
+	if len(os.Args) == 1 && os.Args[0] == Name && os.Getpid() == 1 {
+		if err := run(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
+}
+
+// run returns when the supervisor has gone. PID 1 then exits, and the kernel
+// kills all that is left in its namespace.
+func run() error {
+	unix.CloseOnExec(socketFD)
+	conn, err := wire.NewConn(socketFD, maxSetupFDs)
+	if err != nil {
+		return err
+	}
+	request, err := conn.Receive()
+	if err != nil {
+		return err
+	}
+	if request.Setup == nil {
+		return errors.New("the first message holds no set-up")
+	}
+	s, err := setUp(request.Setup, request.FDs)
+	if err != nil {
+		return conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)})
+	}
+	s.conn = conn
+	s.reply(&wire.Message{ID: request.ID})
+	s.serve()
+	return nil
+}
+
+// setUp turns a fresh process with every capability in its namespaces into one
+// with none, in a root of its own.
+func setUp(c *wire.Setup, fds []int) (*server, error) {
+	trees, cgroups := fds[:len(fds)-c.Cgroups], fds[len(fds)-c.Cgroups:]
+	s := newServer(c, cgroups)
+	steps := []struct {
+		name string
+		run  func() error
+	}{
+		// First, because a leaked folder would lead back to the host's files.
+		{"close inherited descriptors", closeInherited},
+		// Before any file is made, so that it has an owner in the namespace.
+		{"change user", func() error { return become(c.Become) }},
+		// After the change of user, which clears it. The socket is the lifeline;
+		// this one also works when PID 1 is stuck.
+		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},
+		{"bring up the loopback device", raiseLoopback},
+		{"build the root", func() error { return buildRoot(c, trees) }},
+		{"open /proc", s.open},
+		// Commands share our user. This keeps them out of our memory, descriptors and binary.
+		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
+		{"drop capabilities", dropCapabilities},
+		// After the mounts, since a process under Landlock cannot mount.
+		{"apply Landlock", func() error { return applyLandlock(c.Rules) }},
+		{"apply seccomp", func() error { return applySeccomp(c) }},
+		// Last, because the steps above reach other threads by signal.
+		{"ignore signals", ignoreSignals},
+	}
+	for _, step := range steps {
+		if err := step.run(); err != nil {
+			return nil, fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	return s, nil
+}
+
+// closeInherited closes what the supervisor was itself handed by its parent.
+// All that Go or this package opened is close-on-exec.
+func closeInherited() error {
+	entries, err := os.ReadDir("/proc/self/fd")
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > socketFD && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+	return nil
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+// ignoreSignals lets PID 1 survive whatever a command sends it. Go's handlers
+// would not do: they take a forged SIGSEGV for a crash. Commands inherit none of
+// this, since a spawn resets every signal.
+func ignoreSignals() error {
+	for signal := unix.Signal(1); signal <= 64; signal++ {
+		action := [4]uint64{1} // SIG_IGN
+		switch signal {
+		case unix.SIGKILL, unix.SIGSTOP, unix.SIGURG: // the last is how Go preempts
+			continue
+		case unix.SIGCHLD: // ignoring it would discard exit codes
+			action[0] = 0
+		}
+		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, 8, 0, 0); errno != 0 {
+			return errno
+		}
+	}
+	return nil
+}
+
+func failure(err error) *wire.Failure {
+	var errno unix.Errno
+	errors.As(err, &errno)
+	return &wire.Failure{Step: err.Error(), Errno: int(errno)}
+}

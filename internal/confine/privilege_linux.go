@@ -1,0 +1,150 @@
+//go:build amd64 || arm64
+
+package confine
+
+import (
+	"fmt"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/mitten/mitten/internal/confine/seccomp"
+	"github.com/mitten/mitten/internal/confine/wire"
+)
+
+// become leaves the host's root for the namespace's user. The capabilities
+// stay, since that user is 0 here.
+func become(wanted bool) error {
+	if !wanted {
+		return nil
+	}
+	if err := syscall.Setgroups(nil); err != nil {
+		return err
+	}
+	if err := syscall.Setresgid(0, 0, 0); err != nil {
+		return err
+	}
+	return syscall.Setresuid(0, 0, 0)
+}
+
+// lockedSecurebits stop user 0 from regaining capabilities at exec, for good:
+// NOROOT, NO_SETUID_FIXUP and NO_CAP_AMBIENT_RAISE set, and those and KEEP_CAPS locked.
+const lockedSecurebits = 0b11101111
+
+// Package variables never move, as memory that other threads are sent to must not.
+var (
+	capabilityHeader = unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	noCapabilities   [2]unix.CapUserData
+)
+
+func dropCapabilities() error {
+	// The bounding set and the securebits matter only at exec, so this thread is enough.
+	for capability := uintptr(0); ; capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); err == unix.EINVAL {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	if err := unix.Prctl(unix.PR_SET_SECUREBITS, lockedSecurebits, 0, 0, 0); err != nil {
+		return err
+	}
+	// Capabilities and no-new-privileges belong to a thread, and file operations run on any.
+	header, data := uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&noCapabilities))
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, header, data, 0); errno != 0 {
+		return errno
+	}
+	return landlock.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+}
+
+// landlockRights are the file rights that each Landlock ABI added. ABI 1 is of
+// no use: it refuses every rename between folders.
+var landlockRights = []struct {
+	abi    int
+	rights uint64
+}{
+	{2, landlock.AccessFSRefer<<1 - 1},
+	{3, landlock.AccessFSTruncate},
+	{5, landlock.AccessFSIoctlDev},
+	{9, landlock.AccessFSResolveUnix},
+}
+
+const fileRights = landlock.AccessFSExecute | landlock.AccessFSReadFile | landlock.AccessFSWriteFile |
+	landlock.AccessFSTruncate | landlock.AccessFSIoctlDev | landlock.AccessFSResolveUnix
+
+var accessRights = []struct {
+	access wire.Access
+	rights uint64
+}{
+	{wire.List, landlock.AccessFSReadDir},
+	{wire.Read, landlock.AccessFSReadDir | landlock.AccessFSReadFile},
+	{wire.Execute, landlock.AccessFSExecute | landlock.AccessFSReadFile},
+	{wire.Overwrite, landlock.AccessFSWriteFile | landlock.AccessFSTruncate | landlock.AccessFSIoctlDev |
+		landlock.AccessFSResolveUnix},
+	{wire.Create, landlock.AccessFSMakeReg | landlock.AccessFSMakeSym | landlock.AccessFSMakeFifo |
+		landlock.AccessFSMakeSock | landlock.AccessFSRemoveFile | landlock.AccessFSRefer},
+	{wire.Folders, landlock.AccessFSMakeDir | landlock.AccessFSRemoveDir},
+}
+
+func applyLandlock(rules []wire.Rule) error {
+	abi, err := landlock.LandlockGetABIVersion()
+	if err != nil {
+		return err
+	}
+	var handled uint64
+	for _, added := range landlockRights {
+		if abi >= added.abi {
+			handled |= added.rights
+		}
+	}
+	if handled == 0 {
+		return fmt.Errorf("this kernel has ABI %d, and 2 is needed: %w", abi, unix.ENOSYS)
+	}
+	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{HandledAccessFS: handled}, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(ruleset)
+	for _, rule := range rules {
+		if err := addRule(ruleset, rule, handled); err != nil {
+			return fmt.Errorf("%s: %w", rule.Path, err)
+		}
+	}
+	return landlock.AllThreadsLandlockRestrictSelf(ruleset, 0)
+}
+
+func addRule(ruleset int, rule wire.Rule, handled uint64) error {
+	fd, err := openLinkFree(unix.AT_FDCWD, rule.Path, 0)
+	if err == unix.EACCES {
+		return nil // what we cannot reach, no command can
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	var rights uint64
+	for _, a := range accessRights {
+		if rule.Access&a.access != 0 {
+			rights |= a.rights & handled
+		}
+	}
+	if !isFolder(fd) {
+		rights &= fileRights
+	}
+	return landlock.LandlockAddPathBeneathRule(ruleset, &landlock.PathBeneathAttr{AllowedAccess: rights, ParentFd: fd}, 0)
+}
+
+func applySeccomp(c *wire.Setup) error {
+	filter := seccomp.Sandbox(seccomp.Options{NoMemfd: c.NoMemfd, NoSetgid: c.NoSetgid})
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	runtime.KeepAlive(filter)
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,2 @@
+// Package procs reads a sandbox's process table.
+package procs

@@ -1,0 +1,121 @@
+package procs
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// MarkLimit is the resource limit that records which command a process comes
+// from. The kernel has ignored it since 2.4, and it survives fork, exec, setsid
+// and the death of a parent. A process can lower it, so it is bookkeeping: the
+// end of the sandbox is the guarantee.
+const MarkLimit = unix.RLIMIT_LOCKS
+
+const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture
+
+// Table is an open /proc.
+type Table struct{ FD int }
+
+// Process is one entry of a Table.
+type Process struct {
+	PID, Parent int
+	Mark        uint64
+	Zombie      bool
+	Threads     int
+	// CPU includes the children that it has waited for.
+	CPU      time.Duration
+	Resident int64
+}
+
+// List returns every process but PID 1.
+func (t Table) List() []Process {
+	fd, err := unix.Openat(t.FD, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	dir := os.NewFile(uintptr(fd), "proc")
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	var list []Process
+	for _, name := range names {
+		if pid, _ := strconv.Atoi(name); pid > 1 {
+			if p, ok := t.Get(pid); ok {
+				list = append(list, p)
+			}
+		}
+	}
+	return list
+}
+
+// Get returns one process, unless it is gone.
+func (t Table) Get(pid int) (Process, bool) {
+	stat := t.read(pid, "stat")
+	// The name comes first, and may hold spaces and brackets.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) < 22 {
+		return Process{}, false
+	}
+	field := func(number int) int64 { // as proc(5) numbers them
+		n, _ := strconv.ParseInt(fields[number-3], 10, 64)
+		return n
+	}
+	threads := int(field(20))
+	return Process{
+		PID: pid, Parent: int(field(4)), Threads: threads,
+		Zombie:   fields[0] == "Z" && threads <= 1,
+		Mark:     uint64(number(t.read(pid, "limits"), "Max file locks", 1)),
+		CPU:      time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
+		Resident: field(24) * int64(os.Getpagesize()),
+	}, true
+}
+
+// Private returns a process's share of the memory that no file backs.
+func (t Table) Private(p Process) int64 {
+	rollup := t.read(p.PID, "smaps_rollup")
+	if !bytes.Contains(rollup, []byte("Pss_Anon:")) {
+		return p.Resident
+	}
+	return (number(rollup, "Pss_Anon:", 0) + number(rollup, "Pss_Shmem:", 0) + number(rollup, "SwapPss:", 0)) << 10
+}
+
+// Command returns the start of a process's command line.
+func (t Table) Command(pid int) string {
+	line := bytes.TrimRight(t.read(pid, "cmdline"), "\x00")
+	return strings.ToValidUTF8(strings.ReplaceAll(string(line[:min(len(line), 200)]), "\x00", " "), "?")
+}
+
+// Signal signals a process, from its own namespace or from outside it.
+func (t Table) Signal(pid int, signal unix.Signal) {
+	if fd, err := unix.Openat(t.FD, strconv.Itoa(pid), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
+		_ = unix.PidfdSendSignal(fd, signal, nil, 0) // it may have ended since
+		_ = unix.Close(fd)
+	}
+}
+
+func (t Table) read(pid int, name string) []byte {
+	fd, err := unix.Openat(t.FD, strconv.Itoa(pid)+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	buffer := make([]byte, 2048)
+	n, _ := unix.Read(fd, buffer)
+	return buffer[:max(n, 0)]
+}
+
+// number returns the index'th word after a label, or 0.
+func number(text []byte, label string, index int) int64 {
+	_, rest, _ := bytes.Cut(text, []byte(label))
+	line, _, _ := bytes.Cut(rest, []byte("\n"))
+	words := bytes.Fields(line)
+	if index >= len(words) {
+		return 0
+	}
+	n, _ := strconv.ParseInt(string(words[index]), 10, 64)
+	return n
+}

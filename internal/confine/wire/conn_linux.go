@@ -1,0 +1,198 @@
+package wire
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// MaxFrame bounds a message's JSON and data together.
+const MaxFrame = 64<<20 + 64<<10
+
+const (
+	headerSize = 12  // the sizes of the JSON and the data, and the number of descriptors
+	fdsPerSend = 250 // the kernel takes 253
+)
+
+// Conn carries messages over a Unix stream socket. Any goroutine may Send;
+// only one may Receive.
+type Conn struct {
+	file *os.File
+	raw  syscall.RawConn
+	send sync.Mutex
+
+	maxFDs  int
+	buffer  []byte
+	unread  []byte
+	control []byte
+	fds     []int
+}
+
+// NewConn takes over a socket. A message received may carry at most maxFDs descriptors.
+func NewConn(fd, maxFDs int) (*Conn, error) {
+	file := os.NewFile(uintptr(fd), "sandbox socket")
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	return &Conn{
+		file: file, raw: raw, maxFDs: maxFDs,
+		buffer: make([]byte, 16<<10), control: make([]byte, unix.CmsgSpace(4*fdsPerSend)),
+	}, nil
+}
+
+// Close ends the connection, and any Send or Receive that waits on it.
+func (c *Conn) Close() error { return c.file.Close() }
+
+// ErrTooLarge is a message beyond MaxFrame. Send refuses it without harm to the connection.
+var ErrTooLarge = errors.New("the message is larger than 64MiB")
+
+// Send writes one message.
+func (c *Conn) Send(m *Message) error {
+	text, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	if len(text)+len(m.Data) > MaxFrame {
+		return ErrTooLarge
+	}
+	frame := make([]byte, 0, headerSize+len(text)+min(len(m.Data), len(c.buffer)))
+	for _, n := range []int{len(text), len(m.Data), len(m.FDs)} {
+		frame = binary.LittleEndian.AppendUint32(frame, uint32(n))
+	}
+	frame = append(frame, text...)
+	inline := cap(frame) - len(frame)
+	frame = append(frame, m.Data[:inline]...)
+
+	c.send.Lock()
+	defer c.send.Unlock()
+	fds := m.FDs
+	for ; len(fds) > fdsPerSend; fds, frame = fds[fdsPerSend:], frame[1:] {
+		if err := c.write(frame[:1], fds[:fdsPerSend]); err != nil {
+			return err
+		}
+	}
+	if err := c.write(frame, fds); err != nil {
+		return err
+	}
+	return c.write(m.Data[inline:], nil)
+}
+
+func (c *Conn) write(data []byte, fds []int) error {
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	var failed error
+	err := c.raw.Write(func(fd uintptr) bool {
+		for len(data) > 0 && failed == nil {
+			switch n, err := unix.SendmsgN(int(fd), data, rights, nil, unix.MSG_NOSIGNAL); err {
+			case nil:
+				data, rights = data[n:], nil
+			case unix.EAGAIN:
+				return false
+			case unix.EINTR:
+			default:
+				failed = err
+			}
+		}
+		return true
+	})
+	return errors.Join(err, failed)
+}
+
+// Receive reads one message. After an error the connection is of no more use.
+func (c *Conn) Receive() (*Message, error) {
+	m, err := c.receive()
+	if err != nil {
+		CloseAll(c.fds)
+		c.fds = nil
+	}
+	return m, err
+}
+
+func (c *Conn) receive() (*Message, error) {
+	var header [headerSize]byte
+	if err := c.readFull(header[:]); err != nil {
+		return nil, err
+	}
+	size := func(i int) int { return int(binary.LittleEndian.Uint32(header[4*i:])) }
+	textSize, dataSize, fdCount := size(0), size(1), size(2)
+	if textSize+dataSize > MaxFrame {
+		return nil, ErrTooLarge
+	}
+	frame := make([]byte, textSize+dataSize)
+	if err := c.readFull(frame); err != nil {
+		return nil, err
+	}
+	m := new(Message)
+	if err := json.Unmarshal(frame[:textSize], m); err != nil {
+		return nil, fmt.Errorf("malformed message: %w", err)
+	}
+	if fdCount > min(len(c.fds), c.maxFDs) {
+		return nil, fmt.Errorf("a message names %d descriptors and brought %d", fdCount, len(c.fds))
+	}
+	m.Data = frame[textSize:]
+	m.FDs, c.fds = c.fds[:fdCount:fdCount], c.fds[fdCount:]
+	return m, nil
+}
+
+func (c *Conn) readFull(into []byte) error {
+	for len(into) > 0 {
+		if len(c.unread) == 0 {
+			if err := c.fill(); err != nil {
+				return err
+			}
+		}
+		n := copy(into, c.unread)
+		into, c.unread = into[n:], c.unread[n:]
+	}
+	return nil
+}
+
+func (c *Conn) fill() error {
+	var n, controlSize int
+	var failed error
+	err := c.raw.Read(func(fd uintptr) bool {
+		for failed = unix.EINTR; failed == unix.EINTR; {
+			n, controlSize, _, _, failed = unix.Recvmsg(int(fd), c.buffer, c.control, unix.MSG_CMSG_CLOEXEC)
+		}
+		return failed != unix.EAGAIN
+	})
+	if err != nil {
+		return err
+	}
+	if failed != nil {
+		return failed
+	}
+	if controlSize > 0 {
+		parts, _ := unix.ParseSocketControlMessage(c.control[:controlSize])
+		for i := range parts {
+			fds, _ := unix.ParseUnixRights(&parts[i])
+			c.fds = append(c.fds, fds...)
+		}
+		// One read can finish a message and begin the next, but no more.
+		if len(c.fds) > 2*c.maxFDs {
+			return errors.New("too many descriptors")
+		}
+	}
+	if n == 0 {
+		return io.EOF
+	}
+	c.unread = c.buffer[:n]
+	return nil
+}
+
+// CloseAll closes descriptors.
+func CloseAll(fds []int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}

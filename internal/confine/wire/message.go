@@ -1,0 +1,179 @@
+// Package wire is the protocol between the supervisor and a sandbox's PID 1:
+// bounded frames on one byte stream, some with descriptors attached.
+package wire
+
+import "encoding/json"
+
+// Op says what a message is for. A reply has its request's ID.
+type Op string
+
+// Requests, and the two kinds of reply.
+const (
+	OpSetup  Op = "setup"  // build the sandbox; always first
+	OpSpawn  Op = "spawn"  // start a command; OpDone when it runs, OpExit when it ends
+	OpSignal Op = "signal" // signal the process group of command Target; no reply
+	OpKill   Op = "kill"   // end all that command Target started
+	OpFiles  Op = "files"  // a file operation, in Body and Data
+	OpCancel Op = "cancel" // give up file operation Target; no reply
+
+	OpDone Op = "done"
+	OpExit Op = "exit"
+)
+
+// Message is one frame.
+type Message struct {
+	ID     uint64 `json:"id"`
+	Op     Op     `json:"op"`
+	Target uint64 `json:"target,omitempty"`
+	Signal int    `json:"signal,omitempty"`
+
+	Setup   *Setup          `json:"setup,omitempty"`
+	Spawn   *Spawn          `json:"spawn,omitempty"`
+	Exit    *Exit           `json:"exit,omitempty"`
+	Failure *Failure        `json:"failure,omitempty"`
+	Body    json.RawMessage `json:"body,omitempty"`
+
+	// Data travels as it is, since JSON would mangle bytes that are not UTF-8.
+	Data []byte `json:"-"`
+	// FDs stay the sender's after Send, and are the receiver's to close.
+	FDs []int `json:"-"`
+}
+
+// Setup is a whole sandbox, worked out by the supervisor.
+type Setup struct {
+	// Become says to take user and group 0 of the namespace, which stand for
+	// an unprivileged user of the host.
+	Become bool
+	// Mounts has every parent before what lies beneath it.
+	Mounts []Mount
+	// ScratchSize bounds the tmpfs that all Scratch mounts share.
+	ScratchSize int64
+	Rules       []Rule
+	Files       Files
+
+	NoSpawn bool
+	// NoMemfd keeps programs from being run out of memory, past an exec list.
+	NoMemfd bool
+	// NoSetgid is for files that belong to a privileged group on the host.
+	NoSetgid bool
+
+	// Cgroups counts the last descriptors of the message. A command joins a
+	// cgroup by writing 0 to one.
+	Cgroups int
+	// SharesMemory says that PID 1 is under the commands' memory limit.
+	SharesMemory bool
+	// Resource limits of each command; zero for none.
+	OpenFiles, FileSize, Processes uint64
+}
+
+// Kind is a way to put something at a path.
+type Kind string
+
+// The kinds of Mount.
+const (
+	Bind     Kind = "bind"     // the host's Source
+	Scratch  Kind = "scratch"  // the folder Source of the private tmpfs
+	Scaffold Kind = "scaffold" // an empty read-only folder that holds mount points
+	Proc     Kind = "proc"
+	Devpts   Kind = "devpts"
+	Link     Kind = "link" // a symbolic link to Source
+	File     Kind = "file" // a read-only file that holds Source
+)
+
+// Mount is one piece of the sandbox's root.
+type Mount struct {
+	Kind   Kind
+	Source string `json:",omitempty"`
+	Target string
+	// Tree, when not 0, counts from 1 to the descriptor of a ready copy of Source.
+	Tree     int  `json:",omitempty"`
+	Writable bool `json:",omitempty"`
+	NoExec   bool `json:",omitempty"`
+	Devices  bool `json:",omitempty"`
+	// Own says that Target lies in a folder of Mitten's, where it may be made.
+	// Nothing is ever made in a folder of the user's.
+	Own bool `json:",omitempty"`
+}
+
+// Paths that PID 1 makes for the supervisor to mount over hidden ones.
+const (
+	MaskFile   = "/.mitten/mask/file"   // unreadable
+	MaskFolder = "/.mitten/mask/folder" // unreadable
+	MaskEmpty  = "/.mitten/mask/empty"  // an empty folder
+)
+
+// Access is a set of Landlock rights.
+type Access int
+
+// The parts of an Access.
+const (
+	List Access = 1 << iota
+	Read
+	Execute
+	Overwrite // write to files that exist, and control devices
+	Create    // make, rename and remove files, and connect to sockets
+	Folders   // make and remove folders
+	Write     = Overwrite | Create | Folders
+)
+
+// Rule grants access beneath a path of the sandbox.
+type Rule struct {
+	Path   string
+	Access Access
+}
+
+// Files is the part of the sandbox that file operations may reach.
+type Files struct {
+	Workspace                    string
+	Read, Write, Private, Closed []string
+}
+
+// Stream says where a command's standard stream leads.
+type Stream int
+
+// The kinds of Stream. Each Passed one takes the message's next descriptor.
+const (
+	Null Stream = iota
+	Passed
+	Terminal
+)
+
+// Spawn describes a command. The message's Data holds its folder, arguments
+// and environment, each ended by a NUL.
+type Spawn struct {
+	Args    int       `json:"args"`
+	Streams [3]Stream `json:"streams"`
+	Rows    uint16    `json:"rows,omitempty"`
+	Cols    uint16    `json:"cols,omitempty"`
+}
+
+// Exit is how a command ended.
+type Exit struct {
+	Code int `json:"code"`
+	// Peak is the most memory that one of its processes held, when known.
+	Peak int64   `json:"peak,omitempty"`
+	Left []Stray `json:"left,omitempty"`
+}
+
+// Stray is a process that outlived its command.
+type Stray struct {
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+}
+
+// MaxStrays bounds Exit.Left.
+const MaxStrays = 64
+
+// Failure says which step of a request failed.
+type Failure struct {
+	Step  string `json:"step"`
+	Errno int    `json:"errno,omitempty"`
+	// Path is the program that a failed exec had chosen.
+	Path string `json:"path,omitempty"`
+}
+
+// Steps of a spawn that the supervisor tells apart.
+const (
+	StepChdir = "chdir"
+	StepExec  = "exec"
+)

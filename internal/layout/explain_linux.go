@@ -1,0 +1,65 @@
+package layout
+
+import (
+	"path"
+
+	"github.com/mitten/mitten/internal/confine/wire"
+)
+
+// Explain says why the policy keeps a sandbox from reading or writing a path,
+// and names the setting that would allow it. kind is empty if it does not.
+// It goes by the name alone, so it tells a sandbox nothing about the host.
+func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint string) {
+	file = p.canonical(file)
+	for _, g := range guards {
+		if g.Kind == Hide && within(file, g.Path) {
+			return "hidden", g.Hint
+		}
+	}
+	g, ok := around(p.places, file)
+	for _, guard := range guards {
+		if write && (guard.Kind == Protect && within(file, guard.Path) && (!g.apart || within(guard.Path, g.Target)) || file == guard.Path) {
+			return "protected", guard.Hint
+		}
+	}
+	switch {
+	case ok && g.origin == home && !write:
+		return "read", "the sandbox has a home folder of its own; show the real file with --read, or under policy.read_paths"
+	case ok && g.Writable, ok && !write && g.Kind != wire.Scaffold, within(file, "/proc"), within(file, "/.mitten"), ok && g.origin == builtIn && g.Devices:
+		return "", ""
+	case within(file, "/dev") && !within(file, "/dev/shm"):
+		return verb(write), "allow the host's devices with policy.flags.allow_devices"
+	case !p.policy.Flags.AllowTmp && (within(file, "/dev/shm") || path.Dir(file) == "/tmp"):
+		return verb(write), "allow a private /tmp with policy.flags.allow_tmp"
+	case write:
+		return "write", "allow it with --write, or under policy.write_paths"
+	default:
+		return "read", "it is outside the sandbox; allow it with --read or --write, or under policy.read_paths or write_paths"
+	}
+}
+
+func verb(write bool) string {
+	if write {
+		return "write"
+	}
+	return "read"
+}
+
+// MayStart reports whether the exec list lets a program start.
+func (p *Plan) MayStart(file string) bool {
+	return len(p.policy.ExecPaths) == 0 || withinAny(p.canonical(file), p.programs)
+}
+
+// canonical follows the links that the plan itself put in the sandbox.
+func (p *Plan) canonical(file string) string {
+	file = path.Clean(file)
+	for _, l := range p.links {
+		if to := l.to; within(file, l.at) {
+			if !path.IsAbs(to) {
+				to = path.Join(path.Dir(l.at), to)
+			}
+			file = rebase(file, l.at, to)
+		}
+	}
+	return file
+}

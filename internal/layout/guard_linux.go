@@ -1,0 +1,207 @@
+package layout
+
+import (
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/confine/wire"
+)
+
+// GuardKind is what a Guard does to its path.
+type GuardKind int
+
+// The kinds of Guard, each including those before it.
+const (
+	// Pin keeps a folder or link from being renamed, which would carry a
+	// guarded path out from under its name.
+	Pin GuardKind = iota + 1
+	Protect
+	Hide
+)
+
+// Guard is a mount that must lie over a path of the sandbox whenever that path exists.
+type Guard struct {
+	Path string
+	Kind GuardKind
+	// Host is the same file on the host.
+	Host string
+	// Sweep says that a command must not create it, and Forbidden that nobody should.
+	Sweep, Forbidden bool
+	// Partly says that a writable mount beneath it must stay writable.
+	Partly bool
+	Hint   string
+}
+
+// view is where the sandbox sees a host path.
+type view struct {
+	path  string
+	outer place
+}
+
+func (p *Plan) views(file string) []view {
+	var views []view
+	for _, g := range p.places {
+		if g.Kind != wire.Bind || g.origin == home || within(g.Target, "/.mitten") || !within(file, g.Source) {
+			continue
+		}
+		at := rebase(file, g.Source, g.Target)
+		if top, _ := around(p.places, at); top.Target == g.Target {
+			views = append(views, view{at, g})
+		}
+	}
+	return views
+}
+
+// Guards lists what must be guarded now, parents first. Paths in it need not
+// exist. It looks at the host, so its answer changes as files come and go.
+func (p *Plan) Guards() ([]Guard, error) {
+	subjects := slices.Clone(p.subjects)
+	if p.dotenv != nil {
+		files, err := p.dotenv.Hidden()
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range files {
+			s := subject{path: file, kind: Hide, hint: dotenvHint}
+			if slices.Contains(p.unlocked, file) {
+				continue
+			} else if slices.Contains(p.named, file) {
+				s.kind, s.hint = Protect, "allow changes to it with --write, or under policy.write_paths"
+			}
+			subjects = append(subjects, s)
+		}
+	}
+	var guards []Guard
+	for _, s := range subjects {
+		guards = append(guards, p.guardsFor(s)...)
+	}
+	slices.SortStableFunc(guards, func(a, b Guard) int {
+		if c := strings.Compare(a.Path, b.Path); c != 0 {
+			return c
+		}
+		return int(b.Kind - a.Kind)
+	})
+	var needed, covers []Guard
+	for _, g := range slices.CompactFunc(guards, func(a, b Guard) bool { return a.Path == b.Path }) {
+		if slices.ContainsFunc(covers, func(outer Guard) bool { return outer.Kind >= g.Kind && within(g.Path, outer.Path) }) {
+			continue
+		}
+		if needed = append(needed, g); g.Kind > Pin && !g.Partly {
+			covers = append(covers, g)
+		}
+	}
+	return needed, nil
+}
+
+// Changing returns a value that differs whenever Guards may have changed for a
+// reason that the guarded paths themselves do not show. It is cheap.
+func (p *Plan) Changing() (string, error) {
+	var names []string
+	if p.dotenv != nil {
+		files, err := p.dotenv.Hidden()
+		if err != nil {
+			return "", err
+		}
+		names = slices.Clone(files)
+	}
+	for _, s := range p.subjects {
+		if s.children != itself {
+			names = append(names, s.entries(s.real)...)
+		}
+	}
+	return strings.Join(names, "\x00"), nil
+}
+
+// Folders lists the host's folders in which a new entry may need a guard.
+func (p *Plan) Folders(guards []Guard) []string {
+	var folders []string
+	if p.dotenv != nil {
+		folders = append(folders, p.workspace)
+	}
+	for _, s := range p.subjects {
+		if s.children != itself {
+			folders = append(folders, s.real)
+		}
+	}
+	for _, g := range guards {
+		folders = append(folders, path.Dir(g.Host))
+	}
+	slices.Sort(folders)
+	return slices.Compact(folders)
+}
+
+func (s subject) entries(dir string) []string {
+	entries, _ := os.ReadDir(dir) // guardsFor covers a folder that cannot be listed
+	var files []string
+	for _, entry := range entries {
+		if entry.IsDir() == (s.children == subfolders) {
+			files = append(files, path.Join(dir, entry.Name()))
+		}
+	}
+	return files
+}
+
+func (p *Plan) guardsFor(s subject) []Guard {
+	r := resolve(s.path)
+	if len(r.links) == 0 && len(p.views(r.real)) == 0 {
+		return nil
+	}
+	var guards []Guard
+	add := func(file string, g Guard) {
+		for _, v := range p.views(file) {
+			if g.Kind < Hide && !v.outer.Writable {
+				continue
+			}
+			g.Path, g.Host = v.path, file
+			g.Partly = slices.ContainsFunc(p.places, func(inner place) bool { return inner.apart && within(inner.Target, v.path) })
+			guards = append(guards, g)
+			for dir := path.Dir(file); v.outer.Writable && r.err != unix.ENOENT && len(dir) > len(v.outer.Source); dir = path.Dir(dir) {
+				guards = append(guards, Guard{Path: rebase(dir, v.outer.Source, v.outer.Target), Host: dir, Kind: Pin, Hint: s.hint})
+			}
+		}
+	}
+	g := Guard{Kind: s.kind, Sweep: s.sweep, Forbidden: s.forbidden, Hint: s.hint}
+	for _, l := range r.links {
+		add(l.at, Guard{Kind: Pin, Sweep: s.sweep && l.at == s.path, Forbidden: s.forbidden && l.at == s.path, Hint: s.hint})
+	}
+	if _, planted := r.planted(p.writable); planted {
+		// A link that a command made must not get the system hidden, or the file that it points at swept away.
+		g.Sweep, g.Forbidden = false, false
+		if s.forbidden || withinAny(r.real, systemFolders) && !withinAny(r.real, p.writable) {
+			return guards
+		}
+	}
+	switch {
+	case r.err == unix.EACCES || s.children != itself && unix.Access(r.real, unix.R_OK) == unix.EACCES:
+		// A command could unlock the folder after we have looked, so guard it whole.
+		g.Sweep, g.Forbidden = false, false
+		add(r.real, g)
+	case s.children == itself:
+		add(r.real, g)
+	default:
+		for _, file := range s.entries(r.real) {
+			if !slices.ContainsFunc(p.places, func(inner place) bool { return s.children == subfolders && inner.Source == file }) {
+				add(file, g)
+			}
+		}
+	}
+	return guards
+}
+
+// Mask returns what to mount over a hidden path. A folder looks empty, since
+// tools that walk a tree stop at one they cannot read. One with tracked files
+// is unreadable instead, or git would take them for deleted.
+func (p *Plan) Mask(g Guard, folder bool) string {
+	switch {
+	case !folder:
+		return wire.MaskFile
+	case p.workspace != "" && within(g.Host, p.workspace) && p.repo.Tracks(rebase(g.Host, p.workspace, "/")[1:]):
+		return wire.MaskFolder
+	default:
+		return wire.MaskEmpty
+	}
+}

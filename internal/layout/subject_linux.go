@@ -1,0 +1,144 @@
+package layout
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/dotenv"
+)
+
+// A subject is a host path to hide or protect wherever the sandbox would see it.
+type subject struct {
+	path string
+	// real is where path led when the plan was made.
+	real     string
+	kind     GuardKind
+	children children
+	// overrides makes it beat a grant that lies beneath it.
+	overrides bool
+	// sweep says that a command must not create it, and forbidden that nobody should.
+	sweep, forbidden bool
+	hint             string
+}
+
+// children narrows a subject to some entries of its folder.
+type children int
+
+const (
+	itself children = iota
+	subfolders
+	plainFiles
+)
+
+// clientConfigs can make an MCP client start a program outside any sandbox.
+var clientConfigs = []string{
+	".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".gemini/settings.json", ".codex/config.toml",
+	".claude/settings.json", ".claude/settings.local.json", ".windsurf/mcp_config.json",
+}
+
+const (
+	gitHint    = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
+	dotenvHint = "untracked .env files are hidden; show this one with --read, or under policy.read_paths"
+)
+
+func (p *Plan) addSubjects(o Options) error {
+	for _, entry := range p.policy.HiddenPaths {
+		s := subject{path: p.absolute(entry.Path), kind: Hide, overrides: true, hint: "it is listed under policy.hidden_paths"}
+		if entry.NonRecursive && resolve(s.path).folder {
+			s.children = plainFiles
+		}
+		p.subjects = append(p.subjects, s)
+	}
+	if p.state != "" {
+		p.subjects = append(p.subjects, subject{path: p.state, kind: Hide, hint: "it is Mitten's state, which no setting opens"})
+	}
+	for _, file := range o.Protected {
+		if file, err := filepath.Abs(file); err == nil {
+			p.subjects = append(p.subjects, subject{
+				path: file, kind: Protect, sweep: true, hint: "it is part of Mitten's own set-up, which no setting opens",
+			})
+		}
+	}
+	if err := p.addWorkspaceSubjects(); err != nil {
+		return err
+	}
+	for i := range p.subjects {
+		p.subjects[i].real = resolve(p.subjects[i].path).real
+	}
+	return nil
+}
+
+func (p *Plan) addWorkspaceSubjects() (err error) {
+	if p.workspace == "" {
+		return nil
+	}
+	protect := func(s subject) {
+		if s.kind = Protect; !withinAny(s.path, p.unlocked) {
+			p.subjects = append(p.subjects, s)
+		}
+	}
+	for _, name := range clientConfigs {
+		protect(subject{
+			path: path.Join(p.workspace, name),
+			hint: "an MCP client's config can run code outside the sandbox; allow changes with --write " + name + ", or under policy.write_paths",
+		})
+	}
+	if dotGit := path.Join(p.workspace, ".git"); !slices.Contains(p.unlocked, dotGit) {
+		for _, file := range p.repo.ReadOnly {
+			protect(subject{path: file, sweep: true, hint: gitHint})
+		}
+		for _, file := range p.repo.Forbidden {
+			protect(subject{path: file, sweep: true, forbidden: true, hint: gitHint})
+		}
+		// A command may have locked the folder, so that we would find nothing to protect.
+		if r := resolve(path.Join(dotGit, "config")); r.err == syscall.EACCES {
+			protect(subject{path: dotGit, hint: gitHint})
+		}
+	}
+	var record string
+	if p.state != "" {
+		record = path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")
+	}
+	p.dotenv, err = dotenv.Open(p.workspace, p.repo, record)
+	return err
+}
+
+// HidePrivileged hides the system's files that only root may read. It is for a
+// sandbox that root starts and that cannot run as another user. It reads every
+// folder of the system, so it takes time.
+func (p *Plan) HidePrivileged() {
+	for _, g := range p.places {
+		if g.Kind != wire.Bind || g.origin == builtIn || p.owned(g) {
+			continue
+		}
+		_ = filepath.WalkDir(g.Source, func(file string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.Type() == fs.ModeSymlink {
+				return nil //nolint:nilerr // what root cannot read, the sandbox cannot
+			}
+			if inner, _ := around(p.places, rebase(file, g.Source, g.Target)); inner.Target != g.Target {
+				return skip(entry)
+			}
+			needed := os.FileMode(0o004)
+			if entry.IsDir() {
+				needed = 0o005
+			}
+			if info, err := entry.Info(); err != nil || info.Mode()&needed == needed {
+				return nil //nolint:nilerr // it has gone
+			}
+			p.subjects = append(p.subjects, subject{path: file, real: file, kind: Hide, hint: "only root may read it"})
+			return skip(entry)
+		})
+	}
+}
+
+func skip(entry fs.DirEntry) error {
+	if entry.IsDir() {
+		return fs.SkipDir
+	}
+	return nil
+}

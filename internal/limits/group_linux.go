@@ -1,0 +1,185 @@
+package limits
+
+import (
+	"crypto/rand"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/policy"
+)
+
+const (
+	prefix    = "mitten-"
+	commands  = "commands" // the threaded cgroup beneath a v2 one
+	cpuPeriod = 100_000    // microseconds
+)
+
+// Group is one sandbox's cgroups.
+type Group struct {
+	// Memory, Processes and CPUs say "v1" or "v2" for each limit that a cgroup binds.
+	Memory, Processes, CPUs string
+	// Join holds the files that a command writes 0 to. Moving one's own thread
+	// is the only way in that takes no machine-wide lock.
+	Join []int
+
+	domain       string         // the v2 cgroup, if there is one
+	folders      map[string]int // with the descriptor that locks each
+	oom, refused *counter
+}
+
+// NewGroup makes the cgroups that it may. The watchdog takes on the limits that are left.
+func NewGroup(l policy.Limits) *Group {
+	g := &Group{folders: map[string]int{}}
+	name := prefix + strings.ToLower(rand.Text()[:12])
+	memory, processes := strconv.FormatInt(int64(l.Memory), 10), strconv.Itoa(l.Processes)
+	quota := strconv.Itoa(max(1000, int(l.CPUs*cpuPeriod)))
+
+	if dir, ok := g.makeV1("memory", name, l.Memory > 0, "memory.limit_in_bytes", memory); ok {
+		if write(dir, "memory.memsw.limit_in_bytes", memory) != nil {
+			_ = write(dir, "memory.swappiness", "0") // where swap is not accounted for, stay out of it
+		}
+		g.Memory, g.oom = "v1", openCounter(dir, "memory.oom_control", "oom_kill")
+	}
+	if dir, ok := g.makeV1("pids", name, l.Processes > 0, "pids.max", processes); ok {
+		g.Processes, g.refused = "v1", openCounter(dir, "pids.events", "max")
+	}
+	if _, ok := g.makeV1("cpu", name, l.CPUs > 0, "cpu.cfs_quota_us", quota); ok {
+		g.CPUs = "v1"
+	}
+
+	// In v2 a thread can move only within one memory domain. So PID 1 shares
+	// the memory limit, and the others bind a threaded cgroup beneath it.
+	if len(delegated()) == 0 || l.Memory == 0 && l.Processes == 0 && l.CPUs == 0 {
+		return g
+	}
+	dir := path.Join(ownCgroups()[unified], name)
+	inner := path.Join(dir, commands)
+	if !g.make(dir) || os.Mkdir(inner, 0o755) != nil || write(inner, "cgroup.type", "threaded") != nil || !g.join(inner, "cgroup.threads") {
+		return g
+	}
+	g.domain = dir
+	threaded := func(controller, file, value string) bool {
+		return write(dir, "cgroup.subtree_control", "+"+controller) == nil && write(inner, file, value) == nil
+	}
+	if l.Memory > 0 && write(dir, "memory.max", memory) == nil {
+		_ = write(dir, "memory.swap.max", "0") // absent when the kernel has no swap
+		g.Memory, g.oom = "v2", openCounter(dir, "memory.events", "oom_kill")
+	}
+	if l.Processes > 0 && threaded("pids", "pids.max", processes) {
+		g.Processes, g.refused = "v2", openCounter(inner, "pids.events", "max")
+	}
+	if l.CPUs > 0 && threaded("cpu", "cpu.max", quota+" "+strconv.Itoa(cpuPeriod)) {
+		g.CPUs = "v2"
+	}
+	return g
+}
+
+// Adopt puts PID 1 where its children can join the group from.
+func (g *Group) Adopt(pid int) error {
+	if g.domain == "" {
+		return nil
+	}
+	return write(g.domain, "cgroup.procs", strconv.Itoa(pid))
+}
+
+func (g *Group) makeV1(controller, name string, wanted bool, file, value string) (string, bool) {
+	own, mounted := ownCgroups()[controller]
+	dir := path.Join(own, name)
+	return dir, wanted && mounted && g.make(dir) && write(dir, file, value) == nil && g.join(dir, "tasks")
+}
+
+func (g *Group) join(dir, name string) bool {
+	fd, err := unix.Open(path.Join(dir, name), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		g.Join = append(g.Join, fd)
+	}
+	return err == nil
+}
+
+var swept sync.Map
+
+// make makes a cgroup and locks it. The lock ends with this process, however it
+// ends, and tells the next Mitten that the cgroup is stale.
+func (g *Group) make(dir string) bool {
+	if _, made := g.folders[dir]; made {
+		return true // controllers can share a hierarchy
+	}
+	for range 5 { // another Mitten may sweep it before we hold the lock
+		if err := os.Mkdir(dir, 0o755); err != nil && !os.IsExist(err) {
+			return false
+		}
+		fd, ok := lock(dir, 0)
+		if !ok {
+			continue
+		}
+		if unix.Access(dir, unix.F_OK) != nil {
+			_ = unix.Close(fd)
+			continue
+		}
+		g.folders[dir] = fd
+		if _, done := swept.LoadOrStore(path.Dir(dir), true); !done {
+			sweep(path.Dir(dir))
+		}
+		return true
+	}
+	return false
+}
+
+func lock(dir string, flags int) (int, bool) {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, false
+	}
+	if unix.Flock(fd, unix.LOCK_EX|flags) != nil {
+		_ = unix.Close(fd)
+		return -1, false
+	}
+	return fd, true
+}
+
+// sweep removes the cgroups that a killed Mitten left in a folder.
+func sweep(parent string) {
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), prefix) || len(entry.Name()) != len(prefix)+12 {
+			continue
+		}
+		dir := path.Join(parent, entry.Name())
+		if fd, ok := lock(dir, unix.LOCK_NB); ok {
+			_ = remove(dir) // one that still holds processes waits for the next sweep
+			_ = unix.Close(fd)
+		}
+	}
+}
+
+func remove(dir string) error {
+	_ = unix.Rmdir(path.Join(dir, commands)) // only v2 has one
+	return unix.Rmdir(dir)
+}
+
+// Close removes the cgroups. The sandbox's processes must have ended.
+func (g *Group) Close() {
+	fds := slices.Clone(g.Join)
+	for _, c := range []*counter{g.oom, g.refused} {
+		if c != nil {
+			fds = append(fds, c.fd)
+		}
+	}
+	for dir, fd := range g.folders {
+		// The kernel lets go of a dead process a moment after its parent does.
+		for try := 0; try < 200 && remove(dir) == unix.EBUSY; try++ {
+			time.Sleep(time.Millisecond)
+		}
+		fds = append(fds, fd)
+	}
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}

@@ -1,0 +1,218 @@
+package limits
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/confine/procs"
+	"github.com/mitten/mitten/policy"
+)
+
+// Names of limits, as the policy spells them.
+const (
+	Timeout   = "timeout"
+	Memory    = "memory"
+	Processes = "processes"
+	CPUTime   = "cpu_time"
+	OpenFiles = "open_files"
+	FileSize  = "file_size"
+	Tmp       = "tmp"
+)
+
+const (
+	shortestPause = 5 * time.Millisecond
+	longestPause  = 100 * time.Millisecond
+	// fillRate is faster than a program can touch new memory, in bytes a second.
+	fillRate = 8 << 30
+)
+
+// Watchdog enforces the limits that no cgroup binds, and finds out whose fault
+// it is when one is reached. It runs in the supervisor, out of the commands'
+// reach. It is not safe for concurrent use.
+type Watchdog struct {
+	limits  policy.Limits
+	group   *Group
+	table   procs.Table
+	scratch int // a descriptor in the private tmpfs, or -1
+
+	running map[uint64]*command
+	refused int64
+
+	// For the CPU share: the time used when last seen, and how far that is ahead of the allowance.
+	used, debt time.Duration
+	seen       time.Time
+	stopped    []int
+}
+
+// command is the account of one running command.
+type command struct {
+	oom, refused int64 // the cgroups' counts when it began
+	crowded      bool  // another command ran beside it
+	// orphans is the CPU time of its processes that PID 1 will reap, as last seen.
+	orphans map[int]time.Duration
+	reaped  time.Duration
+}
+
+// Breach says that the processes with a mark must be killed.
+type Breach struct {
+	Mark  uint64
+	Limit string
+}
+
+// NewWatchdog watches the processes in a sandbox's table.
+func NewWatchdog(l policy.Limits, group *Group, table procs.Table, scratch int) *Watchdog {
+	return &Watchdog{limits: l, group: group, table: table, scratch: scratch, running: map[uint64]*command{}}
+}
+
+// Begin opens the account of a command that is about to start. It returns how soon to Check.
+func (w *Watchdog) Begin(mark uint64) time.Duration {
+	c := &command{oom: w.group.oom.read(), refused: w.group.refused.read(), crowded: len(w.running) > 0}
+	for _, other := range w.running {
+		other.crowded = true
+	}
+	w.running[mark] = c
+	return w.pause(0)
+}
+
+func (w *Watchdog) watchesMemory() bool { return w.limits.Memory > 0 && w.group.Memory == "" }
+func (w *Watchdog) watchesCPUs() bool   { return w.limits.CPUs > 0 && w.group.CPUs == "" }
+func (w *Watchdog) watchesProcesses() bool {
+	return w.limits.Processes > 0 && w.group.Processes == ""
+}
+
+// pause is how long the limits are safe for, with this much memory in use.
+func (w *Watchdog) pause(memory int64) time.Duration {
+	pause := longestPause
+	if w.watchesMemory() {
+		pause = min(pause, time.Duration(float64(int64(w.limits.Memory)-memory)/fillRate*float64(time.Second)))
+	}
+	if w.watchesCPUs() || w.limits.CPUTime > 0 || w.watchesProcesses() && w.limits.Processes < 1024 {
+		pause = min(pause, 20*time.Millisecond)
+	}
+	return max(pause, shortestPause)
+}
+
+// Check looks at the sandbox once. It returns how soon to look again, which is
+// 0 when nothing runs.
+func (w *Watchdog) Check() ([]Breach, time.Duration) {
+	began := time.Now()
+	var list []procs.Process
+	if w.watchesMemory() || w.watchesCPUs() || w.watchesProcesses() || w.limits.CPUTime > 0 ||
+		len(w.running) == 0 || w.group.refused.read() > w.refused {
+		list = w.table.List()
+	}
+	breaches := w.checkProcesses(list)
+	memory, hog := w.checkMemory(list)
+	breaches = append(append(breaches, hog...), w.checkCPUTime(list)...)
+	if w.watchesCPUs() {
+		w.throttle(list)
+	}
+	if len(list) == 0 && len(w.running) == 0 {
+		w.seen = time.Time{}
+		return nil, 0
+	}
+	// With thousands of processes a look takes long, and must not take a whole core.
+	return breaches, max(w.pause(memory), min(4*time.Since(began), time.Second))
+}
+
+// heaviest returns the mark whose processes weigh most, and the weight of all.
+func heaviest(list []procs.Process, weigh func(procs.Process) int64) (mark uint64, total int64) {
+	weights := map[uint64]int64{}
+	for _, p := range list {
+		weight := weigh(p)
+		total += weight
+		if weights[p.Mark] += weight; weights[p.Mark] >= weights[mark] {
+			mark = p.Mark
+		}
+	}
+	return mark, total
+}
+
+func (w *Watchdog) checkProcesses(list []procs.Process) []Breach {
+	mark, tasks := heaviest(list, func(p procs.Process) int64 { return int64(p.Threads) })
+	refused := w.group.refused.read()
+	full := refused > w.refused || w.watchesProcesses() && tasks > int64(w.limits.Processes)
+	// If the crowd has gone by now, those who are left did not cause it.
+	if w.refused = refused; !full || tasks <= int64(w.limits.Processes)/2 {
+		return nil
+	}
+	return []Breach{{mark, Processes}}
+}
+
+func (w *Watchdog) checkMemory(list []procs.Process) (int64, []Breach) {
+	if !w.watchesMemory() {
+		return 0, nil
+	}
+	files, _ := w.scratchUse()
+	_, total := heaviest(list, func(p procs.Process) int64 { return p.Resident })
+	if total+files <= int64(w.limits.Memory) {
+		return total + files, nil
+	}
+	// Resident sizes count shared pages many times. The exact figure costs more to get.
+	mark, total := heaviest(list, w.table.Private)
+	if total+files <= int64(w.limits.Memory) {
+		return total + files, nil
+	}
+	return 0, []Breach{{mark, Memory}}
+}
+
+// scratchUse returns the bytes in the private tmpfs, and whether it is full.
+func (w *Watchdog) scratchUse() (used int64, full bool) {
+	var stat unix.Statfs_t
+	if w.scratch < 0 || unix.Fstatfs(w.scratch, &stat) != nil {
+		return 0, false
+	}
+	return int64(stat.Blocks-stat.Bfree) * stat.Bsize, stat.Bfree == 0 || stat.Ffree == 0
+}
+
+func (w *Watchdog) checkCPUTime(list []procs.Process) (breaches []Breach) {
+	if w.limits.CPUTime == 0 {
+		return nil
+	}
+	for mark, c := range w.running {
+		var live time.Duration
+		orphans := map[int]time.Duration{}
+		for _, p := range list {
+			if p.Mark == mark {
+				live += p.CPU
+				if delete(c.orphans, p.PID); p.Parent == 1 {
+					orphans[p.PID] = p.CPU
+				}
+			}
+		}
+		for _, gone := range c.orphans {
+			c.reaped += gone
+		}
+		if c.orphans = orphans; live+c.reaped > w.limits.CPUTime {
+			breaches = append(breaches, Breach{mark, CPUTime})
+		}
+	}
+	return breaches
+}
+
+// throttle holds the sandbox to its CPU share by stopping its processes while they are ahead of it.
+func (w *Watchdog) throttle(list []procs.Process) {
+	first, _ := w.table.Get(1) // its figure holds all that it has reaped
+	used, now := first.CPU, time.Now()
+	for _, p := range list {
+		used += p.CPU
+	}
+	if !w.seen.IsZero() {
+		allowance := time.Duration(float64(now.Sub(w.seen)) * w.limits.CPUs)
+		w.debt = max(w.debt+max(used-w.used, 0)-allowance, -20*time.Millisecond)
+	}
+	w.used, w.seen = used, now
+	if w.debt > 0 {
+		w.stopped = w.stopped[:0]
+		for _, p := range list {
+			w.table.Signal(p.PID, unix.SIGSTOP)
+			w.stopped = append(w.stopped, p.PID)
+		}
+		return
+	}
+	for _, pid := range w.stopped {
+		w.table.Signal(pid, unix.SIGCONT)
+	}
+	w.stopped = nil
+}

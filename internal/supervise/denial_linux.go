@@ -1,0 +1,113 @@
+//go:build amd64 || arm64
+
+package supervise
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxDenials = 20
+
+// Explain says whether the policy blocks reading, or writing, an absolute path
+// as the sandbox spells it. It opens nothing.
+func (b *Box) Explain(file string, write bool) (Denial, bool) {
+	b.mu.Lock()
+	guards := b.keeper.guards
+	b.mu.Unlock()
+	kind, hint := b.plan.Explain(guards, file, write)
+	return Denial{Kind: kind, Target: path.Clean(file), Hint: hint}, kind != ""
+}
+
+// explainFailure says whether the policy can be why an attempt on a file failed so.
+func (b *Box) explainFailure(file, dir string, errno unix.Errno) (Denial, bool) {
+	if !path.IsAbs(file) {
+		file = path.Join(dir, file)
+	}
+	denial, blocked := b.Explain(file, errno == unix.EROFS || errno == unix.EBUSY)
+	if !blocked && errno == unix.EACCES && !b.plan.MayStart(file) {
+		return Denial{Kind: "exec", Target: denial.Target, Hint: "allow it under policy.exec_paths"}, true
+	}
+	// What the sandbox cannot see is missing, never refused.
+	return denial, blocked && (denial.Kind != "read" || errno == unix.ENOENT)
+}
+
+// symptoms are how programs word the errors that the policy causes.
+var symptoms = []struct {
+	text  string
+	errno unix.Errno
+}{
+	{"read-only file system", unix.EROFS},
+	{"resource busy", unix.EBUSY},
+	{"permission denied", unix.EACCES},
+	{"no such file or directory", unix.ENOENT},
+	{"directory nonexistent", unix.ENOENT},
+}
+
+// denialsIn finds the paths that a command complained of and that the policy does block.
+func (b *Box) denialsIn(stderr, dir string) []Denial {
+	var denials []Denial
+	add := func(d Denial) {
+		if len(denials) < maxDenials && !slices.ContainsFunc(denials, func(old Denial) bool { return old.Target == d.Target }) {
+			denials = append(denials, d)
+		}
+	}
+	for line := range strings.Lines(stderr) {
+		lower := strings.ToLower(line)
+		if b.plan.Setup.NoSpawn && strings.Contains(lower, "operation not permitted") {
+			add(Denial{Kind: "spawn", Target: "a new process", Hint: "allow it with policy.allow_spawn"})
+		}
+		for _, symptom := range symptoms {
+			if !strings.Contains(lower, symptom.text) {
+				continue
+			}
+			for _, file := range pathsIn(line, symptom.errno) {
+				if denial, blocked := b.explainFailure(file, dir, symptom.errno); blocked {
+					add(denial)
+				}
+			}
+			break
+		}
+	}
+	return denials
+}
+
+// pathsIn guesses which parts of an error message are paths.
+func pathsIn(line string, errno unix.Errno) []string {
+	var files []string
+	// A quoted name is whole, spaces and all.
+	for _, quotes := range [][2]string{{"'", "'"}, {`"`, `"`}, {"‘", "’"}} {
+		for rest := line; ; {
+			before, after, _ := strings.Cut(rest, quotes[0])
+			if rest = after; strings.HasSuffix(before, "n") && strings.HasPrefix(after, "t ") {
+				continue // as in "can't"
+			}
+			name, after, closed := strings.Cut(after, quotes[1])
+			if !closed {
+				break
+			}
+			files, rest = append(files, name), after
+		}
+	}
+	if len(files) > 0 {
+		return files
+	}
+	parts := strings.Split(strings.TrimSpace(line), ": ")
+	for i, part := range parts[:len(parts)-1] {
+		name := part
+		if at := strings.Index(part, " /"); !strings.HasPrefix(part, "/") && at >= 0 {
+			name = part[at+1:]
+		} else if !strings.HasPrefix(part, "/") {
+			name = part[strings.LastIndexByte(part, ' ')+1:]
+		}
+		// Of several parts, the first names the program that speaks. A bare word
+		// is a path only just before the error, and never explains a refused write.
+		if (i > 0 || len(parts) == 2) && (strings.ContainsAny(name, "/.") || i == len(parts)-2 && errno != unix.EROFS) {
+			files = append(files, name)
+		}
+	}
+	return files
+}

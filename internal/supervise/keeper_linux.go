@@ -1,0 +1,166 @@
+//go:build amd64 || arm64
+
+package supervise
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/confine/vfork"
+	"github.com/mitten/mitten/internal/layout"
+)
+
+// keeper keeps a mount over each hidden and protected path. Such a mount
+// vanishes when someone outside saves the file by rename, and PID 1 can mount
+// nothing under Landlock, so the keeper works from outside.
+type keeper struct {
+	plan        *layout.Plan
+	root, pidfd int
+
+	guards  []layout.Guard
+	folders []string
+	key     string
+	fresh   bool // guards has been filled
+	// mounts tells our guards, by mount ID, from whatever else is mounted at a path.
+	mounts map[uint64]layout.GuardKind
+	// present holds the host paths that existed at the last check.
+	present map[string]bool
+}
+
+func newKeeper(plan *layout.Plan, root, pidfd int) *keeper {
+	return &keeper{plan: plan, root: root, pidfd: pidfd, mounts: map[uint64]layout.GuardKind{}, present: map[string]bool{}}
+}
+
+// check restores what is missing. suspect says that commands have run since the
+// last check, so a protected path that has appeared is taken to be their work.
+func (k *keeper) check(suspect bool) (swept []Denial, err error) {
+	key, err := k.plan.Changing()
+	if err != nil {
+		return nil, err
+	}
+	if k.fresh && key == k.key && !slices.ContainsFunc(k.guards, k.lacking) {
+		return nil, nil
+	}
+	// Files can change under us, so go round until a pass finds nothing to do.
+	for range 20 {
+		if k.guards, err = k.plan.Guards(); err != nil {
+			return swept, err
+		}
+		k.key, k.fresh, k.folders = key, true, k.plan.Folders(k.guards)
+		for _, g := range k.guards {
+			var failed error
+			switch {
+			case !k.lacking(g):
+			case k.unwanted(g, suspect):
+				if failed = moveAside(g.Host); failed == nil {
+					swept = append(swept, Denial{Kind: "protected", Target: g.Path, Hint: "it was removed: " + g.Hint})
+				}
+			default:
+				failed = k.mount(g)
+			}
+			if failed != nil {
+				err = fmt.Errorf("%s: %w", g.Path, failed)
+			}
+		}
+		if err == nil {
+			break
+		}
+	}
+	return swept, err
+}
+
+func (k *keeper) unwanted(g layout.Guard, suspect bool) bool {
+	return g.Forbidden || g.Sweep && suspect && !k.present[g.Host]
+}
+
+// sweepHost removes what the last processes of a dead sandbox planted.
+func (k *keeper) sweepHost() {
+	guards, _ := k.plan.Guards() // with none, there is nothing that we know to remove
+	for _, g := range guards {
+		if k.unwanted(g, true) {
+			_ = moveAside(g.Host) // most do not exist
+		}
+	}
+}
+
+func (k *keeper) stat(g layout.Guard) (stat unix.Statx_t, err error) {
+	err = unix.Statx(k.root, g.Path[1:], unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat)
+	return stat, err
+}
+
+// lacking reports whether a path exists without its guard.
+func (k *keeper) lacking(g layout.Guard) bool {
+	stat, err := k.stat(g)
+	if err == unix.ENOENT || err == unix.ENOTDIR {
+		delete(k.present, g.Host)
+		return false
+	}
+	mounted := err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+	if mounted && (g.Kind == layout.Pin || k.mounts[stat.Mnt_id] >= g.Kind) {
+		k.present[g.Host] = true
+		return false
+	}
+	return true
+}
+
+// mount puts a guard in place, by a short-lived helper in the sandbox's user
+// and mount namespaces. It stays out of the PID namespace, so no command can see it.
+func (k *keeper) mount(g layout.Guard) error {
+	stat, err := k.stat(g)
+	if err != nil {
+		return err
+	}
+	var script vfork.Script
+	script.Call("enter the sandbox", unix.SYS_SETNS, k.pidfd, unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	target := script.Call("open", unix.SYS_OPENAT2, unix.AT_FDCWD, g.Path, unsafe.Pointer(how), unix.SizeofOpenHow)
+	var tree vfork.Result
+	if g.Kind == layout.Hide {
+		mask := k.plan.Mask(g, stat.Mode&unix.S_IFMT == unix.S_IFDIR)
+		tree = script.Call("copy the mask", unix.SYS_OPEN_TREE, unix.AT_FDCWD, mask, unix.OPEN_TREE_CLONE)
+	} else {
+		tree = script.Call("copy", unix.SYS_OPEN_TREE, target, "", unix.OPEN_TREE_CLONE|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	}
+	if g.Kind == layout.Protect {
+		flags := unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
+		if g.Partly {
+			flags = unix.AT_EMPTY_PATH
+		}
+		script.Call("make read-only", unix.SYS_MOUNT_SETATTR, tree, "", flags,
+			unsafe.Pointer(&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}), unix.MOUNT_ATTR_SIZE_VER0)
+	}
+	script.Call("identify", unix.SYS_STATX, tree, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, unsafe.Pointer(&stat))
+	script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	if err := script.Run(); err != nil {
+		return err
+	}
+	k.mounts[stat.Mnt_id], k.present[g.Host] = g.Kind, true
+	return nil
+}
+
+// moveAside takes a file's name away. Its content stays, in case a person made it.
+func moveAside(file string) error {
+	dir, err := unix.Openat2(unix.AT_FDCWD, path.Dir(file),
+		&unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	name := path.Base(file)
+	aside := name + ".removed-" + strings.ToLower(rand.Text()[:6])
+	err = unix.Renameat(dir, name, dir, aside)
+	var stat unix.Stat_t
+	if errors.Is(err, unix.EACCES) && unix.Fstat(dir, &stat) == nil { // the command has locked the folder behind it
+		if err = unix.Chmod(fmt.Sprintf("/proc/self/fd/%d", dir), stat.Mode&0o7777|0o700); err == nil {
+			err = unix.Renameat(dir, name, dir, aside)
+		}
+	}
+	return err
+}

@@ -1,0 +1,160 @@
+//go:build amd64 || arm64
+
+package supervise
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/limits"
+)
+
+// firstLook is how long commands may run before their guarded paths are
+// watched. Most end sooner, and a process that used inotify is slow to exit.
+const firstLook = 50 * time.Millisecond
+
+// monitor is the part of a Box that looks after guards and limits. It works
+// around each call, and on a timer while processes run; an idle sandbox costs nothing.
+type monitor struct {
+	mu       sync.Mutex
+	keeper   *keeper
+	watchdog *limits.Watchdog
+	running  map[uint64]*Process
+	// strays says that processes may have outlived their commands.
+	strays bool
+	// swept waits for the next command to end, which reports it.
+	swept []Denial
+
+	timer   *time.Timer
+	armed   bool
+	watch   *folderWatch
+	stopped bool
+}
+
+// guard brings the guards up to date. after says that a command has just ended.
+func (b *Box) guard(after bool) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.guardLocked(after)
+}
+
+func (b *Box) guardLocked(after bool) error {
+	if b.stopped {
+		return b.cause
+	}
+	swept, err := b.keeper.check(after || b.busy())
+	b.swept = append(b.swept, swept...)
+	b.swept = b.swept[:min(len(b.swept), maxDenials)]
+	if err == nil {
+		return nil
+	}
+	select {
+	case <-b.done:
+		return b.cause
+	default:
+	}
+	// Nothing may go on running beside a path that should be guarded and is not.
+	b.end(fmt.Errorf("cannot guard its paths: %w", err))
+	return b.cause
+}
+
+func (b *Box) busy() bool { return len(b.running) > 0 || b.strays }
+
+// begin readies the sandbox for a command.
+func (b *Box) begin(p *Process) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err := b.guardLocked(false); err != nil {
+		return err
+	}
+	if b.running == nil {
+		b.running = map[uint64]*Process{}
+	}
+	b.running[p.request.id] = p
+	if pause := b.watchdog.Begin(p.request.id); !b.armed {
+		b.arm(min(pause, firstLook))
+	}
+	return nil
+}
+
+func (b *Box) arm(pause time.Duration) {
+	if b.armed = true; b.timer == nil {
+		b.timer = time.AfterFunc(pause, b.look)
+	} else {
+		b.timer.Reset(pause)
+	}
+}
+
+// finish settles a command's account. emptied says that what it left running had to be killed.
+func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, emptied bool, swept []Denial) {
+	var breaches []limits.Breach
+	b.mu.Lock()
+	delete(b.running, p.request.id)
+	if !b.stopped {
+		b.strays = b.strays || len(exit.Left) > 0
+		limit, breaches = b.watchdog.End(p.request.id, exit, stderr)
+		_ = b.guardLocked(true) // a failure ends the sandbox, which the next call finds
+	}
+	swept, b.swept = b.swept, nil
+	b.mu.Unlock()
+	for _, breach := range breaches {
+		b.killMark(breach.Mark)
+		emptied = emptied || breach.Mark == p.request.id
+	}
+	return limit, emptied, swept
+}
+
+// look is the timer's round.
+func (b *Box) look() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.armed = false; b.stopped {
+		return
+	}
+	breaches, pause := b.watchdog.Check()
+	for _, breach := range breaches {
+		if p := b.running[breach.Mark]; p != nil {
+			go p.kill(breach.Limit, nil)
+		} else {
+			go b.killMark(breach.Mark)
+		}
+	}
+	if pause > 0 {
+		if b.watch == nil {
+			b.watch = newFolderWatch(b.changed)
+		}
+		b.watch.add(b.keeper.folders)
+		b.arm(pause)
+	}
+	if b.busy() || pause > 0 {
+		_ = b.guardLocked(pause > 0) // a failure ends the sandbox
+	}
+	b.strays = pause > 0 && (b.strays || len(b.running) == 0)
+}
+
+// changed runs when an entry appears in a folder that holds guarded paths.
+func (b *Box) changed() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.busy() {
+		_ = b.guardLocked(false) // a failure ends the sandbox
+	}
+}
+
+// stopMonitor runs once every process is dead. It sweeps up after the last of them.
+func (b *Box) stopMonitor() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.keeper != nil && b.busy() {
+		b.keeper.sweepHost()
+	}
+	b.stopped = true
+	if b.timer != nil {
+		b.timer.Stop()
+	}
+	if b.watch != nil {
+		b.watch.close()
+	}
+}

@@ -1,0 +1,37 @@
+//go:build !linux || !(amd64 || arm64)
+
+package supervise
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"syscall"
+
+	"github.com/mitten/mitten/policy"
+)
+
+var errUnsupported = errors.New("sandboxes need Linux on amd64 or arm64, and this is " + runtime.GOOS + "/" + runtime.GOARCH)
+
+// No Box or Process exists here. The types let the rest of Mitten compile.
+type (
+	Box     struct{}
+	Process struct{}
+)
+
+func Start(context.Context, policy.Policy, Options) (*Box, error) { return nil, errUnsupported }
+
+func Probe(context.Context, policy.Policy, Options) []Check {
+	return []Check{{Name: "sandbox", Status: "failed", Detail: errUnsupported.Error(), Fix: "run Mitten on a Linux host or in a Linux virtual machine"}}
+}
+
+func (*Box) Notices() []string                                { return nil }
+func (*Box) Done() <-chan struct{}                            { return nil }
+func (*Box) Close() error                                     { return nil }
+func (*Box) Spawn(context.Context, Command) (*Process, error) { return nil, errUnsupported }
+func (*Box) Explain(string, bool) (Denial, bool)              { return Denial{}, false }
+func (*Box) Files(context.Context, []byte, []byte) ([]byte, []byte, error) {
+	return nil, nil, errUnsupported
+}
+func (*Process) Wait() (Exit, error)         { return Exit{}, errUnsupported }
+func (*Process) Signal(syscall.Signal) error { return errUnsupported }

@@ -1,0 +1,76 @@
+//go:build linux
+
+package sandbox_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/sandbox"
+)
+
+// start returns a sandbox that lasts as long as the test.
+func start(t testing.TB, p policy.Policy, options ...sandbox.Option) *sandbox.Sandbox {
+	t.Helper()
+	box, err := sandbox.Start(t.Context(), p, options...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = box.Close() })
+	return box
+}
+
+// sh runs a bash script, and returns its output with the space around it trimmed.
+func sh(t testing.TB, box *sandbox.Sandbox, script string) (string, error) {
+	t.Helper()
+	out, err := box.Command(t.Context(), "bash", "-c", script).CombinedOutput()
+	return strings.TrimSpace(string(out)), err
+}
+
+// succeeds runs a script that must exit with 0, and returns its output.
+func succeeds(t testing.TB, box *sandbox.Sandbox, script string) string {
+	t.Helper()
+	out, err := sh(t, box, script)
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return out
+}
+
+// prints runs a script that must succeed with exactly this output.
+func prints(t testing.TB, box *sandbox.Sandbox, script, want string) {
+	t.Helper()
+	if got := succeeds(t, box, script); got != want {
+		t.Errorf("%s printed %q, want %q", script, got, want)
+	}
+}
+
+// fails runs a script that must exit with an error, for the reason given.
+func fails(t testing.TB, box *sandbox.Sandbox, script, reason string) {
+	t.Helper()
+	out, err := sh(t, box, script)
+	if exit := (*sandbox.ExitError)(nil); !errors.As(err, &exit) || !strings.Contains(out, reason) {
+		t.Errorf("%s: got %v and %q, want a failure with %q", script, err, out, reason)
+	}
+}
+
+// put writes a file and the folders above it, and returns its path.
+func put(t testing.TB, dir, name, content string) string {
+	t.Helper()
+	file := filepath.Join(dir, name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte(content), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

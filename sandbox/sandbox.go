@@ -1,0 +1,75 @@
+// Package sandbox runs commands under a policy, confined by the Linux kernel.
+// It needs no root and no daemon, and is shaped like os/exec:
+//
+//	box, err := sandbox.Start(ctx, policy.ForTools(dir))
+//	if err != nil { … }
+//	defer box.Close()
+//	out, err := box.Command(ctx, "python3", "report.py").Output()
+//
+// A sandbox is long-lived, so a command in it costs about one fork and exec.
+// Its commands share /tmp, the home folder and the loopback network. All of
+// them end when it is closed, or when this program ends in any way.
+//
+// The import is all the set-up there is. A sandbox's first process is this
+// program, started again with an empty environment and taken over before main.
+// Initialisers of other packages may run in it before that, so they should have
+// no effects and need no variables.
+//
+// Off Linux the package compiles, and [Start] returns an error.
+package sandbox
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/policy"
+)
+
+// Sandbox is a running sandbox. It is safe for concurrent use.
+type Sandbox struct {
+	box     *supervise.Box
+	timeout time.Duration
+}
+
+// Option changes how a sandbox is started.
+type Option func(*options)
+
+type options struct{ supervise.Options }
+
+// WithState names a folder in which the private home folder, and so the
+// caches of toolchains, last from one sandbox to the next. It also remembers
+// which .env files were hidden. The folder itself is hidden from the sandbox.
+func WithState(dir string) Option {
+	return func(o *options) { o.State = dir }
+}
+
+// WithProtected keeps paths read-only, even inside a writable grant.
+func WithProtected(paths ...string) Option {
+	return func(o *options) { o.Protected = append(o.Protected, paths...) }
+}
+
+// Start builds a sandbox. It fails if this host cannot enforce the policy.
+// ctx bounds the start alone.
+func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, error) {
+	var o options
+	for _, apply := range opts {
+		apply(&o)
+	}
+	box, err := supervise.Start(ctx, p, o.Options)
+	if err != nil {
+		return nil, err
+	}
+	return &Sandbox{box: box, timeout: p.Timeout}, nil
+}
+
+// Notices lists what was left out of the sandbox and why, such as a grant that
+// leads through a link in the workspace.
+func (s *Sandbox) Notices() []string { return slices.Clone(s.box.Notices()) }
+
+// Close ends every process in the sandbox, and returns when they are gone.
+func (s *Sandbox) Close() error { return s.box.Close() }
+
+// ErrClosed is wrapped by errors from a sandbox that was closed, or that died.
+var ErrClosed = supervise.ErrGone
