@@ -15,6 +15,8 @@ const (
 	// bytewise is UTF-8, with each byte that is not valid in it taken as
 	// Latin-1. It needs no look at the whole file, so any range decodes alike.
 	bytewise encoding = iota
+	// latin1 is for a file that is plainly no UTF-8, where "ß«" would pass for it.
+	latin1
 	utf16LE
 	utf16BE
 )
@@ -32,7 +34,27 @@ func detect(head []byte) (e encoding, mark int) {
 	case hasPrefix(head, "\xfe\xff"):
 		return utf16BE, 2
 	}
+	if wide, stray := census(head, sniffSize-utf8.UTFMax); stray > max(wide, 1) {
+		return latin1, 0
+	}
 	return bytewise, 0
+}
+
+// census counts, among the characters that start in the first n bytes of b,
+// the UTF-8 sequences of several bytes and the bytes that are part of none.
+func census(b []byte, n int) (wide, stray int) {
+	if n = min(n, len(b)); utf8.Valid(b[:n]) {
+		return 0, 0 // Only their proportion matters.
+	}
+	for i := 0; i < n; {
+		r, size := utf8.DecodeRune(b[i:])
+		if i += size; size > 1 {
+			wide++
+		} else if r == utf8.RuneError {
+			stray++
+		}
+	}
+	return wide, stray
 }
 
 func hasPrefix(b []byte, prefix string) bool {
@@ -66,7 +88,7 @@ func binaryKind(head []byte) string {
 			return s.kind
 		}
 	}
-	if e, _ := detect(head); e != bytewise {
+	if e, _ := detect(head); e.width() > 1 {
 		return ""
 	}
 	if bytes.IndexByte(head, 0) >= 0 {
@@ -117,7 +139,7 @@ var windows1252 = [32]rune{
 
 // width is the size of the encoding's smallest character.
 func (e encoding) width() int {
-	if e == bytewise {
+	if e == bytewise || e == latin1 {
 		return 1
 	}
 	return 2
@@ -133,10 +155,12 @@ func (e encoding) unit(b []byte) rune {
 // next decodes the first character of b, which is not empty.
 func (e encoding) next(b []byte) (r rune, size int) {
 	if e == bytewise {
-		if r, size = utf8.DecodeRune(b); size > 1 || r != utf8.RuneError {
+		if r, size = utf8.DecodeRune(b); size > 1 {
 			return r, size
 		}
-		if b[0] < 0xa0 {
+	}
+	if e.width() == 1 {
+		if b[0] >= 0x80 && b[0] < 0xa0 {
 			return windows1252[b[0]-0x80], 1
 		}
 		return rune(b[0]), 1
@@ -169,7 +193,7 @@ func (e encoding) decode(b []byte) []byte {
 }
 
 func (e encoding) appendRune(b []byte, r rune) []byte {
-	if e == bytewise {
+	if e.width() == 1 {
 		return utf8.AppendRune(b, r)
 	}
 	for _, u := range utf16.AppendRune(make([]uint16, 0, 2), r) {
@@ -184,7 +208,7 @@ func (e encoding) appendRune(b []byte, r rune) []byte {
 
 // lineEnd returns the offset just past the first newline of b, or -1.
 func (e encoding) lineEnd(b []byte) int {
-	if e == bytewise {
+	if e.width() == 1 {
 		if i := bytes.IndexByte(b, '\n'); i >= 0 {
 			return i + 1
 		}
@@ -205,7 +229,7 @@ func (e encoding) label(raw []byte) string {
 		return "UTF-16LE"
 	case e == utf16BE:
 		return "UTF-16BE"
-	case !utf8.Valid(raw):
+	case e == latin1 || !utf8.Valid(raw):
 		return "Latin-1"
 	}
 	return ""
@@ -214,16 +238,11 @@ func (e encoding) label(raw []byte) string {
 // encoder returns a function that writes characters as the file raw does, and
 // says whether it could.
 func (e encoding) encoder(raw []byte) func([]byte, rune) ([]byte, bool) {
-	latin, windows := e == bytewise && !utf8.Valid(raw), false
-	for b := raw; latin && len(b) > 0; b = b[1:] {
-		// A UTF-8 file with a stray byte is still a UTF-8 file.
-		_, size := utf8.DecodeRune(b)
-		latin = size == 1
-		windows = windows || b[0] >= 0x80 && b[0] < 0xa0
-	}
-	if !latin {
+	// A UTF-8 file with a stray byte is still a UTF-8 file.
+	if wide, stray := census(raw, len(raw)); e != latin1 && (e != bytewise || stray <= wide) {
 		return func(b []byte, r rune) ([]byte, bool) { return e.appendRune(b, r), true }
 	}
+	windows := slices.ContainsFunc(raw, func(c byte) bool { return c >= 0x80 && c < 0xa0 })
 	return func(b []byte, r rune) ([]byte, bool) {
 		if r <= 0xff {
 			return append(b, byte(r)), true

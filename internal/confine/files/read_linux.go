@@ -106,8 +106,8 @@ func (f *file) buffer(offset int64, size int) []byte {
 
 // align moves an offset back to the start of the character that it splits.
 func (f *file) align(e encoding, offset int64) (int64, error) {
-	if offset == 0 {
-		return 0, nil
+	if offset == 0 || e == latin1 {
+		return offset, nil
 	}
 	offset -= offset % int64(e.width())
 	before := min(offset, utf8.UTFMax)
@@ -167,7 +167,7 @@ func (f *file) advance(ctx context.Context, e encoding, at cursor, offset, line 
 
 // skipLines passes up to n newlines. It returns how many, and where the last ends.
 func (e encoding) skipLines(b []byte, n int64) (end int, lines int64) {
-	if e == bytewise {
+	if e.width() == 1 {
 		// Counting is many times faster than finding each one.
 		if lines := int64(bytes.Count(b, []byte{'\n'})); lines <= n {
 			return bytes.LastIndexByte(b, '\n') + 1, lines

@@ -99,7 +99,7 @@ func inEncodingOf(p *place, text []byte) []byte {
 	defer f.close()
 	head, _ := f.readAt(make([]byte, 2), 0)
 	e, _ := detect(head)
-	if e == bytewise {
+	if e.width() == 1 {
 		return text
 	}
 	var encoded []byte
