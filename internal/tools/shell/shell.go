@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +61,9 @@ func run(ctx context.Context, in input) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkCwd(box, session.Policy.Workspace, in.Cwd); err != nil {
+		return nil, err
+	}
 	folder := capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir}
 	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output))
 	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output))
@@ -86,6 +90,21 @@ func run(ctx context.Context, in input) (any, error) {
 	}
 	out.setExit(exit)
 	return out, limitError(exit.Limit)
+}
+
+// checkCwd refuses a hidden folder. The sandbox shows an empty one in its
+// place, where a command would run and mislead.
+func checkCwd(box *supervise.Box, workspace, cwd string) error {
+	if cwd == "" {
+		return nil
+	}
+	if !filepath.IsAbs(cwd) {
+		cwd = filepath.Join(workspace, cwd)
+	}
+	if denial, blocked := box.Explain(cwd, false); blocked && denial.Kind == "hidden" {
+		return tool.Errorf(tool.Denied, "cannot enter %s: it is hidden", cwd).WithHint("%s", denial.Hint)
+	}
+	return nil
 }
 
 // notStarted gives a program that cannot start the result it would have in a

@@ -1,0 +1,34 @@
+package shell
+
+import (
+	"testing"
+
+	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+func TestRender(t *testing.T) {
+	for _, c := range []struct {
+		stdout, stderr string
+		exit           supervise.Exit
+		want           string
+	}{
+		{want: "[exit code 0]\n"},
+		{stdout: "100%d", want: "100%d"},
+		{stdout: "a", stderr: "b\n", exit: supervise.Exit{Code: 2}, want: "a\n[stderr]\nb\n[exit code 2]\n"},
+		{
+			stdout: "a\n",
+			exit: supervise.Exit{
+				Denials: []supervise.Denial{{Kind: "read", Target: "/srv", Hint: "add it to read_paths"}},
+				Left:    []supervise.Stray{{PID: 7, Command: "sleep 9"}},
+			},
+			want: "a\n[blocked by the sandbox (read): /srv; add it to read_paths]\n[still running until the session ends, or kill 7: sleep 9]\n",
+		},
+	} {
+		out := newOutput(capture.Result{Text: c.stdout}, capture.Result{Text: c.stderr})
+		out.setExit(c.exit)
+		if got := out.Render(); got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
+}
