@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/tool"
+)
+
+func callCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "call [flags] TOOL [JSON | - | KEY=VALUE...]",
+		Short: "Make one tool call",
+		Long: `Make one tool call, as an agent would.
+
+The arguments are one JSON object, - to read it from stdin, or KEY=VALUE pairs,
+which get their types from the tool's schema. The exit code is 0 if the call is
+ok and any exit_code in its output is 0, and 1 otherwise.`,
+		Example: `  mitten call fs:read_file path=README.md start_line=1 end_line=20
+  mitten call --json system:shell '{"command": "go test ./..."}'
+  mitten call --yes fs:delete path=build recursive=true`,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print the whole result as JSON")
+	approved := cmd.Flags().BoolP("yes", "y", false, "approve the call, if it needs approval")
+	f := addFlags(cmd)
+	cmd.ValidArgsFunction = f.completeCall
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return withHint(errors.New("call needs a tool's name"), "mitten tools lists them")
+		}
+		s, err := f.setUp()
+		if err != nil {
+			return err
+		}
+		var options []mitten.CallOption
+		if *approved {
+			options = append(options, mitten.Approved())
+		}
+		return s.withSession(cmd.Context(), func(session *mitten.Session) error {
+			t := findTool(session.Tools(), args[0])
+			arguments, err := callArguments(args[1:], t.Parameters, os.Stdin)
+			if err != nil {
+				refusal := tool.Errorf(tool.InvalidArguments, "%v", err).WithHint("give KEY=VALUE pairs, one JSON object, or - to read that from stdin")
+				return printResult(tool.Result{Tool: args[0], Error: refusal}, *asJSON)
+			}
+			// Only now, so that Ctrl-C still ends a wait for stdin.
+			ctx, stop := untilStopped(cmd.Context())
+			defer stop()
+			return printResult(session.Call(ctx, args[0], arguments, options...), *asJSON)
+		})
+	}
+	return cmd
+}
+
+// findTool returns the zero Entry for an unknown name, which the call then refuses.
+func findTool(tools []tool.Entry, name string) tool.Entry {
+	for _, t := range tools {
+		if name == t.Name || name == t.Advertised {
+			return t
+		}
+	}
+	return tool.Entry{}
+}
+
+func printResult(result tool.Result, asJSON bool) error {
+	write := printPlain
+	if asJSON {
+		write = func(result tool.Result) error { return printJSON(result) }
+	}
+	if err := write(result); err != nil {
+		return err
+	}
+	var command struct {
+		ExitCode float64 `json:"exit_code"`
+	}
+	// Output of any other shape has no exit code.
+	_ = json.Unmarshal(result.Output, &command)
+	if !result.OK || command.ExitCode != 0 {
+		return exitCode(1)
+	}
+	return nil
+}
+
+// printPlain writes the output to stdout, and any error to stderr.
+func printPlain(result tool.Result) error {
+	text := result.Rendered
+	if text == "" && len(result.Output) > 0 && string(result.Output) != "null" {
+		var indented bytes.Buffer
+		if err := json.Indent(&indented, result.Output, "", "  "); err != nil {
+			return err
+		}
+		text = indented.String()
+	}
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	if isTerminal(os.Stdout) {
+		text = escape(strings.ReplaceAll(text, "\r\n", "\n"), "\n\t")
+	}
+	_, err := os.Stdout.WriteString(text)
+	if e := result.Error; e != nil {
+		report(string(e.Code)+": "+e.Message, e.Hint)
+	}
+	return err
+}
+
+// completeCall offers the tools' names, and then the parameters of the one chosen.
+func (f *flags) completeCall(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	tools, err := f.listTools(cmd.Context())
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	var words []cobra.Completion
+	directive := cobra.ShellCompDirectiveNoFileComp
+	if len(args) == 0 {
+		for _, t := range tools {
+			if t.Unavailable == "" {
+				words = append(words, cobra.CompletionWithDesc(t.Name, summary(t)))
+			}
+		}
+	} else {
+		directive |= cobra.ShellCompDirectiveNoSpace
+		for _, key := range slices.Sorted(maps.Keys(parseSchema(findTool(tools, args[0]).Parameters).Properties)) {
+			words = append(words, key+"=")
+		}
+	}
+	return slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, typed) }), directive
+}

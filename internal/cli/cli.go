@@ -1,0 +1,105 @@
+// Package cli is the mitten command: its flags, output and exit codes.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten/internal/suggest"
+)
+
+// Main runs the command that args name, and returns its exit code.
+func Main(args []string) int {
+	// Left alone, a write to a closed stdout would end the program before it
+	// has closed its sandboxes.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	root := rootCommand()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	if !errors.Is(err, syscall.EPIPE) {
+		reportError(err)
+	}
+	if cmd.Name() == "run" {
+		return exitRunFailed
+	}
+	return 1
+}
+
+// exitCode ends the program once all there is to say has been said.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "mitten",
+		Short: "Carry out an agent's tool calls, confined by the kernel",
+		Example: `  mitten run -- make test
+  mitten call fs:read_file path=README.md
+  mitten mcp --workspace ~/project`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Args:          cobra.ArbitraryArgs,
+		RunE:          unknownCommand,
+	}
+	root.SetVersionTemplate("mitten {{.Version}}\n")
+	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(runCommand(), callCommand(), toolsCommand(), mcpCommand(), doctorCommand(), versionCommand())
+	return root
+}
+
+func unknownCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return root.Help()
+	}
+	var names []string
+	for _, cmd := range root.Commands() {
+		names = append(names, cmd.Name())
+	}
+	err := fmt.Errorf("unknown command %q", args[0])
+	if near := suggest.Nearest(args[0], names); near != "" {
+		return withHint(err, "did you mean mitten %s?", near)
+	}
+	return withHint(err, "to run a program, write mitten run -- %s; mitten --help lists the commands", args[0])
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return withHint(err, "see %s --help", cmd.CommandPath())
+}
+
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return usageError(cmd, fmt.Errorf("%s takes no argument, but got %q", cmd.Name(), args[0]))
+	}
+	return nil
+}
+
+// stopSignals are the signals that ask a program to end, without those that
+// Mitten was started to ignore, as under nohup.
+func stopSignals() []os.Signal {
+	all := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+	return slices.DeleteFunc(all, signal.Ignored)
+}
+
+// untilStopped returns a context that ends at the first stop signal, so that
+// the caller can close its session. A second signal ends the program at once.
+func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, stopSignals()...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Try a real sandbox, and say what this host enforces",
+		Long: `Try a real sandbox, and say what this host enforces, what it lacks and the fix.
+
+A check is ok, weaker (enforced by a lesser means) or failed. The exit code is 1
+when any has failed.`,
+		Args:              noArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
+	f := addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		s, cleanUp, err := f.setUpAnywhere()
+		defer cleanUp()
+		checks := []supervise.Check{configCheck(s, err)}
+		if err == nil {
+			checks = append(checks, supervise.Probe(cmd.Context(), s.policy(), s.options())...)
+		}
+		ok := !slices.ContainsFunc(checks, func(c supervise.Check) bool { return c.Status == "failed" })
+		if *asJSON {
+			err = printJSON(map[string]any{"ok": ok, "version": version(), "checks": checks})
+		} else {
+			err = printChecks(checks)
+		}
+		if err == nil && !ok {
+			return exitCode(1)
+		}
+		return err
+	}
+	return cmd
+}
+
+func configCheck(s *setup, err error) supervise.Check {
+	switch {
+	case err != nil:
+		check := supervise.Check{Name: "config", Status: "failed"}
+		check.Detail, check.Fix = explain(err)
+		return check
+	case s.config.Path == "":
+		return supervise.Check{Name: "config", Status: "ok", Detail: "no file; the defaults apply"}
+	}
+	return supervise.Check{Name: "config", Status: "ok", Detail: s.config.Path}
+}
+
+func printChecks(checks []supervise.Check) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, c := range checks {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", c.Status, c.Name, escape(c.Detail, ""))
+		if c.Fix != "" {
+			fmt.Fprintf(table, "\t\tfix: %s\n", escape(c.Fix, ""))
+		}
+	}
+	return table.Flush()
+}

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+// The exit codes of timeout(1), which leave 126 and up to mean what they do in a shell.
+const (
+	exitTimeout   = 124
+	exitRunFailed = 125
+)
+
+func runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run one command in a fresh sandbox",
+		Long: `Run one command in a fresh sandbox, with its streams passed through.
+
+The exit code is the command's own, or 128+N after signal N. It is 124 on a
+timeout, 125 when Mitten itself fails, 126 when the program cannot run and 127
+when it is not found. There is no time limit unless one is given.`,
+		Example: `  mitten run -- go test ./...
+  mitten run --read ~/datasets --memory 2GiB --timeout 10m -- python3 train.py`,
+	}
+	f := addFlags(cmd)
+	// Flags after the program's name are the program's.
+	cmd.Flags().SetInterspersed(false)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return withHint(errors.New("run needs a command"), "for a shell in the sandbox, write mitten run -- bash")
+		}
+		s, err := f.setUp()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), s, args)
+	}
+	return cmd
+}
+
+func run(ctx context.Context, s *setup, args []string) error {
+	// Listen before the sandbox exists, so that an early signal waits for the
+	// command instead of ending Mitten halfway through the set-up.
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, stopSignals()...)
+	defer signal.Stop(signals)
+
+	p := s.policy()
+	if !s.config.TimeoutGiven {
+		p.Timeout = 0
+	}
+	box, err := supervise.Start(ctx, p, s.options())
+	if err != nil {
+		return err
+	}
+	told := map[string]bool{}
+	reportNotices(box, told)
+
+	command := supervise.Command{Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: p.Timeout}
+	finishTerminal := relayTerminal(&command)
+	exit, err := spawnAndWait(ctx, box, command, signals)
+	// Close first: the terminal's output ends only when no process holds it open.
+	closeErr := box.Close()
+	finishTerminal()
+	reportNotices(box, told)
+
+	if start, ok := errors.AsType[*supervise.StartError](err); ok {
+		report(start.Message, startHint(start, args))
+		return exitCode(cmp.Or(start.Code, exitRunFailed))
+	}
+	if err != nil {
+		return err
+	}
+	if closeErr != nil {
+		reportError(closeErr)
+	}
+	return reportExit(exit)
+}
+
+func spawnAndWait(ctx context.Context, box *supervise.Box, c supervise.Command, signals <-chan os.Signal) (supervise.Exit, error) {
+	process, err := box.Spawn(ctx, c)
+	if err != nil {
+		return supervise.Exit{}, err
+	}
+	ended := make(chan struct{})
+	defer close(ended)
+	go func() {
+		for {
+			select {
+			case sig := <-signals:
+				// This fails only when the command has just ended, which Wait reports.
+				_ = process.Signal(sig.(syscall.Signal))
+			case <-ended:
+				return
+			}
+		}
+	}()
+	return process.Wait()
+}
+
+func startHint(err *supervise.StartError, args []string) string {
+	switch {
+	case err.Denial != nil:
+		return err.Denial.Hint
+	case len(args) == 1 && strings.ContainsAny(args[0], " |;&"):
+		return "run takes a program and its arguments; for a command line, write mitten run -- sh -c '…'"
+	}
+	return ""
+}
+
+func reportNotices(box *supervise.Box, told map[string]bool) {
+	for _, notice := range box.Notices() {
+		if !told[notice] {
+			told[notice] = true
+			report(splitHint(notice))
+		}
+	}
+}
+
+// reportExit says what the command's own output does not, and returns its exit code.
+func reportExit(exit supervise.Exit) exitCode {
+	for _, denial := range exit.Denials {
+		report(describeDenial(denial), denial.Hint)
+	}
+	if len(exit.Left) > 0 {
+		report(describeStrays(exit.Left), "a sandbox ends with its command; end a command line with wait to let them finish")
+	}
+	if exit.Limit != nil {
+		report(exit.Limit.Message, exit.Limit.Hint)
+		if exit.Limit.Name == "timeout" {
+			return exitTimeout
+		}
+	}
+	return exitCode(exit.Code)
+}
+
+func describeDenial(d supervise.Denial) string {
+	switch d.Kind {
+	case "read", "hidden":
+		return "blocked reading " + d.Target
+	case "write", "protected":
+		return "blocked writing to " + d.Target
+	case "exec":
+		return "blocked running " + d.Target
+	case "spawn":
+		return "blocked starting another process"
+	}
+	return "blocked access to " + d.Target
+}
+
+func describeStrays(left []supervise.Stray) string {
+	const shown = 3
+	var names []string
+	for _, stray := range left[:min(shown, len(left))] {
+		names = append(names, fmt.Sprintf("%.60s", stray.Command))
+	}
+	if len(left) > shown {
+		names = append(names, "…")
+	}
+	if len(left) == 1 {
+		return "ended 1 process that was left running: " + names[0]
+	}
+	return fmt.Sprintf("ended %d processes that were left running: %s", len(left), strings.Join(names, ", "))
+}

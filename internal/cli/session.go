@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+
+	"github.com/mitten/mitten"
+)
+
+// withSession runs use in a session, and closes it with all that it started.
+func (s *setup) withSession(ctx context.Context, use func(*mitten.Session) error) error {
+	rt, err := mitten.New(mitten.WithConfig(s.config), mitten.WithState(s.state), mitten.WithLogger(slog.New(warnings{})))
+	if err != nil {
+		return err
+	}
+	session, err := rt.Open(ctx, s.workspace)
+	if err == nil {
+		err = use(session)
+	}
+	closeErr := rt.Close()
+	if _, quiet := errors.AsType[exitCode](err); err != nil && !quiet {
+		return err
+	}
+	if closeErr != nil {
+		return closeErr
+	}
+	return err
+}
+
+// warnings is a log handler that words the runtime's warnings like Mitten's other messages.
+type warnings struct{ attrs []slog.Attr }
+
+func (warnings) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+
+func (w warnings) WithGroup(string) slog.Handler { return w }
+
+func (w warnings) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return warnings{slices.Concat(w.attrs, attrs)}
+}
+
+func (w warnings) Handle(_ context.Context, record slog.Record) error {
+	message, hint := splitHint(record.Message)
+	for _, attr := range slices.AppendSeq(slices.Clone(w.attrs), record.Attrs) {
+		if attr.Key == "hint" {
+			hint = attr.Value.String()
+		} else {
+			message += " " + attr.String()
+		}
+	}
+	report(message, hint)
+	return nil
+}

@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/policy"
+)
+
+// setup is what the flags, the environment and the config file come to.
+type setup struct {
+	workspace string
+	state     string
+	// config has the flags laid over its policy.
+	config *config.Config
+	// throwaway says that the workspace is never used again.
+	throwaway bool
+}
+
+func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) }
+
+func (s *setup) options() supervise.Options {
+	options := supervise.Options{State: s.state, Protected: s.config.Protected()}
+	if s.throwaway {
+		options.State = "" // or it would keep a home folder for that workspace
+	}
+	return options
+}
+
+// errNoWorkspace says that the current folder is too broad to grant unasked.
+var errNoWorkspace = errors.New("is too much to hand to a sandbox by default")
+
+// setUp is for commands that work in a workspace.
+func (f *flags) setUp() (*setup, error) {
+	workspace, err := f.findWorkspace()
+	if err != nil {
+		return nil, err
+	}
+	return f.setUpIn(workspace)
+}
+
+// setUpAnywhere is for commands that only report, and so should work in the
+// home folder too. There they get an empty workspace, which cleanUp removes.
+func (f *flags) setUpAnywhere() (s *setup, cleanUp func(), err error) {
+	s, err = f.setUp()
+	if !errors.Is(err, errNoWorkspace) {
+		return s, func() {}, err
+	}
+	empty, err := os.MkdirTemp("", "mitten-")
+	if err != nil {
+		return nil, func() {}, err
+	}
+	if s, err = f.setUpIn(empty); err == nil {
+		s.throwaway = true
+	}
+	return s, func() { os.RemoveAll(empty) }, err
+}
+
+func (f *flags) setUpIn(workspace string) (*setup, error) {
+	c, err := f.findConfig(workspace)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range f.policies {
+		if path, err = absolute(path); err != nil {
+			return nil, fmt.Errorf("--policy: %w", err)
+		}
+		if err := c.AddPolicyFile(path); err != nil {
+			return nil, err
+		}
+	}
+	if c.Policy.Policy, err = f.addTo(c.Policy.Policy); err != nil {
+		return nil, err
+	}
+	c.TimeoutGiven = c.TimeoutGiven || f.timeout != ""
+	c.Isolation = cmp.Or(f.isolation, c.Isolation)
+	if err := config.CheckIsolation(c.Isolation); err != nil {
+		return nil, fmt.Errorf("--isolation: %w", err)
+	}
+	s := &setup{workspace: workspace, state: config.DefaultState(), config: c}
+	if f.state != "" {
+		s.state, err = absolute(f.state)
+	}
+	return s, err
+}
+
+func (f *flags) findWorkspace() (string, error) {
+	const hint = "go to a project's folder, or name one with --workspace DIR"
+	dir, err := absolute(cmp.Or(f.workspace, "."))
+	if err != nil {
+		return "", withHint(fmt.Errorf("cannot find the workspace: %w", err), hint)
+	}
+	info, err := os.Stat(dir)
+	if err != nil {
+		return "", withHint(fmt.Errorf("cannot use the workspace %s: %w", dir, errors.Unwrap(err)), hint)
+	}
+	if !info.IsDir() {
+		return "", withHint(fmt.Errorf("the workspace %s is not a folder", dir), hint)
+	}
+	if f.workspace == "" {
+		home, _ := os.UserHomeDir()
+		if isSame(info, "/") || isSame(info, home) {
+			return "", withHint(fmt.Errorf("the current folder, %s, %w", dir, errNoWorkspace), hint)
+		}
+	}
+	return dir, nil
+}
+
+// findConfig loads a file that the user named wherever it is. A file that
+// merely lies at the default place counts only outside the workspace, since an
+// earlier sandbox or a cloned repository may have put it there.
+func (f *flags) findConfig(workspace string) (*config.Config, error) {
+	if named := cmp.Or(f.config, os.Getenv("MITTEN_CONFIG")); named != "" {
+		path, err := absolute(named)
+		if err != nil {
+			return nil, fmt.Errorf("cannot find the config %s: %w", named, err)
+		}
+		return config.Load(path)
+	}
+	path := config.DefaultPath()
+	switch _, err := os.Lstat(path); {
+	case errors.Is(err, fs.ErrPermission):
+		report("cannot look for a config at "+path+": permission denied; using the defaults", "set HOME to this user's home folder, or name a file with --config")
+	case err != nil:
+	case liesInside(path, workspace):
+		report("ignoring "+path+", because it lies inside the workspace", "if you trust it, name it with --config")
+	default:
+		return config.Load(path)
+	}
+	return config.Default(), nil
+}
+
+// liesInside reports whether the way to path leads through dir, as it is
+// spelled or by a link at any step.
+func liesInside(path, dir string) bool {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return false
+	}
+	for step := path; step != filepath.Dir(step); step = filepath.Dir(step) {
+		place, err := filepath.EvalSymlinks(step)
+		for err == nil {
+			if isSame(info, place) {
+				return true
+			}
+			if place == filepath.Dir(place) {
+				break
+			}
+			place = filepath.Dir(place)
+		}
+	}
+	return false
+}
+
+func isSame(info fs.FileInfo, path string) bool {
+	other, err := os.Stat(path)
+	return err == nil && os.SameFile(info, other)
+}

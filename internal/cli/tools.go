@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/tool"
+)
+
+func toolsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "tools",
+		Short:             "List the tools, and those unavailable with the reason",
+		Args:              noArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
+	f := addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		tools, err := f.listTools(cmd.Context())
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(describeTools(tools))
+		case len(tools) == 0:
+			report("no tool is enabled", "list some under enabled_tools, or remove that key")
+		}
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		for _, t := range tools {
+			fmt.Fprintf(table, "%s\t%s\n", escape(t.Name, ""), summary(t))
+		}
+		return table.Flush()
+	}
+	return cmd
+}
+
+func (f *flags) listTools(ctx context.Context) (tools []tool.Entry, err error) {
+	s, cleanUp, err := f.setUpAnywhere()
+	defer cleanUp()
+	if err != nil {
+		return nil, err
+	}
+	err = s.withSession(ctx, func(session *mitten.Session) error {
+		tools = session.Tools()
+		return nil
+	})
+	return tools, err
+}
+
+type toolJSON struct {
+	Name        string          `json:"name"`
+	Advertised  string          `json:"advertised_name"`
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters"`
+	ReadOnly    bool            `json:"read_only"`
+	Available   bool            `json:"available"`
+	Reason      string          `json:"reason,omitempty"`
+}
+
+func describeTools(tools []tool.Entry) []toolJSON {
+	list := make([]toolJSON, len(tools))
+	for i, t := range tools {
+		list[i] = toolJSON{t.Name, t.Advertised, t.Description, t.Parameters, t.ReadOnly, t.Unavailable == "", t.Unavailable}
+	}
+	return list
+}
+
+// summary is the first sentence of a tool's description, or why it is unavailable.
+func summary(t tool.Entry) string {
+	if t.Unavailable != "" {
+		return "unavailable: " + escape(t.Unavailable, "")
+	}
+	line, _, _ := strings.Cut(t.Description, "\n")
+	sentence, _, _ := strings.Cut(line, ". ")
+	return escape(strings.TrimSuffix(sentence, "."), "")
+}
