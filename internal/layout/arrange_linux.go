@@ -49,6 +49,7 @@ func (p *Plan) arrange(Options) error {
 
 	p.places = nil
 	for _, g := range wanted {
+		g = p.setApart(g, wanted)
 		if err := p.put(g); err != nil {
 			return err
 		}
@@ -67,8 +68,7 @@ func (p *Plan) put(g place) error {
 			return fmt.Errorf("both %s and %s would appear at %s", last.Source, g.Source, g.Target)
 		}
 		if last.shallow && !g.shallow && last.Source == g.Source {
-			last.shallow = false
-			p.subjects = append(p.subjects, subject{path: g.Source, kind: Protect, children: subfolders, hint: shallowHint})
+			p.subjects[len(p.subjects)-1].kind = Protect // its subfolders can be read after all
 		}
 		return nil
 	}
@@ -101,11 +101,25 @@ func (p *Plan) put(g place) error {
 		if same && !outer.shallow {
 			kind = Protect
 		}
-		p.subjects = append(p.subjects, subject{path: g.Source, kind: kind, children: subfolders, hint: shallowHint})
+		p.subjects = append(p.subjects, subject{path: g.Source, real: g.Source, kind: kind, children: subfolders, hint: shallowHint})
 	}
 	g.Own = !hosts
 	p.places = append(p.places, g)
 	return nil
+}
+
+// setApart moves a non-recursive write grant out from under the private /tmp or
+// home, and leaves a link. There it would inherit their Landlock right to make folders.
+func (p *Plan) setApart(g place, all []place) place {
+	outer, _ := around(p.places, g.Target)
+	if !g.shallow || !g.Writable || g.Target == p.Workspace || outer.origin != private && outer.origin != home && outer.Kind != wire.Scaffold ||
+		slices.ContainsFunc(all, func(other place) bool { return other != g && within(other.Target, g.Target) }) {
+		return g
+	}
+	l := link{g.Target, path.Join("/.flat", g.Target)}
+	p.links, g.Target = append(p.links, l), l.to
+	_ = p.put(place{Mount: wire.Mount{Kind: wire.Link, Source: l.to, Target: l.at}}) // only a grant can be refused
+	return g
 }
 
 const shallowHint = "its folder is granted with recursive: false"

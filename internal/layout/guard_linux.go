@@ -98,10 +98,16 @@ func (p *Plan) Guards() ([]Guard, error) {
 }
 
 // Changing returns a value that differs whenever Guards may have changed for a
-// reason that the guarded paths themselves do not show. It is cheap.
-func (p *Plan) Changing() (string, error) {
+// reason that the guarded paths themselves do not show. It is cheap. ours
+// says that the sandbox may have replaced a file since the last call.
+func (p *Plan) Changing(ours bool) (string, error) {
 	var names []string
 	if p.dotenv != nil {
+		if ours {
+			if err := p.dotenv.Adopt(); err != nil {
+				return "", err
+			}
+		}
 		files, err := p.dotenv.Hidden()
 		if err != nil {
 			return "", err

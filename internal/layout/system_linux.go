@@ -166,8 +166,8 @@ func (p *Plan) addGitIdentity() {
 	if p.workspace == "" {
 		return
 	}
-	config, ignore := gitmeta.Identity(p.workspace, hostHome(), os.Getenv)
-	ignore += "\n" + dotenv.Ignore + "\n"
+	config, ignore := gitmeta.Identity(p.workspace, hostHome(), os.Getenv, p.writable...)
+	ignore = dotenv.Ignore + "\n" + ignore + "\n"
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
 	for _, entry := range p.policy.HiddenPaths {
 		if file := resolve(p.absolute(entry.Path)).real; within(file, p.workspace) && !entry.NonRecursive {

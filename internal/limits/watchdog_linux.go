@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -132,7 +133,14 @@ func heaviest(list []procs.Process, weigh func(procs.Process) int64) (mark uint6
 func (w *Watchdog) checkProcesses(list []procs.Process) []Breach {
 	mark, tasks := heaviest(list, func(p procs.Process) int64 { return int64(p.Threads) })
 	refused := w.group.refused.read()
-	full := refused > w.refused || w.watchesProcesses() && tasks > int64(w.limits.Processes)
+	full := refused > w.refused
+	if w.watchesProcesses() && tasks > 1 {
+		// The rlimit counts PID 1's threads too, and they may have grown since it was set.
+		first, _ := w.table.Get(1)
+		full = tasks > int64(w.limits.Processes) || slices.ContainsFunc(list, func(p procs.Process) bool {
+			return p.Mark == mark && p.MaxTasks > 0 && tasks+int64(first.Threads) >= p.MaxTasks
+		})
+	}
 	// If the crowd has gone by now, those who are left did not cause it.
 	if w.refused = refused; !full || tasks <= int64(w.limits.Processes)/2 {
 		return nil

@@ -217,6 +217,7 @@ func (b *Box) Files(ctx context.Context, request, data []byte) (reply, replyData
 		return nil, nil, err
 	}
 	wire.CloseAll(m.FDs)
+	_ = b.guard(true) // a failure ends the sandbox, which the next call finds
 	if m.Failure != nil {
 		return nil, nil, failureError{m.Failure}
 	}

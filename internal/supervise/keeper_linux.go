@@ -41,7 +41,7 @@ func newKeeper(plan *layout.Plan, root, pidfd int) *keeper {
 // check restores what is missing. suspect says that commands have run since the
 // last check, so a protected path that has appeared is taken to be their work.
 func (k *keeper) check(suspect bool) (swept []Denial, err error) {
-	key, err := k.plan.Changing()
+	key, err := k.plan.Changing(suspect)
 	if err != nil {
 		return nil, err
 	}

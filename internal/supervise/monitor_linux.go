@@ -33,7 +33,7 @@ type monitor struct {
 	stopped bool
 }
 
-// guard brings the guards up to date. after says that a command has just ended.
+// guard brings the guards up to date. after says that a call has just ended.
 func (b *Box) guard(after bool) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -27,6 +27,8 @@ type Process struct {
 	Mark        uint64
 	Zombie      bool
 	Threads     int
+	// MaxTasks is its RLIMIT_NPROC, or 0 for none.
+	MaxTasks int64
 	// CPU includes the children that it has waited for.
 	CPU      time.Duration
 	Resident int64
@@ -64,11 +66,12 @@ func (t Table) Get(pid int) (Process, bool) {
 		n, _ := strconv.ParseInt(fields[number-3], 10, 64)
 		return n
 	}
-	threads := int(field(20))
+	threads, limits := int(field(20)), t.read(pid, "limits")
 	return Process{
 		PID: pid, Parent: int(field(4)), Threads: threads,
 		Zombie:   fields[0] == "Z" && threads <= 1,
-		Mark:     uint64(number(t.read(pid, "limits"), "Max file locks", 1)),
+		Mark:     uint64(number(limits, "Max file locks", 1)),
+		MaxTasks: number(limits, "Max processes", 1),
 		CPU:      time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
 		Resident: field(24) * int64(os.Getpagesize()),
 	}, true

@@ -1,0 +1,97 @@
+package mitten_test
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// layers run from the front ends down. A package may import its own layer and those below.
+var layers = [][]string{
+	{"cmd", "e2e", "internal/cli", "internal/mcpserver"},
+	{"."},
+	{"internal/config"},
+	{"internal/tools", "internal/cmdline", "internal/capture"},
+	{"internal/scope"},
+	{"tool", "sandbox"},
+	{"internal/supervise"},
+	{"internal/layout", "internal/limits", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
+	{"internal/confine"},
+	{"policy"},
+	{"internal/textfile", "internal/suggest", "internal/document"},
+}
+
+func layerOf(dir string) int {
+	return slices.IndexFunc(layers, func(layer []string) bool {
+		return slices.ContainsFunc(layer, func(top string) bool { return dir == top || strings.HasPrefix(dir, top+"/") })
+	})
+}
+
+// goFiles returns the project's source files, or its test files.
+func goFiles(t *testing.T, tests bool) []string {
+	t.Helper()
+	var files []string
+	err := filepath.WalkDir(".", func(file string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && (entry.Name() == "testdata" || entry.Name() == ".git") {
+			return fs.SkipDir
+		}
+		if strings.HasSuffix(file, ".go") && strings.HasSuffix(file, "_test.go") == tests {
+			files = append(files, file)
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return files
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	for _, file := range goFiles(t, false) {
+		parsed, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.ImportsOnly)
+		if err != nil {
+			t.Fatal(err)
+		}
+		from := layerOf(filepath.Dir(file))
+		if from < 0 {
+			t.Errorf("%s is in no layer", file)
+		}
+		for _, spec := range parsed.Imports {
+			name := strings.Trim(spec.Path.Value, `"`)
+			rest, ours := strings.CutPrefix(name, "github.com/mitten/mitten")
+			if name == "C" || ours && layerOf(filepath.Clean("./"+rest)) < from {
+				t.Errorf("%s imports %s", file, name)
+			}
+		}
+	}
+}
+
+func TestDocsNameTestsThatExist(t *testing.T) {
+	read := func(files []string) string {
+		var all strings.Builder
+		for _, file := range files {
+			text, err := os.ReadFile(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			all.Write(text)
+		}
+		return all.String()
+	}
+	docs, _ := filepath.Glob("docs/*.md")
+	tests, names := read(goFiles(t, true)), regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(read(docs), -1)
+	if len(names) == 0 {
+		t.Fatal("the docs name no tests")
+	}
+	for _, name := range names {
+		if !strings.Contains(tests, "func "+name[1]+"(") {
+			t.Errorf("the docs name %s, which does not exist", name[1])
+		}
+	}
+}

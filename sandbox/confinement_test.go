@@ -1,0 +1,295 @@
+//go:build linux
+
+package sandbox_test
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/sandbox"
+)
+
+func TestLiveSandbox(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("MITTEN_CANARY", "canary-value")
+	leaked, err := unix.Open(t.TempDir(), unix.O_RDONLY, 0) // not close-on-exec
+	must(t, err)
+	defer unix.Close(leaked)
+	box := start(t, policy.ForTools(dir))
+
+	t.Run("privileges", func(t *testing.T) {
+		const none = "0000000000000000"
+		each := `grep -hE '^(Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' /proc/self/status /proc/1/task/*/status | sort -u | xargs`
+		prints(t, box, each, fmt.Sprintf("CapAmb: %[1]s CapEff: %[1]s CapInh: %[1]s CapPrm: %[1]s NoNewPrivs: 1 Seccomp: 2", none))
+		prints(t, box, `exec grep -E '^(CapBnd|SigBlk|SigIgn)' /proc/self/status`, fmt.Sprintf("SigBlk:\t%[1]s\nSigIgn:\t%[1]s\nCapBnd:\t%[1]s", none))
+	})
+	t.Run("namespaces", func(t *testing.T) {
+		for _, name := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
+			ours, err := os.Readlink("/proc/self/ns/" + name)
+			must(t, err)
+			if theirs := succeeds(t, box, "readlink /proc/self/ns/"+name); theirs == ours || !strings.HasPrefix(theirs, name) {
+				t.Errorf("%s inside, %s outside", theirs, ours)
+			}
+		}
+		prints(t, box, `read -ra stat </proc/$$/stat; echo $((stat[5] == $$)) ${stat[6]}`, "1 0") // a session leader with no terminal
+	})
+	t.Run("descriptors", func(t *testing.T) {
+		prints(t, box, `ls /proc/$$/fd; :`, "0\n1\n2")
+		for _, script := range []string{"readlink -v /proc/1/fd/3", "cat /proc/1/exe", "cat /proc/1/environ", "cat /proc/1/mem", "ls /proc/1/root/"} {
+			fails(t, box, script, "Permission denied")
+		}
+	})
+	t.Run("mounts", func(t *testing.T) {
+		writable := []string{dir, "/tmp", "/dev/shm", "/dev/pts", "/proc", succeeds(t, box, "cd && pwd -P")}
+		for line := range strings.Lines(succeeds(t, box, "cat /proc/self/mountinfo")) {
+			fields := strings.Fields(line)
+			at, options := fields[4], strings.Split(fields[5], ",")
+			if slices.Contains(options, "rw") != slices.Contains(writable, at) || !slices.Contains(options, "nosuid") ||
+				!slices.Contains(options, "nodev") && !strings.HasPrefix(at, "/dev/") {
+				t.Errorf("%s is mounted %v", at, options)
+			}
+		}
+		fails(t, box, "ls /run", "No such file")
+		fails(t, box, "mkdir /new", "Read-only file system")
+		fails(t, box, "echo x >/proc/sys/kernel/hostname", "Read-only file system")
+		prints(t, box, "cat /proc/keys /proc/kallsyms /proc/timer_list 2>/dev/null | wc -c", "0")
+	})
+	t.Run("environment", func(t *testing.T) {
+		out, err := box.Command(t.Context(), "env").Output()
+		must(t, err)
+		if env := "\n" + string(out); !strings.Contains(env, "\nPATH=") || !strings.Contains(env, "\nHOME=") || strings.Contains(env, "canary") {
+			t.Errorf("environment:%s", env)
+		}
+		prints(t, box, "cat /proc/*/environ 2>/dev/null | grep -c 'canary-valu[e]' || :", "0")
+	})
+}
+
+// A read-only mount lets a FIFO be written, so only Landlock stands in the way.
+func TestLandlockHoldsWhereMountsDoNot(t *testing.T) {
+	dir := t.TempDir()
+	fifo := filepath.Join(dir, "fifo")
+	must(t, unix.Mkfifo(fifo, 0o666))
+	p := policy.ForTools(t.TempDir())
+	p.ReadPaths = []policy.Path{{Path: dir, At: "/mnt"}}
+	fails(t, start(t, p), "exec 3<>/mnt/fifo", "Permission denied")
+	p.WritePaths = append(p.WritePaths, p.ReadPaths...)
+	succeeds(t, start(t, p), "exec 3<>/mnt/fifo")
+}
+
+func TestFilesMoveBetweenFolders(t *testing.T) {
+	prints(t, start(t, policy.ForTools(t.TempDir())), "mkdir a b && echo x >a/f && ln a/f b/g && cat b/g", "x")
+}
+
+func TestCanariesAreOutOfReach(t *testing.T) {
+	base, home := t.TempDir(), t.TempDir()
+	t.Setenv("HOME", home)
+	dir := filepath.Dir(put(t, base, "data/own", ""))
+	for _, canary := range []string{put(t, base, "data-old/secrets", "canary"), put(t, home, ".ssh/key", "canary")} {
+		prints(t, start(t, policy.ForTools(dir).AllowRead(canary)), "cat "+canary, "canary")
+		box := start(t, policy.ForTools(dir))
+		for _, script := range []string{"cat %s", "ln -sf %s link && cat link", "cat /proc/self/root%s", "cat ../../../../../../..%s"} {
+			fails(t, box, fmt.Sprintf(script, canary), "No such file")
+		}
+	}
+	fails(t, start(t, policy.ForTools(dir)), "echo x >../beside", "Read-only file system")
+}
+
+func TestSwappedLinkGainsNothing(t *testing.T) {
+	dir, outside := t.TempDir(), t.TempDir()
+	put(t, outside, "file", "canary")
+	put(t, dir, "real/file", "plain")
+	p := policy.ForTools(dir).AllowWrite(filepath.Join(dir, "out"))
+	must(t, os.Symlink(outside, filepath.Join(dir, "out")))
+	box := start(t, p)
+	if notices := strings.Join(box.Notices(), "\n"); !strings.Contains(notices, "may write the link") {
+		t.Errorf("notices: %q", notices)
+	}
+	fails(t, box, "cat out/file", "No such file")
+	prints(t, start(t, p.AllowRead(outside)), "cat out/file", "canary")
+
+	must(t, os.Rename(filepath.Join(dir, "real"), filepath.Join(dir, "spare")))
+	var swapper sync.WaitGroup
+	stop := make(chan struct{})
+	defer swapper.Wait()
+	defer close(stop)
+	swapper.Go(func() {
+		for {
+			select {
+			case <-stop:
+				return
+			default:
+				_ = unix.Renameat2(unix.AT_FDCWD, dir+"/out", unix.AT_FDCWD, dir+"/spare", unix.RENAME_EXCHANGE)
+			}
+		}
+	})
+	p = policy.ForTools(dir)
+	p.ReadPaths = []policy.Path{{Path: "out", At: "/mnt/out"}}
+	for range 30 {
+		if box, err := sandbox.Start(t.Context(), p); err == nil {
+			if out, _ := sh(t, box, "cat /mnt/out/file out/file spare/file"); strings.Contains(out, "canary") {
+				t.Error("read the canary")
+			}
+			must(t, box.Close())
+		}
+	}
+}
+
+func TestWorkspaceThroughALink(t *testing.T) {
+	dir, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
+	put(t, dir, "café au lait", "x")
+	must(t, os.Symlink(dir, link))
+	prints(t, start(t, policy.ForTools(link)), fmt.Sprintf("cat %s/caf* %s/caf* caf*", dir, link), "xxx")
+}
+
+func TestHostSocketsAreOutOfReach(t *testing.T) {
+	box := start(t, policy.ForTools(t.TempDir()))
+	for network, address := range map[string]string{"tcp": "127.0.0.1:0", "unix": fmt.Sprintf("@mitten-test-%d", os.Getpid())} {
+		listener, err := net.Listen(network, address)
+		must(t, err)
+		defer listener.Close()
+		script := fmt.Sprintf(`python3 -c "import socket; socket.socket(socket.AF_UNIX).connect('\0%s')"`, address[1:])
+		if tcp, ok := listener.Addr().(*net.TCPAddr); ok {
+			script = fmt.Sprintf("exec 3<>/dev/tcp/127.0.0.1/%d", tcp.Port)
+		}
+		must(t, exec.Command("bash", "-c", script).Run())
+		fails(t, box, script, "Connection refused")
+	}
+}
+
+func TestPID1SurvivesSignals(t *testing.T) {
+	box := start(t, policy.ForTools(t.TempDir()))
+	var spawners sync.WaitGroup
+	spawners.Go(func() { // signals meet a PID 1 that is in the middle of a fork
+		for range 50 {
+			if err := box.Command(t.Context(), "true").Run(); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	succeeds(t, box, `for round in {1..200}; do for signal in {1..64}; do kill -n $signal 1; done; done 2>/dev/null; :`)
+	spawners.Wait()
+	prints(t, box, "echo alive", "alive")
+}
+
+// Root owns the canary and others may not read it, like /etc/shadow.
+func TestRootOnlySystemFilesStayUnreadable(t *testing.T) {
+	info, err := os.Stat("/etc/shadow")
+	must(t, err)
+	if info.Mode()&0o004 != 0 {
+		t.Fatal("this host's /etc/shadow is readable by all")
+	}
+	for _, p := range []policy.Policy{policy.ForTools(t.TempDir()), policy.ForTools(t.TempDir()).AllowRead("/")} {
+		box := start(t, p)
+		succeeds(t, box, "test -r /etc/passwd")
+		succeeds(t, box, "test -e /etc/shadow && ! test -r /etc/shadow")
+	}
+}
+
+func TestNewFilesBelongToTheWorkspaceOwner(t *testing.T) {
+	dir, owner := t.TempDir(), os.Geteuid()
+	if owner == 0 {
+		owner = 54321
+		must(t, os.Chown(dir, owner, owner))
+	}
+	must(t, os.Chmod(dir, 0o700))
+	succeeds(t, start(t, policy.ForTools(dir)), "touch new")
+	info, err := os.Stat(filepath.Join(dir, "new"))
+	must(t, err)
+	if got := int(info.Sys().(*syscall.Stat_t).Uid); got != owner {
+		t.Errorf("owner %d, want %d", got, owner)
+	}
+}
+
+// daemon leaves a process that has a session of its own and no parent. It ends by itself in a minute.
+func daemon(name string) string {
+	return fmt.Sprintf(`(setsid bash -c '(exec -a %s sleep 60) &' &) >/dev/null 2>&1; until pgrep -f ^%[1]s >/dev/null; do sleep .01; done`, name)
+}
+
+func uniqueName() string { return fmt.Sprintf("daemon-%d-%d", os.Getpid(), time.Now().UnixNano()) }
+
+// runsOnHost reports whether the host has a process of this name.
+func runsOnHost(name string) bool { return exec.Command("pgrep", "-f", "^"+name).Run() == nil }
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(20 * time.Second); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("never happened: %s", what)
+		}
+	}
+}
+
+func TestCloseEndsEverything(t *testing.T) {
+	box, name := start(t, policy.ForTools(t.TempDir())), uniqueName()
+	succeeds(t, box, daemon(name))
+	if !runsOnHost(name) {
+		t.Fatal("the daemon did not outlive its command")
+	}
+	must(t, box.Close())
+	if runsOnHost(name) {
+		t.Error("the daemon outlived the sandbox")
+	}
+	if _, err := sh(t, box, "true"); !errors.Is(err, sandbox.ErrClosed) {
+		t.Errorf("after Close: %v", err)
+	}
+}
+
+func TestKillingTheSupervisorEndsEverything(t *testing.T) {
+	const variable = "MITTEN_TEST_SUPERVISOR"
+	if name := os.Getenv(variable); name != "" {
+		succeeds(t, start(t, policy.ForTools(".")), daemon(name))
+		fmt.Println("ready")
+		time.Sleep(time.Minute)
+	}
+	name := uniqueName()
+	supervisor := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
+	supervisor.Env, supervisor.Dir = append(os.Environ(), variable+"="+name), t.TempDir()
+	stdout, err := supervisor.StdoutPipe()
+	must(t, err)
+	must(t, supervisor.Start())
+	line, _ := bufio.NewReader(stdout).ReadString('\n')
+	running := runsOnHost(name)
+	must(t, supervisor.Process.Kill())
+	_ = supervisor.Wait()
+	if line != "ready\n" || !running {
+		t.Fatalf("the supervisor said %q; daemon running: %v", line, running)
+	}
+	eventually(t, "the daemon's end", func() bool { return !runsOnHost(name) })
+}
+
+func TestManySandboxesShareAWorkspace(t *testing.T) {
+	dir, state := t.TempDir(), t.TempDir()
+	must(t, exec.Command("git", "init", "-q", dir).Run())
+	put(t, dir, ".env", "KEY=canary")
+	var runs sync.WaitGroup
+	for range 4 {
+		runs.Go(func() {
+			for range 10 {
+				box, err := sandbox.Start(t.Context(), policy.ForTools(dir), sandbox.WithState(state))
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				if out, err := sh(t, box, "git status --porcelain && ! test -r .env"); err != nil || out != "" {
+					t.Errorf("%v: %s", err, out)
+				}
+				_ = box.Close()
+			}
+		})
+	}
+	runs.Wait()
+}

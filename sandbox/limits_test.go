@@ -1,0 +1,139 @@
+//go:build linux
+
+package sandbox_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/sandbox"
+)
+
+func limitOf(err error) string {
+	if limit := (*sandbox.LimitError)(nil); errors.As(err, &limit) {
+		return limit.Limit
+	}
+	return fmt.Sprintf("no limit (%v)", err)
+}
+
+// Each hog is bounded, and first runs to its end under the default limits.
+func TestLimitsBindAndAreNamed(t *testing.T) {
+	const (
+		hold = `python3 -c "import time; x = b'x' * (%d << 20); time.sleep(%v)"`
+		burn = `python3 -c "import time
+while time.process_time() < .4: pass"`
+	)
+	for name, c := range map[string]struct {
+		limit, script string
+		limits        policy.Limits
+	}{
+		"one large process":    {"memory", fmt.Sprintf(hold, 256, 0), policy.Limits{Memory: 128 * policy.MiB}},
+		"several small ones":   {"memory", "for i in 1 2 3 4; do " + fmt.Sprintf(hold, 60, 2) + " & done; wait", policy.Limits{Memory: 128 * policy.MiB}},
+		"processes":            {"processes", "for i in {1..60}; do sleep 1 & done; wait", policy.Limits{Processes: 20}},
+		"CPU time of the tree": {"cpu_time", "for i in 1 2 3; do " + burn + "; done", policy.Limits{CPUTime: 600 * time.Millisecond}},
+		"open files":           {"open_files", `python3 -c "x = [open('/dev/null') for _ in range(100)]"`, policy.Limits{OpenFiles: 64}},
+		"file size by signal":  {"file_size", "head -c 2M /dev/zero >big", policy.Limits{FileSize: policy.MiB}},
+		"file size by errno":   {"file_size", `python3 -c "open('big', 'wb').write(bytes(2 << 20))"`, policy.Limits{FileSize: policy.MiB}},
+		"/tmp with /dev/shm":   {"tmp", "head -c 3M /dev/zero >/tmp/a && head -c 3M /dev/zero >/dev/shm/b", policy.Limits{Tmp: 4 * policy.MiB}},
+		"/tmp under memory":    {"tmp", "head -c 200M /dev/zero >/tmp/a", policy.Limits{Memory: 128 * policy.MiB}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := policy.ForTools(t.TempDir())
+			succeeds(t, start(t, p), c.script)
+			p.Limits = c.limits
+			box := start(t, p)
+			if out, err := sh(t, box, c.script); limitOf(err) != c.limit {
+				t.Errorf("got %s, want %s\n%s", limitOf(err), c.limit, out)
+			}
+			prints(t, box, "echo ok | cat", "ok")
+		})
+	}
+}
+
+func TestProcessesLeftAtTheLimitAreEnded(t *testing.T) {
+	p := policy.ForTools(t.TempDir())
+	p.Limits.Processes = 20
+	box := start(t, p)
+	out, err := sh(t, box, `exec perl -e 'for (1..60) { $pid = fork // last; $pid or sleep(20), exit; $n++ } print $n'`)
+	if n, _ := strconv.Atoi(out); limitOf(err) != "processes" || n > 20 {
+		t.Errorf("got %s after %s forks", limitOf(err), out)
+	}
+	prints(t, box, "pgrep -c perl || :", "0")
+}
+
+// The bound is one-sided, so a slow machine cannot fail it.
+func TestCPUShare(t *testing.T) {
+	p := policy.ForTools(t.TempDir())
+	p.Limits.CPUs = 0.1
+	out := succeeds(t, start(t, p), `TIMEFORMAT='%R %U %S'; time { for i in 1 2; do (while ((SECONDS < 3)); do :; done) & done; wait; }`)
+	var wall, user, system float64
+	if _, err := fmt.Sscan(out, &wall, &user, &system); err != nil || user+system == 0 || user+system > 0.25*wall {
+		t.Errorf("wall, user and system time: %s (%v)", out, err)
+	}
+}
+
+func TestTightLimitsSparePID1(t *testing.T) {
+	p := policy.ForTools(t.TempDir())
+	p.Limits.OpenFiles, p.Limits.Processes = 10, 1
+	box := start(t, p)
+	for range 20 {
+		prints(t, box, "ulimit -Hn", "10")
+	}
+}
+
+func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
+	box, earlier, own := start(t, policy.ForTools(t.TempDir())), uniqueName(), uniqueName()
+	succeeds(t, box, daemon(earlier))
+	cmd := box.Command(t.Context(), "bash", "-c", daemon(own)+"; echo a; sleep 20")
+	cmd.Timeout = 2 * time.Second
+	if out, err := cmd.Output(); string(out) != "a\n" || limitOf(err) != "timeout" {
+		t.Errorf("got %q and %v", out, err)
+	}
+	if runsOnHost(own) || !runsOnHost(earlier) {
+		t.Errorf("its own daemon runs: %v; the earlier one: %v", runsOnHost(own), runsOnHost(earlier))
+	}
+	prints(t, box, "ps -eo stat= | grep -c Z || :", "0")
+}
+
+func TestPolicyTimeout(t *testing.T) {
+	box := start(t, policy.ForTools(t.TempDir()).WithTimeout(100*time.Millisecond))
+	if _, err := sh(t, box, "sleep 20"); limitOf(err) != "timeout" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestNotEveryKillIsALimit(t *testing.T) {
+	var exit *sandbox.ExitError
+	if _, err := sh(t, start(t, policy.ForTools(t.TempDir())), "kill -KILL $$"); !errors.As(err, &exit) || exit.Code != 137 {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestCancelKillsTheTree(t *testing.T) {
+	box, name := start(t, policy.ForTools(t.TempDir())), uniqueName()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	cmd := box.Command(ctx, "bash", "-c", daemon(name)+"; sleep 60")
+	must(t, cmd.Start())
+	eventually(t, "the daemon's start", func() bool { return runsOnHost(name) })
+	cancel()
+	if err := cmd.Wait(); !errors.Is(err, context.Canceled) || runsOnHost(name) {
+		t.Errorf("got %v; daemon running: %v", err, runsOnHost(name))
+	}
+}
+
+func TestStreamsAndArguments(t *testing.T) {
+	box := start(t, policy.ForTools(t.TempDir()))
+	input := strings.Repeat("a\x00\xe9", 1<<20)
+	cmd := box.Command(t.Context(), "bash", "-c", `sleep 60 & cat /dev/stdin; printf '[%s]' "$@" "$A" "$PWD"`, "bash", "", "caf\xe9")
+	cmd.Stdin, cmd.Env, cmd.Dir = strings.NewReader(input), []string{"A=1"}, "/usr"
+	if out, err := cmd.Output(); err != nil || string(out) != input+"[][caf\xe9][1][/usr]" {
+		t.Errorf("got %d bytes ending %q, and %v", len(out), out[max(0, len(out)-40):], err)
+	}
+}

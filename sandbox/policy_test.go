@@ -1,0 +1,264 @@
+//go:build linux
+
+package sandbox_test
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/sandbox"
+)
+
+// saveByRename replaces a file as editors do.
+func saveByRename(t *testing.T, file, content string) {
+	t.Helper()
+	must(t, os.Rename(put(t, filepath.Dir(file), "unsaved", content), file))
+}
+
+func TestZeroPolicyAllowsNothing(t *testing.T) {
+	if err := start(t, policy.Policy{}).Command(t.Context(), "/bin/true").Run(); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("got %v", err)
+	}
+	must(t, start(t, policy.Policy{}.AllowRead("/usr", "/lib", "/lib64")).Command(t.Context(), "true").Run())
+}
+
+func TestReadAndWritePaths(t *testing.T) {
+	dir, base := t.TempDir(), policy.ForTools(t.TempDir())
+	file := put(t, dir, "sub/file", "canary")
+	fails(t, start(t, base), "cat "+file, "No such file")
+
+	reader := start(t, base.AllowRead(dir))
+	prints(t, reader, "cat "+file, "canary")
+	for _, change := range []string{"echo x >>", "rm ", "chmod 777 ", "touch "} {
+		fails(t, reader, change+file, "Read-only file system")
+	}
+	for _, granted := range []string{dir, file} {
+		succeeds(t, start(t, base.AllowRead(dir).AllowWrite(granted)), "printf ! >>"+file)
+	}
+	prints(t, reader, "cat "+file, "canary!!")
+
+	if _, err := sandbox.Start(t.Context(), base.AllowRead(dir+"/missing")); err == nil || !strings.Contains(err.Error(), "read_paths: "+dir+"/missing") {
+		t.Errorf("a missing grant: %v", err)
+	}
+}
+
+func TestPathAtAnotherMountPoint(t *testing.T) {
+	dir, p := t.TempDir(), policy.ForTools(t.TempDir())
+	put(t, dir, "file", "data")
+	p.ReadPaths = []policy.Path{{Path: dir, At: "/mnt/data"}}
+	box := start(t, p.Hide(put(t, dir, "secret", "canary")))
+	prints(t, box, "cat /mnt/data/file", "data")
+	fails(t, box, "cat /mnt/data/secret", "Permission denied")
+	fails(t, box, "cat "+dir+"/file", "No such file")
+
+	p.ReadPaths[0].At = p.Workspace + "/data"
+	if _, err := sandbox.Start(t.Context(), p); err == nil || !strings.Contains(err.Error(), "makes no mount points") {
+		t.Errorf("a mount point in the workspace: %v", err)
+	}
+}
+
+func TestNonRecursivePaths(t *testing.T) {
+	dir, p := t.TempDir(), policy.ForTools(t.TempDir())
+	put(t, dir, "top", "top")
+	deep := put(t, dir, "sub/deep", "deep")
+	prints(t, start(t, p.AllowRead(dir)), "cat "+deep, "deep")
+
+	p.WritePaths = append(p.WritePaths, policy.Path{Path: dir, NonRecursive: true})
+	box := start(t, p)
+	prints(t, box, "cd "+dir+" && cp top new && cat new", "top")
+	fails(t, box, "cat "+deep, "No such file")
+	fails(t, box, "mkdir "+dir+"/other", "Permission denied")
+	fails(t, box, "cat "+put(t, dir, "later/deep", "deep"), "No such file")
+
+	box = start(t, p.AllowRead(dir))
+	prints(t, box, "touch "+dir+"/top && cat "+deep, "deep")
+	fails(t, box, "touch "+deep, "Read-only file system")
+
+	p = policy.ForTools(dir)
+	p.HiddenPaths = []policy.Path{{Path: ".", NonRecursive: true}}
+	box = start(t, p)
+	prints(t, box, "cat sub/deep", "deep")
+	fails(t, box, "cat top", "Permission denied")
+}
+
+func TestHiddenPaths(t *testing.T) {
+	dir := t.TempDir()
+	key := put(t, dir, "config/deep/key", "canary")
+	put(t, dir, "secrets/token", "canary")
+	put(t, dir, "secrets-public/file", "plain")
+	prints(t, start(t, policy.ForTools(dir)), "cat config/deep/key secrets/token", "canarycanary")
+
+	p := policy.ForTools(dir).Hide("secrets", "config/deep/key", "later/key").AllowRead("secrets/token")
+	box := start(t, p)
+	prints(t, box, "cat secrets-public/file; ls secrets", "plain")
+	for script, reason := range map[string]string{
+		"cat config/deep/key": "Permission denied", "cat secrets/token": "No such file", "touch secrets/new": "Read-only",
+		"chmod 644 config/deep/key": "Read-only", "ln config/deep/key copy": "failed to create hard link",
+		"mv config/deep/key copy": "mv: cannot", "mv config moved": "busy", "mv config/deep config/moved": "busy",
+	} {
+		fails(t, box, script, reason)
+	}
+
+	saveByRename(t, key, "canary")
+	put(t, dir, "later/key", "canary")
+	fails(t, box, "cat config/deep/key", "Permission denied")
+	fails(t, box, "cat later/key", "Permission denied")
+
+	// A folder that is locked when the next sandbox starts must not let its file go unhidden.
+	succeeds(t, box, "chmod 0 config")
+	defer os.Chmod(dir+"/config", 0o755)
+	if out, _ := sh(t, start(t, p), "chmod 755 config; cat config/deep/key"); strings.Contains(out, "canary") {
+		t.Errorf("read %q", out)
+	}
+}
+
+func TestHiddenPathIsCoveredAgainWhileACommandRuns(t *testing.T) {
+	dir := t.TempDir()
+	key := put(t, dir, "key", "old")
+	cmd := start(t, policy.ForTools(dir).Hide("key")).Command(t.Context(), "bash", "-c",
+		"touch started; until test -e saved; do sleep .01; done; while test -r key; do sleep .01; done")
+	must(t, cmd.Start())
+	eventually(t, "the start", func() bool { _, err := os.Stat(dir + "/started"); return err == nil })
+	saveByRename(t, key, "new")
+	put(t, dir, "saved", "")
+	must(t, cmd.Wait())
+}
+
+func TestProtectedPathsAndState(t *testing.T) {
+	dir := t.TempDir()
+	config := put(t, dir, "conf/mitten.yaml", "a")
+	put(t, dir, ".cursor/mcp.json", "{}")
+	put(t, dir, "state/record", "canary")
+	succeeds(t, start(t, policy.ForTools(dir).AllowWrite(".cursor/mcp.json")), "touch conf/mitten.yaml .cursor/mcp.json && cat state/record")
+
+	box := start(t, policy.ForTools(dir), sandbox.WithProtected(config, dir+"/absent.yaml"), sandbox.WithState(dir+"/state"))
+	saveByRename(t, config, "b")
+	prints(t, box, "cat conf/mitten.yaml", "b")
+	for script, reason := range map[string]string{
+		"echo x >conf/mitten.yaml": "Read-only", "mv conf moved": "busy", "echo x >.cursor/mcp.json": "Read-only", "cat state/record": "No such file",
+	} {
+		fails(t, box, script, reason)
+	}
+	cmd := box.Command(t.Context(), "touch", "absent.yaml")
+	must(t, cmd.Run())
+	if _, err := os.Stat(dir + "/absent.yaml"); err == nil || len(cmd.Denials()) != 1 {
+		t.Errorf("a protected file was created: %v, %v", err, cmd.Denials())
+	}
+}
+
+func TestExecPaths(t *testing.T) {
+	dir := t.TempDir()
+	const viaLoader = `$(ls /lib*/ld-linux*.so* | head -1) ./mine`
+	succeeds(t, start(t, policy.ForTools(dir)), "mkdir bin && cp /bin/true mine && cp mine bin && ./mine && id && "+viaLoader)
+
+	box := start(t, policy.ForTools(dir).AllowExec("/bin/bash", "/bin/ls", "/usr/bin/head", "/bin/cp", "bin"))
+	succeeds(t, box, "ls && bin/mine")
+	for _, script := range []string{"id", "./mine", "cp mine /tmp && /tmp/mine"} {
+		fails(t, box, script, "Permission denied")
+	}
+	fails(t, box, viaLoader, "failed to map")
+	cmd := box.Command(t.Context(), "id")
+	if err := cmd.Run(); !errors.Is(err, fs.ErrPermission) || len(cmd.Denials()) != 1 || cmd.Denials()[0].Kind != "exec" {
+		t.Errorf("got %v, %v", err, cmd.Denials())
+	}
+}
+
+func TestAllowSpawn(t *testing.T) {
+	p := withProbe(t, policy.ForTools(t.TempDir()))
+	prints(t, start(t, p), "/bin/true; echo done", "done")
+	box := start(t, p.AllowSpawn(false))
+	fails(t, box, "/bin/true; echo done", "fork: Operation not permitted")
+	prints(t, box, "exec /bin/echo done", "done")
+	if got := probe(t, box, 0, 0); got != "" && got != "EINVAL" { // a Go program needs threads to get this far
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestEnvPassthrough(t *testing.T) {
+	t.Setenv("CANARY", "caf\xe9")
+	t.Setenv("CANARY_TWO", "two")
+	p := policy.ForTools(t.TempDir())
+	const script = `echo "[$CANARY][$CANARY_TWO]"`
+	prints(t, start(t, p), script, "[][]")
+	prints(t, start(t, p.PassEnv("CANARY")), script, "[caf\xe9][]")
+	prints(t, start(t, p.PassEnv("CANARY_*")), script, "[][two]")
+}
+
+func TestFlags(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	put(t, home, "notes", "canary")
+	p := policy.ForTools(t.TempDir())
+	box := start(t, p)
+	succeeds(t, box, "touch /tmp/x /dev/shm/x ~/x && cat /etc/passwd && echo x >/dev/null >/dev/stderr")
+	fails(t, box, "cat ~/notes", "No such file")
+	fails(t, start(t, p), "cat /tmp/x", "No such file")
+	prints(t, box, "ls /dev | xargs", "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero")
+
+	p.Flags = policy.Flags{AllowHome: true, AllowDevices: true}
+	box = start(t, p.AllowRead("/usr"))
+	prints(t, box, "cat ~/notes", "canary")
+	fails(t, box, "touch ~/x", "Read-only")
+	fails(t, box, "touch /tmp/x", "touch: cannot touch")
+	fails(t, box, "touch /dev/shm/x", "Read-only")
+	fails(t, box, "cat /etc/passwd", "No such file")
+	host, err := os.ReadDir("/dev")
+	must(t, err)
+	if got := len(strings.Fields(succeeds(t, box, "ls -A /dev"))); got != len(host) {
+		t.Errorf("%d devices inside, %d outside", got, len(host))
+	}
+}
+
+func TestHomeLastsForOnePolicy(t *testing.T) {
+	p, state := policy.ForTools(t.TempDir()), sandbox.WithState(t.TempDir())
+	succeeds(t, start(t, p, state), "echo cached >~/cache")
+	prints(t, start(t, p.WithTimeout(0), state), "cat ~/cache", "cached")
+	for _, other := range []policy.Policy{p.AllowRead(t.TempDir()), p.PassEnv("CI"), policy.ForTools(t.TempDir())} {
+		fails(t, start(t, other, state), "cat ~/cache", "No such file")
+	}
+}
+
+// A link left in the lasting home folder, where the next sandbox needs a mount point.
+func TestLinkInHomeRedirectsNoMount(t *testing.T) {
+	home, outside := t.TempDir(), t.TempDir()
+	t.Setenv("HOME", home)
+	data := filepath.Dir(put(t, home, ".tool/data/file", "data"))
+	p, state := policy.ForTools(t.TempDir()).AllowRead(data), sandbox.WithState(t.TempDir())
+	succeeds(t, start(t, p, state), "mv ~/.tool ~/.old && ln -s "+outside+" ~/.tool")
+	prints(t, start(t, p, state), "cat ~/.tool/data/file", "data")
+	if entries, _ := os.ReadDir(outside); len(entries) > 0 {
+		t.Errorf("made %v outside", entries)
+	}
+}
+
+func TestDenials(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir, "key", "canary")
+	box := start(t, policy.ForTools(dir).Hide("key"))
+	for script, want := range map[string]string{
+		"cat /srv/data/x":                           "read /srv/data/x",
+		"cat '/srv/my data'":                        "read /srv/my data",
+		"echo x >/etc/new":                          "write /etc/new",
+		"mkdir /usr/new":                            "write /usr/new",
+		"cat key":                                   "hidden " + dir + "/key",
+		`python3 -c "open('/srv/a b')"`:             "read /srv/a b",
+		"cat missing /tmp/missing /etc/gone":        "",
+		"touch f; chmod 0 f; cat f":                 "",
+		"echo '/etc/passwd: Permission denied' >&2": "",
+	} {
+		cmd := box.Command(t.Context(), "bash", "-c", script)
+		out, _ := cmd.CombinedOutput()
+		var got []string
+		for _, denial := range cmd.Denials() {
+			got = append(got, denial.Kind+" "+denial.Target)
+		}
+		if strings.Join(got, ", ") != want {
+			t.Errorf("%s: got %q, want %q\n%s", script, got, want, out)
+		}
+	}
+}
