@@ -13,7 +13,7 @@ import (
 
 // document is a Policy as files spell it.
 type document struct {
-	Workspace      string    `json:"workspace,omitempty" yaml:"workspace,omitempty"`
+	Workspace      docText   `json:"workspace,omitempty" yaml:"workspace,omitempty"`
 	ReadPaths      []docPath `json:"read_paths,omitempty" yaml:"read_paths,omitempty"`
 	WritePaths     []docPath `json:"write_paths,omitempty" yaml:"write_paths,omitempty"`
 	ExecPaths      []docPath `json:"exec_paths,omitempty" yaml:"exec_paths,omitempty"`
@@ -81,7 +81,7 @@ func (p Policy) document() document {
 	paths := func(list []Path) []docPath { return convert(list, func(p Path) docPath { return docPath(p) }) }
 	l := p.Limits
 	return document{
-		Workspace:      p.Workspace,
+		Workspace:      docText(p.Workspace),
 		ReadPaths:      paths(p.ReadPaths),
 		WritePaths:     paths(p.WritePaths),
 		ExecPaths:      paths(p.ExecPaths),
@@ -104,7 +104,7 @@ func (d document) policy() Policy {
 	paths := func(list []docPath) []Path { return convert(list, func(p docPath) Path { return Path(p) }) }
 	l := d.Limits
 	return Policy{
-		Workspace:      d.Workspace,
+		Workspace:      string(d.Workspace),
 		ReadPaths:      paths(d.ReadPaths),
 		WritePaths:     paths(d.WritePaths),
 		ExecPaths:      paths(d.ExecPaths),
@@ -130,20 +130,28 @@ func convert[From, To any](list []From, f func(From) To) (out []To) {
 	return out
 }
 
+// docText is always quoted in YAML. Left to choose a style, the library writes
+// some strings with tabs and newlines in a form that it cannot read back.
+type docText string
+
+func (t docText) MarshalYAML() (any, error) {
+	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(t)}, nil
+}
+
 // docPath is a bare path, or a longPath where it has options.
 type docPath Path
 
 type longPath struct {
-	Path      string `json:"path" yaml:"path"`
-	Recursive bool   `json:"recursive" yaml:"recursive"`
-	At        string `json:"at,omitempty" yaml:"at,omitempty"`
+	Path      docText `json:"path" yaml:"path"`
+	Recursive bool    `json:"recursive" yaml:"recursive"`
+	At        docText `json:"at,omitempty" yaml:"at,omitempty"`
 }
 
 func (p docPath) spelling() any {
 	if !p.NonRecursive && p.At == "" {
-		return p.Path
+		return docText(p.Path)
 	}
-	return longPath{p.Path, !p.NonRecursive, p.At}
+	return longPath{docText(p.Path), !p.NonRecursive, docText(p.At)}
 }
 
 func (p docPath) MarshalJSON() ([]byte, error) { return json.Marshal(p.spelling()) }
@@ -158,7 +166,7 @@ func (p *docPath) UnmarshalYAML(node *yaml.Node) error {
 	if err := textfile.Decode(node, into); err != nil {
 		return err
 	}
-	*p = docPath{Path: long.Path, NonRecursive: !long.Recursive, At: long.At}
+	*p = docPath{Path: string(long.Path), NonRecursive: !long.Recursive, At: string(long.At)}
 	return Path(*p).check()
 }
 

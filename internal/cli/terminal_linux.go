@@ -44,7 +44,7 @@ func relay(t *supervise.Terminal, master, screen *os.File) (stop func()) {
 	if t.Stdin && inForeground() {
 		// In a pipeline, other programs write to the screen and need their newlines.
 		restore = makeRaw(!t.Stdout)
-		go io.Copy(master, os.Stdin)
+		go func() { _, _ = io.Copy(master, os.Stdin) }()
 	}
 
 	resized := make(chan os.Signal, 1)
@@ -60,8 +60,8 @@ func relay(t *supervise.Terminal, master, screen *os.File) (stop func()) {
 		defer close(drained)
 		// Both copies end with EIO when the last process lets the terminal go.
 		// The second keeps the command from blocking if the screen went first.
-		io.Copy(screen, master)
-		io.Copy(io.Discard, master)
+		_, _ = io.Copy(screen, master)
+		_, _ = io.Copy(io.Discard, master)
 	}()
 
 	return func() {
@@ -88,9 +88,9 @@ func makeRaw(keepNewlines bool) (restore func()) {
 	}
 	if modes, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS); err == nil && keepNewlines {
 		modes.Oflag |= unix.OPOST
-		unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, modes)
+		_ = unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, modes)
 	}
-	return func() { term.Restore(unix.Stdin, saved) }
+	return func() { _ = term.Restore(unix.Stdin, saved) }
 }
 
 func copySize(master, screen *os.File) {
@@ -100,6 +100,6 @@ func copySize(master, screen *os.File) {
 	}
 	// Unlike Fd, Control is safe while another goroutine closes the file.
 	if conn, err := master.SyscallConn(); err == nil {
-		conn.Control(func(fd uintptr) { unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) })
+		_ = conn.Control(func(fd uintptr) { _ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) })
 	}
 }

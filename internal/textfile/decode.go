@@ -74,7 +74,7 @@ func decodeMapping(node *yaml.Node, v reflect.Value) error {
 			return At(key, err)
 		}
 		if err := decode(value, slot); err != nil {
-			if placed, ok := err.(*lineError); ok {
+			if placed, ok := errors.AsType[*lineError](err); ok {
 				placed.keys = slices.Insert(placed.keys, 0, key.Value)
 			}
 			return err
@@ -129,10 +129,6 @@ func decodeScalar(node *yaml.Node, v reflect.Value) error {
 	}
 	switch {
 	case v.Kind() == reflect.String:
-		// Left in, these would hide or grant a path that does not exist.
-		if node.Style == 0 && strings.IndexAny(node.Value, "“”‘’„") == 0 {
-			return errorf(node.Line, `%s has typographic quotes; use straight ones (")`, node.Value)
-		}
 		v.SetString(node.Value)
 	case v.Kind() == reflect.Bool:
 		word := strings.ToLower(node.Value)

@@ -45,14 +45,15 @@ func parse(text string) (*yaml.Node, error) {
 }
 
 // explainSyntax adds the usual causes to the parser's message. The parser
-// often names the line where a block began, so the search starts there.
+// names the line where a block began or the one after the fault, so the search
+// starts just above it.
 func explainSyntax(lines []string, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
 	from := 1
 	if _, scanErr := fmt.Sscanf(message, "line %d:", &from); scanErr == nil {
 		_, message, _ = strings.Cut(message, ": ")
 	}
-	for i := max(from-1, 0); i < len(lines); i++ {
+	for i := max(from-2, 0); i < len(lines); i++ {
 		if cause := likelyCause(lines[i], message); cause != "" {
 			return errorf(i+1, "%s", cause)
 		}
@@ -66,8 +67,13 @@ func likelyCause(line, message string) string {
 		(strings.Contains(message, "tab") || strings.Contains(message, "cannot start any token")) {
 		return "YAML does not allow a tab in indentation; use spaces"
 	}
-	if strings.HasPrefix(strings.TrimSpace(code), "//") {
+	switch text := strings.TrimSpace(code); {
+	case strings.HasPrefix(text, "//"):
 		return "a comment starts with #, not //"
+	case strings.HasPrefix(text, "```"):
+		return "this is a Markdown code fence; remove it"
+	case strings.Contains(code, "\u00a0"):
+		return "the line holds a no-break space, as text copied from a web page may; use a plain one"
 	}
 	for _, word := range strings.FieldsFunc(code, func(r rune) bool { return strings.ContainsRune(" [,", r) }) {
 		switch {
@@ -79,6 +85,20 @@ func likelyCause(line, message string) string {
 		}
 	}
 	return ""
+}
+
+// checkQuotes refuses the quotes that word processors put in. YAML takes them
+// for part of the value, so a policy would hide a path that does not exist.
+func checkQuotes(node *yaml.Node) error {
+	if node.Style == 0 && strings.IndexAny(node.Value, "“”‘’„") == 0 {
+		return errorf(node.Line, `%.60s has typographic quotes; use straight ones (")`, node.Value)
+	}
+	for _, child := range node.Content {
+		if err := checkQuotes(child); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // jsonParser builds the tree of a text that is known to be valid JSON.

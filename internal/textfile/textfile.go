@@ -44,7 +44,7 @@ func (e *lineError) Unwrap() error { return e.err }
 
 // At places err on node's line, unless it already has one. It keeps nil as nil.
 func At(node *yaml.Node, err error) error {
-	if _, placed := err.(*lineError); placed || err == nil {
+	if _, placed := errors.AsType[*lineError](err); placed || err == nil {
 		return err
 	}
 	return &lineError{line: node.Line, err: err}
@@ -111,6 +111,9 @@ func Parse(data []byte) (*yaml.Node, error) {
 	}
 	root, err := parse(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)))
 	if err != nil {
+		return nil, err
+	}
+	if err := checkQuotes(root); err != nil {
 		return nil, err
 	}
 	return flatten(root)
