@@ -1,0 +1,79 @@
+package redact
+
+import "io"
+
+// Reader returns from's content with every value replaced. It holds back only
+// an ending that could begin a value, so a live stream stays live. If from
+// fails, that ending is dropped: it may be a value cut short.
+func (r *Redactor) Reader(from io.Reader) io.Reader {
+	if r == nil {
+		return from
+	}
+	return &reader{redactor: r, from: from}
+}
+
+type reader struct {
+	redactor    *Redactor
+	from        io.Reader
+	buffer      []byte
+	ready, held []byte // may share buffer's memory
+	err         error
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	for len(r.ready) == 0 && len(p) > 0 {
+		if r.err != nil {
+			return 0, r.err
+		}
+		if r.buffer == nil {
+			r.buffer = make([]byte, len(r.redactor.forms[0].from)+32<<10)
+		}
+		kept := copy(r.buffer, r.held)
+		var n int
+		n, r.err = r.from.Read(r.buffer[kept:])
+		r.ready, r.held = r.redactor.scan(r.buffer[:kept+n], r.err != io.EOF)
+	}
+	n := copy(p, r.ready)
+	r.ready = r.ready[n:]
+	return n, nil
+}
+
+// Writer returns a writer that passes its input to to with every value
+// replaced. It holds back only an ending that could begin a value. Close writes
+// that ending, and leaves to open.
+func (r *Redactor) Writer(to io.Writer) io.WriteCloser { return &writer{redactor: r, to: to} }
+
+type writer struct {
+	redactor *Redactor
+	to       io.Writer
+	held     []byte
+}
+
+func (w *writer) Write(p []byte) (int, error) {
+	if w.redactor == nil {
+		return w.to.Write(p)
+	}
+	data := p
+	if len(w.held) > 0 {
+		w.held = append(w.held, p...)
+		data = w.held
+	}
+	out, rest := w.redactor.scan(data, true)
+	if len(out) > 0 {
+		if _, err := w.to.Write(out); err != nil {
+			w.held = nil
+			return 0, err
+		}
+	}
+	w.held = append(w.held[:0], rest...)
+	return len(p), nil
+}
+
+func (w *writer) Close() error {
+	if len(w.held) == 0 {
+		return nil
+	}
+	_, err := w.to.Write(w.redactor.Bytes(w.held))
+	w.held = nil
+	return err
+}
