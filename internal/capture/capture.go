@@ -4,8 +4,11 @@ package capture
 
 import (
 	"fmt"
+	"io"
 	"path"
 	"unicode/utf8"
+
+	"github.com/mitten/mitten/internal/redact"
 )
 
 // DefaultLimit is the size of a result when the policy names none.
@@ -17,6 +20,9 @@ type Folder struct {
 	Host string
 	// Shown is the path by which a reader of the result finds it.
 	Shown string
+	// Redactor, when set, sees a stream before it is cut or saved, so that
+	// neither a file nor the edge of a cut holds part of a secret.
+	Redactor *redact.Redactor
 }
 
 // Writer keeps the head and tail of a stream in constant memory. It touches
@@ -26,6 +32,7 @@ type Writer struct {
 	name   string
 	limit  int
 	quota  quota
+	input  io.WriteCloser // redacts, and leads to keep
 
 	size  int64
 	head  []byte // the first limit bytes
@@ -52,11 +59,19 @@ func New(folder Folder, name string, limit int) *Writer {
 	if limit <= 0 {
 		limit = DefaultLimit
 	}
-	return &Writer{folder: folder, name: name, limit: limit, quota: defaultQuota}
+	w := &Writer{folder: folder, name: name, limit: limit, quota: defaultQuota}
+	w.input = folder.Redactor.Writer(writerFunc(w.keep))
+	return w
 }
 
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
 // Write never fails: a command must not die because its output cannot be saved.
-func (w *Writer) Write(p []byte) (int, error) {
+func (w *Writer) Write(p []byte) (int, error) { return w.input.Write(p) }
+
+func (w *Writer) keep(p []byte) (int, error) {
 	w.size += int64(len(p))
 	n := min(len(p), w.limit-len(w.head))
 	w.head = append(w.head, p[:n]...)
@@ -89,6 +104,7 @@ func (w *Writer) keepTail(p []byte) {
 
 // Finish closes the saved file and returns the result. Call it once, after the last Write.
 func (w *Writer) Finish() Result {
+	_ = w.input.Close() // keep never fails
 	if w.spill == nil {
 		if utf8.Valid(w.head) {
 			return Result{Text: string(w.head)}

@@ -15,7 +15,6 @@ type Pair struct{ Value, With string }
 
 // Redactor is safe for concurrent use. A nil one changes nothing.
 type Redactor struct {
-	pairs []Pair
 	forms []form // longest first
 	// starts marks the bytes with which a form begins.
 	starts [256]bool
@@ -31,7 +30,6 @@ func New(pairs ...Pair) *Redactor {
 		if pair.Value == "" {
 			continue
 		}
-		r.pairs = append(r.pairs, pair)
 		for _, spelling := range spellings(pair) {
 			if !seen[spelling.Value] {
 				seen[spelling.Value] = true
