@@ -35,6 +35,8 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	if c.result.OK = err == nil; err != nil {
 		c.result.Error = coded(err)
 	}
+	// Redact first: a cut could leave half of a value, which nothing recognises.
+	redactResult(&c.result, s.scope.Redactor(), c.entry.OwnOutputLimit)
 	if !c.entry.OwnOutputLimit {
 		capResult(&c.result, int(s.scope.Policy.Limits.Output))
 	}
@@ -52,13 +54,21 @@ func (c *call) steps(ctx context.Context, name string, args json.RawMessage) err
 	if c.entry, err = c.session.runtime.tools.Lookup(name); err != nil {
 		return err
 	}
-	c.result.Tool = c.entry.Name
+	c.entry, c.result.Tool = c.session.judge(c.entry), c.entry.Name
 	if c.entry.Unavailable != "" {
 		return tool.Errorf(tool.Unavailable, "%s is unavailable: %s", c.entry.Name, c.entry.Unavailable)
 	}
 
 	// From here on the arguments are the call's own, and do not change.
 	if c.args, err = c.entry.Validate(args); err != nil {
+		return err
+	}
+
+	// No tool runs while a value that its output could hold is unknown.
+	if _, err := c.session.scope.Resolve(ctx); err != nil {
+		if ctx.Err() != nil {
+			return c.interruption(ctx)
+		}
 		return err
 	}
 

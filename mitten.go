@@ -20,15 +20,15 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/supervise"
-	"github.com/mitten/mitten/internal/tools/fs"
-	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -37,7 +37,9 @@ import (
 type Runtime struct {
 	settings settings
 	sandbox  supervise.Options
-	tools    tool.Registry
+	// searchKey is used by web:search alone, and enters no sandbox.
+	searchKey string
+	tools     tool.Registry
 	// The check waits for the first session, by when a program has registered
 	// its own tools.
 	checkEnabled sync.Once
@@ -49,7 +51,7 @@ type Runtime struct {
 // New returns a Runtime with the built-in tools. Without options it uses the
 // default policy, and reads no config file.
 func New(options ...Option) (*Runtime, error) {
-	rt := &Runtime{sessions: map[*Session]bool{}}
+	rt := &Runtime{sessions: map[*Session]bool{}, searchKey: os.Getenv(secrets.SearchKey)}
 	s := &rt.settings
 	for _, option := range options {
 		option(s)
@@ -60,7 +62,11 @@ func New(options ...Option) (*Runtime, error) {
 	if s.logger == nil {
 		s.logger = slog.Default()
 	}
-	var err error
+	configured, err := s.config.Sources()
+	if err = errors.Join(s.err, err); err != nil {
+		return nil, err
+	}
+	s.secrets = secrets.Add(configured, s.secrets...)
 	if rt.sandbox, err = s.sandboxOptions(); err != nil {
 		return nil, err
 	}
@@ -79,19 +85,8 @@ func New(options ...Option) (*Runtime, error) {
 	return rt, nil
 }
 
-func (rt *Runtime) registerBuiltins() error {
-	command := shell.Tool(shell.Options{Allow: rt.settings.config.Shell.Allow, Unlisted: rt.settings.config.Shell.Unlisted})
-	command.OwnTimeout = true
-	for _, t := range append(fs.Tools(), command) {
-		t.OwnOutputLimit = true
-		if err := rt.tools.Register(t); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Tools returns the registry. Open sessions see its changes at once.
+// Tools returns the registry. Open sessions see its changes at once. Whether a
+// built-in can work depends on a policy, so only [Session.Tools] says that.
 func (rt *Runtime) Tools() *tool.Registry { return &rt.tools }
 
 // Close closes every session.

@@ -39,7 +39,8 @@ func TestEnabledTools(t *testing.T) {
 		options []mitten.Option
 		want    string
 	}{
-		"unset":        {nil, "fs:delete fs:glob fs:grep fs:list_dir fs:read_file fs:str_replace fs:write_file system:shell t"},
+		"unset": {nil, "fs:delete fs:glob fs:grep fs:list_dir fs:read_file fs:str_replace fs:write_file " +
+			"git:checkout git:clone git:commit git:diff git:log git:pull git:push git:status http:fetch system:shell t weather:get web:search"},
 		"option":       {[]mitten.Option{mitten.WithEnabledTools("fs:g*", "t")}, "fs:glob fs:grep t"},
 		"empty option": {[]mitten.Option{mitten.WithEnabledTools()}, ""},
 		"empty config": {[]mitten.Option{load(t, t.TempDir(), "enabled_tools: []")}, ""},

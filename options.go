@@ -1,9 +1,11 @@
 package mitten
 
 import (
+	"errors"
 	"log/slog"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -23,6 +25,8 @@ type settings struct {
 	enabled   []string // nil when the option was not given
 	protected []string
 	logger    *slog.Logger
+	secrets   []secrets.Source
+	err       error // what is wrong with the options
 }
 
 // WithConfig uses a config, which must not change afterwards. Its file is
@@ -51,6 +55,15 @@ func WithEnabledTools(globs ...string) Option {
 // grants. The config file and the running program always are.
 func WithProtected(paths ...string) Option {
 	return func(s *settings) { s.protected = append(s.protected, paths...) }
+}
+
+// WithSecret lets commands use a token that they cannot read. They see a
+// placeholder in the variable name, and the value takes its place in the
+// headers of requests to hosts, which the policy must allow too. It replaces an
+// earlier secret of that name, or the config's.
+func WithSecret(name, value string, hosts ...string) Option {
+	source, err := secrets.Given(name, value, hosts)
+	return func(s *settings) { s.secrets, s.err = secrets.Add(s.secrets, source), errors.Join(s.err, err) }
 }
 
 // WithLogger sets where warnings for the operator go. The default is [slog.Default].

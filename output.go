@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -57,6 +58,25 @@ func coded(err error) *tool.Error {
 	}
 	failure.Code = cmp.Or(failure.Code, tool.Failed)
 	return &failure
+}
+
+// redactResult replaces real values in all that a result says. A tool that
+// bounds its own output may have cut through one.
+func redactResult(r *tool.Result, redactor *redact.Redactor, cut bool) {
+	if redactor == nil {
+		return
+	}
+	clean := redactor.String
+	if cut {
+		clean = redactor.Excerpt
+	}
+	r.Tool, r.Rendered = redactor.String(r.Tool), clean(r.Rendered)
+	if r.Output != nil {
+		r.Output = redact.JSON(r.Output, clean)
+	}
+	if r.Error != nil {
+		r.Error.Message, r.Error.Hint = clean(r.Error.Message), clean(r.Error.Hint)
+	}
 }
 
 // capResult holds a result to the policy's output limit. Cutting JSON breaks

@@ -20,11 +20,11 @@ var layers = [][]string{
 	{"internal/tools", "internal/cmdline", "internal/capture"},
 	{"internal/scope"},
 	{"tool", "sandbox"},
-	{"internal/supervise"},
-	{"internal/layout", "internal/limits", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
+	{"internal/supervise", "internal/secrets"},
+	{"internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
 	{"internal/confine"},
 	{"policy"},
-	{"internal/textfile", "internal/suggest", "internal/document"},
+	{"internal/textfile", "internal/suggest", "internal/document", "internal/redact"},
 }
 
 func layerOf(dir string) int {

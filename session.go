@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
+	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -17,8 +20,10 @@ import (
 type Session struct {
 	runtime *Runtime
 	scope   *scope.Scope
-	life    context.Context
-	close   func() error
+	// remote holds the built-ins whose use depends on the policy.
+	remote []tool.Tool
+	life   context.Context
+	close  func() error
 
 	// mu orders the start of a call against the end of the session.
 	mu    sync.Mutex
@@ -47,14 +52,15 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		}
 	})
 
+	owned, remote := rt.newScope(p), rt.remoteTools(p)
+
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	if rt.sessions == nil {
 		return nil, errors.New("the runtime is closed")
 	}
 	life, end := context.WithCancel(context.Background())
-	s := &Session{runtime: rt, scope: scope.New(p, rt.sandbox), life: life}
-	s.scope.Logger = rt.settings.logger
+	s := &Session{runtime: rt, scope: owned, remote: remote, life: life}
 	s.close = sync.OnceValue(func() error {
 		s.mu.Lock()
 		end()
@@ -68,6 +74,21 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	})
 	rt.sessions[s] = true
 	return s, nil
+}
+
+// newScope puts the secrets' sources out of reach. It fetches no value, so that
+// listing tools never waits for a secret's command.
+func (rt *Runtime) newScope(p policy.Policy) *scope.Scope {
+	set := secrets.New(rt.settings.secrets, p, map[string]string{secrets.SearchKey: rt.searchKey})
+	p, warnings := set.Confine(p)
+	options := rt.sandbox
+	options.Protected = slices.Concat(options.Protected, set.Protected())
+	s := scope.New(p, options)
+	s.Secrets, s.Logger = set, redact.Logger(rt.settings.logger, set.Redactor)
+	for _, warning := range warnings {
+		s.Logger.Warn(warning.Message, "hint", warning.Hint)
+	}
+	return s
 }
 
 func (rt *Runtime) policyFor(workspace string, given *policy.Policy) (policy.Policy, error) {
@@ -110,7 +131,13 @@ func (s *Session) Workspace() string { return s.scope.Policy.Workspace }
 
 // Tools lists the session's tools by name. Those whose Unavailable is set
 // should not be shown to a model.
-func (s *Session) Tools() []tool.Entry { return s.runtime.tools.List() }
+func (s *Session) Tools() []tool.Entry {
+	entries := s.runtime.tools.List()
+	for i, entry := range entries {
+		entries[i] = s.judge(entry)
+	}
+	return entries
+}
 
 // WatchTools calls changed whenever [Session.Tools] may have changed, until
 // stop is called.

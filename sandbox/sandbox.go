@@ -20,9 +20,11 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 )
@@ -31,12 +33,17 @@ import (
 type Sandbox struct {
 	box     *supervise.Box
 	timeout time.Duration
+	notices []string
 }
 
 // Option changes how a sandbox is started.
 type Option func(*options)
 
-type options struct{ supervise.Options }
+type options struct {
+	supervise.Options
+	secrets []secrets.Source
+	err     error
+}
 
 // WithState names a folder in which the private home folder, and so the
 // caches of toolchains, last from one sandbox to the next. It also remembers
@@ -50,6 +57,15 @@ func WithProtected(paths ...string) Option {
 	return func(o *options) { o.Protected = append(o.Protected, paths...) }
 }
 
+// WithSecret lets commands use a token that they cannot read. They see a
+// placeholder in the variable name, and the value takes its place in the
+// headers of requests to hosts, which the policy must allow too. Replies are
+// redacted on their way in. A command's output is passed on as it is.
+func WithSecret(name, value string, hosts ...string) Option {
+	source, err := secrets.Given(name, value, hosts)
+	return func(o *options) { o.secrets, o.err = secrets.Add(o.secrets, source), errors.Join(o.err, err) }
+}
+
 // Start builds a sandbox. It fails if this host cannot enforce the policy.
 // ctx bounds the start alone.
 func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, error) {
@@ -57,16 +73,29 @@ func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, erro
 	for _, apply := range opts {
 		apply(&o)
 	}
+	if o.err != nil {
+		return nil, o.err
+	}
+	set := secrets.New(o.secrets, p, nil)
+	p, warnings := set.Confine(p)
+	var err error
+	if o.Secrets, err = set.Resolve(ctx); err != nil {
+		return nil, err
+	}
 	box, err := supervise.Start(ctx, p, o.Options)
 	if err != nil {
 		return nil, err
 	}
-	return &Sandbox{box: box, timeout: p.Timeout}, nil
+	s := &Sandbox{box: box, timeout: p.Timeout}
+	for _, warning := range warnings {
+		s.notices = append(s.notices, warning.Message+"; "+warning.Hint)
+	}
+	return s, nil
 }
 
 // Notices lists what was left out of the sandbox and why, such as a grant that
 // leads through a link in the workspace.
-func (s *Sandbox) Notices() []string { return slices.Clone(s.box.Notices()) }
+func (s *Sandbox) Notices() []string { return slices.Concat(s.notices, s.box.Notices()) }
 
 // Close ends every process in the sandbox, and returns when they are gone.
 func (s *Sandbox) Close() error { return s.box.Close() }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
 
@@ -41,12 +42,19 @@ func splitHint(text string) (message, hint string) {
 	return message, hint
 }
 
+// rawScreen says that stderr is a terminal on which a newline does not return
+// to the margin.
+var rawScreen atomic.Bool
+
 // report tells the person something on stderr. The text may name files and
 // commands that a sandbox chose, so it cannot move the cursor or start a line.
 func report(message, hint string) {
 	text := "mitten: " + escape(message, "") + "\n"
 	if hint != "" {
 		text += "  hint: " + escape(hint, "") + "\n"
+	}
+	if rawScreen.Load() {
+		text = strings.ReplaceAll(text, "\n", "\r\n")
 	}
 	fmt.Fprint(os.Stderr, text)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/internal/supervise"
 )
 
@@ -50,17 +51,21 @@ when it is not found. There is no time limit unless one is given.`,
 }
 
 func run(ctx context.Context, s *setup, args []string) error {
+	p, options, redactor, err := s.withSecrets(ctx)
+	if err != nil {
+		return err
+	}
+
 	// Listen before the sandbox exists, so that an early signal waits for the
 	// command instead of ending Mitten halfway through the set-up.
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, stopSignals()...)
 	defer signal.Stop(signals)
 
-	p := s.policy()
 	if !s.config.TimeoutGiven {
 		p.Timeout = 0
 	}
-	box, err := supervise.Start(ctx, p, s.options())
+	box, err := supervise.Start(ctx, p, options)
 	if err != nil {
 		return err
 	}
@@ -69,14 +74,18 @@ func run(ctx context.Context, s *setup, args []string) error {
 
 	command := supervise.Command{Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: p.Timeout}
 	finishTerminal := relayTerminal(&command)
+	flush := redactStreams(&command, redactor)
+	teller := tellDenials(&command, redactor)
 	exit, err := spawnAndWait(ctx, box, command, signals)
 	// Close first: the terminal's output ends only when no process holds it open.
 	closeErr := box.Close()
+	flush()
+	teller.stop()
 	finishTerminal()
 	reportNotices(box, told)
 
 	if start, ok := errors.AsType[*supervise.StartError](err); ok {
-		report(start.Message, startHint(start, args))
+		report(redactor.String(start.Message), startHint(start, args))
 		return exitCode(cmp.Or(start.Code, exitRunFailed))
 	}
 	if err != nil {
@@ -85,7 +94,10 @@ func run(ctx context.Context, s *setup, args []string) error {
 	if closeErr != nil {
 		reportError(closeErr)
 	}
-	return reportExit(exit)
+	for _, denial := range exit.Denials {
+		teller.tell(denial)
+	}
+	return reportExit(exit, redactor)
 }
 
 func spawnAndWait(ctx context.Context, box *supervise.Box, c supervise.Command, signals <-chan os.Signal) (supervise.Exit, error) {
@@ -129,12 +141,9 @@ func reportNotices(box *supervise.Box, told map[string]bool) {
 }
 
 // reportExit says what the command's own output does not, and returns its exit code.
-func reportExit(exit supervise.Exit) exitCode {
-	for _, denial := range exit.Denials {
-		report(describeDenial(denial), denial.Hint)
-	}
+func reportExit(exit supervise.Exit, redactor *redact.Redactor) exitCode {
 	if len(exit.Left) > 0 {
-		report(describeStrays(exit.Left), "a sandbox ends with its command; end a command line with wait to let them finish")
+		report(describeStrays(exit.Left, redactor), "a sandbox ends with its command; end a command line with wait to let them finish")
 	}
 	if exit.Limit != nil {
 		report(exit.Limit.Message, exit.Limit.Hint)
@@ -145,25 +154,11 @@ func reportExit(exit supervise.Exit) exitCode {
 	return exitCode(exit.Code)
 }
 
-func describeDenial(d supervise.Denial) string {
-	switch d.Kind {
-	case "read", "hidden":
-		return "blocked reading " + d.Target
-	case "write", "protected":
-		return "blocked writing to " + d.Target
-	case "exec":
-		return "blocked running " + d.Target
-	case "spawn":
-		return "blocked starting another process"
-	}
-	return "blocked access to " + d.Target
-}
-
-func describeStrays(left []supervise.Stray) string {
+func describeStrays(left []supervise.Stray, redactor *redact.Redactor) string {
 	const shown = 3
 	var names []string
 	for _, stray := range left[:min(shown, len(left))] {
-		names = append(names, fmt.Sprintf("%.60s", stray.Command))
+		names = append(names, fmt.Sprintf("%.60s", redactor.String(stray.Command)))
 	}
 	if len(left) > shown {
 		names = append(names, "…")

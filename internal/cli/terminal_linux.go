@@ -44,6 +44,7 @@ func relay(t *supervise.Terminal, master, screen *os.File) (stop func()) {
 	if t.Stdin && inForeground() {
 		// In a pipeline, other programs write to the screen and need their newlines.
 		restore = makeRaw(!t.Stdout)
+		rawScreen.Store(t.Stdout && t.Stderr)
 		go func() { _, _ = io.Copy(master, os.Stdin) }()
 	}
 
@@ -70,6 +71,7 @@ func relay(t *supervise.Terminal, master, screen *os.File) (stop func()) {
 		close(resized)
 		master.Close()
 		restore()
+		rawScreen.Store(false)
 	}
 }
 

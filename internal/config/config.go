@@ -36,6 +36,9 @@ type Config struct {
 	// list enables none.
 	EnabledTools []string `yaml:"enabled_tools"`
 	Shell        Shell    `yaml:"shell"`
+	// Secrets are keyed by the variable that holds the placeholder.
+	Secrets map[string]Secret `yaml:"secrets"`
+	Web     Web               `yaml:"web"`
 }
 
 // Shell says which commands system:shell runs without approval.
@@ -131,6 +134,9 @@ func (c *Config) check(root *yaml.Node) error {
 		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
 		{"shell.allow", checkCommands(c.Shell.Allow)},
 		{"shell.unlisted", oneOf(c.Shell.Unlisted, "ask", "allow", "deny")},
+		{"web.search_url", checkURL(c.Web.SearchURL)},
+		{"web.geocoding_url", checkURL(c.Web.GeocodingURL)},
+		{"web.forecast_url", checkURL(c.Web.ForecastURL)},
 	} {
 		if result.err != nil {
 			// The defaults pass, so a value that fails is in the file.
@@ -138,5 +144,5 @@ func (c *Config) check(root *yaml.Node) error {
 			return textfile.At(node, fmt.Errorf("%s: %w", result.key, result.err))
 		}
 	}
-	return nil
+	return c.checkSecrets(root)
 }

@@ -109,17 +109,26 @@ func TestPolicyFileIsLaidOver(t *testing.T) {
 
 func TestErrorsNameTheFileAndLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"polcy: {}":                                   `line 1: unknown key "polcy"; did you mean "policy"?`,
-		"policy:\n  limits:\n    memroy: 1G":          `line 3: policy.limits: unknown key "memroy"; did you mean "memory"?`,
-		"policy:\n  limits:\n    processes: -1":       "line 3: policy: limits.processes: must be",
-		"policy:\n  max_timeout: 1m\n  timeout: 2m":   "line 3: policy: timeout: 2m is above max_timeout",
-		"policy:\n  workspace: /":                     "line 2: policy: a policy file does not choose the workspace",
-		"policy:\n  read_paths:\n  - ${MITTEN_UNSET}": "line 3: the variable MITTEN_UNSET is not set",
-		"\nisolation: gvisor":                         `line 2: isolation: this version of Mitten has no "gvisor" isolation`,
-		"workspace: /srv":                             `line 1: workspace: "/srv" is not write or read`,
-		"shell:\n  unlisted: yes":                     `line 2: shell.unlisted: "yes" is not ask, allow or deny`,
-		"shell: {allow: [git status]}":                "line 1: shell.allow: \"git status\" is not a command's name",
-		`enabled_tools: ["fs:["]`:                     `line 1: enabled_tools: "fs:[" is not a tool's name`,
+		"secrets:\n  T: {from_env: A}":                   "line 2: secrets.T: it has no hosts",
+		"secrets:\n  T:\n    from_env: A\n    hosts: []": "line 4: secrets.T: it has no hosts",
+		"secrets:\n  T: {hosts: [a.test]}":               "line 2: secrets.T: give exactly one",
+		"secrets:\n  T: {from_env: A, from_file: b}":     "line 2: secrets.T: give exactly one",
+		"secrets:\n  T: {from_command: []}":              "line 2: secrets.T: name a program",
+		"secrets:\n  T:\n    from_env: a-b":              "line 3: secrets.T: expected a variable's name",
+		"secrets:\n  T: {from_env: A, hosts: [full]}":    "line 2: secrets.T: a secret cannot go to every host",
+		"secrets:\n  PATH: {}":                           "line 2: secrets: programs need PATH",
+		"web:\n  search_url: example.com":                "line 2: web.search_url: expected a whole URL",
+		"polcy: {}":                                      `line 1: unknown key "polcy"; did you mean "policy"?`,
+		"policy:\n  limits:\n    memroy: 1G":             `line 3: policy.limits: unknown key "memroy"; did you mean "memory"?`,
+		"policy:\n  limits:\n    processes: -1":          "line 3: policy: limits.processes: must be",
+		"policy:\n  max_timeout: 1m\n  timeout: 2m":      "line 3: policy: timeout: 2m is above max_timeout",
+		"policy:\n  workspace: /":                        "line 2: policy: a policy file does not choose the workspace",
+		"policy:\n  read_paths:\n  - ${MITTEN_UNSET}":    "line 3: the variable MITTEN_UNSET is not set",
+		"\nisolation: gvisor":                            `line 2: isolation: this version of Mitten has no "gvisor" isolation`,
+		"workspace: /srv":                                `line 1: workspace: "/srv" is not write or read`,
+		"shell:\n  unlisted: yes":                        `line 2: shell.unlisted: "yes" is not ask, allow or deny`,
+		"shell: {allow: [git status]}":                   "line 1: shell.allow: \"git status\" is not a command's name",
+		`enabled_tools: ["fs:["]`:                        `line 1: enabled_tools: "fs:[" is not a tool's name`,
 	} {
 		path := write(t, text)
 		if _, err := Load(path); err == nil || !strings.HasPrefix(err.Error(), path+": "+want) {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -21,20 +23,25 @@ type Scope struct {
 	Policy policy.Policy
 	// Logger gets the sandbox's notices. Set it before the first call.
 	Logger *slog.Logger
+	// Secrets starts empty. Set it before the first call.
+	Secrets *secrets.Set
 
 	options supervise.Options
 
-	mu     sync.Mutex
-	box    *supervise.Box
-	folder *os.File // open and locked while the session lives
-	logged []string
-	closed bool
+	mu      sync.Mutex
+	box     *supervise.Box
+	gateway *gateway.Gateway
+	folder  *os.File // open and locked while the session lives
+	logged  []string
+	closed  bool
 }
 
 // New returns a Scope that has started nothing yet. options.State must be set.
 func New(p policy.Policy, options supervise.Options) *Scope {
-	return &Scope{Policy: p, Logger: slog.Default(), options: options}
+	return &Scope{Policy: p, Logger: slog.Default(), Secrets: secrets.New(nil, p, nil), options: options}
 }
+
+var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
 type key struct{}
 
@@ -52,10 +59,14 @@ func From(ctx context.Context) *Scope {
 // Box returns the session's sandbox. It starts one on first use, and again
 // after one has died. Its errors are of type *tool.Error.
 func (s *Scope) Box(ctx context.Context) (*supervise.Box, error) {
+	secrets, err := s.Resolve(ctx)
+	if err != nil {
+		return nil, err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return nil, tool.Errorf(tool.Unavailable, "the session is closed")
+		return nil, errClosed
 	}
 	if s.box != nil {
 		select {
@@ -74,7 +85,9 @@ func (s *Scope) Box(ctx context.Context) (*supervise.Box, error) {
 		}
 		s.folder, s.options.Output = folder, folder.Name()
 	}
-	box, err := supervise.Start(ctx, s.Policy, s.options)
+	options := s.options
+	options.Secrets = secrets
+	box, err := supervise.Start(ctx, s.Policy, options)
 	if err != nil {
 		return nil, tool.Errorf(tool.Unavailable, "%v", err)
 	}
@@ -111,9 +124,12 @@ func (s *Scope) Close() error {
 		s.logNotices()
 		err = s.box.Close()
 	}
+	if s.gateway != nil {
+		s.gateway.Close()
+	}
 	if s.folder != nil {
 		err = errors.Join(err, os.RemoveAll(s.folder.Name()), s.folder.Close())
 	}
-	s.box, s.folder = nil, nil
+	s.box, s.gateway, s.folder = nil, nil, nil
 	return err
 }

@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+// teller reports each of a command's denials once.
+type teller struct {
+	redactor *redact.Redactor
+	told     map[string]bool
+	// stop waits until those that have happened are reported. After it, tell
+	// is the caller's to use.
+	stop func()
+}
+
+// tellDenials reports c's refused connections as they happen, so that a person
+// learns why a program hangs or retries.
+func tellDenials(c *supervise.Command, redactor *redact.Redactor) *teller {
+	t := &teller{redactor: redactor, told: map[string]bool{}}
+	queue, ended, done := make(chan supervise.Denial, 64), make(chan struct{}), make(chan struct{})
+	c.Denied = func(d supervise.Denial) {
+		select {
+		case queue <- d:
+		default: // stderr is stalled; the command's exit lists it too
+		}
+	}
+	go func() {
+		defer close(done)
+		for {
+			select {
+			case d := <-queue:
+				t.tell(d)
+			case <-ended:
+				for range len(queue) {
+					t.tell(<-queue)
+				}
+				return
+			}
+		}
+	}()
+	t.stop = func() {
+		close(ended)
+		<-done
+	}
+	return t
+}
+
+func (t *teller) tell(d supervise.Denial) {
+	if message := describeDenial(d); !t.told[message] {
+		t.told[message] = true
+		report(t.redactor.String(message), t.redactor.String(d.Hint))
+	}
+}
+
+func describeDenial(d supervise.Denial) string {
+	switch d.Kind {
+	case "read", "hidden":
+		return "blocked reading " + d.Target
+	case "write", "protected":
+		return "blocked writing to " + d.Target
+	case "exec":
+		return "blocked running " + d.Target
+	case "network":
+		return "blocked a connection to " + d.Target
+	case "spawn":
+		return "blocked starting another process"
+	}
+	return "blocked access to " + d.Target
+}

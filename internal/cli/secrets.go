@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"context"
+	"os"
+
+	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/policy"
+)
+
+// withSecrets fetches the secrets for a sandbox that no session owns, and
+// returns what to start it with.
+func (s *setup) withSecrets(ctx context.Context) (policy.Policy, supervise.Options, *redact.Redactor, error) {
+	p, options := s.policy(), s.options()
+	sources, err := s.config.Sources()
+	if err != nil || len(sources) == 0 {
+		return p, options, nil, err
+	}
+	set := secrets.New(sources, p, map[string]string{secrets.SearchKey: os.Getenv(secrets.SearchKey)})
+	p, warnings := set.Confine(p)
+	for _, warning := range warnings {
+		report(warning.Message, warning.Hint)
+	}
+	// A secret's command is off the terminal, so Ctrl-C reaches it only through us.
+	ctx, stop := untilStopped(ctx)
+	defer stop()
+	options.Protected = append(options.Protected, set.Protected()...)
+	options.Secrets, err = set.Resolve(ctx)
+	return p, options, set.Redactor(), err
+}
+
+// redactStreams redacts c's piped output. Call flush once c has ended.
+func redactStreams(c *supervise.Command, redactor *redact.Redactor) (flush func()) {
+	if redactor == nil {
+		return func() {}
+	}
+	stdout, stderr := redactor.Writer(os.Stdout), redactor.Writer(os.Stderr)
+	// After 2>&1, one writer keeps the two in order.
+	if out, err := os.Stdout.Stat(); err == nil {
+		if other, err := os.Stderr.Stat(); err == nil && os.SameFile(out, other) {
+			stderr = stdout
+		}
+	}
+	c.Stdout, c.Stderr = stdout, stderr
+	// These fail only when the reader has gone, and then nobody misses the rest.
+	return func() { _, _ = stdout.Close(), stderr.Close() }
+}

@@ -1,0 +1,44 @@
+package scope
+
+import (
+	"context"
+	"slices"
+
+	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/tool"
+)
+
+// Resolve fetches the session's secrets unless it has them, after which
+// Redactor knows them all. Its errors are of type *tool.Error.
+func (s *Scope) Resolve(ctx context.Context) ([]gateway.Secret, error) {
+	resolved, err := s.Secrets.Resolve(ctx)
+	if err != nil {
+		return nil, tool.Errorf(tool.Unavailable, "%v", err)
+	}
+	return slices.Concat(s.options.Secrets, resolved), nil
+}
+
+// Redactor replaces the session's real values. It is nil if there are none.
+func (s *Scope) Redactor() *redact.Redactor { return s.Secrets.Redactor() }
+
+// Gateway returns the way out for tools that connect from the supervisor. It
+// has the sandbox's rules and placeholders. Its errors are of type *tool.Error.
+func (s *Scope) Gateway() (*gateway.Gateway, error) {
+	// In a call this does not wait: the call path has resolved them.
+	secrets, err := s.Resolve(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, errClosed
+	}
+	if s.gateway == nil {
+		if s.gateway, err = gateway.New(gateway.Options{Network: s.Policy.Network, Hosts: s.Policy.Hosts, Secrets: secrets}); err != nil {
+			return nil, tool.Errorf(tool.Unavailable, "%v", err)
+		}
+	}
+	return s.gateway, nil
+}
