@@ -141,11 +141,13 @@ func (c *Cmd) Denials() []Denial { return c.denials }
 
 // Denial is one thing that the policy refused.
 type Denial struct {
-	// Kind is read, write, exec, hidden, protected or spawn.
+	// Kind is read, write, exec, hidden, protected, spawn or network.
 	Kind   string
 	Target string
 	// Hint says why, and names the setting that would allow it.
 	Hint string
+	// Shared says that another command may have been the one refused.
+	Shared bool
 }
 
 // ExitError is a command that ended by itself and failed.

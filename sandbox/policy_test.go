@@ -262,3 +262,66 @@ func TestDenials(t *testing.T) {
 		}
 	}
 }
+
+func TestRecreatingAProtectedPathEndsTheSandbox(t *testing.T) {
+	dir := t.TempDir()
+	box := start(t, policy.ForTools(dir), sandbox.WithProtected(dir+"/config"))
+	succeeds(t, box, "touch config")
+	succeeds(t, box, "touch config")
+	if _, err := sh(t, box, "for i in {1..3000}; do touch config; sleep .01; done"); !errors.Is(err, sandbox.ErrClosed) {
+		t.Errorf("got %v", err)
+	}
+	must(t, box.Close())
+	if _, err := os.Stat(dir + "/config"); err == nil {
+		t.Error("the file is still there")
+	}
+}
+
+func TestLinkToAProtectedPathIsRemoved(t *testing.T) {
+	dir, settings := t.TempDir(), t.TempDir()
+	box := start(t, policy.ForTools(dir).AllowWrite(settings), sandbox.WithProtected(dir+"/tools/hook", settings+"/mitten/config.yaml"))
+	succeeds(t, box, "mkdir mine && touch mine/hook && ln -s mine tools")
+	if _, err := os.Stat(dir + "/tools/hook"); err == nil {
+		t.Error("the protected path exists")
+	}
+	fails(t, box, "touch "+settings+"/mitten/config.yaml", "Read-only")
+}
+
+func TestASlowSaveFromOutsideIsKept(t *testing.T) {
+	dir := t.TempDir()
+	config := put(t, dir, "config", "old")
+	box := start(t, policy.ForTools(dir), sandbox.WithProtected(config))
+	succeeds(t, box, "sleep 60 >/dev/null 2>&1 &")
+	must(t, os.Rename(config, config+"~"))
+	succeeds(t, box, "true")
+	put(t, dir, "config", "new")
+	prints(t, box, "cat config", "new")
+	fails(t, box, "touch config", "Read-only")
+}
+
+func TestLinkCannotHideTheSystem(t *testing.T) {
+	p := policy.ForTools(t.TempDir()).Hide("secrets")
+	succeeds(t, start(t, p), "ln -s /usr secrets")
+	succeeds(t, start(t, p), "ls /usr/bin/env")
+}
+
+func TestLockedGitFolderHidesNothingFromTheNextSandbox(t *testing.T) {
+	dir := t.TempDir()
+	succeeds(t, start(t, policy.ForTools(dir)), "git init -q && mkdir hooks && git config core.hooksPath hooks && chmod 0 .git")
+	defer os.Chmod(dir+"/.git", 0o755)
+	if os.Geteuid() == 0 { // who can still read it
+		fails(t, start(t, policy.ForTools(dir)), "touch hooks/pre-commit", "Read-only")
+	} else if _, err := sandbox.Start(t.Context(), policy.ForTools(dir)); err == nil || !strings.Contains(err.Error(), "chmod") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestReadingEverythingKeepsAPrivateWorkspace(t *testing.T) {
+	parent, err := os.MkdirTemp("/var/tmp", "mitten-test-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(parent)
+	box := start(t, policy.ForTools(filepath.Dir(put(t, parent, "work/file", "own"))).AllowRead("/"))
+	prints(t, box, "touch new && cat file", "own")
+}

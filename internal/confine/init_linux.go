@@ -51,7 +51,8 @@ func run() error {
 		return conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)})
 	}
 	s.conn = conn
-	s.reply(&wire.Message{ID: request.ID})
+	s.reply(&wire.Message{ID: request.ID, FDs: s.network})
+	wire.CloseAll(s.network)
 	s.serve()
 	return nil
 }
@@ -72,7 +73,7 @@ func setUp(c *wire.Setup, fds []int) (*server, error) {
 		// After the change of user, which clears it. The socket is the lifeline;
 		// this one also works when PID 1 is stuck.
 		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},
-		{"bring up the loopback device", raiseLoopback},
+		{"bring up the network", func() (err error) { s.network, err = openNetwork(); return err }},
 		{"build the root", func() error { return buildRoot(c, trees) }},
 		{"open /proc", s.open},
 		// Commands share our user. This keeps them out of our memory, descriptors and binary.
@@ -80,7 +81,7 @@ func setUp(c *wire.Setup, fds []int) (*server, error) {
 		{"drop capabilities", dropCapabilities},
 		// After the mounts, since a process under Landlock cannot mount.
 		{"apply Landlock", func() error { return applyLandlock(c.Rules) }},
-		{"apply seccomp", func() error { return applySeccomp(c) }},
+		{"apply seccomp", s.applySeccomp},
 		// Last, because the steps above reach other threads by signal.
 		{"ignore signals", ignoreSignals},
 	}
@@ -106,20 +107,6 @@ func closeInherited() error {
 		}
 	}
 	return nil
-}
-
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 // ignoreSignals lets PID 1 survive whatever a command sends it. Go's handlers

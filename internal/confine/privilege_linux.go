@@ -137,14 +137,27 @@ func addRule(ruleset int, rule wire.Rule, handled uint64) error {
 	return landlock.LandlockAddPathBeneathRule(ruleset, &landlock.PathBeneathAttr{AllowedAccess: rights, ParentFd: fd}, 0)
 }
 
-func applySeccomp(c *wire.Setup) error {
-	filter := seccomp.Sandbox(seccomp.Options{NoMemfd: c.NoMemfd, NoSetgid: c.NoSetgid})
+func (s *server) applySeccomp() error {
+	const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+	options := seccomp.Options{NoMemfd: s.setup.NoMemfd, NoSetgid: s.setup.NoSetgid, Notify: true}
+	// Once the supervisor has taken a call up, only a fatal signal interrupts it.
+	listener, err := installFilter(options, allThreads|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	if err == nil {
+		s.network = append(s.network, listener)
+	} else if err == unix.EBUSY { // a process can have only one listener
+		options.Notify = false
+		_, err = installFilter(options, allThreads)
+	}
+	return err
+}
+
+func installFilter(options seccomp.Options, flags uintptr) (int, error) {
+	filter := seccomp.Sandbox(options)
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-	_, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	result, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
 	runtime.KeepAlive(filter)
 	if errno != 0 {
-		return errno
+		return -1, errno
 	}
-	return nil
+	return int(result), nil
 }

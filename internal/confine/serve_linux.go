@@ -19,6 +19,7 @@ type server struct {
 	conn    *wire.Conn
 	setup   *wire.Setup
 	cgroups []int
+	network []int // for the supervisor
 	noSpawn *unix.SockFprog
 	files   *files.Server
 	table   procs.Table

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -81,6 +82,9 @@ func (p *Plan) put(g place) error {
 	case hosts && outer.shallow && path.Dir(g.Target) != outer.Target:
 		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: topBeneath(outer.Target, g.Target)}})
 		hosts = false
+	case hosts && p.shutToStrangers(outer, g.Target) != "":
+		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: p.shutToStrangers(outer, g.Target)}})
+		hosts = false
 	case hosts && g.Kind == wire.Link:
 		return nil // the host's own is there
 	case same && !outer.shallow && !g.apart && (outer.Writable || !g.Writable) && (g.origin <= outer.origin || outer.origin >= granted):
@@ -106,6 +110,20 @@ func (p *Plan) put(g place) error {
 	g.Own = !hosts
 	p.places = append(p.places, g)
 	return nil
+}
+
+// shutToStrangers returns the first folder on the way through a system mount
+// that root's sandbox, being a stranger there, cannot enter.
+func (p *Plan) shutToStrangers(outer place, file string) string {
+	if os.Geteuid() != 0 || p.owned(outer) {
+		return ""
+	}
+	for dir := topBeneath(outer.Target, file); dir != file; dir = topBeneath(dir, file) {
+		if info, err := os.Lstat(rebase(dir, outer.Target, outer.Source)); err == nil && info.Mode()&0o001 == 0 {
+			return dir
+		}
+	}
+	return ""
 }
 
 // setApart moves a non-recursive write grant out from under the private /tmp or

@@ -12,13 +12,13 @@ import (
 func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint string) {
 	file = p.canonical(file)
 	for _, g := range guards {
-		if g.Kind == Hide && within(file, g.Path) {
+		if g.Kind == Hide && g.cover == "" && within(file, g.Path) {
 			return "hidden", g.Hint
 		}
 	}
 	g, ok := around(p.places, file)
 	for _, guard := range guards {
-		if write && (guard.Kind == Protect && within(file, guard.Path) && (!g.apart || within(guard.Path, g.Target)) || file == guard.Path) {
+		if write && guard.cover == "" && (guard.Kind == Protect && within(file, guard.Path) && (!g.apart || within(guard.Path, g.Target)) || file == guard.Path) {
 			return "protected", guard.Hint
 		}
 	}

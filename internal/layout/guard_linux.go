@@ -34,6 +34,8 @@ type Guard struct {
 	// Partly says that a writable mount beneath it must stay writable.
 	Partly bool
 	Hint   string
+
+	cover string // a file to show in place of a mask
 }
 
 // view is where the sandbox sees a host path.
@@ -75,7 +77,7 @@ func (p *Plan) Guards() ([]Guard, error) {
 			subjects = append(subjects, s)
 		}
 	}
-	var guards []Guard
+	guards := p.resolverGuard()
 	for _, s := range subjects {
 		guards = append(guards, p.guardsFor(s)...)
 	}
@@ -172,14 +174,16 @@ func (p *Plan) guardsFor(s subject) []Guard {
 	}
 	g := Guard{Kind: s.kind, Sweep: s.sweep, Forbidden: s.forbidden, Hint: s.hint}
 	for _, l := range r.links {
-		add(l.at, Guard{Kind: Pin, Sweep: s.sweep && l.at == s.path, Forbidden: s.forbidden && l.at == s.path, Hint: s.hint})
-	}
-	if _, planted := r.planted(p.writable); planted {
-		// A link that a command made must not get the system hidden, or the file that it points at swept away.
-		g.Sweep, g.Forbidden = false, false
-		if s.forbidden || withinAny(r.real, systemFolders) && !withinAny(r.real, p.writable) {
-			return guards
+		// A new link on the way to a protected path is as good as a new file there.
+		fresh := s.sweep && !slices.Contains(s.links, l)
+		add(l.at, Guard{Kind: Pin, Sweep: fresh, Forbidden: s.forbidden && l.at == s.path, Hint: s.hint})
+		if fresh {
+			g.Sweep = false
 		}
+	}
+	// A link that a command made must not get the system hidden, or the file that it points at removed.
+	if _, planted := r.planted(p.writable); planted && (s.forbidden || withinAny(r.real, systemFolders) && !withinAny(r.real, p.writable)) {
+		return guards
 	}
 	switch {
 	case r.err == unix.EACCES || s.children != itself && unix.Access(r.real, unix.R_OK) == unix.EACCES:
@@ -203,6 +207,8 @@ func (p *Plan) guardsFor(s subject) []Guard {
 // is unreadable instead, or git would take them for deleted.
 func (p *Plan) Mask(g Guard, folder bool) string {
 	switch {
+	case g.cover != "":
+		return g.cover
 	case !folder:
 		return wire.MaskFile
 	case p.workspace != "" && within(g.Host, p.workspace) && p.repo.Tracks(rebase(g.Host, p.workspace, "/")[1:]):

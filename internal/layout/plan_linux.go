@@ -17,12 +17,13 @@ import (
 	"github.com/mitten/mitten/policy"
 )
 
-// Options are the host's paths that are Mitten's own.
+// Options are the parts of a sandbox that are not policy.
 type Options struct {
 	State     string
 	Protected []string
 	// Output is shown read-only at OutputAt.
 	Output, OutputAt string
+	Network          Network
 }
 
 // Plan is one sandbox, worked out.
@@ -76,7 +77,8 @@ var systemFolders = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", 
 func New(p policy.Policy, o Options) (*Plan, error) {
 	plan := &Plan{policy: p, Workspace: "/"}
 	for _, step := range []func(Options) error{
-		plan.findRoots, plan.addGrants, plan.addRepository, plan.addSystem, plan.addHome, plan.addSubjects, plan.arrange,
+		plan.findRoots, plan.addGrants, plan.addRepository, plan.addSystem, plan.addHome, plan.addNetwork,
+		plan.addSubjects, plan.arrange,
 	} {
 		if err := step(o); err != nil {
 			return nil, err
@@ -171,7 +173,7 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		p.notice("%s: left out %s: %v", key, entry.Path, r.err)
 		return nil
 	case r.err != nil:
-		return r.err
+		return fmt.Errorf("%w\n  hint: a granted path must exist; a relative one starts at the workspace", r.err)
 	case !utf8.ValidString(r.real):
 		return errors.New("its name is not valid UTF-8")
 	case p.state != "" && (r.real == p.state || withinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions")})):

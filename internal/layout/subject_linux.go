@@ -1,12 +1,14 @@
 package layout
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
@@ -15,8 +17,9 @@ import (
 // A subject is a host path to hide or protect wherever the sandbox would see it.
 type subject struct {
 	path string
-	// real is where path led when the plan was made.
+	// real is where path led when the plan was made, and links is by what way.
 	real     string
+	links    []link
 	kind     GuardKind
 	children children
 	// overrides makes it beat a grant that lies beneath it.
@@ -60,7 +63,7 @@ func (p *Plan) addSubjects(o Options) error {
 	for _, file := range o.Protected {
 		if file, err := filepath.Abs(file); err == nil {
 			p.subjects = append(p.subjects, subject{
-				path: file, kind: Protect, sweep: true, hint: "it is part of Mitten's own set-up, which no setting opens",
+				path: p.ownFolder(file), kind: Protect, sweep: true, hint: "it is part of Mitten's own set-up, which no setting opens",
 			})
 		}
 	}
@@ -68,9 +71,51 @@ func (p *Plan) addSubjects(o Options) error {
 		return err
 	}
 	for i := range p.subjects {
-		p.subjects[i].real = resolve(p.subjects[i].path).real
+		s := &p.subjects[i]
+		r := resolve(s.path)
+		s.real, s.links = r.real, r.links
+		if _, planted := r.planted(p.writable); planted && withinAny(r.real, systemFolders) {
+			s.overrides = false
+		}
 	}
 	return nil
+}
+
+// ownFolder widens a missing file in a folder named mitten to that folder, and
+// makes it. A mount then keeps the file from appearing, where a sweep would
+// leave it there for a moment.
+func (p *Plan) ownFolder(file string) string {
+	dir := path.Dir(file)
+	r := resolve(file)
+	if r.err != unix.ENOENT || path.Base(dir) != "mitten" || !withinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
+		p.workspace != "" && within(r.real, p.workspace) || os.MkdirAll(dir, 0o755) != nil {
+		return file
+	}
+	return dir
+}
+
+// lockedFolder returns a git folder that cannot be read, if there is one. A
+// command may have locked it so that the next sandbox finds nothing to protect.
+func lockedFolder(dir string, depth int) string {
+	if unix.Access(dir+"/", unix.R_OK|unix.X_OK) == unix.EACCES {
+		return dir
+	}
+	names := []string{"modules", "worktrees"}
+	if depth > 0 && unix.Access(path.Join(dir, "HEAD"), unix.F_OK) != nil {
+		entries, _ := os.ReadDir(dir) // most do not exist
+		names = nil
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+	}
+	for _, name := range names {
+		if info, err := os.Lstat(path.Join(dir, name)); err == nil && info.IsDir() && depth < 16 {
+			if locked := lockedFolder(path.Join(dir, name), depth+1); locked != "" {
+				return locked
+			}
+		}
+	}
+	return ""
 }
 
 func (p *Plan) addWorkspaceSubjects() (err error) {
@@ -95,9 +140,8 @@ func (p *Plan) addWorkspaceSubjects() (err error) {
 		for _, file := range p.repo.Forbidden {
 			protect(subject{path: file, sweep: true, forbidden: true, hint: gitHint})
 		}
-		// A command may have locked the folder, so that we would find nothing to protect.
-		if r := resolve(path.Join(dotGit, "config")); r.err == syscall.EACCES {
-			protect(subject{path: dotGit, hint: gitHint})
+		if dir := lockedFolder(dotGit, 0); dir != "" {
+			return fmt.Errorf("cannot tell what to protect in %s, which is unreadable\n  hint: run chmod u+rwx on it", dir)
 		}
 	}
 	var record string

@@ -47,7 +47,7 @@ func (p *Plan) setEnv(name, value string) {
 	p.Env = append(p.Env, name+"="+value)
 }
 
-func (p *Plan) addSystem(Options) error {
+func (p *Plan) addSystem(o Options) error {
 	p.addDevices()
 	p.add(builtIn, wire.Mount{Kind: wire.Proc, Target: "/proc"})
 	if p.policy.Flags.AllowTmp {
@@ -79,7 +79,7 @@ func (p *Plan) addSystem(Options) error {
 		p.show(system, "/sys/devices/system/cpu", false)
 		p.addToolchains()
 		p.addEtc()
-		p.addGitIdentity()
+		p.addGitIdentity(p.addGitCredentials(o.Network.Secrets))
 	}
 	return nil
 }
@@ -124,7 +124,8 @@ func (p *Plan) addToolchains() {
 	for _, dir := range set.Dirs {
 		p.show(system, dir, false)
 	}
-	if p.policy.Network.IsNone() {
+	// Read-only caches would stop downloads, so they are lent only where none can happen.
+	if n := p.policy.Network; !n.Full && !slices.ContainsFunc(n.Allow, func(d policy.Destination) bool { return d.Host != "localhost" }) {
 		for _, dir := range set.Caches {
 			p.show(system, dir, false)
 		}
@@ -142,7 +143,6 @@ func (p *Plan) addToolchains() {
 func (p *Plan) addEtc() {
 	files := map[string]string{
 		"/etc/hosts":         "127.0.0.1 localhost mitten\n::1 ip6-localhost ip6-loopback\n",
-		"/etc/resolv.conf":   "nameserver 127.0.0.1\n",
 		"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 	}
 	// An account from a directory service has no line here, and some tools insist on one.
@@ -162,7 +162,7 @@ func (p *Plan) addEtc() {
 }
 
 // addGitIdentity tells git who the user is, and to pass over hidden files, which it could not stage.
-func (p *Plan) addGitIdentity() {
+func (p *Plan) addGitIdentity(credentials string) {
 	if p.workspace == "" {
 		return
 	}
@@ -177,7 +177,7 @@ func (p *Plan) addGitIdentity() {
 	if within(p.state, p.workspace) {
 		ignore += escape.Replace(rebase(p.state, p.workspace, "/")) + "\n"
 	}
-	config = "[include]\n\tpath = /etc/gitconfig\n" + config + "\n[core]\n\texcludesFile = " + gitIgnore + "\n"
+	config = "[include]\n\tpath = /etc/gitconfig\n" + config + "\n[core]\n\texcludesFile = " + gitIgnore + "\n" + credentials
 	p.add(builtIn, wire.Mount{Kind: wire.File, Source: config, Target: gitConfig})
 	p.add(builtIn, wire.Mount{Kind: wire.File, Source: ignore, Target: gitIgnore})
 	p.setEnv("GIT_CONFIG_SYSTEM", gitConfig)

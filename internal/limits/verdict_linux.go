@@ -29,7 +29,7 @@ func (w *Watchdog) End(mark uint64, exit wire.Exit, stderr string) (limit string
 	blamed := failed || !c.crowded
 	refused := w.group.refused.read() > c.refused
 	if len(exit.Left) > 0 && (refused || w.watchesProcesses()) {
-		breaches = w.checkProcesses(w.table.List())
+		breaches = w.checkProcesses(w.table.List(), 1) // the command itself took a place too
 	}
 
 	switch {
@@ -43,7 +43,7 @@ func (w *Watchdog) End(mark uint64, exit wire.Exit, stderr string) (limit string
 	case w.limits.OpenFiles > 0 && said(unix.EMFILE):
 		limit = OpenFiles
 	case said(unix.ENOSPC):
-		if _, full := w.scratchUse(); full || strings.Contains(stderr, "/tmp/") && !strings.Contains(stderr, "/dev/full") {
+		if _, full := w.scratchUse(); full || c.filledTmp {
 			limit = Tmp
 		}
 	}

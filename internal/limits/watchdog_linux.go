@@ -49,6 +49,7 @@ type Watchdog struct {
 // command is the account of one running command.
 type command struct {
 	oom, refused int64 // the cgroups' counts when it began
+	filledTmp    bool  // the private tmpfs was seen all but full
 	crowded      bool  // another command ran beside it
 	// orphans is the CPU time of its processes that PID 1 will reap, as last seen.
 	orphans map[int]time.Duration
@@ -103,7 +104,12 @@ func (w *Watchdog) Check() ([]Breach, time.Duration) {
 		len(w.running) == 0 || w.group.refused.read() > w.refused {
 		list = w.table.List()
 	}
-	breaches := w.checkProcesses(list)
+	if _, full := w.scratchUse(); full {
+		for _, c := range w.running {
+			c.filledTmp = true
+		}
+	}
+	breaches := w.checkProcesses(list, 0)
 	memory, hog := w.checkMemory(list)
 	breaches = append(append(breaches, hog...), w.checkCPUTime(list)...)
 	if w.watchesCPUs() {
@@ -130,8 +136,10 @@ func heaviest(list []procs.Process, weigh func(procs.Process) int64) (mark uint6
 	return mark, total
 }
 
-func (w *Watchdog) checkProcesses(list []procs.Process) []Breach {
+// checkProcesses counts the listed tasks, and those that ran beside them until a moment ago.
+func (w *Watchdog) checkProcesses(list []procs.Process, ended int64) []Breach {
 	mark, tasks := heaviest(list, func(p procs.Process) int64 { return int64(p.Threads) })
+	tasks += ended
 	refused := w.group.refused.read()
 	full := refused > w.refused
 	if w.watchesProcesses() && tasks > 1 {
@@ -165,13 +173,13 @@ func (w *Watchdog) checkMemory(list []procs.Process) (int64, []Breach) {
 	return 0, []Breach{{mark, Memory}}
 }
 
-// scratchUse returns the bytes in the private tmpfs, and whether it is full.
+// scratchUse returns the bytes in the private tmpfs, and whether it is all but full.
 func (w *Watchdog) scratchUse() (used int64, full bool) {
 	var stat unix.Statfs_t
 	if w.scratch < 0 || unix.Fstatfs(w.scratch, &stat) != nil {
 		return 0, false
 	}
-	return int64(stat.Blocks-stat.Bfree) * stat.Bsize, stat.Bfree == 0 || stat.Ffree == 0
+	return int64(stat.Blocks-stat.Bfree) * stat.Bsize, stat.Bfree <= stat.Blocks/10 || stat.Ffree == 0
 }
 
 func (w *Watchdog) checkCPUTime(list []procs.Process) (breaches []Breach) {

@@ -16,6 +16,8 @@ import (
 
 	"github.com/mitten/mitten/internal/confine/vfork"
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/gateway/intercept"
 	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/limits"
 	"github.com/mitten/mitten/policy"
@@ -26,9 +28,11 @@ const patience = 5 * time.Second
 
 // Box is a running sandbox. It is safe for concurrent use.
 type Box struct {
-	plan   *layout.Plan
-	limits policy.Limits
-	group  *limits.Group
+	plan        *layout.Plan
+	limits      policy.Limits
+	group       *limits.Group
+	gateway     *gateway.Gateway
+	interceptor *intercept.Interceptor
 	// whyNoStranger is set when root's sandbox has to run as root.
 	whyNoStranger error
 
@@ -85,6 +89,12 @@ func (b *Box) Close() error {
 func (b *Box) release() {
 	if b.conn != nil {
 		_ = b.conn.Close()
+	}
+	if b.interceptor != nil {
+		b.interceptor.Close()
+	}
+	if b.gateway != nil {
+		b.gateway.Close()
 	}
 	if b.group != nil {
 		b.group.Close()

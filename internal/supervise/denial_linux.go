@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxDenials = 20
+const maxDenials = 50
 
 // Explain says whether the policy blocks reading, or writing, an absolute path
 // as the sandbox spells it. It opens nothing.
@@ -47,17 +47,25 @@ var symptoms = []struct {
 	{"directory nonexistent", unix.ENOENT},
 }
 
-// denialsIn finds the paths that a command complained of and that the policy does block.
-func (b *Box) denialsIn(stderr, dir string) []Denial {
-	var denials []Denial
-	add := func(d Denial) {
-		if len(denials) < maxDenials && !slices.ContainsFunc(denials, func(old Denial) bool { return old.Target == d.Target }) {
-			denials = append(denials, d)
-		}
+// addDenial adds to a bounded list that has each target once.
+func addDenial(denials []Denial, d Denial) (_ []Denial, added bool) {
+	if len(denials) >= maxDenials || slices.ContainsFunc(denials, func(old Denial) bool { return old.Target == d.Target }) {
+		return denials, false
 	}
+	return append(denials, d), true
+}
+
+// DenialsIn finds the refusals in what a command wrote to its terminal.
+func (b *Box) DenialsIn(text string) []Denial {
+	return b.denialsIn(nil, strings.ReplaceAll(text, "\r", ""), b.plan.Workspace)
+}
+
+// denialsIn adds the paths that a command complained of and that the policy does block.
+func (b *Box) denialsIn(denials []Denial, stderr, dir string) []Denial {
+	add := func(d Denial) { denials, _ = addDenial(denials, d) }
 	for line := range strings.Lines(stderr) {
 		lower := strings.ToLower(line)
-		if b.plan.Setup.NoSpawn && strings.Contains(lower, "operation not permitted") {
+		if b.plan.Setup.NoSpawn && (strings.Contains(lower, "operation not permitted") || strings.Contains(lower, "cannot fork")) {
 			add(Denial{Kind: "spawn", Target: "a new process", Hint: "allow it with policy.allow_spawn"})
 		}
 		for _, symptom := range symptoms {
@@ -65,7 +73,7 @@ func (b *Box) denialsIn(stderr, dir string) []Denial {
 				continue
 			}
 			for _, file := range pathsIn(line, symptom.errno) {
-				if denial, blocked := b.explainFailure(file, dir, symptom.errno); blocked {
+				if denial, blocked := b.explainFailure(file, dir, symptom.errno); blocked && (denial.Kind != "exec" || triedToStart(lower, file)) {
 					add(denial)
 				}
 			}
@@ -73,6 +81,11 @@ func (b *Box) denialsIn(stderr, dir string) []Denial {
 		}
 	}
 	return denials
+}
+
+// triedToStart tells a refused program from a file that could not be read, since both give EACCES.
+func triedToStart(line, file string) bool {
+	return strings.HasSuffix(path.Dir(file), "bin") || strings.Contains(line, "sh: ") || strings.Contains(line, "exec") || strings.HasPrefix(line, "env: ")
 }
 
 // pathsIn guesses which parts of an error message are paths.

@@ -30,7 +30,7 @@ type keeper struct {
 	fresh   bool // guards has been filled
 	// mounts tells our guards, by mount ID, from whatever else is mounted at a path.
 	mounts map[uint64]layout.GuardKind
-	// present holds the host paths that existed at the last check.
+	// present holds the host paths that have existed since the sandbox was last idle.
 	present map[string]bool
 }
 
@@ -45,7 +45,8 @@ func (k *keeper) check(suspect bool) (swept []Denial, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if k.fresh && key == k.key && !slices.ContainsFunc(k.guards, k.lacking) {
+	lacking := func(g layout.Guard) bool { return k.lacking(g, suspect) }
+	if k.fresh && key == k.key && !slices.ContainsFunc(k.guards, lacking) {
 		return nil, nil
 	}
 	// Files can change under us, so go round until a pass finds nothing to do.
@@ -57,7 +58,7 @@ func (k *keeper) check(suspect bool) (swept []Denial, err error) {
 		for _, g := range k.guards {
 			var failed error
 			switch {
-			case !k.lacking(g):
+			case !lacking(g):
 			case k.unwanted(g, suspect):
 				if failed = moveAside(g.Host); failed == nil {
 					swept = append(swept, Denial{Kind: "protected", Target: g.Path, Hint: "it was removed: " + g.Hint})
@@ -96,10 +97,12 @@ func (k *keeper) stat(g layout.Guard) (stat unix.Statx_t, err error) {
 }
 
 // lacking reports whether a path exists without its guard.
-func (k *keeper) lacking(g layout.Guard) bool {
+func (k *keeper) lacking(g layout.Guard, suspect bool) bool {
 	stat, err := k.stat(g)
 	if err == unix.ENOENT || err == unix.ENOTDIR {
-		delete(k.present, g.Host)
+		if !suspect { // an editor may be half way through a save, which a command must not be blamed for
+			delete(k.present, g.Host)
+		}
 		return false
 	}
 	mounted := err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
@@ -138,7 +141,7 @@ func (k *keeper) mount(g layout.Guard) error {
 	}
 	script.Call("identify", unix.SYS_STATX, tree, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, unsafe.Pointer(&stat))
 	script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
-	if err := script.Run(); err != nil {
+	if err := script.Run(0); err != nil {
 		return err
 	}
 	k.mounts[stat.Mnt_id], k.present[g.Host] = g.Kind, true

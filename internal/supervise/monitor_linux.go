@@ -4,6 +4,7 @@ package supervise
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,8 +25,11 @@ type monitor struct {
 	running  map[uint64]*Process
 	// strays says that processes may have outlived their commands.
 	strays bool
-	// swept waits for the next command to end, which reports it.
-	swept []Denial
+	// unreported waits for the next command to end.
+	unreported []Denial
+
+	// planted holds the paths swept away since processes last began to run.
+	planted []string
 
 	timer   *time.Timer
 	armed   bool
@@ -45,8 +49,16 @@ func (b *Box) guardLocked(after bool) error {
 		return b.cause
 	}
 	swept, err := b.keeper.check(after || b.busy())
-	b.swept = append(b.swept, swept...)
-	b.swept = b.swept[:min(len(b.swept), maxDenials)]
+	for _, denial := range swept {
+		b.unreported, _ = addDenial(b.unreported, denial)
+		if slices.Contains(b.planted, denial.Target) {
+			err = fmt.Errorf("a command keeps creating %s", denial.Target)
+		}
+		b.planted = append(b.planted, denial.Target)
+	}
+	if !b.busy() {
+		b.planted = nil
+	}
 	if err == nil {
 		return nil
 	}
@@ -57,6 +69,7 @@ func (b *Box) guardLocked(after bool) error {
 	}
 	// Nothing may go on running beside a path that should be guarded and is not.
 	b.end(fmt.Errorf("cannot guard its paths: %w", err))
+	go b.Close() // which sweeps once more, when all is dead
 	return b.cause
 }
 
@@ -88,7 +101,7 @@ func (b *Box) arm(pause time.Duration) {
 }
 
 // finish settles a command's account. emptied says that what it left running had to be killed.
-func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, emptied bool, swept []Denial) {
+func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, emptied bool) {
 	var breaches []limits.Breach
 	b.mu.Lock()
 	delete(b.running, p.request.id)
@@ -97,13 +110,13 @@ func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, e
 		limit, breaches = b.watchdog.End(p.request.id, exit, stderr)
 		_ = b.guardLocked(true) // a failure ends the sandbox, which the next call finds
 	}
-	swept, b.swept = b.swept, nil
+	p.denials, b.unreported = append(p.denials, b.unreported...), nil
 	b.mu.Unlock()
 	for _, breach := range breaches {
 		b.killMark(breach.Mark)
 		emptied = emptied || breach.Mark == p.request.id
 	}
-	return limit, emptied, swept
+	return limit, emptied
 }
 
 // look is the timer's round.

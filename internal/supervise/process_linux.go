@@ -27,6 +27,10 @@ type Process struct {
 	dir     string
 	timeout time.Duration
 	streams *streams
+	denied  func(Denial)
+	// While the command runs, the monitor's lock guards these two.
+	denials []Denial
+	reached []string
 
 	mu sync.Mutex
 	// ended is set when it is too late to kill the command; killed is closed when a kill is complete.
@@ -43,7 +47,10 @@ type Process struct {
 // Spawn starts a command. When ctx ends, the command's whole tree is killed and
 // Wait returns ctx's error.
 func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
-	p := &Process{box: b, dir: b.plan.Workspace, timeout: c.Timeout, exited: make(chan struct{}), done: make(chan struct{})}
+	p := &Process{
+		box: b, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied,
+		exited: make(chan struct{}), done: make(chan struct{}),
+	}
 	if path.IsAbs(c.Dir) {
 		p.dir = c.Dir
 	} else if c.Dir != "" {
@@ -174,14 +181,14 @@ func (p *Process) supervise(ctx context.Context) {
 	if err != nil {
 		exit.Code = 128 + int(unix.SIGKILL)
 	}
-	limit, emptied, swept := b.finish(p, exit, stderr)
+	limit, emptied := b.finish(p, exit, stderr)
 	if p.limit == "" {
 		p.limit = limit
 	}
 	if p.err == nil && p.limit == "" {
 		p.err = errors.Join(err, copyErr)
 	}
-	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: append(swept, b.denialsIn(stderr, p.dir)...)}
+	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(p.denials, stderr, p.dir), Reached: p.reached}
 	for _, stray := range exit.Left {
 		if !emptied {
 			p.exit.Left = append(p.exit.Left, Stray{PID: stray.PID, Command: printable(stray.Command, 200)})

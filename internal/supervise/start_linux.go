@@ -30,9 +30,6 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	if !p.Network.IsNone() {
-		return nil, errors.New("this build cannot enforce a network policy other than none; remove --net, or policy.network")
-	}
 	b := &Box{limits: p.Limits, done: make(chan struct{}), pending: map[uint64]*request{}}
 	b.limits.Tmp = layout.ScratchSize(p.Limits)
 	// PID 1 boots while the plan is worked out.
@@ -48,8 +45,12 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	return b, nil
 }
 
-func (b *Box) build(ctx context.Context, p policy.Policy, o Options) (err error) {
-	b.plan, err = layout.New(p, layout.Options{State: o.State, Protected: o.Protected, Output: o.Output, OutputAt: OutputDir})
+func (b *Box) build(ctx context.Context, p policy.Policy, o Options) error {
+	network, err := b.openGateway(p, o.Secrets)
+	if err != nil {
+		return err
+	}
+	b.plan, err = layout.New(p, layout.Options{State: o.State, Protected: o.Protected, Output: o.Output, OutputAt: OutputDir, Network: network})
 	if err != nil {
 		return err
 	}
@@ -71,12 +72,18 @@ func (b *Box) build(ctx context.Context, p policy.Policy, o Options) (err error)
 	}
 
 	defer context.AfterFunc(ctx, func() { b.end(ctx.Err()) })()
-	reply, err := b.call(&wire.Message{Op: wire.OpSetup, Setup: setup, FDs: slices.Concat(trees, b.group.Join)})
+	r := b.newRequest()
+	defer b.forget(r)
+	reply, err := b.exchange(r, &wire.Message{Op: wire.OpSetup, Setup: setup, FDs: slices.Concat(trees, b.group.Join)})
 	if err != nil {
 		return errors.Join(ctx.Err(), err)
 	}
 	if reply.Failure != nil {
+		wire.CloseAll(reply.FDs)
 		return &setupError{failureError{reply.Failure}}
+	}
+	if err := b.intercept(p, reply.FDs); err != nil {
+		return err
 	}
 	return b.attach(p)
 }
@@ -114,7 +121,8 @@ const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | u
 
 // setupCapabilities are what PID 1 keeps across its exec, in its own namespaces, until it has built them.
 var setupCapabilities = []int{
-	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP, unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_DAC_OVERRIDE,
+	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SETPCAP,
+	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_DAC_OVERRIDE,
 }
 
 // launch starts this program again as PID 1 of fresh namespaces. It has none
@@ -128,7 +136,7 @@ func (b *Box) launch() error {
 	if err := unix.SetNonblock(pair[0], true); err != nil {
 		return errors.Join(err, unix.Close(pair[0]))
 	}
-	if b.conn, err = wire.NewConn(pair[0], 1); err != nil {
+	if b.conn, err = wire.NewConn(pair[0], wire.NetworkFDs); err != nil {
 		return err
 	}
 	var stderr [2]int
@@ -206,7 +214,7 @@ func (e failureError) Unwrap() error { return unix.Errno(e.Errno) }
 type setupError struct{ cause error }
 
 func (e *setupError) Error() string {
-	return "cannot start a sandbox: " + e.cause.Error() + "; " + e.fix()
+	return "cannot start a sandbox: " + e.cause.Error() + "\n  hint: " + e.fix()
 }
 
 func (e *setupError) Unwrap() error { return e.cause }

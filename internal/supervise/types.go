@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/mitten/mitten/internal/gateway"
 )
 
 // Options are the parts of a sandbox that are not policy.
@@ -19,6 +21,8 @@ type Options struct {
 	Protected []string
 	// Output is a host folder shown read-only at OutputDir.
 	Output string
+	// Secrets appear inside as placeholders, which the gateway makes real.
+	Secrets []gateway.Secret
 }
 
 // OutputDir is where Options.Output appears in a sandbox.
@@ -40,6 +44,9 @@ type Command struct {
 	Terminal *Terminal
 	// Timeout is the wall time allowed. Zero means no limit, whatever the policy says.
 	Timeout time.Duration
+	// Denied, when set, hears of refused connections as they happen, except
+	// those to localhost, which may yet be taken back. It must not block.
+	Denied func(Denial)
 }
 
 // Terminal asks for a terminal of the sandbox's own.
@@ -58,6 +65,8 @@ type Exit struct {
 	Limit *Limit
 	// Denials are what the policy refused while it ran.
 	Denials []Denial
+	// Reached lists the hosts and ports that it connected to.
+	Reached []string
 	// Left lists the processes that it started and that still run.
 	Left []Stray
 }
@@ -73,11 +82,13 @@ type Limit struct {
 
 // Denial is one thing that the policy refused.
 type Denial struct {
-	// Kind is read, write, exec, hidden, protected or spawn.
+	// Kind is read, write, exec, hidden, protected, spawn or network.
 	Kind   string `json:"kind"`
 	Target string `json:"target"`
 	// Hint says why, and names the setting that would allow it.
 	Hint string `json:"hint"`
+	// Shared says that another command may have been the one refused.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Stray is a process that outlived the command that started it.

@@ -5,6 +5,7 @@ package supervise
 import (
 	"context"
 	"errors"
+	"net"
 	"runtime"
 	"syscall"
 
@@ -33,5 +34,7 @@ func (*Box) Explain(string, bool) (Denial, bool)              { return Denial{},
 func (*Box) Files(context.Context, []byte, []byte) ([]byte, []byte, error) {
 	return nil, nil, errUnsupported
 }
-func (*Process) Wait() (Exit, error)         { return Exit{}, errUnsupported }
-func (*Process) Signal(syscall.Signal) error { return errUnsupported }
+func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
+func (*Box) DenialsIn(string) []Denial                         { return nil }
+func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
+func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }

@@ -21,6 +21,9 @@ const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture
 // Table is an open /proc.
 type Table struct{ FD int }
 
+// Host is the caller's own /proc, for looking up single processes.
+var Host = Table{FD: unix.AT_FDCWD}
+
 // Process is one entry of a Table.
 type Process struct {
 	PID, Parent int
@@ -70,12 +73,20 @@ func (t Table) Get(pid int) (Process, bool) {
 	return Process{
 		PID: pid, Parent: int(field(4)), Threads: threads,
 		Zombie:   fields[0] == "Z" && threads <= 1,
-		Mark:     uint64(number(limits, "Max file locks", 1)),
+		Mark:     markIn(limits),
 		MaxTasks: number(limits, "Max processes", 1),
 		CPU:      time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
 		Resident: field(24) * int64(os.Getpagesize()),
 	}, true
 }
+
+// Mark returns the mark of a process or thread, or 0.
+func (t Table) Mark(pid int) uint64 { return markIn(t.read(pid, "limits")) }
+
+func markIn(limits []byte) uint64 { return uint64(number(limits, "Max file locks", 1)) }
+
+// Leader returns the process that a thread belongs to.
+func (t Table) Leader(tid int) int { return int(number(t.read(tid, "status"), "\nTgid:", 0)) }
 
 // Private returns a process's share of the memory that no file backs.
 func (t Table) Private(p Process) int64 {
@@ -101,7 +112,11 @@ func (t Table) Signal(pid int, signal unix.Signal) {
 }
 
 func (t Table) read(pid int, name string) []byte {
-	fd, err := unix.Openat(t.FD, strconv.Itoa(pid)+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	file := strconv.Itoa(pid) + "/" + name
+	if t == Host {
+		file = "/proc/" + file
+	}
+	fd, err := unix.Openat(t.FD, file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil
 	}

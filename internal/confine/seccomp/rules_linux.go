@@ -127,6 +127,8 @@ func modeRefusals(bits uint32) []refusal {
 // Options are the parts of the filter that depend on the policy.
 type Options struct {
 	NoMemfd, NoSetgid bool
+	// Notify holds each connect call until the supervisor has seen it.
+	Notify bool
 }
 
 // Sandbox returns the filter of PID 1 and of all that it starts.
@@ -140,6 +142,9 @@ func Sandbox(o Options) []unix.SockFilter {
 		rules = append(rules, refuse(unix.SYS_MEMFD_CREATE, unix.ENOSYS))
 	}
 	p := begin(rules)
+	if o.Notify {
+		p.answer(unix.SECCOMP_RET_USER_NOTIF, []uint32{unix.SYS_CONNECT})
+	}
 	p.answer(unix.SECCOMP_RET_ALLOW, allowed, legacy)
 	p.answer(errno(unix.EPERM), forbidden)
 	return p.end(errno(unix.ENOSYS))

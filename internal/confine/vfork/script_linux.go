@@ -35,6 +35,9 @@ type Script struct {
 // Result stands for the value that a step will return.
 type Result struct{ step *step }
 
+// Value is what the step returned, once the script has run.
+func (r Result) Value() int { return int(r.step.result) }
+
 // Error names the step that failed.
 type Error struct {
 	Step  string
@@ -133,8 +136,8 @@ func (s *Script) Start(flags uintptr) (pid int, err error) {
 }
 
 // Run runs a script that does not exec, and reaps the child.
-func (s *Script) Run() error {
-	pid, err := s.Start(0)
+func (s *Script) Run(flags uintptr) error {
+	pid, err := s.Start(flags)
 	if pid != 0 && !Reap(pid) && err == nil {
 		return &Error{Step: "helper", Errno: unix.EINTR}
 	}

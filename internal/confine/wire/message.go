@@ -2,7 +2,10 @@
 // bounded frames on one byte stream, some with descriptors attached.
 package wire
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"net/netip"
+)
 
 // Op says what a message is for. A reply has its request's ID.
 type Op string
@@ -65,6 +68,17 @@ type Setup struct {
 	// Resource limits of each command; zero for none.
 	OpenFiles, FileSize, Processes uint64
 }
+
+// NetworkFDs counts the descriptors in the reply to a Setup: the resolver's UDP
+// socket, the doorway's listener, a sock_diag socket, and the seccomp listener
+// for connect calls. The last is missing where another program has one already.
+const NetworkFDs = 4
+
+// Addresses on the sandbox's loopback. Those after the doorway's stand for names.
+var (
+	Resolver = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 53)
+	Doorway  = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 77, 0, 1}), 1)
+)
 
 // Kind is a way to put something at a path.
 type Kind string

@@ -1,0 +1,298 @@
+package intercept
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/gateway"
+)
+
+const (
+	maxConnections = 1024
+	// A connect call waits this long for the real connection, so that it can
+	// fail as that did. After that it succeeds, and a failure becomes a reset.
+	blockingWait    = 5 * time.Second
+	nonblockingWait = 50 * time.Millisecond
+)
+
+// Observer hears what a sandbox's connections come to. A mark says which
+// command made the attempt, and is 0 where that is not known.
+type Observer interface {
+	Refused(mark uint64, refusal *gateway.Refusal)
+	Reached(mark uint64, target string)
+	// Answered says that a port of the sandbox's own, refused earlier, now has a listener.
+	Answered(target string)
+}
+
+// Interceptor serves one sandbox.
+type Interceptor struct {
+	gateway  *gateway.Gateway
+	observer Observer
+	ctx      context.Context
+	cancel   context.CancelFunc
+
+	calls     *calls
+	resolver  *resolver
+	listeners *listeners
+	slots     chan struct{}
+
+	entering sync.Mutex
+	doorway  *os.File
+}
+
+// Start takes over the descriptors that PID 1 sent, in the order of wire.NetworkFDs.
+func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Interceptor, error) {
+	var files []*os.File
+	var err error
+	for _, fd := range fds {
+		err = errors.Join(err, unix.SetNonblock(fd, true))
+		files = append(files, os.NewFile(uintptr(fd), "sandbox network"))
+	}
+	if err != nil || len(files) != wire.NetworkFDs {
+		for _, file := range files {
+			_ = file.Close()
+		}
+		return nil, errors.Join(err, fmt.Errorf("PID 1 sent %d sockets", len(files)))
+	}
+	i := &Interceptor{
+		gateway: g, observer: observer, slots: make(chan struct{}, maxConnections),
+		resolver:  newResolver(files[0], g, observer),
+		doorway:   files[1],
+		listeners: &listeners{diag: files[2], pid: pid},
+		calls:     &calls{files[3]},
+	}
+	i.ctx, i.cancel = context.WithCancel(context.Background())
+	go i.resolver.serve()
+	go i.serve()
+	return i, nil
+}
+
+// Close ends every connection.
+func (i *Interceptor) Close() {
+	i.cancel()
+	for _, file := range []*os.File{i.calls.file, i.resolver.socket, i.doorway, i.listeners.diag} {
+		_ = file.Close()
+	}
+}
+
+func (i *Interceptor) serve() {
+	for {
+		c, err := i.calls.next()
+		if err != nil {
+			return
+		}
+		if !i.decide(c) {
+			c.proceed()
+		}
+	}
+}
+
+// decide reports whether it has taken charge of a call. It must not block.
+func (i *Interceptor) decide(c *call) bool {
+	to, ok := c.destination()
+	if !ok {
+		return false
+	}
+	socket, err := c.socket()
+	if err != nil {
+		return false
+	}
+	target, ok := i.route(c, socket, to)
+	if !ok {
+		_ = unix.Close(socket)
+		return false
+	}
+	refusal := i.gateway.Check(target)
+	if refusal == nil {
+		select {
+		case i.slots <- struct{}{}:
+			go i.carry(c, c.mark(), socket, target)
+			return true
+		default:
+			refusal = &gateway.Refusal{
+				Target: target.String(), Reason: fmt.Sprintf("the sandbox has %d connections open", maxConnections), Hint: "close some first",
+			}
+		}
+	}
+	_ = unix.Close(socket)
+	if target.Host == "localhost" {
+		// Most likely a server inside has not started yet, and its clients expect the usual error.
+		refusal.Reason = "nothing in the sandbox listens there, and the host's port is closed to it"
+		i.observer.Refused(c.mark(), refusal)
+		return false
+	}
+	i.observer.Refused(c.mark(), refusal)
+	c.answer(unix.EACCES)
+	return true
+}
+
+// route says where a connection is meant to go, unless it stays in the sandbox.
+func (i *Interceptor) route(c *call, socket int, to netip.AddrPort) (gateway.Target, bool) {
+	target := gateway.Target{Host: to.Addr().String(), Port: int(to.Port())}
+	local := to.Addr().IsLoopback() || to.Addr().IsUnspecified()
+	if protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL); protocol != unix.IPPROTO_TCP {
+		if protocol == unix.IPPROTO_UDP && to == wire.Resolver {
+			i.resolver.expect(socket, c.mark())
+		} else if protocol == unix.IPPROTO_UDP && !local {
+			i.observer.Refused(c.mark(), &gateway.Refusal{
+				Target: target.String() + "/udp", Reason: "only TCP leaves the sandbox", Hint: "no setting allows UDP",
+			})
+		}
+		return target, false
+	}
+	// Programs call connect again to learn how a first call went.
+	if _, err := unix.Getpeername(socket); err == nil || to.Port() == 0 {
+		return target, false
+	}
+	if name, ok := i.resolver.nameOf(to.Addr()); ok {
+		target.Host = name
+	} else if local {
+		if target.Host = "localhost"; to != wire.Doorway && i.listeners.has(to) {
+			i.observer.Answered(target.String())
+			return target, false
+		}
+		// Only the usual addresses stand for the host's loopback, unless the policy lists another.
+		if literal := (gateway.Target{Host: to.Addr().String(), Port: target.Port}); i.gateway.Check(literal) == nil && !to.Addr().IsUnspecified() &&
+			(i.gateway.Check(target) != nil || to.Addr().Is4() && to.Addr() != wire.Resolver.Addr()) {
+			target = literal
+		}
+	}
+	return target, true
+}
+
+// carry makes the real connection, and relays it.
+func (i *Interceptor) carry(c *call, mark uint64, socket int, target gateway.Target) {
+	defer func() { <-i.slots }()
+	refused := func(r *gateway.Refusal) { i.observer.Refused(mark, r) }
+	var outside net.Conn
+	var dialErr error
+	dialled := make(chan struct{})
+	go func() {
+		defer close(dialled)
+		if outside, dialErr = i.gateway.Dial(i.ctx, target); dialErr == nil {
+			i.observer.Reached(mark, target.String())
+		} else if refusal, ok := errors.AsType[*gateway.Refusal](dialErr); ok {
+			refused(refusal)
+		}
+	}()
+
+	wait := blockingWait
+	if flags, _ := unix.FcntlInt(uintptr(socket), unix.F_GETFL, 0); flags&unix.O_NONBLOCK != 0 {
+		wait = nonblockingWait
+	}
+	var errno unix.Errno
+	select {
+	case <-dialled:
+		errno = errnoOf(dialErr)
+	case <-time.After(wait):
+	}
+	var inside *net.TCPConn
+	if errno == 0 {
+		inside, errno = i.enter(socket)
+	}
+	_ = unix.Close(socket) // ours would keep the connection open after the program has closed it
+	c.answer(errno)
+
+	switch <-dialled; {
+	case inside != nil && dialErr == nil:
+		i.gateway.Relay(i.ctx, inside, outside, target, refused)
+	case inside != nil:
+		_ = inside.SetLinger(0)
+		_ = inside.Close()
+	case dialErr == nil:
+		_ = outside.Close()
+	}
+}
+
+func errnoOf(err error) unix.Errno {
+	if err == nil {
+		return 0
+	}
+	if _, refused := errors.AsType[*gateway.Refusal](err); refused {
+		return unix.EACCES
+	}
+	for _, errno := range []unix.Errno{unix.ECONNREFUSED, unix.ENETUNREACH, unix.ETIMEDOUT} {
+		if errors.Is(err, errno) {
+			return errno
+		}
+	}
+	return unix.EHOSTUNREACH
+}
+
+// enter connects a program's socket to the doorway. It returns the other end,
+// and what the program's own call would have: 0 or EINPROGRESS.
+func (i *Interceptor) enter(socket int) (*net.TCPConn, unix.Errno) {
+	port := int(wire.Doorway.Port())
+	var to unix.Sockaddr = &unix.SockaddrInet4{Addr: wire.Doorway.Addr().As4(), Port: port}
+	if family, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN); family == unix.AF_INET6 {
+		_ = unix.SetsockoptInt(socket, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0) // a failure shows in the connect
+		to = &unix.SockaddrInet6{Addr: wire.Doorway.Addr().As16(), Port: port}
+	}
+	// With Fast Open, the kernel would put the connection off until the first write.
+	_ = unix.SetsockoptInt(socket, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_CONNECT, 0)
+
+	i.entering.Lock()
+	defer i.entering.Unlock()
+	errno, _ := unix.Connect(socket, to).(unix.Errno)
+	if errno != 0 && errno != unix.EINPROGRESS {
+		return nil, errno
+	}
+	own, _ := unix.Getsockname(socket)
+	inside, err := i.accept(addrPort(own))
+	if err != nil {
+		return nil, unix.ECONNABORTED
+	}
+	return inside, errno
+}
+
+// accept returns the doorway's connection from one address, and drops any other.
+func (i *Interceptor) accept(from netip.AddrPort) (*net.TCPConn, error) {
+	raw, err := i.doorway.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	_ = i.doorway.SetReadDeadline(time.Now().Add(2 * time.Second)) // fails once closed, as the read does
+	var file *os.File
+	err = raw.Read(func(listener uintptr) bool {
+		for {
+			fd, peer, err := unix.Accept4(int(listener), unix.SOCK_CLOEXEC)
+			if err != nil {
+				return err != unix.EAGAIN
+			}
+			if addrPort(peer) == from {
+				file = os.NewFile(uintptr(fd), "connection")
+				return true
+			}
+			_ = unix.Close(fd)
+		}
+	})
+	if file == nil {
+		return nil, errors.Join(err, unix.ECONNABORTED)
+	}
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		return tcp, nil
+	}
+	return nil, errors.Join(err, unix.EPROTOTYPE)
+}
+
+func addrPort(address unix.Sockaddr) netip.AddrPort {
+	switch a := address.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port))
+	default:
+		return netip.AddrPort{}
+	}
+}
