@@ -67,7 +67,8 @@ func weigh(n *html.Node, depth int64) int64 {
 // simplifier writes HTML that has only the elements worth showing as text.
 type simplifier struct {
 	strings.Builder
-	base *url.URL
+	base    *url.URL
+	rebased bool
 	// flat leaves out all that nests, for a page that nests too deeply.
 	flat bool
 
@@ -167,9 +168,7 @@ func (s *simplifier) tag(token html.Token, opens bool) {
 			s.skipping, s.skipDepth = token.DataAtom, 1
 		}
 	case atom.Base:
-		if u, err := s.base.Parse(attribute(token, "href")); err == nil && len(u.String()) <= maxLink {
-			s.base = u
-		}
+		s.rebase(attribute(token, "href"))
 	case atom.A:
 		s.anchor(token, opens)
 	case atom.Img:
@@ -196,6 +195,17 @@ func (s *simplifier) tag(token html.Token, opens bool) {
 		atom.Table, atom.Caption, atom.Dl, atom.Dt, atom.Dd, atom.Figure, atom.Figcaption, atom.Details, atom.Summary,
 		atom.Form, atom.Fieldset, atom.Address, atom.Center, atom.Hr:
 		s.separate()
+	}
+}
+
+// rebase heeds only a page's first base URL, as browsers do.
+func (s *simplifier) rebase(href string) {
+	if href == "" || s.rebased {
+		return
+	}
+	s.rebased = true
+	if u, err := s.base.Parse(href); err == nil && len(href) <= maxLink {
+		s.base = u
 	}
 }
 
