@@ -75,7 +75,11 @@ func (o *output) Render() string {
 		line("exit code %d", *o.ExitCode)
 	}
 	for _, denial := range o.Denials {
-		line("blocked by the sandbox (%s): %s; %s", denial.Kind, denial.Target, denial.Hint)
+		kind := denial.Kind
+		if denial.Shared {
+			kind += ", perhaps for another command that was running"
+		}
+		line("blocked by the sandbox (%s): %s; %s", kind, denial.Target, denial.Hint)
 	}
 	for _, p := range o.LeftRunning {
 		line("still running until the session ends, or kill %d: %s", p.PID, p.Command)

@@ -24,6 +24,11 @@ func TestRender(t *testing.T) {
 			},
 			want: "a\n[blocked by the sandbox (read): /srv; add it to read_paths]\n[still running until the session ends, or kill 7: sleep 9]\n",
 		},
+		{
+			stdout: "a\n",
+			exit:   supervise.Exit{Denials: []supervise.Denial{{Kind: "network", Target: "svc.test:443", Hint: "allow it", Shared: true}}},
+			want:   "a\n[blocked by the sandbox (network, perhaps for another command that was running): svc.test:443; allow it]\n",
+		},
 	} {
 		out := newOutput(capture.Result{Text: c.stdout}, capture.Result{Text: c.stderr})
 		out.setExit(c.exit)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -61,10 +60,10 @@ func run(ctx context.Context, in input) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkCwd(box, session.Policy.Workspace, in.Cwd); err != nil {
+	if err := CheckCwd(box, session.Policy.Workspace, in.Cwd); err != nil {
 		return nil, err
 	}
-	folder := capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir}
+	folder := capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()}
 	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output))
 	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output))
 	command := supervise.Command{
@@ -86,25 +85,10 @@ func run(ctx context.Context, in input) (any, error) {
 	exit, err := process.Wait()
 	out := newOutput(stdout.Finish(), stderr.Finish())
 	if err != nil {
-		return out, interrupted(ctx, err)
+		return out, Interrupted(ctx, err)
 	}
 	out.setExit(exit)
 	return out, limitError(exit.Limit)
-}
-
-// checkCwd refuses a hidden folder. The sandbox shows an empty one in its
-// place, where a command would run and mislead.
-func checkCwd(box *supervise.Box, workspace, cwd string) error {
-	if cwd == "" {
-		return nil
-	}
-	if !filepath.IsAbs(cwd) {
-		cwd = filepath.Join(workspace, cwd)
-	}
-	if denial, blocked := box.Explain(cwd, false); blocked && denial.Kind == "hidden" {
-		return tool.Errorf(tool.Denied, "cannot enter %s: it is hidden", cwd).WithHint("%s", denial.Hint)
-	}
-	return nil
 }
 
 // notStarted gives a program that cannot start the result it would have in a
@@ -113,7 +97,7 @@ func notStarted(ctx context.Context, in input, err error) (any, error) {
 	start, ok := errors.AsType[*supervise.StartError](err)
 	switch {
 	case !ok:
-		return nil, interrupted(ctx, err)
+		return nil, Interrupted(ctx, err)
 	case start.Code != 0 && in.direct():
 		out := newOutput(capture.Result{}, capture.Result{Text: start.Message + "\n"})
 		out.ExitCode = &start.Code
@@ -132,19 +116,6 @@ func notStarted(ctx context.Context, in input, err error) (any, error) {
 	default:
 		return nil, tool.Errorf(tool.Unavailable, "bash cannot start: %s", start.Message).
 			WithHint("install bash and let the policy read and run it, or pass args to run a program without a shell")
-	}
-}
-
-// interrupted words a failure that is not the command's own.
-func interrupted(ctx context.Context, err error) error {
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case errors.Is(err, supervise.ErrGone):
-		return tool.Errorf(tool.Unavailable, "the command did not finish: %v", err).
-			WithHint("the next call starts a new sandbox, with an empty /tmp and no background processes")
-	default:
-		return tool.Errorf(tool.Failed, "the command could not be run: %v", err)
 	}
 }
 

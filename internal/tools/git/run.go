@@ -1,0 +1,181 @@
+package git
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/tool"
+)
+
+// environment keeps git from waiting for a person. A command has no terminal,
+// so ssh could ask only through an askpass program.
+var environment = []string{
+	"GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never",
+	"GIT_EDITOR=:", "GIT_SEQUENCE_EDITOR=:", "GIT_MERGE_AUTOEDIT=no",
+	// Failures are told apart by their wording. Unlike LC_ALL, this leaves hooks their encoding.
+	"LANGUAGE=en",
+}
+
+// prefix starts every command. Its settings beat those of any config file.
+var prefix = []string{
+	"git", "--no-pager", "--no-optional-locks",
+	"-c", "color.ui=false",
+	"-c", "core.quotePath=false",
+	"-c", "core.fsmonitor=false",
+	// git diff rewrites the index despite --no-optional-locks.
+	"-c", "diff.autoRefreshIndex=false",
+	"-c", "log.showSignature=false",
+	"-c", "protocol.ext.allow=never",
+	// An address made up from the sandbox's host name would be nobody's.
+	"-c", "user.useConfigOnly=true",
+	// Housekeeping in the background would hold locks during the next call.
+	"-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false",
+}
+
+const (
+	// maxAnswer bounds an answer that is parsed, not shown.
+	maxAnswer = 1 << 20
+	// maxRemarks bounds what git, its hooks and a server say on the side.
+	maxRemarks = 4 << 10
+)
+
+// repo runs git in one folder, for the length of one call.
+type repo struct {
+	ctx       context.Context
+	box       *supervise.Box
+	workspace string
+	dir       string
+	saved     capture.Folder
+	// limit is the size that a result should keep to.
+	limit int
+}
+
+func open(ctx context.Context, dir string) (*repo, error) {
+	if err := checkText("repo", dir); err != nil {
+		return nil, err
+	}
+	session := scope.From(ctx)
+	box, err := session.Box(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r := &repo{
+		ctx: ctx, box: box, workspace: session.Policy.Workspace, dir: dir,
+		saved: capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()},
+		limit: cmp.Or(int(session.Policy.Limits.Output), capture.DefaultLimit),
+	}
+	return r, shell.CheckCwd(box, r.workspace, dir)
+}
+
+// command is one run of git.
+type command struct {
+	args  []string
+	stdin string
+	// stdout, when set, takes the output. Otherwise the reply has its first
+	// keep bytes, or maxAnswer.
+	stdout io.Writer
+	keep   int
+}
+
+// reply is how a run of git ended.
+type reply struct {
+	verb           string
+	code           int
+	stdout, stderr string
+	truncated      bool
+	denials        []supervise.Denial
+}
+
+// try runs git. An exit code is not an error.
+func (r *repo) try(c command) (reply, error) {
+	kept := &head{room: cmp.Or(c.keep, maxAnswer)}
+	stderr := capture.New(r.saved, "stderr", min(r.limit, maxRemarks))
+	spawn := supervise.Command{Args: slices.Concat(prefix, c.args), Dir: r.dir, Env: environment, Stdout: kept, Stderr: stderr}
+	if c.stdout != nil {
+		spawn.Stdout = c.stdout
+	}
+	if c.stdin != "" {
+		spawn.Stdin = strings.NewReader(c.stdin)
+	}
+	process, err := r.box.Spawn(r.ctx, spawn)
+	if err != nil {
+		return reply{}, r.notStarted(err)
+	}
+	exit, err := process.Wait()
+	answer := reply{
+		verb: c.args[0], code: exit.Code, denials: exit.Denials,
+		stdout: kept.text.String(), truncated: kept.truncated, stderr: stderr.Finish().Text,
+	}
+	switch {
+	case err != nil:
+		return answer, shell.Interrupted(r.ctx, err)
+	case exit.Limit != nil:
+		return answer, &tool.Error{Code: tool.LimitExceeded, Message: exit.Limit.Message, Hint: exit.Limit.Hint}
+	}
+	return answer, nil
+}
+
+// run runs a command that has to succeed.
+func (r *repo) run(c command) (reply, error) {
+	answer, err := r.try(c)
+	if err == nil && answer.code != 0 {
+		err = answer.failure()
+	}
+	return answer, err
+}
+
+// git is run, for a command that is only arguments.
+func (r *repo) git(args ...string) (reply, error) { return r.run(command{args: args}) }
+
+// query returns git's answer, which is empty where git says "none" by exiting with 1.
+func (r *repo) query(args ...string) (string, error) {
+	answer, err := r.try(command{args: args})
+	if err == nil && answer.code > 1 {
+		err = answer.failure()
+	}
+	return strings.TrimSuffix(answer.stdout, "\n"), err
+}
+
+func (r *repo) notStarted(err error) error {
+	start, ok := errors.AsType[*supervise.StartError](err)
+	switch {
+	case !ok:
+		return shell.Interrupted(r.ctx, err)
+	case start.Denial != nil:
+		return tool.Errorf(tool.Denied, "%s", start.Message).WithHint("%s", start.Denial.Hint)
+	case start.Code == 0:
+		return tool.Errorf(tool.NotFound, "%s", start.Message).
+			WithHint("repo must be a folder that exists; a relative one starts at the workspace")
+	default:
+		return tool.Errorf(tool.Unavailable, "git cannot start: %s", start.Message).
+			WithHint("install git, and let the policy read and run it")
+	}
+}
+
+// records splits output that was asked for with -z, less a last record that was cut short.
+func (a reply) records() []string {
+	records := strings.Split(a.stdout, "\x00")
+	return records[:len(records)-1]
+}
+
+// head keeps the start of a stream.
+type head struct {
+	text      strings.Builder
+	room      int
+	truncated bool
+}
+
+func (h *head) Write(p []byte) (int, error) {
+	n := min(len(p), h.room-h.text.Len())
+	h.text.Write(p[:n])
+	h.truncated = h.truncated || n < len(p)
+	return len(p), nil
+}

@@ -1,0 +1,45 @@
+// Package git provides the git:* tools, which run the real git in the
+// session's sandbox and give its answers a structure.
+package git
+
+import (
+	"context"
+
+	"github.com/mitten/mitten/tool"
+)
+
+// Tools returns the git tools.
+func Tools() []tool.Tool {
+	pushTool := define("git:push", "Send one branch or tag to a remote. A person must approve it. "+
+		"The branch needs no upstream, and may be new to the remote.", push)
+	pushTool.Inspect = tool.Inspector(inspectPush)
+	return []tool.Tool{
+		define("git:clone", "Clone a repository into a new folder. "+
+			"A secret that is configured for the host is used by itself: put no token in the URL.", clone),
+		readOnly(define("git:status", "Show the current branch, and the files that are staged, changed, untracked or in conflict.", status)),
+		readOnly(define("git:diff", "Show changes as a patch: by default those not yet staged. Untracked files are left out.", diff)),
+		readOnly(define("git:log", "List commits, newest first.", log)),
+		define("git:checkout", "Switch to a branch, tag or commit, or create a branch. "+
+			"A branch that only a remote has becomes a local one. Uncommitted changes are never discarded.", checkout),
+		define("git:commit", "Make a commit: of the given paths, of all changes, or by default of what is staged. Hooks run.", commit),
+		define("git:pull", "Fetch a remote's branch and bring it into the current one, which needs no upstream.", pull),
+		pushTool,
+	}
+}
+
+func define[In any, Out tool.Renderer](name, description string, run func(context.Context, In) (Out, error)) tool.Tool {
+	t := tool.New(name, description, run)
+	// Each tool shortens its own lists and texts, so that the result keeps its shape.
+	t.OwnOutputLimit = true
+	return t
+}
+
+func readOnly(t tool.Tool) tool.Tool {
+	t.ReadOnly = true
+	return t
+}
+
+// location is the parameter that all tools but git:clone share.
+type location struct {
+	Repo string `json:"repo,omitempty" jsonschema:"The repository's folder. Default: the workspace."`
+}
