@@ -58,14 +58,13 @@ func (g *Gateway) Relay(ctx context.Context, inside *net.TCPConn, outside net.Co
 func (r *relay) run(ctx context.Context) {
 	// Replies flow from the start, because some servers speak first.
 	var takenOver atomic.Bool
-	replies := make(chan error, 1)
-	go func() {
-		_, err := io.Copy(r.inside, r.outside)
-		if !takenOver.Load() {
-			err = r.finish(r.inside, err)
+	var replies sync.WaitGroup
+	var replyErr error
+	replies.Go(func() {
+		if _, err := io.Copy(r.inside, r.outside); !takenOver.Load() {
+			replyErr = r.finish(r.inside, err)
 		}
-		replies <- err
-	}()
+	})
 
 	var hello []byte
 	var err error
@@ -75,7 +74,7 @@ func (r *relay) run(ctx context.Context) {
 	if hello != nil {
 		takenOver.Store(true)
 		_ = r.outside.SetDeadline(time.Unix(1, 0))
-		<-replies
+		replies.Wait()
 		_ = r.outside.SetDeadline(time.Time{})
 		r.terminate(ctx, hello)
 		return
@@ -92,7 +91,9 @@ func (r *relay) run(ctx context.Context) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = nil
 	}
-	if err = r.finish(r.outside, err); errors.Join(err, <-replies) != nil {
+	err = r.finish(r.outside, err)
+	replies.Wait()
+	if err != nil || replyErr != nil {
 		r.reset()
 	}
 }

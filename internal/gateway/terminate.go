@@ -17,6 +17,8 @@ import (
 	"time"
 )
 
+const unusedLife = 3 * time.Second
+
 // terminate answers the client's TLS handshake itself, and passes each request
 // on over a verified connection of its own, with the secrets filled in.
 func (r *relay) terminate(ctx context.Context, hello []byte) {
@@ -34,8 +36,14 @@ func (r *relay) terminate(ctx context.Context, hello []byte) {
 	}
 	defer client.Close()
 
-	// The server may close its connection long before the client does.
+	// The server may close its connection long before the client does, and
+	// soon gives up on one that is left without a handshake.
 	var used atomic.Bool
+	defer time.AfterFunc(unusedLife, func() {
+		if !used.Swap(true) {
+			r.outside.Close()
+		}
+	}).Stop()
 	upstream, err := r.gateway.newTransport(func(dialCtx context.Context, _, _ string) (net.Conn, error) {
 		if !used.Swap(true) {
 			return r.outside, nil
