@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/confine/procs"
 )
 
 // unified is the key of the cgroup v2 hierarchy, beside v1's controller names.
@@ -64,11 +66,17 @@ var delegated = sync.OnceValue(func() []string {
 		return strings.Fields(string(text))
 	}
 	useful := slices.DeleteFunc(words("cgroup.controllers"), func(c string) bool { return c != "memory" && c != "pids" && c != "cpu" })
-	// A cgroup cannot both hold processes and hand controllers down. Where we
-	// are its only process, it was made for us, and we step into a leaf.
-	if pid := strconv.Itoa(os.Getpid()); len(useful) > 0 && slices.Equal(words("cgroup.procs"), []string{pid}) {
+	// A cgroup cannot both hold processes and hand controllers down. Where all
+	// of them are ours, it was made for us, and we step into a leaf.
+	if len(useful) > 0 && allOurs(words("cgroup.procs")) {
 		leaf := path.Join(own, "supervisor")
-		if err := os.Mkdir(leaf, 0o755); (err == nil || os.IsExist(err)) && write(leaf, "cgroup.procs", pid) == nil {
+		if err := os.Mkdir(leaf, 0o755); (err == nil || os.IsExist(err)) && write(leaf, "cgroup.procs", "0") == nil {
+			// List them again: from here on, a new child starts in the leaf.
+			if children := words("cgroup.procs"); allOurs(children) {
+				for _, pid := range children {
+					_ = write(leaf, "cgroup.procs", pid) // it may have ended since
+				}
+			}
 			for _, controller := range useful {
 				_ = write(own, "cgroup.subtree_control", "+"+controller) // the result is read back below
 			}
@@ -77,6 +85,25 @@ var delegated = sync.OnceValue(func() []string {
 	enabled := words("cgroup.subtree_control")
 	return slices.DeleteFunc(useful, func(c string) bool { return !slices.Contains(enabled, c) })
 })
+
+// allOurs reports whether each process is this one or its child. We are never
+// alone by now, because a sandbox's PID 1 starts before its cgroups are made.
+func allOurs(pids []string) bool {
+	fd, err := unix.Open("/proc", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	table, self := procs.Table{FD: fd}, os.Getpid()
+	return !slices.ContainsFunc(pids, func(word string) bool {
+		pid, _ := strconv.Atoi(word)
+		if p, ok := table.Get(pid); ok {
+			return pid != self && p.Parent != self
+		}
+		// Unless it has ended, /proc hides it. One in another PID namespace is listed as 0.
+		return pid == 0 || unix.Kill(pid, 0) != unix.ESRCH
+	})
+}
 
 func write(dir, name, value string) error {
 	fd, err := unix.Open(path.Join(dir, name), unix.O_WRONLY|unix.O_CLOEXEC, 0)
