@@ -47,7 +47,7 @@ func start(t *testing.T, changes ...func(*policy.Policy)) *session {
 	s.in(root, `mkdir home; printf '[user]\nname = Ada\nemail = ada@example.com\n[init]\ndefaultBranch = main\n' >home/.gitconfig
 		git init -q --bare server/remote.git; git clone -q server/remote.git other; cd other
 		echo one >a; echo one >b; git add .; git commit -qm Start; git push -q origin main main:topic
-		git clone -q ../server/remote.git ../project`)
+		cd ..; git clone -q server/remote.git project`)
 	p := policy.ForTools(s.workspace).AllowWrite(root + "/server")
 	for _, change := range changes {
 		change(&p)
