@@ -187,7 +187,7 @@ func (o overtime) Error() string { return "timed out after " + time.Duration(o).
 
 // interruption says why a call's context ended.
 func (c *call) interruption(ctx context.Context) error {
-	if limit, ok := context.Cause(ctx).(overtime); ok {
+	if limit, ok := errors.AsType[overtime](context.Cause(ctx)); ok {
 		return tool.Errorf(tool.Timeout, "%s %v", c.entry.Name, limit).WithHint("allow more time with --timeout, or under policy.timeout")
 	}
 	switch {

@@ -1,6 +1,9 @@
 package redact
 
-import "io"
+import (
+	"errors"
+	"io"
+)
 
 // Reader returns from's content with every value replaced. It holds back only
 // an ending that could begin a value, so a live stream stays live. If from
@@ -31,7 +34,7 @@ func (r *reader) Read(p []byte) (int, error) {
 		kept := copy(r.buffer, r.held)
 		var n int
 		n, r.err = r.from.Read(r.buffer[kept:])
-		r.ready, r.held = r.redactor.scan(r.buffer[:kept+n], r.err != io.EOF)
+		r.ready, r.held = r.redactor.scan(r.buffer[:kept+n], !errors.Is(r.err, io.EOF))
 	}
 	n := copy(p, r.ready)
 	r.ready = r.ready[n:]
