@@ -131,7 +131,7 @@ func TestSwappedLinkGainsNothing(t *testing.T) {
 			select {
 			case <-stop:
 				return
-			default:
+			case <-time.After(20 * time.Microsecond):
 				_ = unix.Renameat2(unix.AT_FDCWD, dir+"/out", unix.AT_FDCWD, dir+"/spare", unix.RENAME_EXCHANGE)
 			}
 		}

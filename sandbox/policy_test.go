@@ -111,7 +111,7 @@ func TestHiddenPaths(t *testing.T) {
 
 	// A folder that is locked when the next sandbox starts must not let its file go unhidden.
 	succeeds(t, box, "chmod 0 config")
-	defer os.Chmod(dir+"/config", 0o755)
+	defer func() { must(t, os.Chmod(dir+"/config", 0o755)) }()
 	if out, _ := sh(t, start(t, p), "chmod 755 config; cat config/deep/key"); strings.Contains(out, "canary") {
 		t.Errorf("read %q", out)
 	}
@@ -308,7 +308,7 @@ func TestLinkCannotHideTheSystem(t *testing.T) {
 func TestLockedGitFolderHidesNothingFromTheNextSandbox(t *testing.T) {
 	dir := t.TempDir()
 	succeeds(t, start(t, policy.ForTools(dir)), "git init -q && mkdir hooks && git config core.hooksPath hooks && chmod 0 .git")
-	defer os.Chmod(dir+"/.git", 0o755)
+	defer func() { must(t, os.Chmod(dir+"/.git", 0o755)) }()
 	if os.Geteuid() == 0 { // who can still read it
 		fails(t, start(t, policy.ForTools(dir)), "touch hooks/pre-commit", "Read-only")
 	} else if _, err := sandbox.Start(t.Context(), policy.ForTools(dir)); err == nil || !strings.Contains(err.Error(), "chmod") {

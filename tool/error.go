@@ -25,6 +25,8 @@ type Error struct {
 	Message string `json:"message"`
 	// Hint says what would make the call work.
 	Hint string `json:"hint,omitempty"`
+	// ApprovalID names the request that a person must settle, with [ApprovalRequired].
+	ApprovalID string `json:"approval_id,omitempty"`
 }
 
 // Errorf returns an Error with a formatted message.

@@ -29,6 +29,9 @@ type Tool struct {
 	// Inspect, when set, says what a call with these valid arguments would
 	// do. It must have no effect. An error ends the call.
 	Inspect func(ctx context.Context, args json.RawMessage) (Intent, error)
+	// Preview, when set, shows what a call would change. It must have no
+	// effect, and runs only when a person is to be asked.
+	Preview func(ctx context.Context, args json.RawMessage) (Preview, error)
 	// Run carries the call out, and must stop when ctx ends. Its output is
 	// marshalled to JSON and kept even beside an error. An [*Error] gives the
 	// failure its code.
@@ -39,6 +42,19 @@ type Tool struct {
 type Intent struct {
 	// Asks lists the reasons why a person must approve the call.
 	Asks []Ask
+	// Paths holds, by parameter, the absolute paths that a path argument
+	// stands for: as cleaned, and with links resolved. Rules match any of them.
+	// A parameter that was left out is listed with its default.
+	Paths map[string][]string
+}
+
+// Preview is what a call would change.
+type Preview struct {
+	// Text is shown to the person who approves, such as a diff.
+	Text string
+	// Basis identifies the state that Text was made from, such as a file's
+	// hash. An approval holds only while it stays the same.
+	Basis string
 }
 
 // Ask is one reason to ask a person.
@@ -46,6 +62,12 @@ type Ask struct {
 	Reason string
 	// Hint names the setting that would make asking needless.
 	Hint string
+	// Scope spells out what an approval for the whole session would cover,
+	// such as "the command terraform". Empty means every call of the tool.
+	Scope string
+	// Each says that every such call needs its own approval: no rule and no
+	// approval for the session stands in for it.
+	Each bool
 }
 
 // Renderer is an output that words itself for a model. Other outputs are

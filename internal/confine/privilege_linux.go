@@ -3,6 +3,7 @@
 package confine
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"syscall"
@@ -44,7 +45,7 @@ var (
 func dropCapabilities() error {
 	// The bounding set and the securebits matter only at exec, so this thread is enough.
 	for capability := uintptr(0); ; capability++ {
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); err == unix.EINVAL {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
 			break
 		} else if err != nil {
 			return err
@@ -119,7 +120,7 @@ func applyLandlock(rules []wire.Rule) error {
 
 func addRule(ruleset int, rule wire.Rule, handled uint64) error {
 	fd, err := openLinkFree(unix.AT_FDCWD, rule.Path, 0)
-	if err == unix.EACCES {
+	if errors.Is(err, unix.EACCES) {
 		return nil // what we cannot reach, no command can
 	} else if err != nil {
 		return err
@@ -144,7 +145,7 @@ func (s *server) applySeccomp() error {
 	listener, err := installFilter(options, allThreads|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 	if err == nil {
 		s.network = append(s.network, listener)
-	} else if err == unix.EBUSY { // a process can have only one listener
+	} else if errors.Is(err, unix.EBUSY) { // a process can have only one listener
 		options.Notify = false
 		_, err = installFilter(options, allThreads)
 	}

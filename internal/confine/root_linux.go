@@ -3,6 +3,7 @@
 package confine
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -207,9 +208,9 @@ func makeEntry(dir int, name string, kind uint32) (fd int, err error) {
 		case err == nil:
 			_ = unix.Close(fd)
 			err = moveAside(dir, name)
-		case err == unix.ENOENT && kind == unix.S_IFDIR:
+		case errors.Is(err, unix.ENOENT) && kind == unix.S_IFDIR:
 			err = unix.Mkdirat(dir, name, 0o755)
-		case err == unix.ENOENT:
+		case errors.Is(err, unix.ENOENT):
 			err = unix.Mknodat(dir, name, unix.S_IFREG|0o644, 0)
 		}
 	}
@@ -220,7 +221,7 @@ func makeEntry(dir int, name string, kind uint32) (fd int, err error) {
 }
 
 func moveAside(dir int, name string) error {
-	if err := unix.Unlinkat(dir, name, 0); err != unix.EISDIR {
+	if err := unix.Unlinkat(dir, name, 0); !errors.Is(err, unix.EISDIR) {
 		return err
 	}
 	var stat unix.Stat_t
@@ -238,7 +239,7 @@ func (b *builder) link(m wire.Mount) error {
 	defer unix.Close(dir)
 	name, buffer := path.Base(m.Target), make([]byte, len(m.Source)+1)
 	for range 3 {
-		if err = unix.Symlinkat(m.Source, dir, name); err != unix.EEXIST {
+		if err = unix.Symlinkat(m.Source, dir, name); !errors.Is(err, unix.EEXIST) {
 			break
 		}
 		if n, err := unix.Readlinkat(dir, name, buffer); err == nil && string(buffer[:n]) == m.Source {
@@ -252,7 +253,7 @@ func (b *builder) link(m wire.Mount) error {
 func maskProc(proc int) error {
 	cover := func(name string, source func(target int) (int, error)) error {
 		target, err := openLinkFree(proc, name, 0)
-		if err == unix.ENOENT {
+		if errors.Is(err, unix.ENOENT) {
 			return nil
 		} else if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"errors"
 	"os"
 	"path"
 	"slices"
@@ -167,7 +168,7 @@ func (p *Plan) guardsFor(s subject) []Guard {
 			g.Path, g.Host = v.path, file
 			g.Partly = slices.ContainsFunc(p.places, func(inner place) bool { return inner.apart && within(inner.Target, v.path) })
 			guards = append(guards, g)
-			for dir := path.Dir(file); v.outer.Writable && r.err != unix.ENOENT && len(dir) > len(v.outer.Source); dir = path.Dir(dir) {
+			for dir := path.Dir(file); v.outer.Writable && !errors.Is(r.err, unix.ENOENT) && len(dir) > len(v.outer.Source); dir = path.Dir(dir) {
 				guards = append(guards, Guard{Path: rebase(dir, v.outer.Source, v.outer.Target), Host: dir, Kind: Pin, Hint: s.hint})
 			}
 		}
@@ -186,7 +187,7 @@ func (p *Plan) guardsFor(s subject) []Guard {
 		return guards
 	}
 	switch {
-	case r.err == unix.EACCES || s.children != itself && unix.Access(r.real, unix.R_OK) == unix.EACCES:
+	case errors.Is(r.err, unix.EACCES) || s.children != itself && unix.Access(r.real, unix.R_OK) == unix.EACCES:
 		// A command could unlock the folder after we have looked, so guard it whole.
 		g.Sweep, g.Forbidden = false, false
 		add(r.real, g)

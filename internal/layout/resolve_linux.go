@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"errors"
 	"os"
 	"path"
 	"slices"
@@ -46,7 +47,7 @@ func resolve(file string) route {
 		}
 		next := path.Join(r.real, name)
 		var stat unix.Stat_t
-		if r.err = unix.Lstat(next, &stat); r.err == unix.EACCES {
+		if r.err = unix.Lstat(next, &stat); errors.Is(r.err, unix.EACCES) {
 			return r
 		} else if r.err != nil {
 			r.real = path.Join(next, rest)

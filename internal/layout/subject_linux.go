@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -87,7 +88,7 @@ func (p *Plan) addSubjects(o Options) error {
 func (p *Plan) ownFolder(file string) string {
 	dir := path.Dir(file)
 	r := resolve(file)
-	if r.err != unix.ENOENT || path.Base(dir) != "mitten" || !withinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
+	if !errors.Is(r.err, unix.ENOENT) || path.Base(dir) != "mitten" || !withinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
 		p.workspace != "" && within(r.real, p.workspace) || os.MkdirAll(dir, 0o755) != nil {
 		return file
 	}

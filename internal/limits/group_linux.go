@@ -2,6 +2,7 @@ package limits
 
 import (
 	"crypto/rand"
+	"errors"
 	"os"
 	"path"
 	"slices"
@@ -174,7 +175,7 @@ func (g *Group) Close() {
 	}
 	for dir, fd := range g.folders {
 		// The kernel lets go of a dead process a moment after its parent does.
-		for try := 0; try < 200 && remove(dir) == unix.EBUSY; try++ {
+		for try := 0; try < 200 && errors.Is(remove(dir), unix.EBUSY); try++ {
 			time.Sleep(time.Millisecond)
 		}
 		fds = append(fds, fd)

@@ -99,7 +99,7 @@ func (k *keeper) stat(g layout.Guard) (stat unix.Statx_t, err error) {
 // lacking reports whether a path exists without its guard.
 func (k *keeper) lacking(g layout.Guard, suspect bool) bool {
 	stat, err := k.stat(g)
-	if err == unix.ENOENT || err == unix.ENOTDIR {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		if !suspect { // an editor may be half way through a save, which a command must not be blamed for
 			delete(k.present, g.Host)
 		}

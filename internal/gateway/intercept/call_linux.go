@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"net/netip"
 	"os"
@@ -76,7 +77,7 @@ func (l *calls) next() (*call, error) {
 		c := &call{from: l}
 		if err = l.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.notification)); err == nil {
 			return c, nil
-		} else if err == unix.ENOENT { // a signal has ended the call
+		} else if errors.Is(err, unix.ENOENT) { // a signal has ended the call
 			err = nil
 		}
 	}
@@ -115,7 +116,7 @@ func (c *call) destination() (netip.AddrPort, bool) {
 // socket returns our own descriptor for the call's socket.
 func (c *call) socket() (int, error) {
 	pidfd, err := unix.PidfdOpen(int(c.tid), unix.PIDFD_THREAD)
-	if err == unix.EINVAL { // before Linux 6.9, only a process has a pidfd
+	if errors.Is(err, unix.EINVAL) { // before Linux 6.9, only a process has a pidfd
 		pidfd, err = unix.PidfdOpen(procs.Host.Leader(int(c.tid)), 0)
 	}
 	if err != nil {

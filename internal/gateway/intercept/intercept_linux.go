@@ -242,7 +242,7 @@ func (i *Interceptor) enter(socket int) (*net.TCPConn, unix.Errno) {
 
 	i.entering.Lock()
 	defer i.entering.Unlock()
-	errno, _ := unix.Connect(socket, to).(unix.Errno)
+	errno, _ := errors.AsType[unix.Errno](unix.Connect(socket, to))
 	if errno != 0 && errno != unix.EINPROGRESS {
 		return nil, errno
 	}
