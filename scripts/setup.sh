@@ -8,6 +8,7 @@ python_tools=(uv==0.13.15 ruff==0.17.8 mypy==2.5.0)
 system_packages=(
 	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux"
 	"node nodejs" "npm npm" "cargo cargo" "javac default-jdk-headless"
+	"redis-server redis-server" "redis-cli redis-tools"
 )
 
 # Root's home is closed to the ordinary user who runs the tests a second time.
