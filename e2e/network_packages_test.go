@@ -73,9 +73,8 @@ func TestNpmInstallsFromARegistry(t *testing.T) {
 			"dist": {"tarball": "https://%s/greeting.tgz", "integrity": "sha512-%s"}}}}`, r.Host, base64.StdEncoding.EncodeToString(sum[:]))
 	})
 	registry.HandleFunc("/greeting.tgz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(tarball.Bytes()) })
-	// The host's own npmrc may name a proxy or other roots.
 	h.installs(registry, `echo {} >package.json; echo "//$HOST/:_authToken=$API_TOKEN" >.npmrc
-		npm install --globalconfig /dev/null --fetch-retries 0 --no-audit --no-fund --no-update-notifier \
+		npm install --fetch-retries 0 --no-audit --no-fund --no-update-notifier \
 			--cache cache --registry "https://$HOST" greeting >&2
 		node -e 'require("greeting")'`)
 }

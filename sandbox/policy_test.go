@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -174,7 +176,7 @@ func TestAllowSpawn(t *testing.T) {
 	box := start(t, p.AllowSpawn(false))
 	fails(t, box, "/bin/true; echo done", "fork: Operation not permitted")
 	prints(t, box, "exec /bin/echo done", "done")
-	if got := probe(t, box, 0, 0); got != "" && got != "EINVAL" { // a Go program needs threads to get this far
+	if got := probe(t, box, unix.SYS_GETPID); got != "" { // a Go program needs threads to get this far
 		t.Errorf("got %s", got)
 	}
 }

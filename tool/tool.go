@@ -16,6 +16,9 @@ type Tool struct {
 	// Parameters is the JSON Schema of the arguments, an object. Without one,
 	// the tool takes no arguments.
 	Parameters json.RawMessage
+	// Version changes whenever what the tool does changes, such as with a hash
+	// of its code. Approvals hold for one version.
+	Version string
 	// ReadOnly says that a call changes nothing.
 	ReadOnly bool
 	// Unavailable, when set, says why the tool cannot work. Such a tool is
@@ -65,9 +68,9 @@ type Ask struct {
 	// Scope spells out what an approval for the whole session would cover,
 	// such as "the command terraform". Empty means every call of the tool.
 	Scope string
-	// Each says that every such call needs its own approval: no rule and no
-	// approval for the session stands in for it.
-	Each bool
+	// Each says that no approval for the session covers such a call, and
+	// Required that no rule can allow it without asking.
+	Each, Required bool
 }
 
 // Renderer is an output that words itself for a model. Other outputs are

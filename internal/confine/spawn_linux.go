@@ -115,7 +115,11 @@ func (s *server) start(c command, program string) error {
 	if err == nil {
 		s.commands[pid] = c.id
 		if s.setup.SharesMemory { // when memory runs out, the kernel should pick a command
-			_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
+			// The file is root's until the exec has finished, which is a moment after we wake.
+			file := "/proc/" + strconv.Itoa(pid) + "/oom_score_adj"
+			for try := 0; try < 200 && errors.Is(os.WriteFile(file, []byte("1000"), 0), unix.EACCES); try++ {
+				_ = unix.Nanosleep(&unix.Timespec{Nsec: 50_000}, nil)
+			}
 		}
 	}
 	select {

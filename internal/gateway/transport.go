@@ -18,7 +18,7 @@ import (
 // It decompresses nothing, except replies from a secret's hosts, which must be
 // searched; those lose their Content-Encoding. A blocked request's error wraps
 // a [*Refusal].
-func (g *Gateway) Transport() http.RoundTripper { return roundTripper(g.roundTrip) }
+func (g *Gateway) Transport() http.RoundTripper { return roundTripper(g.tracedRoundTrip) }
 
 type roundTripper func(*http.Request) (*http.Response, error)
 

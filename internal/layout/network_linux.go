@@ -31,7 +31,7 @@ type Secret struct {
 // trustVariables point programs at a bundle of certificates.
 var trustVariables = []string{
 	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS",
-	"CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
+	"CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "npm_config_cafile",
 }
 
 func (p *Plan) addNetwork(o Options) error {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/limits"
+	"github.com/mitten/mitten/internal/trace"
 )
 
 // Process is a command that has started.
@@ -188,7 +189,17 @@ func (p *Process) supervise(ctx context.Context) {
 	if p.err == nil && p.limit == "" {
 		p.err = errors.Join(err, copyErr)
 	}
-	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(p.denials, stderr, p.dir), Reached: p.reached}
+	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(p.denials, stderr, p.dir)}
+	call := trace.From(ctx)
+	call.Exit(exit.Code)
+	for _, target := range p.reached {
+		call.Connection(target, true)
+	}
+	for _, denial := range p.exit.Denials {
+		if denial.Kind == "network" {
+			call.Connection(denial.Target, false)
+		}
+	}
 	for _, stray := range exit.Left {
 		if !emptied {
 			p.exit.Left = append(p.exit.Left, Stray{PID: stray.PID, Command: printable(stray.Command, 200)})

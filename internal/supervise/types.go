@@ -65,8 +65,6 @@ type Exit struct {
 	Limit *Limit
 	// Denials are what the policy refused while it ran.
 	Denials []Denial
-	// Reached lists the hosts and ports that it connected to.
-	Reached []string
 	// Left lists the processes that it started and that still run.
 	Left []Stray
 }

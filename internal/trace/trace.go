@@ -1,0 +1,62 @@
+// Package trace collects what a call did beneath its tool, for the audit record.
+// It travels in the call's context, so no tool can forget to report.
+package trace
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+const maxHosts = 100
+
+// Call is the trace of one call. A nil Call takes everything and keeps nothing.
+type Call struct {
+	mu               sync.Mutex
+	reached, refused []string
+	exitCode         *int
+}
+
+type key struct{}
+
+// With returns a context whose work is traced in c.
+func With(ctx context.Context, c *Call) context.Context { return context.WithValue(ctx, key{}, c) }
+
+// From returns the context's trace, or nil.
+func From(ctx context.Context) *Call {
+	c, _ := ctx.Value(key{}).(*Call)
+	return c
+}
+
+// Connection notes a host and port that was reached, or refused.
+func (c *Call) Connection(target string, reached bool) {
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	list := &c.refused
+	if reached {
+		list = &c.reached
+	}
+	if len(*list) < maxHosts && !slices.Contains(*list, target) {
+		*list = append(*list, target)
+	}
+}
+
+// Exit notes how a command ended. Of several, the last stands.
+func (c *Call) Exit(code int) {
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.exitCode = &code
+}
+
+// Summary returns all that was noted.
+func (c *Call) Summary() (reached, refused []string, exitCode *int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.reached), slices.Clone(c.refused), c.exitCode
+}
