@@ -54,12 +54,26 @@ func (d *finder) findRoots() {
 		}
 		for n, name := range m.defaults {
 			add(m, filepath.Join(d.home, name), n == 0)
+			if root := d.onPath(name); root != filepath.Join(d.home, name) {
+				add(m, root, false)
+			}
 			// The sandbox does not get the XDG variables, so it is told the root.
 			if rest, ok := strings.CutPrefix(name, ".local/share/"); ok && d.getenv("XDG_DATA_HOME") != "" {
 				add(m, filepath.Join(d.getenv("XDG_DATA_HOME"), rest), false)
 			}
 		}
 	}
+}
+
+// onPath returns the folder of this name that a PATH entry lies in, or else the
+// home folder's. The two differ when HOME was changed after PATH was set.
+func (d *finder) onPath(name string) string {
+	for _, entry := range filepath.SplitList(d.getenv("PATH")) {
+		if parent, _, ok := strings.Cut(entry, "/"+name+"/"); ok && filepath.IsAbs(parent) {
+			return filepath.Join(parent, name)
+		}
+	}
+	return filepath.Join(d.home, name)
 }
 
 // managed shows the manager whose root holds path, if there is one.
@@ -211,9 +225,10 @@ func (d *finder) golang() {
 
 func (d *finder) rust() {
 	usual := filepath.Join(d.home, ".rustup")
-	if rustup := filepath.Clean(cmp.Or(d.getenv("RUSTUP_HOME"), usual)); d.show(rustup) {
+	beside := filepath.Join(filepath.Dir(d.onPath(".cargo")), ".rustup")
+	if rustup := filepath.Clean(cmp.Or(d.getenv("RUSTUP_HOME"), beside)); d.show(rustup) {
 		if rustup != usual {
-			d.pass("RUSTUP_HOME")
+			d.set.Env = append(d.set.Env, "RUSTUP_HOME="+rustup)
 		}
 		d.pass("RUSTUP_TOOLCHAIN")
 	}

@@ -29,6 +29,7 @@ var layouts = []layout{
 	{name: "pyenv", env: "PATH=~/.pyenv/shims PYENV_VERSION=3.12 TOKEN=x", wantEnv: "PYENV_VERSION=3.12",
 		needs: ".pyenv/shims/python .pyenv/libexec/pyenv .pyenv/versions/3.12/lib/os.py .python-version", secrets: ".pyenv/versions/3.12/pip.conf"},
 	{name: "pyenv elsewhere", env: "PATH=~/py/shims PYENV_ROOT=~/py", wantEnv: "PYENV_ROOT=~/py", needs: "py/shims/python py/versions/3/bin/python"},
+	{name: "pyenv in another home", env: "PATH=~/old/.pyenv/shims", wantEnv: "PYENV_ROOT=~/old/.pyenv", needs: "old/.pyenv/shims/python old/.pyenv/libexec/pyenv"},
 	{name: "a root that is the home folder", env: "PATH=~/shims PYENV_ROOT=~", needs: "shims/python"},
 	{name: "a manager that is not on PATH", env: "PATH=~/bin", needs: "bin/x", secrets: ".pyenv/shims/python .rustup/settings.toml go/pkg/mod/m .m2/repository/j"},
 	{name: "rbenv", env: "PATH=~/.rbenv/shims", needs: ".rbenv/shims/ruby .rbenv/versions/3/bin/ruby"},
