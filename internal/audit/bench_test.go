@@ -1,0 +1,63 @@
+package audit
+
+import (
+	"testing"
+	"time"
+
+	"github.com/mitten/mitten/internal/store"
+)
+
+// BenchmarkCall is the two writes of a call that runs.
+func BenchmarkCall(b *testing.B) {
+	l, _ := newLog(b, Retention{})
+	for b.Loop() {
+		run(b, l, sample())
+	}
+}
+
+// BenchmarkOneShot is what the trail adds to a process that makes one call.
+func BenchmarkOneShot(b *testing.B) {
+	dir := b.TempDir()
+	for b.Loop() {
+		db, err := store.Open(dir)
+		must(b, err)
+		run(b, New(db, Retention{}), sample())
+		must(b, db.Close())
+	}
+}
+
+func BenchmarkMillion(b *testing.B) {
+	const calls = 1_000_000
+	l, _ := newLog(b, Retention{})
+	start := time.Now().Add(-calls * time.Second)
+	for i := range calls {
+		r := sample()
+		r.Time, r.Tool = start.Add(time.Duration(i)*time.Second), []string{"fs:read_file", "fs:grep", "system:shell"}[i%3]
+		if i%100_000 == 0 {
+			r.User, r.Tool, r.Outcome = "rare", "git:push", "timeout"
+		}
+		run(b, l, r)
+	}
+	for name, f := range map[string]Filter{
+		"newest":       {Limit: 100},
+		"hour":         {Since: start.Add(100 * time.Hour), Until: start.Add(101 * time.Hour)},
+		"common tools": {Tool: "fs:*", Limit: 100},
+		"common hour":  {Tool: "fs:*", User: "ada", Outcome: "ok", Since: time.Now().Add(-time.Hour)},
+		"rare tool":    {Tool: "git:*"},
+		"rare mixed":   {Tool: "git:*", User: "ada"},
+		"rare user":    {User: "rare"},
+		"rare outcome": {Outcome: "timeout"},
+		"started":      {Outcome: Started},
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				list(b, l, f)
+			}
+		})
+	}
+	b.Run("verify", func(b *testing.B) {
+		for b.Loop() {
+			verified(b, l)
+		}
+	})
+}

@@ -1,0 +1,66 @@
+package audit
+
+import (
+	"crypto/rand"
+	"database/sql"
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/mitten/mitten/internal/store"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newLog returns an empty trail, and its file as another program would open it.
+func newLog(t testing.TB, keep Retention) (*Log, *sql.DB) {
+	dir := t.TempDir()
+	db, err := store.Open(dir)
+	must(t, err)
+	file, err := sql.Open("sqlite", store.Path(dir))
+	must(t, err)
+	t.Cleanup(func() {
+		must(t, file.Close())
+		must(t, db.Close())
+	})
+	return New(db, keep), file
+}
+
+func sample() Record {
+	return Record{
+		ID: rand.Text(), User: "ada", Session: "SESSION", Workspace: "/home/ada/project", Tool: "system:shell",
+		Arguments: json.RawMessage(`{"command":"make test && echo <done>"}`), Decision: "allow", DecidedBy: "default",
+		Outcome: "ok", ExitCode: new(0), Duration: 12 * time.Millisecond,
+	}
+}
+
+// run records r as a call that ran.
+func run(t testing.TB, l *Log, r Record) {
+	outcome := r.Outcome
+	must(t, l.Begin(t.Context(), &r))
+	r.Outcome = outcome
+	must(t, l.End(t.Context(), &r))
+}
+
+func list(t testing.TB, l *Log, f Filter) (records []Record) {
+	t.Helper()
+	must(t, l.List(t.Context(), f, func(r Record) error {
+		records = append(records, r)
+		return nil
+	}))
+	return records
+}
+
+func verified(t testing.TB, l *Log) Report {
+	t.Helper()
+	report, err := l.Verify(t.Context(), "")
+	if err != nil || report.Problem != "" {
+		t.Fatalf("the chain does not verify: %s %v", report.Problem, err)
+	}
+	return report
+}

@@ -1,0 +1,132 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/mitten/mitten/internal/store"
+)
+
+// Filter picks calls. A zero field picks any.
+type Filter struct {
+	// Since is included and Until is not. They apply to when a call began.
+	Since, Until time.Time
+	// Tool is a glob, for either spelling of the name.
+	Tool          string
+	User, Outcome string
+	// Limit keeps that many of the newest.
+	Limit int
+}
+
+// List passes visit each call that f picks, oldest first, until visit fails.
+func (l *Log) List(ctx context.Context, f Filter, visit func(Record) error) error {
+	_, err := l.list(ctx, f, visit)
+	return err
+}
+
+func (l *Log) list(ctx context.Context, f Filter, visit func(Record) error) (asOf int64, err error) {
+	if !doublestar.ValidatePattern(f.Tool) {
+		return 0, fmt.Errorf("%q is not a glob\n  hint: write a tool's name, or a pattern such as fs:*", f.Tool)
+	}
+	pick := store.CallFilter{User: f.User, Outcome: f.Outcome, Open: f.Outcome == Started}
+	pick.Since, pick.Until = f.span()
+	if pick.AsOf, err = l.db.LastEntry(ctx); err != nil {
+		return 0, err
+	}
+	if f.Tool != "" {
+		names, err := l.db.CalledTools(ctx)
+		if err != nil {
+			return 0, err
+		}
+		if pick.Tools = slices.DeleteFunc(names, func(name string) bool { return !f.hasTool(name) }); len(pick.Tools) == 0 {
+			return pick.AsOf, nil
+		}
+	}
+	return pick.AsOf, l.db.Calls(ctx, pick, f.Limit, func(c store.Call) error { return pass(c, visit) })
+}
+
+// Follow is [Log.List], and then passes each further call when it has its
+// outcome, or when it begins if f asks for [Started]. It goes on until ctx ends.
+func (l *Log) Follow(ctx context.Context, f Filter, visit func(Record) error) error {
+	seen, err := l.list(ctx, f, visit)
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(100 * time.Millisecond):
+			seen, err = l.catchUp(ctx, f, seen, visit)
+		}
+	}
+	return err
+}
+
+func (l *Log) catchUp(ctx context.Context, f Filter, seen int64, visit func(Record) error) (int64, error) {
+	const step = 1024
+	last, err := l.db.LastEntry(ctx)
+	for ; err == nil && seen < last; seen = min(seen+step, last) {
+		var calls []store.Call
+		calls, err = l.db.CallsSettled(ctx, seen, min(seen+step, last), f.Outcome == Started)
+		for _, c := range calls {
+			if err == nil && f.has(c) {
+				err = pass(c, visit)
+			}
+		}
+	}
+	return seen, err
+}
+
+func (f Filter) span() (since, until int64) {
+	since, until = math.MinInt64, math.MaxInt64
+	if !f.Since.IsZero() {
+		since = f.Since.UnixMicro()
+	}
+	if !f.Until.IsZero() {
+		until = f.Until.UnixMicro()
+	}
+	return since, until
+}
+
+func (f Filter) has(c store.Call) bool {
+	since, until := f.span()
+	return since <= c.Time && c.Time < until &&
+		(f.User == "" || f.User == c.User) &&
+		(f.Outcome == "" || f.Outcome == cmp.Or(c.Outcome, Started)) &&
+		(f.Tool == "" || f.hasTool(c.Tool))
+}
+
+func (f Filter) hasTool(name string) bool {
+	// A name is not a path: a star must match its slashes too.
+	flat := func(s string) string { return strings.ReplaceAll(s, "/", "\x00") }
+	glob, name := flat(f.Tool), flat(name)
+	return doublestar.MatchUnvalidated(glob, name) || doublestar.MatchUnvalidated(glob, strings.Replace(name, ":", "_", 1))
+}
+
+// pass decodes a call for visit.
+func pass(c store.Call, visit func(Record) error) error {
+	var body struct {
+		opening
+		ending
+	}
+	err := json.Unmarshal([]byte(c.Body), &body)
+	if err == nil && c.EndBody != "" {
+		err = json.Unmarshal([]byte(c.EndBody), &body.ending)
+	}
+	if err != nil {
+		return fmt.Errorf("the call at entry %d of the audit trail is damaged: %v\n  hint: mitten audit verify checks the whole trail; --since and --until read around the call", c.Seq, err)
+	}
+	return visit(Record{
+		ID: body.ID, Time: time.UnixMicro(c.Time), User: c.User, Session: body.Session, Workspace: body.Workspace, Tool: c.Tool,
+		Arguments: body.Arguments, ArgumentsSHA256: body.ArgumentsSHA256, ArgumentsBytes: body.ArgumentsBytes,
+		Decision: body.Decision, DecidedBy: body.DecidedBy, ApprovalID: body.ApprovalID,
+		Outcome: cmp.Or(c.Outcome, Started), Error: body.Error, ExitCode: body.ExitCode, Duration: body.Duration,
+		Reached: body.Reached, Refused: body.Refused,
+	})
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten/internal/audit"
+)
+
+func auditVerifyCommand(f *auditFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "verify",
+		Short:             "Check that no record was edited, removed or moved, and print the chain's head",
+		Args:              noArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	var kept string
+	cmd.Flags().Var(text{&kept}, "head", "also check that the chain passes through `HASH`, a head printed earlier")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		found, err := f.verify(cmd.Context(), kept)
+		if f.asJSON {
+			return printVerdict(found, err)
+		}
+		if err != nil {
+			return err
+		}
+		if found.Problem != "" {
+			return withHint(errors.New("the audit trail is broken: "+found.Problem), "keep a copy of the state folder as evidence, and find out who could write to it")
+		}
+		summary := fmt.Sprintf("ok: %d calls", found.Calls)
+		if found.Calls == 1 {
+			summary = "ok: 1 call"
+		}
+		if found.Calls > 0 {
+			summary += " since " + found.Oldest.Format(time.DateTime)
+		}
+		if found.Pruned > 0 {
+			summary += "; older ones were pruned"
+		}
+		_, err = fmt.Printf("%s\nhead: %s\n", summary, found.Head)
+		return err
+	}
+	return cmd
+}
+
+func (f *auditFlags) verify(ctx context.Context, kept string) (audit.Report, error) {
+	if sum, err := hex.DecodeString(kept); kept != "" && (err != nil || len(sum) != sha256.Size) {
+		return audit.Report{}, withHint(fmt.Errorf("--head: %q is not a head", kept), "give the 64 hexadecimal digits that mitten audit verify printed")
+	}
+	db, err := f.open(false)
+	if err != nil {
+		return audit.Report{}, err
+	}
+	defer db.Close()
+	return audit.New(db, audit.Retention{}).Verify(ctx, kept)
+}
+
+// printVerdict prints an object even when the trail could not be read, since to
+// a script that watches it, that is as bad as a break.
+func printVerdict(found audit.Report, failure error) error {
+	if failure != nil {
+		found.Problem, _ = explain(failure)
+	}
+	if found.Problem != "" {
+		if err := printJSON(map[string]any{"ok": false, "problem": found.Problem}); err != nil {
+			return err
+		}
+		return exitCode(1)
+	}
+	return printJSON(struct {
+		OK      bool      `json:"ok"`
+		Head    string    `json:"head"`
+		Calls   int64     `json:"calls"`
+		Entries int64     `json:"entries"`
+		Pruned  int64     `json:"pruned_entries"`
+		Oldest  time.Time `json:"oldest,omitzero"`
+	}{true, found.Head, found.Calls, found.Entries, found.Pruned, found.Oldest.UTC()})
+}

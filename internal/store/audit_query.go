@@ -1,0 +1,149 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"math"
+)
+
+// Call is the entry of a call, with the one that ends it.
+type Call struct {
+	Seq, Time  int64
+	User, Tool string
+	// Outcome and EndBody are empty while there is no end.
+	Outcome, Body, EndBody string
+}
+
+// CallFilter picks calls. An empty User or Outcome, or nil Tools, picks any.
+type CallFilter struct {
+	// Since is included and Until is not.
+	Since, Until  int64
+	User, Outcome string
+	Tools         []string
+	// Open picks the calls that have no end.
+	Open bool
+	// AsOf is the last entry to look at, so that many queries see one chain.
+	AsOf int64
+}
+
+// pageSize bounds a read. A long one, as when the output goes to a pager,
+// would keep the write-ahead log from being reused.
+const pageSize = 512
+
+const callColumns = `SELECT c.seq, c.time, c.user, c.tool, coalesce(e.outcome, c.outcome), c.body, coalesce(e.body, '')`
+
+// Calls passes visit the newest limit calls that f picks, or all if limit is 0,
+// in the order that they began.
+func (db *DB) Calls(ctx context.Context, f CallFilter, limit int, visit func(Call) error) error {
+	from, position, args := f.clauses()
+	since, after := f.Since, int64(math.MinInt64)
+	// The test of time alone is what lets SQLite seek in an index.
+	from += " AND " + position[0] + " >= :since AND " + position[0] + " < :until AND (" + position[0] + " > :since OR " + position[1] + " > :after)"
+	bounds := func() []any { return append(args, sql.Named("since", since), sql.Named("after", after)) }
+	if limit > 0 {
+		// Start just after the newest call that the limit leaves out, if there is one.
+		query := "SELECT c.time, c.seq" + from + " ORDER BY " + position[0] + " DESC, " + position[1] + " DESC LIMIT 1 OFFSET :skip"
+		err := db.sql.QueryRowContext(ctx, query, append(bounds(), sql.Named("skip", limit))...).Scan(&since, &after)
+		if err != nil && !errors.Is(err, sql.ErrNoRows) {
+			return db.failure("read", err)
+		}
+	}
+	query := callColumns + from + " ORDER BY " + position[0] + ", " + position[1] + " LIMIT :page"
+	for {
+		page, err := db.calls(ctx, query, append(bounds(), sql.Named("page", pageSize))...)
+		if err != nil {
+			return err
+		}
+		for _, c := range page {
+			if err := visit(c); err != nil {
+				return err
+			}
+			since, after = c.Time, c.Seq
+		}
+		if len(page) < pageSize {
+			return nil
+		}
+	}
+}
+
+// clauses returns the FROM and WHERE of a query, and the two columns by which
+// the index that serves it is sorted.
+func (f CallFilter) clauses() (from string, position [2]string, args []any) {
+	const end = ` LEFT JOIN audit e ON e.kind = 'end' AND e.call = c.seq AND e.seq <= :asof WHERE c.kind = 'call' AND c.seq <= :asof`
+	from, position = " FROM audit c"+end, [2]string{"c.time", "c.seq"}
+	switch {
+	case f.Open:
+		from += " AND e.seq IS NULL AND c.outcome = ''"
+	case f.Outcome == "ok":
+		from += " AND coalesce(e.outcome, c.outcome) = 'ok'"
+	case f.Outcome != "":
+		// A failure may be rare, so start from the entries that have it.
+		from = " FROM audit o CROSS JOIN audit c ON c.seq = o.call" + end + " AND o.outcome = :outcome AND o.outcome <> '' AND o.outcome <> 'ok' AND o.seq <= :asof"
+		position = [2]string{"o.time", "o.call"}
+	}
+	if f.User != "" {
+		from += " AND c.user = :user"
+	}
+	if f.Tools != nil {
+		from += " AND c.tool IN (SELECT value FROM json_each(:tools))"
+	}
+	tools, _ := json.Marshal(f.Tools)
+	return from, position, []any{
+		sql.Named("asof", f.AsOf), sql.Named("until", f.Until),
+		sql.Named("outcome", f.Outcome), sql.Named("user", f.User), sql.Named("tools", string(tools)),
+	}
+}
+
+// CallsSettled returns the calls whose outcome is in the entries after+1 to
+// through, in that order. With begun, it returns those that began there instead.
+func (db *DB) CallsSettled(ctx context.Context, after, through int64, begun bool) ([]Call, error) {
+	return db.calls(ctx, callColumns+` FROM audit o CROSS JOIN audit c ON c.seq = o.call
+		LEFT JOIN audit e ON e.seq = o.seq AND e.kind = 'end'
+		WHERE o.seq > ? AND o.seq <= ? AND (o.outcome = '') = ? ORDER BY o.seq`, after, through, begun)
+}
+
+func (db *DB) calls(ctx context.Context, query string, args ...any) (calls []Call, err error) {
+	rows, err := db.sql.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, db.failure("read", err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var c Call
+		if err := rows.Scan(&c.Seq, &c.Time, &c.User, &c.Tool, &c.Outcome, &c.Body, &c.EndBody); err != nil {
+			return nil, err
+		}
+		calls = append(calls, c)
+	}
+	return calls, db.failure("read", rows.Err())
+}
+
+// LastEntry returns the Seq of the newest entry, or 0.
+func (db *DB) LastEntry(ctx context.Context) (seq int64, err error) {
+	err = db.sql.QueryRowContext(ctx, "SELECT coalesce(max(seq), 0) FROM audit").Scan(&seq)
+	return seq, db.failure("read", err)
+}
+
+// CalledTools returns each tool name on record, once.
+func (db *DB) CalledTools(ctx context.Context) (names []string, err error) {
+	// Hopping from name to name spares a look at every call.
+	rows, err := db.sql.QueryContext(ctx, `WITH RECURSIVE names(name) AS (
+		SELECT min(tool) FROM audit WHERE kind = 'call'
+		UNION ALL
+		SELECT (SELECT min(tool) FROM audit WHERE kind = 'call' AND tool > name) FROM names WHERE name IS NOT NULL
+	) SELECT name FROM names WHERE name IS NOT NULL`)
+	if err != nil {
+		return nil, db.failure("read", err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var name string
+		if err := rows.Scan(&name); err != nil {
+			return nil, err
+		}
+		names = append(names, name)
+	}
+	return names, db.failure("read", rows.Err())
+}
