@@ -20,6 +20,9 @@ type Word struct {
 	splits bool
 }
 
+// Prefix is the start of the value, as far as it is known.
+func (w Word) Prefix() string { return w.prefix }
+
 func literal(text string) Word { return Word{Text: text, Literal: true, prefix: text} }
 
 // after returns the part of w that follows the first n bytes of its prefix.

@@ -7,9 +7,12 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/mitten/mitten/internal/guardrail"
+	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/internal/textfile"
 	"github.com/mitten/mitten/policy"
 )
@@ -39,6 +42,12 @@ type Config struct {
 	// Secrets are keyed by the variable that holds the placeholder.
 	Secrets map[string]Secret `yaml:"secrets"`
 	Web     Web               `yaml:"web"`
+
+	Rules     []rules.Rule     `yaml:"rules"`
+	Guardrail guardrail.Config `yaml:"guardrail"`
+	Approvals Approvals        `yaml:"approvals"`
+	Audit     Audit            `yaml:"audit"`
+	Review    Review           `yaml:"review"`
 }
 
 // Shell says which commands system:shell runs without approval.
@@ -53,7 +62,10 @@ type Shell struct {
 func Default() *Config {
 	p := policy.ForTools("/")
 	p.Workspace, p.WritePaths = "", nil
-	return &Config{Policy: Block{p}, Workspace: "write", Isolation: "namespaces", Shell: Shell{Unlisted: "ask"}}
+	return &Config{
+		Policy: Block{p}, Workspace: "write", Isolation: "namespaces",
+		Shell: Shell{Unlisted: "ask"}, Approvals: Approvals{Expiry: 15 * time.Minute},
+	}
 }
 
 // Load reads the config file at path, which must exist.
@@ -61,6 +73,9 @@ func Load(path string) (*Config, error) {
 	c := Default()
 	var err error
 	c.Path, err = read(path, func(root *yaml.Node) error {
+		if err := expandDurations(root); err != nil {
+			return err
+		}
 		if err := textfile.Decode(root, c); err != nil {
 			return err
 		}
@@ -70,6 +85,7 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.anchorGuardrail()
 	return c, nil
 }
 
@@ -143,6 +159,9 @@ func (c *Config) check(root *yaml.Node) error {
 			node := textfile.Find(root, strings.Split(result.key, ".")...)
 			return textfile.At(node, fmt.Errorf("%s: %w", result.key, result.err))
 		}
+	}
+	if err := c.checkOversight(root); err != nil {
+		return err
 	}
 	return c.checkSecrets(root)
 }

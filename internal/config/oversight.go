@@ -1,0 +1,117 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/textfile"
+)
+
+// Approvals says how requests for approval are kept.
+type Approvals struct {
+	// Expiry is how long a request, or its answer, stays good.
+	Expiry time.Duration `yaml:"expiry"`
+}
+
+// Audit bounds the record of calls. Zero stands for the audit trail's default.
+type Audit struct {
+	MaxAge     time.Duration `yaml:"max_age"`
+	MaxRecords int           `yaml:"max_records"`
+}
+
+// Review holds the settings of mitten review.
+type Review struct {
+	Accept []Acceptance `yaml:"accept"`
+}
+
+// Acceptance is a finding that someone has decided to live with.
+type Acceptance struct {
+	ID string `yaml:"id"`
+	// Subject is empty for every finding with that ID.
+	Subject string `yaml:"subject"`
+	Reason  string `yaml:"reason"`
+}
+
+// expandDurations rewrites the durations outside the policy as the nanoseconds
+// that their fields hold.
+func expandDurations(root *yaml.Node) error {
+	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age"} {
+		node := textfile.Find(root, strings.Split(key, ".")...)
+		if node == nil || node.Kind != yaml.ScalarNode || textfile.IsNull(node) {
+			continue
+		}
+		d, ok := parseDuration(node.Value)
+		if !ok {
+			return textfile.At(node, fmt.Errorf("%s: %.60q is not a length of time above zero; write it with a unit, as in 30s, 15m, 12h or 90d", key, node.Value))
+		}
+		node.Value = strconv.FormatInt(int64(d), 10)
+	}
+	return nil
+}
+
+// parseDuration adds days to Go's units, as in 90d or 1d12h.
+func parseDuration(text string) (time.Duration, bool) {
+	const day, mostDays = 24 * time.Hour, 100_000
+	text = strings.ReplaceAll(text, " ", "")
+	var whole time.Duration
+	if count, rest, found := strings.Cut(text, "d"); found {
+		days, err := strconv.ParseFloat(count, 64)
+		if err != nil || math.IsNaN(days) || days < 0 || days > mostDays {
+			return 0, false
+		}
+		if whole, text = time.Duration(days*float64(day)), rest; rest == "" {
+			text = "0"
+		}
+	}
+	d, err := time.ParseDuration(text)
+	return whole + d, err == nil && d >= 0 && whole+d > 0
+}
+
+func (c *Config) checkOversight(root *yaml.Node) error {
+	_, err := rules.Compile(c.Rules)
+	if fault, ok := errors.AsType[*rules.Error](err); ok {
+		return atKey(textfile.Find(root, "rules").Content[fault.Index], fault.Key, err)
+	}
+	// An empty block is refused too: whoever wrote it believes that calls are checked.
+	if node := textfile.Find(root, "guardrail"); node != nil {
+		if err := c.Guardrail.Validate(); err != nil {
+			return textfile.At(node, fmt.Errorf("guardrail: %w", err))
+		}
+	}
+	if node := textfile.Find(root, "audit", "max_records"); node != nil && c.Audit.MaxRecords < 1 {
+		return textfile.At(node, errors.New("audit.max_records: give a number above zero, or leave it out for the default"))
+	}
+	for i, accepted := range c.Review.Accept {
+		entry := textfile.Find(root, "review", "accept").Content[i]
+		switch {
+		case accepted.ID == "":
+			return atKey(entry, "id", errors.New("review.accept: give the finding's id, as mitten review prints it"))
+		case strings.TrimSpace(accepted.Reason) == "":
+			return atKey(entry, "reason", fmt.Errorf("review.accept: give a reason why %s is acceptable", accepted.ID))
+		}
+	}
+	return nil
+}
+
+// atKey places err at a key of entry, or at entry if it lacks the key.
+func atKey(entry *yaml.Node, key string, err error) error {
+	if value := textfile.Find(entry, key); value != nil {
+		entry = value
+	}
+	return textfile.At(entry, err)
+}
+
+// anchorGuardrail starts the guardrail's relative paths at the config file.
+func (c *Config) anchorGuardrail() {
+	if c.Guardrail.Command != nil {
+		c.Guardrail.Dir = filepath.Dir(c.Path)
+	}
+}

@@ -1,0 +1,188 @@
+// Package rules decides whether a call is allowed, asked about or denied, from
+// its tool, its user and its arguments.
+//
+// Matching leans one way. Where an argument has several readings, a rule that
+// asks or denies needs any one of them to match, and a rule that allows needs all.
+package rules
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// The actions of a rule.
+const (
+	Allow = "allow"
+	Ask   = "ask"
+	Deny  = "deny"
+)
+
+// strength orders the actions, weakest first.
+var strength = map[string]int{Allow: 1, Ask: 2, Deny: 3}
+
+// Rule is one entry under rules. It applies to a call that all of its patterns match.
+type Rule struct {
+	Tool string `yaml:"tool"`
+	// User is empty for every user.
+	User string `yaml:"user"`
+	// Args holds a pattern by parameter.
+	Args   map[string]string `yaml:"args"`
+	Action string            `yaml:"action"`
+	// Reason is told to the model, and to the person who is asked.
+	Reason string `yaml:"reason"`
+}
+
+// Call is what rules are matched against.
+type Call struct {
+	// Tool is the canonical name.
+	Tool, User, Workspace string
+	Args                  json.RawMessage
+	// Paths is the call's Intent.Paths. A path that ends in a slash is a
+	// folder with all that it holds.
+	Paths map[string][]string
+}
+
+// Decision is what the rules make of a call.
+type Decision struct {
+	// Action is empty when no rule applies.
+	Action string
+	// By names the rule, as in "rule 2 (fs:write_file path=docs/**)".
+	By     string
+	Reason string
+}
+
+// Error is a fault in one rule.
+type Error struct {
+	// Index counts from 0, and Key is the rule's key at fault.
+	Index int
+	Key   string
+	Err   error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("rule %d: %s: %v", e.Index+1, e.Key, e.Err) }
+func (e *Error) Unwrap() error { return e.Err }
+
+// Set is a list of rules, safe for concurrent use. A nil Set has none.
+type Set struct{ rules []rule }
+
+type rule struct {
+	Decision
+	tool string
+	user *pattern
+	args []argument
+}
+
+// Compile checks and prepares a list of rules. Its error is an [*Error].
+func Compile(list []Rule) (*Set, error) {
+	s := &Set{}
+	for i, r := range list {
+		compiled, key, err := compile(r, i+1)
+		if err != nil {
+			return nil, &Error{Index: i, Key: key, Err: err}
+		}
+		s.rules = append(s.rules, compiled)
+	}
+	return s, nil
+}
+
+func compile(r Rule, number int) (c rule, key string, err error) {
+	switch {
+	case r.Tool == "":
+		return c, "tool", errors.New(`name a tool, a glob such as "fs:*", or "*" for all`)
+	case !doublestar.ValidatePattern(r.Tool) || strings.ContainsFunc(r.Tool, unicode.IsSpace):
+		return c, "tool", fmt.Errorf(`%q is not a tool's name or a glob such as "fs:*"`, r.Tool)
+	case r.Action == "":
+		return c, "action", errors.New("give one of allow, ask and deny")
+	case strength[r.Action] == 0:
+		return c, "action", fmt.Errorf("%q is not allow, ask or deny", r.Action)
+	}
+	c.tool = r.Tool
+	label := r.Tool
+	if r.User != "" {
+		if c.user, err = newPattern(r.User); err != nil {
+			return c, "user", err
+		}
+		label += " for " + r.User
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Args)) {
+		a, err := newArgument(name, r.Args[name], r.Action != Allow)
+		if err != nil {
+			return c, "args", fmt.Errorf("%s: %w", name, err)
+		}
+		c.args = append(c.args, a)
+		label += " " + name + "=" + r.Args[name]
+	}
+	c.Decision = Decision{Action: r.Action, By: fmt.Sprintf("rule %d (%s)", number, label), Reason: r.Reason}
+	return c, "", nil
+}
+
+func (s *Set) all() []rule {
+	if s == nil {
+		return nil
+	}
+	return s.rules
+}
+
+// Decide returns the strongest rule that applies: deny beats ask beats allow.
+// Of equally strong rules it returns the first.
+func (s *Set) Decide(c Call) Decision {
+	var best Decision
+	var read *subject
+	for _, r := range s.all() {
+		if strength[r.Action] <= strength[best.Action] || !r.covers(c.Tool, c.User) {
+			continue
+		}
+		if read == nil && len(r.args) > 0 {
+			read = &subject{Call: c}
+			decoder := json.NewDecoder(bytes.NewReader(c.Args))
+			decoder.UseNumber()
+			_ = decoder.Decode(&read.values) // Validation has refused all but an object.
+		}
+		fit := sure
+		for _, a := range r.args {
+			fit = min(fit, a.match(read))
+		}
+		switch {
+		case fit == sure:
+			best = r.Decision
+		case fit == possible && strength[best.Action] < strength[Ask]:
+			best = Decision{Action: Ask, By: r.By, Reason: "a computed part of the command may match it"}
+		}
+	}
+	return best
+}
+
+// AlwaysDenies returns the rule that denies a user every call of a tool.
+func (s *Set) AlwaysDenies(tool, user string) (Decision, bool) {
+	for _, r := range s.all() {
+		if r.Action == Deny && len(r.args) == 0 && r.covers(tool, user) {
+			return r.Decision, true
+		}
+	}
+	return Decision{}, false
+}
+
+// NeedsPaths reports whether a decision on a tool may depend on Call.Paths.
+func (s *Set) NeedsPaths(tool string) bool {
+	return slices.ContainsFunc(s.all(), func(r rule) bool { return len(r.args) > 0 && r.names(tool) })
+}
+
+func (r rule) covers(tool, user string) bool {
+	return r.names(tool) && (r.user == nil || r.user.match(user))
+}
+
+// names matches a canonical name, or its spelling with an underscore.
+func (r rule) names(tool string) bool {
+	// A name is not a path: a star must match its slashes too.
+	flat := func(s string) string { return strings.ReplaceAll(s, "/", "\x00") }
+	glob, name := flat(r.tool), flat(tool)
+	return doublestar.MatchUnvalidated(glob, name) || doublestar.MatchUnvalidated(glob, strings.Replace(name, ":", "_", 1))
+}
