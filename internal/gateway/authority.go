@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"errors"
 	"net"
 	"net/netip"
 	"strings"
@@ -83,9 +82,6 @@ func ipNet(p netip.Prefix) *net.IPNet {
 
 // leaf returns a certificate for host with at least half of its life ahead.
 func (a *authority) leaf(host string, now time.Time) (*tls.Certificate, error) {
-	if now.After(a.cert.NotAfter) {
-		return nil, errors.New("the gateway's certificate authority has expired")
-	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if leaf := a.leaves[host]; leaf != nil && leaf.Leaf.NotAfter.Sub(now) > leafLife/2 {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -40,11 +41,19 @@ func (g *Gateway) Dial(ctx context.Context, t Target) (net.Conn, error) {
 		addrs, _ := g.vet(t, loopbacks())
 		return g.race(ctx, addrs, t.Port)
 	}
+	// These names mean the loopback of whoever resolves them (RFC 6761), a proxy's too.
+	if strings.HasSuffix(t.Host, "."+localhost) {
+		addrs, refusal := g.vet(t, loopbacks())
+		if len(addrs) == 0 {
+			return nil, refusal
+		}
+		return g.race(ctx, addrs, t.Port)
+	}
 	literal, _ := netip.ParseAddr(t.Host)
 	if !literal.IsLoopback() {
 		p, err := g.proxy()
 		if err != nil {
-			return nil, err
+			return nil, badProxy(t, err.Error())
 		}
 		if p.carries(t) {
 			return g.dialProxied(ctx, p, t)

@@ -197,3 +197,27 @@ func TestUpstreamProxy(t *testing.T) {
 		t.Errorf("a malformed proxy gave %v", err)
 	}
 }
+
+func TestNamesUnderLocalhostNeverReachAProxy(t *testing.T) {
+	port := serve(t, echo)
+	proxy := serve(t, func(conn *net.TCPConn) {
+		t.Error("the proxy was asked, and would find its own loopback")
+	})
+	o := Options{Network: network("full"), Getenv: env("HTTPS_PROXY", Target{"127.0.0.1", proxy}.String())}
+	_, err := newGateway(t, o).Dial(t.Context(), Target{"app.localhost", port})
+	wantRefused(t, err, "loopback")
+
+	o.Network = network("full " + Target{localhost, port}.String())
+	must(newGateway(t, o).Dial(t.Context(), Target{"app.localhost", port})).Close()
+}
+
+func TestABrokenProxyIsReported(t *testing.T) {
+	for proxy, want := range map[string]string{"proxy.test:3128": "cannot reach the proxy", "socks5://proxy.test": "must be an http"} {
+		g := newGateway(t, Options{
+			Network: network("svc.test"), Getenv: env("HTTPS_PROXY", proxy),
+			Resolve: func(context.Context, string) ([]netip.Addr, error) { return nil, nil },
+		})
+		_, err := g.Dial(t.Context(), Target{"svc.test", 443})
+		wantRefused(t, err, want)
+	}
+}

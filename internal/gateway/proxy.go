@@ -62,8 +62,10 @@ func (g *Gateway) tunnel(ctx context.Context, p *proxy, t Target) (net.Conn, err
 		config = &tls.Config{ServerName: p.url.Hostname(), RootCAs: roots}
 	}
 	raw, err := g.dial(ctx, "tcp", net.JoinHostPort(p.url.Hostname(), portOf(p.url)))
-	if err != nil {
-		return nil, fmt.Errorf("cannot reach the proxy in HTTPS_PROXY: %w", err)
+	if errors.Is(err, context.Canceled) {
+		return nil, err
+	} else if err != nil {
+		return nil, badProxy(t, "cannot reach the proxy in HTTPS_PROXY ("+printable(err.Error())+")")
 	}
 	conn := raw
 	if config != nil {
@@ -108,13 +110,14 @@ func (p *proxy) connect(conn net.Conn, t Target) error {
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode/100 != 2 {
-		return &Refusal{
-			Target: t.String(),
-			Reason: fmt.Sprintf("the upstream proxy answered %d %s", reply.StatusCode, http.StatusText(reply.StatusCode)),
-			Hint:   "check HTTPS_PROXY and its credentials, or add " + t.Host + " to NO_PROXY",
-		}
+		return badProxy(t, fmt.Sprintf("the upstream proxy answered %d %s", reply.StatusCode, http.StatusText(reply.StatusCode)))
 	}
 	return nil
+}
+
+// badProxy is a refusal so that it is reported: a program would see only an errno, and blame its target.
+func badProxy(t Target, reason string) *Refusal {
+	return &Refusal{Target: t.String(), Reason: reason, Hint: "check HTTPS_PROXY and its credentials, or add " + t.Host + " to NO_PROXY"}
 }
 
 // portOf returns the port of an http or https URL.

@@ -91,7 +91,16 @@ func (r *relay) run(ctx context.Context) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = nil
 	}
-	err = r.finish(r.outside, err)
+	if err = r.finish(r.outside, err); err == nil {
+		// A client that has closed both halves looks the same until a keep-alive
+		// probe fails, and a silent server would hold the connection for ever.
+		go func() {
+			if awaitReset(r.inside) {
+				takenOver.Store(true)
+				_ = r.outside.SetReadDeadline(time.Unix(1, 0))
+			}
+		}()
+	}
 	replies.Wait()
 	if err != nil || replyErr != nil {
 		r.reset()

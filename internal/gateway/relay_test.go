@@ -9,9 +9,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestOtherProtocolsAreNeverStalled(t *testing.T) {
@@ -187,23 +189,29 @@ func TestTLSMustNameTheTarget(t *testing.T) {
 	}
 }
 
-func BenchmarkBulk(b *testing.B) {
-	block := make([]byte, 1<<20)
-	for _, way := range []string{"direct", "relayed"} {
-		b.Run(way, func(b *testing.B) {
-			port := serve(b, func(conn *net.TCPConn) {
-				for _, err := conn.Write(block); err == nil; {
-					_, err = conn.Write(block)
-				}
-			})
-			if way == "relayed" {
-				port = doorTo(b, port).port
-			}
-			conn, buffer := connect(b, port), make([]byte, len(block))
-			b.SetBytes(int64(len(block)))
-			for b.Loop() {
-				must(io.ReadFull(conn, buffer))
-			}
-		})
+func TestRelayEndsWhenAHalfClosedClientGoes(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("only Unix reports a reset after the end of a stream")
+	}
+	ended, done := make(chan struct{}), make(chan struct{})
+	target := Target{"svc.test", serve(t, func(conn *net.TCPConn) {
+		_, _ = io.Copy(io.Discard, conn)
+		close(ended)
+		<-t.Context().Done()
+	})}
+	g := newGateway(t, pinnedOptions())
+	client := connect(t, serve(t, func(inside *net.TCPConn) {
+		g.Relay(t.Context(), inside, must(g.Dial(t.Context(), target)), target, nil)
+		close(done)
+	}))
+	_ = client.CloseWrite()
+	<-ended
+	// This is the reset with which the kernel answers a keep-alive probe, a minute after a plain close.
+	_ = client.SetLinger(0)
+	client.Close()
+	select {
+	case <-done:
+	case <-time.After(patience):
+		t.Error("the relay still waits for a silent server")
 	}
 }

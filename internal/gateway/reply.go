@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -82,7 +83,11 @@ func redactReply(redactor *redact.Redactor, t Target, reply *http.Response) (*ht
 	if err != nil {
 		return nil, err
 	}
-	clean.Body = &redactedBody{Closer: reply.Body, text: redactor.Reader(plain), redactor: redactor, from: reply, to: &clean}
+	text := redactor.BlindReader(plain)
+	if isMessageStream(reply) {
+		text = redactor.Reader(plain)
+	}
+	clean.Body = &redactedBody{Closer: reply.Body, text: text, redactor: redactor, from: reply, to: &clean}
 	clean.ContentLength = -1
 	clean.Header.Del("Content-Length")
 	clean.Header.Del("Content-Encoding")
@@ -96,6 +101,14 @@ func redactReply(redactor *redact.Redactor, t Target, reply *http.Response) (*ht
 		clean.Header.Set("Content-Length", strconv.Itoa(len(text)))
 	}
 	return &clean, nil
+}
+
+// isMessageStream reports whether a reply is a live stream of binary messages.
+// One may end in any byte, and its client would wait for ever for a byte held back.
+func isMessageStream(reply *http.Response) bool {
+	kind := strings.ToLower(reply.Header.Get("Content-Type"))
+	return reply.ContentLength < 0 && strings.HasPrefix(kind, "application/") &&
+		slices.ContainsFunc([]string{"grpc", "proto", "eventstream", "docker"}, func(word string) bool { return strings.Contains(kind, word) })
 }
 
 // decode undoes a reply's content coding.

@@ -326,3 +326,30 @@ func TestTrustBundle(t *testing.T) {
 		}
 	}
 }
+
+func TestAPauseDoesNotConfirmAGuess(t *testing.T) {
+	s := newSite(t, "svc.test", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, "stored: ", r.URL.RawQuery)
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	})
+	for way, via := range s.ways(t) {
+		for _, guess := range []string{value[:5], value[:4] + "Q"} {
+			reply := must(via.RoundTrip(s.request(http.MethodGet, "/?"+guess, nil)))
+			got := make([]byte, 64)
+			if got = got[:must(reply.Body.Read(got))]; string(got) != "stored: " {
+				t.Errorf("by %s, the guess %s gave %q before the pause", way, guess, got)
+			}
+			reply.Body.Close()
+		}
+	}
+}
+
+func TestAnExpiredAuthoritySaysWhatToDo(t *testing.T) {
+	s := newSite(t, "svc.test", func(http.ResponseWriter, *http.Request) {})
+	must(s.gateway.authority()).cert.NotAfter = time.Now().Add(-time.Minute)
+	if err := s.dial(t).Handshake(); err == nil {
+		t.Error("the handshake succeeded")
+	}
+	s.wantRefusal(t, "lasts 30 days")
+}

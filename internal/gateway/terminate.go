@@ -26,7 +26,7 @@ func (r *relay) terminate(ctx context.Context, hello []byte) {
 	defer cancel()
 	client, err := r.accept(ctx, hello)
 	if err != nil {
-		if ctx.Err() == nil && !errors.Is(err, io.EOF) {
+		if _, told := errors.AsType[*Refusal](err); !told && ctx.Err() == nil && !errors.Is(err, io.EOF) {
 			r.refused(&Refusal{
 				Target: r.target.String(), Reason: "TLS with the gateway, which stands in for a secret's host, failed (" + printable(err.Error()) + ")",
 				Hint: "have the client trust $" + certFileVariable + " and speak HTTP, or narrow the hosts under secrets." + r.secrets[0].name,
@@ -69,10 +69,26 @@ func (r *relay) accept(ctx context.Context, hello []byte) (*tls.Conn, error) {
 			if err != nil {
 				return nil, err
 			}
+			if time.Now().After(a.cert.NotAfter) {
+				// Told here, since the failure sends the client an alert at once.
+				refusal := r.expired()
+				r.refused(refusal)
+				return nil, refusal
+			}
 			return a.leaf(r.target.Host, time.Now())
 		},
 	})
 	return conn, conn.HandshakeContext(ctx)
+}
+
+// expired explains the end of the authority. A new one would not help running
+// programs, which have read their roots.
+func (r *relay) expired() *Refusal {
+	return &Refusal{
+		Target: r.target.String(),
+		Reason: fmt.Sprintf("the authority that stands in for a secret's hosts lasts %d days, and this session is older", authorityLife/(24*time.Hour)),
+		Hint:   "start a new session, or restart Mitten",
+	}
 }
 
 func (r *relay) forwarder(upstream http.RoundTripper) http.Handler {

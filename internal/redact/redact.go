@@ -18,6 +18,8 @@ type Redactor struct {
 	forms []form // longest first
 	// starts marks the bytes with which a form begins.
 	starts [256]bool
+	// alphabet is set in a BlindReader's copy. It marks the bytes that may be part of a form.
+	alphabet *[256]bool
 }
 
 type form struct{ from, to []byte }
@@ -110,8 +112,17 @@ func index(data, text []byte, from int) int {
 }
 
 // undecided returns the first place, at or after from, where the rest of data
-// is an unfinished form, or else len(data).
+// may be an unfinished form, or else len(data).
 func (r *Redactor) undecided(data []byte, from int) int {
+	if r.alphabet != nil {
+		// Rounded up, so as not to tell a value's length either.
+		reach := (len(r.forms[0].from) + 63) &^ 63
+		i := len(data)
+		for i > max(from, len(data)-reach) && r.alphabet[data[i-1]] {
+			i--
+		}
+		return i
+	}
 	for i := max(from, len(data)-len(r.forms[0].from)+1); i < len(data); i++ {
 		if !r.starts[data[i]] {
 			continue

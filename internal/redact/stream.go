@@ -15,6 +15,29 @@ func (r *Redactor) Reader(from io.Reader) io.Reader {
 	return &reader{redactor: r, from: from}
 }
 
+// BlindReader is like [Redactor.Reader], for a party that may choose the content
+// and must not learn the values. Seeing what Reader holds back, it could confirm
+// a guess byte by byte. This one holds back any last word, whatever it spells.
+func (r *Redactor) BlindReader(from io.Reader) io.Reader {
+	if r == nil {
+		return from
+	}
+	blind := *r
+	blind.alphabet = new([256]bool)
+	for _, c := range []byte(tokenBytes) {
+		blind.alphabet[c] = true
+	}
+	for _, f := range r.forms {
+		for _, c := range f.from {
+			blind.alphabet[c] = true
+		}
+	}
+	return blind.Reader(from)
+}
+
+// tokenBytes are those of nearly all tokens, in any of their spellings.
+const tokenBytes = `ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.~+/=%\`
+
 type reader struct {
 	redactor    *Redactor
 	from        io.Reader

@@ -112,7 +112,8 @@ func (i *Interceptor) decide(c *call) bool {
 		return false
 	}
 	refusal := i.gateway.Check(target)
-	if refusal == nil {
+	allowed := refusal == nil
+	if allowed {
 		select {
 		case i.slots <- struct{}{}:
 			go i.carry(c, c.mark(), socket, target)
@@ -124,7 +125,7 @@ func (i *Interceptor) decide(c *call) bool {
 		}
 	}
 	_ = unix.Close(socket)
-	if target.Host == "localhost" {
+	if !allowed && target.Host == "localhost" {
 		// Most likely a server inside has not started yet, and its clients expect the usual error.
 		refusal.Reason = "nothing in the sandbox listens there, and the host's port is closed to it"
 		i.observer.Refused(c.mark(), refusal)
