@@ -7,10 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"runtime/debug"
-	"slices"
-	"strings"
 	"time"
 
+	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/trace"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -18,19 +19,30 @@ import (
 type call struct {
 	session  *Session
 	approved bool
+	approver Approver
 	entry    tool.Entry
 	args     json.RawMessage
 	result   tool.Result
+
+	state  *state
+	record audit.Record
+	begun  bool // the record is in the trail
+	trace  trace.Call
 }
 
 // Call carries out one tool call. name is in either spelling, and args is a
 // JSON object, or empty. Every failure is a result. Ending ctx stops the work.
 func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, options ...CallOption) tool.Result {
-	c := &call{session: s, result: tool.Result{ID: rand.Text(), Tool: name}}
+	c := &call{session: s, result: tool.Result{ID: rand.Text(), Tool: name}, approver: s.approver, args: args}
+	c.record = audit.Record{ID: c.result.ID, Time: time.Now(), User: s.user, Session: s.id, Workspace: s.Workspace(), Decision: "invalid"}
 	for _, option := range options {
 		option(c)
 	}
-	err := c.steps(ctx, name, args)
+	ctx, leave, err := s.enter(ctx)
+	if err == nil {
+		defer leave()
+		err = c.steps(ctx, name)
+	}
 	// Every call, refused or not, leaves through here.
 	if c.result.OK = err == nil; err != nil {
 		c.result.Error = coded(err)
@@ -40,46 +52,63 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	if !c.entry.OwnOutputLimit {
 		capResult(&c.result, int(s.scope.Policy.Limits.Output))
 	}
+	c.closeRecord(ctx)
 	return c.result
 }
 
 // steps is the one path to a tool. Each step may refuse the call.
-func (c *call) steps(ctx context.Context, name string, args json.RawMessage) error {
-	ctx, leave, err := c.session.enter(ctx)
-	if err != nil {
-		return err
+func (c *call) steps(ctx context.Context, name string) (err error) {
+	s := c.session
+	if c.state, err = s.runtime.state(); err != nil {
+		return unrecorded(err)
 	}
-	defer leave()
-
-	if c.entry, err = c.session.runtime.tools.Lookup(name); err != nil {
-		return err
-	}
-	c.entry, c.result.Tool = c.session.judge(c.entry), c.entry.Name
-	if c.entry.Unavailable != "" {
-		return tool.Errorf(tool.Unavailable, "%s is unavailable: %s", c.entry.Name, c.entry.Unavailable)
-	}
-
-	// From here on the arguments are the call's own, and do not change.
-	if c.args, err = c.entry.Validate(args); err != nil {
-		return err
-	}
-
-	// No tool runs while a value that its output could hold is unknown.
-	if _, err := c.session.scope.Resolve(ctx); err != nil {
-		if ctx.Err() != nil {
+	// Nothing runs, and no argument is written down, while a value to redact is unknown.
+	if _, err := s.scope.Resolve(ctx); err != nil {
+		if c.args = nil; ctx.Err() != nil {
 			return c.interruption(ctx)
 		}
 		return err
 	}
 
+	if c.entry, err = c.session.runtime.tools.Lookup(name); err != nil {
+		return err
+	}
+	c.entry, c.result.Tool = c.session.judge(c.entry), c.entry.Name
+	if d, denied := s.runtime.rules.AlwaysDenies(c.entry.Name, s.user); denied {
+		return c.denyByRule(d)
+	}
+	if c.entry.Unavailable != "" {
+		return tool.Errorf(tool.Unavailable, "%s is unavailable: %s", c.entry.Name, c.entry.Unavailable)
+	}
+
+	// From here on the arguments are the call's own, and do not change.
+	valid, err := c.entry.Validate(c.args)
+	if err != nil {
+		return err
+	}
+	c.args = valid
+
+	c.decided("deny", "the tool")
+	if s.runtime.rules.NeedsPaths(c.entry.Name) {
+		ctx = rules.WithPaths(ctx)
+	}
 	intent, err := c.inspect(ctx)
 	if err != nil {
 		return err
 	}
-	if err := c.approve(intent); err != nil {
+	if intent, err = c.applyRules(intent); err != nil {
 		return err
 	}
-	return c.run(ctx)
+	if err := c.checkGuardrails(ctx); err != nil {
+		return err
+	}
+	if err := c.approve(ctx, intent); err != nil {
+		return err
+	}
+	if err := c.openRecord(ctx); err != nil {
+		return err
+	}
+	return c.run(trace.With(ctx, &c.trace))
 }
 
 func (c *call) inspect(ctx context.Context) (tool.Intent, error) {
@@ -89,26 +118,6 @@ func (c *call) inspect(ctx context.Context) (tool.Intent, error) {
 	return guard(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Intent, error) {
 		return c.entry.Inspect(ctx, bytes.Clone(c.args))
 	})
-}
-
-func (c *call) approve(intent tool.Intent) error {
-	if len(intent.Asks) == 0 || c.approved {
-		return nil
-	}
-	var reasons, hints []string
-	for _, ask := range intent.Asks {
-		if !slices.Contains(reasons, ask.Reason) {
-			reasons = append(reasons, ask.Reason)
-		}
-		if ask.Hint != "" && !slices.Contains(hints, ask.Hint) {
-			hints = append(hints, ask.Hint)
-		}
-	}
-	if !slices.ContainsFunc(hints, func(hint string) bool { return strings.Contains(hint, "--yes") }) {
-		hints = append(hints, "a person can approve this one call with mitten call --yes")
-	}
-	return tool.Errorf(tool.ApprovalRequired, "%s needs approval: %s", c.entry.Name, strings.Join(reasons, "; ")).
-		WithHint("%s", strings.Join(hints, "; "))
 }
 
 func (c *call) run(ctx context.Context) error {

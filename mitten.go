@@ -26,6 +26,8 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/guardrail"
+	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/supervise"
@@ -38,11 +40,18 @@ type Runtime struct {
 	settings settings
 	sandbox  supervise.Options
 	// searchKey is used by web:search alone, and enters no sandbox.
-	searchKey string
-	tools     tool.Registry
+	searchKey  string
+	tools      tool.Registry
+	rules      *rules.Set
+	guardrails []Guardrail
+	checker    *guardrail.Checker // the config's guardrail, if any
 	// The check waits for the first session, by when a program has registered
 	// its own tools.
 	checkEnabled sync.Once
+
+	opening     sync.Mutex
+	opened      *state
+	stateClosed bool
 
 	mu       sync.Mutex
 	sessions map[*Session]bool // nil once closed
@@ -81,6 +90,15 @@ func New(options ...Option) (*Runtime, error) {
 			return nil, fmt.Errorf("enabled_tools: %w", err)
 		}
 	}
+	if rt.rules, err = rules.Compile(s.config.Rules); err != nil {
+		return nil, err
+	}
+	if rt.checker, err = guardrail.New(s.config.Guardrail, rt.sandbox); err != nil {
+		return nil, err
+	}
+	if rt.guardrails = s.guardrails; rt.checker != nil {
+		rt.guardrails = append([]Guardrail{rt.checker}, s.guardrails...)
+	}
 	scope.Sweep(rt.sandbox.State)
 	return rt, nil
 }
@@ -102,7 +120,10 @@ func (rt *Runtime) Close() error {
 		closing.Go(func() { errs[i] = session.Close() })
 	}
 	closing.Wait()
-	return errors.Join(errs...)
+	if rt.checker != nil {
+		errs = append(errs, rt.checker.Close())
+	}
+	return errors.Join(append(errs, rt.closeState())...)
 }
 
 // sandboxOptions finds the state folder, and the files that decide what a

@@ -19,14 +19,15 @@ func LoadConfig(path string) (*Config, error) { return config.Load(path) }
 type Option func(*settings)
 
 type settings struct {
-	config    *Config
-	policy    *policy.Policy
-	state     string
-	enabled   []string // nil when the option was not given
-	protected []string
-	logger    *slog.Logger
-	secrets   []secrets.Source
-	err       error // what is wrong with the options
+	config     *Config
+	policy     *policy.Policy
+	state      string
+	enabled    []string // nil when the option was not given
+	protected  []string
+	logger     *slog.Logger
+	secrets    []secrets.Source
+	guardrails []Guardrail
+	err        error // what is wrong with the options
 }
 
 // WithConfig uses a config, which must not change afterwards. Its file is
@@ -66,6 +67,11 @@ func WithSecret(name, value string, hosts ...string) Option {
 	return func(s *settings) { s.secrets, s.err = secrets.Add(s.secrets, source), errors.Join(s.err, err) }
 }
 
+// WithGuardrail adds a check that must allow each call, after the config's own.
+func WithGuardrail(g Guardrail) Option {
+	return func(s *settings) { s.guardrails = append(s.guardrails, g) }
+}
+
 // WithLogger sets where warnings for the operator go. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logger = logger } }
 
@@ -73,7 +79,9 @@ func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logge
 type SessionOption func(*sessionSettings)
 
 type sessionSettings struct {
-	policy *policy.Policy
+	policy   *policy.Policy
+	user     string
+	approver Approver
 }
 
 // WithSessionPolicy is [WithPolicy] for one session. It can grant more than
@@ -83,8 +91,19 @@ func WithSessionPolicy(p policy.Policy) SessionOption {
 	return func(s *sessionSettings) { s.policy = &p }
 }
 
+// WithUser names who the session's calls are made by, for rules, approvals and
+// the audit trail. The default is this process's account.
+func WithUser(name string) SessionOption { return func(s *sessionSettings) { s.user = name } }
+
+// WithApprover sets who is asked when a call needs approval. Without one, such
+// a call fails with approval_required and an id.
+func WithApprover(a Approver) SessionOption { return func(s *sessionSettings) { s.approver = a } }
+
 // A CallOption configures one call.
 type CallOption func(*call)
+
+// AskWith is [WithApprover] for one call.
+func AskWith(a Approver) CallOption { return func(c *call) { c.approver = a } }
 
 // Approved says that a person has approved this call. It still runs confined,
 // and what is denied stays denied.

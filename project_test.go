@@ -14,9 +14,10 @@ import (
 
 // layers run from the front ends down. A package may import its own layer and those below.
 var layers = [][]string{
-	{"cmd", "e2e", "internal/cli", "internal/mcpserver"},
+	{"cmd", "e2e", "internal/cli", "internal/mcpserver", "internal/review"},
 	{"."},
 	{"internal/config"},
+	{"internal/rules", "internal/guardrail", "internal/approval", "internal/audit", "internal/store"},
 	{"internal/tools", "internal/cmdline", "internal/capture"},
 	{"internal/scope"},
 	{"tool", "sandbox"},
@@ -24,7 +25,7 @@ var layers = [][]string{
 	{"internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
 	{"internal/confine"},
 	{"policy"},
-	{"internal/textfile", "internal/suggest", "internal/document", "internal/redact"},
+	{"internal/textfile", "internal/suggest", "internal/trace", "internal/redact"},
 }
 
 func layerOf(dir string) int {

@@ -1,12 +1,16 @@
 package mitten
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/mitten/mitten/internal/redact"
@@ -18,8 +22,12 @@ import (
 
 // Session is one agent's work in one workspace. It is safe for concurrent use.
 type Session struct {
-	runtime *Runtime
-	scope   *scope.Scope
+	runtime  *Runtime
+	scope    *scope.Scope
+	id, user string
+	approver Approver
+	// grants maps what a person approved for the session to who did.
+	grants sync.Map
 	// remote holds the built-ins whose use depends on the policy.
 	remote []tool.Tool
 	life   context.Context
@@ -30,6 +38,14 @@ type Session struct {
 	calls sync.WaitGroup
 }
 
+// accountName is who calls are made by, unless a session says otherwise.
+var accountName = sync.OnceValue(func() string {
+	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
+		return account.Username
+	}
+	return cmp.Or(os.Getenv("USER"), strconv.Itoa(os.Getuid()))
+})
+
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
 // Open starts a session in a workspace, which may be "" if the policy names
@@ -38,7 +54,7 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	settings := sessionSettings{policy: rt.settings.policy}
+	settings := sessionSettings{policy: rt.settings.policy, user: accountName()}
 	for _, option := range options {
 		option(&settings)
 	}
@@ -50,6 +66,9 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		for _, unmatched := range rt.tools.Unmatched() {
 			rt.settings.logger.Warn("enabled_tools: "+unmatched.Message, "hint", unmatched.Hint)
 		}
+		for _, warning := range rt.rules.Check(rt.tools.List()) {
+			rt.settings.logger.Warn(warning)
+		}
 	})
 
 	owned, remote := rt.newScope(p), rt.remoteTools(p)
@@ -60,7 +79,7 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		return nil, errors.New("the runtime is closed")
 	}
 	life, end := context.WithCancel(context.Background())
-	s := &Session{runtime: rt, scope: owned, remote: remote, life: life}
+	s := &Session{runtime: rt, scope: owned, remote: remote, life: life, id: rand.Text(), user: settings.user, approver: settings.approver}
 	s.close = sync.OnceValue(func() error {
 		s.mu.Lock()
 		end()
@@ -135,6 +154,9 @@ func (s *Session) Tools() []tool.Entry {
 	entries := s.runtime.tools.List()
 	for i, entry := range entries {
 		entries[i] = s.judge(entry)
+		if d, denied := s.runtime.rules.AlwaysDenies(entry.Name, s.user); denied {
+			entries[i].Unavailable = d.By + " denies every call"
+		}
 	}
 	return entries
 }
@@ -151,7 +173,7 @@ func (s *Session) enter(ctx context.Context) (_ context.Context, leave func(), e
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.life.Err() != nil {
-		return nil, nil, errClosed
+		return ctx, nil, errClosed
 	}
 	s.calls.Add(1)
 	ctx, cancel := context.WithCancel(scope.With(ctx, s.scope))

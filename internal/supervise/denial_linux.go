@@ -47,9 +47,9 @@ var symptoms = []struct {
 	{"directory nonexistent", unix.ENOENT},
 }
 
-// addDenial adds to a bounded list that has each target once.
+// addDenial adds to a bounded list that has each refusal once.
 func addDenial(denials []Denial, d Denial) (_ []Denial, added bool) {
-	if len(denials) >= maxDenials || slices.ContainsFunc(denials, func(old Denial) bool { return old.Target == d.Target }) {
+	if len(denials) >= maxDenials || slices.ContainsFunc(denials, func(old Denial) bool { return old.Target == d.Target && (d.Kind != "network" || old.Hint == d.Hint) }) {
 		return denials, false
 	}
 	return append(denials, d), true

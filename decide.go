@@ -1,0 +1,83 @@
+package mitten
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten/internal/guardrail"
+	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/tool"
+)
+
+// Guardrail is a check of the embedding program's own, which sees every call
+// that the rules do not deny. An error or a hang in it denies the call.
+type Guardrail = guardrail.Guardrail
+
+// The request that a [Guardrail] gets, and the parts of its reply.
+type (
+	GuardrailRequest  = guardrail.Request
+	GuardrailDecision = guardrail.Decision
+	GuardrailReason   = guardrail.Reason
+)
+
+// guardrailTimeout binds a guardrail for which the config sets no other.
+const guardrailTimeout = 30 * time.Second
+
+func (c *call) decided(decision, by string) { c.record.Decision, c.record.DecidedBy = decision, by }
+
+// applyRules returns the intent with the asks that remain. A rule that matches beats the tool's own default.
+func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
+	s := c.session
+	d := s.runtime.rules.Decide(rules.Call{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths})
+	c.decided("allow", cmp.Or(d.By, "default"))
+	switch d.Action {
+	case "deny":
+		return intent, c.denyByRule(d)
+	case "ask":
+		intent.Asks = append(slices.Clone(intent.Asks), tool.Ask{
+			Reason: strings.TrimSuffix(d.By+" asks: "+d.Reason, ": "), Scope: "every " + c.entry.Name + " call that " + d.By + " asks about",
+		})
+	case "allow":
+		intent.Asks = slices.DeleteFunc(slices.Clone(intent.Asks), func(ask tool.Ask) bool { return !ask.Required })
+	}
+	return intent, nil
+}
+
+func (c *call) denyByRule(d rules.Decision) error {
+	c.decided("deny", d.By)
+	return tool.Errorf(tool.Denied, "%s", strings.TrimSuffix(d.By+" denies this call: "+d.Reason, ": ")).
+		WithHint("the operator can change that under rules in the config")
+}
+
+func (c *call) checkGuardrails(ctx context.Context) error {
+	s := c.session
+	for _, rail := range s.runtime.guardrails {
+		request := GuardrailRequest{
+			ToolName: c.entry.Name, ToolInput: redact.JSON(bytes.Clone(c.args), s.scope.Redactor().String),
+			UserID: s.user, ThreadID: s.id, ToolCallID: c.result.ID, Timestamp: c.record.Time,
+		}
+		timeout := cmp.Or(s.runtime.settings.config.Guardrail.Timeout, guardrailTimeout)
+		decision, err := guard(ctx, c, timeout+grace, func(ctx context.Context) (GuardrailDecision, error) { return rail.Check(ctx, request) })
+		if err == nil && decision.Allow {
+			continue
+		}
+		if ctx.Err() != nil {
+			return c.interruption(ctx)
+		}
+		c.decided("deny", "guardrail")
+		if err != nil {
+			return tool.Errorf(tool.Denied, "the guardrail failed, so the call is denied: %v", err).WithHint("the operator must repair the guardrail")
+		}
+		var reasons []string
+		for _, reason := range decision.Reasons {
+			reasons = appendNew(reasons, strings.Trim(reason.Code+": "+reason.Message, ": "))
+		}
+		return tool.Errorf(tool.Denied, "the guardrail denies this call: %s", cmp.Or(strings.Join(reasons, "; "), "it gave no reason"))
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+// Package approval keeps the requests that wait for a person, and words them.
+package approval
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Request is a call that waits for a person's answer.
+type Request struct {
+	ID        string          `json:"id"`
+	Tool      string          `json:"tool"`
+	Arguments json.RawMessage `json:"arguments"`
+	User      string          `json:"user"`
+	Workspace string          `json:"workspace"`
+	// Reasons say why it asks.
+	Reasons []string `json:"reasons"`
+	// Preview shows what would change, such as a diff.
+	Preview string `json:"preview,omitempty"`
+	// Scope spells out what an approval for the session would cover. It is
+	// empty when the call can be approved only once.
+	Scope   string    `json:"scope,omitempty"`
+	Expires time.Time `json:"expires"`
+}
+
+// Answer is a person's decision. The zero Answer is no.
+type Answer struct {
+	Approve bool `json:"approve"`
+	// ForSession extends an approval to the request's Scope, if it has one.
+	ForSession bool `json:"for_session,omitempty"`
+	// Reason goes to the model with a no.
+	Reason string `json:"reason,omitempty"`
+	// By names who answered, for the audit trail.
+	By string `json:"by,omitempty"`
+}
+
+// Text words a request for a person. Control characters and direction marks are
+// escaped, and each line of a model's text starts with a bar, so none can pass for ours.
+func (r Request) Text() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s asks to run %s in %s\n", Escape(r.User), Escape(r.Tool), Escape(r.Workspace))
+	for _, reason := range r.Reasons {
+		fmt.Fprintf(&text, "why: %s\n", Escape(reason))
+	}
+	var arguments map[string]json.RawMessage
+	_ = json.Unmarshal(r.Arguments, &arguments) // they were validated as an object
+	for _, name := range slices.Sorted(maps.Keys(arguments)) {
+		var value string
+		if raw := arguments[name]; raw[0] != '"' || json.Unmarshal(raw, &value) != nil {
+			var compact bytes.Buffer
+			_ = json.Compact(&compact, raw)
+			value = compact.String()
+		} else if value == "" || !strings.Contains(value, "\n") && value != strings.TrimSpace(value) {
+			value = string(raw)
+		}
+		block(&text, "  "+Escape(name), value)
+	}
+	if r.Preview != "" {
+		block(&text, "changes", strings.TrimSuffix(r.Preview, "\n"))
+	}
+	return text.String()
+}
+
+func block(text *strings.Builder, label, value string) {
+	if !strings.Contains(value, "\n") {
+		fmt.Fprintf(text, "%s: %s\n", label, Escape(value))
+		return
+	}
+	fmt.Fprintf(text, "%s:\n", label)
+	for line := range strings.SplitSeq(value, "\n") {
+		fmt.Fprintf(text, "    | %s\n", escape(line, '\t'))
+	}
+}
+
+// Escape makes text safe to show on one line: what is invisible, or would move
+// the cursor or reorder the line, appears as an escape.
+func Escape(text string) string { return escape(text, ' ') }
+
+func escape(text string, kept rune) string {
+	var out strings.Builder
+	for i, r := range text {
+		invisible := unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
+		switch {
+		case r == utf8.RuneError && !strings.HasPrefix(text[i:], "\uFFFD"):
+			fmt.Fprintf(&out, `\x%02x`, text[i])
+		case r == kept || unicode.IsPrint(r) && !invisible:
+			out.WriteRune(r)
+		default:
+			quoted := strconv.QuoteRuneToASCII(r)
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+	}
+	return out.String()
+}

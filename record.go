@@ -1,0 +1,101 @@
+package mitten
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/tool"
+)
+
+// state is the open state database.
+type state struct {
+	db   *store.DB
+	log  *audit.Log
+	desk approval.Desk
+}
+
+// state opens the database on first use, so that listing tools needs none. After a failure it tries again.
+func (rt *Runtime) state() (*state, error) {
+	rt.opening.Lock()
+	defer rt.opening.Unlock()
+	if rt.stateClosed {
+		return nil, errors.New("the runtime is closed")
+	}
+	if rt.opened == nil {
+		db, err := store.Open(rt.sandbox.State)
+		if err != nil {
+			return nil, err
+		}
+		keep := rt.settings.config.Audit
+		rt.opened = &state{db, audit.New(db, audit.Retention{MaxAge: time.Duration(keep.MaxAge), MaxRecords: keep.MaxRecords}), approval.Desk{DB: db}}
+	}
+	return rt.opened, nil
+}
+
+func (rt *Runtime) closeState() error {
+	rt.opening.Lock()
+	defer rt.opening.Unlock()
+	opened := rt.opened
+	if rt.opened, rt.stateClosed = nil, true; opened == nil {
+		return nil
+	}
+	return opened.db.Close()
+}
+
+func unrecorded(err error) error {
+	return tool.Errorf(tool.Unavailable, "the call did not run, because its audit record cannot be written: %v", err).
+		WithHint("make room in the state folder, or choose another with --state")
+}
+
+// openRecord writes the call down before it can have any effect.
+func (c *call) openRecord(ctx context.Context) error {
+	c.fillRecord()
+	if err := c.state.log.Begin(ctx, &c.record); ctx.Err() != nil && err != nil {
+		return c.interruption(ctx)
+	} else if err != nil {
+		c.state = nil // nor can the refusal be recorded
+		return unrecorded(err)
+	}
+	c.begun = true
+	return nil
+}
+
+func (c *call) fillRecord() {
+	redactor := c.session.scope.Redactor()
+	c.record.Tool, c.record.Arguments = redactor.String(c.result.Tool), c.args
+	if redactor != nil && json.Valid(c.args) {
+		c.record.Arguments = redact.JSON(c.args, redactor.String)
+	} else if redactor != nil {
+		c.record.Arguments = redactor.Bytes(c.args)
+	}
+}
+
+// closeRecord adds the outcome, or records a call that never ran. A failure
+// here cannot undo the call, so it is logged and the result stands.
+func (c *call) closeRecord(ctx context.Context) {
+	if c.state == nil {
+		return
+	}
+	r := &c.record
+	r.Outcome, r.Duration = "ok", time.Since(r.Time)
+	if e := c.result.Error; e != nil {
+		r.Outcome, r.Error = string(e.Code), e.Message
+	}
+	r.Reached, r.Refused, r.ExitCode = c.trace.Summary()
+	write := c.state.log.End
+	if !c.begun {
+		c.fillRecord()
+		if write = c.state.log.Refuse; r.Decision == "allow" || r.Decision == "approved" {
+			r.Decision = "deny" // a later step stopped it
+		}
+	}
+	if err := write(context.WithoutCancel(ctx), r); err != nil {
+		c.session.scope.Logger.Error("cannot complete an audit record", "id", r.ID, "error", err)
+	}
+}
