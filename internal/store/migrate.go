@@ -54,7 +54,7 @@ func (db *DB) version(row *sql.Row, newest int) (version int, err error) {
 func (db *DB) useWAL(ctx context.Context) error {
 	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
 		// A commit writes each page it touched whole, so small pages make it cheaper.
-		_, err := db.sql.ExecContext(ctx, "PRAGMA page_size = 2048; PRAGMA journal_mode = WAL")
+		_, err := db.sql.ExecContext(ctx, "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL")
 		if !isBusy(err) || time.Now().After(deadline) {
 			return err
 		}

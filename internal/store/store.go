@@ -49,6 +49,8 @@ func Open(stateDir string) (*DB, error) {
 		fmt.Sprintf("busy_timeout(%d)", patience.Milliseconds()),
 		// A commit then outlives the process without waiting for the disk.
 		"synchronous(NORMAL)",
+		// Each checkpoint waits for the disk twice, so take one every 4 MiB.
+		"wal_autocheckpoint(4000)",
 		// A slow reader makes the log grow; this shrinks it again.
 		"journal_size_limit(16777216)",
 	}}
