@@ -56,6 +56,7 @@ func BenchmarkMillion(b *testing.B) {
 		"hour":         {Since: start.Add(100 * time.Hour), Until: start.Add(101 * time.Hour)},
 		"common tools": {Tool: "fs:*", Limit: 100},
 		"common hour":  {Tool: "fs:*", User: "ada", Outcome: "ok", Since: time.Now().Add(-time.Hour)},
+		"common tool":  {Tool: "fs:grep", Limit: 100},
 		"rare tool":    {Tool: "git:*"},
 		"rare mixed":   {Tool: "git:*", User: "ada"},
 		"rare user":    {User: "rare"},

@@ -21,7 +21,7 @@ func ids(records []Record) string {
 func TestFilters(t *testing.T) {
 	l, _ := newLog(t, Retention{})
 	start := time.Now()
-	at := func(seconds time.Duration) time.Time { return start.Add(seconds * time.Second) }
+	at := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
 	run(t, l, Record{ID: "a", Time: at(0), User: "ada", Tool: "fs:read_file", Outcome: "ok"})
 	run(t, l, Record{ID: "c", Time: at(2), User: "bob", Tool: "fs:write_file", Outcome: "denied"})
 	must(t, l.Refuse(t.Context(), &Record{ID: "b", Time: at(1), User: "ada", Tool: "files:a/b", Outcome: "denied"}))

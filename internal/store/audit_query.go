@@ -37,7 +37,11 @@ const callColumns = `SELECT c.seq, c.time, c.user, c.tool, coalesce(e.outcome, c
 // Calls passes visit the newest limit calls that f picks, or all if limit is 0,
 // in the order that they began.
 func (db *DB) Calls(ctx context.Context, f CallFilter, limit int, visit func(Call) error) error {
-	from, position, args := f.clauses()
+	byTool, err := db.startsFromTools(ctx, f)
+	if err != nil {
+		return err
+	}
+	from, position, args := f.clauses(byTool)
 	since, after := f.Since, int64(math.MinInt64)
 	// The test of time alone is what lets SQLite seek in an index.
 	from += " AND " + position[0] + " >= :since AND " + position[0] + " < :until AND (" + position[0] + " > :since OR " + position[1] + " > :after)"
@@ -68,11 +72,37 @@ func (db *DB) Calls(ctx context.Context, f CallFilter, limit int, visit func(Cal
 	}
 }
 
+// startsFromTools says whether the index of tools serves f best. SQLite cannot
+// tell: that index finds rare tools at once, but the calls of several common
+// ones would all need sorting, where a walk through time meets them soon enough.
+func (db *DB) startsFromTools(ctx context.Context, f CallFilter) (bool, error) {
+	if f.Tools == nil || len(f.Tools) == 1 && f.User == "" {
+		return f.Tools != nil, nil
+	}
+	const common = 10_000
+	var rare bool
+	err := db.sql.QueryRowContext(ctx, `SELECT count(*) < ?1 FROM (SELECT 1 FROM audit INDEXED BY audit_by_tool
+		WHERE kind = 'call' AND tool IN (SELECT value FROM json_each(?2)) AND time >= ?3 AND time < ?4 LIMIT ?1)`,
+		common, f.toolsJSON(), f.Since, f.Until).Scan(&rare)
+	return rare, db.failure("read", err)
+}
+
+func (f CallFilter) toolsJSON() string {
+	text, _ := json.Marshal(f.Tools) // Strings always encode.
+	return string(text)
+}
+
 // clauses returns the FROM and WHERE of a query, and the two columns by which
 // the index that serves it is sorted.
-func (f CallFilter) clauses() (from string, position [2]string, args []any) {
+func (f CallFilter) clauses(byTool bool) (from string, position [2]string, args []any) {
 	const end = ` LEFT JOIN audit e ON e.kind = 'end' AND e.call = c.seq AND e.seq <= :asof WHERE c.kind = 'call' AND c.seq <= :asof`
-	from, position = " FROM audit c"+end, [2]string{"c.time", "c.seq"}
+	index := "audit_by_time"
+	if byTool {
+		index = "audit_by_tool"
+	} else if f.User != "" {
+		index = "audit_by_user"
+	}
+	from, position = " FROM audit c INDEXED BY "+index+end, [2]string{"c.time", "c.seq"}
 	switch {
 	case f.Open:
 		from += " AND e.seq IS NULL AND c.outcome = ''"
@@ -86,13 +116,16 @@ func (f CallFilter) clauses() (from string, position [2]string, args []any) {
 	if f.User != "" {
 		from += " AND c.user = :user"
 	}
-	if f.Tools != nil {
+	tools := f.toolsJSON()
+	if len(f.Tools) == 1 {
+		// Only with an equality does SQLite know that the index is in order of time.
+		from, tools = from+" AND c.tool = :tools", f.Tools[0]
+	} else if f.Tools != nil {
 		from += " AND c.tool IN (SELECT value FROM json_each(:tools))"
 	}
-	tools, _ := json.Marshal(f.Tools)
 	return from, position, []any{
 		sql.Named("asof", f.AsOf), sql.Named("until", f.Until),
-		sql.Named("outcome", f.Outcome), sql.Named("user", f.User), sql.Named("tools", string(tools)),
+		sql.Named("outcome", f.Outcome), sql.Named("user", f.User), sql.Named("tools", tools),
 	}
 }
 
