@@ -70,10 +70,10 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		return err
 	}
 
-	if c.entry, err = c.session.runtime.tools.Lookup(name); err != nil {
+	if c.entry, err = s.Tool(ctx, name); err != nil {
 		return err
 	}
-	c.entry, c.result.Tool = c.session.judge(c.entry), c.entry.Name
+	c.result.Tool = c.entry.Name
 	if d, denied := s.runtime.rules.AlwaysDenies(c.entry.Name, s.user); denied {
 		return c.denyByRule(d)
 	}
@@ -130,7 +130,7 @@ func (c *call) run(ctx context.Context) error {
 		// Encoding calls the tool's own methods, so it is guarded too.
 		return encode(value, err)
 	})
-	c.result.Output, c.result.Rendered = out.json, out.text
+	c.result.Output, c.result.Rendered, c.result.Content = out.json, out.text, out.content
 	return err
 }
 

@@ -45,9 +45,11 @@ type Runtime struct {
 	rules      *rules.Set
 	guardrails []Guardrail
 	checker    *guardrail.Checker // the config's guardrail, if any
+	providers  []scope.Provider
+	families   []string
 	// The check waits for the first session, by when a program has registered
 	// its own tools.
-	checkEnabled sync.Once
+	checkNames sync.Once
 
 	opening     sync.Mutex
 	opened      *state
@@ -79,7 +81,7 @@ func New(options ...Option) (*Runtime, error) {
 	if rt.sandbox, err = s.sandboxOptions(); err != nil {
 		return nil, err
 	}
-	if err := rt.registerBuiltins(); err != nil {
+	if err := errors.Join(rt.registerBuiltins(), rt.addProviders()); err != nil {
 		return nil, err
 	}
 	for _, globs := range [][]string{s.config.EnabledTools, s.enabled} {
@@ -134,6 +136,10 @@ func (s *settings) sandboxOptions() (supervise.Options, error) {
 		return supervise.Options{}, errors.New("there is no home folder to keep state in: set $XDG_STATE_HOME, or pass --state")
 	}
 	paths := slices.Concat([]string{state}, s.config.Protected(), s.protected)
+	// Another Mitten's approvals may wait there.
+	if _, err := os.Stat(config.DefaultState()); err == nil && state != config.DefaultState() {
+		paths = append(paths, config.DefaultState())
+	}
 	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 	for i, path := range paths {
 		var err error

@@ -15,8 +15,9 @@ import (
 
 // output is a tool's value as JSON, and as its Renderer words it.
 type output struct {
-	json json.RawMessage
-	text string
+	json    json.RawMessage
+	text    string
+	content json.RawMessage
 }
 
 // encode takes what a tool's Run returned.
@@ -36,6 +37,9 @@ func encode(value any, failure error) (output, error) {
 	}
 	if renderer, ok := value.(tool.Renderer); ok {
 		out.text = renderer.Render()
+	}
+	if rich, ok := value.(tool.ContentHolder); ok {
+		out.content = rich.Content()
 	}
 	return out, failure
 }
@@ -73,6 +77,9 @@ func redactResult(r *tool.Result, redactor *redact.Redactor, cut bool) {
 	r.Tool, r.Rendered = redactor.String(r.Tool), clean(r.Rendered)
 	if r.Output != nil {
 		r.Output = redact.JSON(r.Output, clean)
+	}
+	if r.Content != nil {
+		r.Content = redact.JSON(r.Content, clean)
 	}
 	if r.Error != nil {
 		r.Error.Message, r.Error.Hint = clean(r.Error.Message), clean(r.Error.Hint)

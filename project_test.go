@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"internal/config"},
 	{"internal/rules", "internal/guardrail", "internal/approval", "internal/audit", "internal/store"},
 	{"internal/tools", "internal/cmdline", "internal/capture"},
-	{"internal/scope"},
+	{"internal/scope", "internal/grant"},
 	{"tool", "sandbox"},
 	{"internal/supervise", "internal/secrets"},
 	{"internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},

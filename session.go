@@ -28,6 +28,10 @@ type Session struct {
 	approver Approver
 	// grants maps what a person approved for the session to who did.
 	grants sync.Map
+	// tools lies over the runtime's registry. load starts filling it, and loaded is closed when that is done.
+	tools  *tool.Registry
+	load   func()
+	loaded chan struct{}
 	// remote holds the built-ins whose use depends on the policy.
 	remote []tool.Tool
 	life   context.Context
@@ -62,22 +66,8 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	if err != nil {
 		return nil, err
 	}
-	rt.checkEnabled.Do(func() {
-		for _, unmatched := range rt.tools.Unmatched() {
-			rt.settings.logger.Warn("enabled_tools: "+unmatched.Message, "hint", unmatched.Hint)
-		}
-		for _, warning := range rt.rules.Check(rt.tools.List()) {
-			rt.settings.logger.Warn(warning)
-		}
-	})
-
 	owned, remote := rt.newScope(p), rt.remoteTools(p)
-
-	rt.mu.Lock()
-	defer rt.mu.Unlock()
-	if rt.sessions == nil {
-		return nil, errors.New("the runtime is closed")
-	}
+	owned.User = settings.user
 	life, end := context.WithCancel(context.Background())
 	s := &Session{runtime: rt, scope: owned, remote: remote, life: life, id: rand.Text(), user: settings.user, approver: settings.approver}
 	s.close = sync.OnceValue(func() error {
@@ -91,7 +81,17 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		delete(rt.sessions, s)
 		return err
 	})
-	rt.sessions[s] = true
+	s.provide()
+
+	rt.mu.Lock()
+	open := rt.sessions != nil
+	if open {
+		rt.sessions[s] = true
+	}
+	rt.mu.Unlock()
+	if !open {
+		return nil, errors.Join(errors.New("the runtime is closed"), s.Close())
+	}
 	return s, nil
 }
 
@@ -147,23 +147,6 @@ func (rt *Runtime) policyFor(workspace string, given *policy.Policy) (policy.Pol
 
 // Workspace returns the absolute path of the session's workspace.
 func (s *Session) Workspace() string { return s.scope.Policy.Workspace }
-
-// Tools lists the session's tools by name. Those whose Unavailable is set
-// should not be shown to a model.
-func (s *Session) Tools() []tool.Entry {
-	entries := s.runtime.tools.List()
-	for i, entry := range entries {
-		entries[i] = s.judge(entry)
-		if d, denied := s.runtime.rules.AlwaysDenies(entry.Name, s.user); denied {
-			entries[i].Unavailable = d.By + " denies every call"
-		}
-	}
-	return entries
-}
-
-// WatchTools calls changed whenever [Session.Tools] may have changed, until
-// stop is called.
-func (s *Session) WatchTools(changed func()) (stop func()) { return s.runtime.tools.Watch(changed) }
 
 // Close stops the session's calls, and ends its sandbox with all that runs in it.
 func (s *Session) Close() error { return s.close() }

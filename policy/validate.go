@@ -89,7 +89,7 @@ func (p Path) checkInPlace() error {
 
 func (d Destination) check() error {
 	if d.UDP {
-		return fmt.Errorf("%q is for UDP alone, and sandboxes carry only TCP; remove the rule or make it Tcp", d)
+		return fmt.Errorf("%q is for UDP alone, and sandboxes carry only TCP; remove the rule or make it one for TCP", d)
 	}
 	parsed, err := ParseDestination(d.String())
 	if err == nil && parsed != d {

@@ -37,6 +37,60 @@ type Registry struct {
 	owners       map[string]string
 	restrictions [][]string
 	watchers     map[*func()]bool
+
+	beneath  *Registry // of an overlay
+	families []string
+}
+
+// Overlay returns a registry that shows r's tools and restrictions, as they
+// change, beside tools of its own. It cannot replace or remove r's. families
+// lists the prefixes that its names will have before their colon, so that two
+// which could clash get the same advertised names in whatever order they come.
+func (r *Registry) Overlay(families ...string) *Registry {
+	return &Registry{beneath: r, families: families}
+}
+
+// rlock locks the registry and those beneath it for reading.
+func (r *Registry) rlock() (unlock func()) {
+	if r == nil {
+		return func() {}
+	}
+	r.mu.RLock()
+	below := r.beneath.rlock()
+	return func() {
+		below()
+		r.mu.RUnlock()
+	}
+}
+
+// owner returns the canonical name behind an advertised one.
+func (r *Registry) owner(advertised string) (string, bool) {
+	if r == nil {
+		return "", false
+	}
+	if name, ok := r.beneath.owner(advertised); ok {
+		return name, true
+	}
+	name, ok := r.owners[advertised]
+	return name, ok
+}
+
+func (r *Registry) entry(name string) (Entry, bool) {
+	if r == nil {
+		return Entry{}, false
+	}
+	if entry, ok := r.beneath.entry(name); ok {
+		return entry, true
+	}
+	entry, ok := r.entries[name]
+	return entry, ok
+}
+
+func (r *Registry) allRestrictions() [][]string {
+	if r == nil {
+		return nil
+	}
+	return slices.Concat(r.beneath.allRestrictions(), r.restrictions)
 }
 
 // Register adds a tool. It fails if the name is taken or the schema is unsound.
@@ -52,19 +106,31 @@ func (r *Registry) add(t Tool, replace bool) error {
 		return fmt.Errorf("tool %q: %w", clip(t.Name), err)
 	}
 	r.mu.Lock()
-	if _, taken := r.entries[t.Name]; taken && !replace {
+	unlockBeneath := r.beneath.rlock()
+	_, shadows := r.beneath.entry(t.Name)
+	if _, taken := r.entries[t.Name]; taken && !replace || shadows {
+		unlockBeneath()
 		r.mu.Unlock()
+		if shadows {
+			return fmt.Errorf("the name %q belongs to another tool: choose another", t.Name)
+		}
 		return fmt.Errorf("tool %q is already registered: choose another name, or use Replace", t.Name)
 	}
 	if r.entries == nil {
 		r.entries, r.owners = map[string]Entry{}, map[string]string{}
 	}
-	for attempt := 0; ; attempt++ {
+	attempt := 0
+	// a_b:c could clash with a:b_c, which may come later.
+	if family, _, ok := strings.Cut(t.Name, ":"); ok && slices.ContainsFunc(r.families, func(other string) bool { return strings.HasPrefix(family, other+"_") }) {
+		attempt++
+	}
+	for ; ; attempt++ {
 		entry.Advertised = advertise(t.Name, attempt)
-		if owner, taken := r.owners[entry.Advertised]; !taken || owner == t.Name {
+		if owner, taken := r.owner(entry.Advertised); !taken || owner == t.Name {
 			break
 		}
 	}
+	unlockBeneath()
 	r.entries[t.Name], r.owners[entry.Advertised] = entry, t.Name
 	r.unlockAndNotify()
 	return nil
@@ -138,13 +204,12 @@ func (r *Registry) Remove(name string) bool {
 // Lookup finds a tool by either name. Its error is an [*Error] that names the
 // nearest tool.
 func (r *Registry) Lookup(name string) (Entry, error) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	canonical, advertised := r.owners[name]
+	defer r.rlock()()
+	canonical, advertised := r.owner(name)
 	if !advertised {
 		canonical = name
 	}
-	entry, ok := r.entries[canonical]
+	entry, ok := r.entry(canonical)
 	if ok && r.enabled(entry) {
 		return entry, nil
 	}
@@ -184,8 +249,7 @@ func nearest(given string, entries []Entry) string {
 
 // List returns the enabled tools, unavailable ones included, by canonical name.
 func (r *Registry) List() []Entry {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
+	defer r.rlock()()
 	return r.list()
 }
 
@@ -194,7 +258,11 @@ func (r *Registry) list() []Entry {
 }
 
 func (r *Registry) all() []Entry {
-	return slices.SortedFunc(maps.Values(r.entries), func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	entries := map[string]Entry{}
+	for layer := r; layer != nil; layer = layer.beneath {
+		maps.Copy(entries, layer.entries)
+	}
+	return slices.SortedFunc(maps.Values(entries), func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 }
 
 // Restrict leaves only the tools that match one of the globs by either name;
@@ -215,11 +283,10 @@ func (r *Registry) Restrict(globs ...string) error {
 // Unmatched returns an error for each glob of [Registry.Restrict] that matches
 // no tool registered so far.
 func (r *Registry) Unmatched() []*Error {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
+	defer r.rlock()()
 	var unmatched []*Error
 	all := r.all()
-	for _, glob := range slices.Concat(r.restrictions...) {
+	for _, glob := range slices.Concat(r.allRestrictions()...) {
 		if slices.ContainsFunc(all, func(e Entry) bool { return e.matches(glob) }) {
 			continue
 		}
@@ -235,7 +302,7 @@ func (r *Registry) Unmatched() []*Error {
 }
 
 func (r *Registry) enabled(e Entry) bool {
-	for _, globs := range r.restrictions {
+	for _, globs := range r.allRestrictions() {
 		if !slices.ContainsFunc(globs, e.matches) {
 			return false
 		}
@@ -258,7 +325,12 @@ func (r *Registry) Watch(changed func()) (stop func()) {
 		r.watchers = map[*func()]bool{}
 	}
 	r.watchers[&changed] = true
+	stopBeneath := func() {}
+	if r.beneath != nil {
+		stopBeneath = r.beneath.Watch(changed)
+	}
 	return func() {
+		stopBeneath()
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.watchers, &changed)

@@ -173,3 +173,34 @@ func TestRegistryUnderConcurrentUse(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+func TestOverlayNamesDoNotDependOnOrder(t *testing.T) {
+	named := func(name string) tool.Tool { return tool.Tool{Name: name, Unavailable: "it is a test"} }
+	var base tool.Registry
+	if err := base.Register(named("fs:read_file")); err != nil {
+		t.Fatal(err)
+	}
+	var seen []string
+	for _, order := range [][]string{{"a_b:c", "a:b_c", "fs_read:file"}, {"fs_read:file", "a:b_c", "a_b:c"}} {
+		overlay := base.Overlay("a", "a_b", "fs_read")
+		for _, name := range order {
+			if err := overlay.Register(named(name)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		var names string
+		for _, entry := range overlay.List() {
+			if found, err := overlay.Lookup(entry.Advertised); err != nil || found.Name != entry.Name {
+				t.Errorf("%s leads to %s: %v", entry.Advertised, found.Name, err)
+			}
+			names += entry.Advertised + " "
+		}
+		seen = append(seen, names)
+		if overlay.Replace(named("fs:read_file")) == nil || overlay.Remove("fs:read_file") || len(base.List()) != 1 {
+			t.Error("the overlay changed what lies beneath it")
+		}
+	}
+	if seen[0] != seen[1] {
+		t.Errorf("%q", seen)
+	}
+}

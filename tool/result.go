@@ -12,6 +12,8 @@ type Result struct {
 	Output json.RawMessage `json:"output"`
 	// Error is nil exactly when OK is true.
 	Error *Error `json:"error,omitempty"`
+	// Content is set when the output is a [ContentHolder].
+	Content json.RawMessage `json:"content,omitempty"`
 	// Rendered is the output as its [Renderer] words it, if it is one.
 	Rendered string `json:"-"`
 }

@@ -5,6 +5,8 @@ package tool
 import (
 	"context"
 	"encoding/json"
+
+	"github.com/mitten/mitten/policy"
 )
 
 // Tool is one thing that a model may call. A Tool that the embedding program
@@ -19,6 +21,8 @@ type Tool struct {
 	// Version changes whenever what the tool does changes, such as with a hash
 	// of its code. Approvals hold for one version.
 	Version string
+	// Policy, when set, tells a review what the tool's own sandbox allows. Setting it confines nothing.
+	Policy *policy.Policy
 	// ReadOnly says that a call changes nothing.
 	ReadOnly bool
 	// Unavailable, when set, says why the tool cannot work. Such a tool is
@@ -71,6 +75,12 @@ type Ask struct {
 	// Each says that no approval for the session covers such a call, and
 	// Required that no rule can allow it without asking.
 	Each, Required bool
+}
+
+// ContentHolder is an output that has more than text to show, such as images.
+type ContentHolder interface {
+	// Content returns a JSON array of MCP content blocks, or nil.
+	Content() json.RawMessage
 }
 
 // Renderer is an output that words itself for a model. Other outputs are

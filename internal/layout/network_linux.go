@@ -18,8 +18,8 @@ const (
 // Network is what programs need in order to use the gateway.
 type Network struct {
 	// Trust holds the certificates to trust in place of the system's, if any.
-	Trust   []byte
-	Secrets []Secret
+	Trust             []byte
+	Secrets, Withheld []Secret
 }
 
 // Secret is a value that must stay outside, and what stands for it inside.
@@ -43,7 +43,7 @@ func (p *Plan) addNetwork(o Options) error {
 			p.setEnv(name, trustBundle)
 		}
 	}
-	for _, s := range o.Network.Secrets {
+	for _, s := range slices.Concat(o.Network.Secrets, o.Network.Withheld) {
 		p.Env = slices.DeleteFunc(p.Env, func(entry string) bool {
 			name, value, _ := strings.Cut(entry, "=")
 			leaks := s.Value != "" && strings.Contains(value, s.Value)

@@ -19,8 +19,8 @@ import (
 
 // Options are the parts of a sandbox that are not policy.
 type Options struct {
-	State     string
-	Protected []string
+	Name, State string
+	Protected   []string
 	// Output is shown read-only at OutputAt.
 	Output, OutputAt string
 	Network          Network

@@ -195,7 +195,7 @@ func hostHome() string {
 
 // addHome puts a private folder at the home folder's own path, so that
 // toolchains beneath it are found where they expect to be.
-func (p *Plan) addHome(Options) error {
+func (p *Plan) addHome(o Options) error {
 	r := resolve(hostHome())
 	if r.err != nil {
 		r = route{real: hostHome()}
@@ -218,7 +218,7 @@ func (p *Plan) addHome(Options) error {
 		p.setEnv("XDG_CACHE_HOME", spareHome+"/.cache")
 	}
 	if p.state != "" {
-		m.Kind, m.Source = wire.Bind, path.Join(p.state, "homes", p.homeKey())
+		m.Kind, m.Source = wire.Bind, path.Join(p.state, "homes", p.homeKey(o))
 		if err := os.MkdirAll(m.Source, 0o700); err != nil {
 			return fmt.Errorf("cannot make the sandbox's home folder: %w", err)
 		}
@@ -229,10 +229,13 @@ func (p *Plan) addHome(Options) error {
 
 // homeKey differs between policies that can reach different things. What one
 // leaves in its home folder, such as a shell profile, must not run in another.
-func (p *Plan) homeKey() string {
+func (p *Plan) homeKey(o Options) string {
 	q := p.policy
-	parts := []any{p.workspace, q.Network.Full, q.Hosts, q.Spawn, q.EnvPassthrough,
+	parts := []any{o.Name, p.workspace, q.Network.Full, q.Hosts, q.Spawn, q.EnvPassthrough,
 		q.Flags.AllowSystemRead, q.Flags.AllowHome, q.Flags.AllowDevices}
+	for _, s := range o.Network.Secrets {
+		parts = append(parts, s.Name)
+	}
 	for _, d := range q.Network.Allow {
 		parts = append(parts, d.Host, d.Port)
 	}

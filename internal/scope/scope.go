@@ -26,19 +26,25 @@ type Scope struct {
 	// Secrets starts empty. Set it before the first call.
 	Secrets *secrets.Set
 
+	// User is who the session's calls are made by. Set it before the first call.
+	User string
+
 	options supervise.Options
 
 	mu      sync.Mutex
 	box     *supervise.Box
 	gateway *gateway.Gateway
 	folder  *os.File // open and locked while the session lives
+	sides   map[string]*side
 	logged  []string
 	closed  bool
 }
 
 // New returns a Scope that has started nothing yet. options.State must be set.
 func New(p policy.Policy, options supervise.Options) *Scope {
-	return &Scope{Policy: p, Logger: slog.Default(), Secrets: secrets.New(nil, p, nil), options: options}
+	return &Scope{
+		Policy: p, Logger: slog.Default(), Secrets: secrets.New(nil, p, nil), options: options, sides: map[string]*side{},
+	}
 }
 
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
@@ -68,14 +74,11 @@ func (s *Scope) Box(ctx context.Context) (*supervise.Box, error) {
 	if s.closed {
 		return nil, errClosed
 	}
-	if s.box != nil {
-		select {
-		case <-s.box.Done():
-			_ = s.box.Close()
-			s.box = nil
-		default:
-			return s.box, nil
-		}
+	if s.box != nil && alive(s.box) {
+		return s.box, nil
+	} else if s.box != nil {
+		_ = s.box.Close()
+		s.box = nil
 	}
 	if s.folder == nil {
 		folder, err := claim(s.options.State)
@@ -92,13 +95,13 @@ func (s *Scope) Box(ctx context.Context) (*supervise.Box, error) {
 		return nil, tool.Errorf(tool.Unavailable, "%v", err)
 	}
 	s.box = box
-	s.logNotices()
+	s.logNotices(box)
 	return box, nil
 }
 
 // logNotices logs each notice once, however often the sandbox is started.
-func (s *Scope) logNotices() {
-	for _, notice := range s.box.Notices() {
+func (s *Scope) logNotices(box *supervise.Box) {
+	for _, notice := range box.Notices() {
 		if !slices.Contains(s.logged, notice) {
 			s.logged = append(s.logged, notice)
 			s.Logger.Warn(notice)
@@ -114,14 +117,21 @@ func (s *Scope) OutputDir() string {
 	return s.options.Output
 }
 
+// State is the state folder.
+func (s *Scope) State() string { return s.options.State }
+
 // Close ends all that the session owns.
 func (s *Scope) Close() error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.closed = true
+	s.mu.Unlock()
+	s.closeSides()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var err error
 	if s.box != nil {
-		s.logNotices()
+		s.logNotices(s.box)
 		err = s.box.Close()
 	}
 	if s.gateway != nil {

@@ -75,6 +75,13 @@ func (b *Box) guardLocked(after bool) error {
 
 func (b *Box) busy() bool { return len(b.running) > 0 || b.strays }
 
+// Idle reports whether no process runs in the sandbox.
+func (b *Box) Idle() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !b.busy()
+}
+
 // begin readies the sandbox for a command.
 func (b *Box) begin(p *Process) error {
 	b.mu.Lock()

@@ -24,12 +24,15 @@ import (
 const maxReached = 100
 
 // openGateway returns what the layout must know of the network.
-func (b *Box) openGateway(p policy.Policy, secrets []gateway.Secret) (n layout.Network, err error) {
-	if b.gateway, err = gateway.New(gateway.Options{Network: p.Network, Hosts: p.Hosts, Secrets: secrets}); err != nil {
+func (b *Box) openGateway(p policy.Policy, o Options) (n layout.Network, err error) {
+	if b.gateway, err = gateway.New(gateway.Options{Network: p.Network, Hosts: p.Hosts, Secrets: o.Secrets}); err != nil {
 		return n, err
 	}
-	for _, s := range secrets {
+	for _, s := range o.Secrets {
 		n.Secrets = append(n.Secrets, layout.Secret(s))
+	}
+	for _, s := range o.Withheld {
+		n.Withheld = append(n.Withheld, layout.Secret(s))
 	}
 	n.Trust, err = b.gateway.TrustBundle()
 	return n, err

@@ -46,11 +46,13 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 }
 
 func (b *Box) build(ctx context.Context, p policy.Policy, o Options) error {
-	network, err := b.openGateway(p, o.Secrets)
+	network, err := b.openGateway(p, o)
 	if err != nil {
 		return err
 	}
-	b.plan, err = layout.New(p, layout.Options{State: o.State, Protected: o.Protected, Output: o.Output, OutputAt: OutputDir, Network: network})
+	b.plan, err = layout.New(p, layout.Options{
+		Name: o.Name, State: o.State, Protected: o.Protected, Output: o.Output, OutputAt: OutputDir, Network: network,
+	})
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,10 @@ type Options struct {
 	Output string
 	// Secrets appear inside as placeholders, which the gateway makes real.
 	Secrets []gateway.Secret
+	// Withheld are secrets that it may not use. No variable that holds one is passed on.
+	Withheld []gateway.Secret
+	// Name gives it a home folder apart from other sandboxes with the same policy.
+	Name string
 }
 
 // OutputDir is where Options.Output appears in a sandbox.

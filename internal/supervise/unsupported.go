@@ -36,5 +36,6 @@ func (*Box) Files(context.Context, []byte, []byte) ([]byte, []byte, error) {
 }
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
+func (*Box) Idle() bool                                        { return true }
 func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
 func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }

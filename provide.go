@@ -1,0 +1,117 @@
+package mitten
+
+import (
+	"context"
+	"sync"
+
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/tool"
+)
+
+// addProviders sets up the sources of tools that run in sandboxes of their own.
+// Earlier ones keep their names against later ones.
+func (rt *Runtime) addProviders() error {
+	for _, newProvider := range []func() (scope.Provider, error){} {
+		p, err := newProvider()
+		if err != nil {
+			return err
+		}
+		rt.providers, rt.families = append(rt.providers, p), append(rt.families, p.Families()...)
+		rt.sandbox.Protected = append(rt.sandbox.Protected, p.Code()...)
+	}
+	return nil
+}
+
+// provide gives a new session its own tools. Those that take time to load wait
+// until they are needed, so a call of a built-in starts no server.
+func (s *Session) provide() {
+	s.tools, s.loaded = s.runtime.tools.Overlay(s.runtime.families...), make(chan struct{})
+	var loads []func()
+	for _, p := range s.runtime.providers {
+		if load := p.Provide(s.life, s.scope, s.tools); load != nil {
+			loads = append(loads, load)
+		}
+	}
+	finish := func() {
+		var loading sync.WaitGroup
+		for _, load := range loads {
+			loading.Go(load)
+		}
+		if loading.Wait(); s.life.Err() == nil {
+			s.runtime.checkNames.Do(s.checkNames)
+		}
+		close(s.loaded)
+	}
+	s.load = sync.OnceFunc(func() { go finish() })
+	if len(loads) == 0 {
+		s.load = func() {}
+		finish()
+	}
+}
+
+// checkNames warns of settings that name no tool.
+func (s *Session) checkNames() {
+	for _, unmatched := range s.tools.Unmatched() {
+		s.scope.Logger.Warn("enabled_tools: "+unmatched.Message, "hint", unmatched.Hint)
+	}
+	for _, warning := range s.runtime.rules.Check(s.tools.List()) {
+		s.scope.Logger.Warn(warning)
+	}
+}
+
+// Tools lists the session's tools by name, as far as they have loaded. Those
+// whose Unavailable is set should not be shown to a model.
+func (s *Session) Tools() []tool.Entry {
+	s.load()
+	entries := s.tools.List()
+	for i, entry := range entries {
+		entries[i] = s.judge(entry)
+		if d, denied := s.runtime.rules.AlwaysDenies(entry.Name, s.user); denied {
+			entries[i].Unavailable = d.By + " denies every call"
+		}
+	}
+	return entries
+}
+
+// Ready waits until every custom tool and MCP server has loaded, or has failed to.
+func (s *Session) Ready(ctx context.Context) error {
+	s.load()
+	select {
+	case <-s.loaded:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// WatchTools calls changed whenever [Session.Tools] may have changed, until
+// stop is called.
+func (s *Session) WatchTools(changed func()) (stop func()) { return s.tools.Watch(changed) }
+
+// Tool finds a tool by either name. It waits for one that may still be loading.
+func (s *Session) Tool(ctx context.Context, name string) (tool.Entry, error) {
+	entry, err := s.tools.Lookup(name)
+	if err == nil {
+		return s.judge(entry), nil
+	}
+	changed := make(chan struct{}, 1)
+	defer s.tools.Watch(func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	})()
+	for waiting := true; ; {
+		if entry, err = s.tools.Lookup(name); err == nil || !waiting {
+			return s.judge(entry), err
+		}
+		s.load()
+		select {
+		case <-changed:
+		case <-s.loaded:
+			waiting = false
+		case <-ctx.Done():
+			waiting = false
+		}
+	}
+}
