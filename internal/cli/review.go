@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/tools/shell"
+)
+
+func reviewCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "review",
+		Short: "Show all that the agent may do under this config, and what looks wrong",
+		Long: `Show what each tool can read, write, reach and spend, and who approves it; then
+what looks wrong, with the fix. No sandbox starts and no secret is fetched.
+
+The exit code is 1 when a finding has the severity error, unless the config
+accepts it under review.accept.`,
+		Args:              noArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
+	f := addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		s, cleanUp, err := f.setUpAnywhere()
+		defer cleanUp()
+		if err != nil {
+			return err
+		}
+		found, err := s.review(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			err = printJSON(found)
+		} else {
+			_, err = fmt.Print(s.reviewHeading(), formatReview(found, screenWidth()))
+		}
+		if err == nil && !found.OK {
+			return exitCode(1)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (s *setup) review(ctx context.Context) (review.Report, error) {
+	// The review speaks for every user, while rules would hide a tool that this one is denied.
+	listing := *s.config
+	listing.Rules = nil
+	// What a session warns of as it opens comes back as findings.
+	rt, err := mitten.New(mitten.WithConfig(&listing), mitten.WithState(s.state), mitten.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		return review.Report{}, err
+	}
+	defer rt.Close()
+	session, err := rt.Open(ctx, s.workspace)
+	if err != nil {
+		return review.Report{}, err
+	}
+	in := review.Input{
+		Config:    s.config,
+		Commands:  shell.Allowed(shell.Options{Allow: s.config.Shell.Allow, Unlisted: s.config.Shell.Unlisted}),
+		Unmatched: rt.Tools().Unmatched(),
+		Resolve:   followLinks,
+	}
+	in.Home, _ = os.UserHomeDir()
+	p := s.policy()
+	for _, entry := range session.Tools() {
+		in.Tools = append(in.Tools, review.Describe(entry, p, s.config.Web))
+	}
+	return review.Review(in)
+}
+
+// followLinks resolves as much of path as exists.
+func followLinks(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(followLinks(dir), filepath.Base(path))
+	}
+	return path
+}
+
+func (s *setup) reviewHeading() string {
+	workspace := s.workspace
+	if s.throwaway {
+		workspace = "any project's folder"
+	}
+	return fmt.Sprintf("config:    %s\nworkspace: %s\n\n", escape(configCheck(s, nil).Detail, ""), escape(workspace, ""))
+}
+
+func screenWidth() int {
+	if width, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil && width > 0 {
+		return width
+	}
+	return 100
+}

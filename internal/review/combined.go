@@ -1,0 +1,200 @@
+package review
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/policy"
+)
+
+// interpreters run any code or command that they are handed, the best known first.
+var interpreters = strings.Fields(`python node git make find awk env bash sh dash zsh perl ruby php lua xargs sed gawk tar npm npx yarn pnpm
+	bun deno pip uv uvx pytest go cargo cmake java sqlite3`)
+
+func isInterpreter(name string) bool {
+	return slices.Contains(interpreters, name) || slices.Contains(interpreters, strings.TrimRight(name, "0123456789."))
+}
+
+func (r *reviewer) checkAllowlist() {
+	if !slices.ContainsFunc(r.usable, func(t Tool) bool { return t.Name == shellTool && r.unasked(t) }) {
+		return
+	}
+	var listed []string
+	for _, interpreter := range interpreters {
+		listed = append(listed, filter(r.Commands, func(name string) bool {
+			return name == interpreter || strings.TrimRight(name, "0123456789.") == interpreter
+		})...)
+	}
+	if len(listed) == 0 {
+		return
+	}
+	// Whoever shaped the list expects it to hold.
+	severity := Info
+	if r.Config.Shell.Unlisted == deny || slices.ContainsFunc(r.Config.Shell.Allow, isInterpreter) {
+		severity = Warning
+	}
+	r.add("allowlist-has-interpreter", severity, shellTool,
+		"the allowlist is advisory, since it has programs that run any code: "+some(listed),
+		"rely on the policy for what must not happen; to see every command first, add the rule {tool: system:shell, action: ask}")
+}
+
+// unasked reports whether the agent can use t with nobody's approval.
+func (r *reviewer) unasked(t Tool) bool {
+	g := r.gates[t.Name]
+	return g.action == allow || g.has(allow)
+}
+
+// checkBypass looks for ways around what stands before t.
+func (r *reviewer) checkBypass(t Tool) {
+	g := r.gates[t.Name]
+	if g.action != ask && !g.has(ask) {
+		return
+	}
+	others := r.substitutes(t)
+	if len(others) == 0 {
+		return
+	}
+	// Mitten's own defaults guard against accidents, and claim no more.
+	severity := Info
+	if g.ruled(ask) {
+		severity = Warning
+	}
+	r.add("approval-bypassable", severity, t.Name,
+		fmt.Sprintf("it asks, while %s can have the same effect without asking", some(names(others))), bypassFix(t, others))
+}
+
+// checkDenial does for a rule that denies what checkBypass does for one that
+// asks, and says of any rule on a file tool that it does not bind commands.
+func (r *reviewer) checkDenial(t Tool) {
+	g := r.gates[t.Name]
+	others := r.substitutes(t)
+	runners := filter(others, func(o Tool) bool { return o.Can&Run != 0 })
+	switch {
+	case t.isFileTool() && len(runners) > 0 && (g.ruled(ask) || g.ruled(deny)):
+		r.add("rule-does-not-bind-shell", Warning, t.Name,
+			fmt.Sprintf("a rule on a file tool does not bind %s, which can reach the same files; the policy binds both", some(names(runners))), bypassFix(t, runners))
+	case len(others) > 0 && g.ruled(deny):
+		r.add("denial-bypassable", Warning, t.Name,
+			fmt.Sprintf("a rule denies calls of it, while %s can have the same effect without asking", some(names(others))), bypassFix(t, others))
+	}
+}
+
+func bypassFix(t Tool, others []Tool) string {
+	var instead string
+	switch mainEffect(t) {
+	case Read:
+		instead = "list the files under " + t.Setting + ".hidden_paths"
+	case Connect:
+		instead = "leave the host out of " + t.Setting + ".network"
+	case Write, Delete:
+		instead = "protect the files with " + t.Setting + ".hidden_paths or workspace: read"
+	default:
+		instead = "narrow the policy"
+	}
+	return fmt.Sprintf("%s, or add a rule that asks for %s", instead, some(names(others)))
+}
+
+// mainEffect is what a person who guards t most likely wants to prevent.
+func mainEffect(t Tool) Effect {
+	switch {
+	case t.Name == "git:push":
+		return Connect
+	case t.Can&Run != 0:
+		return Run
+	case t.Can&Write != 0:
+		return Write
+	case t.Can&Delete != 0:
+		return Delete
+	case t.Can&Connect != 0:
+		return Connect
+	}
+	return Read
+}
+
+// substitutes returns the tools that can do t's work with nobody's approval.
+func (r *reviewer) substitutes(t Tool) []Tool {
+	effect := mainEffect(t)
+	if t.effects()&effect == 0 {
+		return nil
+	}
+	free := filter(r.usable, func(o Tool) bool {
+		// A tool under the same rules is held back where t is.
+		return o.Name != t.Name && r.unasked(o) && !r.gates[o.Name].includes(r.gates[t.Name]) && r.overlaps(effect, t, o)
+	})
+	runners := filter(free, func(o Tool) bool { return o.Can&Run != 0 })
+	if t.isFileTool() || t.Can == Connect {
+		return append(runners, filter(free, func(o Tool) bool {
+			return o.Can&Run == 0 && o.effects()&effect != 0 && slices.Contains(direct[effect], o.Name)
+		})...)
+	}
+	// Hooks are a longer way round: the agent must first write one in a repository that it cloned.
+	if len(runners) == 0 && slices.ContainsFunc(r.usable, func(o Tool) bool { return o.Name == "fs:write_file" && r.unasked(o) }) {
+		return filter(free, func(o Tool) bool { return o.effects()&Hooks != 0 })
+	}
+	return runners
+}
+
+// direct names the built-ins that have an effect on a target of the model's choice.
+var direct = map[Effect][]string{
+	Read:    {"fs:read_file", "fs:grep"},
+	Write:   {"fs:write_file", "fs:str_replace"},
+	Delete:  {"fs:write_file"},
+	Connect: {"http:fetch"},
+}
+
+// overlaps reports whether o's policy lets it have an effect where t's does.
+func (r *reviewer) overlaps(effect Effect, t, o Tool) bool {
+	if t.Setting == o.Setting {
+		return true
+	}
+	share := func(ours, theirs []policy.Path) bool {
+		return slices.ContainsFunc(ours, func(a policy.Path) bool {
+			return slices.ContainsFunc(theirs, func(b policy.Path) bool {
+				x, y := r.resolve(absolute(t.Policy, a)), r.resolve(absolute(o.Policy, b))
+				return within(x, y) || within(y, x)
+			})
+		})
+	}
+	writes := share(t.Policy.WritePaths, o.Policy.WritePaths)
+	connects := t.Policy.Network.Full && !o.Policy.Network.IsNone() ||
+		slices.ContainsFunc(t.Policy.Network.Allow, func(d policy.Destination) bool { return allows(o.Policy.Network, d) })
+	switch effect {
+	case Read:
+		return share(readable(t.Policy), readable(o.Policy))
+	case Connect:
+		return connects
+	case Run:
+		return writes || connects
+	}
+	return writes
+}
+
+// checkEgress looks across tools, since the model carries data from one to the next.
+func (r *reviewer) checkEgress() {
+	readers := filter(r.usable, func(t Tool) bool { return t.effects()&Read != 0 })
+	senders := filter(r.usable, func(t Tool) bool { return t.effects()&Connect != 0 && r.unasked(t) })
+	if len(readers) == 0 || len(senders) == 0 {
+		return
+	}
+	var private, hosts []string
+	for _, t := range readers {
+		private = append(private, places(t.Policy, readable(t.Policy))...)
+		if t.Policy.Flags.AllowHome && t.startsPrograms() {
+			private = append(private, "home")
+		}
+	}
+	severity := Warning
+	for _, t := range senders {
+		hosts = append(hosts, reaches(t)...)
+		if t.Hosts == nil && isUnrestricted(t.Policy.Network) {
+			severity = Error
+		}
+	}
+	r.add("private-data-with-egress", severity, "agent",
+		fmt.Sprintf("one agent can read private files (%s), take in outside content and send data out (%s), so text that it fetches can tell it to leak them",
+			some(distinct(private)), some(distinct(hosts))),
+		"allow only hosts that nobody else can publish to or read from, hide what is private, or add a rule that asks for "+some(names(senders)))
+}
+
+func distinct(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }

@@ -1,0 +1,93 @@
+package review
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/policy"
+)
+
+// Whole words only, or TOKENIZERS_PARALLELISM and GIT_AUTHOR_NAME would count.
+var (
+	secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|SECRET|\w*PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|KEY|PAT|AUTH|DSN)(_|$)|^(DATABASE|DB|POSTGRES|MYSQL|REDIS|MONGO|MONGODB|AMQP)_UR[LI]$`)
+	// These say where a secret is, or which one, and do not hold it.
+	pointerName = regexp.MustCompile(`(?i)_(FILE|PATH|DIR|SOCK|ID|LIMIT)$|(^|_)PUBLIC_`)
+
+	wellKnownSecrets = strings.Fields(`ANTHROPIC_API_KEY AWS_SECRET_ACCESS_KEY AZURE_CLIENT_SECRET CARGO_REGISTRY_TOKEN CI_JOB_TOKEN
+		DATABASE_URL GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN GOOGLE_API_KEY HF_TOKEN NPM_TOKEN OPENAI_API_KEY PGPASSWORD SLACK_BOT_TOKEN`)
+)
+
+func (r *reviewer) checkEnvironment(setting string, p policy.Policy) {
+	const id = "secret-in-environment"
+	for _, name := range p.EnvPassthrough {
+		prefix, wild := strings.CutSuffix(name, "*")
+		matches := filter(wellKnownSecrets, func(known string) bool { return wild && strings.HasPrefix(known, prefix) })
+		switch {
+		case r.isSource(name):
+			r.add(id, Warning, name, "it holds a secret, so Mitten does not pass it in, although "+setting+".env_passthrough lists it",
+				"remove it from that list; commands get the secret's placeholder")
+		case len(matches) > 0:
+			r.add(id, Error, name, "this pattern hands commands the real value of "+some(matches)+", where set",
+				"name each variable under "+setting+".env_passthrough, and move credentials under secrets")
+		case secretName.MatchString(prefix) && !pointerName.MatchString(prefix):
+			r.add(id, Error, name, "by its name it is a credential, and every command can print its real value or send it on",
+				fmt.Sprintf("remove it from %s.env_passthrough and write secrets: {%[2]s: {from_env: %[2]s, hosts: [HOST]}}, so that commands get a placeholder", setting, prefix))
+		}
+	}
+}
+
+func (r *reviewer) isSource(variable string) bool {
+	for _, secret := range r.Config.Secrets {
+		if secret.FromEnv == variable {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *reviewer) checkSecrets() error {
+	sources, err := r.Config.Sources()
+	for _, source := range sources {
+		for _, host := range source.Hosts {
+			allowed := r.Config.Policy.Network
+			if !allows(allowed, host) && !slices.ContainsFunc(r.usable, func(t Tool) bool { return allows(t.Policy.Network, host) }) {
+				r.add("secret-host-not-allowed", Warning, source.Name,
+					fmt.Sprintf("the secret is for %s, which the network policy does not allow", host),
+					fmt.Sprintf("add %s to policy.network, or remove it from secrets.%s.hosts", host, source.Name))
+			}
+		}
+	}
+	return err
+}
+
+// secretsOf names the secrets that t's requests can carry. Tools with a policy
+// of their own inherit none.
+func (r *reviewer) secretsOf(t Tool) []string {
+	if t.Name == "web:search" {
+		return []string{"secret " + secrets.SearchKey}
+	}
+	if t.Can&Connect == 0 || t.Hosts != nil || t.Setting != "policy" {
+		return nil
+	}
+	var list []string
+	for _, name := range slices.Sorted(maps.Keys(r.Config.Secrets)) {
+		// checkSecrets has refused malformed hosts.
+		hosts, _ := secrets.ParseHosts(r.Config.Secrets[name].Hosts)
+		if slices.ContainsFunc(hosts, func(d policy.Destination) bool { return allows(t.Policy.Network, d) }) {
+			list = append(list, "secret "+name)
+		}
+	}
+	return list
+}
+
+// allows reports whether n allows any part of a secret's host, by the test
+// that a session applies as it opens.
+func allows(n policy.Network, host policy.Destination) bool {
+	p := policy.Policy{Network: n}
+	_, warnings := secrets.New([]secrets.Source{{Hosts: []policy.Destination{host}}}, p, nil).Confine(p)
+	return len(warnings) == 0
+}
