@@ -36,6 +36,8 @@ type Doubt struct {
 	Subject string
 	// Reason is a sentence that quotes the part.
 	Reason string
+	// Piped says that a shell reads its commands from standard input.
+	Piped bool
 }
 
 // Bounds on the work that one line can cause.

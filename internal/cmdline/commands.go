@@ -169,6 +169,7 @@ func (r *reader) shell(name string, args []Word) {
 		r.code(name, *stdin, "")
 	default:
 		r.doubt(name, "%q runs commands from its standard input", name)
+		r.line.Doubts[len(r.line.Doubts)-1].Piped = true
 	}
 	r.functions = functions
 }

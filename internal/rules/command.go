@@ -35,7 +35,7 @@ func (a argument) catches(whole string, line cmdline.Line) fit {
 		return sure
 	}
 	best := none
-	if slices.ContainsFunc(line.Doubts, func(d cmdline.Doubt) bool { return d.Subject == "" }) {
+	if slices.ContainsFunc(line.Doubts, func(d cmdline.Doubt) bool { return d.Subject == "" || d.Piped }) {
 		best = possible
 	}
 	for _, c := range line.Commands {

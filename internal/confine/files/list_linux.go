@@ -74,6 +74,9 @@ func (s *Server) glob(ctx context.Context, p *place, r Request) (Reply, error) {
 		}
 	}
 
+	if err := r.checkExpected(p); err != nil {
+		return Reply{}, err
+	}
 	reply := Reply{Path: p.path()}
 	room := newBudget(r)
 	w := walker{server: s, levels: math.MaxInt, takeIgnored: r.Ignored, visit: func(f found) error {

@@ -9,7 +9,8 @@ import (
 
 func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Reply, replyData []byte, err error) {
 	how := lookup{
-		write:    r.Op == Write || r.Op == Replace || r.Op == Delete,
+		write:    r.Op == Write || r.Op == Replace || r.Op == Delete || r.Change,
+		anywhere: r.Op == Resolve && r.Anywhere,
 		noFollow: r.Op == Delete || r.Op == Resolve && r.NoFollow,
 	}
 	if r.Op == Write && strings.HasSuffix(r.Path, "/") {
@@ -21,15 +22,26 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	}
 	defer p.close()
 
+	if r.Op != Glob {
+		if err := r.checkExpected(p); err != nil {
+			return reply, nil, err
+		}
+	}
+
 	switch r.Op {
 	case Resolve:
-		reply.Folder = p.last().is(unix.S_IFDIR)
+		reply.Folder, reply.Missing = p.last().is(unix.S_IFDIR), p.last().err == unix.ENOENT
 	case Read:
 		reply, replyData, err = read(ctx, p, r)
-	case Write:
-		reply.Count, err = s.write(ctx, p, r, data)
-	case Replace:
-		reply.Count, err = s.replace(ctx, p, r)
+	case Write, Replace:
+		switch {
+		case r.Preview:
+			reply, replyData, err = previewChange(ctx, p, r, data)
+		case r.Op == Write:
+			reply.Count, err = s.write(ctx, p, r, data)
+		default:
+			reply.Count, err = s.replace(ctx, p, r)
+		}
 	case List:
 		reply, err = s.list(ctx, p, r)
 	case Glob:
@@ -37,7 +49,11 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	case Grep:
 		reply, err = s.grep(ctx, p, r)
 	case Delete:
-		reply.Folder, err = s.delete(ctx, p, r.Recursive)
+		if r.Preview {
+			reply, err = s.previewDelete(ctx, p, r)
+		} else {
+			reply.Folder, err = s.delete(ctx, p, r.Recursive)
+		}
 	default:
 		err = failure(Invalid, "unknown file operation %q", r.Op)
 	}
@@ -46,6 +62,15 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	}
 	reply.Name = s.name(reply.Path)
 	return reply, replyData, err
+}
+
+// checkExpected refuses a path whose links have changed since the rules judged it.
+func (r Request) checkExpected(p *place) error {
+	// Expect came through JSON, which replaces bytes that are not UTF-8 as this conversion does.
+	if r.Expect == "" || r.Expect == string([]rune(p.path())) {
+		return nil
+	}
+	return failure(Denied, "the path led to %s when the call was checked, and now leads to %s", r.Expect, p.path()).hint("make the call again")
 }
 
 // explain words a system call's failure on a canonical path.

@@ -36,6 +36,13 @@ type Request struct {
 
 	// NoFollow makes Resolve stop at a final link, as Delete does.
 	NoFollow bool `json:"no_follow,omitempty"`
+	// Change makes Resolve refuse a path that cannot be written, and Anywhere accept one outside the roots.
+	Change   bool `json:"change,omitempty"`
+	Anywhere bool `json:"anywhere,omitempty"`
+	// Expect, when set, is the canonical path at which the request must act.
+	Expect string `json:"expect,omitempty"`
+	// Preview makes Write, Replace and Delete describe their effect, and have none.
+	Preview bool `json:"preview,omitempty"`
 
 	// Read starts at StartLine or at the byte Offset, whichever is later, and
 	// ends with EndLine. Lines count from 1; zero means not given.
@@ -97,12 +104,30 @@ type Reply struct {
 	Count int `json:"count,omitempty"`
 	// Folder says that Resolve found a folder, or that Delete removed one.
 	Folder bool `json:"folder,omitempty"`
+	// Missing says that Resolve or a preview found nothing at the path.
+	Missing bool   `json:"missing,omitempty"`
+	Effect  Effect `json:"effect,omitzero"`
 
 	Entries []Entry  `json:"entries,omitempty"`
 	Paths   []string `json:"paths,omitempty"`
 	Matches []Match  `json:"matches,omitempty"`
 	// Unreadable counts the files and folders that a search could not open.
 	Unreadable int `json:"unreadable,omitempty"`
+}
+
+// Effect is a preview's account of a change. For a file's content, the reply's
+// data holds the old text and then the new, less most of what they share.
+type Effect struct {
+	// Hash identifies what is there now.
+	Hash string `json:"hash,omitempty"`
+	// Size is the file's afterwards.
+	Size int64 `json:"size,omitempty"`
+	// Split is where the new text starts, and Skipped counts the lines before both.
+	Split   int `json:"split,omitempty"`
+	Skipped int `json:"skipped,omitempty"`
+	// WasBinary and Binary say that the old or the new content is not text.
+	WasBinary bool `json:"was_binary,omitempty"`
+	Binary    bool `json:"binary,omitempty"`
 }
 
 // Entry is one line of a listing.

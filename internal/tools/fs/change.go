@@ -20,7 +20,9 @@ func writeTool() tool.Tool {
 			flag("append", "Add to the end of the file instead of replacing it."),
 			encodingParam("base64 if content holds encoded bytes. Default: text."),
 		),
-		Run: run(writeFile),
+		Inspect: typed(inspectChange),
+		Preview: typed(previewWrite),
+		Run:     run(writeFile),
 	}
 }
 
@@ -37,15 +39,23 @@ type writeOutput struct {
 	BytesWritten int    `json:"bytes_written"`
 }
 
-func writeFile(ctx context.Context, in writeInput) (writeOutput, error) {
+func (in writeInput) request() (files.Request, []byte, error) {
 	r := files.Request{Op: files.Write, Path: in.Path, Append: in.Append, Raw: in.Encoding == base64Encoding}
 	data := []byte(in.Content)
 	if r.Raw {
 		var err error
 		if data, err = base64.StdEncoding.DecodeString(in.Content); err != nil {
-			return writeOutput{}, tool.Errorf(tool.InvalidArguments, "content is not base64: %v", err).
+			return r, nil, tool.Errorf(tool.InvalidArguments, "content is not base64: %v", err).
 				WithHint("use the standard alphabet with padding, or leave encoding out to write text")
 		}
+	}
+	return r, data, nil
+}
+
+func writeFile(ctx context.Context, in writeInput) (writeOutput, error) {
+	r, data, err := in.request()
+	if err != nil {
+		return writeOutput{}, err
 	}
 	reply, _, err := send(ctx, r, data)
 	return writeOutput{Success: true, Path: reply.Name, BytesWritten: reply.Count}, err
@@ -66,7 +76,9 @@ func replaceTool() tool.Tool {
 			required(text("new_str", "The text to put in its place. Empty deletes old_str.")),
 			flag("replace_all", "Replace every match."),
 		),
-		Run: run(replace),
+		Inspect: typed(inspectChange),
+		Preview: typed(previewReplace),
+		Run:     run(replace),
 	}
 }
 
@@ -82,8 +94,12 @@ type replaceOutput struct {
 	Replacements int    `json:"replacements"`
 }
 
+func (in replaceInput) request() files.Request {
+	return files.Request{Op: files.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All}
+}
+
 func replace(ctx context.Context, in replaceInput) (replaceOutput, error) {
-	reply, _, err := send(ctx, files.Request{Op: files.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All}, nil)
+	reply, _, err := send(ctx, in.request(), nil)
 	return replaceOutput{Path: reply.Name, Replacements: reply.Count}, err
 }
 
@@ -99,7 +115,8 @@ func deleteTool() tool.Tool {
 			nonEmpty(pathParam("What to delete")),
 			flag("recursive", "Delete a folder with all that it holds. Without this, a folder must be empty."),
 		),
-		Inspect: tool.Inspector(inspectDelete),
+		Inspect: typed(inspectDelete),
+		Preview: typed(previewDelete),
 		Run:     run(remove),
 	}
 }
@@ -113,20 +130,6 @@ type deleteOutput struct {
 	Success      bool   `json:"success"`
 	Path         string `json:"path"`
 	WasDirectory bool   `json:"was_directory"`
-}
-
-// inspectDelete resolves the path, so that a person is told what would really
-// go, and is not asked about a path outside the grants.
-func inspectDelete(ctx context.Context, in deleteInput) (tool.Intent, error) {
-	reply, _, err := send(ctx, files.Request{Op: files.Resolve, Path: in.Path, NoFollow: true}, nil)
-	if err != nil {
-		return tool.Intent{}, err
-	}
-	reason := "it deletes " + shown(reply.Name)
-	if reply.Folder && in.Recursive {
-		reason += " and all that it holds"
-	}
-	return tool.Intent{Asks: []tool.Ask{{Reason: reason}}}, nil
 }
 
 func remove(ctx context.Context, in deleteInput) (deleteOutput, error) {

@@ -23,6 +23,7 @@ func readTool() tool.Tool {
 			encodingParam("base64 gives the file's exact bytes. Default: text."),
 		),
 		ReadOnly: true,
+		Inspect:  typed(inspectRead),
 		Run:      run(readFile),
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/tool"
@@ -21,14 +22,21 @@ const (
 	maxProse = 8 << 10
 )
 
-// run adapts a typed handler. Unlike with [tool.New], a failed call has no output.
-func run[In, Out any](handle func(context.Context, In) (Out, error)) func(context.Context, json.RawMessage) (any, error) {
-	return func(ctx context.Context, args json.RawMessage) (any, error) {
+// typed adapts a handler of typed arguments.
+func typed[In, Out any](handle func(context.Context, In) (Out, error)) func(context.Context, json.RawMessage) (Out, error) {
+	return func(ctx context.Context, args json.RawMessage) (out Out, _ error) {
 		var in In
 		if err := json.Unmarshal(args, &in); err != nil {
-			return nil, tool.Errorf(tool.InvalidArguments, "%v", err)
+			return out, tool.Errorf(tool.InvalidArguments, "%v", err)
 		}
-		out, err := handle(ctx, in)
+		return handle(ctx, in)
+	}
+}
+
+// run is typed for Run. Unlike with [tool.New], a failed call has no output.
+func run[In, Out any](handle func(context.Context, In) (Out, error)) func(context.Context, json.RawMessage) (any, error) {
+	return func(ctx context.Context, args json.RawMessage) (any, error) {
+		out, err := typed(handle)(ctx, args)
 		if err != nil {
 			return nil, err
 		}
@@ -65,6 +73,9 @@ func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byt
 	}
 	// Saved output is for paging through, whatever bytes a command printed.
 	r.AsText = strings.HasPrefix(path.Clean(r.Path)+"/", supervise.OutputDir+"/")
+	if r.Op != files.Resolve && r.Op != files.Glob {
+		r.Expect = rules.Pinned(ctx, r.Path)
+	}
 	request, err := json.Marshal(r)
 	if err != nil {
 		return files.Reply{}, nil, err
@@ -149,7 +160,7 @@ func refusal(explain func(string, bool) (supervise.Denial, bool), r files.Reques
 	if !path.IsAbs(e.Path) {
 		return err
 	}
-	write := r.Op == files.Write || r.Op == files.Replace || r.Op == files.Delete || r.Op == files.Resolve && r.NoFollow
+	write := r.Op == files.Write || r.Op == files.Replace || r.Op == files.Delete || r.NoFollow || r.Change
 	d, blocked := explain(e.Path, write)
 	switch {
 	case !blocked:

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -62,6 +63,7 @@ func listTool() tool.Tool {
 			number("depth", 1, "How many levels to show. Default 1."),
 		),
 		ReadOnly: true,
+		Inspect:  typed(inspectList),
 		Run:      run(listDir),
 	}
 }
@@ -83,8 +85,12 @@ func listDir(ctx context.Context, in listInput) (listOutput, error) {
 }
 
 func (o listOutput) Render() string {
+	return o.render(listing(o.Entries), "the folder is empty", "list a subfolder, lower depth, or pick names with fs_glob")
+}
+
+func listing(entries []files.Entry) *strings.Builder {
 	var b strings.Builder
-	for _, e := range o.Entries {
+	for _, e := range entries {
 		switch {
 		case e.IsDir:
 			fmt.Fprintf(&b, "%s/\n", shown(e.Name))
@@ -94,7 +100,7 @@ func (o listOutput) Render() string {
 			fmt.Fprintf(&b, "%s (%s)\n", shown(e.Name), counted(int(e.Size), "byte"))
 		}
 	}
-	return o.render(&b, "the folder is empty", "list a subfolder, lower depth, or pick names with fs_glob")
+	return &b
 }
 
 func globTool() tool.Tool {
@@ -109,6 +115,7 @@ func globTool() tool.Tool {
 			number("max_results", 1, fmt.Sprintf("Most paths to return. Default %d.", defaultPaths)),
 		),
 		ReadOnly: true,
+		Inspect:  typed(inspectGlob),
 		Run:      run(glob),
 	}
 }
@@ -127,8 +134,9 @@ type globOutput struct {
 }
 
 func glob(ctx context.Context, in globInput) (globOutput, error) {
+	start, _ := in.start()
 	reply, _, err := send(ctx, files.Request{
-		Op: files.Glob, Path: in.Path, Pattern: in.Pattern,
+		Op: files.Glob, Path: in.Path, Pattern: in.Pattern, Expect: rules.Pinned(ctx, start),
 		Folders: in.Folders, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultPaths),
 	}, nil)
 	return globOutput{Paths: orEmpty(reply.Paths), coverage: coverageOf(reply)}, err
@@ -158,6 +166,7 @@ func grepTool() tool.Tool {
 			number("max_results", 1, fmt.Sprintf("Most lines to return. Default %d.", defaultMatches)),
 		),
 		ReadOnly: true,
+		Inspect:  typed(inspectGrep),
 		Run:      run(grep),
 	}
 }

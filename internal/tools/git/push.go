@@ -61,10 +61,13 @@ func inspectPush(ctx context.Context, in pushInput) (tool.Intent, error) {
 		reason = fmt.Sprintf("push %s to %s on %s, which would fail now (%s)", what, cmp.Or(in.RemoteBranch, "the same name"),
 			oneLine(withoutCredentials(cmp.Or(in.Remote, "the default remote"))), oneLine(clip(err.Error(), 200)))
 	}
+	scope := "pushes to " + cmp.Or(d.destination(), "a remote that cannot be found")
 	if in.Force {
-		reason = "force-" + reason
+		reason, scope = "force-"+reason, "force-"+scope
 	}
-	return tool.Intent{Asks: []tool.Ask{{Reason: reason}}}, nil
+	intent, err := inspectRepo(ctx, in.location)
+	intent.Asks = []tool.Ask{{Reason: reason, Hint: "add a rule that allows git:push", Scope: scope}}
+	return intent, err
 }
 
 func (d delivery) destination() string {

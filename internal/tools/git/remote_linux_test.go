@@ -124,7 +124,9 @@ func TestPushAsks(t *testing.T) {
 		push, encoded := s.find("push", a)
 		intent, err := push.Inspect(scope.With(t.Context(), s.scope), encoded)
 		s.equal(err, nil)
-		s.equal(intent.Asks, []tool.Ask{{Reason: want}})
+		s.equal(len(intent.Asks), 1)
+		s.equal(intent.Asks[0].Reason, want)
+		s.equal(strings.HasPrefix(intent.Asks[0].Scope, "force-pushes to "), a["force"] == true)
 	}
 }
 

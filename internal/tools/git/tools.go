@@ -12,16 +12,18 @@ import (
 func Tools() []tool.Tool {
 	pushTool := define("git:push", "Send one branch or tag to a remote. A person must approve it. "+
 		"The branch needs no upstream, and may be new to the remote.", push)
-	pushTool.Inspect = tool.Inspector(inspectPush)
+	pushTool.Inspect, pushTool.Preview = tool.Inspector(inspectPush), previewPush
+	cloneTool := define("git:clone", "Clone a repository into a new folder. "+
+		"A secret that is configured for the host is used by itself: put no token in the URL.", clone)
+	cloneTool.Inspect = tool.Inspector(inspectClone)
 	return []tool.Tool{
-		define("git:clone", "Clone a repository into a new folder. "+
-			"A secret that is configured for the host is used by itself: put no token in the URL.", clone),
-		readOnly(define("git:status", "Show the current branch, and the files that are staged, changed, untracked or in conflict.", status)),
-		readOnly(define("git:diff", "Show changes as a patch: by default those not yet staged. Untracked files are left out.", diff)),
-		readOnly(define("git:log", "List commits, newest first.", log)),
+		cloneTool,
+		selective(readOnly(define("git:status", "Show the current branch, and the files that are staged, changed, untracked or in conflict.", status))),
+		selective(readOnly(define("git:diff", "Show changes as a patch: by default those not yet staged. Untracked files are left out.", diff))),
+		selective(readOnly(define("git:log", "List commits, newest first.", log))),
 		define("git:checkout", "Switch to a branch, tag or commit, or create a branch. "+
 			"A branch that only a remote has becomes a local one. Uncommitted changes are never discarded.", checkout),
-		define("git:commit", "Make a commit: of the given paths, of all changes, or by default of what is staged. Hooks run.", commit),
+		selective(define("git:commit", "Make a commit: of the given paths, of all changes, or by default of what is staged. Hooks run.", commit)),
 		define("git:pull", "Fetch a remote's branch and bring it into the current one, which needs no upstream.", pull),
 		pushTool,
 	}
@@ -31,6 +33,7 @@ func define[In any, Out tool.Renderer](name, description string, run func(contex
 	t := tool.New(name, description, run)
 	// Each tool shortens its own lists and texts, so that the result keeps its shape.
 	t.OwnOutputLimit = true
+	t.Inspect = tool.Inspector(inspectRepo)
 	return t
 }
 

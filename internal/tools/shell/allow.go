@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/cmdline"
+	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -42,6 +44,8 @@ const builtIn = `
 // maxAsks keeps a prompt readable. The last one says how many are left out.
 const maxAsks = 20
 
+const maxScope = 200
+
 // allowlist decides which calls need a person's approval.
 type allowlist struct {
 	builtIn map[string]bool
@@ -64,6 +68,13 @@ func newAllowlist(options Options) *allowlist {
 	return l
 }
 
+// Allowed returns the built-in list with what options add to it, sorted.
+func Allowed(options Options) []string {
+	l := newAllowlist(options)
+	maps.Copy(l.builtIn, l.trusted)
+	return slices.Sorted(maps.Keys(l.builtIn))
+}
+
 func (l *allowlist) lists(name string) bool {
 	// Distributions install these under versioned names too: python3.12, gcc-13.
 	switch base := strings.TrimRight(name, "0123456789.-"); base {
@@ -78,55 +89,76 @@ func (l *allowlist) inspect(ctx context.Context, in input) (tool.Intent, error) 
 	if err := in.validate(scope.From(ctx).Policy); err != nil {
 		return tool.Intent{}, err
 	}
-	if l.unlisted == "allow" {
-		return tool.Intent{}, nil
+	line := in.read()
+	var intent tool.Intent
+	if l.unlisted != "allow" {
+		intent.Asks = l.asks(line)
 	}
-	asks := l.asks(in)
-	if len(asks) > 0 && l.unlisted == "deny" {
-		reasons := make([]string, len(asks))
-		for i, ask := range asks {
+	if len(intent.Asks) > 0 && l.unlisted == "deny" {
+		reasons := make([]string, len(intent.Asks))
+		for i, ask := range intent.Asks {
 			reasons[i] = ask.Reason
 		}
-		return tool.Intent{}, tool.Errorf(tool.Denied, "%s", strings.Join(reasons, "; ")).WithHint("%s", asks[0].Hint)
+		return tool.Intent{}, tool.Errorf(tool.Denied, "%s", strings.Join(reasons, "; ")).WithHint("%s", intent.Asks[0].Hint)
 	}
-	return tool.Intent{Asks: asks}, nil
+	intent.Asks = append(intent.Asks, pushAsks(in, line)...)
+	if !rules.WantsPaths(ctx) {
+		return intent, nil
+	}
+	var err error
+	cwd := []string{scope.From(ctx).Policy.Workspace}
+	if in.Cwd != "" {
+		cwd, err = fs.Locate(ctx, in.Cwd, false)
+	}
+	intent.Paths = map[string][]string{"cwd": cwd}
+	return intent, err
 }
 
-func (l *allowlist) asks(in input) []tool.Ask {
-	var line cmdline.Line
-	if env := slices.Sorted(maps.Keys(in.Env)); in.direct() {
-		line = cmdline.Program(in.Command, in.Args, env...)
-	} else {
-		line = cmdline.Parse(in.Command, env...)
+func (in input) read() cmdline.Line {
+	env := slices.Sorted(maps.Keys(in.Env))
+	if in.direct() {
+		return cmdline.Program(in.Command, in.Args, env...)
 	}
+	return cmdline.Parse(in.Command, env...)
+}
 
+func (l *allowlist) asks(line cmdline.Line) []tool.Ask {
 	var asks []tool.Ask
 	seen := map[string]bool{}
-	ask := func(subject, reason string) {
-		if seen[reason] {
+	ask := func(subject, scope, reason string) {
+		if seen[scope+reason] {
 			return
 		}
-		seen[reason] = true
+		seen[scope+reason] = true
+		// An approval lasts only where a person can read what it covers.
+		if subject == "" || len(scope) > maxScope {
+			scope = ""
+		}
 		hint := "write it with literal commands, or set shell.unlisted to allow"
 		if subject != "" {
 			hint = fmt.Sprintf("add %.80q to shell.allow, or set shell.unlisted to allow", subject)
 		}
-		asks = append(asks, tool.Ask{Reason: reason, Hint: hint})
+		asks = append(asks, tool.Ask{Reason: reason, Hint: hint, Scope: scope, Each: scope == ""})
 	}
 	for _, command := range line.Commands {
 		if !command.Function && !l.lists(command.Name) {
-			ask(command.Name, fmt.Sprintf("the command %.80q is not on the allowlist", command.Name))
+			ask(command.Name, "the command "+command.Name, fmt.Sprintf("the command %.80q is not on the allowlist", command.Name))
 		}
 	}
 	for _, doubt := range line.Doubts {
 		if !l.trusted[doubt.Subject] {
-			ask(doubt.Subject, doubt.Reason)
+			scope := "scripts that " + doubt.Subject + " runs"
+			if name, variable := strings.CutSuffix(doubt.Subject, "="); variable {
+				scope = "setting the variable " + name
+			}
+			ask(doubt.Subject, scope, doubt.Reason)
 		}
 	}
 	if more := len(asks) - maxAsks; more > 0 {
 		asks = append(asks[:maxAsks], tool.Ask{
 			Reason: fmt.Sprintf("%d more parts need approval", more),
 			Hint:   "split the command line into several calls",
+			Each:   true,
 		})
 	}
 	return asks

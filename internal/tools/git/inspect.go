@@ -1,0 +1,100 @@
+package git
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/tools/fs"
+	"github.com/mitten/mitten/tool"
+)
+
+// inspectRepo tells the rules where repo leads.
+func inspectRepo(ctx context.Context, in location) (tool.Intent, error) {
+	if !rules.WantsPaths(ctx) {
+		return tool.Intent{}, nil
+	}
+	found, err := fs.Locate(ctx, in.Repo, false)
+	return tool.Intent{Paths: map[string][]string{"repo": found}}, err
+}
+
+type selection struct {
+	location
+	Paths []string `json:"paths"`
+}
+
+// selective gives its Inspect to a tool that takes paths.
+func selective(t tool.Tool) tool.Tool {
+	t.Inspect = tool.Inspector(inspectSelection)
+	return t
+}
+
+// inspectSelection adds paths, which start at the top of the repository. With none, a call covers all of it.
+func inspectSelection(ctx context.Context, in selection) (tool.Intent, error) {
+	intent, err := inspectRepo(ctx, in.location)
+	if err != nil || intent.Paths == nil {
+		return intent, err
+	}
+	if len(in.Paths) == 0 {
+		in.Paths = []string{"."}
+	}
+	specs, err := pathspecs(in.Paths)
+	if err != nil {
+		return intent, err
+	}
+	r, err := open(ctx, in.Repo)
+	if err != nil {
+		return intent, err
+	}
+	// A bare repository has no top, and outside any the call fails by itself.
+	top, _ := r.query("rev-parse", "--show-toplevel")
+	top = cmp.Or(top, absolute(r.workspace, in.Repo))
+	// The pathspecs hold the names as git will get them, each after its ":(magic)".
+	for _, spec := range specs[1:] {
+		_, name, _ := strings.Cut(spec, ")")
+		found, err := fs.Locate(ctx, absolute(top, name), true)
+		if err != nil {
+			return intent, err
+		}
+		intent.Paths["paths"] = append(intent.Paths["paths"], found...)
+	}
+	return intent, nil
+}
+
+func inspectClone(ctx context.Context, in cloneInput) (tool.Intent, error) {
+	if !rules.WantsPaths(ctx) {
+		return tool.Intent{}, nil
+	}
+	found, err := fs.Locate(ctx, cmp.Or(in.Path, folderFor(in.URL)), true)
+	return tool.Intent{Paths: map[string][]string{"path": found}}, err
+}
+
+// previewPush lists the commits that would leave, and ties an approval to the newest.
+func previewPush(ctx context.Context, args json.RawMessage) (tool.Preview, error) {
+	const most = 20
+	var in pushInput
+	if err := json.Unmarshal(args, &in); err != nil {
+		return tool.Preview{}, invalid("%v", err)
+	}
+	r, err := open(ctx, in.Repo)
+	if err != nil {
+		return tool.Preview{}, err
+	}
+	d, err := r.delivery(in)
+	if err != nil {
+		// The reason for asking already says why it would fail.
+		return tool.Preview{Basis: "nothing to push"}, ctx.Err()
+	}
+	answer, err := r.git("log", "-z", "--format=%h %<(100,trunc)%s", fmt.Sprint("--max-count=", most+1), d.hash, "--not", "--remotes="+d.remote, "--")
+	preview := tool.Preview{Basis: fmt.Sprintf("%s %q %q", d.hash, d.target, withoutCredentials(d.url))}
+	for i, commit := range answer.records() {
+		if i == most {
+			commit = "[older commits omitted]"
+		}
+		preview.Text += oneLine(strings.TrimSpace(commit)) + "\n"
+	}
+	return preview, err
+}
