@@ -1,0 +1,68 @@
+package custom
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/tool"
+)
+
+// maxStderr is how much of the end of a tool's stderr an error quotes.
+const maxStderr = 4 << 10
+
+// Failure words how a tool with a sandbox of its own failed, as a [*tool.Error]
+// whose hint names the tool's own policy. It is nil after a clean exit.
+func Failure(name string, exit supervise.Exit, stderr string) error {
+	if exit.Code == 0 && exit.Limit == nil {
+		return nil
+	}
+	failure := tool.Errorf(tool.Failed, "%s exited with code %d", name, exit.Code)
+	var hints []string
+	if limit := exit.Limit; limit != nil {
+		failure = tool.Errorf(tool.LimitExceeded, "%s: %s", name, limit.Message)
+		if limit.Name == "timeout" {
+			failure.Code = tool.Timeout
+		}
+		hints = append(hints, ownHint(name, limit.Hint))
+	}
+	for _, denial := range exit.Denials {
+		// A missing file and a refused one look alike from inside, so only the other kinds are sure to be the cause.
+		if exit.Limit == nil && denial.Kind != "read" {
+			failure.Code = tool.Denied
+		}
+		hints = append(hints, explain(name, denial))
+	}
+	if len(stderr) > maxStderr {
+		stderr = "…" + stderr[len(stderr)-maxStderr:]
+	}
+	if stderr = strings.TrimSpace(strings.ToValidUTF8(stderr, "")); stderr != "" {
+		failure.Message += ": " + stderr
+	}
+	failure.Hint = strings.Join(slices.Compact(hints), "\n")
+	return failure
+}
+
+func explain(name string, denial supervise.Denial) string {
+	hint := ownHint(name, denial.Hint)
+	if denial.Kind == "read" || denial.Kind == "write" {
+		hint += "; for the workspace, set the tool's workspace to " + denial.Kind
+	}
+	return fmt.Sprintf("blocked %s (%s): %s", denial.Target, denial.Kind, hint)
+}
+
+var (
+	// The command line's flags add to the session's policy, which a tool does not inherit.
+	netFlag    = regexp.MustCompile(`allow it with --net (\S+), or under`)
+	otherFlags = regexp.MustCompile(`with --\w+(?: or --\w+| [^\s,]+)?, or (?:under )?(?:policy\.)?`)
+	policyKey  = regexp.MustCompile(`\bpolicy\.([a-z_]+)`)
+)
+
+// ownHint turns a hint about the session's policy into one about a tool's.
+func ownHint(name, hint string) string {
+	hint = netFlag.ReplaceAllString(hint, "list $1 under")
+	hint = otherFlags.ReplaceAllString(hint, "under policy.")
+	return policyKey.ReplaceAllStringFunc(hint, func(key string) string { return name + "'s own " + key })
+}
