@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"errors"
 
 	"golang.org/x/sys/unix"
 )
@@ -78,11 +79,11 @@ func unlink(dir int, e dirent, path string, recursive bool) error {
 	}
 	err := unix.Unlinkat(dir, e.name, flags)
 	switch {
-	case err == unix.ENOENT:
+	case errors.Is(err, unix.ENOENT):
 		return nil
-	case err == unix.ENOTEMPTY && !recursive:
+	case errors.Is(err, unix.ENOTEMPTY) && !recursive:
 		return failure(Failed, "%s is a folder that is not empty", path).hint("set recursive to delete it with all that it holds")
-	case err == unix.ENOTEMPTY, err == unix.EISDIR, err == unix.ENOTDIR:
+	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EISDIR), errors.Is(err, unix.ENOTDIR):
 		return errChanged
 	}
 	return explain(path, err)
@@ -104,7 +105,7 @@ func bottomUp(ctx context.Context, dir int, e dirent, path string, depth int, vi
 		return failure(TooLarge, "the tree is more than %d folders deep", maxDepth).hint("delete it from the shell")
 	}
 	fd, err := openat(dir, e.name, unix.O_DIRECTORY, 0)
-	if err == unix.ENOENT || err == unix.ENOTDIR || err == unix.ELOOP {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return errChanged
 	}
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -15,7 +16,7 @@ import (
 func openat(dir int, name string, flags int, mode uint32) (int, error) {
 	for {
 		fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
-		if err != unix.EINTR {
+		if !errors.Is(err, unix.EINTR) {
 			return fd, err
 		}
 	}
@@ -33,9 +34,9 @@ type file struct {
 func openRegular(dir int, name string, flags int) (*file, error) {
 	// Without O_NONBLOCK, a FIFO swapped in would hold the request for ever.
 	fd, err := openat(dir, name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-	switch err {
-	case nil:
-	case unix.ELOOP, unix.ENOENT, unix.ENXIO, unix.EISDIR:
+	switch {
+	case err == nil:
+	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENXIO), errors.Is(err, unix.EISDIR):
 		return nil, errChanged
 	default:
 		return nil, err
@@ -58,7 +59,7 @@ func (f *file) readAt(b []byte, offset int64) ([]byte, error) {
 	n := 0
 	for n < len(b) {
 		got, err := unix.Pread(f.fd, b[n:], offset+int64(n))
-		if err == unix.EINTR {
+		if errors.Is(err, unix.EINTR) {
 			continue
 		}
 		if err != nil {
@@ -79,7 +80,7 @@ func (f *file) write(data []byte) (int, error) {
 	for done < len(data) {
 		n, err := unix.Write(f.fd, data[done:])
 		switch {
-		case err == unix.EINTR:
+		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return done, err
 		case n == 0:
@@ -129,7 +130,7 @@ func readFolder(ctx context.Context, fd int) ([]dirent, error) {
 	var buf [16 << 10]byte
 	for ctx.Err() == nil {
 		n, err := unix.Getdents(fd, buf[:])
-		if err == unix.EINTR {
+		if errors.Is(err, unix.EINTR) {
 			continue
 		}
 		if err != nil {

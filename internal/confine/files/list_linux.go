@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"errors"
 	"math"
 	"path"
 	"strings"
@@ -69,7 +70,7 @@ func (s *Server) glob(ctx context.Context, p *place, r Request) (Reply, error) {
 			return Reply{}, err
 		}
 		defer p.close()
-		if last := p.last(); last.err == unix.ENOENT || last.err == unix.ENOTDIR || last.is(unix.S_IFREG) {
+		if last := p.last(); errors.Is(last.err, unix.ENOENT) || errors.Is(last.err, unix.ENOTDIR) || last.is(unix.S_IFREG) {
 			return Reply{Path: p.path()}, nil
 		}
 	}

@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +31,7 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 
 	switch r.Op {
 	case Resolve:
-		reply.Folder, reply.Missing = p.last().is(unix.S_IFDIR), p.last().err == unix.ENOENT
+		reply.Folder, reply.Missing = p.last().is(unix.S_IFDIR), errors.Is(p.last().err, unix.ENOENT)
 	case Read:
 		reply, replyData, err = read(ctx, p, r)
 	case Write, Replace:
@@ -75,7 +76,7 @@ func (r Request) checkExpected(p *place) error {
 
 // explain words a system call's failure on a canonical path.
 func explain(p string, err error) error {
-	switch err {
+	switch errno, _ := errors.AsType[unix.Errno](err); errno {
 	case unix.ENOENT:
 		return failure(NotFound, "%s does not exist", p).hint("relative paths start at the workspace; fs:glob finds a file by its name").at(p)
 	case unix.ENOTDIR:
@@ -91,7 +92,7 @@ func explain(p string, err error) error {
 	case unix.ENAMETOOLONG:
 		return failure(Invalid, "a name in %s is too long", p).hint("a file's name holds at most 255 bytes")
 	}
-	if errno, ok := err.(unix.Errno); ok {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		return failure(Failed, "%s: %v", p, errno).at(p)
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -13,7 +14,7 @@ import (
 
 // previewChange gives the text that a Write or a Replace would change, and then what it would become.
 func previewChange(ctx context.Context, p *place, r Request, data []byte) (Reply, []byte, error) {
-	reply := Reply{Missing: p.last().err == unix.ENOENT && r.Op == Write}
+	reply := Reply{Missing: errors.Is(p.last().err, unix.ENOENT) && r.Op == Write}
 	var old []byte
 	if !reply.Missing {
 		if err := checkWritable(p); err != nil {
@@ -115,7 +116,7 @@ func trimCommon(a, b []byte) (restA, restB []byte, skippedLines int) {
 // previewDelete lists what a Delete would remove, and hashes the names, sizes and times.
 func (s *Server) previewDelete(ctx context.Context, p *place, r Request) (Reply, error) {
 	last := p.last()
-	reply := Reply{Folder: last.is(unix.S_IFDIR), Missing: last.err == unix.ENOENT || last.err == unix.ENOTDIR}
+	reply := Reply{Folder: last.is(unix.S_IFDIR), Missing: errors.Is(last.err, unix.ENOENT) || errors.Is(last.err, unix.ENOTDIR)}
 	if err := s.checkNoRoot(p.path()); err != nil || reply.Missing {
 		return reply, err
 	}

@@ -2,6 +2,7 @@ package files
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"strconv"
@@ -20,10 +21,10 @@ func create(ctx context.Context, p *place, data []byte) error {
 		var err error
 		if d.name == "" {
 			err = d.link(name)
-		} else if err = d.rename(name, unix.RENAME_NOREPLACE); err == unix.EINVAL {
+		} else if err = d.rename(name, unix.RENAME_NOREPLACE); errors.Is(err, unix.EINVAL) {
 			err = d.rename(name, 0) // NFS knows no flags.
 		}
-		if err == unix.EEXIST {
+		if errors.Is(err, unix.EEXIST) {
 			return errChanged
 		}
 		return err
@@ -52,7 +53,7 @@ func (s *Server) save(ctx context.Context, p *place, data []byte, basis *unix.St
 			return err
 		}
 		// Otherwise a crash could leave the new name with no content.
-		if err := unix.Fdatasync(d.fd); err != nil && err != unix.EINVAL {
+		if err := unix.Fdatasync(d.fd); err != nil && !errors.Is(err, unix.EINVAL) {
 			return err
 		}
 		if err := ready(); err != nil {
@@ -120,7 +121,7 @@ const errNeedsName = unix.EOPNOTSUPP
 // has no name where that is possible, so that a kill leaves nothing behind.
 func withDraft(dir int, mode uint32, data []byte, publish func(*draft) error) error {
 	err := tryDraft(&draft{dir: dir}, mode, data, publish)
-	if err == errNeedsName {
+	if errors.Is(err, errNeedsName) {
 		err = tryDraft(&draft{dir: dir, name: draftName()}, mode, data, publish)
 	}
 	return err
@@ -151,11 +152,11 @@ func tryDraft(d *draft, mode uint32, data []byte, publish func(*draft) error) (e
 // link gives a draft its first name.
 func (d *draft) link(name string) error {
 	err := unix.Linkat(d.fd, "", d.dir, name, unix.AT_EMPTY_PATH)
-	if err == unix.ENOENT {
+	if errors.Is(err, unix.ENOENT) {
 		// Before Linux 6.10 that form needs a capability.
 		err = unix.Linkat(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(d.fd), d.dir, name, unix.AT_SYMLINK_FOLLOW)
 	}
-	if err != nil && err != unix.EEXIST {
+	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return errNeedsName
 	}
 	return err
@@ -183,7 +184,7 @@ func (d *draft) inherit(p *place) error {
 	// The sandbox forbids set-user-ID, and may forbid set-group-ID. A write
 	// in place would clear them as well.
 	err := unix.Fchmod(d.fd, old.Mode&(0o777|unix.S_ISVTX|unix.S_ISGID))
-	if err == unix.EPERM {
+	if errors.Is(err, unix.EPERM) {
 		err = unix.Fchmod(d.fd, old.Mode&0o777)
 	}
 	var now unix.Stat_t

@@ -49,7 +49,7 @@ func (w *walker) walk(ctx context.Context, p *place) error {
 	if !w.takeIgnored {
 		ig = w.server.ignoresAbove(p)
 	}
-	if err := w.folder(ctx, fd, p.path(), ig, 1); err != errEnough {
+	if err := w.folder(ctx, fd, p.path(), ig, 1); !errors.Is(err, errEnough) {
 		return err
 	}
 	return nil

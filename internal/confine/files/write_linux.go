@@ -3,6 +3,7 @@ package files
 import (
 	"bytes"
 	"context"
+	"errors"
 	"hash/fnv"
 	"time"
 
@@ -21,7 +22,7 @@ func (s *Server) write(ctx context.Context, p *place, r Request, data []byte) (i
 		return 0, err
 	}
 	defer unlock()
-	if p.last().err == unix.ENOENT {
+	if errors.Is(p.last().err, unix.ENOENT) {
 		return len(data), explain(p.path(), create(ctx, p, data))
 	}
 	if err := checkWritable(p); err != nil {
@@ -131,9 +132,9 @@ func checkWritable(p *place) error {
 	}
 	err := unix.Faccessat(p.parent().fd, last.name, unix.W_OK, 0)
 	switch {
-	case err == unix.ENOENT:
+	case errors.Is(err, unix.ENOENT):
 		return errChanged
-	case err != unix.EROFS && last.stat.Mode&0o222 == 0:
+	case !errors.Is(err, unix.EROFS) && last.stat.Mode&0o222 == 0:
 		return failure(Failed, "%s is read-only (mode %04o)", last.path, last.stat.Mode&0o7777).
 			hint("if it is meant to change, run chmod u+w on it first").at(last.path)
 	}
@@ -144,13 +145,13 @@ func checkWritable(p *place) error {
 func (s *Server) makeParents(p *place) error {
 	for i := 1; i < len(p.steps)-1; i++ {
 		parent, st := &p.steps[i-1], &p.steps[i]
-		if st.err != unix.ENOENT {
+		if !errors.Is(st.err, unix.ENOENT) {
 			continue
 		}
 		if s.accessAt(st.path) < writable {
 			return outside(st.path, true)
 		}
-		if err := unix.Mkdirat(parent.fd, st.name, 0o777); err != nil && err != unix.EEXIST {
+		if err := unix.Mkdirat(parent.fd, st.name, 0o777); err != nil && !errors.Is(err, unix.EEXIST) {
 			return explain(st.path, err)
 		}
 		if *st = parent.child(st.name); !st.is(unix.S_IFDIR) {

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -126,7 +127,7 @@ func TestWriteThatFailsMidwayLeavesTheFileWhole(t *testing.T) {
 	var was unix.Rlimit
 	must(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &was))
 	must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 4 << 20, Max: was.Max}))
-	defer unix.Setrlimit(unix.RLIMIT_FSIZE, &was)
+	defer func() { _ = unix.Setrlimit(unix.RLIMIT_FSIZE, &was) }()
 	data := strings.Repeat("x", 5<<20)
 	for _, name := range []string{"a", "granted"} {
 		for _, r := range changes(name, data) {
@@ -155,7 +156,7 @@ func TestNamedDraftIsTheFallback(t *testing.T) {
 			}
 			return d.rename("a", 0)
 		})
-		if err != outcome {
+		if !errors.Is(err, outcome) {
 			t.Errorf("got %v, want %v", err, outcome)
 		}
 	}

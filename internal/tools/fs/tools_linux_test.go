@@ -278,7 +278,7 @@ func TestCanaryHoldsWhileALinkIsSwapped(t *testing.T) {
 		default:
 			t.Fatalf("got %v, %v", out, err)
 		}
-		s.call("write_file", args{"path": "dir/secrets", "content": "inside"})
+		_, _ = s.call("write_file", args{"path": "dir/secrets", "content": "inside"})
 	}
 	s.holds("../data-old/secrets", canary)
 }
