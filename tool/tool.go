@@ -51,7 +51,8 @@ type Intent struct {
 	Asks []Ask
 	// Paths holds, by parameter, the absolute paths that a path argument
 	// stands for: as cleaned, and with links resolved. Rules match any of them.
-	// A parameter that was left out is listed with its default.
+	// A parameter that was left out is listed with its default, and a final /
+	// stands for a whole tree.
 	Paths map[string][]string
 }
 
