@@ -117,7 +117,13 @@ func (h *mcpHost) connect(flags ...string) *mcpAgent {
 	h.Helper()
 	config := h.home + "/mitten.yaml"
 	h.write(config, "shell: {unlisted: allow}\n")
-	server := h.command(binary, append([]string{"mcp", "--config", config, "--state", h.state}, flags...)...)
+	return h.connectAs("", nil, append([]string{"--config", config}, flags...)...)
+}
+
+// connectAs starts a server for a client with those options. An empty version is the newest.
+func (h *mcpHost) connectAs(version string, options *mcp.ClientOptions, flags ...string) *mcpAgent {
+	h.Helper()
+	server := h.command(binary, append([]string{"mcp", "--state", h.state}, flags...)...)
 	serverIn, stdin, err := os.Pipe()
 	h.check(err)
 	stdout, serverOut, err := os.Pipe()
@@ -129,7 +135,8 @@ func (h *mcpHost) connect(flags ...string) *mcpAgent {
 		stdin.Close()
 		_ = a.wait()
 	})
-	a.client, err = mcp.NewClient(&mcp.Implementation{Name: "e2e"}, nil).Connect(h.Context(), &mcp.IOTransport{Reader: stdout, Writer: stdin}, nil)
+	a.client, err = mcp.NewClient(&mcp.Implementation{Name: "e2e"}, options).
+		Connect(h.Context(), &mcp.IOTransport{Reader: stdout, Writer: stdin}, &mcp.ClientSessionOptions{ProtocolVersion: version})
 	h.check(err)
 	return a
 }

@@ -50,10 +50,13 @@ func (a *mcpAgent) sleepers() (n int) {
 // startSleepers leaves a call in progress, with a daemon that has forked twice
 // and left its terminal session.
 func (a *mcpAgent) startSleepers(ctx context.Context) {
-	go a.client.CallTool(ctx, &mcp.CallToolParams{
-		Name:      "system_shell",
-		Arguments: map[string]any{"command": "(setsid sleep 987 >/dev/null 2>&1 &); sleep 987; echo woke"},
-	})
+	go func() {
+		// The caller cuts this call short, so it always fails.
+		_, _ = a.client.CallTool(ctx, &mcp.CallToolParams{
+			Name:      "system_shell",
+			Arguments: map[string]any{"command": "(setsid sleep 987 >/dev/null 2>&1 &); sleep 987; echo woke"},
+		})
+	}()
 	a.eventually("both sleepers run", func() bool { return a.sleepers() == 2 })
 }
 

@@ -23,7 +23,10 @@ func callCommand() *cobra.Command {
 
 The arguments are one JSON object, - to read it from stdin, or KEY=VALUE pairs,
 which get their types from the tool's schema. The exit code is 0 if the call is
-ok and any exit_code in its output is 0, and 1 otherwise.`,
+ok and any exit_code in its output is 0, and 1 otherwise.
+
+A call that needs approval asks on the terminal. Without one it fails with
+approval_required and an id for mitten approvals.`,
 		Example: `  mitten call fs:read_file path=README.md start_line=1 end_line=20
   mitten call --json system:shell '{"command": "go test ./..."}'
   mitten call --yes fs:delete path=build recursive=true`,
@@ -43,18 +46,25 @@ ok and any exit_code in its output is 0, and 1 otherwise.`,
 		var options []mitten.CallOption
 		if *approved {
 			options = append(options, mitten.Approved())
+		} else if tty := openTerminal(); tty != nil {
+			defer tty.Close()
+			options = append(options, mitten.AskWith(askOn(tty)))
 		}
 		return s.withSession(cmd.Context(), func(session *mitten.Session) error {
 			t := findTool(session.Tools(), args[0])
-			arguments, err := callArguments(args[1:], t.Parameters, os.Stdin)
-			if err != nil {
-				refusal := tool.Errorf(tool.InvalidArguments, "%v", err).WithHint("give KEY=VALUE pairs, one JSON object, or - to read that from stdin")
-				return printResult(tool.Result{Tool: args[0], Error: refusal}, *asJSON)
+			arguments, malformed := callArguments(args[1:], t.Parameters, os.Stdin)
+			if malformed != nil {
+				// No tool takes an array, so the session refuses the words and records them.
+				arguments, _ = json.Marshal(args[1:])
 			}
 			// Only now, so that Ctrl-C still ends a wait for stdin.
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
-			return printResult(session.Call(ctx, args[0], arguments, options...), *asJSON)
+			result := session.Call(ctx, args[0], arguments, options...)
+			if e := result.Error; malformed != nil && e != nil && e.Code == tool.InvalidArguments {
+				result.Error = tool.Errorf(e.Code, "%v", malformed).WithHint("give KEY=VALUE pairs, one JSON object, or - to read that from stdin")
+			}
+			return printResult(result, *asJSON)
 		})
 	}
 	return cmd

@@ -26,7 +26,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.SortFlags = false
 	set.Var(text{&f.workspace}, "workspace", "the `DIR` to work in (default: the current folder)")
 	set.Var(text{&f.config}, "config", "the config `FILE` (default: $MITTEN_CONFIG, or ~/.config/mitten/config.yaml)")
-	set.Var(text{&f.state}, "state", "the `DIR` that keeps home folders (default: ~/.local/state/mitten)")
+	set.Var(text{&f.state}, "state", "the `DIR` that keeps home folders, approvals and the audit trail (default: ~/.local/state/mitten)")
 	set.StringArrayVar(&f.policies, "policy", nil, "add the policy in `FILE`: a policy block, or wardstone's JSON")
 	set.StringArrayVar(&f.read, "read", nil, "allow reading `PATH`")
 	set.StringArrayVar(&f.write, "write", nil, "allow reading and writing `PATH`")

@@ -146,3 +146,10 @@ func TestRunKeepsAPipeOffTheTerminal(t *testing.T) {
 		t.Errorf("stdout got %q, want the two other streams, with plain newlines", piped.String())
 	}
 }
+
+func TestRunOnATerminalExplainsABlockedPath(t *testing.T) {
+	cmd := program(t, "run", "sh", "-c", "seq 9000; touch /usr/canary")
+	user, _ := startOnTerminal(t, cmd)
+	expect(t, bufio.NewReader(user), "mitten: blocked writing to /usr/canary\r\n  hint: ")
+	wantExit(t, cmd, 1)
+}

@@ -81,7 +81,7 @@ func run(ctx context.Context, s *setup, args []string) error {
 	closeErr := box.Close()
 	flush()
 	teller.stop()
-	finishTerminal()
+	shown := finishTerminal()
 	reportNotices(box, told)
 
 	if start, ok := errors.AsType[*supervise.StartError](err); ok {
@@ -94,7 +94,8 @@ func run(ctx context.Context, s *setup, args []string) error {
 	if closeErr != nil {
 		reportError(closeErr)
 	}
-	for _, denial := range exit.Denials {
+	// What goes to a terminal bypasses the supervisor, which reads only pipes.
+	for _, denial := range append(exit.Denials, box.DenialsIn(shown)...) {
 		teller.tell(denial)
 	}
 	return reportExit(exit, redactor)

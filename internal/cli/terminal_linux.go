@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -15,9 +16,9 @@ import (
 // the sandbox's own, and relays between the two. The user's terminal never
 // enters the sandbox, where a process could keep reading it or change its modes.
 //
-// Call finish once the sandbox has ended. It waits for the last output and
-// gives the user's terminal back as it was.
-func relayTerminal(c *supervise.Command) (finish func()) {
+// Call finish once the sandbox has ended. It waits for the last output, gives
+// the user's terminal back as it was, and returns the end of what was shown.
+func relayTerminal(c *supervise.Command) (finish func() (shown string)) {
 	t := &supervise.Terminal{Stdin: isTerminal(os.Stdin), Stdout: isTerminal(os.Stdout), Stderr: isTerminal(os.Stderr)}
 	var screen *os.File
 	switch {
@@ -28,18 +29,37 @@ func relayTerminal(c *supervise.Command) (finish func()) {
 	case t.Stdin:
 		screen = os.Stdin // for the echo of what is typed
 	default:
-		return func() {}
+		return func() string { return "" }
 	}
 	if size, err := unix.IoctlGetWinsize(int(screen.Fd()), unix.TIOCGWINSZ); err == nil {
 		t.Rows, t.Cols = size.Row, size.Col
 	}
-	stop := func() {}
-	t.Attach = func(master *os.File) { stop = relay(t, master, screen) }
+	stop, shown := func() {}, new(screenTail)
+	t.Attach = func(master *os.File) { stop = relay(t, master, screen, shown) }
 	c.Terminal = t
-	return func() { stop() }
+	return func() string {
+		stop()
+		return shown.String()
+	}
 }
 
-func relay(t *supervise.Terminal, master, screen *os.File) (stop func()) {
+// screenTail keeps the end of a terminal's output, where a command's last complaints are.
+type screenTail struct{ data []byte }
+
+const screenTailSize = 16 << 10
+
+func (t *screenTail) Write(p []byte) (int, error) {
+	t.data = append(t.data, p...)
+	t.data = t.data[max(0, len(t.data)-screenTailSize):]
+	return len(p), nil
+}
+
+// styles are the escape sequences with which programs colour a path on a terminal.
+var styles = regexp.MustCompile(`\x1b\[[0-9;:?]*[A-Za-z]`)
+
+func (t *screenTail) String() string { return styles.ReplaceAllString(string(t.data), "") }
+
+func relay(t *supervise.Terminal, master, screen *os.File, shown io.Writer) (stop func()) {
 	restore := func() {}
 	if t.Stdin && inForeground() {
 		// In a pipeline, other programs write to the screen and need their newlines.
@@ -61,7 +81,7 @@ func relay(t *supervise.Terminal, master, screen *os.File) (stop func()) {
 		defer close(drained)
 		// Both copies end with EIO when the last process lets the terminal go.
 		// The second keeps the command from blocking if the screen went first.
-		_, _ = io.Copy(screen, master)
+		_, _ = io.Copy(io.MultiWriter(shown, screen), master)
 		_, _ = io.Copy(io.Discard, master)
 	}()
 

@@ -29,6 +29,7 @@ type server struct {
 	session       *mitten.Session
 	sdk           *mcp.Server
 	progressEvery time.Duration
+	questions     questions
 
 	mu         sync.Mutex
 	advertised map[string]*mcp.Tool
@@ -124,7 +125,10 @@ func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.C
 	if token := request.Params.GetProgressToken(); token != nil {
 		defer s.reportProgress(ctx, request.Session, token)()
 	}
-	result := s.session.Call(ctx, request.Params.Name, request.Params.Arguments)
+	result, question := s.callAsking(ctx, request)
+	if question != nil {
+		return question, nil
+	}
 	text := result.Text()
 	if text == "" {
 		// Some vendors refuse an empty text block.

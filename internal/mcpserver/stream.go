@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -104,7 +105,7 @@ func (s *stream) readLines() {
 		var tooLong bool
 		line, tooLong, s.readErr = s.readLine()
 		if tooLong {
-			s.send(refusal(findID(line), jsonrpc.CodeInvalidRequest,
+			_ = s.send(refusal(findID(line), jsonrpc.CodeInvalidRequest,
 				fmt.Sprintf("the message is over %d MiB: send the data in several calls", tool.MaxArguments>>20)))
 			continue
 		}
@@ -117,7 +118,7 @@ func (s *stream) readLines() {
 			}
 		}
 	}
-	s.hungUp.Store(s.readErr == io.EOF)
+	s.hungUp.Store(errors.Is(s.readErr, io.EOF))
 	drained := make(chan struct{})
 	go func() {
 		s.answered.Wait()
@@ -141,7 +142,7 @@ func (s *stream) readLine() (line []byte, tooLong bool, err error) {
 		if tooLong = tooLong || len(line) > maxLine; tooLong {
 			line = append(line[:keep], line[len(line)-keep:]...)
 		}
-		if err != bufio.ErrBufferFull {
+		if !errors.Is(err, bufio.ErrBufferFull) {
 			return line, tooLong, err
 		}
 	}
@@ -165,13 +166,13 @@ func (s *stream) decode(line []byte) (messages []jsonrpc.Message) {
 		case refused == nil:
 			messages = append(messages, message)
 		case group == nil:
-			s.send(refused)
+			_ = s.send(refused)
 		default:
 			group.answers = append(group.answers, refused)
 		}
 	}
 	if group != nil {
-		s.send(s.gather(group, nil))
+		_ = s.send(s.gather(group, nil))
 	}
 	return messages
 }
@@ -257,6 +258,7 @@ func (s *stream) gather(b *batch, answer []byte) []byte {
 	return fmt.Appendf(nil, "[%s]", bytes.Join(b.answers, []byte(",")))
 }
 
+// send closes the stream when it fails, so a caller with nobody to tell may drop the error.
 func (s *stream) send(line []byte) error {
 	if line == nil {
 		return nil

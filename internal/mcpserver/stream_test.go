@@ -76,7 +76,7 @@ func TestEndOfInputEndsTheSession(t *testing.T) {
 	f.send(`{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"test_echo","arguments":{"n":4}}}`)
 	f.in.Close()
 	f.expect(`n is 4`)
-	go io.Copy(io.Discard, f.lines)
+	go func() { _, _ = io.Copy(io.Discard, f.lines) }()
 	<-f.cancelled
 	f.check(f.wait())
 }
@@ -85,7 +85,7 @@ func TestEndOfContextEndsTheSession(t *testing.T) {
 	f := initialized(t)
 	f.send(waitCall)
 	<-f.started
-	go io.Copy(io.Discard, f.lines)
+	go func() { _, _ = io.Copy(io.Discard, f.lines) }()
 	f.stop()
 	<-f.cancelled
 	f.check(f.wait())

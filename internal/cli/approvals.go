@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/store"
+)
+
+// deskFlags say which requests the approvals commands see.
+type deskFlags struct{ state, workspace string }
+
+func approvalsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "approvals",
+		Short: "List the calls that wait for a person, and approve or deny them",
+		Example: `  mitten approvals
+  mitten approvals approve k3v7q2mzx4ab
+  mitten approvals deny k3v7q2mzx4ab --reason "keep that file"`,
+		Args:              noArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
+	f, shared := new(deskFlags), cmd.PersistentFlags()
+	shared.Var(text{&f.state}, "state", "the state `DIR` of the Mitten that asks (default: ~/.local/state/mitten)")
+	shared.Var(text{&f.workspace}, "workspace", "only requests made in `DIR` (default: all)")
+	// A request carries all there is to know. The flag is taken so that one set of flags serves every command.
+	shared.String("config", "", "has no effect here")
+	shared.Lookup("config").Hidden = true
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		requests, err := f.pending(cmd.Context())
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(append([]approval.Request{}, requests...))
+		case len(requests) == 0:
+			report("no call waits for approval", "")
+		}
+		var list []string
+		for _, r := range requests {
+			entry := fmt.Sprintf("request %s, which expires in %v\n%s", r.ID, time.Until(r.Expires).Round(time.Second), r.Text())
+			if r.Scope != "" {
+				entry += "--session would approve: " + approval.Escape(r.Scope) + "\n"
+			}
+			list = append(list, entry)
+		}
+		_, err = os.Stdout.WriteString(strings.Join(list, "\n"))
+		return err
+	}
+
+	var yes, no approval.Answer
+	yes.Approve = true
+	approve := f.settleCommand("approve ID", "Let the same call pass once", &yes)
+	approve.Flags().BoolVar(&yes.ForSession, "session", false, "approve the request's scope too, for the session that repeats the call")
+	deny := f.settleCommand("deny ID", "Refuse the call when it is repeated", &no)
+	deny.Flags().StringVar(&no.Reason, "reason", "", "the `TEXT` that the model receives")
+	cmd.AddCommand(approve, deny)
+	return cmd
+}
+
+func (f *deskFlags) settleCommand(use, short string, answer *approval.Answer) *cobra.Command {
+	return &cobra.Command{
+		Use:               use,
+		Short:             short,
+		ValidArgsFunction: f.completeID,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return withHint(fmt.Errorf("%s needs the id of one request", cmd.Name()), "mitten approvals lists them")
+			}
+			answer.By = approverName()
+			r, err := f.settle(cmd.Context(), args[0], *answer)
+			if errors.Is(err, store.ErrNotPending) {
+				return withHint(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
+			} else if err != nil {
+				return err
+			}
+			verdict := "denied " + r.ID
+			if answer.ForSession {
+				verdict = "approved " + r.ID + ", and for the session that repeats it: " + approval.Escape(r.Scope)
+			} else if answer.Approve {
+				verdict = "approved " + r.ID + ": the same call now passes once"
+			}
+			_, err = fmt.Println(r.Text() + verdict)
+			return err
+		},
+	}
+}
+
+func (f *deskFlags) settle(ctx context.Context, id string, answer approval.Answer) (r approval.Request, err error) {
+	err = f.withDesk(func(desk approval.Desk) error {
+		if r, err = desk.Get(ctx, id); err != nil {
+			return err
+		}
+		if !f.covers(r) {
+			return withHint(fmt.Errorf("%s was made in %s", id, r.Workspace), "leave out --workspace, or name that folder")
+		}
+		if answer.ForSession && r.Scope == "" {
+			return withHint(fmt.Errorf("%s asks each time, so it cannot be approved for a session", r.Tool), "leave out --session")
+		}
+		return desk.Settle(ctx, id, answer)
+	})
+	return r, err
+}
+
+func (f *deskFlags) pending(ctx context.Context) (requests []approval.Request, err error) {
+	err = f.withDesk(func(desk approval.Desk) error {
+		requests, err = desk.Pending(ctx)
+		return err
+	})
+	if errors.Is(err, store.ErrNotPending) {
+		return nil, nil
+	}
+	return slices.DeleteFunc(requests, func(r approval.Request) bool { return !f.covers(r) }), err
+}
+
+func (f *deskFlags) covers(r approval.Request) bool {
+	if f.workspace == "" {
+		return true
+	}
+	dir, _ := absolute(f.workspace) // a folder that cannot be found covers nothing
+	info, err := os.Stat(dir)
+	return err == nil && isSame(info, r.Workspace)
+}
+
+// withDesk returns ErrNotPending where there is no state file, rather than
+// leave one in a mistyped folder.
+func (f *deskFlags) withDesk(use func(approval.Desk) error) (err error) {
+	state := config.DefaultState()
+	if f.state != "" {
+		if state, err = absolute(f.state); err != nil {
+			return fmt.Errorf("--state: %w", err)
+		}
+	}
+	if _, err := os.Stat(store.Path(state)); state != "" && errors.Is(err, fs.ErrNotExist) {
+		return store.ErrNotPending
+	}
+	db, err := store.Open(state)
+	if err != nil {
+		return err
+	}
+	err = use(approval.Desk{DB: db})
+	return cmp.Or(err, db.Close())
+}
+
+func (f *deskFlags) completeID(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	requests, err := f.pending(cmd.Context())
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	var ids []cobra.Completion
+	for _, r := range requests {
+		if len(args) == 0 && strings.HasPrefix(r.ID, typed) {
+			ids = append(ids, cobra.CompletionWithDesc(r.ID, approval.Escape(r.Tool)))
+		}
+	}
+	return ids, cobra.ShellCompDirectiveNoFileComp
+}
+
+// approverName is the name of this process's account, for the audit trail.
+func approverName() string {
+	uid := strconv.Itoa(os.Getuid())
+	if account, err := user.LookupId(uid); err == nil {
+		return account.Username
+	}
+	return cmp.Or(os.Getenv("USER"), uid)
+}

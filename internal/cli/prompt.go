@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten"
+)
+
+// askOn asks the person at a terminal. It does not offer the session, which
+// for mitten call ends with the call.
+func askOn(tty *os.File) mitten.Approver {
+	return func(ctx context.Context, request mitten.ApprovalRequest) (mitten.Answer, error) {
+		// What was typed before the question is no answer to it.
+		if err := discardTyped(tty); err != nil {
+			return mitten.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
+		}
+		if _, err := io.WriteString(tty, request.Text()+"Approve it once? Type y, or n and any reason [y/N]: "); err != nil {
+			return mitten.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
+		}
+		defer context.AfterFunc(ctx, func() { _ = tty.SetReadDeadline(time.Now()) })()
+		line, err := bufio.NewReader(tty).ReadString('\n')
+		if err == nil {
+			return readAnswer(line), nil
+		}
+		// Half an answer must not reach the shell as a command.
+		_ = discardTyped(tty)
+		fmt.Fprintln(tty)
+		return mitten.Answer{}, errors.New("the question on the terminal got no answer")
+	}
+}
+
+var leadingNo = regexp.MustCompile(`(?i)^no?($|[\s,:;.]+)`)
+
+// readAnswer takes only a bare yes for one: "yes, but keep the logs" is a reason.
+func readAnswer(line string) mitten.Answer {
+	line = strings.TrimSpace(line)
+	if strings.EqualFold(line, "y") || strings.EqualFold(line, "yes") {
+		return mitten.Answer{Approve: true}
+	}
+	return mitten.Answer{Reason: leadingNo.ReplaceAllString(line, "")}
+}

@@ -1,0 +1,129 @@
+package mcpserver
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/tool"
+)
+
+const (
+	// From this protocol version on, a server sends no requests of its own: it
+	// returns the question, and the client repeats the call with the answer.
+	firstRetryVersion = "2026-07-28"
+	// inputKey names the one question in such a result.
+	inputKey = "approval"
+	// maxQuestions bounds those that a client has left unanswered.
+	maxQuestions = 1024
+)
+
+// callAsking makes the call, and puts any request for approval to the client if
+// it can show a form. A question that is not nil goes out in place of the result.
+func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest) (_ tool.Result, question *mcp.CallToolResult) {
+	name, args := request.Params.Name, request.Params.Arguments
+	if !showsForms(request.ClientCapabilities()) {
+		return s.session.Call(ctx, name, args), nil
+	}
+	if request.ProtocolVersion() < firstRetryVersion {
+		return s.session.Call(ctx, name, args, mitten.AskWith(elicitFrom(request.Session))), nil
+	}
+	if refusal := s.settle(ctx, request.Params); refusal != nil {
+		return tool.Result{Tool: name, Error: refusal}, nil
+	}
+	result := s.session.Call(ctx, name, args)
+	if result.Error == nil || result.Error.Code != tool.ApprovalRequired {
+		return result, nil
+	}
+	// Where the question cannot be put, the result still has the id for mitten approvals.
+	pending, err := s.session.PendingApproval(ctx, result.Error.ApprovalID)
+	if err != nil {
+		return result, nil
+	}
+	token, ok := s.questions.add(request.Params, pending)
+	if !ok {
+		return result, nil
+	}
+	return result, &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{inputKey: form(pending)}, RequestState: token}
+}
+
+// showsForms follows the protocol in taking a capability that names no mode for forms.
+func showsForms(c *mcp.ClientCapabilities) bool {
+	return c != nil && c.Elicitation != nil && (c.Elicitation.Form != nil || c.Elicitation.URL == nil)
+}
+
+func elicitFrom(client *mcp.ServerSession) mitten.Approver {
+	return func(ctx context.Context, request mitten.ApprovalRequest) (mitten.Answer, error) {
+		reply, err := client.Elicit(ctx, form(request))
+		if err != nil {
+			return mitten.Answer{}, err
+		}
+		return readForm(request, reply), nil
+	}
+}
+
+// settle leaves a retry's answer for the call to find. An answer whose token is
+// forged, spent, expired or another call's counts for nothing, so the call asks anew.
+func (s *server) settle(ctx context.Context, retry *mcp.CallToolParamsRaw) *tool.Error {
+	request, ok := s.questions.take(retry)
+	if !ok {
+		return nil
+	}
+	reply, _ := retry.InputResponses[inputKey].(*mcp.ElicitResult)
+	answer := readForm(request, reply)
+	// A no holds even where it comes second, after a yes by another route.
+	if err := s.session.Settle(ctx, request.ID, answer); err != nil && !answer.Approve {
+		return tool.Errorf(tool.Denied, "a person declined this call: %s", cmp.Or(answer.Reason, "no reason was given"))
+	}
+	return nil
+}
+
+// questions maps each requestState that is out to what it stands for. The state
+// is a random token, so there is nothing in it to tamper with.
+type questions struct {
+	mu   sync.Mutex
+	open map[string]question
+}
+
+type question struct {
+	call    string // a hash of the tool's name and the arguments
+	request mitten.ApprovalRequest
+}
+
+func (q *questions) add(call *mcp.CallToolParamsRaw, r mitten.ApprovalRequest) (token string, ok bool) {
+	hash, err := approval.Bind(call.Name, call.Arguments)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	maps.DeleteFunc(q.open, func(_ string, old question) bool { return time.Now().After(old.request.Expires) })
+	if err != nil || len(q.open) >= maxQuestions {
+		return "", false
+	}
+	if q.open == nil {
+		q.open = map[string]question{}
+	}
+	token = rand.Text()
+	// The arguments and the preview may take megabytes, and the answer needs neither.
+	r.Arguments, r.Preview = nil, ""
+	q.open[token] = question{hash, r}
+	return token, true
+}
+
+// take spends a retry's token, whether or not the call is the one it was issued for.
+func (q *questions) take(retry *mcp.CallToolParamsRaw) (_ mitten.ApprovalRequest, ok bool) {
+	q.mu.Lock()
+	asked, ok := q.open[retry.RequestState]
+	delete(q.open, retry.RequestState)
+	q.mu.Unlock()
+	if !ok {
+		return asked.request, false
+	}
+	hash, err := approval.Bind(retry.Name, retry.Arguments)
+	return asked.request, err == nil && hash == asked.call
+}

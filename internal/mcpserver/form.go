@@ -1,0 +1,71 @@
+package mcpserver
+
+import (
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/approval"
+)
+
+// form words a request as an elicitation. All that a model could have chosen is
+// in the message's code block, and none of it in the labels.
+func form(request mitten.ApprovalRequest) *mcp.ElicitParams {
+	text := request.Text()
+	choices, labels := []string{"once"}, []string{"Yes, once"}
+	if request.Scope != "" {
+		text += "a yes for this session covers: " + approval.Escape(request.Scope) + "\n"
+		choices, labels = append(choices, "session"), append(labels, "Yes, for this session")
+	}
+	return &mcp.ElicitParams{
+		Mode:    "form",
+		Message: "Approve this call?\n\n" + fenced(text),
+		RequestedSchema: map[string]any{
+			"type": "object",
+			"properties": map[string]any{
+				// Every protocol version has enumNames; the first with elicitation lacks oneOf.
+				"decision": map[string]any{"type": "string", "title": "Approve?", "enum": append(choices, "no"), "enumNames": append(labels, "No")},
+				"reason":   map[string]any{"type": "string", "title": "If not, why?", "description": "The model receives this with a no."},
+			},
+		},
+	}
+}
+
+// fenced keeps a client that renders Markdown from hiding or restyling any of
+// the text. The fence is longer than any run of backticks inside.
+func fenced(text string) string {
+	longest := 2
+	for run := range strings.FieldsFuncSeq(text, func(r rune) bool { return r != '`' }) {
+		longest = max(longest, len(run))
+	}
+	fence := strings.Repeat("`", longest+1)
+	return fence + "\n" + text + fence
+}
+
+// readForm takes anything but a clear yes for a no. An empty form that is
+// accepted is a yes, since some clients show only the message and two buttons.
+func readForm(request mitten.ApprovalRequest, reply *mcp.ElicitResult) mitten.Answer {
+	answer := mitten.Answer{By: request.User + ", in the MCP client"}
+	if reply == nil {
+		answer.Reason = "the client sent no answer"
+		return answer
+	}
+	fields, understood := map[string]string{}, true
+	for name, value := range reply.Content {
+		text, isText := value.(string)
+		fields[name] = strings.TrimSpace(text)
+		understood = understood && (isText || value == nil) && (name == "decision" || name == "reason")
+	}
+	switch decision, reason := fields["decision"], fields["reason"]; {
+	case reply.Action != "accept", decision == "no", decision == "" && reason != "":
+		answer.Reason = reason
+	case understood && (decision == "" || decision == "once"):
+		answer.Approve = true
+	case understood && decision == "session" && request.Scope != "":
+		answer.Approve, answer.ForSession = true, true
+	default:
+		answer.Reason = "the client's answer was none of the choices"
+	}
+	return answer
+}
