@@ -51,7 +51,7 @@ approval_required and an id for mitten approvals.`,
 			options = append(options, mitten.AskWith(askOn(tty)))
 		}
 		return s.withSession(cmd.Context(), func(session *mitten.Session) error {
-			t := findTool(session.Tools(), args[0])
+			t, _ := session.Tool(cmd.Context(), args[0]) // the call refuses an unknown name, and records it
 			arguments, malformed := callArguments(args[1:], t.Parameters, os.Stdin)
 			if malformed != nil {
 				// No tool takes an array, so the session refuses the words and records them.
@@ -70,7 +70,7 @@ approval_required and an id for mitten approvals.`,
 	return cmd
 }
 
-// findTool returns the zero Entry for an unknown name, which the call then refuses.
+// findTool returns the zero Entry for an unknown name.
 func findTool(tools []tool.Entry, name string) tool.Entry {
 	for _, t := range tools {
 		if name == t.Name || name == t.Advertised {

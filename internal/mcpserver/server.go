@@ -3,6 +3,7 @@
 package mcpserver
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"log/slog"
 	"os"
 	"reflect"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,10 +28,14 @@ func ServeStdio(ctx context.Context, session *mitten.Session, version string) er
 	return newServer(session, version).serve(ctx, os.Stdin, os.Stdout)
 }
 
+// loadingTime stays within the ten seconds that some clients allow a server to start.
+const loadingTime = 6 * time.Second
+
 type server struct {
 	session       *mitten.Session
 	sdk           *mcp.Server
 	progressEvery time.Duration
+	started       time.Time
 	questions     questions
 
 	mu         sync.Mutex
@@ -36,7 +43,7 @@ type server struct {
 }
 
 func newServer(session *mitten.Session, version string) *server {
-	s := &server{session: session, progressEvery: time.Second}
+	s := &server{session: session, progressEvery: time.Second, started: time.Now()}
 	s.sdk = mcp.NewServer(&mcp.Implementation{Name: "mitten", Title: "Mitten", Version: version}, &mcp.ServerOptions{
 		Instructions: fmt.Sprintf("These tools run in a sandbox. The workspace is %s, and relative paths start there. "+
 			"A refusal names the setting that would allow the action: tell the user, who alone can change it.", session.Workspace()),
@@ -109,6 +116,12 @@ func (s *server) add(t *mcp.Tool) (added bool) {
 // canonical spelling works, and an unknown name gets an answer that the model sees.
 func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		if method == "tools/list" {
+			// Many clients list once and ignore later changes, so slow tools get a moment.
+			waiting, cancel := context.WithDeadline(ctx, s.started.Add(loadingTime))
+			_ = s.session.Ready(waiting) // the rest is announced when it comes
+			cancel()
+		}
 		if call, ok := request.(*mcp.CallToolRequest); ok && call.Params != nil {
 			s.mu.Lock()
 			known := s.advertised[call.Params.Name] != nil
@@ -123,51 +136,36 @@ func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 
 func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	if token := request.Params.GetProgressToken(); token != nil {
-		defer s.reportProgress(ctx, request.Session, token)()
+		var stop func()
+		ctx, stop = s.reportProgress(ctx, request.Session, token)
+		defer stop()
 	}
 	result, question := s.callAsking(ctx, request)
 	if question != nil {
 		return question, nil
 	}
-	text := result.Text()
-	if text == "" {
-		// Some vendors refuse an empty text block.
-		text = "done"
-	}
 	return &mcp.CallToolResult{
-		Content:           []mcp.Content{&mcp.TextContent{Text: text}},
+		Content:           content(result),
 		StructuredContent: structured(result),
 		IsError:           !result.OK,
 	}, nil
 }
 
-// reportProgress tells the client that a call is alive, which lets it extend
-// its own time limit. Nothing is sent once stop has returned.
-func (s *server) reportProgress(ctx context.Context, client *mcp.ServerSession, token any) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var reporting sync.WaitGroup
-	reporting.Go(func() {
-		start, ticker := time.Now(), time.NewTicker(s.progressEvery)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-			}
-			elapsed := time.Since(start)
-			// A lost notice harms nothing, and a broken stream ends the call anyway.
-			_ = client.NotifyProgress(ctx, &mcp.ProgressNotificationParams{
-				ProgressToken: token,
-				Progress:      elapsed.Seconds(),
-				Message:       fmt.Sprintf("running for %v", elapsed.Round(time.Second)),
-			})
+// content returns a tool's own blocks where it has some, and otherwise the result as text.
+func content(result tool.Result) []mcp.Content {
+	var own mcp.CallToolResult
+	if result.Content != nil && json.Unmarshal(slices.Concat([]byte(`{"content":`), result.Content, []byte("}")), &own) == nil && len(own.Content) > 0 {
+		said := func(c mcp.Content) bool {
+			text, ok := c.(*mcp.TextContent)
+			return ok && text.Text != "" && strings.Contains(result.Error.Message, strings.TrimSpace(text.Text))
 		}
-	})
-	return func() {
-		cancel()
-		reporting.Wait()
+		if result.OK || result.Error.Hint == "" && slices.ContainsFunc(own.Content, said) {
+			return own.Content
+		}
+		result.Output, result.Rendered = nil, ""
 	}
+	// Some vendors refuse an empty text block.
+	return append(own.Content, &mcp.TextContent{Text: cmp.Or(result.Text(), "done")})
 }
 
 // structured returns the output, plus the error if there is one. Most protocol

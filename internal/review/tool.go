@@ -67,12 +67,19 @@ var builtIn = map[string]Effect{
 	"weather:get":    Connect,
 }
 
-// Describe returns a tool that runs under the session's policy p. One that it
-// does not know is taken to run any program.
+// Describe returns a tool that runs under its own policy, or else under the
+// session's, p. One that it does not know is taken to run any program.
 func Describe(entry tool.Entry, p policy.Policy, web config.Web) Tool {
 	t := Tool{Entry: entry, Policy: p, Setting: "policy", Can: cmp.Or(builtIn[entry.Name], Anything|Run)}
+	if entry.Policy != nil {
+		t.Policy, t.Setting, t.Can = *entry.Policy, entry.Name+": policy", Anything
+		if server, _, ok := strings.Cut(entry.Name, ":"); ok {
+			t.Setting = "mcp_servers." + server + ".policy"
+		}
+		return t
+	}
 	switch entry.Name {
-	case "fs:delete", "git:push":
+	case "fs:delete", "git:push", "tools:create":
 		t.Asks = true
 	case "web:search":
 		t.Hosts = []string{host(web.SearchURL, "api.search.brave.com")}
