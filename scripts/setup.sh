@@ -3,6 +3,8 @@
 
 golangci_lint_version=v2.15.0
 python_tools=(uv==0.13.15 ruff==0.17.8 mypy==2.5.0)
+node_servers=(@modelcontextprotocol/server-{filesystem,everything,memory}@2026.8.31)
+python_servers=(mcp-server-git==2026.10.19)
 
 # Each entry is a program, then the Debian packages that bring it.
 system_packages=(
@@ -60,6 +62,24 @@ install_python_tools() {
 		touch "$venv/complete"
 	) 9>"$cache/lock"
 	export MITTEN_TEST_PYTHON=$venv/bin/python PATH=$venv/bin:$PATH
+}
+
+# Real MCP servers for e2e to confine. The Python one has a virtual environment
+# of its own, so that its version of the SDK need not be the tests'.
+install_mcp_servers() {
+	command -v npm >/dev/null || return 0
+	local folder
+	folder=$cache/servers-$(echo "${node_servers[*]} ${python_servers[*]} $("$MITTEN_TEST_PYTHON" -VV)" | sha256sum | cut -c-12)
+	(
+		flock 9
+		[[ ! -e $folder/complete ]] || exit 0
+		echo "== installing MCP servers in $folder"
+		"$MITTEN_TEST_PYTHON" -m venv --clear "$folder/venv"
+		"$folder/venv/bin/python" -m pip install --quiet "${python_servers[@]}"
+		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "${node_servers[@]}"
+		touch "$folder/complete"
+	) 9>"$cache/servers.lock"
+	export MITTEN_TEST_SERVERS=$folder
 }
 
 install_golangci_lint() {

@@ -1,0 +1,101 @@
+package starter
+
+import (
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// program is the command's name, without its folder or Windows' extension.
+func (s *server) program() string {
+	name := path.Base(strings.ReplaceAll(s.command, `\`, "/"))
+	return strings.TrimSuffix(strings.TrimSuffix(name, ".exe"), ".cmd")
+}
+
+// decide turns off a server that should not run, or cannot.
+func (s *server) decide(transport string, disabled bool) {
+	address, _, _ := strings.Cut(s.url, "?")
+	switch program := s.program(); {
+	case program == "mitten":
+		s.off = "it is Mitten itself"
+		s.command, s.cwd, s.url, s.protocolVersion = "", "", "", ""
+		s.args, s.tools, s.excluded, s.env, s.headers, s.notes = nil, nil, nil, nil, nil, nil
+	case disabled:
+		s.off = "it is disabled in the client"
+	case s.command != "" && s.url != "":
+		s.off = "it has both a command and a url; remove one"
+	case s.url != "" && (transport == "sse" || !strings.Contains(transport, "http") && path.Base(address) == "sse"):
+		s.off = "SSE is not supported; use the server's streamable HTTP address, which often ends in /mcp"
+	case s.url != "" && !isWebAddress(s.url):
+		s.off = "its url is no whole http or https address; write it out"
+	case s.url != "" && (len(s.args) > 0 || len(s.env) > 0 || s.cwd != ""):
+		s.off = "a remote server takes no args, env or cwd; remove them"
+	case s.command != "" && len(s.headers) > 0:
+		s.off = "only a remote server takes headers; remove them"
+	case slices.Contains([]string{"docker", "podman", "nerdctl", "docker-compose"}, program):
+		s.off = program + " cannot run inside a sandbox; start the server's own program, or run the container yourself and give its url"
+	case program == "cmd" || program == "wsl" || program == "powershell":
+		s.off = program + " is a Windows program; give the command that it starts"
+	}
+}
+
+// isWebAddress judges a url as it reads while its variables are unset.
+func isWebAddress(text string) bool {
+	u, err := url.Parse(regexp.MustCompile(`\$\{\w*(?::-([^}]*))?\}`).ReplaceAllString(text, "$1"))
+	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
+}
+
+// advise says what the server is likely to need.
+func (s *server) advise() {
+	first := ""
+	if len(s.args) > 0 {
+		first = s.args[0]
+	}
+	const registry = "To install itself, it needs %s under its own policy.network. The error at its first start names the host."
+	switch program := s.program(); {
+	case program == "npx", program == "bunx", program == "pnpx", first == "dlx", program == "npm" && first == "exec":
+		s.note(registry, "the host of your npm registry")
+	case program == "uvx", program == "pipx", program == "uv":
+		s.note(registry, "the hosts of your Python package index")
+	}
+	s.adviseOnValues()
+	if s.hadCredential && s.command != "" {
+		s.note("To keep a token from the server itself, define it under secrets:, and list it here as secrets: [NAME] in place of its variable.")
+	}
+	if s.project != "" && s.command+s.url != "" {
+		s.note("The client used it in %s alone; here it serves every workspace.", strconv.Quote(s.project))
+	}
+}
+
+func (s *server) adviseOnValues() {
+	values := slices.Concat([]string{s.cwd}, s.args)
+	for _, name := range sorted(s.env) {
+		if name != "PATH" {
+			values = append(values, s.env[name])
+		}
+	}
+	var paths, hosts []string
+	address := regexp.MustCompile(`^[a-z][a-z0-9+]*://(?:[^/]*@)?([\w.-]+(?::\d+)?)`)
+	for _, value := range values {
+		if _, after, ok := strings.Cut(value, "="); ok && strings.HasPrefix(value, "-") {
+			value = after
+		}
+		switch host := address.FindStringSubmatch(value); {
+		case host != nil:
+			hosts = append(hosts, host[1])
+		case value == ".", value == "${PWD:-.}", s.project != "" && value == escape(s.project):
+			s.note("Needs the project: add workspace: read, or workspace: write.")
+		case regexp.MustCompile(`^(~|\.\.?|\$\{HOME\}|\$\{PWD:-\.\})?/`).MatchString(value):
+			paths = append(paths, value)
+		}
+	}
+	if len(paths) > 0 {
+		s.note("May need these paths, under write_paths if it changes them:\n  policy: {read_paths: %s}", list(slices.Compact(paths)))
+	}
+	if len(hosts) > 0 {
+		s.note("May need these hosts, each with its port unless that is 80 or 443:\n  policy: {network: %s}", list(slices.Compact(hosts)))
+	}
+}
