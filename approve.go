@@ -60,6 +60,13 @@ func (s *Session) Settle(ctx context.Context, id string, answer Answer) error {
 
 // approve gets a person's consent for what the session has none for yet.
 func (c *call) approve(ctx context.Context, intent tool.Intent) error {
+	if no, refused := approval.RefusalIn(ctx); refused {
+		if err := c.state.desk.Withdraw(context.WithoutCancel(ctx), no.Request); err != nil {
+			c.session.scope.Logger.Error("cannot withdraw a request that was declined", "id", no.Request.ID, "error", err)
+		}
+		c.record.ApprovalID = no.Request.ID
+		return c.declined(no.Answer)
+	}
 	if len(intent.Asks) == 0 {
 		return nil
 	}
@@ -81,7 +88,7 @@ func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 	})
 	if len(asks) == 0 {
 		c.decided("approved", by+", for the session")
-		return nil
+		return c.heedEarlierNo(ctx, definition, intent)
 	}
 
 	request, answer, err := c.ask(ctx, definition, intent, asks)
@@ -89,15 +96,38 @@ func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 	case err != nil:
 		return err
 	case !answer.Approve:
-		c.decided("deny", answer.By)
-		return tool.Errorf(tool.Denied, "a person declined this call: %s", cmp.Or(answer.Reason, "no reason was given")).
-			WithHint("do not try it again, or by another tool, unless they ask for it")
+		return c.declined(answer)
 	case answer.ForSession && request.Scope != "":
 		for _, ask := range asks {
 			c.session.grants.Store(grant{definition, ask.Scope}, answer.By)
 		}
 	}
 	c.decided("approved", answer.By)
+	return nil
+}
+
+func (c *call) declined(answer Answer) error {
+	c.decided("deny", cmp.Or(answer.By, c.session.user))
+	return tool.Errorf(tool.Denied, "a person declined this call: %s", cmp.Or(answer.Reason, "no reason was given")).
+		WithHint("do not try it again, or by another tool, unless they ask for it")
+}
+
+// heedEarlierNo lets a no to this very call beat a yes for the session.
+func (c *call) heedEarlierNo(ctx context.Context, definition string, intent tool.Intent) error {
+	request, binding, err := c.request(ctx, definition, intent, intent.Asks)
+	if err != nil {
+		return nil //nolint:nilerr // Nobody was asked about a call that cannot be shown.
+	}
+	id, left, err := c.state.desk.Claim(ctx, binding, request, false)
+	switch {
+	case ctx.Err() != nil:
+		return c.interruption(ctx)
+	case err != nil:
+		return unrecorded(err)
+	case left != nil && !left.Approve:
+		c.record.ApprovalID = id
+		return c.declined(*left)
+	}
 	return nil
 }
 
@@ -145,6 +175,9 @@ func (c *call) ask(ctx context.Context, definition string, intent tool.Intent, a
 	if intent, err = c.inspect(ctx); err != nil {
 		return request, Answer{}, err
 	}
+	if intent, err = c.applyRules(intent); err != nil {
+		return request, Answer{}, err
+	}
 	if _, now, err := c.request(ctx, definition, intent, asks); err != nil || now != binding {
 		return request, Answer{}, cmp.Or(err, error(tool.Errorf(tool.Denied, "what this call would change is no longer what was approved").
 			WithHint("look at it again, then repeat the call")))
@@ -181,7 +214,7 @@ func (c *call) request(ctx context.Context, definition string, intent tool.Inten
 	}
 	// The scope is bound too, or a yes for one command could be stretched over a session's worth of another.
 	place, _ := filepath.EvalSymlinks(s.Workspace()) // the policy holds the workspace as it was spelled
-	binding, err = approval.Bind(s.user, place, s.scope.Policy, definition, c.args, intent.Paths, preview.Basis, r.Scope)
+	binding, err = approval.Bind(s.user, place, s.scope.Policy, definition, c.args, intent.Paths, intent.Asks, preview.Basis, r.Scope)
 	return r, binding, err
 }
 

@@ -33,15 +33,21 @@ func (c *call) decided(decision, by string) { c.record.Decision, c.record.Decide
 // applyRules returns the intent with the asks that remain. A rule that matches beats the tool's own default.
 func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 	s := c.session
-	d := s.runtime.rules.Decide(rules.Call{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths})
+	subject := rules.Call{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths}
+	d := s.runtime.rules.Decide(subject)
 	c.decided("allow", cmp.Or(d.By, "default"))
 	switch d.Action {
 	case "deny":
 		return intent, c.denyByRule(d)
 	case "ask":
-		intent.Asks = append(slices.Clone(intent.Asks), tool.Ask{
-			Reason: strings.TrimSuffix(d.By+" asks: "+d.Reason, ": "), Scope: "every " + c.entry.Name + " call that " + d.By + " asks about",
-		})
+		// Each rule asks for itself, or a session's yes to one would silence the rest.
+		intent.Asks = slices.Clone(intent.Asks)
+		for _, q := range s.runtime.rules.Questions(subject) {
+			intent.Asks = append(intent.Asks, tool.Ask{
+				Reason: strings.TrimSuffix(q.By+" asks: "+q.Reason, ": "),
+				Scope:  "every " + c.entry.Name + " call that " + q.By + " asks about", Each: q.Each,
+			})
+		}
 	case "allow":
 		intent.Asks = slices.DeleteFunc(slices.Clone(intent.Asks), func(ask tool.Ask) bool { return !ask.Required })
 	}

@@ -33,7 +33,7 @@ func (rt *Runtime) state() (*state, error) {
 			return nil, err
 		}
 		keep := rt.settings.config.Audit
-		rt.opened = &state{db, audit.New(db, audit.Retention{MaxAge: time.Duration(keep.MaxAge), MaxRecords: keep.MaxRecords}), approval.Desk{DB: db}}
+		rt.opened = &state{db, audit.New(db, audit.Retention{MaxAge: keep.MaxAge, MaxRecords: keep.MaxRecords}), approval.Desk{DB: db}}
 	}
 	return rt.opened, nil
 }
@@ -92,7 +92,7 @@ func (c *call) closeRecord(ctx context.Context) {
 	if !c.begun {
 		c.fillRecord()
 		if write = c.state.log.Refuse; r.Decision == "allow" || r.Decision == "approved" {
-			r.Decision = "deny" // a later step stopped it
+			r.Decision, r.DecidedBy = "deny", "mitten" // a later step stopped it, not whoever let it pass
 		}
 	}
 	if err := write(context.WithoutCancel(ctx), r); err != nil {

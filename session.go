@@ -1,18 +1,16 @@
 package mitten
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"sync"
 
+	"github.com/mitten/mitten/internal/approval"
 	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/secrets"
@@ -42,14 +40,6 @@ type Session struct {
 	calls sync.WaitGroup
 }
 
-// accountName is who calls are made by, unless a session says otherwise.
-var accountName = sync.OnceValue(func() string {
-	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
-		return account.Username
-	}
-	return cmp.Or(os.Getenv("USER"), strconv.Itoa(os.Getuid()))
-})
-
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
 // Open starts a session in a workspace, which may be "" if the policy names
@@ -58,7 +48,7 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	settings := sessionSettings{policy: rt.settings.policy, user: accountName()}
+	settings := sessionSettings{policy: rt.settings.policy, user: approval.AccountName()}
 	for _, option := range options {
 		option(&settings)
 	}

@@ -77,6 +77,7 @@ func (d Desk) find(ctx context.Context, id string) ([]Request, error) {
 	list := make([]Request, len(rows))
 	for i := 0; i < len(rows) && err == nil; i++ {
 		err = json.Unmarshal(rows[i].Request, &list[i])
+		list[i].binding = rows[i].Binding
 	}
 	return list, err
 }

@@ -29,6 +29,8 @@ type Request struct {
 	// empty when the call can be approved only once.
 	Scope   string    `json:"scope,omitempty"`
 	Expires time.Time `json:"expires"`
+
+	binding string // set by the Desk that returned it
 }
 
 // Answer is a person's decision. The zero Answer is no.

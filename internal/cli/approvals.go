@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -81,7 +79,7 @@ func (f *deskFlags) settleCommand(use, short string, answer *approval.Answer) *c
 			if len(args) != 1 {
 				return withHint(fmt.Errorf("%s needs the id of one request", cmd.Name()), "mitten approvals lists them")
 			}
-			answer.By = approverName()
+			answer.By = approval.AccountName()
 			r, err := f.settle(cmd.Context(), args[0], *answer)
 			if errors.Is(err, store.ErrNotPending) {
 				return withHint(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
@@ -168,13 +166,4 @@ func (f *deskFlags) completeID(cmd *cobra.Command, args []string, typed string) 
 		}
 	}
 	return ids, cobra.ShellCompDirectiveNoFileComp
-}
-
-// approverName is the name of this process's account, for the audit trail.
-func approverName() string {
-	uid := strconv.Itoa(os.Getuid())
-	if account, err := user.LookupId(uid); err == nil {
-		return account.Username
-	}
-	return cmp.Or(os.Getenv("USER"), uid)
 }

@@ -1,7 +1,6 @@
 package mcpserver
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"maps"
@@ -35,10 +34,7 @@ func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest) (
 	if request.ProtocolVersion() < firstRetryVersion {
 		return s.session.Call(ctx, name, args, mitten.AskWith(elicitFrom(request.Session))), nil
 	}
-	if refusal := s.settle(ctx, request.Params); refusal != nil {
-		return tool.Result{Tool: name, Error: refusal}, nil
-	}
-	result := s.session.Call(ctx, name, args)
+	result := s.session.Call(s.settle(ctx, request.Params), name, args)
 	if result.Error == nil || result.Error.Code != tool.ApprovalRequired {
 		return result, nil
 	}
@@ -69,20 +65,21 @@ func elicitFrom(client *mcp.ServerSession) mitten.Approver {
 	}
 }
 
-// settle leaves a retry's answer for the call to find. An answer whose token is
-// forged, spent, expired or another call's counts for nothing, so the call asks anew.
-func (s *server) settle(ctx context.Context, retry *mcp.CallToolParamsRaw) *tool.Error {
+// settle leaves a retry's answer for the call, whose context it returns. An answer whose
+// token is forged, spent, expired or another call's counts for nothing, so the call asks anew.
+func (s *server) settle(ctx context.Context, retry *mcp.CallToolParamsRaw) context.Context {
 	request, ok := s.questions.take(retry)
 	if !ok {
-		return nil
+		return ctx
 	}
 	reply, _ := retry.InputResponses[inputKey].(*mcp.ElicitResult)
 	answer := readForm(request, reply)
-	// A no holds even where it comes second, after a yes by another route.
-	if err := s.session.Settle(ctx, request.ID, answer); err != nil && !answer.Approve {
-		return tool.Errorf(tool.Denied, "a person declined this call: %s", cmp.Or(answer.Reason, "no reason was given"))
+	if !answer.Approve {
+		return approval.WithRefusal(ctx, approval.Refusal{Request: request, Answer: answer})
 	}
-	return nil
+	// If this yes comes too late, the call finds the earlier answer, or asks anew.
+	_ = s.session.Settle(ctx, request.ID, answer)
+	return ctx
 }
 
 // questions maps each requestState that is out to what it stands for. The state

@@ -71,11 +71,28 @@ func (a argument) match(s *subject) fit {
 	case a.name == "method" && s.Tool == "http:fetch":
 		method := s.method()
 		return sureIf(slices.ContainsFunc(a.globs, func(glob string) bool { return matchGlob(strings.ToUpper(glob), method) }))
+	case a.restricts && s.Tool == "git:push" && slices.Contains([]string{"remote", "branch", "remote_branch"}, a.name):
+		return a.catchesPush(s)
 	case !given || value == nil:
 		// A flag that is left out is off.
 		return sureIf(slices.Contains(a.globs, "false"))
 	}
 	return sureIf(a.matchValue(s, value))
+}
+
+// catchesPush allows for the remote or branch that git picks when the call names none.
+func (a argument) catchesPush(s *subject) fit {
+	name, _ := s.values[a.name].(string)
+	tag, _ := s.values["tag"].(string)
+	switch {
+	case name == "" && tag != "" && a.name != "remote":
+		return none
+	case name != "" && a.matchText(s, name):
+		return sure
+	case name == "":
+		return possible
+	}
+	return none
 }
 
 // method is the one that http:fetch will use.

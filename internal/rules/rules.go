@@ -135,29 +135,59 @@ func (s *Set) all() []rule {
 // Of equally strong rules it returns the first.
 func (s *Set) Decide(c Call) Decision {
 	var best Decision
-	var read *subject
+	read := &subject{Call: c}
 	for _, r := range s.all() {
-		if strength[r.Action] <= strength[best.Action] || !r.covers(c.Tool, c.User) {
+		if strength[r.Action] <= strength[best.Action] {
 			continue
 		}
-		if read == nil && len(r.args) > 0 {
-			read = &subject{Call: c}
-			decoder := json.NewDecoder(bytes.NewReader(c.Args))
-			decoder.UseNumber()
-			_ = decoder.Decode(&read.values) // Validation has refused all but an object.
-		}
-		fit := sure
-		for _, a := range r.args {
-			fit = min(fit, a.match(read))
-		}
-		switch {
-		case fit == sure:
-			best = r.Decision
-		case fit == possible && strength[best.Action] < strength[Ask]:
-			best = Decision{Action: Ask, By: r.By, Reason: "a computed part of the command may match it"}
+		if d := r.decide(read); strength[d.Action] > strength[best.Action] {
+			best = d
 		}
 	}
 	return best
+}
+
+// Question is one rule's reason to ask about a call.
+type Question struct {
+	Decision
+	// Each is set for a rule that may deny the call: no yes to that outlasts the call.
+	Each bool
+}
+
+// Questions returns every rule that asks about a call.
+func (s *Set) Questions(c Call) (list []Question) {
+	read := &subject{Call: c}
+	for _, r := range s.all() {
+		if d := r.decide(read); d.Action == Ask {
+			list = append(list, Question{d, r.Action == Deny})
+		}
+	}
+	return list
+}
+
+// decide returns the zero Decision if r does not apply.
+func (r rule) decide(s *subject) Decision {
+	if !r.covers(s.Tool, s.User) {
+		return Decision{}
+	}
+	if s.values == nil && len(r.args) > 0 {
+		decoder := json.NewDecoder(bytes.NewReader(s.Args))
+		decoder.UseNumber()
+		_ = decoder.Decode(&s.values) // Validation has refused all but an object.
+	}
+	fit := sure
+	for _, a := range r.args {
+		fit = min(fit, a.match(s))
+	}
+	switch {
+	case fit == sure:
+		return r.Decision
+	case fit == none:
+		return Decision{}
+	case s.Tool == "git:push":
+		return Decision{Action: Ask, By: r.By, Reason: "the remote or branch that the call leaves to git may match it"}
+	}
+	return Decision{Action: Ask, By: r.By, Reason: "a computed part of the command may match it"}
 }
 
 // AlwaysDenies returns the rule that denies a user every call of a tool.

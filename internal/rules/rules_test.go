@@ -196,3 +196,28 @@ func TestCheck(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestEveryRuleThatAsksIsAQuestion(t *testing.T) {
+	s := set(t,
+		Rule{Tool: "system:shell", Args: map[string]string{"command": "echo *"}, Action: Ask},
+		Rule{Tool: "system:shell", Args: map[string]string{"command": "terraform apply*"}, Action: Deny})
+	got := s.Questions(Call{Tool: "system:shell", Args: json.RawMessage(`{"command": "echo a; terraform $verb"}`)})
+	if len(got) != 2 || got[0].Each || !got[1].Each {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAPushCannotLeaveOutWhatARuleNames(t *testing.T) {
+	for _, c := range []struct{ name, pattern, args, want string }{
+		{"remote", "origin", `{"remote": "origin"}`, matches},
+		{"remote", "origin", `{"remote": "fork"}`, ""},
+		{"remote", "origin", `{}`, Ask},
+		{"branch", "main", `{"branch": ""}`, Ask},
+		{"branch", "main", `{"tag": "v1"}`, ""},
+		{"remote_branch", "main", `{"branch": "main"}`, Ask},
+	} {
+		if got := both(t, c.name, c.pattern, Call{Tool: "git:push", Args: json.RawMessage(c.args)}); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package mcpserver
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/tool"
+)
+
+func TestALateNoHoldsAndIsRecorded(t *testing.T) {
+	f, state := &fixture{T: t}, t.TempDir()
+	rt, err := mitten.New(mitten.WithState(state), mitten.WithEnabledTools("test:*"))
+	f.check(err)
+	defer rt.Close()
+	asker := tool.New("test:ask", "Ask.", func(context.Context, struct{}) (string, error) { return "ran", nil })
+	asker.Inspect = tool.Inspector(func(context.Context, struct{}) (tool.Intent, error) {
+		return tool.Intent{Asks: []tool.Ask{{Reason: "it is a test"}}}, nil
+	})
+	session, err := rt.Open(t.Context(), t.TempDir())
+	f.check(errors.Join(err, rt.Tools().Register(asker)))
+	s := newServer(session, "")
+	call := func(ctx context.Context) tool.Result { return session.Call(ctx, "test:ask", nil) }
+
+	// The second time, the other route's yes is for the session, and has been used.
+	for _, forSession := range []bool{false, true} {
+		first := call(t.Context())
+		if first.OK {
+			t.Fatal("the yes outlasted the no")
+		}
+		pending, err := session.PendingApproval(t.Context(), first.Error.ApprovalID)
+		f.check(err)
+		retry := &mcp.CallToolParamsRaw{Name: "test:ask", InputResponses: mcp.InputResponseMap{inputKey: &mcp.ElicitResult{Action: "decline"}}}
+		retry.RequestState, _ = s.questions.add(retry, pending)
+		f.check(session.Settle(t.Context(), pending.ID, mitten.Answer{Approve: true, ForSession: forSession}))
+		if forSession && !call(t.Context()).OK {
+			t.Fatal("the yes did not hold")
+		}
+		if r := call(s.settle(t.Context(), retry)); r.OK || r.Error.Code != tool.Denied {
+			t.Errorf("after a no: %s", r.Text())
+		}
+	}
+
+	db, err := store.Open(state)
+	f.check(err)
+	defer db.Close()
+	denials := 0
+	f.check(db.ReadChain(t.Context(), func(c *store.Chain) error {
+		return c.Walk(func(e store.Entry) bool {
+			if e.Outcome == string(tool.Denied) {
+				denials++
+			}
+			return true
+		})
+	}))
+	if denials != 2 {
+		t.Errorf("the trail has %d denials, want 2", denials)
+	}
+}
