@@ -5,13 +5,18 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/tools/python"
 	"github.com/mitten/mitten/tool"
 )
 
 // addProviders sets up the sources of tools that run in sandboxes of their own.
 // Earlier ones keep their names against later ones.
 func (rt *Runtime) addProviders() error {
-	for _, newProvider := range []func() (scope.Provider, error){} {
+	for _, newProvider := range []func() (scope.Provider, error){
+		func() (scope.Provider, error) { return python.New(rt.settings.config.Tools, rt.settings.config.Path) },
+		rt.mcpServers,
+	} {
 		p, err := newProvider()
 		if err != nil {
 			return err
@@ -20,6 +25,10 @@ func (rt *Runtime) addProviders() error {
 		rt.sandbox.Protected = append(rt.sandbox.Protected, p.Code()...)
 	}
 	return nil
+}
+
+func (rt *Runtime) mcpServers() (scope.Provider, error) {
+	return mcp.New(rt.settings.config.MCPServers)
 }
 
 // provide gives a new session its own tools. Those that take time to load wait

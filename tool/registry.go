@@ -159,6 +159,11 @@ func prepare(t Tool) (Entry, error) {
 	} else if top["type"] == nil {
 		t.Parameters = append(json.RawMessage(`{"type":"object",`), t.Parameters[1:]...)
 	}
+	if t.Accepts = bytes.Clone(t.Accepts); len(t.Accepts) > 0 {
+		if compiled, err = compile(t.Accepts); err != nil {
+			return Entry{}, fmt.Errorf("accepts: %w", err)
+		}
+	}
 	return Entry{Tool: t, schema: compiled}, nil
 }
 

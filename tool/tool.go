@@ -18,6 +18,9 @@ type Tool struct {
 	// Parameters is the JSON Schema of the arguments, an object. Without one,
 	// the tool takes no arguments.
 	Parameters json.RawMessage
+	// Accepts, when set, is the schema that arguments are checked against, and
+	// Parameters a simpler form of it that every vendor takes.
+	Accepts json.RawMessage
 	// Version changes whenever what the tool does changes, such as with a hash
 	// of its code. Approvals hold for one version.
 	Version string

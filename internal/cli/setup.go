@@ -67,6 +67,9 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.AddServersFromEnv(); err != nil {
+		return nil, err
+	}
 	for _, path := range f.policies {
 		if path, err = absolute(path); err != nil {
 			return nil, fmt.Errorf("--policy: %w", err)

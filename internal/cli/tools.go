@@ -21,6 +21,7 @@ func toolsCommand() *cobra.Command {
 		Args:              noArguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
+	cmd.AddCommand(acceptCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -49,8 +50,9 @@ func (f *flags) listTools(ctx context.Context) (tools []tool.Entry, err error) {
 		return nil, err
 	}
 	err = s.withSession(ctx, func(session *mitten.Session) error {
+		err := session.Ready(ctx)
 		tools = session.Tools()
-		return nil
+		return err
 	})
 	return tools, err
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/mitten/mitten/internal/guardrail"
 	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/tools/python"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -42,12 +44,16 @@ type Config struct {
 	// Secrets are keyed by the variable that holds the placeholder.
 	Secrets map[string]Secret `yaml:"secrets"`
 	Web     Web               `yaml:"web"`
+	// Tools are Python functions and LangChain tools.
+	Tools python.Config `yaml:"tools"`
 
 	Rules     []rules.Rule     `yaml:"rules"`
 	Guardrail guardrail.Config `yaml:"guardrail"`
 	Approvals Approvals        `yaml:"approvals"`
 	Audit     Audit            `yaml:"audit"`
 	Review    Review           `yaml:"review"`
+
+	MCPServers map[string]mcp.Server `yaml:"mcp_servers"`
 }
 
 // Shell says which commands system:shell runs without approval.
@@ -86,6 +92,7 @@ func Load(path string) (*Config, error) {
 		return nil, err
 	}
 	c.anchorGuardrail()
+	c.anchorServers()
 	return c, nil
 }
 
@@ -159,6 +166,9 @@ func (c *Config) check(root *yaml.Node) error {
 			node := textfile.Find(root, strings.Split(result.key, ".")...)
 			return textfile.At(node, fmt.Errorf("%s: %w", result.key, result.err))
 		}
+	}
+	if err := checkServers(textfile.Find(root, "mcp_servers"), c.MCPServers); err != nil {
+		return err
 	}
 	if err := c.checkOversight(root); err != nil {
 		return err

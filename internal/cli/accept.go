@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/tools/mcp"
+)
+
+func acceptCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "accept SERVER",
+		Short: "Accept an MCP server's changed and new tools, and print the difference",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return usageError(cmd, errors.New("name one MCP server"))
+			}
+			return nil
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	f := addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s, cleanUp, err := f.setUpAnywhere()
+		defer cleanUp()
+		if err != nil {
+			return err
+		}
+		return s.accept(cmd, args[0])
+	}
+	return cmd
+}
+
+func (s *setup) accept(cmd *cobra.Command, name string) error {
+	server, ok := s.config.MCPServers[name]
+	if !ok {
+		err := fmt.Errorf("there is no MCP server named %q", name)
+		if len(s.config.MCPServers) == 0 {
+			return withHint(err, "name the config that has it with --config")
+		}
+		return withHint(err, "the servers are %s", strings.Join(slices.Sorted(maps.Keys(s.config.MCPServers)), ", "))
+	}
+	// What was last seen is what review has shown, so exactly that is accepted.
+	// The server is asked only when nothing waits.
+	only := map[string]mcp.Server{name: server}
+	if len(mcp.Changes(s.state, only)) == 0 {
+		s.config.MCPServers, s.config.EnabledTools, s.config.Rules = only, nil, nil
+		err := s.withSession(cmd.Context(), func(session *mitten.Session) error {
+			if err := session.Ready(cmd.Context()); err != nil {
+				return err
+			}
+			if _, err := session.Tool(cmd.Context(), mcp.Status(name)); err == nil {
+				return fmt.Errorf("nothing was accepted, because %s did not list its tools", name)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	changes, err := mcp.Accept(s.state, name, server)
+	if err != nil {
+		return err
+	}
+	for _, change := range changes {
+		fmt.Printf("accepted %s\n%s\n", escape(name+":"+change.Tool, ""), escape(change.Diff, "\n"))
+	}
+	if len(changes) == 0 {
+		fmt.Printf("%s has nothing to accept: its tools are as pinned\n", escape(name, ""))
+	}
+	return nil
+}

@@ -1,0 +1,262 @@
+package mcp
+
+import (
+	"cmp"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// program is where a server's code lies on the host.
+type program struct {
+	// args is the command with the paths of its code made absolute.
+	args []string
+	cwd  string
+	// code is readable by the server and read-only in every sandbox. It never
+	// holds a project's whole folder, which may be someone's workspace.
+	code []string
+	// onPath is only protected: PATH already shows what may be believed of it.
+	onPath []string
+	// roots are whole packages, shown when they lie apart from the workspace.
+	roots []string
+	// linked is the code behind a link at args[0], shown unless a sandbox may have made that link.
+	linked []string
+}
+
+const (
+	scriptEndings = ".py .pyz .js .mjs .cjs .ts .mts .cts .rb .sh .bash .pl .php .lua .jar"
+	interpreters  = "python pypy node ruby sh bash perl php lua"
+	manifests     = "package.json pyproject.toml setup.py Gemfile deno.json"
+	codeFolders   = "src lib dist build out bin"
+	dependencies  = "node_modules .venv venv vendor uv.lock package-lock.json Gemfile.lock tsconfig.json .npmrc uv.toml"
+	// maxCode bounds the search for imports, since each path becomes a mount.
+	maxCode = 100
+)
+
+func among(word, list string) bool { return slices.Contains(strings.Fields(list), word) }
+
+// locate finds a server's code. Arguments that name data get no grant.
+func locate(s Server) program {
+	base, _ := filepath.Abs(filepath.Dir(s.Source))
+	p := program{args: slices.Concat([]string{s.Command}, s.Args)}
+	if s.Cwd != "" {
+		p.cwd = from(base, s.Cwd)
+	}
+	dir := cmp.Or(p.cwd, base)
+	if strings.Contains(s.Command, "/") {
+		if p.args[0] = from(dir, s.Command); !exists(p.args[0]) && exists(from(base, s.Command)) {
+			p.args[0] = from(base, s.Command)
+		}
+		p.addProgram(p.args[0])
+		if target, err := filepath.EvalSymlinks(p.args[0]); err == nil && target != p.args[0] {
+			var behind program
+			behind.addProgram(target)
+			p.linked = outermost(behind.code)
+		}
+	} else if found, err := exec.LookPath(s.Command); err == nil {
+		var behind program
+		behind.addProgram(found)
+		p.onPath = outermost(behind.code)
+	}
+	name := strings.TrimRight(filepath.Base(s.Command), "0123456789.")
+	if among(name, "uv npm pnpm yarn poetry bundle") && p.cwd != "" {
+		p.addPackage(p.cwd)
+	}
+	packages, _ := s.packages()
+	for i := 1; i < len(p.args); i++ {
+		arg, before := p.args[i], p.args[i-1]
+		file := from(dir, arg)
+		switch {
+		case strings.HasPrefix(arg, "-"):
+		case before == "-m":
+			module, _, _ := strings.Cut(arg, ".")
+			p.addImport(filepath.Join(dir, module))
+			p.addImport(filepath.Join(dir, "src", module))
+		case isPackage(file) && among(name, "uv npm pnpm poetry") && among(before, "--directory --project --prefix"):
+			p.addPackage(file)
+			if p.args[i] = file; before != "--project" {
+				dir = file
+			}
+		case isPackage(file) && (i == 1 && name == "node" || isLocal(arg) && slices.Contains(packages, arg)):
+			p.addPackage(file)
+			p.args[i] = file
+		case slices.Contains(packages, arg): // a package may be called chart.js
+		case among(filepath.Ext(arg), scriptEndings) && (isFile(file) || !exists(file) && !strings.ContainsAny(arg, " :@=\n")),
+			i == 1 && among(name, interpreters) && isFile(file):
+			// A script that is missing now is one that a sandbox must not supply.
+			p.addScript(file)
+			p.args[i] = file
+		}
+	}
+	p.code = outermost(p.code)
+	return p
+}
+
+// addProgram adds an executable, and the interpreter that its first line names.
+func (p *program) addProgram(file string) {
+	if slices.Contains(p.code, file) {
+		return
+	}
+	line, _, _ := strings.Cut(head(file, 256), "\n")
+	if interpreter, ok := strings.CutPrefix(line, "#!"); ok {
+		p.addScript(file)
+		if words := strings.Fields(interpreter); len(words) > 0 && filepath.IsAbs(words[0]) {
+			p.addProgram(words[0])
+		}
+	}
+	p.code = append(p.code, file)
+	prefix := filepath.Dir(filepath.Dir(file))
+	if !isFile(filepath.Join(prefix, "pyvenv.cfg")) {
+		p.addPython(file)
+		return
+	}
+	p.code = append(p.code, prefix)
+	if python, err := filepath.EvalSymlinks(filepath.Join(prefix, "bin", "python")); err == nil {
+		p.addPython(python)
+	}
+}
+
+// addPython adds an installation of Python, if file is the interpreter of one.
+func (p *program) addPython(file string) {
+	lib := filepath.Join(filepath.Dir(filepath.Dir(file)), "lib")
+	if found, _ := filepath.Glob(lib + "/python3*/os.py"); found != nil && strings.HasPrefix(filepath.Base(file), "python") && !within(file, "/usr") {
+		p.code = append(p.code, file, lib)
+	}
+}
+
+var importLine = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?m)^[ \t]*(?:from|import)[ \t]+\.?(\w+)|(?:from|import|require)[ (]*['"](\.\.?/[^'"\n]+)['"]|require_relative[ (]*['"]([^'"\n]+)['"]`)
+})
+
+// addScript adds a script, the files beside it that it imports, and its package.
+func (p *program) addScript(file string) {
+	if slices.Contains(p.code, file) || len(p.code) > maxCode {
+		return
+	}
+	p.code = append(p.code, file)
+	if before, _, installed := strings.Cut(file, "/node_modules/"); installed {
+		p.code = append(p.code, before+"/node_modules")
+		return
+	}
+	dir := filepath.Dir(file)
+	for _, match := range importLine().FindAllStringSubmatch(head(file, 1<<20), -1) {
+		p.addImport(filepath.Join(dir, cmp.Or(match[1:]...)))
+	}
+	for dir != "/" && isFile(filepath.Join(dir, "__init__.py")) {
+		p.code, dir = append(p.code, dir), filepath.Dir(dir)
+	}
+	for range 3 {
+		if isPackage(dir) || !among(filepath.Base(dir), codeFolders) {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	p.addPackage(dir)
+	// Node looks for packages in every folder above.
+	for ; dir != "/" && among(filepath.Ext(file), ".js .mjs .cjs .ts .mts .cts"); dir = filepath.Dir(dir) {
+		if modules := filepath.Join(dir, "node_modules"); exists(modules) {
+			p.code = append(p.code, modules)
+		}
+	}
+}
+
+// addImport adds what a module's path, with or without its ending, stands for.
+func (p *program) addImport(module string) {
+	if isFile(filepath.Join(module, "__init__.py")) || isFile(filepath.Join(module, "__main__.py")) {
+		p.code = append(p.code, module)
+	}
+	for _, ending := range []string{"", ".py", ".js", ".ts", ".rb", "/index.js"} {
+		if file := module + ending; among(filepath.Ext(file), scriptEndings+" .json") && isFile(file) {
+			p.addScript(file)
+		}
+	}
+}
+
+// addPackage adds the parts of a package that hold its code and dependencies.
+func (p *program) addPackage(dir string) {
+	if home, _ := os.UserHomeDir(); !isPackage(dir) || dir == home || dir == "/" {
+		return
+	}
+	p.roots = append(p.roots, dir)
+	for part := range strings.FieldsSeq(manifests + " " + codeFolders + " " + dependencies + " index.js") {
+		if file := filepath.Join(dir, part); exists(file) {
+			p.code = append(p.code, file)
+		}
+	}
+	if python := filepath.Join(dir, ".venv", "bin", "python"); exists(python) {
+		p.addProgram(python)
+	}
+}
+
+// readable lists what the server is shown. writable holds the workspace and all else that the session may write.
+func (p program) readable(writable []string) []string {
+	paths := slices.Clone(p.code)
+	if p.cwd != "" {
+		paths = append(paths, p.cwd)
+	}
+	for _, root := range p.roots {
+		if !slices.ContainsFunc(writable, func(dir string) bool { return within(dir, root) || within(root, dir) }) {
+			paths = append(paths, root)
+		}
+	}
+	if !slices.ContainsFunc(writable, func(dir string) bool { return within(p.args[0], dir) }) {
+		paths = append(paths, p.linked...)
+	}
+	// The system is the policy's to show.
+	return outermost(slices.DeleteFunc(paths, func(path string) bool { return !exists(path) || within(path, "/usr/bin") || within(path, "/bin") }))
+}
+
+// outermost drops the paths that lie within another.
+func outermost(paths []string) []string {
+	var kept []string
+	for _, path := range slices.Sorted(slices.Values(paths)) {
+		if !slices.ContainsFunc(kept, func(dir string) bool { return within(path, dir) }) {
+			kept = append(kept, path)
+		}
+	}
+	return kept
+}
+
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+func from(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+func isPackage(dir string) bool {
+	return slices.ContainsFunc(strings.Fields(manifests), func(name string) bool { return isFile(filepath.Join(dir, name)) })
+}
+
+// head returns the start of a regular file, or "".
+func head(path string, size int64) string {
+	if !isFile(path) {
+		return ""
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	data, _ := io.ReadAll(io.LimitReader(f, size))
+	return string(data)
+}

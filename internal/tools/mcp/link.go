@@ -1,0 +1,196 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mitten/mitten/policy"
+)
+
+// Bounds on what a server sends. A result may be passed on twice over, as
+// content and as output, and clients commonly stop at 16 MiB.
+const (
+	maxMessage = int(6 * policy.MiB)
+	maxTools   = 2000
+)
+
+var (
+	errEnded    = errors.New("it stopped")
+	errTooLarge = fmt.Errorf("its reply is over the limit of %v", policy.Size(maxMessage))
+)
+
+// link is one connection to a server, from its start to its end.
+type link struct {
+	session *sdk.ClientSession
+	witness witness
+	// stop ends the program or the gateway.
+	stop func()
+	// ended is closed after the connection is lost, and cause then says why.
+	ended chan struct{}
+	cause error
+	end   sync.Once
+	// changed holds a token when the list of tools has to be fetched again.
+	changed  chan struct{}
+	answered atomic.Bool
+	// listeners maps progress tokens to the calls that wait.
+	listeners sync.Map
+}
+
+// start connects and lists the tools, within the time allowed.
+func (k *keeper) start(life context.Context) (*link, map[string]definition, error) {
+	ctx, cancel := context.WithTimeout(life, k.entry.startTimeout())
+	defer cancel()
+	if k.entry.ProtocolVersion != "" || k.entry.URL != "" {
+		return k.connect(life, ctx, k.entry.ProtocolVersion)
+	}
+	// Many programs exit or fall silent on a request that precedes the handshake,
+	// so the version without one is tried only when the handshake is refused.
+	l, seen, err := k.connect(life, ctx, lastWithHandshake)
+	if errors.Is(err, errHandshake) {
+		return k.connect(life, ctx, "")
+	}
+	return l, seen, err
+}
+
+var errHandshake = errors.New("it refused the handshake")
+
+func (k *keeper) connect(life, ctx context.Context, version string) (*link, map[string]definition, error) {
+	l := &link{ended: make(chan struct{}), changed: make(chan struct{}, 1), witness: witness{keeper: k}}
+	open := k.spawn
+	if k.entry.URL != "" {
+		open = k.dial
+	}
+	transport, err := open(life, ctx, l)
+	if err != nil {
+		return nil, nil, err
+	}
+	// With no capabilities, a server can ask for no roots, no model and no person.
+	client := sdk.NewClient(&sdk.Implementation{Name: "mitten", Version: "1"}, &sdk.ClientOptions{
+		Capabilities: &sdk.ClientCapabilities{},
+		ToolListChangedHandler: func(context.Context, *sdk.ToolListChangedRequest) {
+			select {
+			case l.changed <- struct{}{}:
+			default:
+			}
+		},
+	})
+	// The SDK does not always return when its context ends, but it does when its transport does.
+	abort := context.AfterFunc(ctx, l.stop)
+	var seen map[string]definition
+	l.session, err = client.Connect(ctx, transport, &sdk.ClientSessionOptions{ProtocolVersion: version})
+	if err == nil {
+		go func() {
+			if err := l.session.Wait(); k.entry.URL != "" || !l.hasEnded() {
+				l.finish(fmt.Errorf("the connection was lost (%s)", l.witness.word(cmp.Or(err, errEnded))))
+			}
+		}()
+		seen, err = l.list(ctx)
+	}
+	if abort() && err == nil {
+		return l, seen, nil
+	}
+	defer l.close()
+	_, refused := errors.AsType[*jsonrpc.Error](err)
+	switch {
+	case ctx.Err() != nil:
+		err = fmt.Errorf("it did not answer within %v (%s sets that)", k.entry.startTimeout(), k.key("start_timeout"))
+	case k.entry.URL == "" && l.hasEnded() && !errors.Is(err, errTooLarge):
+		err = l.cause
+	case k.entry.URL == "" && refused && l.session == nil:
+		err = fmt.Errorf("%w (%s)", errHandshake, l.witness.word(err))
+	default:
+		err = errors.New(l.witness.word(err))
+	}
+	return nil, nil, fmt.Errorf("%w%s", err, l.witness.account())
+}
+
+// list fetches every page of the server's tools.
+func (l *link) list(ctx context.Context) (map[string]definition, error) {
+	seen, size := map[string]definition{}, 0
+	for cursor, pages := "", 0; ; pages++ {
+		raw, err := request(ctx, func(ctx context.Context) (any, error) {
+			return l.session.ListTools(ctx, &sdk.ListToolsParams{Cursor: cursor})
+		})
+		var page struct {
+			Tools []struct {
+				Name, Description string
+				InputSchema       json.RawMessage
+			}
+			NextCursor string
+		}
+		if err == nil {
+			err = json.Unmarshal(raw, &page)
+		}
+		if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeMethodNotFound {
+			return seen, nil // it has only prompts or resources
+		} else if err != nil {
+			return nil, fmt.Errorf("cannot list its tools: %w", err)
+		}
+		for _, t := range page.Tools {
+			seen[t.Name] = definition{t.Description, t.InputSchema}
+		}
+		if size += len(raw); size > maxMessage || len(seen) > maxTools || pages > maxTools {
+			return nil, fmt.Errorf("its list of tools goes on past %d tools or pages, or %v", maxTools, policy.Size(maxMessage))
+		}
+		if cursor = page.NextCursor; cursor == "" {
+			return seen, nil
+		}
+	}
+}
+
+func (l *link) finish(cause error) {
+	l.end.Do(func() {
+		l.cause = cause
+		close(l.ended)
+	})
+}
+
+func (l *link) isOver() bool {
+	select {
+	case <-l.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// hasEnded is for after a failure. It waits a moment, since a program's pipes close before its exit is known.
+func (l *link) hasEnded() bool {
+	select {
+	case <-l.ended:
+		return true
+	case <-time.After(200 * time.Millisecond):
+		return false
+	}
+}
+
+// obituary says why a link that has ended did.
+func (l *link) obituary() error {
+	return fmt.Errorf("%w: %w%s", errEnded, l.cause, l.witness.account())
+}
+
+func (l *link) close() {
+	if l.session != nil {
+		// A remote server is told that the session is over, unless it dawdles.
+		closed := make(chan struct{})
+		go func() {
+			defer close(closed)
+			_ = l.session.Close()
+		}()
+		select {
+		case <-closed:
+		case <-time.After(time.Second):
+		}
+	}
+	l.stop()
+	l.finish(errors.New("the connection was closed"))
+}

@@ -1,0 +1,140 @@
+package mcp
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/tool"
+)
+
+// offer registers a running server's tools, and reports whether any waits to be accepted.
+func (k *keeper) offer(l *link, seen map[string]definition, pins lock) (held bool) {
+	tools, usable := map[string]tool.Tool{}, map[string]string{}
+	for own, d := range seen {
+		if !k.entry.offers(own) {
+			continue
+		}
+		// What has not been accepted shows none of its text.
+		t := tool.Tool{Name: toolName(k.name, own), Policy: &k.confinement.Policy}
+		if pins.pins(own, d) {
+			t = k.describe(t, own, d)
+			usable[own] = t.Version
+		} else {
+			held, t.Unavailable = true, "the server added it after its tools were pinned"
+			if _, known := pins.Pinned[own]; known {
+				t.Unavailable = "its description or schema has changed since it was pinned"
+			}
+			t.Unavailable += "; see the difference with mitten review, then run mitten tools accept " + quote(k.name)
+		}
+		tools[t.Name] = t
+	}
+	if k.shelf.holding == nil {
+		k.warnOfFilter(seen)
+	}
+	k.set(l, nil, usable)
+	k.shelf.stock(tools)
+	return held
+}
+
+func (k *keeper) describe(t tool.Tool, own string, d definition) tool.Tool {
+	p, _ := json.Marshal(k.confinement.Policy)
+	version := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %s %s", k.program.args, k.entry.URL, k.confinement.Secrets, own, d.text(), p)))
+	t.Description, t.Version, t.OwnTimeout, t.OwnOutputLimit = d.Description, version, true, true
+	t.Parameters, t.Accepts = schemas(d.Schema)
+	t.Run = func(ctx context.Context, args json.RawMessage) (any, error) { return k.call(ctx, own, version, args) }
+	return t
+}
+
+func (k *keeper) warnOfFilter(seen map[string]definition) {
+	names := slices.Sorted(maps.Keys(seen))
+	for _, glob := range k.entry.Tools {
+		if !slices.ContainsFunc(names, Server{Tools: []string{glob}}.offers) {
+			k.scope.Logger.Warn(fmt.Sprintf("%s: %q matches no tool", k.key("tools"), glob), "hint", "the server offers "+printable(strings.Join(names, ", "), 1000))
+		}
+	}
+}
+
+// fail lists the server as unavailable, and with it the tools that it is known
+// to have, so that a call of one learns the reason.
+func (k *keeper) fail(err error) {
+	reason := k.scope.Redactor().String(err.Error())
+	k.mu.Lock()
+	repeated := k.failure != nil
+	k.mu.Unlock()
+	if !repeated {
+		k.scope.Logger.Warn("MCP server " + k.name + " is unavailable: " + reason)
+	}
+	names := []string{Status(k.name)}
+	pins, _ := readLock(lockPath(k.scope.State(), k.name, k.entry))
+	for own := range pins.Pinned {
+		if k.entry.offers(own) {
+			names = append(names, toolName(k.name, own))
+		}
+	}
+	tools := map[string]tool.Tool{}
+	for _, name := range names {
+		tools[name] = tool.Tool{Name: name, Unavailable: reason, Policy: &k.confinement.Policy}
+	}
+	k.set(nil, err, nil)
+	k.shelf.stock(tools)
+}
+
+func quote(word string) string {
+	if word == family(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// shelf is one server's part of a session's registry.
+type shelf struct {
+	registry *tool.Registry
+	holding  map[string]stocked // by the name that was asked for
+}
+
+type stocked struct{ name, state string }
+
+// stock makes the registry hold these tools. It leaves alone those that have not
+// changed, since every change is announced to clients.
+func (s *shelf) stock(tools map[string]tool.Tool) {
+	holding := map[string]stocked{}
+	for _, name := range slices.Sorted(maps.Keys(tools)) {
+		t, old := tools[name], s.holding[name]
+		now := stocked{old.name, t.Version + t.Unavailable}
+		if now != old {
+			now.name = s.put(t, old.name)
+		}
+		holding[name] = now
+	}
+	for name, old := range s.holding {
+		if _, kept := holding[name]; !kept {
+			s.registry.Remove(old.name)
+		}
+	}
+	s.holding = holding
+}
+
+// put registers t, under the name that it had before if any, and returns its name.
+func (s *shelf) put(t tool.Tool, had string) string {
+	if err := new(tool.Registry).Register(t); err != nil {
+		t = tool.Tool{Name: t.Name, Policy: t.Policy, Unavailable: "the server's schema for it cannot be used: " + printable(err.Error(), 500)}
+	}
+	if had != "" {
+		t.Name = had
+		_ = s.registry.Replace(t) // it fails only if the program has since taken the name
+		return had
+	}
+	// A tool that has the name keeps it.
+	for range 3 {
+		if s.registry.Register(t) == nil {
+			return t.Name
+		}
+		t.Name += suffix(t.Name)
+	}
+	return ""
+}

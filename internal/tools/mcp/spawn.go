@@ -1,0 +1,119 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/tool"
+)
+
+// spawn starts a server's program in its sandbox. ctx bounds the start, and life the program.
+func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error) {
+	if k.program.cwd != "" && !exists(k.program.cwd) {
+		return nil, fmt.Errorf("the folder %s does not exist: correct %s", k.program.cwd, k.key("cwd"))
+	}
+	box, err := k.scope.BoxFor(ctx, k.confinement)
+	if err != nil {
+		return nil, withHint(err)
+	}
+	secrets, _ := k.scope.Resolve(ctx) // BoxFor has fetched them
+	stdin, toServer := io.Pipe()
+	fromServer, stdout := io.Pipe()
+	l.witness.box = box
+	// Closing the sandbox ends the server's children too.
+	l.stop = sync.OnceFunc(func() {
+		stdin.Close()
+		fromServer.Close()
+		_ = box.Close()
+	})
+	process, err := box.Spawn(life, supervise.Command{
+		Args: k.program.args, Dir: k.startDir(box), Env: k.environment(withPlaceholders(k.entry.Env, secrets)),
+		Stdin: stdin, Stdout: stdout, Stderr: &l.witness, Denied: l.witness.denied,
+	})
+	if err != nil {
+		l.stop()
+		return nil, k.startError(err)
+	}
+	go func() {
+		exit, err := process.Wait()
+		for _, d := range exit.Denials {
+			l.witness.denied(d)
+		}
+		if exit.Limit != nil {
+			err = fmt.Errorf("%s (%s)", exit.Limit.Message, k.ownHint(exit.Limit.Hint))
+		} else if err == nil {
+			err = fmt.Errorf("its program exited with code %d", exit.Code)
+		}
+		l.finish(err)
+		stdout.Close()
+		stdin.Close()
+	}()
+	return newPipes(l, fromServer, toServer, k.logStray()), nil
+}
+
+// startDir is cwd, or the workspace if the server can see it, or its own /tmp.
+func (k *keeper) startDir(box *supervise.Box) string {
+	p := k.confinement.Policy
+	if _, blocked := box.Explain(p.Workspace, false); k.program.cwd == "" && blocked && p.Flags.AllowTmp {
+		return "/tmp"
+	}
+	return k.program.cwd
+}
+
+// environment lays the entry's variables over Mitten's.
+func (k *keeper) environment(own map[string]string) []string {
+	env := []string{"MITTEN_WORKSPACE=" + k.scope.Policy.Workspace}
+	if packages, python := k.entry.packages(); len(packages) > 0 && !python {
+		// Left alone, npm retries a blocked registry for over a minute, and asks it about its own version.
+		env = append(env, "npm_config_fetch_retry_mintimeout=500", "npm_config_fetch_retry_maxtimeout=2000", "npm_config_update_notifier=false")
+	}
+	if k.program.cwd == "" && slices.Contains(k.entry.Args, "-m") {
+		env = append(env, "PYTHONSAFEPATH=1") // or a file in the workspace could stand in for the module
+	}
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		env = append(env, name+"="+own[name])
+	}
+	return env
+}
+
+func (k *keeper) startError(err error) error {
+	failure, ok := errors.AsType[*supervise.StartError](err)
+	switch {
+	case !ok:
+		return err
+	case failure.Denial != nil && exists(failure.Denial.Target):
+		return fmt.Errorf("%w; %s", err, k.explain(*failure.Denial))
+	case failure.Code == 127 && strings.Contains(k.entry.Command, " "):
+		return fmt.Errorf("%w; put the program alone in %s, and the rest under args", err, k.key("command"))
+	}
+	return fmt.Errorf("%w; install it, or give its whole path in %s", err, k.key("command"))
+}
+
+// logStray logs the first lines on stdout that are no messages as warnings, and the rest for debugging.
+func (k *keeper) logStray() func(line []byte) {
+	count := 0
+	return func(line []byte) {
+		log := k.scope.Logger.Debug
+		if count++; count <= 3 {
+			log = k.scope.Logger.Warn
+		}
+		log(fmt.Sprintf("MCP server %s printed a line that is no message: %s", k.name, printable(k.scope.Redactor().String(string(line)), 300)))
+	}
+}
+
+// withHint keeps a coded error's hint in its text.
+func withHint(err error) error {
+	if coded, ok := errors.AsType[*tool.Error](err); ok && coded.Hint != "" {
+		return fmt.Errorf("%w; %s", err, coded.Hint)
+	}
+	return err
+}

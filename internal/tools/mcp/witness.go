@@ -1,0 +1,152 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/trace"
+)
+
+// How much of a server's recent past is kept.
+const (
+	keptStderr  = 16 << 10
+	keptDenials = 50
+)
+
+// witness keeps what explains a server's failures: the end of its stderr, and
+// what its policy refused.
+type witness struct {
+	keeper *keeper
+	box    *supervise.Box // nil for a remote server
+
+	mu      sync.Mutex
+	stderr  []byte
+	denials []supervise.Denial
+	now     moment
+}
+
+// moment counts all that a witness has seen, including what it has dropped.
+type moment struct{ bytes, denials int }
+
+// Write takes the server's stderr.
+func (w *witness) Write(data []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stderr, w.now.bytes = last(append(w.stderr, data...), keptStderr), w.now.bytes+len(data)
+	return len(data), nil
+}
+
+func (w *witness) denied(d supervise.Denial) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.denials, w.now.denials = last(append(w.denials, d), keptDenials), w.now.denials+1
+}
+
+func last[T any](list []T, n int) []T { return list[max(0, len(list)-n):] }
+
+func (w *witness) mark() moment {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.now
+}
+
+func (w *witness) since(then moment) (stderr string, denials []supervise.Denial) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return string(last(w.stderr, w.now.bytes-then.bytes)), slices.Clone(last(w.denials, w.now.denials-then.denials))
+}
+
+// record puts the connections refused during a call into its audit record.
+func (w *witness) record(ctx context.Context, then moment) {
+	_, denials := w.since(then)
+	for _, d := range denials {
+		if d.Kind == "network" {
+			trace.From(ctx).Connection(d.Target, false)
+		}
+	}
+}
+
+// account continues a sentence that says the server failed.
+func (w *witness) account() (text string) {
+	// A folder in args is data and gets no grant, which is a common reason not to start.
+	data := slices.DeleteFunc(slices.Clone(w.keeper.entry.Args), func(arg string) bool { return !strings.HasPrefix(arg, "/") || !exists(arg) })
+	if refusals := w.refusals(moment{}, "", data); refusals != "" {
+		text = "; " + refusals
+	}
+	stderr, _ := w.since(moment{})
+	const shown = 800
+	if words := printable(w.keeper.scope.Redactor().Excerpt(stderr), 2*keptStderr); len(words) > shown {
+		text += "; its stderr ends: …" + strings.ToValidUTF8(words[len(words)-shown:], "")
+	} else if words != "" {
+		text += "; its stderr: " + words
+	}
+	return text
+}
+
+// refusals says what the policy blocked since then, going also by a complaint
+// of the server's and by the paths that it was given.
+func (w *witness) refusals(then moment, complaint string, paths []string) string {
+	stderr, denials := w.since(then)
+	if w.box != nil {
+		text := strings.ReplaceAll(stderr+"\n"+complaint, "Cannot find module '/", "no such file or directory '/")
+		denials = append(denials, w.box.DenialsIn(text)...)
+		for _, path := range slices.Sorted(slices.Values(paths)) {
+			if d, blocked := w.box.Explain(path, false); blocked {
+				denials = append(denials, d)
+			}
+		}
+	}
+	var lines, targets []string
+	for _, d := range denials {
+		if !slices.Contains(targets, d.Target) && len(lines) < 5 {
+			lines, targets = append(lines, w.keeper.explain(d)), append(targets, d.Target)
+		}
+	}
+	return strings.Join(lines, "; ")
+}
+
+// word puts an error of the SDK's on one line, without the URL, which may hold a key.
+func (w *witness) word(err error) string {
+	if refusal, ok := errors.AsType[*gateway.Refusal](err); ok {
+		return "cannot reach " + refusal.Target
+	}
+	text := err.Error()
+	if u, err := url.Parse(w.keeper.entry.URL); err == nil && u.Host != "" {
+		text = regexp.MustCompile(`https?://([^\s"/]*@)?`+regexp.QuoteMeta(u.Host)+`[^\s"]*`).ReplaceAllLiteralString(text, u.Host)
+		if strings.Contains(text, "Unauthorized") || strings.Contains(text, "Forbidden") {
+			text += " (give it a token under " + w.keeper.key("headers") + ")"
+		}
+	}
+	return printable(w.keeper.scope.Redactor().String(text), 4000)
+}
+
+// explain words a refusal with the setting that would allow it for this server.
+func (k *keeper) explain(d supervise.Denial) string {
+	what, hint := d.Target, k.ownHint(d.Hint)
+	switch d.Kind {
+	case "network":
+		what = "a connection to " + d.Target
+	case "read", "write":
+		what = map[string]string{"read": "reading ", "write": "writing "}[d.Kind] + d.Target
+		if hint = "allow it under " + k.key("policy."+d.Kind+"_paths"); within(d.Target, k.scope.Policy.Workspace) {
+			hint = fmt.Sprintf("allow it with %s: %s, or under %s", k.key("workspace"), d.Kind, k.key("policy."+d.Kind+"_paths"))
+		}
+	}
+	return fmt.Sprintf("blocked %s (%s)", printable(what, 500), hint)
+}
+
+// ownHint rewrites a hint meant for the session: no flag reaches a server's policy.
+func (k *keeper) ownHint(hint string) string {
+	hint = regexp.MustCompile(`with --net (\S+), or `).ReplaceAllString(hint, "by listing $1 ")
+	hint = regexp.MustCompile(`with --\w+(?: or --\w+| [^\s,]+)?, or (?:under )?(?:policy\.)?`).ReplaceAllString(hint, "under policy.")
+	return regexp.MustCompile(`\bpolicy\.(network|hosts|limits|exec_paths|allow_spawn|flags|read_paths|write_paths)`).
+		ReplaceAllStringFunc(hint, k.key)
+}
