@@ -15,6 +15,7 @@ import (
 func (rt *Runtime) addProviders() error {
 	for _, newProvider := range []func() (scope.Provider, error){
 		func() (scope.Provider, error) { return python.New(rt.settings.config.Tools, rt.settings.config.Path) },
+		rt.folderTools,
 		rt.mcpServers,
 	} {
 		p, err := newProvider()

@@ -9,7 +9,7 @@ python_servers=(mcp-server-git==2026.10.19)
 # Each entry is a program, then the Debian packages that bring it.
 system_packages=(
 	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux"
-	"node nodejs" "npm npm" "cargo cargo" "javac default-jdk-headless"
+	"node nodejs" "ruby ruby" "npm npm" "cargo cargo" "javac default-jdk-headless"
 	"redis-server redis-server" "redis-cli redis-tools"
 )
 

@@ -27,6 +27,7 @@ func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) 
 
 func (s *setup) options() supervise.Options {
 	options := supervise.Options{State: s.state, Protected: s.config.Protected()}
+	options.Protected = append(options.Protected, s.toolCode()...)
 	if s.throwaway {
 		options.State = "" // or it would keep a home folder for that workspace
 	}

@@ -21,7 +21,7 @@ func toolsCommand() *cobra.Command {
 		Args:              noArguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	cmd.AddCommand(acceptCommand())
+	cmd.AddCommand(acceptCommand(), removeCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -47,6 +47,11 @@ type Config struct {
 	// Tools are Python functions and LangChain tools.
 	Tools python.Config `yaml:"tools"`
 
+	// ToolsDir is as written: see [Config.ToolsFolder].
+	ToolsDir string `yaml:"tools_dir"`
+	// RuntimeTools allows tools:create. Nil means on.
+	RuntimeTools *bool `yaml:"runtime_tools"`
+
 	Rules     []rules.Rule     `yaml:"rules"`
 	Guardrail guardrail.Config `yaml:"guardrail"`
 	Approvals Approvals        `yaml:"approvals"`

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten/internal/tools/custom"
+	"github.com/mitten/mitten/tool"
+)
+
+func removeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "remove NAME",
+		Short:             "Delete a tool that tools:create made",
+		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return usageError(cmd, errors.New("remove takes the name of one tool"))
+			}
+			return nil
+		},
+	}
+	owner := cmd.Flags().String("user", "", "the `NAME` of the user who made it (default: this account)")
+	f := addFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s, cleanUp, err := f.setUpAnywhere()
+		defer cleanUp()
+		if err != nil {
+			return err
+		}
+		where := custom.Options{Dir: s.config.ToolsFolder(), State: s.state}
+		path, err := custom.Remove(cmd.Context(), where, cmp.Or(*owner, toolOwner()), args[0])
+		if failure, ok := errors.AsType[*tool.Error](err); ok {
+			return withHint(err, "%s", failure.Hint)
+		} else if err != nil {
+			return withHint(fmt.Errorf("cannot remove %s: %w", args[0], err), "the folder that holds %s must be writable", path)
+		}
+		fmt.Println("removed", escape(path, ""))
+		return nil
+	}
+	return cmd
+}
+
+// toolOwner is the user of a session that names none.
+func toolOwner() string {
+	uid := strconv.Itoa(os.Getuid())
+	if account, err := user.LookupId(uid); err == nil {
+		return account.Username
+	}
+	return cmp.Or(os.Getenv("USER"), uid)
+}
+
+// toolCode is what the folder tools are made of, for a sandbox that no session starts.
+func (s *setup) toolCode() []string { return custom.Code(s.config.ToolsFolder()) }

@@ -1,0 +1,223 @@
+package custom
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/tool"
+)
+
+// folder is one tool as it was read from the disk.
+type folder struct {
+	manifest
+	dir string
+	// broken says why it cannot work.
+	broken error
+	// hash covers its files.
+	hash string
+	// outside is its code that lies elsewhere, and granted the part of that which it may read.
+	outside, granted []string
+	dotenv           []string
+}
+
+func (f *folder) base() string { return filepath.Base(f.dir) }
+func (f *folder) file() string { return filepath.Join(f.dir, manifestFile) }
+
+// readFolders puts first the tools that are named as their folders, so that a
+// copy of a folder does not take the original's name.
+func readFolders(dir string) ([]*folder, error) {
+	entries, err := os.ReadDir(dir)
+	var named, others []*folder
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		if info, err := os.Stat(path); strings.ContainsAny(entry.Name()[:1], "._") || err == nil && !info.IsDir() {
+			continue
+		}
+		if f := readFolder(path, true); f.Name == entry.Name() {
+			named = append(named, f)
+		} else {
+			others = append(others, f)
+		}
+	}
+	return append(named, others...), err
+}
+
+// readFolder reads one tool. trusted says that a person wrote it, and not a model.
+func readFolder(dir string, trusted bool) *folder {
+	f := &folder{dir: dir, manifest: manifest{Name: filepath.Base(dir)}}
+	data, err := readSmall(f.file())
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errors.New("there is no such file: write it, or start the folder's name with _ if it is no tool")
+	}
+	if err == nil {
+		err = f.decode(data, trusted)
+	}
+	// Even a broken tool's code is protected: it may be mended later.
+	if err = errors.Join(err, f.survey()); err != nil {
+		f.broken = fmt.Errorf("%s: %w", f.file(), err)
+	}
+	return f
+}
+
+const maxSmall = 1 << 20
+
+// readSmall looks before it opens, since opening a FIFO would hold up every other tool.
+func readSmall(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxSmall {
+		return nil, errors.New("it must be an ordinary file of at most 1MiB")
+	}
+	return os.ReadFile(path)
+}
+
+// bulky folders hold what a package manager or an interpreter made. Reading them would slow every start.
+var bulky = []string{".git", ".venv", "venv", "node_modules", "vendor", "target", "__pycache__"}
+
+// survey hashes the folder, and finds its .env files and the code that it has elsewhere.
+func (f *folder) survey() error {
+	sum := sha256.New()
+	// With the slash, a folder that is a link is entered too.
+	err := filepath.WalkDir(f.dir+"/", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return nil // what we cannot read, the tool cannot either
+		case entry.IsDir() && path != f.dir+"/" && slices.Contains(bulky, entry.Name()):
+			return fs.SkipDir
+		case entry.IsDir():
+			return nil
+		case isDotenv(entry.Name()):
+			f.dotenv = append(f.dotenv, path)
+			return nil
+		case entry.Type() == fs.ModeSymlink:
+			f.outside = append(f.outside, path)
+		}
+		fmt.Fprintf(sum, "%q ", strings.TrimPrefix(path, f.dir))
+		fingerprint(sum, path)
+		return nil
+	})
+	if info, err := os.Lstat(f.dir); err == nil && !info.IsDir() {
+		f.outside = append(f.outside, f.dir)
+	}
+	for i, arg := range f.Run {
+		if path, ok := f.codeIn(arg, i == 0); ok {
+			fingerprint(sum, path)
+			if i == 0 {
+				path = environmentOf(path)
+				f.granted = append(f.granted, path)
+			}
+			f.outside = append(f.outside, path)
+		}
+	}
+	f.hash = fmt.Sprintf("%x", sum.Sum(nil))
+	return err
+}
+
+func fingerprint(sum io.Writer, path string) {
+	if data, err := readSmall(path); err == nil {
+		fmt.Fprintf(sum, "%x\n", sha256.Sum256(data))
+	} else if info, err := os.Stat(path); err == nil {
+		fmt.Fprintln(sum, info.Size(), info.ModTime().UnixNano())
+	}
+}
+
+var scriptEndings = []string{".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".pl", ".php", ".lua", ".jar"}
+
+// codeIn returns the program or script outside the folder that a word of run names.
+func (f *folder) codeIn(word string, program bool) (string, bool) {
+	if filepath.IsLocal(word) || !program && !slices.Contains(scriptEndings, filepath.Ext(word)) {
+		return "", false
+	}
+	if !filepath.IsAbs(word) {
+		word = filepath.Join(f.dir, word)
+	}
+	info, err := os.Stat(word)
+	return word, err == nil && info.Mode().IsRegular()
+}
+
+// environmentOf widens a program to the virtual environment that it lies in.
+func environmentOf(program string) string {
+	root := filepath.Dir(filepath.Dir(program))
+	if _, err := os.Stat(filepath.Join(root, "pyvenv.cfg")); err == nil {
+		return root
+	}
+	return program
+}
+
+func isDotenv(name string) bool {
+	harmless := []string{".example", ".sample", ".template", ".dist", ".defaults"}
+	return name == ".env" || strings.HasPrefix(name, ".env.") && !slices.Contains(harmless, filepath.Ext(name))
+}
+
+// policy is what the tool may do in a session.
+func (f *folder) policy(session policy.Policy) (policy.Policy, error) {
+	p, err := grant.Policy(session, f.Workspace, f.Policy, append([]string{f.dir}, f.granted...)...)
+	if err != nil {
+		return p, fmt.Errorf("%s: %w", f.file(), err)
+	}
+	// Look again, since people add a .env file after they have seen the tool fail.
+	files := slices.Clone(f.dotenv)
+	entries, _ := os.ReadDir(f.dir) // the sandbox reports a folder that has gone
+	for _, entry := range entries {
+		if path := filepath.Join(f.dir, entry.Name()); !entry.IsDir() && isDotenv(entry.Name()) && !slices.Contains(files, path) {
+			files = append(files, path)
+		}
+	}
+	return p.Hide(slices.DeleteFunc(files, func(file string) bool {
+		return slices.ContainsFunc(p.ReadPaths, func(granted policy.Path) bool { return absolute(p, granted) == file })
+	})...), nil
+}
+
+func absolute(p policy.Policy, path policy.Path) string {
+	if filepath.IsAbs(path.Path) {
+		return filepath.Clean(path.Path)
+	}
+	return filepath.Join(p.Workspace, path.Path)
+}
+
+// tool returns a person's tool as one session has it.
+func (f *folder) tool(s *scope.Scope) tool.Tool {
+	return f.describe(s.Policy, f.policy, func(ctx context.Context, args json.RawMessage) (any, error) {
+		p, err := f.policy(s.Policy)
+		if err != nil {
+			return nil, err
+		}
+		box, err := s.BoxFor(ctx, scope.Confinement{Name: "tool " + f.Name, Policy: p, Secrets: f.Secrets})
+		if err != nil {
+			return nil, err
+		}
+		return job{name: f.Name, argv: f.Run, dir: f.dir, policy: p}.call(ctx, box, args)
+	})
+}
+
+func (f *folder) describe(session policy.Policy, policyIn func(policy.Policy) (policy.Policy, error),
+	run func(context.Context, json.RawMessage) (any, error),
+) tool.Tool {
+	if f.broken != nil {
+		return tool.Tool{Name: f.Name, Description: f.Description, Unavailable: f.broken.Error()}
+	}
+	p, err := policyIn(session)
+	if err != nil {
+		return tool.Tool{Name: f.Name, Description: f.Description, Unavailable: err.Error()}
+	}
+	granted, _ := json.Marshal(p)
+	return tool.Tool{
+		Name: f.Name, Description: f.Description, Parameters: json.RawMessage(f.Parameters), Run: run,
+		Policy: &p, Version: fmt.Sprintf("%x", sha256.Sum256(append(granted, f.hash...))),
+		OwnTimeout: true, OwnOutputLimit: true,
+	}
+}

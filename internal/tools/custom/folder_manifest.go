@@ -1,0 +1,135 @@
+package custom
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/tool"
+)
+
+const (
+	manifestFile = "tool.yaml"
+	// formatVersion is the newest format of that file.
+	formatVersion = 1
+)
+
+var toolName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}(:[A-Za-z0-9_-]{1,64})?$`)
+
+// manifest is a tool.yaml.
+type manifest struct {
+	Version     int             `yaml:"version"`
+	Name        string          `yaml:"name"`
+	Description string          `yaml:"description"`
+	Parameters  schema          `yaml:"parameters"`
+	Run         []string        `yaml:"run"`
+	Workspace   grant.Workspace `yaml:"workspace"`
+	Policy      grant.Own       `yaml:"policy"`
+	Secrets     []string        `yaml:"secrets"`
+	// Group is DeerFlow's, and means nothing here.
+	Group yaml.Node `yaml:"group"`
+}
+
+// decode fills m from a file's content. expand fills in ~ and ${VAR} in the
+// policy. The other keys are left as written: a description goes to a model,
+// and a command may hold a shell's own variables.
+func (m *manifest) decode(data []byte, expand bool) error {
+	root, err := textfile.Parse(data)
+	if err != nil {
+		return err
+	}
+	// First, because a newer format's unknown keys would be reported in its place.
+	if node := textfile.Find(root, "version"); node != nil {
+		if n, err := strconv.Atoi(node.Value); err != nil || n < 1 {
+			return textfile.At(node, fmt.Errorf("version is the format of this file, not of the tool: write version: %d", formatVersion))
+		} else if n > formatVersion {
+			return textfile.At(node, fmt.Errorf("version %d is newer than this Mitten reads (%d): upgrade Mitten", n, formatVersion))
+		}
+	}
+	if node := textfile.Find(root, "policy"); node != nil && expand {
+		if err := textfile.Expand(node); err != nil {
+			return err
+		}
+	}
+	switch err := textfile.Decode(root, m); {
+	case err != nil:
+		return err
+	case len(m.Run) == 0 || m.Run[0] == "":
+		return errors.New("run is missing: give the program and its arguments, as in run: [python3, main.py]")
+	case strings.TrimSpace(m.Description) == "":
+		return errors.New("description is missing: say what the tool does, since a model chooses by it")
+	}
+	return nil
+}
+
+// schema is a JSON Schema that was written as YAML.
+type schema json.RawMessage
+
+func (s *schema) UnmarshalYAML(node *yaml.Node) error {
+	if textfile.IsNull(node) {
+		return errors.New("give a JSON Schema, or leave parameters out for a tool that takes none")
+	}
+	var text bytes.Buffer
+	if err := writeJSON(&text, node); err != nil {
+		return err
+	}
+	// Validators ignore keys that they do not know, so this slip would check nothing and tell a model nothing.
+	for key, value := range textfile.Pairs(node) {
+		if textfile.Find(node, "type") == nil && textfile.Find(node, "properties") == nil && textfile.Find(value, "type") != nil {
+			return fmt.Errorf("%s looks like a parameter: write {type: object, properties: {%[1]s: …}}", key.Value)
+		}
+	}
+	*s = text.Bytes()
+	var trial tool.Registry
+	if err := trial.Register(tool.Tool{Name: "trial", Unavailable: "a trial", Parameters: text.Bytes()}); err != nil {
+		return errors.New(strings.TrimPrefix(errors.Unwrap(err).Error(), "parameters: "))
+	}
+	return nil
+}
+
+// writeJSON keeps the order of keys and the digits of numbers, which decoding into Go values would lose.
+func writeJSON(out *bytes.Buffer, node *yaml.Node) error {
+	quote := func(text string) {
+		quoted, _ := json.Marshal(text)
+		out.Write(quoted)
+	}
+	switch tag := node.ShortTag(); {
+	case node.Kind == yaml.MappingNode, node.Kind == yaml.SequenceNode:
+		brackets, mapping := "[]", node.Kind == yaml.MappingNode
+		if mapping {
+			brackets = "{}"
+		}
+		out.WriteByte(brackets[0])
+		for i, child := range node.Content {
+			if i > 0 && (!mapping || i%2 == 0) {
+				out.WriteByte(',')
+			}
+			if mapping && i%2 == 0 {
+				quote(child.Value)
+				out.WriteByte(':')
+			} else if err := writeJSON(out, child); err != nil {
+				return err
+			}
+		}
+		out.WriteByte(brackets[1])
+	case tag == "!!null":
+		out.WriteString("null")
+	case tag == "!!bool":
+		out.WriteString(strings.ToLower(node.Value))
+	case tag != "!!int" && tag != "!!float":
+		quote(node.Value)
+	case json.Valid([]byte(node.Value)):
+		out.WriteString(node.Value)
+	default:
+		return textfile.At(node, fmt.Errorf("%s is ambiguous: write a plain number such as 10 or 0.5, or put it in quotes", node.Value))
+	}
+	return nil
+}
