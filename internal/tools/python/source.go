@@ -1,0 +1,151 @@
+package python
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/policy"
+)
+
+// maxEntries bounds the search of a tool's folder.
+const maxEntries = 200_000
+
+// A source is a tool's entry with its files found. Path is absolute, or empty.
+type source struct {
+	entry
+	installation
+	configFile string
+	// fault says why it cannot work in any session.
+	fault error
+}
+
+func locate(e entry, configFile string) source {
+	dir := filepath.Dir(configFile)
+	s := source{entry: e, configFile: configFile}
+	s.installation, s.fault = findInstallation(e.Python, dir)
+	if e.Path == "" {
+		return s
+	}
+	s.Path = anchor(e.Path, dir)
+	s.files = append(s.files, s.Path)
+	if info, err := os.Stat(s.Path); err != nil || !info.IsDir() {
+		s.fault = fmt.Errorf("there is no folder at %s; correct the tool's path key, which starts at the config file", s.Path)
+	}
+	return s
+}
+
+// confine returns the tool's policy in a session, and a hash of its code.
+func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
+	if s.fault != nil {
+		return policy.Policy{}, nil, s.fault
+	}
+	p, err := grant.Policy(session, s.Workspace, s.Policy)
+	if err != nil {
+		return p, nil, err
+	}
+	if err := s.checkWritable(session.Workspace, slices.Concat(session.WritePaths, p.WritePaths)); err != nil {
+		return p, nil, err
+	}
+	named := slices.Concat(p.ReadPaths, p.WritePaths)
+	for _, file := range s.files {
+		// Granting part of the system would make it the sandbox's own, root's files included.
+		if !p.Flags.AllowSystemRead || file == s.Path || !within(realPath(file), "/usr") || exists(filepath.Join(file, "pyvenv.cfg")) {
+			p = p.AllowRead(file)
+		}
+	}
+	if s.Path == "" {
+		return p, nil, nil
+	}
+	private, digest, err := survey(realPath(s.Path))
+	// The config may hold secrets, and path: . is an easy thing to write.
+	if within(realPath(s.configFile), realPath(s.Path)) {
+		private = append(private, s.configFile)
+	}
+	for _, file := range private {
+		if !slices.ContainsFunc(named, func(g policy.Path) bool { return realPath(anchor(g.Path, p.Workspace)) == realPath(file) }) {
+			p.HiddenPaths = append(p.HiddenPaths, policy.Path{Path: file})
+		}
+	}
+	return p, digest, err
+}
+
+// checkWritable refuses the layouts in which read-only mounts cannot keep a
+// sandbox from choosing the code that runs under this tool's policy.
+func (s source) checkWritable(workspace string, writable []policy.Path) error {
+	code := slices.DeleteFunc(slices.Clone(s.files), func(file string) bool { return file == s.Path })
+	if top, _, _ := strings.Cut(strings.Replace(s.Use, ":", ".", 1), "."); s.Path != "" {
+		code = append(code, filepath.Join(s.Path, top))
+	}
+	for _, g := range writable {
+		dir := realPath(anchor(g.Path, workspace))
+		if s.searched && within(realPath(filepath.Dir(s.program)), dir) {
+			return fmt.Errorf("PATH leads to %s, where a sandbox may write; if that is the interpreter you mean, name it under the tool's python key", s.program)
+		}
+		for _, file := range code {
+			if file = realPath(file); file != dir && within(dir, file) {
+				return fmt.Errorf("the writable folder %s lies inside its code at %s; move one of them", dir, file)
+			}
+		}
+	}
+	return nil
+}
+
+// survey lists the .env files in and above dir, and hashes the Python source in it.
+func survey(dir string) (dotenvs []string, digest []byte, err error) {
+	for at := dir; ; at = filepath.Dir(at) {
+		// The usual name is hidden even before it exists.
+		if usual := filepath.Join(at, ".env"); !exists(usual) {
+			dotenvs = append(dotenvs, usual)
+		}
+		entries, _ := os.ReadDir(at) // the sandbox cannot list it either
+		for _, e := range entries {
+			if file := filepath.Join(at, e.Name()); at != dir && isDotenv(file) {
+				dotenvs = append(dotenvs, file)
+			}
+		}
+		if at == filepath.Dir(at) {
+			break
+		}
+	}
+	sum, seen := sha256.New(), 0
+	err = filepath.WalkDir(dir, func(file string, e fs.DirEntry, err error) error {
+		switch seen++; {
+		case err != nil: // the sandbox cannot read it either
+		case seen > maxEntries:
+			return fmt.Errorf("%s holds too many files to search for .env files; set path to the folder of the code alone", dir)
+		case e.IsDir() && file != dir:
+			if slices.Contains([]string{".git", "node_modules", "__pycache__"}, e.Name()) || exists(filepath.Join(file, "pyvenv.cfg")) {
+				return fs.SkipDir
+			}
+		case isDotenv(file):
+			dotenvs = append(dotenvs, file)
+		case filepath.Ext(file) == ".py":
+			_, _ = fmt.Fprintf(sum, "%q %x\n", file[len(dir):], sha256.Sum256(readStart(file, 16<<20)))
+		}
+		return nil
+	})
+	return dotenvs, sum.Sum(nil), err
+}
+
+func isDotenv(file string) bool {
+	name := filepath.Base(file)
+	if name != ".env" && !strings.HasPrefix(name, ".env.") ||
+		slices.Contains([]string{".example", ".sample", ".template", ".dist", ".defaults"}, filepath.Ext(name)) {
+		return false
+	}
+	info, err := os.Stat(file)
+	return err == nil && !info.IsDir() // .env is a common name for a virtual environment too
+}
+
+func realPath(file string) string {
+	if resolved, err := filepath.EvalSymlinks(file); err == nil {
+		return resolved
+	}
+	return file
+}

@@ -1,0 +1,223 @@
+package python
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/tools/custom"
+	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/tool"
+)
+
+// importTime bounds an import, whatever time the policy gives a call.
+var importTime = 30 * time.Second
+
+// A worker is one tool in one session. Calls take turns, since existing code
+// need not be safe for threads, and only a whole interpreter can be killed.
+type worker struct {
+	source
+	life        context.Context
+	scope       *scope.Scope
+	confinement scope.Confinement
+
+	turn       chan struct{} // held by the call that may use what follows
+	warm       *interpreter
+	definition json.RawMessage
+}
+
+// overtime is why a context ended, when that is a limit of the tool's own.
+type overtime supervise.Limit
+
+func (o *overtime) Error() string { return o.Message }
+
+// start imports the tool in a new interpreter.
+func (w *worker) start(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, importTime, &overtime{
+		Name: "timeout", Message: fmt.Sprintf("its import took over %v", importTime),
+		Hint: "move slow work from the top of the module into the function",
+	})
+	defer cancel()
+	box, err := w.scope.BoxFor(ctx, w.confinement)
+	if err != nil {
+		return err
+	}
+	dir, env := cmp.Or(w.Path, "/"), []string(nil)
+	if w.Workspace == "read" || w.Workspace == "write" {
+		dir, env = "", []string{"MITTEN_WORKSPACE=" + w.confinement.Policy.Workspace}
+	}
+	in, err := spawn(w.life, box, w.program, dir, env)
+	if err != nil {
+		return tool.Errorf(tool.Unavailable, "cannot start its interpreter: %v", err).WithHint("%s", cmp.Or(
+			strings.Join(box.Notices(), "; "), "check the tool's python key, and that any exec_paths in its own policy holds the interpreter"))
+	}
+	w.warm = in
+	request, err := in.setup(w.Use, w.Path)
+	if err == nil {
+		w.definition, err = w.exchange(ctx, request, true)
+	}
+	if err != nil {
+		w.retire()
+	}
+	return err
+}
+
+// retire ends the interpreter. The next call starts another.
+func (w *worker) retire() {
+	if w.warm != nil {
+		w.warm.stop()
+		w.warm = nil
+	}
+}
+
+// release gives up the sandbox too.
+func (w *worker) release() {
+	if in := w.warm; in != nil {
+		w.retire()
+		_ = in.box.Close()
+	}
+}
+
+func (w *worker) run(ctx context.Context, args json.RawMessage) (any, error) {
+	var request bytes.Buffer
+	if err := json.Compact(&request, args); err != nil {
+		return nil, tool.Errorf(tool.InvalidArguments, "the arguments are not JSON: %v", err)
+	}
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if w.warm == nil || !w.warm.ready() {
+		w.retire()
+		if err := w.start(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if limit := w.confinement.Policy.Timeout; limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, &overtime{
+			Name: "timeout", Message: fmt.Sprintf("the call timed out after %v", limit), Hint: "allow more time under policy.timeout",
+		})
+		defer cancel()
+	}
+	value, err := w.exchange(ctx, request.Bytes(), false)
+	if err != nil {
+		return nil, err
+	}
+	return result(bytes.ToValidUTF8(value, []byte("\uFFFD"))), nil
+}
+
+// exchange puts a request to the warm interpreter, and words any failure.
+func (w *worker) exchange(ctx context.Context, request []byte, importing bool) (json.RawMessage, error) {
+	in := w.warm
+	r, err := in.ask(ctx, request)
+	printed, denials := in.observed()
+	// A process hears of each refusal once, and of those to localhost only as it
+	// ends. So it ends now, and the next such failure is explained too.
+	refused := len(denials) > 0 || strings.Contains(strings.ToLower(r.Traceback), "connection refused")
+	if err != nil || r.Fault != "" && (refused || importing) {
+		w.retire()
+		denials = union(denials, slices.DeleteFunc(slices.Clone(in.exit.Denials), func(d supervise.Denial) bool { return d.Kind != "network" }))
+	}
+	// The sandbox counts CPU time by the process, and the limit is meant for a call.
+	if limit := w.confinement.Policy.Limits.CPUTime; !importing && limit > 0 && r.CPU > limit.Seconds()/10 {
+		w.retire()
+	}
+	for _, d := range denials {
+		trace.From(ctx).Connection(d.Target, false)
+	}
+	if err == nil && r.Fault == "" {
+		return r.Result, nil
+	}
+
+	exit := supervise.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+tail(r.Traceback, 16<<10)))}
+	limit, late := errors.AsType[*overtime](err)
+	switch {
+	case err == nil:
+		return nil, w.raised(r, exit, printed, importing)
+	case late:
+		exit.Limit = (*supervise.Limit)(limit)
+	case errors.Is(err, errProtocol):
+		return nil, tool.Errorf(tool.Failed, "%s failed: %v", w.Name, err).WithHint("have it return its result, and leave alone descriptors that it did not open")
+	case !errors.Is(err, errEnded):
+		return nil, err
+	case in.exit.Code == 0 && in.exit.Limit == nil:
+		return nil, tool.Errorf(tool.Failed, "%s ended its interpreter without a result", w.Name).WithHint("have it return, and not exit")
+	default:
+		exit.Code, exit.Limit = in.exit.Code, in.exit.Limit
+	}
+	return nil, custom.Failure(w.Name, exit, printed)
+}
+
+// raised words a failure that the host reported.
+func (w *worker) raised(r reply, exit supervise.Exit, printed string, importing bool) error {
+	message := strings.ToValidUTF8(r.Message[:min(len(r.Message), 2<<10)], "")
+	switch r.Fault {
+	case "arguments":
+		return tool.Errorf(tool.InvalidArguments, "%s", message)
+	case "unusable":
+		return tool.Errorf(tool.Unavailable, "%s", message)
+	case "size":
+		return tool.Errorf(tool.LimitExceeded, "%s ran, but its result is over %d MiB", w.Name, maxReply>>20).WithHint("ask for less")
+	}
+	// An exception is no exit, so only the code and the hints are taken.
+	failure, _ := errors.AsType[*tool.Error](custom.Failure(w.Name, exit, ""))
+	failure.Message = w.Name + " raised " + message
+	if importing {
+		failure.Message = "importing " + w.Use + " raised " + message
+	}
+	// With no frame of the user's, a traceback only repeats the message.
+	if strings.Contains(r.Traceback, `File "`) {
+		failure.Message += "\n" + strings.TrimSpace(tail(r.Traceback, 8<<10))
+	}
+	if printed != "" {
+		failure.Message += "\nIt printed:\n" + tail(printed, maxPrinted)
+	}
+	if r.Fault == "module" && failure.Hint == "" {
+		failure.Hint = "set the tool's path to the folder that holds its code, and its python to the environment that has its packages; now it runs " + w.program
+	}
+	return failure
+}
+
+func union(denials, more []supervise.Denial) []supervise.Denial {
+	for _, d := range more {
+		if !slices.ContainsFunc(denials, func(old supervise.Denial) bool { return old.Target == d.Target }) {
+			denials = append(denials, d)
+		}
+	}
+	return denials
+}
+
+func tail(text string, size int) string {
+	if len(text) > size {
+		text = "…" + text[len(text)-size:]
+	}
+	return strings.ToValidUTF8(text, "")
+}
+
+// A result stays the JSON that Python wrote, so that no number is rounded.
+type result json.RawMessage
+
+func (r result) MarshalJSON() ([]byte, error) { return r, nil }
+
+// Render shows a string as its text, which is how a LangChain tool speaks to a model.
+func (r result) Render() string {
+	var text string
+	if json.Unmarshal(r, &text) != nil || text == "" {
+		return string(r)
+	}
+	return text
+}
