@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -122,6 +123,6 @@ func TestAuditFollowsOtherProcesses(t *testing.T) {
 		}
 		h.check(h.oneShot(step[1]).Run())
 	}
-	h.check(follow.Process.Signal(os.Interrupt))
+	h.check(follow.Process.Signal(syscall.SIGTERM))
 	h.check(follow.Wait())
 }
