@@ -1,12 +1,13 @@
 package starter
 
 import (
-	"net/url"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/mitten/mitten/internal/tools/mcp"
 )
 
 // program is the command's name, without its folder or Windows' extension.
@@ -21,31 +22,39 @@ func (s *server) decide(transport string, disabled bool) {
 	switch program := s.program(); {
 	case program == "mitten":
 		s.off = "it is Mitten itself"
-		s.command, s.cwd, s.url, s.protocolVersion = "", "", "", ""
+		s.command, s.cwd, s.url, s.protocolVersion, s.startTimeout = "", "", "", "", ""
 		s.args, s.tools, s.excluded, s.env, s.headers, s.notes = nil, nil, nil, nil, nil, nil
 	case disabled:
 		s.off = "it is disabled in the client"
-	case s.command != "" && s.url != "":
-		s.off = "it has both a command and a url; remove one"
 	case s.url != "" && (transport == "sse" || !strings.Contains(transport, "http") && path.Base(address) == "sse"):
 		s.off = "SSE is not supported; use the server's streamable HTTP address, which often ends in /mcp"
-	case s.url != "" && !isWebAddress(s.url):
-		s.off = "its url is no whole http or https address; write it out"
-	case s.url != "" && (len(s.args) > 0 || len(s.env) > 0 || s.cwd != ""):
-		s.off = "a remote server takes no args, env or cwd; remove them"
-	case s.command != "" && len(s.headers) > 0:
-		s.off = "only a remote server takes headers; remove them"
 	case slices.Contains([]string{"docker", "podman", "nerdctl", "docker-compose"}, program):
 		s.off = program + " cannot run inside a sandbox; start the server's own program, or run the container yourself and give its url"
 	case program == "cmd" || program == "wsl" || program == "powershell":
 		s.off = program + " is a Windows program; give the command that it starts"
+	default:
+		s.off = s.fault()
 	}
 }
 
-// isWebAddress judges a url as it reads while its variables are unset.
-func isWebAddress(text string) bool {
-	u, err := url.Parse(regexp.MustCompile(`\$\{\w*(?::-([^}]*))?\}`).ReplaceAllString(text, "$1"))
-	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
+// fault says why the entry would stop the config from loading while its variables are unset.
+func (s *server) fault() string {
+	unset := func(text string) string {
+		return regexp.MustCompile(`\$\{\w*:-([^}]*)\}`).ReplaceAllString(text, "$1")
+	}
+	entry := mcp.Server{
+		Command: unset(s.command), Args: s.args, Env: s.env, Cwd: s.cwd,
+		URL: unset(s.url), Headers: s.headers, ProtocolVersion: s.protocolVersion, Tools: s.tools,
+	}
+	switch _, err := entry.Check(); {
+	case entry.Command+entry.URL == "":
+		return "its command or url is only a variable; write it out"
+	case err != nil:
+		return err.Error()
+	case len(entry.SecretNames()) > 0:
+		return "Mitten would take its $secret(…) for a secret; define that under secrets:"
+	}
+	return ""
 }
 
 // advise says what the server is likely to need.
@@ -62,8 +71,8 @@ func (s *server) advise() {
 		s.note(registry, "the hosts of your Python package index")
 	}
 	s.adviseOnValues()
-	if s.hadCredential && s.command != "" {
-		s.note("To keep a token from the server itself, define it under secrets:, and list it here as secrets: [NAME] in place of its variable.")
+	if s.hadCredential && s.command+s.url != "" {
+		s.note("Better for a token in env or headers: define it under secrets:, and write $secret(NAME) in place of its variable.")
 	}
 	if s.project != "" && s.command+s.url != "" {
 		s.note("The client used it in %s alone; here it serves every workspace.", strconv.Quote(s.project))

@@ -36,6 +36,7 @@ func (s *server) render() string {
 	add("url", s.url)
 	addTable("headers", s.headers)
 	add("protocol_version", s.protocolVersion)
+	add("start_timeout", s.startTimeout)
 	if s.tools != nil {
 		lines = append(lines, "  tools: "+list(s.tools))
 	}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 var urlKeys = []string{"httpUrl", "url", "serverUrl"}
@@ -20,6 +21,7 @@ type server struct {
 	project string
 
 	command, cwd, url, protocolVersion string
+	startTimeout                       string
 	args, tools, excluded              []string
 	env, headers                       map[string]string
 
@@ -45,6 +47,10 @@ func newServer(e entry, taken map[string]bool, withheld map[string]string) (*ser
 	s.command, s.args, s.cwd, s.url = f.text("command"), f.list("args"), f.text("cwd"), f.text(urlKeys...)
 	s.env, s.headers = f.table("env"), f.table("headers", "http_headers")
 	s.protocolVersion = escape(f.text("protocol_version", "protocolVersion"))
+	if limit, err := time.ParseDuration(fmt.Sprint(f.left["startup_timeout_sec"]) + "s"); err == nil && limit > 0 {
+		s.startTimeout = limit.String()
+		delete(f.left, "startup_timeout_sec")
+	}
 	s.excluded = f.list("excludeTools", "disabledTools", "disabled_tools")
 	s.tools = f.list("includeTools", "enabled_tools", "tools")
 	for i, name := range s.tools {
@@ -76,6 +82,8 @@ func freeName(wanted string, taken map[string]bool) string {
 	if base == "" {
 		base = "server"
 	}
+	// A longer name would get a hash in the names of its tools, and so miss its rules.
+	base = base[:min(len(base), 44)]
 	name := base
 	for n := 2; taken[name]; n++ {
 		name = fmt.Sprintf("%s-%d", base, n)
