@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -144,6 +145,11 @@ func (w *worker) exchange(ctx context.Context, request []byte, importing bool) (
 	}
 
 	exit := supervise.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+tail(r.Traceback, 16<<10)))}
+	for i, d := range exit.Denials {
+		if d.Kind == "hidden" && strings.HasPrefix(filepath.Base(d.Target), ".env") {
+			exit.Denials[i].Hint = ".env files are hidden from a tool; list this one under policy.read_paths"
+		}
+	}
 	limit, late := errors.AsType[*overtime](err)
 	switch {
 	case err == nil:
