@@ -2,6 +2,7 @@ package custom
 
 import (
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -49,6 +50,9 @@ func explain(name string, denial supervise.Denial) string {
 	hint := ownHint(name, denial.Hint)
 	if denial.Kind == "read" || denial.Kind == "write" {
 		hint += "; for the workspace, set the tool's workspace to " + denial.Kind
+	}
+	if denial.Kind == "hidden" && isDotenv(path.Base(denial.Target)) {
+		hint = ownHint(name, ".env files are hidden; show this one by listing it under policy.read_paths")
 	}
 	return fmt.Sprintf("blocked %s (%s): %s", denial.Target, denial.Kind, hint)
 }
