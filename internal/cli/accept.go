@@ -48,9 +48,9 @@ func (s *setup) accept(cmd *cobra.Command, name string) error {
 	}
 	// What was last seen is what review has shown, so exactly that is accepted.
 	// The server is asked only when nothing waits.
-	only := map[string]mcp.Server{name: server}
-	if len(mcp.Changes(s.state, only)) == 0 {
-		s.config.MCPServers, s.config.EnabledTools, s.config.Rules = only, nil, nil
+	if len(mcp.Changes(s.state, map[string]mcp.Server{name: server})) == 0 {
+		// The other servers stay in the config, which keeps their code read-only.
+		s.config.EnabledTools = nil
 		err := s.withSession(cmd.Context(), func(session *mitten.Session) error {
 			if err := session.Ready(cmd.Context()); err != nil {
 				return err

@@ -31,17 +31,18 @@ func schemas(written json.RawMessage) (advertised, checked json.RawMessage) {
 	if !ok {
 		return written, written // the registry says what is wrong
 	}
-	advertised, checked = written, written
-	budget := 256
-	if flat := flatten(top, top, &budget); !reflect.DeepEqual(flat, top) {
-		advertised, _ = json.Marshal(flat)
-	}
+	checked = written
 	types, listed := top["type"].([]any)
 	if listed && slices.Contains(types, any("object")) {
 		top["type"] = "object"
 	}
 	if dropped := dropForeignPatterns(top); dropped || listed {
 		checked, _ = json.Marshal(top)
+	}
+	advertised = checked
+	budget := 256
+	if flat := flatten(top, top, &budget); !reflect.DeepEqual(flat, top) {
+		advertised, _ = json.Marshal(flat)
 	}
 	return advertised, checked
 }
