@@ -2,6 +2,7 @@ package mitten
 
 import (
 	"context"
+	"strings"
 	"sync"
 
 	"github.com/mitten/mitten/internal/scope"
@@ -112,8 +113,10 @@ func (s *Session) Tool(ctx context.Context, name string) (tool.Entry, error) {
 		}
 	})()
 	for waiting := true; ; {
-		if entry, err = s.tools.Lookup(name); err == nil || !waiting {
-			return s.judge(entry), err
+		if entry, err = s.tools.Lookup(name); err == nil {
+			return s.judge(entry), nil
+		} else if !waiting {
+			return s.failedServer(name, err)
 		}
 		s.load()
 		select {
@@ -124,4 +127,16 @@ func (s *Session) Tool(ctx context.Context, name string) (tool.Entry, error) {
 			waiting = false
 		}
 	}
+}
+
+// failedServer returns the entry that says why a name's server has no tools, or else unknown.
+func (s *Session) failedServer(name string, unknown error) (tool.Entry, error) {
+	for _, family := range s.runtime.families {
+		if strings.HasPrefix(name, family+":") || strings.HasPrefix(name, family+"_") {
+			if status, err := s.tools.Lookup(mcp.Status(family)); err == nil {
+				return status, nil
+			}
+		}
+	}
+	return tool.Entry{}, unknown
 }

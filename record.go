@@ -1,9 +1,11 @@
 package mitten
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/mitten/mitten/internal/approval"
@@ -49,8 +51,9 @@ func (rt *Runtime) closeState() error {
 }
 
 func unrecorded(err error) error {
-	return tool.Errorf(tool.Unavailable, "the call did not run, because its audit record cannot be written: %v", err).
-		WithHint("make room in the state folder, or choose another with --state")
+	cause, hint, _ := strings.Cut(err.Error(), "\n  hint: ")
+	return tool.Errorf(tool.Unavailable, "the call did not run, because its audit record cannot be written: %s", cause).
+		WithHint("%s", cmp.Or(hint, "choose another state folder with --state"))
 }
 
 // openRecord writes the call down before it can have any effect.

@@ -26,6 +26,8 @@ type Tool struct {
 	Version string
 	// Policy, when set, tells a review what the tool's own sandbox allows. Setting it confines nothing.
 	Policy *policy.Policy
+	// Secrets likewise names the secrets that it can use.
+	Secrets []string
 	// ReadOnly says that a call changes nothing.
 	ReadOnly bool
 	// Unavailable, when set, says why the tool cannot work. Such a tool is

@@ -47,9 +47,10 @@ func splitHint(text string) (message, hint string) {
 var rawScreen atomic.Bool
 
 // report tells the person something on stderr. The text may name files and
-// commands that a sandbox chose, so it cannot move the cursor or start a line.
+// commands that a sandbox chose, so it cannot move the cursor, and each
+// further line, as of a traceback, starts with a bar.
 func report(message, hint string) {
-	text := "mitten: " + escape(message, "") + "\n"
+	text := "mitten: " + strings.ReplaceAll(escape(message, "\n"), "\n", "\n    | ") + "\n"
 	if hint != "" {
 		text += "  hint: " + escape(hint, "") + "\n"
 	}

@@ -12,7 +12,9 @@ import (
 
 	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/tool"
 )
 
 func reviewCommand() *cobra.Command {
@@ -20,7 +22,8 @@ func reviewCommand() *cobra.Command {
 		Use:   "review",
 		Short: "Show all that the agent may do under this config, and what looks wrong",
 		Long: `Show what each tool can read, write, reach and spend, and who approves it; then
-what looks wrong, with the fix. No sandbox starts and no secret is fetched.
+what looks wrong, with the fix. Python tools and MCP servers are started,
+confined, to learn their definitions.
 
 The exit code is 1 when a finding has the severity error, unless the config
 accepts it under review.accept.`,
@@ -66,10 +69,14 @@ func (s *setup) review(ctx context.Context) (review.Report, error) {
 	if err != nil {
 		return review.Report{}, err
 	}
+	if err := session.Ready(ctx); err != nil {
+		return review.Report{}, err
+	}
 	in := review.Input{
 		Config:    s.config,
 		Commands:  shell.Allowed(shell.Options{Allow: s.config.Shell.Allow, Unlisted: s.config.Shell.Unlisted}),
-		Unmatched: rt.Tools().Unmatched(),
+		Unmatched: unmatched(s.config.EnabledTools, session.Tools()),
+		Changes:   mcp.Changes(s.state, s.config.MCPServers),
 		Resolve:   followLinks,
 	}
 	in.Home, _ = os.UserHomeDir()
@@ -78,6 +85,16 @@ func (s *setup) review(ctx context.Context) (review.Report, error) {
 		in.Tools = append(in.Tools, review.Describe(entry, p, s.config.Web))
 	}
 	return review.Review(in)
+}
+
+// unmatched has an error for each glob that names none of a session's tools.
+func unmatched(globs []string, entries []tool.Entry) []*tool.Error {
+	var names tool.Registry
+	for _, entry := range entries {
+		_ = names.Register(tool.Tool{Name: entry.Name, Unavailable: "only its name counts"}) // it has been registered once already
+	}
+	_ = names.Restrict(globs...) // and so have these
+	return names.Unmatched()
 }
 
 // followLinks resolves as much of path as exists.

@@ -43,6 +43,9 @@ func formatReview(found review.Report, width int) string {
 		out.WriteString("\n")
 		writeParagraph(&out, "", "    ", fmt.Sprintf("%s: %s (%s)", label, f.ID, f.Subject), width)
 		writeParagraph(&out, "  ", "  ", f.Message, width)
+		for line := range strings.Lines(f.Diff) {
+			fmt.Fprintf(&out, "    | %s\n", escape(strings.TrimSuffix(line, "\n"), ""))
+		}
 		if f.Accepted {
 			writeParagraph(&out, "  reason: ", "    ", f.Reason, width)
 		} else {

@@ -137,7 +137,9 @@ func (g *Gateway) CheckName(name string) *Refusal {
 	case g.listsHost(host), g.full && isName(host):
 		return nil
 	case isName(host):
-		return g.unlisted(host, Target{host, 443})
+		refusal := g.unlisted(host, Target{host, 443})
+		refusal.Hint += " (add :PORT for a port other than 80 and 443)"
+		return refusal
 	}
 	return g.Check(Target{host, 443})
 }

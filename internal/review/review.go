@@ -10,6 +10,7 @@ import (
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/suggest"
+	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -21,6 +22,8 @@ type Input struct {
 	Commands []string
 	// Unmatched has an error for each entry of enabled_tools that names no tool.
 	Unmatched []*tool.Error
+	// Changes are the MCP tools whose definitions differ from the pinned ones.
+	Changes []mcp.Change
 	// Home is the user's home folder, if there is one.
 	Home string
 	// Resolve, when set, follows the links in an absolute path.
@@ -53,6 +56,8 @@ type Finding struct {
 	Subject  string   `json:"subject"`
 	Message  string   `json:"message"`
 	Fix      string   `json:"fix"`
+	// Diff shows what changed, where something did.
+	Diff string `json:"diff,omitempty"`
 	// Accepted says that the config accepts the finding, and Reason why.
 	Accepted bool   `json:"accepted"`
 	Reason   string `json:"reason,omitempty"`
@@ -74,10 +79,16 @@ func Review(in Input) (Report, error) {
 		return Report{}, err
 	}
 	seen := map[string]bool{}
-	for _, t := range r.usable {
+	// A server that does not start here may well start in production.
+	for _, t := range slices.Concat(r.usable, filter(in.Tools, func(t Tool) bool { return t.Entry.Policy != nil })) {
 		if !seen[t.Setting] {
 			seen[t.Setting] = true
 			r.checkPolicy(t.Setting, t.Policy)
+		}
+	}
+	for _, t := range r.usable {
+		if t.Name == "tools:create" {
+			continue // it takes a schema, and what it makes can do no more than the session
 		}
 		r.checkSchema(t)
 		r.checkBypass(t)
@@ -90,6 +101,7 @@ func Review(in Input) (Report, error) {
 	}
 	r.checkAllowlist()
 	r.checkEgress()
+	r.checkServers()
 	for _, unmatched := range in.Unmatched {
 		r.add("enabled-tool-unknown", Warning, "enabled_tools", unmatched.Message, cmp.Or(unmatched.Hint, "correct the entry, or remove it"))
 	}

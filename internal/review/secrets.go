@@ -64,20 +64,20 @@ func (r *reviewer) checkSecrets() error {
 	return err
 }
 
-// secretsOf names the secrets that t's requests can carry. Tools with a policy
-// of their own inherit none.
+// secretsOf names the secrets that t's requests can carry. A tool with a policy
+// of its own has only those that it names.
 func (r *reviewer) secretsOf(t Tool) []string {
 	if t.Name == "web:search" {
 		return []string{"secret " + secrets.SearchKey}
 	}
-	if t.Can&Connect == 0 || t.Hosts != nil || t.Setting != "policy" {
+	if t.Can&Connect == 0 || t.Hosts != nil {
 		return nil
 	}
 	var list []string
 	for _, name := range slices.Sorted(maps.Keys(r.Config.Secrets)) {
 		// checkSecrets has refused malformed hosts.
 		hosts, _ := secrets.ParseHosts(r.Config.Secrets[name].Hosts)
-		if slices.ContainsFunc(hosts, func(d policy.Destination) bool { return allows(t.Policy.Network, d) }) {
+		if (t.Entry.Policy == nil || slices.Contains(t.Secrets, name)) && slices.ContainsFunc(hosts, func(d policy.Destination) bool { return allows(t.Policy.Network, d) }) {
 			list = append(list, "secret "+name)
 		}
 	}

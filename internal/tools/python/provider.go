@@ -110,7 +110,7 @@ func (w *worker) describe() (tool.Tool, error) {
 		return tool.Tool{}, err
 	}
 	w.confinement = scope.Confinement{Name: "python:" + w.Name, Policy: p, Secrets: w.Secrets}
-	t := tool.Tool{Name: w.Name, Policy: &p, OwnTimeout: true, Run: w.run}
+	t := tool.Tool{Name: w.Name, Policy: &p, Secrets: w.Secrets, OwnTimeout: true, Run: w.run}
 	if err := w.start(w.life); err != nil {
 		return t, err
 	}

@@ -1,0 +1,25 @@
+package review
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/mitten/mitten/internal/tools/mcp"
+)
+
+func (r *reviewer) checkServers() {
+	for _, name := range slices.Sorted(maps.Keys(r.Config.MCPServers)) {
+		if pkg, unpinned := mcp.Unpinned(r.Config.MCPServers[name]); unpinned {
+			r.add("unpinned-package", Warning, name, fmt.Sprintf("it runs whichever version of %s is newest when it is installed", pkg),
+				"name an exact version in mcp_servers."+name+".args")
+		}
+	}
+	for _, change := range r.Changes {
+		r.findings = append(r.findings, Finding{
+			ID: "tool-definition-changed", Severity: Error, Subject: change.Server + ":" + change.Tool, Diff: change.Diff,
+			Message: "the server has changed what it tells the model about this tool, which is unavailable until you accept that",
+			Fix:     "read the difference, then run mitten tools accept " + change.Server,
+		})
+	}
+}
