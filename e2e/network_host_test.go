@@ -133,6 +133,7 @@ func (h *networkHost) guarded(handler http.Handler) http.Handler {
 // configure writes a config for the servers so far, and returns the flags that use it.
 func (h *networkHost) configure(withSecret bool) []string {
 	config := fmt.Sprintf(`shell: {unlisted: allow}
+rules: [{tool: system:shell, action: allow}] # a push too
 policy:
   network: ["%s"]
   hosts: {svc.test: 127.0.0.1, other.test: 127.0.0.1}

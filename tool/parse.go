@@ -38,7 +38,7 @@ func parse(data []byte) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := p.Token(); err != io.EOF {
+	if _, err := p.Token(); !errors.Is(err, io.EOF) {
 		return nil, errors.New("more text follows the JSON value")
 	}
 	return value, nil

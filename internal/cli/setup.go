@@ -7,9 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/tools/python"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -27,7 +30,7 @@ func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) 
 
 func (s *setup) options() supervise.Options {
 	options := supervise.Options{State: s.state, Protected: s.config.Protected()}
-	options.Protected = append(options.Protected, s.toolCode()...)
+	options.Protected = slices.Concat(options.Protected, s.toolCode(), python.Code(s.config.Tools, s.config.Path), mcp.Code(s.config.MCPServers))
 	if s.throwaway {
 		options.State = "" // or it would keep a home folder for that workspace
 	}

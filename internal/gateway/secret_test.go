@@ -335,7 +335,10 @@ func TestAPauseDoesNotConfirmAGuess(t *testing.T) {
 	})
 	for way, via := range s.ways(t) {
 		for _, guess := range []string{value[:5], value[:4] + "Q"} {
-			reply := must(via.RoundTrip(s.request(http.MethodGet, "/?"+guess, nil)))
+			reply, err := via.RoundTrip(s.request(http.MethodGet, "/?"+guess, nil))
+			if err != nil {
+				t.Fatal(err)
+			}
 			got := make([]byte, 64)
 			if got = got[:must(reply.Body.Read(got))]; string(got) != "stored: " {
 				t.Errorf("by %s, the guess %s gave %q before the pause", way, guess, got)

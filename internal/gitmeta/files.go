@@ -1,6 +1,7 @@
 package gitmeta
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -132,5 +133,5 @@ func list(dir string, limit int) (entries []fs.DirEntry, complete bool) {
 	if len(entries) > limit {
 		return entries[:limit], false
 	}
-	return entries, err == nil || err == io.EOF
+	return entries, err == nil || errors.Is(err, io.EOF)
 }

@@ -183,7 +183,7 @@ func (in *inspector) subfolders(dir string, isModule bool) (subs []string, ok bo
 	}
 	entries, complete := list(dir, maxFolders)
 	for _, e := range entries {
-		if e.IsDir() && !(isModule && slices.Contains(bulk, e.Name())) {
+		if e.IsDir() && (!isModule || !slices.Contains(bulk, e.Name())) {
 			subs = append(subs, filepath.Join(dir, e.Name()))
 		}
 	}

@@ -133,7 +133,7 @@ func (d *finder) showable(path string) (real string, ok bool) {
 
 func (d *finder) show(path string) bool {
 	real, ok := d.showable(path)
-	if ok && !(withinAny(path, system) && withinAny(real, system)) {
+	if ok && (!withinAny(path, system) || !withinAny(real, system)) {
 		d.set.Dirs = append(d.set.Dirs, path)
 	}
 	return ok

@@ -191,7 +191,7 @@ func absolute(p policy.Policy, path policy.Path) string {
 
 // tool returns a person's tool as one session has it.
 func (f *folder) tool(s *scope.Scope) tool.Tool {
-	return f.describe(s.Policy, f.policy, func(ctx context.Context, args json.RawMessage) (any, error) {
+	t := f.describe(s.Policy, f.policy, func(ctx context.Context, args json.RawMessage) (any, error) {
 		p, err := f.policy(s.Policy)
 		if err != nil {
 			return nil, err
@@ -202,6 +202,8 @@ func (f *folder) tool(s *scope.Scope) tool.Tool {
 		}
 		return job{name: f.Name, argv: f.Run, dir: f.dir, policy: p}.call(ctx, box, args)
 	})
+	t.Secrets = f.Secrets // not in describe, since a created tool gets none whatever its file says
+	return t
 }
 
 func (f *folder) describe(session policy.Policy, policyIn func(policy.Policy) (policy.Policy, error),

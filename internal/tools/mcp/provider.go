@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -35,6 +37,17 @@ func New(servers map[string]Server) (scope.Provider, error) {
 
 func (p *provider) names() []string { return slices.Sorted(maps.Keys(p.servers)) }
 
+// Code lists what the servers are made of, for a sandbox that no session starts.
+func Code(servers map[string]Server) []string {
+	p := &provider{programs: map[string]program{}}
+	for name, s := range servers {
+		if s.Command != "" {
+			p.programs[name] = locate(s)
+		}
+	}
+	return p.Code()
+}
+
 func (p *provider) Code() []string {
 	var code []string
 	for _, program := range p.programs {
@@ -57,6 +70,7 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 	}
 	return func() {
 		p.warn.Do(func() { p.warnOfTokens(s) })
+		p.warnOfNeighbours(s)
 		var starting sync.WaitGroup
 		for name, entry := range p.servers {
 			k := &keeper{name: name, entry: entry, program: p.programs[name], scope: s, shelf: shelf{registry: tools}, moved: make(chan struct{})}
@@ -92,11 +106,50 @@ func (s Server) confine(session policy.Policy, code program) (policy.Policy, err
 		}
 		return p, err
 	}
-	writable := []string{session.Workspace}
-	for _, path := range session.WritePaths {
-		writable = append(writable, from(session.Workspace, path.Path))
-	}
-	p, err := grant.Policy(session, s.Workspace, s.Policy, code.readable(writable)...)
+	shown := code.readable(append(places(session, session.WritePaths), session.Workspace))
+	p, err := grant.Policy(session, s.Workspace, s.Policy, shown...)
+	named := places(p, slices.Concat(p.ReadPaths, p.WritePaths))
+	p = p.Hide(slices.DeleteFunc(private(shown, s.Source), func(file string) bool { return slices.Contains(named, file) })...)
 	p.Limits.CPUTime = 0 // it is meant for one call, and a server outlives many
 	return p, err
+}
+
+func places(p policy.Policy, grants []policy.Path) []string {
+	var paths []string
+	for _, g := range grants {
+		paths = append(paths, from(p.Workspace, g.Path))
+	}
+	return paths
+}
+
+// private lists the files that may hold secrets among those shown to a server as its code.
+func private(shown []string, configFile string) []string {
+	var files []string
+	for _, dir := range shown {
+		if within(configFile, dir) && isFile(configFile) {
+			files = append(files, configFile)
+		}
+		entries, _ := os.ReadDir(dir) // it may be a file
+		for _, e := range entries {
+			if file := filepath.Join(dir, e.Name()); grant.IsDotenv(file) {
+				files = append(files, file)
+			}
+		}
+	}
+	return files
+}
+
+// warnOfNeighbours names the servers whose code a sandbox can add to, since Python
+// prefers a file beside a script to an installed module, and only known files are protected.
+func (p *provider) warnOfNeighbours(s *scope.Scope) {
+	writable := places(s.Policy, s.Policy.WritePaths)
+	for _, name := range p.names() {
+		code := p.programs[name].code
+		if i := slices.IndexFunc(code, func(file string) bool {
+			return filepath.Ext(file) == ".py" && slices.ContainsFunc(writable, func(dir string) bool { return within(file, dir) })
+		}); i >= 0 {
+			s.Logger.Warn(fmt.Sprintf("MCP server %s may import a file that an agent puts beside %s", name, code[i]),
+				"hint", "keep the server outside the workspace")
+		}
+	}
 }

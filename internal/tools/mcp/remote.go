@@ -50,10 +50,20 @@ func (r *remote) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply.Body = &tap{
+	body := &tap{
 		ReadCloser: reply.Body, link: r.link, exchange: exchangeOf(req.Context()),
 		events: strings.HasPrefix(strings.ToLower(reply.Header.Get("Content-Type")), "text/event-stream"),
 	}
+	if reply.Body = body; body.events {
+		return reply, nil
+	}
+	// The SDK gives up the connection when it cannot read a body, but only the call when a request fails.
+	defer body.Close()
+	whole, err := io.ReadAll(body)
+	if err != nil {
+		return nil, err
+	}
+	reply.Body = io.NopCloser(bytes.NewReader(whole))
 	return reply, nil
 }
 

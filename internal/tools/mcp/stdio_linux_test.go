@@ -190,11 +190,22 @@ func TestCodeInTheWorkspaceIsReadOnly(t *testing.T) {
 	h.write("ws/main.py", "import helper\n")
 	h.open("mcp_servers: {s: {command: python3, args: [ws/main.py], workspace: write}, blind: {command: python3, args: [ws/main.py]}}")
 	h.ok("blind:count", "", "1")
+	h.contains(h.logged(), "blind may import a file that an agent puts beside")
 	h.ok("s:write", `{"path": "notes.txt"}`, "")
 	h.ok("fs:write_file", `{"path": "notes.txt", "content": ""}`, "")
 	for _, file := range []string{"main.py", "helper.py"} {
 		h.fails("s:write", `{"path": "`+file+`"}`, tool.Failed, "Read-only")
 		h.fails("fs:write_file", `{"path": "`+file+`", "content": ""}`, tool.Denied)
+	}
+}
+
+func TestDotenvAndConfigBesideAServerAreHiddenUnlessNamed(t *testing.T) {
+	h := newHost(t)
+	h.write(".env", "canary")
+	h.open("mcp_servers: {s: {RUN, cwd: .}, named: {RUN, cwd: ., policy: {read_paths: [ROOT/.env, ROOT/config.yaml]}}}")
+	for _, args := range []string{`{"path": "ROOT/.env"}`, `{"path": "ROOT/config.yaml"}`} {
+		h.ok("named:read", args, "")
+		h.fails("s:read", args, tool.Failed, "Permission denied")
 	}
 }
 
@@ -208,6 +219,9 @@ mcp_servers: {s: {RUN, tools: ["e*", typo], env: {AUTH: "Bearer $secret(TOKEN)",
 		t.Fatalf("TOKEN is %q", placeholder)
 	}
 	h.ok("s:env", `{"name": "AUTH"}`, "Bearer "+placeholder)
+	if secrets := h.entry("s:env").Secrets; len(secrets) != 1 {
+		t.Errorf("review would show the secrets %q", secrets)
+	}
 	h.fails("s:count", "", tool.UnknownTool)
 	h.contains(h.logged(), "env.API_KEY looks like a token", "matches no tool")
 }

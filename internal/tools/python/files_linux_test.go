@@ -114,3 +114,36 @@ func TestCodeThatASandboxCouldChooseIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestWritableCodeBehindALinkOrAnEditableInstallIsRefused(t *testing.T) {
+	const site = "/.venv/lib/python3.99/site-packages/"
+	for name, point := range map[string]func(*session){
+		"module":  func(s *session) { s.check(os.Symlink("../lib/shop/m.py", s.dir+"/src/m.py")) },
+		"missing": func(s *session) { s.check(os.Symlink("../lib/none.py", s.dir+"/src/m.py")) },
+		"package": func(s *session) { s.check(os.Symlink("../lib/shop", s.dir+"/src/shop")) },
+		"pth":     func(s *session) { s.write(s.dir+site+"_shop.pth", s.dir+"/lib\n") },
+		"finder": func(s *session) {
+			s.write(s.dir+site+"__editable___shop_finder.py", "MAPPING: dict[str, str] = {'shop': '"+s.dir+"/lib/shop'}\n")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSession(t)
+			s.venv(basePython(t))
+			s.write("lib/shop/m.py", "")
+			s.write("data/rows.csv", "")
+			s.check(os.Symlink("../data", s.dir+"/src/rows"))
+			confine := func(e entry) error {
+				e.Use, e.Python = "m:f", ".venv"
+				_, _, err := locate(e, s.dir+"/config.yaml").confine(policy.ForTools(s.dir))
+				return err
+			}
+			s.check(confine(entry{Path: "src", Workspace: "read"}))
+			point(s)
+			s.check(confine(entry{Path: "src"}))
+			s.check(confine(entry{Path: ".", Workspace: "read"}))
+			if err := confine(entry{Path: "src", Workspace: "read"}); err == nil || !strings.Contains(err.Error(), s.dir+"/lib") {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}

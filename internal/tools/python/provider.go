@@ -38,6 +38,12 @@ func New(c Config, configFile string) (scope.Provider, error) {
 	return p, nil
 }
 
+// Code lists what a config's tools are made of, for a sandbox that no session starts.
+func Code(c Config, configFile string) []string {
+	p, _ := New(c, configFile) // it cannot fail
+	return p.Code()
+}
+
 func (p *provider) Code() []string {
 	var files []string
 	for _, s := range p.sources {

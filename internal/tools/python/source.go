@@ -59,10 +59,13 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 			p = p.AllowRead(file)
 		}
 	}
-	if s.Path == "" {
-		return p, nil, nil
+	if err := s.checkElsewhere(session, p, editables(prefixOf(s.program))); err != nil || s.Path == "" {
+		return p, nil, err
 	}
-	private, digest, err := survey(realPath(s.Path))
+	private, links, digest, err := survey(realPath(s.Path))
+	if err == nil {
+		err = s.checkElsewhere(session, p, links)
+	}
 	// The config may hold secrets, and path: . is an easy thing to write.
 	if within(realPath(s.configFile), realPath(s.Path)) {
 		private = append(private, s.configFile)
@@ -96,8 +99,8 @@ func (s source) checkWritable(workspace string, writable []policy.Path) error {
 	return nil
 }
 
-// survey lists the .env files in and above dir, and hashes the Python source in it.
-func survey(dir string) (dotenvs []string, digest []byte, err error) {
+// survey lists the .env files in and above dir and its links to code, and hashes the Python source in it.
+func survey(dir string) (dotenvs, links []string, digest []byte, err error) {
 	for at := dir; ; at = filepath.Dir(at) {
 		// The usual name is hidden even before it exists.
 		if usual := filepath.Join(at, ".env"); !exists(usual) {
@@ -105,7 +108,7 @@ func survey(dir string) (dotenvs []string, digest []byte, err error) {
 		}
 		entries, _ := os.ReadDir(at) // the sandbox cannot list it either
 		for _, e := range entries {
-			if file := filepath.Join(at, e.Name()); at != dir && isDotenv(file) {
+			if file := filepath.Join(at, e.Name()); at != dir && grant.IsDotenv(file) {
 				dotenvs = append(dotenvs, file)
 			}
 		}
@@ -115,6 +118,9 @@ func survey(dir string) (dotenvs []string, digest []byte, err error) {
 	}
 	sum, seen := sha256.New(), 0
 	err = filepath.WalkDir(dir, func(file string, e fs.DirEntry, err error) error {
+		if err == nil && e.Type() == fs.ModeSymlink && isCode(file) {
+			links = append(links, file)
+		}
 		switch seen++; {
 		case err != nil: // the sandbox cannot read it either
 		case seen > maxEntries:
@@ -123,24 +129,14 @@ func survey(dir string) (dotenvs []string, digest []byte, err error) {
 			if slices.Contains([]string{".git", "node_modules", "__pycache__"}, e.Name()) || exists(filepath.Join(file, "pyvenv.cfg")) {
 				return fs.SkipDir
 			}
-		case isDotenv(file):
+		case grant.IsDotenv(file):
 			dotenvs = append(dotenvs, file)
 		case filepath.Ext(file) == ".py":
 			_, _ = fmt.Fprintf(sum, "%q %x\n", file[len(dir):], sha256.Sum256(readStart(file, 16<<20)))
 		}
 		return nil
 	})
-	return dotenvs, sum.Sum(nil), err
-}
-
-func isDotenv(file string) bool {
-	name := filepath.Base(file)
-	if name != ".env" && !strings.HasPrefix(name, ".env.") ||
-		slices.Contains([]string{".example", ".sample", ".template", ".dist", ".defaults"}, filepath.Ext(name)) {
-		return false
-	}
-	info, err := os.Stat(file)
-	return err == nil && !info.IsDir() // .env is a common name for a virtual environment too
+	return dotenvs, links, sum.Sum(nil), err
 }
 
 func realPath(file string) string {
