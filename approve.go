@@ -74,13 +74,13 @@ func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 		c.decided("approved", c.session.user+", in advance")
 		return nil
 	}
-	definition, err := approval.Bind(c.entry.Name, c.entry.Description, c.entry.Parameters, c.entry.Version)
+	definition, err := define(c.entry)
 	if err != nil {
 		return err
 	}
 	var by string
 	asks := slices.DeleteFunc(slices.Clone(intent.Asks), func(ask tool.Ask) bool {
-		granter, granted := c.session.grants.Load(grant{definition, ask.Scope})
+		granter, granted := c.session.grants.Load(c.grantFor(definition, ask))
 		if granted = granted && !ask.Each; granted {
 			by = granter.(string)
 		}
@@ -99,7 +99,7 @@ func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 		return c.declined(answer)
 	case answer.ForSession && request.Scope != "":
 		for _, ask := range asks {
-			c.session.grants.Store(grant{definition, ask.Scope}, answer.By)
+			c.session.grants.Store(c.grantFor(definition, ask), answer.By)
 		}
 	}
 	c.decided("approved", answer.By)
@@ -133,6 +133,20 @@ func (c *call) heedEarlierNo(ctx context.Context, definition string, intent tool
 
 // grant is one thing that a person has approved for a whole session.
 type grant struct{ definition, scope string }
+
+func define(t tool.Entry) (string, error) {
+	return approval.Bind(t.Name, t.Description, t.Parameters, t.Version)
+}
+
+// grantFor shares a scope, such as one command, between a tool and those that are like it.
+func (c *call) grantFor(definition string, ask tool.Ask) grant {
+	if c.entry.Like != "" && ask.Scope != "" {
+		if like, err := c.session.tools.Lookup(c.entry.Like); err == nil {
+			definition, _ = define(like) // the registry has checked its schema
+		}
+	}
+	return grant{definition, ask.Scope}
+}
 
 // ask finds an answer that was left for this call, or gets one from the
 // approver, or leaves the request waiting.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/tools/git"
+	"github.com/mitten/mitten/internal/tools/process"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/internal/tools/web"
 	"github.com/mitten/mitten/policy"
@@ -12,13 +13,14 @@ import (
 )
 
 func (rt *Runtime) registerBuiltins() error {
-	command := shell.Tool(shell.Options{Allow: rt.settings.config.Shell.Allow, Unlisted: rt.settings.config.Shell.Unlisted})
+	allowlist := shell.Options{Allow: rt.settings.config.Shell.Allow, Unlisted: rt.settings.config.Shell.Unlisted}
+	command := shell.Tool(allowlist)
 	command.OwnTimeout = true
 	local := append(fs.Tools(), command)
 	for i := range local {
 		local[i].OwnOutputLimit = true
 	}
-	for _, t := range slices.Concat(local, rt.remoteTools(policy.Policy{})) {
+	for _, t := range slices.Concat(local, process.Tools(allowlist), rt.remoteTools(policy.Policy{})) {
 		// Each session works this out from its own policy.
 		t.Unavailable = ""
 		if err := rt.tools.Register(t); err != nil {

@@ -74,7 +74,7 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		return err
 	}
 	c.result.Tool = c.entry.Name
-	if d, denied := s.runtime.rules.AlwaysDenies(c.entry.Name, s.user); denied {
+	if d, denied := s.alwaysDenied(c.entry); denied {
 		return c.denyByRule(d)
 	}
 	if c.entry.Unavailable != "" {
@@ -89,7 +89,7 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 	c.args = valid
 
 	c.decided("deny", "the tool")
-	if s.runtime.rules.NeedsPaths(c.entry.Name) {
+	if s.runtime.rules.NeedsPaths(c.entry.Name) || c.entry.Like != "" && s.runtime.rules.NeedsPaths(c.entry.Like) {
 		ctx = rules.WithPaths(ctx)
 	}
 	intent, err := c.inspect(ctx)
@@ -131,6 +131,9 @@ func (c *call) run(ctx context.Context) error {
 		return encode(value, err)
 	})
 	c.result.Output, c.result.Rendered, c.result.Content = out.json, out.text, out.content
+	if c.entry.Policy != nil {
+		addLeft(&c.result, c.session.scope.AdoptStrays(true))
+	}
 	return err
 }
 
@@ -201,7 +204,7 @@ func (c *call) interruption(ctx context.Context) error {
 	}
 	switch {
 	case c.session.life.Err() != nil:
-		return errClosed
+		return context.Cause(c.session.life)
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return tool.Errorf(tool.Timeout, "%s did not finish by the caller's deadline", c.entry.Name)
 	}

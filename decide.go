@@ -33,8 +33,16 @@ func (c *call) decided(decision, by string) { c.record.Decision, c.record.Decide
 // applyRules returns the intent with the asks that remain. A rule that matches beats the tool's own default.
 func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 	s := c.session
-	subject := rules.Call{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths}
-	d := s.runtime.rules.Decide(subject)
+	subjects := []rules.Call{{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths}}
+	d := s.runtime.rules.Decide(subjects[0])
+	if like := subjects[0]; c.entry.Like != "" {
+		like.Tool, like.Args = c.entry.Like, intent.LikeArguments
+		subjects = append(subjects, like)
+		order := []string{"", "allow", "ask", "deny"}
+		if other := s.runtime.rules.Decide(like); slices.Index(order, other.Action) > slices.Index(order, d.Action) {
+			d = other
+		}
+	}
 	c.decided("allow", cmp.Or(d.By, "default"))
 	switch d.Action {
 	case "deny":
@@ -42,16 +50,27 @@ func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 	case "ask":
 		// Each rule asks for itself, or a session's yes to one would silence the rest.
 		intent.Asks = slices.Clone(intent.Asks)
-		for _, q := range s.runtime.rules.Questions(subject) {
-			intent.Asks = append(intent.Asks, tool.Ask{
-				Reason: strings.TrimSuffix(q.By+" asks: "+q.Reason, ": "),
-				Scope:  "every " + c.entry.Name + " call that " + q.By + " asks about", Each: q.Each,
-			})
+		for _, subject := range subjects {
+			for _, q := range s.runtime.rules.Questions(subject) {
+				intent.Asks = append(intent.Asks, tool.Ask{
+					Reason: strings.TrimSuffix(q.By+" asks: "+q.Reason, ": "),
+					Scope:  "every " + subject.Tool + " call that " + q.By + " asks about", Each: q.Each,
+				})
+			}
 		}
 	case "allow":
 		intent.Asks = slices.DeleteFunc(slices.Clone(intent.Asks), func(ask tool.Ask) bool { return !ask.Required })
 	}
 	return intent, nil
+}
+
+// alwaysDenied returns the rule that denies every call of a tool, if there is one.
+func (s *Session) alwaysDenied(entry tool.Entry) (rules.Decision, bool) {
+	d, denied := s.runtime.rules.AlwaysDenies(entry.Name, s.user)
+	if !denied && entry.Like != "" {
+		return s.runtime.rules.AlwaysDenies(entry.Like, s.user)
+	}
+	return d, denied
 }
 
 func (c *call) denyByRule(d rules.Decision) error {

@@ -3,6 +3,7 @@ package mitten
 import (
 	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/secrets"
@@ -79,9 +80,10 @@ func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logge
 type SessionOption func(*sessionSettings)
 
 type sessionSettings struct {
-	policy   *policy.Policy
-	user     string
-	approver Approver
+	policy       *policy.Policy
+	user         string
+	approver     Approver
+	idle, maxAge time.Duration
 }
 
 // WithSessionPolicy is [WithPolicy] for one session. It can grant more than
@@ -98,6 +100,12 @@ func WithUser(name string) SessionOption { return func(s *sessionSettings) { s.u
 // WithApprover sets who is asked when a call needs approval. Without one, such
 // a call fails with approval_required and an id.
 func WithApprover(a Approver) SessionOption { return func(s *sessionSettings) { s.approver = a } }
+
+// WithLifetime closes the session when no call has run for idle, or when it is
+// maxAge old. Zero leaves that bound as the config has it.
+func WithLifetime(idle, maxAge time.Duration) SessionOption {
+	return func(s *sessionSettings) { s.idle, s.maxAge = idle, maxAge }
+}
 
 // A CallOption configures one call.
 type CallOption func(*call)

@@ -19,13 +19,13 @@ var layers = [][]string{
 	{"internal/config"},
 	{"internal/guardrail", "internal/approval", "internal/audit", "internal/store"},
 	{"internal/tools", "internal/rules", "internal/cmdline", "internal/capture"},
-	{"internal/scope", "internal/grant"},
+	{"internal/scope", "internal/grant", "internal/jobs"},
 	{"tool", "sandbox"},
 	{"internal/supervise", "internal/secrets"},
 	{"internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
 	{"internal/confine"},
 	{"policy"},
-	{"internal/textfile", "internal/suggest", "internal/trace", "internal/redact"},
+	{"internal/textfile", "internal/suggest", "internal/trace", "internal/backlog", "internal/redact"},
 }
 
 func layerOf(dir string) int {

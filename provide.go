@@ -77,7 +77,7 @@ func (s *Session) Tools() []tool.Entry {
 	entries := s.tools.List()
 	for i, entry := range entries {
 		entries[i] = s.judge(entry)
-		if d, denied := s.runtime.rules.AlwaysDenies(entry.Name, s.user); denied {
+		if d, denied := s.alwaysDenied(entry); denied {
 			entries[i].Unavailable = d.By + " denies every call"
 		}
 	}

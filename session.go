@@ -1,6 +1,7 @@
 package mitten
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/mitten/mitten/internal/approval"
 	"github.com/mitten/mitten/internal/redact"
@@ -33,11 +35,14 @@ type Session struct {
 	// remote holds the built-ins whose use depends on the policy.
 	remote []tool.Tool
 	life   context.Context
+	end    context.CancelCauseFunc
 	close  func() error
 
 	// mu orders the start of a call against the end of the session.
-	mu    sync.Mutex
-	calls sync.WaitGroup
+	mu       sync.Mutex
+	calls    sync.WaitGroup
+	active   int
+	lastUsed time.Time
 }
 
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
@@ -57,12 +62,13 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		return nil, err
 	}
 	owned, remote := rt.newScope(p), rt.remoteTools(p)
-	owned.User = settings.user
-	life, end := context.WithCancel(context.Background())
-	s := &Session{runtime: rt, scope: owned, remote: remote, life: life, id: rand.Text(), user: settings.user, approver: settings.approver}
+	bounds := rt.settings.config.Session
+	owned.User, owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts = settings.user, bounds.MaxProcesses, bounds.MaxPorts
+	life, end := context.WithCancelCause(context.Background())
+	s := &Session{runtime: rt, scope: owned, remote: remote, life: life, end: end, id: rand.Text(), user: settings.user, approver: settings.approver}
 	s.close = sync.OnceValue(func() error {
 		s.mu.Lock()
-		end()
+		end(errClosed)
 		s.mu.Unlock()
 		err := s.scope.Close()
 		s.calls.Wait()
@@ -82,6 +88,7 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	if !open {
 		return nil, errors.Join(errors.New("the runtime is closed"), s.Close())
 	}
+	s.watchLifetime(cmp.Or(settings.idle, bounds.IdleTimeout), cmp.Or(settings.maxAge, bounds.MaxAge))
 	return s, nil
 }
 
@@ -146,14 +153,18 @@ func (s *Session) enter(ctx context.Context) (_ context.Context, leave func(), e
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.life.Err() != nil {
-		return ctx, nil, errClosed
+		return ctx, nil, context.Cause(s.life)
 	}
 	s.calls.Add(1)
+	s.active++
 	ctx, cancel := context.WithCancel(scope.With(ctx, s.scope))
 	unlink := context.AfterFunc(s.life, cancel)
 	return ctx, func() {
 		unlink()
 		cancel()
+		s.mu.Lock()
+		s.active, s.lastUsed = s.active-1, time.Now()
+		s.mu.Unlock()
 		s.calls.Done()
 	}, nil
 }

@@ -28,6 +28,9 @@ type Tool struct {
 	Policy *policy.Policy
 	// Secrets likewise names the secrets that it can use.
 	Secrets []string
+	// Like names a tool whose rules, and approvals for the session, hold for
+	// this one too. [Intent.LikeArguments] gives the call to judge.
+	Like string
 	// ReadOnly says that a call changes nothing.
 	ReadOnly bool
 	// Unavailable, when set, says why the tool cannot work. Such a tool is
@@ -59,6 +62,8 @@ type Intent struct {
 	// A parameter that was left out is listed with its default, and a final /
 	// stands for a whole tree.
 	Paths map[string][]string
+	// LikeArguments are those of the same call made through [Tool.Like].
+	LikeArguments json.RawMessage
 }
 
 // Preview is what a call would change.

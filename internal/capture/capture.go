@@ -110,7 +110,7 @@ func (w *Writer) Finish() Result {
 			return Result{Text: string(w.head)}
 		}
 		if fitHead(w.head, w.limit) == len(w.head) {
-			return Result{Text: escape(w.head), Escaped: true}
+			return Result{Text: Escape(w.head), Escaped: true}
 		}
 		w.overflow()
 	}
@@ -126,7 +126,7 @@ func (w *Writer) Finish() Result {
 	head := w.head[:fitHead(w.head, room/2)]
 	tail := w.tail[len(w.tail)-fitTail(w.tail, room-room/2):]
 	omitted := w.size - int64(len(head)+len(tail))
-	result.Text = escape(head) + w.marker(omitted, result.File) + escape(tail)
+	result.Text = Escape(head) + w.marker(omitted, result.File) + Escape(tail)
 	result.Escaped = !utf8.Valid(head) || !utf8.Valid(tail)
 	return result
 }

@@ -42,9 +42,9 @@ func width(r rune, size int) int {
 
 func invalid(r rune, size int) bool { return r == utf8.RuneError && size == 1 }
 
-// escape writes each byte that is not UTF-8 as \xNN. JSON would turn them all
+// Escape writes each byte that is not UTF-8 as \xNN. JSON would turn them all
 // into U+FFFD, which loses their values.
-func escape(b []byte) string {
+func Escape(b []byte) string {
 	var text strings.Builder
 	text.Grow(len(b))
 	for len(b) > 0 {

@@ -35,6 +35,7 @@ when it is not found. There is no time limit unless one is given.`,
   mitten run --read ~/datasets --memory 2GiB --timeout 10m -- python3 train.py`,
 	}
 	f := addFlags(cmd)
+	publish := cmd.Flags().StringArray("publish", nil, "open the sandbox's `[HOSTPORT:]PORT` on the host's loopback")
 	// Flags after the program's name are the program's.
 	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -45,12 +46,12 @@ when it is not found. There is no time limit unless one is given.`,
 		if err != nil {
 			return err
 		}
-		return run(cmd.Context(), s, args)
+		return run(cmd.Context(), s, args, *publish)
 	}
 	return cmd
 }
 
-func run(ctx context.Context, s *setup, args []string) error {
+func run(ctx context.Context, s *setup, args, publish []string) error {
 	p, options, redactor, err := s.withSecrets(ctx)
 	if err != nil {
 		return err
@@ -71,6 +72,9 @@ func run(ctx context.Context, s *setup, args []string) error {
 	}
 	told := map[string]bool{}
 	reportNotices(box, told)
+	if err := publishPorts(box, publish); err != nil {
+		return errors.Join(err, box.Close())
+	}
 
 	command := supervise.Command{Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: p.Timeout}
 	finishTerminal := relayTerminal(&command)

@@ -41,6 +41,7 @@ type Config struct {
 	// list enables none.
 	EnabledTools []string `yaml:"enabled_tools"`
 	Shell        Shell    `yaml:"shell"`
+	Session      Session  `yaml:"session"`
 	// Secrets are keyed by the variable that holds the placeholder.
 	Secrets map[string]Secret `yaml:"secrets"`
 	Web     Web               `yaml:"web"`
@@ -67,6 +68,21 @@ type Shell struct {
 	Allow []string `yaml:"allow"`
 	// Unlisted is what happens to any other command: ask, allow or deny.
 	Unlisted string `yaml:"unlisted"`
+}
+
+// Session bounds one session. Zero means the default for a count, and no bound for a time.
+type Session struct {
+	MaxProcesses int           `yaml:"max_processes"`
+	MaxPorts     int           `yaml:"max_ports"`
+	IdleTimeout  time.Duration `yaml:"idle_timeout"`
+	MaxAge       time.Duration `yaml:"max_age"`
+}
+
+func notNegative(value int) error {
+	if value < 0 {
+		return errors.New("it cannot be negative")
+	}
+	return nil
 }
 
 // Default returns the config that holds when there is no file.
@@ -162,6 +178,8 @@ func (c *Config) check(root *yaml.Node) error {
 		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
 		{"shell.allow", checkCommands(c.Shell.Allow)},
 		{"shell.unlisted", oneOf(c.Shell.Unlisted, "ask", "allow", "deny")},
+		{"session.max_processes", notNegative(c.Session.MaxProcesses)},
+		{"session.max_ports", notNegative(c.Session.MaxPorts)},
 		{"web.search_url", checkURL(c.Web.SearchURL)},
 		{"web.geocoding_url", checkURL(c.Web.GeocodingURL)},
 		{"web.forecast_url", checkURL(c.Web.ForecastURL)},

@@ -62,11 +62,11 @@ func hasChildren() bool {
 }
 
 // strays lists the tops of the trees that a command left running.
-func (s *server) strays(id uint64) []wire.Stray {
-	var list []wire.Stray
+func (s *server) strays(id uint64) []int {
+	var list []int
 	for _, p := range s.table.List() {
 		if p.Mark == id && p.Parent == 1 && !p.Zombie && len(list) < wire.MaxStrays {
-			list = append(list, wire.Stray{PID: p.PID, Command: s.table.Command(p.PID)})
+			list = append(list, p.PID)
 		}
 	}
 	return list

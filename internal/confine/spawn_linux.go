@@ -60,11 +60,11 @@ func (s *server) spawn(m *wire.Message) {
 
 	program, err := lookPath(c)
 	if err == nil {
-		err = s.start(c, program)
+		reply.PID, err = s.start(c, program)
 	}
 	if errors.Is(err, unix.ENOEXEC) { // a script with no #! line, as execvp treats it
 		c.args = append([]string{"sh", program}, c.args[1:]...)
-		err = s.start(c, "/bin/sh")
+		reply.PID, err = s.start(c, "/bin/sh")
 	}
 	if err != nil {
 		reply.Failure, reply.FDs = failure(err), nil
@@ -76,7 +76,7 @@ func (s *server) spawn(m *wire.Message) {
 
 // start forks. Limits are set between the fork and the exec, so they bind the
 // command from its first instruction and never bind PID 1.
-func (s *server) start(c command, program string) error {
+func (s *server) start(c command, program string) (int, error) {
 	var script vfork.Script
 	limit := func(name string, resource int, value unix.Rlimit) {
 		script.Call("limit "+name, unix.SYS_PRLIMIT64, 0, resource, unsafe.Pointer(&value), 0)
@@ -126,7 +126,7 @@ func (s *server) start(c command, program string) error {
 	case s.spawned <- struct{}{}:
 	default:
 	}
-	return err
+	return pid, err
 }
 
 func hardLimit(resource int) uint64 {

@@ -51,6 +51,7 @@ type command struct {
 	oom, refused int64 // the cgroups' counts when it began
 	filledTmp    bool  // the private tmpfs was seen all but full
 	crowded      bool  // another command ran beside it
+	lasting      bool
 	// orphans is the CPU time of its processes that PID 1 will reap, as last seen.
 	orphans map[int]time.Duration
 	reaped  time.Duration
@@ -67,9 +68,10 @@ func NewWatchdog(l policy.Limits, group *Group, table procs.Table, scratch int) 
 	return &Watchdog{limits: l, group: group, table: table, scratch: scratch, running: map[uint64]*command{}}
 }
 
-// Begin opens the account of a command that is about to start. It returns how soon to Check.
-func (w *Watchdog) Begin(mark uint64) time.Duration {
-	c := &command{oom: w.group.oom.read(), refused: w.group.refused.read(), crowded: len(w.running) > 0}
+// Begin opens the account of a command that is about to start. A lasting
+// one has no limit on its CPU time. It returns how soon to Check.
+func (w *Watchdog) Begin(mark uint64, lasting bool) time.Duration {
+	c := &command{lasting: lasting, oom: w.group.oom.read(), refused: w.group.refused.read(), crowded: len(w.running) > 0}
 	for _, other := range w.running {
 		other.crowded = true
 	}
@@ -187,6 +189,9 @@ func (w *Watchdog) checkCPUTime(list []procs.Process) (breaches []Breach) {
 		return nil
 	}
 	for mark, c := range w.running {
+		if c.lasting {
+			continue
+		}
 		var live time.Duration
 		orphans := map[int]time.Duration{}
 		for _, p := range list {

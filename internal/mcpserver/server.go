@@ -23,7 +23,7 @@ import (
 )
 
 // ServeStdio serves one client on standard input and output, until it closes
-// its end or ctx ends. Neither is an error. The caller closes the session.
+// its end, or ctx or the session ends. None is an error. The caller closes the session.
 func ServeStdio(ctx context.Context, session *mitten.Session, version string) error {
 	return newServer(session, version).serve(ctx, os.Stdin, os.Stdout)
 }
@@ -56,6 +56,15 @@ func newServer(session *mitten.Session, version string) *server {
 }
 
 func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() { // a client that sees the server go can start a new session
+		select {
+		case <-s.session.Done():
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
 	defer s.session.WatchTools(s.advertise)()
 	s.advertise()
 	stream := newStream(in, out)

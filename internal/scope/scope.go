@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/jobs"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
@@ -28,6 +29,8 @@ type Scope struct {
 
 	// User is who the session's calls are made by. Set it before the first call.
 	User string
+
+	Jobs jobs.Table
 
 	options supervise.Options
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/jobs"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -150,6 +151,31 @@ func (s *Scope) trimSides() {
 			_ = oldest.box.Close()
 		}
 	}
+}
+
+// AdoptStrays lists, as jobs, what has been left running in any of the session's
+// sandboxes, and returns what was not listed before. With own set it looks only
+// at tools' own sandboxes.
+func (s *Scope) AdoptStrays(own bool) (left []jobs.Left) {
+	s.mu.Lock()
+	var boxes []*supervise.Box
+	if s.box != nil && !own {
+		boxes = append(boxes, s.box)
+	}
+	for _, slot := range s.sides {
+		if slot.mu.TryLock() { // one that is starting has no strays
+			if slot.box != nil {
+				boxes = append(boxes, slot.box)
+			}
+			slot.mu.Unlock()
+		}
+	}
+	s.mu.Unlock()
+	for _, box := range boxes {
+		_, fresh := s.Jobs.Adopt(box, box.Strays())
+		left = append(left, fresh...)
+	}
+	return left
 }
 
 // closeSides runs once no more can be added.

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mitten/mitten/internal/backlog"
+	"github.com/mitten/mitten/internal/confine/procs"
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/limits"
 )
@@ -22,7 +24,11 @@ type monitor struct {
 	mu       sync.Mutex
 	keeper   *keeper
 	watchdog *limits.Watchdog
+	table    procs.Table
 	running  map[uint64]*Process
+	// kept holds the marks of background commands, and backlogs the later output of ended ones.
+	kept     map[uint64]bool
+	backlogs map[uint64]*backlog.Log
 	// strays says that processes may have outlived their commands.
 	strays bool
 	// unreported waits for the next command to end.
@@ -89,11 +95,11 @@ func (b *Box) begin(p *Process) error {
 	if err := b.guardLocked(false); err != nil {
 		return err
 	}
-	if b.running == nil {
-		b.running = map[uint64]*Process{}
+	if p.background {
+		b.kept[p.request.id] = true
 	}
 	b.running[p.request.id] = p
-	if pause := b.watchdog.Begin(p.request.id); !b.armed {
+	if pause := b.watchdog.Begin(p.request.id, p.lasting); !b.armed {
 		b.arm(min(pause, firstLook))
 	}
 	return nil
@@ -113,6 +119,9 @@ func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, e
 	b.mu.Lock()
 	delete(b.running, p.request.id)
 	if !b.stopped {
+		if len(exit.Left) == 0 {
+			delete(b.kept, p.request.id)
+		}
 		b.strays = b.strays || len(exit.Left) > 0
 		limit, breaches = b.watchdog.End(p.request.id, exit, stderr)
 		_ = b.guardLocked(true) // a failure ends the sandbox, which the next call finds

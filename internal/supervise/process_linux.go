@@ -23,13 +23,15 @@ import (
 
 // Process is a command that has started.
 type Process struct {
-	box     *Box
-	request *request
-	dir     string
-	timeout time.Duration
-	streams *streams
-	denied  func(Denial)
-	// While the command runs, the monitor's lock guards these two.
+	box                 *Box
+	request             *request
+	dir                 string
+	timeout             time.Duration
+	streams             *streams
+	lasting, background bool
+	denied              func(Denial)
+	// While the command runs, the monitor's lock guards these three.
+	pid     int
 	denials []Denial
 	reached []string
 
@@ -49,7 +51,7 @@ type Process struct {
 // Wait returns ctx's error.
 func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 	p := &Process{
-		box: b, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied,
+		box: b, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied, lasting: c.Lasting || c.Background, background: c.Background,
 		exited: make(chan struct{}), done: make(chan struct{}),
 	}
 	if path.IsAbs(c.Dir) {
@@ -116,6 +118,9 @@ func (p *Process) start(ctx context.Context, c Command, words []string) (err err
 	} else {
 		wire.CloseAll(reply.FDs)
 	}
+	b.mu.Lock()
+	p.pid = reply.PID
+	b.mu.Unlock()
 	p.streams.start()
 	go p.supervise(ctx)
 	return nil
@@ -200,10 +205,8 @@ func (p *Process) supervise(ctx context.Context) {
 			call.Connection(denial.Target, false)
 		}
 	}
-	for _, stray := range exit.Left {
-		if !emptied {
-			p.exit.Left = append(p.exit.Left, Stray{PID: stray.PID, Command: printable(stray.Command, 200)})
-		}
+	if !emptied {
+		p.exit.Left = b.keepLeft(p, exit.Left)
 	}
 }
 

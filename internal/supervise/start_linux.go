@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/backlog"
 	"github.com/mitten/mitten/internal/confine"
 	"github.com/mitten/mitten/internal/confine/procs"
 	"github.com/mitten/mitten/internal/confine/vfork"
@@ -31,6 +32,7 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 		return nil, err
 	}
 	b := &Box{limits: p.Limits, done: make(chan struct{}), pending: map[uint64]*request{}}
+	b.running, b.kept, b.backlogs = map[uint64]*Process{}, map[uint64]bool{}, map[uint64]*backlog.Log{}
 	b.limits.Tmp = layout.ScratchSize(p.Limits)
 	// PID 1 boots while the plan is worked out.
 	if err := b.launch(); err != nil {
@@ -105,7 +107,8 @@ func (b *Box) attach(p policy.Policy) error {
 	if p.Flags.AllowTmp {
 		scratch, _ = b.open(root, "dev/shm")
 	}
-	b.watchdog = limits.NewWatchdog(p.Limits, b.group, procs.Table{FD: proc}, scratch)
+	b.table = procs.Table{FD: proc}
+	b.watchdog = limits.NewWatchdog(p.Limits, b.group, b.table, scratch)
 	b.keeper = newKeeper(b.plan, root, b.pidfd)
 	return b.guard(false)
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/backlog"
 	"github.com/mitten/mitten/internal/confine/wire"
 )
 
@@ -28,20 +29,26 @@ type streams struct {
 	source  io.Reader
 	input   *os.File
 	outputs []*output
+	later   *backlog.Log
 }
 
 // output copies one pipe to its writer.
 type output struct {
 	pipe   *os.File
 	to     io.Writer
-	errors bool // it carries stderr
+	later  io.WriteCloser // takes over when the command has ended
+	errors bool           // it carries stderr
 	tail   []byte
 	err    error
 	copied chan struct{}
 }
 
 func openStreams(c Command, forStranger bool) (*streams, error) {
-	s := &streams{source: c.Stdin}
+	s := &streams{source: c.Stdin, later: new(backlog.Log)}
+	later := [3]io.WriteCloser{1: s.later.Writer(0), 2: s.later.Writer(1)}
+	if c.Background {
+		c.Stdout, c.Stderr = later[1], later[2]
+	}
 	var terminal [3]bool
 	if t := c.Terminal; t != nil {
 		terminal = [3]bool{t.Stdin, t.Stdout, t.Stderr}
@@ -64,7 +71,7 @@ func openStreams(c Command, forStranger bool) (*streams, error) {
 				s.input = ours
 			} else {
 				to := [3]io.Writer{1: c.Stdout, 2: c.Stderr}[i]
-				s.outputs = append(s.outputs, &output{pipe: ours, to: to, errors: i == 2, copied: make(chan struct{})})
+				s.outputs = append(s.outputs, &output{pipe: ours, to: to, later: later[i], errors: i == 2, copied: make(chan struct{})})
 			}
 		}
 	}
@@ -157,11 +164,13 @@ func (o *output) copy() {
 		o.write(buffer[:n])
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = o.later.Close() // a log cannot fail
 		close(o.copied)
 		return
 	}
 	// The command has ended. What is in the pipe now is its own.
 	_ = o.pipe.SetReadDeadline(time.Time{})
+	othersWrite := true
 	if raw, err := o.pipe.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			for left, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ); left > 0 && o.err == nil; {
@@ -172,13 +181,22 @@ func (o *output) copy() {
 				o.write(buffer[:n])
 				left -= n
 			}
+			poll := []unix.PollFd{{Fd: int32(fd)}}
+			_, _ = unix.Poll(poll, 0)
+			othersWrite = poll[0].Revents&unix.POLLHUP == 0
 		})
+	}
+	if !othersWrite {
+		_ = o.later.Close()
 	}
 	close(o.copied)
 	// What it left running must neither block on a full pipe nor die of a closed one.
 	for err = nil; err == nil; {
-		_, err = o.pipe.Read(buffer[:])
+		var n int
+		n, err = o.pipe.Read(buffer[:])
+		_, _ = o.later.Write(buffer[:n])
 	}
+	_ = o.later.Close()
 }
 
 func (o *output) write(data []byte) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/mitten/mitten/internal/backlog"
 	"github.com/mitten/mitten/internal/gateway"
 )
 
@@ -48,6 +49,10 @@ type Command struct {
 	Terminal *Terminal
 	// Timeout is the wall time allowed. Zero means no limit, whatever the policy says.
 	Timeout time.Duration
+	// Lasting spares it the limit on CPU time, as a server or an interpreter needs.
+	Lasting bool
+	// Background is Lasting with its output in [Process.Backlog]. What it starts stays its own, and never counts as stray.
+	Background bool
 	// Denied, when set, hears of refused connections as they happen, except
 	// those to localhost, which may yet be taken back. It must not block.
 	Denied func(Denial)
@@ -98,7 +103,14 @@ type Stray struct {
 	// PID is its number inside the sandbox.
 	PID     int
 	Command string
+	// Output holds what has come through its command's streams since that ended. It may be nil.
+	Output *backlog.Log
+
+	started, mark uint64
 }
+
+// Is reports whether two strays of one sandbox are the same process.
+func (s Stray) Is(other Stray) bool { return s.PID == other.PID && s.started == other.started }
 
 // StartError says that a command's program could not be started.
 type StartError struct {

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/mitten/mitten/internal/backlog"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -37,5 +38,11 @@ func (*Box) Files(context.Context, []byte, []byte) ([]byte, []byte, error) {
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) Idle() bool                                        { return true }
+func (*Box) Strays() []Stray                                   { return nil }
+func (*Box) Runs(Stray) bool                                   { return false }
+func (*Box) Stop(context.Context, Stray)                       {}
+func (*Process) Stop(context.Context)                          {}
+func (*Process) Runs() bool                                    { return false }
+func (*Process) Backlog() *backlog.Log                         { return nil }
 func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
 func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }

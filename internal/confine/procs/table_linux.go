@@ -28,8 +28,10 @@ var Host = Table{FD: unix.AT_FDCWD}
 type Process struct {
 	PID, Parent int
 	Mark        uint64
-	Zombie      bool
-	Threads     int
+	// Started tells it from a later process with the same number.
+	Started uint64
+	Zombie  bool
+	Threads int
 	// MaxTasks is its RLIMIT_NPROC, or 0 for none.
 	MaxTasks int64
 	// CPU includes the children that it has waited for.
@@ -71,7 +73,7 @@ func (t Table) Get(pid int) (Process, bool) {
 	}
 	threads, limits := int(field(20)), t.read(pid, "limits")
 	return Process{
-		PID: pid, Parent: int(field(4)), Threads: threads,
+		PID: pid, Parent: int(field(4)), Threads: threads, Started: uint64(field(22)),
 		Zombie:   fields[0] == "Z" && threads <= 1,
 		Mark:     markIn(limits),
 		MaxTasks: number(limits, "Max processes", 1),

@@ -28,7 +28,9 @@ type Message struct {
 	ID     uint64 `json:"id"`
 	Op     Op     `json:"op"`
 	Target uint64 `json:"target,omitempty"`
-	Signal int    `json:"signal,omitempty"`
+	// PID is that of a command that has started.
+	PID    int `json:"pid,omitempty"`
+	Signal int `json:"signal,omitempty"`
 
 	Setup   *Setup          `json:"setup,omitempty"`
 	Spawn   *Spawn          `json:"spawn,omitempty"`
@@ -165,14 +167,9 @@ type Spawn struct {
 type Exit struct {
 	Code int `json:"code"`
 	// Peak is the most memory that one of its processes held, when known.
-	Peak int64   `json:"peak,omitempty"`
-	Left []Stray `json:"left,omitempty"`
-}
-
-// Stray is a process that outlived its command.
-type Stray struct {
-	PID     int    `json:"pid"`
-	Command string `json:"command"`
+	Peak int64 `json:"peak,omitempty"`
+	// Left holds the pids at the tops of the trees that it left running.
+	Left []int `json:"left,omitempty"`
 }
 
 // MaxStrays bounds Exit.Left.

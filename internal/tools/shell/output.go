@@ -2,10 +2,10 @@ package shell
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/jobs"
 	"github.com/mitten/mitten/internal/supervise"
 )
 
@@ -16,16 +16,10 @@ type output struct {
 	ExitCode    *int               `json:"exit_code,omitempty"`
 	Truncated   bool               `json:"truncated"`
 	Denials     []supervise.Denial `json:"denials"`
-	LeftRunning []process          `json:"left_running"`
+	LeftRunning []jobs.Left        `json:"left_running"`
 	StdoutFile  string             `json:"stdout_file,omitempty"`
 	StderrFile  string             `json:"stderr_file,omitempty"`
 	Notes       []string           `json:"notes,omitempty"`
-}
-
-type process struct {
-	ID      string `json:"id"`
-	PID     int    `json:"pid"`
-	Command string `json:"command"`
 }
 
 func newOutput(stdout, stderr capture.Result) *output {
@@ -34,7 +28,7 @@ func newOutput(stdout, stderr capture.Result) *output {
 		Stderr:      stderr.Text,
 		Truncated:   stdout.Truncated || stderr.Truncated,
 		Denials:     []supervise.Denial{},
-		LeftRunning: []process{},
+		LeftRunning: []jobs.Left{},
 		StdoutFile:  stdout.File,
 		StderrFile:  stderr.File,
 	}
@@ -46,14 +40,6 @@ func newOutput(stdout, stderr capture.Result) *output {
 		out.Notes = append(out.Notes, "stderr"+escaped)
 	}
 	return out
-}
-
-func (o *output) setExit(exit supervise.Exit) {
-	o.ExitCode = &exit.Code
-	o.Denials = append(o.Denials, exit.Denials...)
-	for _, stray := range exit.Left {
-		o.LeftRunning = append(o.LeftRunning, process{ID: "p" + strconv.Itoa(stray.PID), PID: stray.PID, Command: stray.Command})
-	}
 }
 
 // Render gives the streams as a terminal would, then one bracketed line for
@@ -82,7 +68,7 @@ func (o *output) Render() string {
 		line("blocked by the sandbox (%s): %s; %s", kind, denial.Target, denial.Hint)
 	}
 	for _, p := range o.LeftRunning {
-		line("still running until the session ends, or kill %d: %s", p.PID, p.Command)
+		line("%s", p)
 	}
 	for _, note := range o.Notes {
 		line("%s", note)

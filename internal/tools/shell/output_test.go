@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/jobs"
 	"github.com/mitten/mitten/internal/supervise"
 )
 
@@ -22,7 +23,7 @@ func TestRender(t *testing.T) {
 				Denials: []supervise.Denial{{Kind: "read", Target: "/srv", Hint: "add it to read_paths"}},
 				Left:    []supervise.Stray{{PID: 7, Command: "sleep 9"}},
 			},
-			want: "a\n[blocked by the sandbox (read): /srv; add it to read_paths]\n[still running until the session ends, or kill 7: sleep 9]\n",
+			want: "a\n[blocked by the sandbox (read): /srv; add it to read_paths]\n[still running as p1, for process:output and process:stop: sleep 9]\n",
 		},
 		{
 			stdout: "a\n",
@@ -31,7 +32,8 @@ func TestRender(t *testing.T) {
 		},
 	} {
 		out := newOutput(capture.Result{Text: c.stdout}, capture.Result{Text: c.stderr})
-		out.setExit(c.exit)
+		out.ExitCode, out.Denials = &c.exit.Code, c.exit.Denials
+		out.LeftRunning, _ = new(jobs.Table).Adopt(nil, c.exit.Left)
 		if got := out.Render(); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}

@@ -29,11 +29,11 @@ type Options struct {
 const description = "Run a bash command line in the sandbox, or with args one program and no shell. " +
 	"Each call starts a new shell in the workspace: files last, variables and cd do not. " +
 	"A non-zero exit code is a normal result. Long output keeps its head and tail, and names a file with the rest. " +
-	"Redirect the output of a command that you start in the background."
+	"For a server or a watcher, use process:start."
 
 // Tool returns system:shell.
 func Tool(options Options) tool.Tool {
-	t := tool.New("system:shell", description, run)
+	t := tool.New(Name, description, run)
 	t.Inspect = tool.Inspector(newAllowlist(options).inspect)
 	if !slices.Contains([]string{"", "ask", "allow", "deny"}, options.Unlisted) {
 		t.Unavailable = fmt.Sprintf("shell.unlisted is %q: set it to ask, allow or deny", options.Unlisted)
@@ -53,27 +53,14 @@ var bash = sync.OnceValue(func() string {
 
 func run(ctx context.Context, in input) (any, error) {
 	session := scope.From(ctx)
-	if err := in.validate(session.Policy); err != nil {
-		return nil, err
-	}
-	box, err := session.Box(ctx)
+	box, command, err := in.prepare(ctx)
 	if err != nil {
-		return nil, err
-	}
-	if err := CheckCwd(box, session.Policy.Workspace, in.Cwd); err != nil {
 		return nil, err
 	}
 	folder := capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()}
 	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output))
 	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output))
-	command := supervise.Command{
-		Args:    in.argv(),
-		Dir:     in.Cwd,
-		Env:     in.environ(),
-		Stdout:  stdout,
-		Stderr:  stderr,
-		Timeout: in.timeout(session.Policy),
-	}
+	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, in.timeout(session.Policy)
 	if in.Stdin != "" {
 		command.Stdin = strings.NewReader(in.Stdin)
 	}
@@ -87,7 +74,8 @@ func run(ctx context.Context, in input) (any, error) {
 	if err != nil {
 		return out, Interrupted(ctx, err)
 	}
-	out.setExit(exit)
+	out.ExitCode, out.Denials = &exit.Code, append(out.Denials, exit.Denials...)
+	out.LeftRunning, _ = session.Jobs.Adopt(box, exit.Left)
 	return out, limitError(exit.Limit)
 }
 
@@ -125,7 +113,7 @@ func limitError(limit *supervise.Limit) error {
 	}
 	if limit.Name == "timeout" {
 		return tool.Errorf(tool.Timeout, "%s", limit.Message).
-			WithHint("pass a larger timeout_seconds (policy.max_timeout bounds it), or run the command in the background")
+			WithHint("pass a larger timeout_seconds (policy.max_timeout bounds it), or use process:start")
 	}
 	return &tool.Error{Code: tool.LimitExceeded, Message: limit.Message, Hint: limit.Hint}
 }

@@ -1,0 +1,71 @@
+package supervise
+
+import (
+	"context"
+	"io"
+	"net"
+	"strconv"
+	"sync"
+)
+
+// maxPublished bounds the connections through one published port.
+const maxPublished = 256
+
+// Publish opens a port of the sandbox on the host's loopback, and returns its
+// address. hostPort 0 takes any free one. stop closes the port and its
+// connections; so does the end of the sandbox.
+func (b *Box) Publish(port, hostPort int) (address string, stop func(), err error) {
+	listener, err := net.Listen("tcp4", "127.0.0.1:"+strconv.Itoa(hostPort))
+	if err != nil {
+		return "", nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	stop = func() {
+		cancel()
+		_ = listener.Close()
+	}
+	go func() {
+		select {
+		case <-b.Done():
+			stop()
+		case <-ctx.Done():
+		}
+	}()
+	go func() {
+		slots := make(chan struct{}, maxPublished)
+		for outside, err := listener.Accept(); err == nil; outside, err = listener.Accept() {
+			select {
+			case slots <- struct{}{}:
+				go func() {
+					b.relayIn(ctx, outside.(*net.TCPConn), port)
+					<-slots
+				}()
+			default:
+				_ = outside.Close()
+			}
+		}
+	}()
+	return listener.Addr().String(), stop, nil
+}
+
+func (b *Box) relayIn(ctx context.Context, outside *net.TCPConn, port int) {
+	defer outside.Close()
+	conn, err := b.DialInside(ctx, port)
+	if err != nil {
+		_ = outside.SetLinger(0) // a reset is the nearest thing to a refusal
+		return
+	}
+	inside := conn.(*net.TCPConn)
+	abort := func() { _, _ = inside.Close(), outside.Close() }
+	defer abort()
+	defer context.AfterFunc(ctx, abort)()
+	pass := func(to, from *net.TCPConn) {
+		if _, err := io.Copy(to, from); err != nil || to.CloseWrite() != nil {
+			abort()
+		}
+	}
+	var inward sync.WaitGroup
+	inward.Go(func() { pass(inside, outside) })
+	pass(outside, inside)
+	inward.Wait()
+}

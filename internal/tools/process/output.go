@@ -1,0 +1,113 @@
+package process
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/tool"
+)
+
+const maxWait = 10 * time.Minute
+
+type outputInput struct {
+	ID          string  `json:"id" jsonschema:"The id from process:start, process:list or left_running."`
+	Cursor      int64   `json:"cursor,omitempty" jsonschema:"Where to go on from: the cursor of an earlier read. Default: the start."`
+	WaitSeconds float64 `json:"wait_seconds,omitempty" jsonschema:"How long to wait for new output or for the process to end, at most 600. Default: no wait."`
+	Encoding    string  `json:"encoding,omitempty" jsonschema:"base64 for output that is not text."`
+}
+
+type page struct {
+	Stdout   string `json:"stdout"`
+	Stderr   string `json:"stderr"`
+	Cursor   int64  `json:"cursor"`
+	Running  bool   `json:"running"`
+	ExitCode *int   `json:"exit_code,omitempty"`
+	// Dropped counts the bytes that were lost between the given cursor and this page.
+	Dropped int64              `json:"dropped"`
+	More    bool               `json:"more"`
+	Denials []supervise.Denial `json:"denials"`
+	Notes   []string           `json:"notes,omitempty"`
+}
+
+func (in outputInput) check(end int64) error {
+	switch {
+	case in.Cursor < 0 || in.Cursor > end:
+		return tool.Errorf(tool.InvalidArguments, "cursor is %d, and the output ends at %d", in.Cursor, end).WithHint("pass the cursor of an earlier read, or none")
+	case in.WaitSeconds < 0 || in.WaitSeconds > maxWait.Seconds():
+		return tool.Errorf(tool.InvalidArguments, "wait_seconds is %g, and must be from 0 to %g", in.WaitSeconds, maxWait.Seconds())
+	case in.Encoding != "" && in.Encoding != "base64":
+		return tool.Errorf(tool.InvalidArguments, "encoding is %.40q; give base64, or leave it out", in.Encoding)
+	default:
+		return nil
+	}
+}
+
+func output(ctx context.Context, in outputInput) (*page, error) {
+	session := scope.From(ctx)
+	j, err := session.Jobs.Find(in.ID)
+	if err != nil {
+		return nil, err
+	}
+	if err := in.check(j.Output.End()); err != nil {
+		return nil, err
+	}
+	if in.WaitSeconds > 0 {
+		waiting, cancel := context.WithTimeout(ctx, time.Duration(in.WaitSeconds*float64(time.Second)))
+		defer cancel()
+		j.Await(waiting, in.Cursor)
+	}
+	// The state first: output that is read after an end is all of it.
+	s := statusOf(j)
+	read := j.Output.Read(in.Cursor, int(cmp.Or(session.Policy.Limits.Output, capture.DefaultLimit)))
+	exit, denials, lost := j.Outcome()
+	p := &page{
+		Cursor: read.Cursor, Running: s.Running, ExitCode: s.ExitCode, Dropped: read.Dropped, More: read.More,
+		Denials: append([]supervise.Denial{}, denials...),
+	}
+	for i, text := range []*string{&p.Stdout, &p.Stderr} {
+		data := read.Streams[i]
+		if *text = capture.Escape(data); in.Encoding == "base64" {
+			*text = base64.StdEncoding.EncodeToString(data)
+		} else if !utf8.Valid(data) && p.Notes == nil {
+			p.Notes = []string{`bytes that are not UTF-8 are shown as \xNN; for the exact bytes, read again with encoding base64`}
+		}
+	}
+	if lost != nil {
+		p.Notes = append(p.Notes, lost.Error())
+	} else if exit != nil && exit.Limit != nil {
+		p.Notes = append(p.Notes, exit.Limit.Message+"; "+exit.Limit.Hint)
+	}
+	return p, ctx.Err()
+}
+
+func (p *page) Render() string {
+	var parts []string
+	if p.Dropped > 0 {
+		parts = append(parts, fmt.Sprintf("[%d earlier bytes were dropped]", p.Dropped))
+	}
+	if p.Stdout != "" {
+		parts = append(parts, strings.TrimSuffix(p.Stdout, "\n"))
+	}
+	if p.Stderr != "" {
+		parts = append(parts, "[stderr]", strings.TrimSuffix(p.Stderr, "\n"))
+	}
+	for _, d := range p.Denials {
+		parts = append(parts, fmt.Sprintf("[blocked by the sandbox (%s): %s; %s]", d.Kind, d.Target, d.Hint))
+	}
+	for _, note := range p.Notes {
+		parts = append(parts, "["+note+"]")
+	}
+	more := ""
+	if p.More {
+		more = ", with more to read"
+	}
+	return strings.Join(append(parts, fmt.Sprintf("[the process %s; cursor %d%s]", state(p.Running, p.ExitCode), p.Cursor, more)), "\n")
+}

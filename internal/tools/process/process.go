@@ -1,0 +1,216 @@
+// Package process provides the process:* tools, for work that outlives a call.
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/jobs"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/tool"
+)
+
+// Tools returns the five tools. options is the shell's allowlist.
+func Tools(options shell.Options) []tool.Tool {
+	begin := tool.New("process:start", "Start a long-running command, such as a dev server, and return at once with its id. "+
+		"It runs in the shell's sandbox until process:stop or the end of the session. Read it with process:output.", start)
+	inspect := options.Inspector()
+	begin.Like = shell.Name
+	begin.Inspect = tool.Inspector(func(ctx context.Context, in startInput) (tool.Intent, error) {
+		if err := in.checkPorts(); err != nil {
+			return tool.Intent{}, err
+		}
+		return inspect(ctx, in.launch())
+	})
+
+	read := tool.New("process:output", "Read a background process's output. Pass the cursor of the last read to get only what is new.", output)
+	read.ReadOnly, read.OwnTimeout = true, true
+	all := tool.New("process:list", "List the session's background processes, including those that other calls left running.", list)
+	all.ReadOnly = true
+	tools := []tool.Tool{
+		begin, read, all,
+		tool.New("process:input", "Send text to the standard input of a process from process:start. No newline is added.", input),
+		tool.New("process:stop", "End a background process and all that it started: SIGTERM, then SIGKILL after 3 seconds.", stop),
+	}
+	for i := range tools {
+		tools[i].OwnOutputLimit = true
+	}
+	return tools
+}
+
+type startInput struct {
+	Command string            `json:"command" jsonschema:"A bash command line, or with args the program to run."`
+	Args    []string          `json:"args,omitempty" jsonschema:"Arguments passed exactly as given. When present, even empty, no shell runs."`
+	Cwd     string            `json:"cwd,omitempty" jsonschema:"The folder to start in. Default: the workspace."`
+	Env     map[string]string `json:"env,omitempty" jsonschema:"Variables to add."`
+	Publish []int             `json:"publish,omitempty" jsonschema:"TCP ports to open to the user on the host's loopback. Other calls reach them without this."`
+}
+
+func (in startInput) launch() shell.Launch {
+	return shell.Launch{Command: in.Command, Args: in.Args, Cwd: in.Cwd, Env: in.Env}
+}
+
+func (in startInput) checkPorts() error {
+	if i := slices.IndexFunc(in.Publish, func(port int) bool { return port < 1 || port > 65535 }); i >= 0 {
+		return tool.Errorf(tool.InvalidArguments, "publish has %d, and a port is from 1 to 65535", in.Publish[i])
+	}
+	return nil
+}
+
+// status is a job as the tools report it.
+type status struct {
+	ID       string            `json:"id"`
+	Command  string            `json:"command"`
+	Running  bool              `json:"running"`
+	ExitCode *int              `json:"exit_code,omitempty"`
+	Ports    map[string]string `json:"ports"`
+	Adopted  bool              `json:"adopted,omitempty"`
+}
+
+func statusOf(j *jobs.Job) status {
+	s := status{ID: j.ID, Command: j.Command, Running: j.Running(), Ports: map[string]string{}, Adopted: j.Adopted}
+	if exit, _, _ := j.Outcome(); exit != nil && !s.Running {
+		s.ExitCode = &exit.Code
+	}
+	if s.Running {
+		maps.Copy(s.Ports, j.Ports)
+	}
+	return s
+}
+
+func (s status) Render() string {
+	text := fmt.Sprintf("%s %s: %s", s.ID, state(s.Running, s.ExitCode), s.Command)
+	for _, port := range slices.Sorted(maps.Keys(s.Ports)) {
+		text += fmt.Sprintf("\n  its port %s is %s on the host", port, s.Ports[port])
+	}
+	return text
+}
+
+func state(running bool, exitCode *int) string {
+	switch {
+	case running:
+		return "is running"
+	case exitCode != nil:
+		return fmt.Sprint("ended with exit code ", *exitCode)
+	default:
+		return "has ended"
+	}
+}
+
+func start(ctx context.Context, in startInput) (status, error) {
+	box, command, err := in.launch().Prepare(ctx)
+	if err != nil {
+		return status{}, err
+	}
+	label := fmt.Sprintf("%.200s", strings.Join(append([]string{in.Command}, in.Args...), " "))
+	j, err := scope.From(ctx).Jobs.Start(ctx, box, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
+	if err != nil {
+		return status{}, notStarted(ctx, err)
+	}
+	// However fast it ends, the caller learns what was published.
+	return status{ID: j.ID, Command: j.Command, Running: true, Ports: j.Ports}, nil
+}
+
+func notStarted(ctx context.Context, err error) error {
+	failed, ok := errors.AsType[*supervise.StartError](err)
+	if _, coded := errors.AsType[*tool.Error](err); coded {
+		return err
+	}
+	switch {
+	case !ok:
+		return shell.Interrupted(ctx, err)
+	case failed.Denial != nil:
+		return tool.Errorf(tool.Denied, "%s", failed.Message).WithHint("%s", failed.Denial.Hint)
+	case failed.Code == 126:
+		return tool.Errorf(tool.Failed, "%s", failed.Message)
+	default:
+		return tool.Errorf(tool.NotFound, "%s", failed.Message)
+	}
+}
+
+type idInput struct {
+	ID string `json:"id" jsonschema:"The id from process:start, process:list or left_running."`
+}
+
+// stopped keeps the exit code under another name: the stop itself has succeeded.
+type stopped struct {
+	ID       string `json:"id"`
+	Running  bool   `json:"running"`
+	ExitedAs *int   `json:"process_exit_code,omitempty"`
+}
+
+func (s stopped) Render() string { return s.ID + " " + state(s.Running, s.ExitedAs) }
+
+func stop(ctx context.Context, in idInput) (stopped, error) {
+	j, err := scope.From(ctx).Jobs.Find(in.ID)
+	if err != nil {
+		return stopped{}, err
+	}
+	j.Stop(ctx)
+	s := statusOf(j)
+	if s.Running {
+		err = tool.Errorf(tool.Failed, "%s did not end, even when killed", j.ID).WithHint("it ends with the session")
+	}
+	return stopped{ID: s.ID, Running: s.Running, ExitedAs: s.ExitCode}, err
+}
+
+type textInput struct {
+	ID    string `json:"id" jsonschema:"The id from process:start."`
+	Text  string `json:"text,omitempty" jsonschema:"What to send, at most 1 MiB. End a line with \\n."`
+	Close bool   `json:"close,omitempty" jsonschema:"End the input after this text."`
+}
+
+type sent struct {
+	BytesWritten int  `json:"bytes_written"`
+	Closed       bool `json:"closed"`
+}
+
+func input(ctx context.Context, in textInput) (sent, error) {
+	j, err := scope.From(ctx).Jobs.Find(in.ID)
+	if err == nil {
+		err = j.Send([]byte(in.Text), in.Close)
+	}
+	if err != nil {
+		return sent{}, err
+	}
+	return sent{BytesWritten: len(in.Text), Closed: in.Close}, nil
+}
+
+// maxListed bounds process:list, since a call can leave thousands of processes behind.
+const maxListed = 200
+
+type listing struct {
+	Processes []status `json:"processes"`
+	Truncated bool     `json:"truncated,omitempty"`
+}
+
+func (l listing) Render() string {
+	if len(l.Processes) == 0 {
+		return "no background processes"
+	}
+	var lines []string
+	for _, s := range l.Processes {
+		lines = append(lines, s.Render())
+	}
+	if l.Truncated {
+		lines = append(lines, "[there are more]")
+	}
+	return strings.Join(lines, "\n")
+}
+
+func list(ctx context.Context, _ struct{}) (listing, error) {
+	session := scope.From(ctx)
+	session.AdoptStrays(false)
+	all := session.Jobs.List()
+	out := listing{Processes: []status{}, Truncated: len(all) > maxListed}
+	for _, j := range all[:min(len(all), maxListed)] {
+		out.Processes = append(out.Processes, statusOf(j))
+	}
+	return out, nil
+}

@@ -1,0 +1,51 @@
+package shell
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/tool"
+)
+
+// Name is the shell tool's name, for the Like of tools that start commands as it does.
+const Name = "system:shell"
+
+// Launch is a command that another tool starts as the shell would.
+type Launch struct {
+	Command string            `json:"command"`
+	Args    []string          `json:"args,omitzero"`
+	Cwd     string            `json:"cwd,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+}
+
+func (l Launch) input() input { return input{Command: l.Command, Args: l.Args, Cwd: l.Cwd, Env: l.Env} }
+
+// Inspector returns what asks or denies a Launch exactly when the shell would.
+func (o Options) Inspector() func(context.Context, Launch) (tool.Intent, error) {
+	list := newAllowlist(o)
+	return func(ctx context.Context, l Launch) (tool.Intent, error) {
+		intent, err := list.inspect(ctx, l.input())
+		if err == nil {
+			intent.LikeArguments, err = json.Marshal(l)
+		}
+		return intent, err
+	}
+}
+
+// Prepare checks a Launch, and returns the session's sandbox with the command to spawn in it.
+func (l Launch) Prepare(ctx context.Context) (*supervise.Box, supervise.Command, error) {
+	return l.input().prepare(ctx)
+}
+
+func (in input) prepare(ctx context.Context) (box *supervise.Box, c supervise.Command, err error) {
+	session := scope.From(ctx)
+	if err := in.validate(session.Policy); err != nil {
+		return nil, c, err
+	}
+	if box, err = session.Box(ctx); err != nil {
+		return nil, c, err
+	}
+	return box, supervise.Command{Args: in.argv(), Dir: in.Cwd, Env: in.environ()}, CheckCwd(box, session.Policy.Workspace, in.Cwd)
+}
