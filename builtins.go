@@ -6,6 +6,7 @@ import (
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/tools/git"
 	"github.com/mitten/mitten/internal/tools/process"
+	"github.com/mitten/mitten/internal/tools/repl"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/internal/tools/web"
 	"github.com/mitten/mitten/policy"
@@ -20,7 +21,7 @@ func (rt *Runtime) registerBuiltins() error {
 	for i := range local {
 		local[i].OwnOutputLimit = true
 	}
-	for _, t := range slices.Concat(local, process.Tools(allowlist), rt.remoteTools(policy.Policy{})) {
+	for _, t := range slices.Concat(local, process.Tools(allowlist), repl.Tools(allowlist), rt.remoteTools(policy.Policy{})) {
 		// Each session works this out from its own policy.
 		t.Unavailable = ""
 		if err := rt.tools.Register(t); err != nil {

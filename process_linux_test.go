@@ -229,3 +229,23 @@ func TestAYesForTheShellHoldsForProcesses(t *testing.T) {
 		t.Errorf("another command: %s", got)
 	}
 }
+
+// A look at the process table can miss a process that forks and exits.
+func TestAProcessThatKeepsForkingIsNotLost(t *testing.T) {
+	a, name := newAgent(t, anyCommand), uniqueName()
+	a.do("process:start", object{"command": "python3", "args": []string{"-Sc", `import os, sys, time
+time.sleep(.1)
+if os.fork(): os._exit(0)
+time.sleep(.1)
+for _ in range(1500):
+    if os.fork(): os._exit(0)
+os.execvp("sleep", [sys.argv[1], "600"])`, name}})
+	eventually(t, "it has settled", func() bool { return hostRuns(name) })
+	ids := strings.Fields(a.running())
+	for _, id := range ids {
+		a.do("process:stop", object{"id": id})
+	}
+	if hostRuns(name) {
+		t.Errorf("it runs on after a stop of all that was listed: %v", ids)
+	}
+}

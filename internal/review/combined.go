@@ -17,7 +17,7 @@ func isInterpreter(name string) bool {
 }
 
 func (r *reviewer) checkAllowlist() {
-	if !slices.ContainsFunc(r.usable, func(t Tool) bool { return t.Name == shellTool && r.unasked(t) }) {
+	if !slices.ContainsFunc(r.usable, func(t Tool) bool { return t.usesAllowlist() && r.unasked(t) }) {
 		return
 	}
 	var listed []string
@@ -41,14 +41,23 @@ func (r *reviewer) checkAllowlist() {
 
 // unasked reports whether the agent can use t with nobody's approval.
 func (r *reviewer) unasked(t Tool) bool {
+	if t.Name == "process:input" {
+		return false // it reaches only what process:start began, which is judged in its place
+	}
 	g := r.gates[t.Name]
 	return g.action == allow || g.has(allow)
+}
+
+// echoes reports whether a finding on t would only repeat one on the tool that it is like.
+func (r *reviewer) echoes(t Tool) bool {
+	like, exists := r.gates[t.Like]
+	return exists && like.includes(r.gates[t.Name])
 }
 
 // checkBypass looks for ways around what stands before t.
 func (r *reviewer) checkBypass(t Tool) {
 	g := r.gates[t.Name]
-	if g.action != ask && !g.has(ask) {
+	if g.action != ask && !g.has(ask) || r.echoes(t) {
 		return
 	}
 	others := r.substitutes(t)
@@ -74,7 +83,7 @@ func (r *reviewer) checkDenial(t Tool) {
 	case t.isFileTool() && len(runners) > 0 && (g.ruled(ask) || g.ruled(deny)):
 		r.add("rule-does-not-bind-shell", Warning, t.Name,
 			fmt.Sprintf("a rule on a file tool does not bind %s, which can reach the same files; the policy binds both", some(names(runners))), bypassFix(t, runners))
-	case len(others) > 0 && g.ruled(deny):
+	case len(others) > 0 && g.ruled(deny) && !r.echoes(t):
 		r.add("denial-bypassable", Warning, t.Name,
 			fmt.Sprintf("a rule denies calls of it, while %s can have the same effect without asking", some(names(others))), bypassFix(t, others))
 	}

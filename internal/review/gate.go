@@ -57,13 +57,21 @@ func (r *reviewer) applyRules() error {
 	for i, t := range r.Tools {
 		entries[i] = t.Entry
 	}
+	for _, t := range r.Tools {
+		// A rule on a tool that is switched off still binds those that are like it.
+		if t.Like != "" && !slices.Contains(names(r.Tools), t.Like) {
+			entries = append(entries, t.asItsLike())
+		}
+	}
 	r.checkTargets(all.Check(entries))
 
 	applying := map[string][]rules.Rule{}
 	targets := make([][]Tool, len(r.Config.Rules))
 	for i, rule := range r.Config.Rules {
 		alone, _ := rules.Compile([]rules.Rule{rule}) // It compiled with the others.
-		targets[i] = filter(r.Tools, func(t Tool) bool { return len(alone.Check([]tool.Entry{t.Entry})) == 0 })
+		targets[i] = filter(r.Tools, func(t Tool) bool {
+			return len(alone.Check([]tool.Entry{t.Entry})) == 0 || t.Like != "" && len(alone.Check([]tool.Entry{t.asItsLike()})) == 0
+		})
 		for _, t := range targets[i] {
 			applying[t.Name] = append(applying[t.Name], rule)
 		}
@@ -135,7 +143,7 @@ func (r *reviewer) approver(t Tool) []string {
 	default:
 		words = append(words, "nobody")
 	}
-	if t.Name == shellTool {
+	if t.usesAllowlist() {
 		unlisted := r.Config.Shell.Unlisted
 		if g.blanket == "" && unlisted == ask {
 			words = append(words, "asks for git push and unlisted commands")

@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/tools/git"
+	"github.com/mitten/mitten/internal/tools/process"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/internal/tools/web"
 	"github.com/mitten/mitten/policy"
@@ -31,7 +32,7 @@ func input(t *testing.T, yaml string) Input {
 	}
 	p, options := c.PolicyFor("/home/ann/project"), shell.Options{Allow: c.Shell.Allow, Unlisted: c.Shell.Unlisted}
 	var registry tool.Registry
-	for _, one := range slices.Concat(fs.Tools(), git.Tools(), web.Tools(web.Options{Network: p.Network}), []tool.Tool{shell.Tool(options)}) {
+	for _, one := range slices.Concat(fs.Tools(), git.Tools(), process.Tools(options), web.Tools(web.Options{Network: p.Network}), []tool.Tool{shell.Tool(options)}) {
 		if err := registry.Register(one); err != nil {
 			t.Fatal(err)
 		}
@@ -230,5 +231,33 @@ func TestSchemas(t *testing.T) {
 		if c.id == "" && len(findings) > 0 || c.id != "" && (len(findings) != 1 || findings[0].ID != c.id || !strings.Contains(findings[0].Message, c.says)) {
 			t.Errorf("%s gives %+v, want %q with %q", c.schema, findings, c.id, c.says)
 		}
+	}
+}
+
+func TestProcessStartIsJudgedAsTheShell(t *testing.T) {
+	for _, yaml := range []string{"", "shell: {unlisted: deny}", `rules: [{tool: "system:shell", action: ask}]`,
+		`rules: [{tool: "system:shell", args: {command: "rm *"}, action: deny}]`} {
+		report, rows := run(t, input(t, yaml)), map[string]Row{}
+		for _, row := range report.Tools {
+			rows[row.Name] = row
+		}
+		if got, want := rows["process:start"], rows[shellTool]; got.Approval != want.Approval || !slices.Equal(got.Approver, want.Approver) {
+			t.Errorf("%s: approved by %v, and the shell by %v", yaml, got.Approver, want.Approver)
+		}
+		for _, f := range report.Findings {
+			if f.Subject == "process:start" || f.Subject == shellTool && strings.Contains(f.Message, "process:") {
+				t.Errorf("%s: %+v", yaml, f)
+			}
+		}
+	}
+	if _, found := find(run(t, input(t, `rules: [{tool: "process:start", action: ask}]`)), "approval-bypassable", "process:start"); !found {
+		t.Error("control: the shell is a way around a rule on process:start alone")
+	}
+	const alone = `enabled_tools: ["process:*"]`
+	if _, found := find(run(t, input(t, alone)), "allowlist-has-interpreter", ""); !found {
+		t.Error("without the shell, the allowlist is not reviewed")
+	}
+	if report := run(t, input(t, alone+`, rules: [{tool: "system:shell", action: ask}]`)); len(report.Findings) > 0 {
+		t.Errorf("without the shell, a rule on it: %+v", report.Findings)
 	}
 }

@@ -118,6 +118,15 @@ func (t Tool) effects() Effect {
 	return can
 }
 
+// asItsLike is t as the rules on the tool that it is like see it.
+func (t Tool) asItsLike() tool.Entry {
+	entry := t.Entry
+	entry.Name = t.Like
+	return entry
+}
+
+func (t Tool) usesAllowlist() bool { return t.Name == shellTool || t.Like == shellTool }
+
 func (t Tool) isFileTool() bool { return strings.HasPrefix(t.Name, "fs:") }
 
 // startsPrograms says that the limits of commands bind t, and that it sees the system.

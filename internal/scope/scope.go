@@ -31,6 +31,8 @@ type Scope struct {
 	User string
 
 	Jobs jobs.Table
+	// Values holds what tools keep between calls, under keys of their own types. Nothing in it is closed.
+	Values sync.Map
 
 	options supervise.Options
 

@@ -2,10 +2,12 @@ package supervise
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"strconv"
 	"sync"
+	"time"
 )
 
 // maxPublished bounds the connections through one published port.
@@ -31,21 +33,31 @@ func (b *Box) Publish(port, hostPort int) (address string, stop func(), err erro
 		case <-ctx.Done():
 		}
 	}()
-	go func() {
-		slots := make(chan struct{}, maxPublished)
-		for outside, err := listener.Accept(); err == nil; outside, err = listener.Accept() {
-			select {
-			case slots <- struct{}{}:
-				go func() {
-					b.relayIn(ctx, outside.(*net.TCPConn), port)
-					<-slots
-				}()
-			default:
-				_ = outside.Close()
-			}
-		}
-	}()
+	go serve(listener, func(outside net.Conn) { b.relayIn(ctx, outside.(*net.TCPConn), port) })
 	return listener.Addr().String(), stop, nil
+}
+
+// serve accepts connections until the listener is closed.
+func serve(listener net.Listener, relay func(net.Conn)) {
+	slots := make(chan struct{}, maxPublished)
+	for {
+		outside, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(50 * time.Millisecond) // a shortage of descriptors passes
+			continue
+		}
+		select {
+		case slots <- struct{}{}:
+			go func() {
+				relay(outside)
+				<-slots
+			}()
+		default:
+			_ = outside.Close()
+		}
+	}
 }
 
 func (b *Box) relayIn(ctx context.Context, outside *net.TCPConn, port int) {

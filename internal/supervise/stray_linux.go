@@ -21,13 +21,7 @@ const (
 	maxBacklogs = 64
 )
 
-// processes lists the sandbox's live processes.
-func (b *Box) processes() []procs.Process {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.processesLocked()
-}
-
+// processesLocked lists the sandbox's live processes.
 func (b *Box) processesLocked() []procs.Process {
 	if b.stopped {
 		return nil
@@ -40,15 +34,18 @@ func (b *Box) processesLocked() []procs.Process {
 func (b *Box) Strays() []Stray {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.busy() {
-		return nil
-	}
+	// Look even when nothing seems to run: earlier looks can have missed a chain of forks.
 	var strays []Stray
 	for _, p := range b.processesLocked() {
 		// A call's own orphans are its business until it returns.
 		command := b.running[p.Mark]
 		if p.Parent == 1 && !b.kept[p.Mark] && (command == nil || command.lasting && command.pid != 0 && command.pid != p.PID) {
 			strays = append(strays, b.strayLocked(p))
+		}
+	}
+	if len(strays) > 0 && !b.busy() {
+		if b.strays = true; !b.armed {
+			b.arm(firstLook)
 		}
 	}
 	return strays
@@ -151,14 +148,25 @@ func (p *Process) Stop(ctx context.Context) {
 	<-p.done
 }
 
-// Runs reports whether the command, or anything that it started, has not ended.
+// Runs reports whether a background command, or anything that it started, has not ended.
 func (p *Process) Runs() bool {
 	select {
 	case <-p.done:
-		return len(p.exit.Left) > 0 && slices.ContainsFunc(p.box.processes(), func(q procs.Process) bool { return q.Mark == p.request.id })
+		return p.box.keeps(p.request.id)
 	default:
 		return true
 	}
+}
+
+// keeps reports whether an ended background command still has processes. Once
+// it seems to have none, any that the look has missed count as strays.
+func (b *Box) keeps(mark uint64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.kept[mark] && !slices.ContainsFunc(b.processesLocked(), func(p procs.Process) bool { return p.Mark == mark }) {
+		delete(b.kept, mark)
+	}
+	return b.kept[mark]
 }
 
 // Backlog holds what the command's streams carry that no writer takes.

@@ -46,3 +46,4 @@ func (*Process) Runs() bool                                    { return false }
 func (*Process) Backlog() *backlog.Log                         { return nil }
 func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
 func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }
+func (*Process) Settle(context.Context) []Denial               { return nil }

@@ -1,0 +1,263 @@
+"""Runs one call's code after another in a lasting namespace. stream.go has the protocol."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import io
+import json
+import linecache
+import os
+import select
+import signal
+import sys
+import traceback
+import types
+from binascii import b2a_base64
+from collections.abc import Coroutine
+from typing import Any
+
+HOST_FILE = sys._getframe().f_code.co_filename
+CALL_FILE = "<call-"
+CO_COROUTINE = 0x80
+LONGEST_SIDE = 2000  # pixels; models refuse or shrink larger images
+
+
+class Channel:
+    """Private copies of the standard streams, which code may then close or redirect."""
+
+    def __init__(self, mark: str, frame_size: int) -> None:
+        self.mark, self.frame_size = mark.encode(), frame_size
+        self.requests = os.fdopen(os.dup(0), "rb")
+        self.stdout, self.stderr = os.dup(1), os.dup(2)
+        self.poll = select.poll()
+        self.poll.register(self.requests, select.POLLIN)
+        # With nothing to read, input() fails at once.
+        null = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(null, 0)
+        os.close(null)
+
+    def interrupt_waits(self) -> bool:
+        return bool(self.poll.poll(0))
+
+    def frame(self, fd: int, data: bytes) -> None:
+        while True:
+            try:
+                os.write(fd, b"%s%04x%s" % (self.mark, len(data), data))
+                return
+            except BlockingIOError:  # a child has made the shared pipe non-blocking
+                select.select([], [fd], [])
+
+    def reply(self, reply: dict[str, Any]) -> None:
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            with contextlib.suppress(Exception):
+                if stream is not None:
+                    stream.flush()
+        data = json.dumps(reply).encode()
+        for at in range(0, len(data), self.frame_size):
+            self.frame(self.stdout, data[at : at + self.frame_size])
+        self.frame(self.stderr, b"")
+        self.frame(self.stdout, b"")
+
+
+class Figures:
+    """Collects matplotlib's figures, without importing it for code that does not."""
+
+    def __init__(self, most: int, size: int) -> None:
+        self.most, self.size = most, size
+        self.images: list[str] = []
+        self.omitted = 0
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        """As an import hook, makes pyplot.show() hand over its figures, as in a notebook."""
+        if name == "matplotlib.pyplot":
+            bases = __import__("matplotlib.backend_bases").backend_bases
+            bases.FigureManagerBase.show = lambda manager: self.show(
+                manager.canvas.figure
+            )
+
+    def show(self, figure: Any) -> None:
+        sys.modules["matplotlib.pyplot"].close(figure)
+        self.add(figure)
+
+    def collect(self, value: object = None) -> None:
+        pyplot = sys.modules.get("matplotlib.pyplot")
+        figures = []
+        if pyplot and hasattr(pyplot, "close"):
+            figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
+            pyplot.close("all")
+        kind = getattr(sys.modules.get("matplotlib.figure"), "Figure", ())
+        if isinstance(value, kind) and value not in figures:
+            figures.append(value)
+        for figure in figures:
+            self.add(figure)
+
+    def add(self, figure: Any) -> None:
+        if len(self.images) < self.most:
+            dpi = min(figure.dpi, LONGEST_SIDE / max(figure.get_size_inches()))
+            for scale in (1, 2, 4):
+                png = io.BytesIO()
+                figure.savefig(png, format="png", dpi=dpi / scale, bbox_inches="tight")
+                if png.tell() <= self.size:
+                    self.images.append(
+                        b2a_base64(png.getvalue(), newline=False).decode()
+                    )
+                    return
+        self.omitted += 1
+
+    def take(self) -> dict[str, Any]:
+        taken = {"images": self.images, "omitted": self.omitted}
+        self.images, self.omitted = [], 0
+        return taken
+
+
+def describe(error: BaseException) -> str:
+    """Formats a traceback that starts at the user's code."""
+    report = traceback.TracebackException.from_exception(error)
+    while report.stack and not report.stack[0].filename.startswith(CALL_FILE):
+        del report.stack[0]
+    parts = [report]
+    for part in parts:
+        part.stack[:] = [frame for frame in part.stack if frame.filename != HOST_FILE]
+        linked = [
+            part.__cause__,
+            part.__context__,
+            *(getattr(part, "exceptions", None) or ()),
+        ]
+        parts.extend(other for other in linked if other is not None)
+    return "".join(report.format()).rstrip("\n")
+
+
+class Interpreter:
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self.channel = Channel(setup["mark"], setup["frame"])
+        self.figures = Figures(setup["images"], setup["image"])
+        self.text_size: int = setup["text"]
+        self.calls = 0
+        self.interruptible = False
+        self.loop: Any = None
+        # A real __main__ lets pickle and multiprocessing find what the code defines.
+        self.module = sys.modules["__main__"] = types.ModuleType("__main__")
+        sys.meta_path.insert(0, self.figures)
+
+    def interrupt(self, number: int, frame: object) -> None:
+        # A signal that is late for its own call finds no line waiting, and spares the next.
+        if self.interruptible and self.channel.interrupt_waits():
+            self.interruptible = False  # once, so that cleanup can run
+            raise KeyboardInterrupt
+
+    def serve(self) -> None:
+        pid = os.getpid()
+        signal.signal(signal.SIGINT, self.interrupt)
+        self.channel.reply({})
+        for line in self.channel.requests:
+            if line.strip():
+                reply = self.call(json.loads(line))
+                if (
+                    os.getpid() != pid
+                ):  # the child of a fork has run off the end of the code
+                    os._exit(0)
+                self.channel.reply(reply)
+
+    def call(self, source: str) -> dict[str, Any]:
+        reply: dict[str, Any] = {}
+        if getattr(sys.stdin, "closed", False):  # by exit()
+            sys.stdin = open(os.devnull)  # noqa: SIM115
+        signal.signal(signal.SIGINT, self.interrupt)
+        try:
+            try:
+                self.interruptible = True
+                value = self.evaluate(source)
+                if value is not None:
+                    vars(self.module)["_"] = value
+                    reply["value"] = self.clip(repr(value))
+                self.figures.collect(value)
+            finally:
+                self.interruptible = False
+        except BaseException as error:  # noqa: BLE001
+            reply["exception"] = self.clip(describe(error))
+            # Half a figure must not turn up in the next call.
+            with contextlib.suppress(Exception):
+                sys.modules["matplotlib.pyplot"].close("all")
+        finally:
+            signal.signal(signal.SIGINT, self.interrupt)
+        return {**reply, **self.figures.take()}
+
+    def clip(self, text: str) -> str:
+        if len(text) <= self.text_size:
+            return text
+        half = self.text_size // 2
+        return f"{text[:half]}\n[... {len(text) - 2 * half} characters omitted ...]\n{text[-half:]}"
+
+    def evaluate(self, source: str) -> object:
+        self.calls += 1
+        name = f"{CALL_FILE}{self.calls}>"
+        lines = io.StringIO(source + "\n", newline=None).readlines()
+        linecache.cache[name] = (len(source), None, lines, name)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree: Any = compile(
+            source, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True
+        )
+        last = (
+            tree.body.pop()
+            if tree.body and isinstance(tree.body[-1], ast.Expr)
+            else None
+        )
+        steps = [compile(tree, name, "exec", flags, dont_inherit=True)]
+        if last:
+            steps.append(
+                compile(
+                    ast.Expression(last.value), name, "eval", flags, dont_inherit=True
+                )
+            )
+        value = None
+        for step in steps:
+            value = eval(step, vars(self.module))
+            if step.co_flags & CO_COROUTINE:
+                value = self.wait(value)
+        return value
+
+    def wait(self, coroutine: Coroutine[Any, Any, object]) -> object:
+        """Runs the loop only for code that awaits, so that other code may call asyncio.run."""
+        import asyncio  # slow to import
+
+        async def outcome() -> tuple[object, BaseException | None]:
+            try:
+                return await coroutine, None
+            except BaseException as error:  # noqa: BLE001
+                return None, error
+
+        if self.loop is None or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        task = self.loop.create_task(outcome())
+        try:
+            value, failure = self.loop.run_until_complete(task)
+        except KeyboardInterrupt:
+            # Left pending, the code would go on during a later call.
+            task.cancel()
+            _, failure = self.loop.run_until_complete(task)
+            failure = KeyboardInterrupt().with_traceback(
+                failure and failure.__traceback__
+            )
+        if failure is not None:
+            raise failure
+        return value
+
+
+def main() -> None:
+    setup = json.loads(os.environ.pop("MITTEN_REPL_SETUP"))
+    if sys.prefix != sys.base_prefix:
+        # As activation does, so that a child's python and pip are these.
+        os.environ["VIRTUAL_ENV"] = sys.prefix
+        os.environ["PATH"] = (
+            os.path.dirname(sys.executable)
+            + os.pathsep
+            + os.environ.get("PATH", os.defpath)
+        )
+    sys.path.insert(0, "")
+    Interpreter(setup).serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+// Runs one call's code after another in the global scope. stream.go has the protocol.
+// This is the body of a function, which is given require, and load for import().
+'use strict';
+
+// Code may declare any of these names for itself.
+const { process, Buffer, Atomics, Error, JSON, String, console, setImmediate } = globalThis;
+const fs = require('node:fs');
+const inspector = require('node:inspector');
+const util = require('node:util');
+const vm = require('node:vm');
+const { Worker } = require('node:worker_threads');
+
+const setup = JSON.parse(process.env.MITTEN_REPL_SETUP);
+delete process.env.MITTEN_REPL_SETUP;
+delete process.env.MITTEN_REPL_HOST;
+process.execArgv = [];
+
+// Node has no dup, so the private copies of the streams are opened anew.
+const requests = fs.openSync('/proc/self/fd/0', fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
+const stdout = fs.openSync('/proc/self/fd/1', 'w');
+const stderr = fs.openSync('/proc/self/fd/2', 'w');
+// The lowest free descriptor is 0, so that reading standard input ends at once.
+fs.closeSync(0);
+fs.openSync('/dev/null', 'r');
+// Otherwise what does not fit in the pipe would wait in memory, and follow the reply.
+for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+
+const { writeSync } = fs;
+
+function frame(fd, data) {
+  writeSync(fd, Buffer.concat([Buffer.from(setup.mark + data.length.toString(16).padStart(4, '0')), data]));
+}
+
+function reply(fields) {
+  const data = Buffer.from(JSON.stringify(fields));
+  for (let at = 0; at < data.length; at += setup.frame) frame(stdout, data.subarray(at, at + setup.frame));
+  frame(stderr, Buffer.alloc(0));
+  frame(stdout, Buffer.alloc(0));
+}
+
+function clip(text) {
+  if (text.length <= setup.text) return text;
+  const half = setup.text / 2;
+  return `${text.slice(0, half)}\n[... ${text.length - setup.text} characters omitted ...]\n${text.slice(-half)}`;
+}
+
+// Removes this file's frames, with those of Node that led to them or came from them.
+function withoutHost(text) {
+  return text.replace(/(\n +at .*node:.*)*\n +at .*(<mitten>|\[eval\]:).*?(\n +at .*(node:|<mitten>).*?)*(?=( \{|,)?$)/gm, '');
+}
+
+const show = (value) => withoutHost(util.inspect(value, { depth: 4, maxStringLength: setup.text }));
+
+function describe(error, details, call) {
+  if (!util.types.isNativeError(error) && !(error instanceof Error)) {
+    return `Uncaught ${show(error)}\n    at ${call.name}:${details.lineNumber + 1}`;
+  }
+  let text = show(error);
+  if (error.name === 'SyntaxError' && !text.includes('<call-')) {
+    text += `\n    at ${call.name}:${details.lineNumber + 1}:${details.columnNumber + 1}`;
+    if (text.includes('import statement')) text += '\nUse await import(…) or require(…).';
+  }
+  const line = text.match(`${call.name}:(\\d+)`)?.[1];
+  const source = line && call.source.split('\n')[line - 1]?.trim();
+  return source ? `${call.name}:${line}: ${source.slice(0, 200)}\n${text}` : text;
+}
+
+// The inspector's REPL mode is what lets let and const last beside a top-level await.
+const session = new inspector.Session();
+session.connect();
+
+// The inspector answers with handles. Passing one to this function gets the value back.
+let received;
+let receiver;
+globalThis.mittenReceive = (value) => { received = value; };
+session.post('Runtime.evaluate', { expression: 'mittenReceive' }, (_, { result }) => { receiver = result.objectId; });
+delete globalThis.mittenReceive;
+
+function valueOf({ objectId, unserializableValue, value }) {
+  session.post('Runtime.callFunctionOn', {
+    objectId: receiver,
+    functionDeclaration: 'function (value) { this(value) }',
+    arguments: [{ objectId, unserializableValue, value }],
+  });
+  const result = received;
+  received = undefined;
+  return result;
+}
+
+function compiles(source) {
+  try {
+    new vm.Script(source);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+// As in Node's own REPL, {a: 1} is an object and not a block.
+function asExpression(source) {
+  return /^\s*\{/.test(source) && /\}\s*$/.test(source) && compiles(`async () => (${source})`) ? `(${source})` : source;
+}
+
+// Node gives the inspector's scripts no import(), so a function with a name of the same length stands in.
+Object.defineProperty(globalThis, '$mport', { value: load });
+
+function withImports(source) {
+  const valid = (body) => compiles(`async () => {${body}\n}`);
+  // Another reserved word does no harm in a string, in a comment or as a method's name. It breaks only a real import().
+  return source.replace(/\bimport(?=\s*\()/g, (word, at) =>
+    valid(source) && !valid(`${source.slice(0, at)}enum${source.slice(at + word.length)}`) ? '$mport' : word);
+}
+
+const INTERRUPTED = 'Interrupted. Code that was waiting goes on if its promise settles; repl:reset ends it.';
+
+// answered holds the number of the last call that has ended, for the reader's thread to see.
+const answered = new Int32Array(new SharedArrayBuffer(4));
+let current = null;
+
+function finish(call, fields) {
+  if (current !== call) return;
+  current = null;
+  session.post('Runtime.releaseObjectGroup', { objectGroup: 'call' });
+  Atomics.store(answered, 0, call.number);
+  reply(fields);
+}
+
+function outcome(call, failure, answer) {
+  if (failure) return { exception: /terminated/.test(failure.message) ? INTERRUPTED : failure.message };
+  try {
+    const details = answer.exceptionDetails;
+    if (details) return { exception: clip(describe(valueOf(details.exception ?? answer.result), details, call)) };
+    const value = valueOf(answer.result);
+    return value === undefined ? {} : { value: clip(show(value)) };
+  } catch (error) {
+    return { exception: clip(`the result cannot be shown: ${withoutHost(String(error?.stack))}`) };
+  }
+}
+
+function run(number, source) {
+  const call = { number, source, name: `<call-${number}>` };
+  current = call;
+  const expression = `${withImports(asExpression(source))}\n//# sourceURL=${call.name}`;
+  session.post('Runtime.evaluate', { expression, replMode: true, awaitPromise: true, objectGroup: 'call' }, (failure, answer) => {
+    // One turn of the loop lets what the code has queued print within its own call.
+    setImmediate(() => current === call && finish(call, outcome(call, failure, answer)));
+  });
+}
+
+// read runs on a thread of its own, since code in an endless loop lets nothing else run on the main one.
+function read() {
+  const { parentPort, workerData: { requests, answered } } = require('node:worker_threads');
+  const input = new (require('node:net').Socket)({ fd: requests, readable: true, writable: false });
+  const main = new (require('node:inspector').Session)();
+  main.connectToMainThread();
+  let number = 0;
+  let asked = false;
+  require('node:readline').createInterface({ input }).on('line', (line) => {
+    if (line) {
+      asked = false;
+      parentPort.postMessage({ number: ++number, line });
+    } else if (Atomics.load(answered, 0) < number) {
+      // Code that only waits is abandoned. Force is for a main thread that did not hear the first request.
+      if (asked) main.post('Runtime.terminateExecution');
+      asked = true;
+      parentPort.postMessage({ number });
+    }
+  });
+  parentPort.postMessage({ ready: true });
+}
+
+new Worker(`(${read})()`, { eval: true, workerData: { requests, answered }, execArgv: [] })
+  .on('message', ({ ready, number, line }) => {
+    if (ready) reply({});
+    else if (line) run(number, JSON.parse(line));
+    else if (current?.number === number) finish(current, { exception: INTERRUPTED });
+  })
+  .on('error', (error) => {
+    console.error(error);
+    process.exit(1);
+  });
+
+// The signal is meant for child processes, and a callback's error must not cost the state.
+process.on('SIGINT', () => {});
+process.on('uncaughtException', (error) => console.error(`Uncaught ${show(error)}`));
+process.on('unhandledRejection', (error) => console.error(`Uncaught (in promise) ${show(error)}`));

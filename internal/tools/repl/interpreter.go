@@ -1,0 +1,277 @@
+package repl
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/tool"
+)
+
+const (
+	startLimit = 30 * time.Second
+	// Interrupted code has this long to stop. A cancelled call has less, since its result is awaited for only a second.
+	timeoutGrace = 2 * time.Second
+	cancelGrace  = 800 * time.Millisecond
+	// interruptEvery repeats an interrupt, since one may come before the code has started.
+	interruptEvery = 100 * time.Millisecond
+)
+
+// An interpreter is one process, which runs one call at a time.
+type interpreter struct {
+	box            *supervise.Box
+	process        *supervise.Process
+	kill           context.CancelFunc
+	requests       chan []byte
+	stdout, stderr *stream
+	garbled        atomic.Bool
+
+	done chan struct{} // the rest is final
+	exit supervise.Exit
+	err  error
+	last [2]capture.Result
+}
+
+// An answer is what came of one request. Without a reply, the interpreter has ended.
+type answer struct {
+	stdout, stderr capture.Result
+	reply          *reply
+}
+
+func outputFolder(session *scope.Scope) capture.Folder {
+	return capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()}
+}
+
+// start returns an interpreter that is ready for code. It outlives ctx, and ends with its sandbox.
+func start(ctx context.Context, box *supervise.Box, l language) (*interpreter, error) {
+	// Trying to start each is what looks for it from inside the sandbox.
+	for _, program := range l.local {
+		in, err := spawn(ctx, box, l, scope.From(ctx).Policy.Workspace+"/"+program)
+		if failed, ok := errors.AsType[*supervise.StartError](err); !ok || failed.Code != 127 || failed.Denial != nil {
+			return in, notStarted(ctx, l, err)
+		}
+	}
+	in, err := spawn(ctx, box, l, l.program)
+	return in, notStarted(ctx, l, err)
+}
+
+func notStarted(ctx context.Context, l language, err error) error {
+	failed, ok := errors.AsType[*supervise.StartError](err)
+	if _, coded := errors.AsType[*tool.Error](err); coded || err == nil {
+		return err
+	}
+	switch {
+	case !ok:
+		return shell.Interrupted(ctx, err)
+	case failed.Denial != nil:
+		return tool.Errorf(tool.Denied, "%s", failed.Message).WithHint("%s", failed.Denial.Hint)
+	default:
+		return tool.Errorf(tool.Unavailable, "%s", failed.Message).WithHint("the REPL needs %s", l.needs)
+	}
+}
+
+func spawn(ctx context.Context, box *supervise.Box, l language, program string) (*interpreter, error) {
+	session := scope.From(ctx)
+	// No text starts like the mark, so none is held back as a possible frame.
+	mark := "\x1e" + rand.Text()
+	setup, err := json.Marshal(map[string]any{"mark": mark, "frame": maxFrame, "text": maxText, "images": maxImages, "image": maxImage})
+	if err != nil {
+		return nil, err
+	}
+	life, kill := context.WithCancel(context.Background())
+	in := &interpreter{box: box, kill: kill, requests: make(chan []byte, 2), done: make(chan struct{})}
+	newStream := func(name string) *stream {
+		return &stream{
+			name: name, mark: []byte(mark), limit: int(session.Policy.Limits.Output), folder: outputFolder(session),
+			segments: make(chan segment, 1), broken: in.garble,
+		}
+	}
+	in.stdout, in.stderr = newStream("stdout"), newStream("stderr")
+	stdin, input := io.Pipe()
+	in.process, err = box.Spawn(life, supervise.Command{
+		Args: l.argv(program), Env: []string{"MITTEN_REPL_HOST=" + l.host, "MITTEN_REPL_SETUP=" + string(setup)},
+		Stdin: stdin, Stdout: in.stdout, Stderr: in.stderr, Lasting: true,
+	})
+	if err != nil {
+		kill()
+		return nil, err
+	}
+	go in.feed(input)
+	go func() {
+		in.exit, in.err = in.process.Wait()
+		in.last = [2]capture.Result{in.stdout.end(), in.stderr.end()}
+		_ = stdin.Close()
+		kill()
+		close(in.done)
+	}()
+
+	starting, cancel := context.WithTimeout(ctx, startLimit)
+	defer cancel()
+	defer context.AfterFunc(starting, kill)()
+	if greeting := in.await(); greeting.reply == nil {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if in.exit.Limit != nil {
+			return nil, in.cause()
+		}
+		return nil, tool.Errorf(tool.Unavailable, "%s ended with exit code %d before it was ready: %.2000s",
+			program, in.exit.Code, strings.TrimSpace(greeting.stderr.Text)).WithHint("the REPL needs %s", l.needs)
+	}
+	return in, nil
+}
+
+// feed keeps a call from blocking on an interpreter that has stopped reading.
+func (in *interpreter) feed(input io.Writer) {
+	for {
+		select {
+		case line := <-in.requests:
+			_, _ = input.Write(line) // it fails once the process has ended
+		case <-in.done:
+			return
+		}
+	}
+}
+
+func (in *interpreter) garble() {
+	in.garbled.Store(true)
+	in.kill()
+}
+
+// ready reports whether it runs, and has said nothing out of turn.
+func (in *interpreter) ready() bool {
+	if len(in.stdout.segments)+len(in.stderr.segments) > 0 {
+		in.garble()
+	}
+	select {
+	case <-in.done:
+		return false
+	case <-in.box.Done():
+		return false
+	default:
+		return !in.garbled.Load()
+	}
+}
+
+// stop ends the interpreter and all that it started.
+func (in *interpreter) stop() {
+	in.kill()
+	<-in.done
+}
+
+// run runs code, and interrupts it when ctx ends or the time is up.
+func (in *interpreter) run(ctx context.Context, code string, timeout time.Duration) (a answer, interrupted bool) {
+	request, _ := json.Marshal(code) // a string always encodes
+	var expired <-chan time.Time
+	if timeout > 0 {
+		expired = time.After(timeout)
+	}
+	answers := make(chan answer, 1)
+	go func() { answers <- in.await() }()
+	for requests := in.requests; ; {
+		select {
+		case requests <- append(request, '\n'):
+			requests, request = nil, nil
+		case a := <-answers:
+			return a, false
+		case <-expired:
+			return in.interrupt(answers, timeoutGrace), true
+		case <-ctx.Done():
+			return in.interrupt(answers, cancelGrace), true
+		}
+	}
+}
+
+func (in *interpreter) interrupt(answers <-chan answer, grace time.Duration) answer {
+	for end, again := time.After(grace), time.Tick(interruptEvery); ; {
+		select {
+		case in.requests <- []byte("\n"):
+		default:
+		}
+		_ = in.process.Signal(syscall.SIGINT) // it fails only when the sandbox has ended
+		select {
+		case a := <-answers:
+			return a
+		case <-again:
+		case <-end:
+			in.stop()
+			a := <-answers
+			a.reply = nil // it came too late to save the state
+			return a
+		}
+	}
+}
+
+// await waits for the end of a call on both streams, or for that of the process.
+func (in *interpreter) await() answer {
+	stdout, whole := in.segment(in.stdout, 0)
+	stderr, wholeToo := in.segment(in.stderr, 1)
+	a := answer{stdout: stdout.printed, stderr: stderr.printed}
+	if whole && wholeToo && (json.Unmarshal(stdout.reply, &a.reply) != nil || a.reply == nil) {
+		in.garble()
+	}
+	if in.garbled.Load() {
+		<-in.done
+		a.reply = nil
+	}
+	return a
+}
+
+func (in *interpreter) segment(s *stream, index int) (got segment, whole bool) {
+	select {
+	case got = <-s.segments:
+		return got, true
+	case <-in.done:
+	}
+	select {
+	case got = <-s.segments:
+		return got, true
+	default:
+		return segment{printed: in.last[index]}, false
+	}
+}
+
+// cause says why an interpreter has ended.
+func (in *interpreter) cause() *tool.Error {
+	const hint = "the next call starts a new interpreter; run the earlier definitions again"
+	switch limit := in.exit.Limit; {
+	case limit != nil:
+		return &tool.Error{Code: tool.LimitExceeded, Message: limit.Message, Hint: limit.Hint}
+	case in.garbled.Load():
+		return tool.Errorf(tool.Failed, "the code wrote over its interpreter's replies").WithHint(hint)
+	case errors.Is(in.err, supervise.ErrGone):
+		return tool.Errorf(tool.Unavailable, "%v", in.err).WithHint(hint)
+	}
+	how := fmt.Sprint("exit code ", in.exit.Code)
+	if signal := in.exit.Code - 128; signal > 0 && signal < 32 {
+		how += fmt.Sprintf(" (%v)", syscall.Signal(signal))
+	}
+	return tool.Errorf(tool.Failed, "the interpreter ended with %s", how).WithHint(hint)
+}
+
+// denials returns what the policy has refused since the last call. complaints is the text that may name blocked paths.
+func (in *interpreter) denials(ctx context.Context, complaints string, ended bool) []supervise.Denial {
+	all := in.process.Settle(ctx)
+	if ended {
+		all = append(all, in.exit.Denials...)
+	}
+	denials := []supervise.Denial{}
+	for _, d := range append(all, in.box.DenialsIn(complaints)...) {
+		if !slices.Contains(denials, d) {
+			denials = append(denials, d)
+		}
+	}
+	return denials
+}

@@ -1,0 +1,102 @@
+// Package repl provides repl:run and repl:reset: a Python and a Node
+// interpreter in the session's sandbox, which keep their state between calls.
+package repl
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/tool"
+)
+
+const maxCode = 1 << 20
+
+// Tools returns the two tools. options is the shell's allowlist.
+func Tools(options shell.Options) []tool.Tool {
+	t := tool.New("repl:run", "Run Python or Node code in the sandbox, in an interpreter that keeps its variables between calls. "+
+		"Returns what it printed, the value of its last expression, any exception, and matplotlib figures as images. "+
+		"Top-level await works. Python uses the workspace's .venv if there is one.", run)
+	inspect := options.Inspector()
+	t.Like, t.OwnTimeout, t.OwnOutputLimit = shell.Name, true, true
+	t.Inspect = tool.Inspector(func(ctx context.Context, in runInput) (tool.Intent, error) {
+		l, err := in.check(scope.From(ctx).Policy)
+		if err != nil {
+			return tool.Intent{}, err
+		}
+		return inspect(ctx, l.launch(in.Code))
+	})
+	return []tool.Tool{t, tool.New("repl:reset", "End a language's interpreter and all that it started. The next repl:run starts a new one.", reset)}
+}
+
+type runInput struct {
+	Language       string  `json:"language" jsonschema:"python or node."`
+	Code           string  `json:"code" jsonschema:"The code to run, at most 1 MiB."`
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"Seconds until the code is interrupted. Default: the policy's timeout."`
+}
+
+func (in runInput) check(p policy.Policy) (l language, err error) {
+	switch {
+	case len(in.Code) > maxCode:
+		return l, tool.Errorf(tool.InvalidArguments, "code has %d bytes, and the limit is %d", len(in.Code), maxCode).
+			WithHint("write data with fs:write_file, and read it from the code")
+	case in.TimeoutSeconds < 0:
+		return l, tool.Errorf(tool.InvalidArguments, "timeout_seconds is negative").WithHint("leave it out to get the default")
+	case p.MaxTimeout > 0 && in.TimeoutSeconds > p.MaxTimeout.Seconds():
+		return l, tool.Errorf(tool.InvalidArguments, "timeout_seconds is %g, and the limit is %g", in.TimeoutSeconds, p.MaxTimeout.Seconds()).
+			WithHint("ask for less, use process:start, or raise policy.max_timeout")
+	}
+	return find(in.Language)
+}
+
+func (in runInput) timeout(p policy.Policy) time.Duration {
+	if in.TimeoutSeconds == 0 {
+		return p.Timeout
+	}
+	// Neither rounding down to zero nor overflow may turn into "no limit".
+	const century = 100 * 365 * 24 * 3600
+	return time.Duration(math.Ceil(min(in.TimeoutSeconds, century)*1000)) * time.Millisecond
+}
+
+func run(ctx context.Context, in runInput) (*output, error) {
+	l, err := in.check(scope.From(ctx).Policy)
+	if err != nil {
+		return nil, err
+	}
+	s := slotOf(ctx, in.Language)
+	if err := s.take(ctx); err != nil {
+		return nil, err
+	}
+	defer s.release()
+	return s.run(ctx, l, in.Code, in.timeout(scope.From(ctx).Policy))
+}
+
+type resetInput struct {
+	Language string `json:"language" jsonschema:"python or node."`
+}
+
+type wasReset struct {
+	Language  string `json:"language"`
+	StateKept bool   `json:"state_kept"`
+}
+
+func (r wasReset) Render() string { return "the next " + r.Language + " call starts a new interpreter" }
+
+func reset(ctx context.Context, in resetInput) (wasReset, error) {
+	if _, err := find(in.Language); err != nil {
+		return wasReset{}, err
+	}
+	s := slotOf(ctx, in.Language)
+	if err := s.take(ctx); err != nil {
+		return wasReset{}, err
+	}
+	defer s.release()
+	if s.interpreter != nil {
+		s.retire(ctx)
+	}
+	s.lost = nil
+	return wasReset{Language: in.Language}, nil
+}

@@ -1,0 +1,105 @@
+package repl
+
+import (
+	"context"
+	"time"
+
+	"github.com/mitten/mitten/internal/jobs"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/tool"
+)
+
+// A slot is one session's place for one language. Calls take it in turn.
+type slot struct {
+	turn        chan struct{}
+	interpreter *interpreter
+	// lost says why the state went between calls, until a result has told of it.
+	lost *tool.Error
+}
+
+type slotKey string
+
+func slotOf(ctx context.Context, language string) *slot {
+	s, _ := scope.From(ctx).Values.LoadOrStore(slotKey(language), &slot{turn: make(chan struct{}, 1)})
+	return s.(*slot)
+}
+
+func (s *slot) take(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *slot) release() { <-s.turn }
+
+// retire ends the interpreter. If it had ended by itself, the session adopts what it left running.
+func (s *slot) retire(ctx context.Context) []jobs.Left {
+	in := s.interpreter
+	s.interpreter = nil
+	in.stop()
+	left, _ := scope.From(ctx).Jobs.Adopt(in.box, in.exit.Left)
+	return left
+}
+
+// prepare sees to it that an interpreter is ready, and puts in out what has happened since the last call.
+func (s *slot) prepare(ctx context.Context, l language, out *output) error {
+	box, err := scope.From(ctx).Box(ctx)
+	if err != nil {
+		return err
+	}
+	if in := s.interpreter; in != nil && !in.ready() {
+		if in.box != box {
+			<-in.done // a kill of ours would hide the cause
+		}
+		out.LeftRunning = s.retire(ctx)
+		out.BetweenCalls, s.lost = out.text(in.last[0])+out.text(in.last[1]), in.cause()
+	}
+	if s.interpreter == nil {
+		if s.interpreter, err = start(ctx, box, l); err != nil {
+			return err
+		}
+	}
+	if s.lost != nil {
+		out.note("the earlier state is lost, and this code ran in a new interpreter: between calls, %s", s.lost.Message)
+	}
+	out.StateKept, s.lost = s.lost == nil, nil
+	return nil
+}
+
+func (s *slot) run(ctx context.Context, l language, code string, timeout time.Duration) (*output, error) {
+	session := scope.From(ctx)
+	out := &output{Images: []image{}}
+	if err := s.prepare(ctx, l, out); err != nil {
+		return nil, err
+	}
+	in, folder := s.interpreter, outputFolder(session)
+	out.BetweenCalls += out.text(in.stdout.begin(folder)) + out.text(in.stderr.begin(folder))
+
+	a, interrupted := in.run(ctx, code, timeout)
+	out.fill(a, folder, int(session.Policy.Limits.Output))
+	ended := a.reply == nil
+	if ended {
+		out.StateKept, out.LeftRunning = false, append(out.LeftRunning, s.retire(ctx)...)
+		out.note("the interpreter has ended, and its state is lost")
+	}
+	out.Denials = in.denials(ctx, out.complaints(), ended)
+
+	const more = "pass a larger timeout_seconds (policy.max_timeout bounds it), or use process:start"
+	switch {
+	case interrupted && ctx.Err() != nil:
+		return out, ctx.Err()
+	case interrupted && ended:
+		return out, tool.Errorf(tool.Timeout, "the code timed out after %v, and could not be stopped without its interpreter", timeout).WithHint(more)
+	case interrupted:
+		return out, tool.Errorf(tool.Timeout, "the code was interrupted after %v; its variables are kept", timeout).WithHint(more)
+	case ended:
+		return out, in.cause()
+	}
+	return out, nil
+}

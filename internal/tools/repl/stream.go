@@ -1,0 +1,130 @@
+package repl
+
+import (
+	"bytes"
+	"strconv"
+	"sync"
+
+	"github.com/mitten/mitten/internal/capture"
+)
+
+// The protocol. A request is the code as a JSON string on one line of stdin,
+// and an empty line asks for an interrupt. Replies share the pipes with what
+// the code prints, which is what puts them in order: a frame is a random mark,
+// four hex digits of length, and that much of the reply's JSON. An empty frame
+// on each of stdout and stderr ends the call. The code can forge all of it.
+const (
+	// maxFrame keeps a frame within PIPE_BUF, so that no other writer can split it.
+	maxFrame     = 4000
+	lengthDigits = 4
+	maxReply     = 24 << 20
+)
+
+// A segment is what a stream carried up to the end of a call.
+type segment struct {
+	printed capture.Result
+	reply   []byte
+}
+
+// A stream parts one of an interpreter's pipes into printed text and replies.
+type stream struct {
+	name  string
+	mark  []byte
+	limit int
+	// segments has room for the one that a call is owed. broken is called when the protocol is not kept.
+	segments chan segment
+	broken   func()
+
+	mu      sync.Mutex
+	folder  capture.Folder
+	held    []byte // what may be the start of a frame
+	reply   []byte
+	printed *capture.Writer
+}
+
+func (s *stream) Write(data []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rest := data
+	if len(s.held) > 0 {
+		s.held = append(s.held, data...)
+		rest = s.held
+	}
+	for more := true; more; {
+		rest, more = s.next(rest)
+	}
+	s.held = append(s.held[:0], rest...)
+	return len(data), nil
+}
+
+// next consumes text and then one frame, and reports whether the frame was whole.
+func (s *stream) next(data []byte) (rest []byte, whole bool) {
+	at := bytes.Index(data, s.mark)
+	if at < 0 {
+		at = max(0, len(data)-len(s.mark)+1)
+		for !bytes.HasPrefix(s.mark, data[at:]) {
+			at++
+		}
+	}
+	s.print(data[:at])
+	data = data[at:]
+	header := len(s.mark) + lengthDigits
+	if len(data) < header {
+		return data, false
+	}
+	length, err := strconv.ParseUint(string(data[len(s.mark):header]), 16, 16)
+	end := header + int(length)
+	switch {
+	case err != nil || length > maxFrame || len(s.reply) > maxReply:
+		s.broken()
+		return nil, false
+	case len(data) < end:
+		return data, false
+	case length > 0:
+		s.reply = append(s.reply, data[header:end]...)
+	default:
+		select {
+		case s.segments <- segment{s.cut(), s.reply}:
+		default:
+			s.broken()
+		}
+		s.reply = nil
+	}
+	return data[end:], true
+}
+
+func (s *stream) print(text []byte) {
+	if len(text) == 0 {
+		return
+	}
+	if s.printed == nil {
+		s.printed = capture.New(s.folder, s.name, s.limit)
+	}
+	_, _ = s.printed.Write(text) // it never fails
+}
+
+func (s *stream) cut() (printed capture.Result) {
+	if s.printed != nil {
+		printed, s.printed = s.printed.Finish(), nil
+	}
+	return printed
+}
+
+// begin returns what has been printed since the last call. folder has the secrets as they are now.
+func (s *stream) begin(folder capture.Folder) capture.Result {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.folder = folder
+	return s.cut()
+}
+
+// end returns what followed the last frame, once the pipe has closed.
+func (s *stream) end() capture.Result {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !bytes.HasPrefix(s.held, s.mark) {
+		s.print(s.held)
+	}
+	s.held, s.reply = nil, nil
+	return s.cut()
+}
