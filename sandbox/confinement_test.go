@@ -139,7 +139,7 @@ func TestSwappedLinkGainsNothing(t *testing.T) {
 	p = policy.ForTools(dir)
 	p.ReadPaths = []policy.Path{{Path: "out", At: "/mnt/out"}}
 	for range 30 {
-		if box, err := sandbox.Start(t.Context(), p); err == nil {
+		if box, err := tryStart(t, p); err == nil {
 			if out, _ := sh(t, box, "cat /mnt/out/file out/file spare/file"); strings.Contains(out, "canary") {
 				t.Error("read the canary")
 			}
@@ -279,7 +279,7 @@ func TestManySandboxesShareAWorkspace(t *testing.T) {
 	for range 4 {
 		runs.Go(func() {
 			for range 10 {
-				box, err := sandbox.Start(t.Context(), policy.ForTools(dir), sandbox.WithState(state))
+				box, err := tryStart(t, policy.ForTools(dir), sandbox.WithState(state))
 				if err != nil {
 					t.Error(err)
 					return

@@ -259,7 +259,7 @@ func TestGitManyRunsAtOnce(t *testing.T) {
 	for range 4 {
 		wg.Go(func() {
 			for range 10 {
-				box, err := sandbox.Start(t.Context(), policy.ForTools(repo), sandbox.WithState(state))
+				box, err := tryStart(t, policy.ForTools(repo), sandbox.WithState(state))
 				if err != nil {
 					t.Error(err)
 					return

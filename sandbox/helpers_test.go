@@ -3,6 +3,7 @@
 package sandbox_test
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,10 +14,17 @@ import (
 	"github.com/mitten/mitten/sandbox"
 )
 
+// isolation is the kind of sandbox that the suite runs against.
+var isolation = cmp.Or(os.Getenv("MITTEN_TEST_ISOLATION"), "namespaces")
+
+func tryStart(t testing.TB, p policy.Policy, options ...sandbox.Option) (*sandbox.Sandbox, error) {
+	return sandbox.Start(t.Context(), p, append([]sandbox.Option{sandbox.WithIsolation(isolation)}, options...)...)
+}
+
 // start returns a sandbox that lasts as long as the test.
 func start(t testing.TB, p policy.Policy, options ...sandbox.Option) *sandbox.Sandbox {
 	t.Helper()
-	box, err := sandbox.Start(t.Context(), p, options...)
+	box, err := tryStart(t, p, options...)
 	if err != nil {
 		t.Fatal(err)
 	}

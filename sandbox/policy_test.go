@@ -44,7 +44,7 @@ func TestReadAndWritePaths(t *testing.T) {
 	}
 	prints(t, reader, "cat "+file, "canary!!")
 
-	if _, err := sandbox.Start(t.Context(), base.AllowRead(dir+"/missing")); err == nil || !strings.Contains(err.Error(), "read_paths: "+dir+"/missing") {
+	if _, err := tryStart(t, base.AllowRead(dir+"/missing")); err == nil || !strings.Contains(err.Error(), "read_paths: "+dir+"/missing") {
 		t.Errorf("a missing grant: %v", err)
 	}
 }
@@ -59,7 +59,7 @@ func TestPathAtAnotherMountPoint(t *testing.T) {
 	fails(t, box, "cat "+dir+"/file", "No such file")
 
 	p.ReadPaths[0].At = p.Workspace + "/data"
-	if _, err := sandbox.Start(t.Context(), p); err == nil || !strings.Contains(err.Error(), "makes no mount points") {
+	if _, err := tryStart(t, p); err == nil || !strings.Contains(err.Error(), "makes no mount points") {
 		t.Errorf("a mount point in the workspace: %v", err)
 	}
 }
@@ -313,7 +313,7 @@ func TestLockedGitFolderHidesNothingFromTheNextSandbox(t *testing.T) {
 	defer func() { must(t, os.Chmod(dir+"/.git", 0o755)) }()
 	if os.Geteuid() == 0 { // who can still read it
 		fails(t, start(t, policy.ForTools(dir)), "touch hooks/pre-commit", "Read-only")
-	} else if _, err := sandbox.Start(t.Context(), policy.ForTools(dir)); err == nil || !strings.Contains(err.Error(), "chmod") {
+	} else if _, err := tryStart(t, policy.ForTools(dir)); err == nil || !strings.Contains(err.Error(), "chmod") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -52,6 +52,12 @@ func WithState(dir string) Option {
 	return func(o *options) { o.State = dir }
 }
 
+// WithIsolation chooses the kind of sandbox: "namespaces", which is the
+// default, "gvisor" or "landlock". No kind ever stands in for another.
+func WithIsolation(kind string) Option {
+	return func(o *options) { o.Isolation = kind }
+}
+
 // WithProtected keeps paths read-only, even inside a writable grant.
 func WithProtected(paths ...string) Option {
 	return func(o *options) { o.Protected = append(o.Protected, paths...) }

@@ -35,7 +35,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.StringArrayVar(&f.env, "env", nil, "pass the variable `NAME` in")
 	set.Var(text{&f.timeout}, "timeout", "limit each command to `TIME`, such as 30s")
 	set.Var(text{&f.memory}, "memory", "limit the sandbox's memory to `SIZE`, such as 512MiB")
-	set.Var(text{&f.isolation}, "isolation", "the `KIND` of sandbox: namespaces")
+	set.Var(text{&f.isolation}, "isolation", "the `KIND` of sandbox: namespaces, gvisor or landlock")
 
 	folders := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	words := func(words ...string) cobra.CompletionFunc {
@@ -43,7 +43,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	}
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"workspace": folders, "state": folders, "env": words(), "timeout": words(), "memory": words(),
-		"net": words("full", "localhost", "none"), "isolation": words("namespaces"),
+		"net": words("full", "localhost", "none"), "isolation": words("namespaces", "gvisor", "landlock"),
 	} {
 		// This fails only for a flag that does not exist.
 		_ = cmd.RegisterFlagCompletionFunc(name, complete)

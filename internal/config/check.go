@@ -6,14 +6,13 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/mitten/mitten/internal/supervise"
 )
 
 // CheckIsolation refuses every kind of sandbox that Mitten cannot build.
 func CheckIsolation(kind string) error {
-	if kind == "namespaces" {
-		return nil
-	}
-	return fmt.Errorf("this version of Mitten has no %q isolation, and will not use another in its place; use namespaces", kind)
+	return oneOf(kind, supervise.Kinds...)
 }
 
 func oneOf(value string, choices ...string) error {

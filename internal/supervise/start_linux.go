@@ -31,6 +31,9 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
+	if o.Isolation != "" && o.Isolation != Namespaces {
+		return nil, fmt.Errorf("there is no %q isolation", o.Isolation)
+	}
 	b := &Box{limits: p.Limits, done: make(chan struct{}), pending: map[uint64]*request{}}
 	b.running, b.kept, b.backlogs = map[uint64]*Process{}, map[uint64]bool{}, map[uint64]*backlog.Log{}
 	b.limits.Tmp = layout.ScratchSize(p.Limits)

@@ -14,6 +14,8 @@ import (
 
 // Options are the parts of a sandbox that are not policy.
 type Options struct {
+	// Isolation is one of [Kinds]. Empty means Namespaces.
+	Isolation string
 	// State is Mitten's state folder. It keeps the home folder and the record
 	// of hidden files between sandboxes, and is itself hidden. Without one,
 	// both last as long as the sandbox.
@@ -29,6 +31,16 @@ type Options struct {
 	// Name gives it a home folder apart from other sandboxes with the same policy.
 	Name string
 }
+
+// The kinds of isolation.
+const (
+	Namespaces = "namespaces"
+	GVisor     = "gvisor"
+	Landlock   = "landlock"
+)
+
+// Kinds lists every kind of isolation.
+var Kinds = []string{Namespaces, GVisor, Landlock}
 
 // OutputDir is where Options.Output appears in a sandbox.
 const OutputDir = "/.mitten/output"
