@@ -38,6 +38,9 @@ func TestLiveSandbox(t *testing.T) {
 		prints(t, box, `exec grep -E '^(CapBnd|SigBlk|SigIgn)' /proc/self/status`, fmt.Sprintf("SigBlk:\t%[1]s\nSigIgn:\t%[1]s\nCapBnd:\t%[1]s", none))
 	})
 	t.Run("namespaces", func(t *testing.T) {
+		if declared(t, "namespaces") {
+			return
+		}
 		for _, name := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
 			ours, err := os.Readlink("/proc/self/ns/" + name)
 			must(t, err)

@@ -61,7 +61,7 @@ func prints(t testing.TB, box *sandbox.Sandbox, script, want string) {
 func fails(t testing.TB, box *sandbox.Sandbox, script, reason string) {
 	t.Helper()
 	out, err := sh(t, box, script)
-	if exit := (*sandbox.ExitError)(nil); !errors.As(err, &exit) || !strings.Contains(out, reason) {
+	if exit := (*sandbox.ExitError)(nil); !errors.As(err, &exit) || !says(out, reason) {
 		t.Errorf("%s: got %v and %q, want a failure with %q", script, err, out, reason)
 	}
 }

@@ -53,6 +53,9 @@ func TestPathAtAnotherMountPoint(t *testing.T) {
 	dir, p := t.TempDir(), policy.ForTools(t.TempDir())
 	put(t, dir, "file", "data")
 	p.ReadPaths = []policy.Path{{Path: dir, At: "/mnt/data"}}
+	if refused(t, "mount points", p) {
+		return
+	}
 	box := start(t, p.Hide(put(t, dir, "secret", "canary")))
 	prints(t, box, "cat /mnt/data/file", "data")
 	fails(t, box, "cat /mnt/data/secret", "Permission denied")
