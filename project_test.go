@@ -14,7 +14,7 @@ import (
 
 // layers run from the front ends down. A package may import its own layer and those below.
 var layers = [][]string{
-	{"cmd", "e2e", "internal/cli", "internal/mcpserver", "internal/review", "internal/starter"},
+	{"cmd", "e2e", "internal/cli", "internal/server", "internal/console", "internal/mcpserver", "internal/review", "internal/starter"},
 	{"."},
 	{"internal/config"},
 	{"internal/guardrail", "internal/approval", "internal/audit", "internal/store"},
@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
 	{"internal/confine"},
 	{"policy"},
-	{"internal/textfile", "internal/suggest", "internal/trace", "internal/backlog", "internal/redact"},
+	{"internal/api", "internal/textfile", "internal/suggest", "internal/trace", "internal/backlog", "internal/redact"},
 }
 
 func layerOf(dir string) int {
