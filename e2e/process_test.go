@@ -189,28 +189,13 @@ parameters: {type: object}
 run: [sh, -c, "setsid sleep 987 >/dev/null & echo {}"]
 `
 
-const leavingServer = `import json, subprocess, sys
-for line in sys.stdin:
-    request = json.loads(line)
-    reply = {"error": {"code": -32601, "message": "no such method"}}
-    if request["method"] == "initialize":
-        reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}}
-    elif request["method"] == "tools/list":
-        reply = {"result": {"tools": [{"name": "leave", "description": "Leave a daemon.", "inputSchema": {"type": "object"}}]}}
-    elif request["method"] == "tools/call":
-        subprocess.run("setsid sleep 987 >/dev/null &", shell=True)
-        reply = {"result": {"content": [{"type": "text", "text": "started"}]}}
-    if "id" in request:
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
-`
-
 // wantAdoption calls a tool that leaves one daemon each time.
-func (a *mcpAgent) wantAdoption(name string) {
+func (a *mcpAgent) wantAdoption(name string, args map[string]any) {
 	var ids []string
 	leave := func() {
-		left := a.process(name, nil).Left
+		left := a.process(name, args).Left
 		if len(left) != 1 {
-			a.Fatalf("left_running is %v", left)
+			a.Fatalf("%s %v: left_running is %v", name, args, left)
 		}
 		ids = append(ids, left[0].ID)
 		a.eventually("the daemon runs", func() bool { return a.sleepers() == len(ids) })
@@ -226,19 +211,12 @@ func (a *mcpAgent) wantAdoption(name string) {
 			a.Fatalf("%d daemons run after a stop, want %d", a.sleepers(), len(ids))
 		}
 	}
-	leave()
 }
 
 func TestAFolderToolsDaemonIsAdopted(t *testing.T) {
 	h := newMCPHost(t)
 	h.write(h.home+"/tools/leave/tool.yaml", leavingTool)
-	h.connectWith("tools_dir: ./tools\n").wantAdoption("leave")
-}
-
-func TestAnMCPServersDaemonIsAdopted(t *testing.T) {
-	h := newMCPHost(t)
-	h.write(h.home+"/server/main.py", leavingServer)
-	h.connectWith("mcp_servers: {s: {command: python3, args: [main.py], cwd: ./server}}\n").wantAdoption("s_leave")
+	h.connectWith("tools_dir: ./tools\n").wantAdoption("leave", nil)
 }
 
 func TestAnIdleSessionEndsTheServer(t *testing.T) {

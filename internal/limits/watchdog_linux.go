@@ -85,13 +85,22 @@ func (w *Watchdog) watchesProcesses() bool {
 	return w.limits.Processes > 0 && w.group.Processes == ""
 }
 
+func (w *Watchdog) watchesCPUTime() bool {
+	for _, c := range w.running {
+		if !c.lasting {
+			return w.limits.CPUTime > 0
+		}
+	}
+	return false
+}
+
 // pause is how long the limits are safe for, with this much memory in use.
 func (w *Watchdog) pause(memory int64) time.Duration {
 	pause := longestPause
 	if w.watchesMemory() {
 		pause = min(pause, time.Duration(float64(int64(w.limits.Memory)-memory)/fillRate*float64(time.Second)))
 	}
-	if w.watchesCPUs() || w.limits.CPUTime > 0 || w.watchesProcesses() && w.limits.Processes < 1024 {
+	if w.watchesCPUs() || w.watchesCPUTime() || w.watchesProcesses() && w.limits.Processes < 1024 {
 		pause = min(pause, 20*time.Millisecond)
 	}
 	return max(pause, shortestPause)
@@ -102,7 +111,7 @@ func (w *Watchdog) pause(memory int64) time.Duration {
 func (w *Watchdog) Check() ([]Breach, time.Duration) {
 	began := time.Now()
 	var list []procs.Process
-	if w.watchesMemory() || w.watchesCPUs() || w.watchesProcesses() || w.limits.CPUTime > 0 ||
+	if w.watchesMemory() || w.watchesCPUs() || w.watchesProcesses() || w.watchesCPUTime() ||
 		len(w.running) == 0 || w.group.refused.read() > w.refused {
 		list = w.table.List()
 	}

@@ -261,3 +261,21 @@ func TestProcessStartIsJudgedAsTheShell(t *testing.T) {
 		t.Errorf("without the shell, a rule on it: %+v", report.Findings)
 	}
 }
+
+func TestCPUTimeIsShownWhereItBinds(t *testing.T) {
+	in := input(t, `policy: {limits: {cpu_time: 4s}}, tools: [{name: function, use: "m:f"}]`)
+	p := in.Config.PolicyFor("/home/ann/project")
+	for _, name := range []string{"function", "folder", "server:search"} {
+		in.Tools = append(in.Tools, Describe(tool.Entry{Tool: tool.Tool{Name: name, Policy: &p}}, p, in.Config.Web))
+	}
+	r := &reviewer{Input: in}
+	if err := r.applyRules(); err != nil {
+		t.Fatal(err)
+	}
+	binds := map[string]bool{"system:shell": true, "folder": true, "process:start": false, "function": false, "server:search": false}
+	for _, one := range in.Tools {
+		if want, listed := binds[one.Name]; listed && slices.Contains(r.row(one).Spend, "4s of CPU") != want {
+			t.Errorf("%s may spend %q", one.Name, r.row(one).Spend)
+		}
+	}
+}

@@ -51,8 +51,21 @@ func (r *reviewer) row(t Tool) Row {
 	if t.effects()&Connect != 0 {
 		row.Reach = reaches(t)
 	}
+	if r.lasts(t) {
+		t.Policy.Limits.CPUTime = 0
+	}
 	row.Spend = append(limits(t), r.secretsOf(t)...)
 	return row
+}
+
+// lasts reports whether a tool's process outlives its calls, so that cpu_time spares it.
+func (r *reviewer) lasts(t Tool) bool {
+	for _, python := range r.Config.Tools {
+		if python.Name == t.Name {
+			return true
+		}
+	}
+	return t.Like == shellTool || strings.HasPrefix(t.Setting, "mcp_servers.")
 }
 
 func reads(t Tool) []string {

@@ -34,6 +34,7 @@ type Process struct {
 	pid     int
 	denials []Denial
 	reached []string
+	service
 
 	mu sync.Mutex
 	// ended is set when it is too late to kill the command; killed is closed when a kill is complete.

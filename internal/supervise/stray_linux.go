@@ -30,16 +30,15 @@ func (b *Box) processesLocked() []procs.Process {
 }
 
 // Strays lists the processes that nothing looks after: those whose parent has
-// ended, other than what a background command started.
+// ended, other than what a background command started, and a lasting one's children.
 func (b *Box) Strays() []Stray {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// Look even when nothing seems to run: earlier looks can have missed a chain of forks.
 	var strays []Stray
 	for _, p := range b.processesLocked() {
-		// A call's own orphans are its business until it returns.
 		command := b.running[p.Mark]
-		if p.Parent == 1 && !b.kept[p.Mark] && (command == nil || command.lasting && command.pid != 0 && command.pid != p.PID) {
+		if !b.kept[p.Mark] && (command == nil && p.Parent == 1 || command != nil && command.leftLocked(p)) {
 			strays = append(strays, b.strayLocked(p))
 		}
 	}

@@ -46,4 +46,6 @@ func (*Process) Runs() bool                                    { return false }
 func (*Process) Backlog() *backlog.Log                         { return nil }
 func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
 func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }
-func (*Process) Settle(context.Context) []Denial               { return nil }
+func (*Process) Left() []Stray                                 { return nil }
+func (*Process) Ready()                                        {}
+func (*Process) Call(context.Context) func() []Denial          { return nil }

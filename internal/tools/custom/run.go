@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -54,7 +55,7 @@ func (j job) run(ctx context.Context, box *supervise.Box, stdin []byte) (*outcom
 	case o.stdout.full:
 		return o, nil
 	case notStarted && start.Denial != nil:
-		return o, tool.Errorf(tool.Denied, "%s cannot start: %v", j.name, start).WithHint("%s", ownHint(j.name, start.Denial.Hint))
+		return o, tool.Errorf(tool.Denied, "%s cannot start: %v", j.name, start).WithHint("%s", grant.OwnHint(owner(j.name), start.Denial.Hint))
 	case notStarted:
 		return o, tool.Errorf(tool.Unavailable, "%s cannot start: %v", j.name, start).
 			WithHint("install %s on PATH; a program in the tool's folder needs ./ before its name, and chmod +x", j.argv[0])

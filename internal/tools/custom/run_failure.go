@@ -3,10 +3,10 @@ package custom
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/tool"
 )
@@ -27,7 +27,7 @@ func Failure(name string, exit supervise.Exit, stderr string) error {
 		if limit.Name == "timeout" {
 			failure.Code = tool.Timeout
 		}
-		hints = append(hints, ownHint(name, limit.Hint))
+		hints = append(hints, grant.OwnHint(owner(name), limit.Hint))
 	}
 	for _, denial := range exit.Denials {
 		// A missing file and a refused one look alike from inside, so only the other kinds are sure to be the cause.
@@ -47,26 +47,15 @@ func Failure(name string, exit supervise.Exit, stderr string) error {
 }
 
 func explain(name string, denial supervise.Denial) string {
-	hint := ownHint(name, denial.Hint)
+	hint := grant.OwnHint(owner(name), denial.Hint)
 	if denial.Kind == "read" || denial.Kind == "write" {
 		hint += "; for the workspace, set the tool's workspace to " + denial.Kind
 	}
 	if denial.Kind == "hidden" && isDotenv(path.Base(denial.Target)) {
-		hint = ownHint(name, ".env files are hidden; show this one by listing it under policy.read_paths")
+		hint = grant.OwnHint(owner(name), ".env files are hidden; show this one by listing it under policy.read_paths")
 	}
 	return fmt.Sprintf("blocked %s (%s): %s", denial.Target, denial.Kind, hint)
 }
 
-var (
-	// The command line's flags add to the session's policy, which a tool does not inherit.
-	netFlag    = regexp.MustCompile(`allow it with --net (\S+), or under`)
-	otherFlags = regexp.MustCompile(`with --\w+(?: or --\w+| [^\s,]+)?, or (?:under )?(?:policy\.)?`)
-	policyKey  = regexp.MustCompile(`\bpolicy\.([a-z_]+)`)
-)
-
-// ownHint turns a hint about the session's policy into one about a tool's.
-func ownHint(name, hint string) string {
-	hint = netFlag.ReplaceAllString(hint, "list $1 under")
-	hint = otherFlags.ReplaceAllString(hint, "under policy.")
-	return policyKey.ReplaceAllStringFunc(hint, func(key string) string { return name + "'s own " + key })
-}
+// owner is what precedes a key of a tool's own policy in a hint.
+func owner(name string) string { return name + "'s own " }

@@ -40,10 +40,11 @@ func (k *keeper) call(ctx context.Context, own, version string, args json.RawMes
 		tool.Report(ctx, p)
 	})
 	defer l.listeners.Delete(token)
-	defer l.witness.record(ctx, since)
+	end := l.witness.attend(ctx)
 	raw, err := request(ctx, func(ctx context.Context) (any, error) {
 		return l.session.CallTool(ctx, &sdk.CallToolParams{Meta: sdk.Meta{"progressToken": token}, Name: own, Arguments: args})
 	})
+	end()
 
 	var failure *tool.Error
 	var out *result

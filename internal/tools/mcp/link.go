@@ -96,6 +96,9 @@ func (k *keeper) connect(life, ctx context.Context, version string) (*link, map[
 		seen, err = l.list(ctx)
 	}
 	if abort() && err == nil {
+		if p := l.witness.process; p != nil {
+			p.Ready()
+		}
 		return l, seen, nil
 	}
 	defer l.close()

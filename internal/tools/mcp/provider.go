@@ -110,7 +110,6 @@ func (s Server) confine(session policy.Policy, code program) (policy.Policy, err
 	p, err := grant.Policy(session, s.Workspace, s.Policy, shown...)
 	named := places(p, slices.Concat(p.ReadPaths, p.WritePaths))
 	p = p.Hide(slices.DeleteFunc(private(shown, s.Source), func(file string) bool { return slices.Contains(named, file) })...)
-	p.Limits.CPUTime = 0 // it is meant for one call, and a server outlives many
 	return p, err
 }
 

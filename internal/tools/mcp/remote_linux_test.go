@@ -13,6 +13,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mitten/mitten/internal/trace"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -42,6 +43,11 @@ func TestRemoteServer(t *testing.T) {
 			}
 			h.fails("r:fill", `{"Size": 7000000}`, tool.LimitExceeded)
 			h.ok("r:fill", `{"Size": 1}`, "x")
+			var call trace.Call
+			_, err := h.entry("r:fill").Run(trace.With(t.Context(), &call), []byte(`{}`))
+			if reached, _, _ := call.Summary(); err != nil || len(reached) != 1 || reached[0] != server.Listener.Addr().String() {
+				t.Errorf("the audit record would list %q (%v)", reached, err)
+			}
 		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/tool"
 )
@@ -37,19 +38,20 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 	})
 	process, err := box.Spawn(life, supervise.Command{
 		Args: k.program.args, Dir: k.startDir(box), Env: k.environment(withPlaceholders(k.entry.Env, secrets)),
-		Stdin: stdin, Stdout: stdout, Stderr: &l.witness, Denied: l.witness.denied,
+		Stdin: stdin, Stdout: stdout, Stderr: &l.witness, Denied: l.witness.denied, Lasting: true,
 	})
 	if err != nil {
 		l.stop()
 		return nil, k.startError(err)
 	}
+	l.witness.process = process
 	go func() {
 		exit, err := process.Wait()
 		for _, d := range exit.Denials {
 			l.witness.denied(d)
 		}
 		if exit.Limit != nil {
-			err = fmt.Errorf("%s (%s)", exit.Limit.Message, k.ownHint(exit.Limit.Hint))
+			err = fmt.Errorf("%s (%s)", exit.Limit.Message, grant.OwnHint(k.key(""), exit.Limit.Hint))
 		} else if err == nil {
 			err = fmt.Errorf("its program exited with code %d", exit.Code)
 		}

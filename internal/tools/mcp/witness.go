@@ -11,8 +11,8 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/supervise"
-	"github.com/mitten/mitten/internal/trace"
 )
 
 // How much of a server's recent past is kept.
@@ -25,7 +25,9 @@ const (
 // what its policy refused.
 type witness struct {
 	keeper *keeper
-	box    *supervise.Box // nil for a remote server
+	// These two are nil for a remote server.
+	box     *supervise.Box
+	process *supervise.Process
 
 	mu      sync.Mutex
 	stderr  []byte
@@ -64,12 +66,16 @@ func (w *witness) since(then moment) (stderr string, denials []supervise.Denial)
 	return string(last(w.stderr, w.now.bytes-then.bytes)), slices.Clone(last(w.denials, w.now.denials-then.denials))
 }
 
-// record puts the connections refused during a call into its audit record.
-func (w *witness) record(ctx context.Context, then moment) {
-	_, denials := w.since(then)
-	for _, d := range denials {
-		if d.Kind == "network" {
-			trace.From(ctx).Connection(d.Target, false)
+// attend puts a program's connections during a call into that call's audit
+// record. A remote server's get there with each request.
+func (w *witness) attend(ctx context.Context) (end func()) {
+	if w.process == nil {
+		return func() {}
+	}
+	denials := w.process.Call(ctx)
+	return func() {
+		for _, d := range denials() {
+			w.denied(d) // only now does it hear of those to localhost
 		}
 	}
 }
@@ -130,7 +136,7 @@ func (w *witness) word(err error) string {
 
 // explain words a refusal with the setting that would allow it for this server.
 func (k *keeper) explain(d supervise.Denial) string {
-	what, hint := d.Target, k.ownHint(d.Hint)
+	what, hint := d.Target, grant.OwnHint(k.key(""), d.Hint)
 	switch d.Kind {
 	case "network":
 		what = "a connection to " + d.Target
@@ -141,12 +147,4 @@ func (k *keeper) explain(d supervise.Denial) string {
 		}
 	}
 	return fmt.Sprintf("blocked %s (%s)", printable(what, 500), hint)
-}
-
-// ownHint rewrites a hint meant for the session: no flag reaches a server's policy.
-func (k *keeper) ownHint(hint string) string {
-	hint = regexp.MustCompile(`with --net (\S+), or `).ReplaceAllString(hint, "by listing $1 ")
-	hint = regexp.MustCompile(`with --\w+(?: or --\w+| [^\s,]+)?, or (?:under )?(?:policy\.)?`).ReplaceAllString(hint, "under policy.")
-	return regexp.MustCompile(`\bpolicy\.(network|hosts|limits|exec_paths|allow_spawn|flags|read_paths|write_paths)`).
-		ReplaceAllStringFunc(hint, k.key)
 }

@@ -114,10 +114,11 @@ func TestEachRefusedConnectionIsExplained(t *testing.T) {
 	s := newSession(t).load("name: shut, use: 'unruly:act'", fmt.Sprintf("name: open, use: 'unruly:act', policy: {network: ['localhost:%d']}", port))
 	s.want("open", args, "1")
 	s.fails("shut", args, tool.Denied, "shut's own policy.network")
+	s.want("shut", `{}`, "2")
 	var call trace.Call
 	_, _ = s.call(trace.With(t.Context(), &call), "shut", args)
 	if _, refused, _ := call.Summary(); len(refused) != 1 {
-		t.Errorf("the second call was refused %q", refused)
+		t.Errorf("a repeat was refused %q", refused)
 	}
 }
 

@@ -39,7 +39,6 @@ const (
 	maxReply      = 16 << 20
 	maxDefinition = 256 << 10
 	maxPrinted    = 4 << 10
-	maxDenials    = 20
 )
 
 var (
@@ -54,13 +53,12 @@ type reply struct {
 	Fault     string `json:"fault"`
 	Message   string `json:"message"`
 	Traceback string `json:"traceback"`
-	// CPU is the seconds that the interpreter has used so far.
-	CPU float64 `json:"cpu"`
 }
 
 // An interpreter is one Python process, which answers one request at a time.
 type interpreter struct {
 	box     *supervise.Box
+	process *supervise.Process
 	mark    string
 	input   *io.PipeWriter
 	kill    context.CancelFunc
@@ -73,7 +71,6 @@ type interpreter struct {
 	mu      sync.Mutex
 	printed []byte
 	flushed chan struct{} // the mark has come through stderr
-	denials []supervise.Denial
 }
 
 // spawn starts the host, which waits for [interpreter.setup]. It ends with life.
@@ -87,12 +84,13 @@ func spawn(life context.Context, box *supervise.Box, program, dir string, env []
 	process, err := box.Spawn(ctx, supervise.Command{
 		// -I keeps the working folder and the home folder, which may be writable, off sys.path.
 		Args: []string{program, "-I", "-B", "-u", "-X", "utf8", "-c", bootstrap}, Dir: dir, Env: env,
-		Stdin: stdin, Stdout: writerFunc(in.readReplies), Stderr: writerFunc(in.readPrinted), Denied: in.denied,
+		Stdin: stdin, Stdout: writerFunc(in.readReplies), Stderr: writerFunc(in.readPrinted), Lasting: true,
 	})
 	if err != nil {
 		kill()
 		return nil, err
 	}
+	in.process = process
 	go func() {
 		in.exit, _ = process.Wait() // its error is our own kill, or the end of the sandbox
 		_ = stdin.Close()
@@ -118,7 +116,7 @@ func (in *interpreter) setup(use, path string) ([]byte, error) {
 // ask sends one line of JSON. After an error the interpreter has ended.
 func (in *interpreter) ask(ctx context.Context, request []byte) (r reply, err error) {
 	in.mu.Lock()
-	in.printed, in.denials = nil, nil
+	in.printed = nil
 	in.mu.Unlock()
 	// The write blocks if the tool has stopped reading, and ends with the process.
 	go func() { _, _ = in.input.Write(append(request, '\n')) }()
@@ -167,12 +165,11 @@ func (in *interpreter) stop() {
 	<-in.done
 }
 
-// observed returns what the tool printed, and the connections that it was
-// refused, since the last request.
-func (in *interpreter) observed() (string, []supervise.Denial) {
+// output returns what the tool has printed since the last request.
+func (in *interpreter) output() string {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return strings.TrimSpace(strings.ReplaceAll(string(in.printed), in.mark, "")), slices.Clone(in.denials)
+	return strings.TrimSpace(strings.ReplaceAll(string(in.printed), in.mark, ""))
 }
 
 type writerFunc func([]byte)
@@ -212,13 +209,5 @@ func (in *interpreter) readPrinted(data []byte) {
 	}
 	if marked && len(in.flushed) == 0 {
 		in.flushed <- struct{}{}
-	}
-}
-
-func (in *interpreter) denied(d supervise.Denial) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if len(in.denials) < maxDenials && !slices.Contains(in.denials, d) {
-		in.denials = append(in.denials, d)
 	}
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/tools/custom"
-	"github.com/mitten/mitten/internal/trace"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -67,8 +66,10 @@ func (w *worker) start(ctx context.Context) error {
 	}
 	if err != nil {
 		w.retire()
+		return err
 	}
-	return err
+	in.process.Ready()
+	return nil
 }
 
 // retire ends the interpreter. The next call starts another.
@@ -124,21 +125,11 @@ func (w *worker) run(ctx context.Context, args json.RawMessage) (any, error) {
 // exchange puts a request to the warm interpreter, and words any failure.
 func (w *worker) exchange(ctx context.Context, request []byte, importing bool) (json.RawMessage, error) {
 	in := w.warm
+	end := in.process.Call(ctx)
 	r, err := in.ask(ctx, request)
-	printed, denials := in.observed()
-	// A process hears of each refusal once, and of those to localhost only as it
-	// ends. So it ends now, and the next such failure is explained too.
-	refused := len(denials) > 0 || strings.Contains(strings.ToLower(r.Traceback), "connection refused")
-	if err != nil || r.Fault != "" && (refused || importing) {
+	denials, printed := end(), in.output()
+	if err != nil {
 		w.retire()
-		denials = union(denials, slices.DeleteFunc(slices.Clone(in.exit.Denials), func(d supervise.Denial) bool { return d.Kind != "network" }))
-	}
-	// The sandbox counts CPU time by the process, and the limit is meant for a call.
-	if limit := w.confinement.Policy.Limits.CPUTime; !importing && limit > 0 && r.CPU > limit.Seconds()/10 {
-		w.retire()
-	}
-	for _, d := range denials {
-		trace.From(ctx).Connection(d.Target, false)
 	}
 	if err == nil && r.Fault == "" {
 		return r.Result, nil

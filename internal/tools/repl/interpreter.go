@@ -130,6 +130,7 @@ func spawn(ctx context.Context, box *supervise.Box, l language, program string) 
 		return nil, tool.Errorf(tool.Unavailable, "%s ended with exit code %d before it was ready: %.2000s",
 			program, in.exit.Code, strings.TrimSpace(greeting.stderr.Text)).WithHint("the REPL needs %s", l.needs)
 	}
+	in.process.Ready()
 	return in, nil
 }
 
@@ -261,9 +262,8 @@ func (in *interpreter) cause() *tool.Error {
 	return tool.Errorf(tool.Failed, "the interpreter ended with %s", how).WithHint(hint)
 }
 
-// denials returns what the policy has refused since the last call. complaints is the text that may name blocked paths.
-func (in *interpreter) denials(ctx context.Context, complaints string, ended bool) []supervise.Denial {
-	all := in.process.Settle(ctx)
+// denials adds to a call's own those that only its words show. complaints is the text that may name blocked paths.
+func (in *interpreter) denials(all []supervise.Denial, complaints string, ended bool) []supervise.Denial {
 	if ended {
 		all = append(all, in.exit.Denials...)
 	}

@@ -81,14 +81,19 @@ func (s *slot) run(ctx context.Context, l language, code string, timeout time.Du
 	in, folder := s.interpreter, outputFolder(session)
 	out.BetweenCalls += out.text(in.stdout.begin(folder)) + out.text(in.stderr.begin(folder))
 
+	end := in.process.Call(ctx)
 	a, interrupted := in.run(ctx, code, timeout)
+	denials := end()
 	out.fill(a, folder, int(session.Policy.Limits.Output))
 	ended := a.reply == nil
 	if ended {
 		out.StateKept, out.LeftRunning = false, append(out.LeftRunning, s.retire(ctx)...)
 		out.note("the interpreter has ended, and its state is lost")
+	} else {
+		_, fresh := session.Jobs.Adopt(in.box, in.process.Left())
+		out.LeftRunning = append(out.LeftRunning, fresh...)
 	}
-	out.Denials = in.denials(ctx, out.complaints(), ended)
+	out.Denials = in.denials(denials, out.complaints(), ended)
 
 	const more = "pass a larger timeout_seconds (policy.max_timeout bounds it), or use process:start"
 	switch {

@@ -60,8 +60,6 @@ def any_size_of_integer() -> Iterator[None]:
 
 
 def encode(reply: dict[str, Any]) -> bytes:
-    times = os.times()
-    reply["cpu"] = sum(times[:4])
     with any_size_of_integer():
         text = json.dumps(reply, ensure_ascii=False, separators=(",", ":"))
     # For a lone surrogate, Python's escape is JSON's too.

@@ -1,0 +1,99 @@
+//go:build amd64 || arm64
+
+package supervise
+
+import (
+	"context"
+	"slices"
+
+	"github.com/mitten/mitten/internal/confine/procs"
+	"github.com/mitten/mitten/internal/trace"
+)
+
+// service is what a lasting process has that a command does not. The monitor's lock guards it.
+type service struct {
+	// own maps the processes that it is made of to their start times. It is nil until Ready.
+	own   map[int]uint64
+	calls []*lastingCall
+}
+
+type lastingCall struct {
+	trace   *trace.Call
+	denials []Denial
+}
+
+// Ready says that a lasting process has started up. What it has by now, such as
+// the server behind a launcher, is part of it. A later child counts as a stray.
+func (p *Process) Ready() {
+	b := p.box
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	p.own = map[int]uint64{}
+	for _, found := range b.processesLocked() {
+		if found.Mark == p.request.id && (found.Parent != 1 || found.PID == p.pid) {
+			p.own[found.PID] = found.Started
+		}
+	}
+}
+
+// Left lists the strays that come from a lasting process.
+func (p *Process) Left() []Stray {
+	return slices.DeleteFunc(p.box.Strays(), func(s Stray) bool { return s.mark != p.request.id })
+}
+
+// leftLocked reports whether a process with the mark of a running command is
+// the top of a tree that it has left. Until a call returns, those are its business.
+func (p *Process) leftLocked(found procs.Process) bool {
+	if !p.lasting || p.pid == 0 || len(p.calls) > 0 || found.PID == p.pid || p.own[found.PID] == found.Started {
+		return false
+	}
+	_, child := p.own[found.Parent]
+	return child || found.Parent == 1
+}
+
+// Call does around one call to a lasting process what its start and end do for a
+// command. It checks the guards. end checks them again, notes the connections on
+// ctx's trace and returns the denials, which are reported again if they recur.
+//
+// A connection counts for every call in progress, or else for the next one.
+func (p *Process) Call(ctx context.Context) (end func() []Denial) {
+	b, c := p.box, &lastingCall{trace: trace.From(ctx)}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_ = b.guardLocked(false) // a failure ends the sandbox, and with it the call
+	if len(p.calls) > 0 && b.running[p.request.id] == p {
+		p.shareLocked()
+	}
+	p.calls = append(p.calls, c)
+	return func() []Denial {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.running[p.request.id] == p {
+			_ = b.guardLocked(true)
+			p.denials, b.unreported = append(p.denials, b.unreported...), nil
+		} else {
+			// Its end reads these lists without the lock.
+			b.mu.Unlock()
+			<-p.done
+			b.mu.Lock()
+		}
+		p.shareLocked()
+		p.calls = slices.DeleteFunc(p.calls, func(other *lastingCall) bool { return other == c })
+		return c.denials
+	}
+}
+
+// shareLocked hands what has been seen so far to the calls in progress.
+func (p *Process) shareLocked() {
+	for _, c := range p.calls {
+		for _, target := range p.reached {
+			c.trace.Connection(target, true)
+		}
+		for _, denial := range p.denials {
+			if c.denials, _ = addDenial(c.denials, denial); denial.Kind == "network" {
+				c.trace.Connection(denial.Target, false)
+			}
+		}
+	}
+	p.denials, p.reached = nil, nil
+}
