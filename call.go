@@ -23,6 +23,8 @@ type call struct {
 	entry    tool.Entry
 	args     json.RawMessage
 	result   tool.Result
+	// unsound says why args, however they parse, are not what the model meant.
+	unsound *tool.Error
 
 	state  *state
 	record audit.Record
@@ -70,10 +72,14 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		return err
 	}
 
-	if c.entry, err = s.Tool(ctx, name); err != nil {
+	if c.entry, err = s.Tool(ctx, name); err == nil {
+		c.result.Tool = c.entry.Name
+	}
+	if c.unsound != nil { // even the name may be cut short
+		return c.unsound
+	} else if err != nil {
 		return err
 	}
-	c.result.Tool = c.entry.Name
 	if d, denied := s.alwaysDenied(c.entry); denied {
 		return c.denyByRule(d)
 	}

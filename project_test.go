@@ -14,11 +14,11 @@ import (
 
 // layers run from the front ends down. A package may import its own layer and those below.
 var layers = [][]string{
-	{"cmd", "e2e", "internal/cli", "internal/server", "internal/console", "internal/mcpserver", "internal/review", "internal/starter"},
+	{"cmd", "e2e", "examples", "internal/cli", "internal/server", "internal/console", "internal/mcpserver", "internal/review", "internal/starter"},
 	{"."},
 	{"internal/config"},
 	{"internal/guardrail", "internal/approval", "internal/audit", "internal/store"},
-	{"internal/tools", "internal/rules", "internal/cmdline", "internal/capture"},
+	{"internal/tools", "internal/provider", "internal/rules", "internal/cmdline", "internal/capture"},
 	{"internal/scope", "internal/grant", "internal/jobs"},
 	{"tool", "sandbox"},
 	{"internal/supervise", "internal/secrets"},

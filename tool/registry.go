@@ -292,7 +292,7 @@ func (r *Registry) Unmatched() []*Error {
 	var unmatched []*Error
 	all := r.all()
 	for _, glob := range slices.Concat(r.allRestrictions()...) {
-		if slices.ContainsFunc(all, func(e Entry) bool { return e.matches(glob) }) {
+		if slices.ContainsFunc(all, func(e Entry) bool { return e.Matches(glob) }) {
 			continue
 		}
 		err := Errorf(UnknownTool, "%q matches no tool", glob)
@@ -308,14 +308,15 @@ func (r *Registry) Unmatched() []*Error {
 
 func (r *Registry) enabled(e Entry) bool {
 	for _, globs := range r.allRestrictions() {
-		if !slices.ContainsFunc(globs, e.matches) {
+		if !slices.ContainsFunc(globs, e.Matches) {
 			return false
 		}
 	}
 	return true
 }
 
-func (e Entry) matches(glob string) bool {
+// Matches reports whether a glob, such as fs:*, matches either of the tool's names.
+func (e Entry) Matches(glob string) bool {
 	// A name is not a path: a star must match its slashes too.
 	flat := func(s string) string { return strings.ReplaceAll(s, "/", "\x00") }
 	return doublestar.MatchUnvalidated(flat(glob), flat(e.Name)) || doublestar.MatchUnvalidated(glob, e.Advertised)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/provider"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -23,8 +25,19 @@ func toolsCommand() *cobra.Command {
 	}
 	cmd.AddCommand(acceptCommand(), removeCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
+	format := cmd.Flags().String("format", "", "print definitions for a model: openai, responses, anthropic or gemini")
+	var filter mitten.ToolFilter
+	cmd.Flags().StringArrayVar(&filter.Patterns, "only", nil, "with --format, keep the tools that match this glob; may be repeated")
+	cmd.Flags().IntVar(&filter.Max, "max", 0, "with --format, print at most this many tools (default 128)")
+	cmd.MarkFlagsMutuallyExclusive("json", "format")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(provider.Names(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("format") {
+			return f.printDefinitions(cmd.Context(), mitten.Format(*format), filter)
+		} else if filter.Patterns != nil || filter.Max != 0 {
+			return errors.New("--only and --max need --format")
+		}
 		tools, err := f.listTools(cmd.Context())
 		switch {
 		case err != nil:
@@ -55,6 +68,21 @@ func (f *flags) listTools(ctx context.Context) (tools []tool.Entry, err error) {
 		return err
 	})
 	return tools, err
+}
+
+func (f *flags) printDefinitions(ctx context.Context, format mitten.Format, filter mitten.ToolFilter) error {
+	s, cleanUp, err := f.setUpAnywhere()
+	defer cleanUp()
+	if err != nil {
+		return err
+	}
+	return s.withSession(ctx, func(session *mitten.Session) error {
+		definitions, err := session.ToolDefinitions(ctx, format, filter)
+		if err != nil {
+			return err
+		}
+		return printJSON(definitions)
+	})
 }
 
 type toolJSON struct {
