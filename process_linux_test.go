@@ -85,7 +85,7 @@ func uniqueName() string { return fmt.Sprintf("job-%d-%d", os.Getpid(), time.Now
 func TestDevServer(t *testing.T) {
 	a := newAgent(t, "")
 	a.do("fs:write_file", object{"path": "index.html", "content": "first"})
-	server := a.do("process:start", object{"command": "python3 -u -m http.server 8000 --bind 127.0.0.1", "publish": []int{8000}})
+	server := a.do("process:start", object{"command": "python3 -m http.server 8000 --bind 127.0.0.1", "publish": []int{8000}})
 	a.until(server.ID, "Serving")
 	for _, want := range []string{"first", "second"} {
 		a.do("fs:write_file", object{"path": "index.html", "content": want})
@@ -142,6 +142,7 @@ func TestUnreadOutputNeverBlocks(t *testing.T) {
 }
 
 func TestStopEndsTheWholeTree(t *testing.T) {
+	t.Parallel()
 	a, name := newAgent(t, anyCommand), uniqueName()
 	id := a.do("process:start", object{
 		"command": fmt.Sprintf(`(trap '' TERM; setsid bash -c 'echo ready; exec -a %s sleep 60' &); trap 'echo polite; exit' TERM; sleep 60 & wait`, name),
@@ -204,6 +205,7 @@ func TestSessionBoundsItsProcesses(t *testing.T) {
 }
 
 func TestSessionEndsByItself(t *testing.T) {
+	t.Parallel()
 	for _, key := range []string{"idle_timeout", "max_age"} {
 		t.Run(key, func(t *testing.T) {
 			t.Parallel()

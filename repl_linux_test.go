@@ -60,7 +60,7 @@ func TestREPLValues(t *testing.T) {
 	a.do("fs:write_file", object{"path": "node_modules/dep/index.js", "content": "exports.n = 9"})
 	for _, c := range [][3]string{
 		{"python", "", ""},
-		{"python", "x = 20", ""},
+		{"python", "\ufeffx = 19\r\nx += 1\r\n", ""},
 		{"python", "x += 1\nx * 2", "42"},
 		{"python", "_, 'é'", "(42, 'é')"},
 		{"python", "import asyncio\ny = await asyncio.sleep(0, 5)\nawait asyncio.sleep(0, y + 1)", "6"},
@@ -143,6 +143,7 @@ func TestREPLOutput(t *testing.T) {
 }
 
 func TestREPLTimeoutKeepsTheState(t *testing.T) {
+	t.Parallel()
 	for language, endless := range map[string][]string{
 		"python": {
 			"while True: pass", "import time; time.sleep(600)", "import asyncio; await asyncio.sleep(600)",
@@ -184,6 +185,7 @@ func TestREPLCancellation(t *testing.T) {
 }
 
 func TestREPLLosesItsState(t *testing.T) {
+	t.Parallel()
 	a := newAgent(t, "policy: {limits: {memory: 256MiB}}")
 	for _, c := range []struct {
 		language, code string

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"image/png"
 	"net"
@@ -17,7 +18,7 @@ import (
 )
 
 // lastingCode runs as a Python tool, in an MCP server and in the REPL.
-const lastingCode = `import socket, subprocess, time
+const lastingCode = `import signal, socket, subprocess, time
 kept = []
 def act(how: str = "daemon", port: int = 0) -> dict:
     """Act."""
@@ -27,6 +28,10 @@ def act(how: str = "daemon", port: int = 0) -> dict:
         kept.append(subprocess.Popen(["sleep", "987"]))
     elif how == "dial":
         socket.create_connection(("localhost", port)).close()
+    elif how in ("hang", "deaf"):
+        if how == "deaf":
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        subprocess.run(["sleep", "987"])
     elif how == "burn":
         end = time.process_time() + 0.3
         while time.process_time() < end: pass
@@ -80,6 +85,27 @@ func TestWhatALastingProcessLeavesIsAdopted(t *testing.T) {
 		}
 		if reply := agent.call(name, actArgs(name, "nothing", 0)); !strings.Contains(reply.whole, `"children":2`) && !strings.Contains(reply.whole, `'children': 2`) {
 			t.Errorf("%s has lost its state: %s", name, reply.whole)
+		}
+	}
+}
+
+func TestACallThatIsCutShortSparesWhatEarlierOnesLeft(t *testing.T) {
+	t.Parallel()
+	agent := newMCPHost(t).connectLasting("{}")
+	// The REPL's interpreter survives the first of its two. The others are killed.
+	for i, c := range [][2]string{{"act", "hang"}, {"repl_run", "hang"}, {"repl_run", "deaf"}} {
+		name, earlier := c[0], i+1
+		agent.process(name, actArgs(name, "child", 0))
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			_, _ = agent.client.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: actArgs(name, c[1], 0)}) // it is cancelled
+		}()
+		agent.eventually("the call's own child runs", func() bool { return agent.sleepers() == earlier+1 })
+		cancel()
+		agent.process(name, actArgs(name, "nothing", 0)) // it waits for its turn
+		agent.eventually("that child has ended", func() bool { return agent.sleepers() <= earlier })
+		if listed := agent.runningJobs(); agent.sleepers() != earlier || len(listed) != earlier {
+			t.Fatalf("%s: %d run and %v are listed, want %d", c, agent.sleepers(), listed, earlier)
 		}
 	}
 }

@@ -219,7 +219,20 @@ func TestAFolderToolsDaemonIsAdopted(t *testing.T) {
 	h.connectWith("tools_dir: ./tools\n").wantAdoption("leave", nil)
 }
 
+func TestACallSaysThatItsProcessesEnd(t *testing.T) {
+	h := newMCPHost(t)
+	for call, warns := range map[[2]string]bool{
+		{"process:start", "command=sleep 987"}: true, {"system:shell", "command=sleep 987 &"}: true, {"system:shell", "command=true"}: false,
+	} {
+		out, err := h.command(binary, "call", "--state", h.state, call[0], call[1]).CombinedOutput()
+		if err != nil || strings.Contains(string(out), "the session ends with this call") != warns {
+			t.Errorf("%s: %s (%v)", call, out, err)
+		}
+	}
+}
+
 func TestAnIdleSessionEndsTheServer(t *testing.T) {
+	t.Parallel()
 	h := newMCPHost(t)
 	control, idle := h.connectWith("{}"), h.connectWith("session: {idle_timeout: 3s}")
 	idle.process("process_start", map[string]any{"command": "sleep 987"})

@@ -64,10 +64,21 @@ approval_required and an id for mitten approvals.`,
 			if e := result.Error; malformed != nil && e != nil && e.Code == tool.InvalidArguments {
 				result.Error = tool.Errorf(e.Code, "%v", malformed).WithHint("give KEY=VALUE pairs, one JSON object, or - to read that from stdin")
 			}
+			if leavesProcesses(result) {
+				defer report("the session ends with this call, and so does what it left running", "keep a server up with mitten run, or use a session of mitten mcp")
+			}
 			return printResult(result, *asJSON)
 		})
 	}
 	return cmd
+}
+
+func leavesProcesses(result tool.Result) bool {
+	var output struct {
+		Left []any `json:"left_running"`
+	}
+	_ = json.Unmarshal(result.Output, &output) // output of any other shape names none
+	return len(output.Left) > 0 || result.OK && result.Tool == "process:start"
 }
 
 // findTool returns the zero Entry for an unknown name.

@@ -4,7 +4,11 @@ package supervise
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/procs"
 	"github.com/mitten/mitten/internal/trace"
@@ -13,7 +17,9 @@ import (
 // service is what a lasting process has that a command does not. The monitor's lock guards it.
 type service struct {
 	// own maps the processes that it is made of to their start times. It is nil until Ready.
-	own   map[int]uint64
+	own map[int]uint64
+	// left holds the strays that have been reported, which no later call takes with it.
+	left  map[int]uint64
 	calls []*lastingCall
 }
 
@@ -49,6 +55,54 @@ func (p *Process) leftLocked(found procs.Process) bool {
 	}
 	_, child := p.own[found.Parent]
 	return child || found.Parent == 1
+}
+
+// noteLeftLocked replaces left, so that it never outgrows the sandbox.
+func (p *Process) noteLeftLocked(strays []Stray) {
+	if !p.lasting || len(p.calls) > 0 {
+		return
+	}
+	p.left = map[int]uint64{}
+	for _, s := range strays {
+		if s.mark == p.request.id {
+			p.left[s.PID] = s.started
+		}
+	}
+}
+
+// signalCall signals a lasting process and all that it started, except what earlier calls left.
+func (p *Process) signalCall(signal unix.Signal) (found, spared bool) {
+	b := p.box
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	list := b.processesLocked()
+	left := descendants(slices.Clone(list), maps.Clone(p.left))
+	for _, one := range list {
+		if one.Mark == p.request.id && !slices.Contains(left, one) {
+			b.table.Signal(one.PID, signal)
+			found = true
+		}
+	}
+	return found, len(left) > 0
+}
+
+// Interrupt sends SIGINT to a lasting process, and to what the call in progress has started.
+func (p *Process) Interrupt() { p.signalCall(unix.SIGINT) }
+
+// Abort kills a lasting process, with all that it started but what earlier calls left.
+func (p *Process) Abort() {
+	// With nothing to spare, PID 1 does it: no look at the table is as thorough.
+	_, spares := p.signalCall(0)
+	for round := 0; spares && round < 200; round++ {
+		if found, _ := p.signalCall(unix.SIGKILL); !found {
+			p.box.insist(p.exited)
+			<-p.done
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+	p.kill("", context.Canceled)
+	<-p.done
 }
 
 // Call does around one call to a lasting process what its start and end do for a

@@ -42,6 +42,9 @@ func (b *Box) Strays() []Stray {
 			strays = append(strays, b.strayLocked(p))
 		}
 	}
+	for _, command := range b.running {
+		command.noteLeftLocked(strays)
+	}
 	if len(strays) > 0 && !b.busy() {
 		if b.strays = true; !b.armed {
 			b.arm(firstLook)
@@ -98,17 +101,20 @@ func (b *Box) Stop(ctx context.Context, s Stray) {
 	}
 	// A child stays known after its parent has died, and it has become PID 1's.
 	known := map[int]uint64{s.PID: s.started}
-	b.stop(ctx, func(list []procs.Process) []procs.Process {
-		for grown := true; grown; {
-			grown = false
-			for _, p := range list {
-				if _, descends := known[p.Parent]; descends && known[p.PID] != p.Started {
-					known[p.PID], grown = p.Started, true
-				}
+	b.stop(ctx, func(list []procs.Process) []procs.Process { return descendants(list, known) })
+}
+
+// descendants keeps the processes in known, by PID and start time, and adds their descendants to it.
+func descendants(list []procs.Process, known map[int]uint64) []procs.Process {
+	for grown := true; grown; {
+		grown = false
+		for _, p := range list {
+			if _, descends := known[p.Parent]; descends && known[p.PID] != p.Started {
+				known[p.PID], grown = p.Started, true
 			}
 		}
-		return slices.DeleteFunc(list, func(p procs.Process) bool { started, ok := known[p.PID]; return !ok || started != p.Started })
-	})
+	}
+	return slices.DeleteFunc(list, func(p procs.Process) bool { started, ok := known[p.PID]; return !ok || started != p.Started })
 }
 
 func (b *Box) stopMark(ctx context.Context, mark uint64) {

@@ -47,5 +47,7 @@ func (*Process) Backlog() *backlog.Log                         { return nil }
 func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
 func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }
 func (*Process) Left() []Stray                                 { return nil }
+func (*Process) Interrupt()                                    {}
+func (*Process) Abort()                                        {}
 func (*Process) Ready()                                        {}
 func (*Process) Call(context.Context) func() []Denial          { return nil }

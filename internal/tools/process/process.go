@@ -108,6 +108,8 @@ func start(ctx context.Context, in startInput) (status, error) {
 	if err != nil {
 		return status{}, err
 	}
+	// On a pipe Python would hold back the line that says a server is ready.
+	command.Env = slices.Insert(command.Env, 0, "PYTHONUNBUFFERED=1")
 	label := fmt.Sprintf("%.200s", strings.Join(append([]string{in.Command}, in.Args...), " "))
 	j, err := scope.From(ctx).Jobs.Start(ctx, box, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
 	if err != nil {

@@ -131,6 +131,7 @@ func (in *interpreter) ask(ctx context.Context, request []byte) (r reply, err er
 			return r, errEnded
 		}
 	case <-ctx.Done():
+		in.process.Abort()
 		in.stop()
 		return r, context.Cause(ctx)
 	}

@@ -201,13 +201,13 @@ func (in *interpreter) interrupt(answers <-chan answer, grace time.Duration) ans
 		case in.requests <- []byte("\n"):
 		default:
 		}
-		_ = in.process.Signal(syscall.SIGINT) // it fails only when the sandbox has ended
+		in.process.Interrupt()
 		select {
 		case a := <-answers:
 			return a
 		case <-again:
 		case <-end:
-			in.stop()
+			in.process.Abort()
 			a := <-answers
 			a.reply = nil // it came too late to save the state
 			return a

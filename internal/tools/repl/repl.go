@@ -5,6 +5,7 @@ package repl
 import (
 	"context"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/mitten/mitten/internal/scope"
@@ -71,7 +72,7 @@ func run(ctx context.Context, in runInput) (*output, error) {
 		return nil, err
 	}
 	defer s.release()
-	return s.run(ctx, l, in.Code, in.timeout(scope.From(ctx).Policy))
+	return s.run(ctx, l, strings.TrimPrefix(in.Code, "\ufeff"), in.timeout(scope.From(ctx).Policy))
 }
 
 type resetInput struct {
