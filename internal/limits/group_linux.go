@@ -30,42 +30,60 @@ type Group struct {
 	// is the only way in that takes no machine-wide lock.
 	Join []int
 
-	domain       string         // the v2 cgroup, if there is one
+	name         string
+	limits       policy.Limits
+	origin       string         // where the v2 cgroup lies
+	lack         *Lack          // or why there is none
 	folders      map[string]int // with the descriptor that locks each
 	oom, refused *counter
 }
 
-// NewGroup makes the cgroups that it may. The watchdog takes on the limits that are left.
+// NewGroup makes the v1 cgroups that it may, and Adopt those of v2. The
+// watchdog takes on the limits that are left.
 func NewGroup(l policy.Limits) *Group {
-	g := &Group{folders: map[string]int{}}
-	name := prefix + strings.ToLower(rand.Text()[:12])
-	memory, processes := strconv.FormatInt(int64(l.Memory), 10), strconv.Itoa(l.Processes)
-	quota := strconv.Itoa(max(1000, int(l.CPUs*cpuPeriod)))
-
-	if dir, ok := g.makeV1("memory", name, l.Memory > 0, "memory.limit_in_bytes", memory); ok {
+	g := &Group{name: prefix + strings.ToLower(rand.Text()[:12]), limits: l, folders: map[string]int{}}
+	memory, processes, quota := g.values()
+	if dir, ok := g.makeV1("memory", l.Memory > 0, "memory.limit_in_bytes", memory); ok {
 		if write(dir, "memory.memsw.limit_in_bytes", memory) != nil {
 			_ = write(dir, "memory.swappiness", "0") // where swap is not accounted for, stay out of it
 		}
 		g.Memory, g.oom = "v1", openCounter(dir, "memory.oom_control", "oom_kill")
 	}
-	if dir, ok := g.makeV1("pids", name, l.Processes > 0, "pids.max", processes); ok {
+	if dir, ok := g.makeV1("pids", l.Processes > 0, "pids.max", processes); ok {
 		g.Processes, g.refused = "v1", openCounter(dir, "pids.events", "max")
 	}
-	if _, ok := g.makeV1("cpu", name, l.CPUs > 0, "cpu.cfs_quota_us", quota); ok {
+	if _, ok := g.makeV1("cpu", l.CPUs > 0, "cpu.cfs_quota_us", quota); ok {
 		g.CPUs = "v1"
 	}
+	return g
+}
 
+func (g *Group) values() (memory, processes, quota string) {
+	l := g.limits
+	return strconv.FormatInt(int64(l.Memory), 10), strconv.Itoa(l.Processes), strconv.Itoa(max(1000, int(l.CPUs*cpuPeriod)))
+}
+
+// Adopt puts PID 1, a child of this process, where its children can join the
+// group from. The group's fields are final once it has returned.
+func (g *Group) Adopt(pid int) error {
+	l := g.limits
+	if (l.Memory == 0 || g.Memory != "") && (l.Processes == 0 || g.Processes != "") && (l.CPUs == 0 || g.CPUs != "") {
+		return nil
+	}
+	var at place
+	if at, g.lack = findPlace(g.name, pid); g.lack != nil {
+		return nil
+	}
 	// In v2 a thread can move only within one memory domain. So PID 1 shares
 	// the memory limit, and the others bind a threaded cgroup beneath it.
-	if len(delegated()) == 0 || l.Memory == 0 && l.Processes == 0 && l.CPUs == 0 {
-		return g
-	}
-	dir := path.Join(ownCgroups()[unified], name)
+	dir := path.Join(at.dir, g.name)
 	inner := path.Join(dir, commands)
 	if !g.make(dir) || os.Mkdir(inner, 0o755) != nil || write(inner, "cgroup.type", "threaded") != nil || !g.join(inner, "cgroup.threads") {
-		return g
+		g.lack = &Lack{"no cgroup could be made in " + at.dir, "check that cgroup's owner, and its cgroup.max.depth and cgroup.max.descendants"}
+		return nil
 	}
-	g.domain = dir
+	g.origin = at.origin
+	memory, processes, quota := g.values()
 	threaded := func(controller, file, value string) bool {
 		return write(dir, "cgroup.subtree_control", "+"+controller) == nil && write(inner, file, value) == nil
 	}
@@ -79,20 +97,31 @@ func NewGroup(l policy.Limits) *Group {
 	if l.CPUs > 0 && threaded("cpu", "cpu.max", quota+" "+strconv.Itoa(cpuPeriod)) {
 		g.CPUs = "v2"
 	}
-	return g
+	return write(dir, "cgroup.procs", strconv.Itoa(pid))
 }
 
-// Adopt puts PID 1 where its children can join the group from.
-func (g *Group) Adopt(pid int) error {
-	if g.domain == "" {
-		return nil
+// Origin words where a limit's cgroup lies, given Memory, Processes or CPUs.
+func (g *Group) Origin(version string) string {
+	if version == "v2" {
+		return "cgroup v2, " + g.origin
 	}
-	return write(g.domain, "cgroup.procs", strconv.Itoa(pid))
+	return "cgroup " + version
 }
 
-func (g *Group) makeV1(controller, name string, wanted bool, file, value string) (string, bool) {
+// Lack explains a limit that is set and that no cgroup binds.
+func (g *Group) Lack() Lack {
+	if g.lack != nil {
+		return *g.lack
+	}
+	return Lack{
+		"its controller is not handed down to the cgroup " + g.origin,
+		"delegate memory, pids and cpu; for a user's systemd, run systemctl edit user@.service and set Delegate=memory pids cpu under [Service]",
+	}
+}
+
+func (g *Group) makeV1(controller string, wanted bool, file, value string) (string, bool) {
 	own, mounted := ownCgroups()[controller]
-	dir := path.Join(own, name)
+	dir := path.Join(own, g.name)
 	return dir, wanted && mounted && g.make(dir) && write(dir, file, value) == nil && g.join(dir, "tasks")
 }
 
@@ -120,7 +149,7 @@ func (g *Group) make(dir string) bool {
 		if !ok {
 			continue
 		}
-		if unix.Access(dir, unix.F_OK) != nil {
+		if !exists(dir) {
 			_ = unix.Close(fd)
 			continue
 		}

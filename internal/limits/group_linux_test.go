@@ -2,19 +2,40 @@ package limits
 
 import (
 	"crypto/rand"
+	"maps"
 	"os"
+	"os/exec"
 	"path"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/mitten/mitten/policy"
 )
 
 var someLimits = policy.Limits{Memory: 64 * policy.MiB, Processes: 10, CPUs: 0.5}
 
-func exists(dir string) bool { return unix.Access(dir, unix.F_OK) == nil }
+// adopting returns a group whose PID 1 is a process that only waits, and a function that ends both.
+func adopting(t *testing.T) (*Group, func()) {
+	t.Helper()
+	child := exec.Command("sleep", "600")
+	if err := child.Start(); err != nil {
+		t.Fatal(err)
+	}
+	g := NewGroup(someLimits)
+	end := sync.OnceFunc(func() {
+		_ = child.Process.Kill()
+		_ = child.Wait()
+		g.Close()
+	})
+	t.Cleanup(end)
+	if err := g.Adopt(child.Process.Pid); err != nil {
+		t.Fatal(err)
+	}
+	return g, end
+}
 
 func checkFallback(t *testing.T, g *Group) {
 	t.Helper()
@@ -22,17 +43,20 @@ func checkFallback(t *testing.T, g *Group) {
 	if len(g.Join) > 0 || !w.watchesMemory() || !w.watchesProcesses() || !w.watchesCPUs() {
 		t.Errorf("with no cgroup, the watchdog must take every limit: %+v", g)
 	}
-	if err := g.Adopt(os.Getpid()); err != nil {
-		t.Errorf("adopt with no cgroup: %v", err)
+	if lack := g.Lack(); g.lack == nil || lack.Why == "" || lack.Fix == "" {
+		t.Errorf("no cgroup, and no reason or fix: %+v", g.lack)
 	}
 }
 
 func TestStaleCgroupsAreSwept(t *testing.T) {
-	live := NewGroup(someLimits)
-	defer live.Close()
+	live, _ := adopting(t)
 	if len(live.folders) == 0 {
 		t.Log("no cgroup can be made here")
 		checkFallback(t, live)
+		return
+	}
+	if strings.Contains(live.origin, "systemd") { // which removes the scope, whatever becomes of Mitten
+		checkScopeEnds(t)
 		return
 	}
 	kept := map[string]bool{}
@@ -51,8 +75,8 @@ func TestStaleCgroupsAreSwept(t *testing.T) {
 	}
 
 	swept.Clear() // as in a new process
-	next := NewGroup(someLimits)
-	next.Close()
+	next, end := adopting(t)
+	end()
 	for dir := range next.folders {
 		kept[dir] = false
 	}
@@ -63,16 +87,31 @@ func TestStaleCgroupsAreSwept(t *testing.T) {
 	}
 }
 
+func checkScopeEnds(t *testing.T) {
+	t.Helper()
+	g, end := adopting(t)
+	if now := cgroupsOf("self")[unified]; now != ownCgroups()[unified] {
+		t.Errorf("this process was moved to %s", now)
+	}
+	scope := path.Dir(slices.Collect(maps.Keys(g.folders))[0])
+	if path.Base(scope) != g.name+".scope" || !exists(scope) {
+		t.Fatalf("no scope at %s", scope)
+	}
+	end()
+	for deadline := time.Now().Add(time.Minute); exists(scope); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%s outlived its process", scope)
+		}
+	}
+}
+
 func TestWatchdogTakesOverWithoutCgroups(t *testing.T) {
-	own, controllers := ownCgroups, delegated
-	t.Cleanup(func() { ownCgroups, delegated = own, controllers })
+	own := ownCgroups
+	t.Cleanup(func() { ownCgroups = own })
 	missing := path.Join(t.TempDir(), "missing")
 	ownCgroups = func() map[string]string {
 		return map[string]string{"memory": missing, "pids": missing, "cpu": missing, unified: missing}
 	}
-	delegated = func() []string { return []string{"memory", "pids", "cpu"} }
-
-	g := NewGroup(someLimits)
-	defer g.Close()
+	g, _ := adopting(t)
 	checkFallback(t, g)
 }

@@ -4,25 +4,24 @@ import (
 	"bytes"
 	"os"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mitten/mitten/internal/confine/procs"
 )
 
 // unified is the key of the cgroup v2 hierarchy, beside v1's controller names.
 const unified = ""
 
 // ownCgroups maps each hierarchy to the folder of the cgroup that Mitten started in.
-var ownCgroups = sync.OnceValue(func() map[string]string {
-	membership, _ := os.ReadFile("/proc/self/cgroup") // without these, there are no cgroups to use
+var ownCgroups = sync.OnceValue(func() map[string]string { return cgroupsOf("self") })
+
+func cgroupsOf(process string) map[string]string {
+	membership, _ := os.ReadFile("/proc/" + process + "/cgroup") // without these, there are no cgroups to use
 	mounts, _ := os.ReadFile("/proc/self/mountinfo")
 	return findCgroups(string(membership), string(mounts))
-})
+}
 
 func findCgroups(membership, mounts string) map[string]string {
 	member := map[string]string{}
@@ -55,55 +54,13 @@ func findCgroups(membership, mounts string) map[string]string {
 	return folders
 }
 
-// delegated lists the v2 controllers that cgroups beneath Mitten's own may use.
-var delegated = sync.OnceValue(func() []string {
-	own, ok := ownCgroups()[unified]
-	if !ok || unix.Access(own, unix.W_OK) != nil {
-		return nil
-	}
-	words := func(name string) []string {
-		text, _ := os.ReadFile(path.Join(own, name))
-		return strings.Fields(string(text))
-	}
-	useful := slices.DeleteFunc(words("cgroup.controllers"), func(c string) bool { return c != "memory" && c != "pids" && c != "cpu" })
-	// A cgroup cannot both hold processes and hand controllers down. Where all
-	// of them are ours, it was made for us, and we step into a leaf.
-	if len(useful) > 0 && allOurs(words("cgroup.procs")) {
-		leaf := path.Join(own, "supervisor")
-		if err := os.Mkdir(leaf, 0o755); (err == nil || os.IsExist(err)) && write(leaf, "cgroup.procs", "0") == nil {
-			// List them again: from here on, a new child starts in the leaf.
-			if children := words("cgroup.procs"); allOurs(children) {
-				for _, pid := range children {
-					_ = write(leaf, "cgroup.procs", pid) // it may have ended since
-				}
-			}
-			for _, controller := range useful {
-				_ = write(own, "cgroup.subtree_control", "+"+controller) // the result is read back below
-			}
-		}
-	}
-	enabled := words("cgroup.subtree_control")
-	return slices.DeleteFunc(useful, func(c string) bool { return !slices.Contains(enabled, c) })
-})
-
-// allOurs reports whether each process is this one or its child. We are never
-// alone by now, because a sandbox's PID 1 starts before its cgroups are made.
-func allOurs(pids []string) bool {
-	fd, err := unix.Open("/proc", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	table, self := procs.Table{FD: fd}, os.Getpid()
-	return !slices.ContainsFunc(pids, func(word string) bool {
-		pid, _ := strconv.Atoi(word)
-		if p, ok := table.Get(pid); ok {
-			return pid != self && p.Parent != self
-		}
-		// Unless it has ended, /proc hides it. One in another PID namespace is listed as 0.
-		return pid == 0 || unix.Kill(pid, 0) != unix.ESRCH
-	})
+// read returns the words in one of a cgroup's files, and none if it is missing.
+func read(dir, name string) []string {
+	text, _ := os.ReadFile(path.Join(dir, name))
+	return strings.Fields(string(text))
 }
+
+func exists(file string) bool { return unix.Access(file, unix.F_OK) == nil }
 
 func write(dir, name, value string) error {
 	fd, err := unix.Open(path.Join(dir, name), unix.O_WRONLY|unix.O_CLOEXEC, 0)

@@ -38,9 +38,9 @@ func Probe(ctx context.Context, p policy.Policy, o Options) []Check {
 		{Name: "landlock", Status: "ok", Detail: fmt.Sprintf("ABI %d", abi)},
 		{Name: "seccomp", Status: "ok", Detail: "an allowlist of system calls"},
 		b.checkCommand(ctx),
-		limitCheck("memory", b.group.Memory, p.Limits.Memory > 0, "a watchdog, which a burst can overshoot"),
-		limitCheck("processes", b.group.Processes, p.Limits.Processes > 0, "an rlimit and a watchdog"),
-		limitCheck("cpus", b.group.CPUs, true, "a watchdog that pauses processes"),
+		b.limitCheck("memory", b.group.Memory, p.Limits.Memory > 0, "a watchdog, which a burst can overshoot"),
+		b.limitCheck("processes", b.group.Processes, p.Limits.Processes > 0, "an rlimit and a watchdog"),
+		b.limitCheck("cpus", b.group.CPUs, true, "a watchdog that pauses processes"),
 		{Name: "other limits", Status: "ok", Detail: "wall and CPU time by a watchdog; open files and file size by rlimits; /tmp by its tmpfs"},
 	}
 	switch {
@@ -74,16 +74,14 @@ func (b *Box) checkCommand(ctx context.Context) Check {
 	return check
 }
 
-func limitCheck(name, cgroup string, set bool, fallback string) Check {
+func (b *Box) limitCheck(name, cgroup string, set bool, fallback string) Check {
 	switch {
 	case !set:
 		return Check{Name: name, Status: "ok", Detail: "the policy sets no limit"}
 	case cgroup != "":
-		return Check{Name: name, Status: "ok", Detail: "cgroup " + cgroup}
+		return Check{Name: name, Status: "ok", Detail: b.group.Origin(cgroup)}
 	default:
-		return Check{
-			Name: name, Status: "weaker", Detail: fallback + "; Mitten may make no cgroup here",
-			Fix: "give it a cgroup of its own: systemd-run --user --scope -p Delegate=yes mitten …",
-		}
+		lack := b.group.Lack()
+		return Check{Name: name, Status: "weaker", Detail: fallback + "; " + lack.Why, Fix: lack.Fix}
 	}
 }
