@@ -95,6 +95,9 @@ func main() { r, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.C
 	} {
 		prints(t, box, strings.ReplaceAll(script, "PORT", strconv.Itoa(port)), "reply")
 	}
+	if got := refusals(t, box, `node -e 'fetch("http://other.test/")'`); got != "other.test" {
+		t.Errorf("Node was refused %q", got)
+	}
 	prints(t, box, "env | grep -ci proxy || :", "0")
 }
 
@@ -107,7 +110,6 @@ func TestRefusalsAreReported(t *testing.T) {
 		fmt.Sprintf("curl -s svc.test:%d", closed):   fmt.Sprintf("svc.test:%d", closed),
 		fmt.Sprintf("curl -s other.test:%d", port):   "other.test",
 		fmt.Sprintf("curl -s 127.0.0.1:%d", port):    fmt.Sprintf("localhost:%d", port),
-		`node -e 'fetch("http://other.test/")'`:      "other.test",
 		"curl -s 192.0.2.1:81; curl -s 192.0.2.1:81": "192.0.2.1:81",
 		"curl -s '[2001:db8::1]:81'":                 "[2001:db8::1]:81",
 		"echo >/dev/udp/192.0.2.1/53":                "192.0.2.1:53/udp",

@@ -11,6 +11,7 @@ system_packages=(
 	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux"
 	"node nodejs" "ruby ruby" "npm npm" "cargo cargo" "javac default-jdk-headless"
 	"redis-server redis-server" "redis-cli redis-tools"
+	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs"
 )
 
 # Root's home is closed to the ordinary user who runs the tests a second time.
