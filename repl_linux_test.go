@@ -303,6 +303,20 @@ func TestREPLDenials(t *testing.T) {
 	}
 }
 
+func TestREPLCannotReadADotenvSavedBetweenCalls(t *testing.T) {
+	a := newAgent(t, "")
+	a.value("python", "1", "1")
+	for name, hidden := range map[string]bool{"plain": false, ".env": true} {
+		if err := os.WriteFile(filepath.Join(a.session.Workspace(), name), []byte("canary"), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		got := a.eval("python", fmt.Sprintf("open(%q).read()", name))
+		if (got.Value != "'canary'") != hidden || strings.Contains(got.Exception, "PermissionError") != hidden {
+			t.Errorf("%s: %s", name, got.Text())
+		}
+	}
+}
+
 func TestREPLAnalysis(t *testing.T) {
 	python := os.Getenv("MITTEN_TEST_PYTHON")
 	if python == "" {

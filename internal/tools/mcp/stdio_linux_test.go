@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/trace"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -181,6 +182,29 @@ func TestAServerHasOnlyItsOwnGrants(t *testing.T) {
 	h.ok("open:env", `{"name": "CANARY"}`, "tweet")
 	if r := h.call("shut:env", `{"name": "CANARY"}`); !r.OK || r.Rendered != "" {
 		t.Errorf("got %s", r.Text())
+	}
+}
+
+func TestAConnectionCountsForEveryCallInProgress(t *testing.T) {
+	h := newHost(t)
+	h.open("mcp_servers: {s: {RUN}}")
+	var calls [3]trace.Call
+	hang, dial := h.entry("s:hang"), h.entry("s:dial")
+	ctx, cancel := context.WithCancel(trace.With(t.Context(), &calls[0]))
+	defer cancel()
+	// These two calls fail, as they are meant to.
+	_, _ = hang.Run(tool.WithProgress(ctx, func(tool.Progress) {
+		go func() {
+			defer cancel()
+			_, _ = dial.Run(trace.With(t.Context(), &calls[1]), []byte(`{"host": "blocked.test", "port": 80}`))
+		}()
+	}), []byte(`{}`))
+	_, err := h.entry("s:count").Run(trace.With(t.Context(), &calls[2]), []byte(`{}`))
+	h.check(err)
+	for i, want := range []string{"[blocked.test]", "[blocked.test]", "[]"} {
+		if _, refused, _ := calls[i].Summary(); fmt.Sprint(refused) != want {
+			t.Errorf("call %d was refused %v, want %s", i, refused, want)
+		}
 	}
 }
 

@@ -27,6 +27,8 @@ const (
 	cancelGrace  = 800 * time.Millisecond
 	// interruptEvery repeats an interrupt, since one may come before the code has started.
 	interruptEvery = 100 * time.Millisecond
+	// lineLead lets the line that asks for an interrupt arrive first. The host ignores a signal without one.
+	lineLead = 5 * time.Millisecond
 )
 
 // An interpreter is one process, which runs one call at a time.
@@ -201,6 +203,7 @@ func (in *interpreter) interrupt(answers <-chan answer, grace time.Duration) ans
 		case in.requests <- []byte("\n"):
 		default:
 		}
+		time.Sleep(lineLead)
 		in.process.Interrupt()
 		select {
 		case a := <-answers:
