@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"internal/scope", "internal/grant", "internal/jobs"},
 	{"tool", "sandbox"},
 	{"internal/supervise", "internal/secrets"},
-	{"internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
+	{"internal/bundle", "internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
 	{"internal/confine"},
 	{"policy"},
 	{"internal/api", "internal/textfile", "internal/suggest", "internal/trace", "internal/backlog", "internal/redact"},

@@ -58,6 +58,12 @@ func WithIsolation(kind string) Option {
 	return func(o *options) { o.Isolation = kind }
 }
 
+// WithGVisor chooses gVisor, with the runsc at an absolute path and any flags
+// for it. An empty path means /usr/local/bin/runsc, or else /usr/bin/runsc.
+func WithGVisor(path string, flags ...string) Option {
+	return func(o *options) { o.Isolation, o.GVisor.Path, o.GVisor.Flags = supervise.GVisor, path, flags }
+}
+
 // WithProtected keeps paths read-only, even inside a writable grant.
 func WithProtected(paths ...string) Option {
 	return func(o *options) { o.Protected = append(o.Protected, paths...) }

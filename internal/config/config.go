@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/mitten/mitten/internal/bundle"
 	"github.com/mitten/mitten/internal/guardrail"
 	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/internal/textfile"
@@ -37,6 +38,8 @@ type Config struct {
 	Workspace string `yaml:"workspace"`
 	// Isolation is the kind of sandbox.
 	Isolation string `yaml:"isolation"`
+	// GVisor is the runtime of every sandbox of that kind.
+	GVisor bundle.Runtime `yaml:"gvisor"`
 	// EnabledTools holds names and globs. Nil enables every tool, and an empty
 	// list enables none.
 	EnabledTools []string `yaml:"enabled_tools"`
@@ -169,12 +172,14 @@ func read(path string, use func(root *yaml.Node) error) (string, error) {
 }
 
 func (c *Config) check(root *yaml.Node) error {
+	runtimeKey, runtimeErr := c.GVisor.Check()
 	for _, result := range []struct {
 		key string
 		err error
 	}{
 		{"workspace", oneOf(c.Workspace, "write", "read")},
 		{"isolation", CheckIsolation(c.Isolation)},
+		{"gvisor." + runtimeKey, runtimeErr},
 		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
 		{"shell.allow", checkCommands(c.Shell.Allow)},
 		{"shell.unlisted", oneOf(c.Shell.Unlisted, "ask", "allow", "deny")},

@@ -9,3 +9,7 @@ package confine
 
 // Name is argv[0] of PID 1.
 const Name = "mitten-init"
+
+// GuestName is argv[0] of PID 1 under gVisor. The process named [Name] is then
+// only a stage: it builds the root, and starts the runtime beside it.
+const GuestName = "mitten-guest"

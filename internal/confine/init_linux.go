@@ -22,7 +22,7 @@ const (
 // Initialisers run on the main thread, locked to it. Set-up and every spawn
 // therefore happen on one thread, whose state the commands inherit.
 func init() {
-	if len(os.Args) == 1 && os.Args[0] == Name && os.Getpid() == 1 {
+	if len(os.Args) == 1 && (os.Args[0] == Name || os.Args[0] == GuestName) && os.Getpid() == 1 {
 		if err := run(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
@@ -34,6 +34,9 @@ func init() {
 // run returns when the supervisor has gone. PID 1 then exits, and the kernel
 // kills all that is left in its namespace.
 func run() error {
+	if os.Args[0] == GuestName {
+		return runGuest()
+	}
 	unix.CloseOnExec(socketFD)
 	conn, err := wire.NewConn(socketFD, maxSetupFDs)
 	if err != nil {
@@ -45,6 +48,9 @@ func run() error {
 	}
 	if request.Setup == nil {
 		return errors.New("the first message holds no set-up")
+	}
+	if request.Setup.Stage != nil {
+		return runStage(conn, request)
 	}
 	s, err := setUp(request.Setup, request.FDs)
 	if err != nil {
@@ -62,10 +68,7 @@ func run() error {
 func setUp(c *wire.Setup, fds []int) (*server, error) {
 	trees, cgroups := fds[:len(fds)-c.Cgroups], fds[len(fds)-c.Cgroups:]
 	s := newServer(c, cgroups)
-	steps := []struct {
-		name string
-		run  func() error
-	}{
+	return s, runSteps([]step{
 		// First, because a leaked folder would lead back to the host's files.
 		{"close inherited descriptors", closeInherited},
 		// Before any file is made, so that it has an owner in the namespace.
@@ -78,19 +81,27 @@ func setUp(c *wire.Setup, fds []int) (*server, error) {
 		{"open /proc", s.open},
 		// Commands share our user. This keeps them out of our memory, descriptors and binary.
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
-		{"drop capabilities", dropCapabilities},
+		{"drop capabilities", func() error { return dropCapabilities(lockedSecurebits) }},
 		// After the mounts, since a process under Landlock cannot mount.
 		{"apply Landlock", func() error { return applyLandlock(c.Rules) }},
 		{"apply seccomp", s.applySeccomp},
 		// Last, because the steps above reach other threads by signal.
 		{"ignore signals", ignoreSignals},
-	}
+	})
+}
+
+type step struct {
+	name string
+	run  func() error
+}
+
+func runSteps(steps []step) error {
 	for _, step := range steps {
 		if err := step.run(); err != nil {
-			return nil, fmt.Errorf("%s: %w", step.name, err)
+			return fmt.Errorf("%s: %w", step.name, err)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // closeInherited closes what the supervisor was itself handed by its parent.

@@ -42,7 +42,8 @@ var (
 	noCapabilities   [2]unix.CapUserData
 )
 
-func dropCapabilities() error {
+// dropCapabilities sets no securebits if given 0, as gVisor has none.
+func dropCapabilities(securebits uintptr) error {
 	// The bounding set and the securebits matter only at exec, so this thread is enough.
 	for capability := uintptr(0); ; capability++ {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
@@ -51,7 +52,7 @@ func dropCapabilities() error {
 			return err
 		}
 	}
-	if err := unix.Prctl(unix.PR_SET_SECUREBITS, lockedSecurebits, 0, 0, 0); err != nil {
+	if err := unix.Prctl(unix.PR_SET_SECUREBITS, securebits, 0, 0, 0); err != nil && securebits != 0 {
 		return err
 	}
 	// Capabilities and no-new-privileges belong to a thread, and file operations run on any.

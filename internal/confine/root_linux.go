@@ -128,7 +128,7 @@ func (b *builder) source(m wire.Mount) (fd int, err error) {
 	switch m.Kind {
 	case wire.Scaffold:
 		return newFilesystem("tmpfs", sealed, "mode", "755")
-	case wire.Proc:
+	case wire.Proc, wire.WholeProc:
 		return newFilesystem("proc", sealed)
 	case wire.Devpts:
 		return newFilesystem("devpts", sealed&^unix.MOUNT_ATTR_NODEV, "ptmxmode", "666", "mode", "600", "max", "256")

@@ -17,6 +17,7 @@ import (
 // server answers the supervisor's requests.
 type server struct {
 	conn    *wire.Conn
+	guest   *guest // nil on the supervisor's own kernel
 	setup   *wire.Setup
 	cgroups []int
 	network []int // for the supervisor
@@ -86,6 +87,9 @@ func (s *server) serve() {
 		if err != nil {
 			return
 		}
+		if s.guest != nil && s.guest.handle(m) {
+			continue
+		}
 		switch m.Op {
 		case wire.OpSpawn:
 			s.spawn(m)
@@ -124,6 +128,9 @@ func (s *server) startFileOp(m *wire.Message) {
 func (s *server) reply(m *wire.Message) {
 	if m.Op == "" {
 		m.Op = wire.OpDone
+	}
+	if s.guest != nil {
+		s.guest.sending(m)
 	}
 	if err := s.conn.Send(m); err != nil {
 		_ = s.conn.Send(&wire.Message{ID: m.ID, Op: m.Op, Failure: failure(err)})

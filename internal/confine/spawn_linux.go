@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/confine/procs"
 	"github.com/mitten/mitten/internal/confine/vfork"
 	"github.com/mitten/mitten/internal/confine/wire"
 )
@@ -46,7 +45,8 @@ func (s *server) spawn(m *wire.Message) {
 			c.streams[i], passed = passed[0], passed[1:]
 		case wire.Terminal:
 			if c.terminal < 0 {
-				master, terminal, err := openTerminal(m.Spawn.Rows, m.Spawn.Cols)
+				// In the sandbox's own devpts, so that the user's terminal is never within a command's reach.
+				master, terminal, err := wire.OpenTerminal("/dev/pts/ptmx", m.Spawn.Rows, m.Spawn.Cols)
 				if err != nil {
 					reply.Failure = failure(fmt.Errorf("open a terminal: %w", err))
 					return
@@ -86,6 +86,9 @@ func (s *server) start(c command, program string) (int, error) {
 	for _, fd := range s.cgroups {
 		script.Call("join a cgroup", unix.SYS_WRITE, fd, "0", 1)
 	}
+	if s.guest != nil {
+		script.Call("leave PID 1's user", unix.SYS_SETRESUID, 0, 0, 0)
+	}
 	script.Call("start a session", unix.SYS_SETSID)
 	if c.terminal >= 0 {
 		script.Call("take the terminal", unix.SYS_IOCTL, c.terminal, unix.TIOCSCTTY, 0)
@@ -94,7 +97,8 @@ func (s *server) start(c command, program string) (int, error) {
 		script.Call("connect a stream", unix.SYS_DUP3, from, to, 0)
 	}
 	script.Call(wire.StepChdir, unix.SYS_CHDIR, c.dir)
-	limit("the mark", procs.MarkLimit, exactly(c.id))
+	resource, mark := s.table.Marking(c.id)
+	limit("the mark", resource, exactly(mark))
 	// A core dump could start the host's crash handler. A limit of 1 stops that too, where it may be set.
 	limit("core dumps", unix.RLIMIT_CORE, exactly(coreLimit()))
 	limit("open files", unix.RLIMIT_NOFILE, s.openFiles)
@@ -158,7 +162,7 @@ func lookPath(c command) (string, error) {
 		if unix.Stat(file, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 			continue
 		}
-		if unix.Access(file, unix.X_OK) == nil {
+		if unix.Faccessat(unix.AT_FDCWD, file, unix.X_OK, unix.AT_EACCESS) == nil {
 			return file, nil
 		}
 		if unusable == "" {
@@ -169,26 +173,4 @@ func lookPath(c command) (string, error) {
 		return unusable, nil // the exec will say why
 	}
 	return "", &vfork.Error{Step: wire.StepExec, Errno: unix.ENOENT}
-}
-
-// openTerminal makes a terminal in the sandbox's own devpts, so that the
-// user's is never within a command's reach.
-func openTerminal(rows, cols uint16) (master, terminal int, err error) {
-	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
-	if master, err = unix.Open("/dev/pts/ptmx", flags, 0); err != nil {
-		return -1, -1, err
-	}
-	err = errors.Join(
-		unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0),
-		unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: cols}),
-	)
-	if err == nil {
-		peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
-		if errno == 0 {
-			return master, int(peer), nil
-		}
-		err = errno
-	}
-	_ = unix.Close(master)
-	return -1, -1, err
 }

@@ -15,12 +15,19 @@ import (
 // resetGrace lets a peer's last words, such as an error reply, cross before its reset does.
 const resetGrace = 100 * time.Millisecond
 
+// Conn is a sandbox's side of a connection: a *net.TCPConn, or a stream that stands for one.
+type Conn interface {
+	net.Conn
+	CloseWrite() error
+	SetLinger(seconds int) error
+}
+
 // relay is one connection on its way through.
 type relay struct {
 	gateway *Gateway
 	target  Target
 	secrets []secret // those that may go to target
-	inside  *net.TCPConn
+	inside  Conn
 	outside net.Conn
 	in      *bufio.Reader // reads inside
 	refused func(*Refusal)
@@ -34,7 +41,7 @@ type relay struct {
 //
 // It calls refused, one call at a time, before the sandbox can see the effect
 // of a refusal.
-func (g *Gateway) Relay(ctx context.Context, inside *net.TCPConn, outside net.Conn, t Target, refused func(*Refusal)) {
+func (g *Gateway) Relay(ctx context.Context, inside Conn, outside net.Conn, t Target, refused func(*Refusal)) {
 	defer inside.Close()
 	defer outside.Close()
 	if host, ok := normalHost(t.Host); ok {
@@ -130,7 +137,7 @@ func (r *relay) reset() {
 		if secure, ok := conn.(*tls.Conn); ok {
 			conn = secure.NetConn()
 		}
-		if tcp, ok := conn.(*net.TCPConn); ok {
+		if tcp, ok := conn.(Conn); ok {
 			_ = tcp.SetLinger(0)
 		}
 		conn.Close()

@@ -2,6 +2,4 @@
 
 package gateway
 
-import "net"
-
-func awaitReset(*net.TCPConn) bool { return false }
+func awaitReset(Conn) bool { return false }

@@ -34,7 +34,7 @@ const (
 type Watchdog struct {
 	limits  policy.Limits
 	group   *Group
-	table   procs.Table
+	table   procs.View
 	scratch int // a descriptor in the private tmpfs, or -1
 
 	running map[uint64]*command
@@ -64,7 +64,7 @@ type Breach struct {
 }
 
 // NewWatchdog watches the processes in a sandbox's table.
-func NewWatchdog(l policy.Limits, group *Group, table procs.Table, scratch int) *Watchdog {
+func NewWatchdog(l policy.Limits, group *Group, table procs.View, scratch int) *Watchdog {
 	return &Watchdog{limits: l, group: group, table: table, scratch: scratch, running: map[uint64]*command{}}
 }
 

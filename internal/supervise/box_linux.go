@@ -33,6 +33,7 @@ type Box struct {
 	group       *limits.Group
 	gateway     *gateway.Gateway
 	interceptor *intercept.Interceptor
+	guest       *guest // set under gVisor
 	// whyNoStranger is set when root's sandbox has to run as root.
 	whyNoStranger error
 
@@ -107,11 +108,22 @@ func (b *Box) release() {
 
 // receive hands replies to those who wait for them. A PID 1 that breaks the protocol is killed.
 func (b *Box) receive() {
+	if b.guest != nil {
+		defer b.guest.mux.Fail()
+	}
 	for {
 		m, err := b.conn.Receive()
 		if err != nil {
 			b.end(b.lastWords(err))
 			return
+		}
+		if b.guest != nil {
+			if taken, err := b.guest.take(m); err != nil {
+				b.end(fmt.Errorf("its PID 1 broke the protocol: %w", err))
+				return
+			} else if taken {
+				continue
+			}
 		}
 		if !b.deliver(m) {
 			wire.CloseAll(m.FDs)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/vfork"
+	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/layout"
 )
 
@@ -23,6 +24,8 @@ import (
 type keeper struct {
 	plan        *layout.Plan
 	root, pidfd int
+	// prefix is where root lies in the mount namespace.
+	prefix string
 
 	guards  []layout.Guard
 	folders []string
@@ -123,10 +126,13 @@ func (k *keeper) mount(g layout.Guard) error {
 	var script vfork.Script
 	script.Call("enter the sandbox", unix.SYS_SETNS, k.pidfd, unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	target := script.Call("open", unix.SYS_OPENAT2, unix.AT_FDCWD, g.Path, unsafe.Pointer(how), unix.SizeofOpenHow)
+	target := script.Call("open", unix.SYS_OPENAT2, unix.AT_FDCWD, k.prefix+g.Path, unsafe.Pointer(how), unix.SizeofOpenHow)
 	var tree vfork.Result
 	if g.Kind == layout.Hide {
 		mask := k.plan.Mask(g, stat.Mode&unix.S_IFMT == unix.S_IFDIR)
+		if !strings.HasPrefix(mask, path.Dir(wire.MaskFile)) { // masks lie outside the prefix, and covers inside
+			mask = k.prefix + mask
+		}
 		tree = script.Call("copy the mask", unix.SYS_OPEN_TREE, unix.AT_FDCWD, mask, unix.OPEN_TREE_CLONE)
 	} else {
 		tree = script.Call("copy", unix.SYS_OPEN_TREE, target, "", unix.OPEN_TREE_CLONE|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)

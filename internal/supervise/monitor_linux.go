@@ -24,7 +24,7 @@ type monitor struct {
 	mu       sync.Mutex
 	keeper   *keeper
 	watchdog *limits.Watchdog
-	table    procs.Table
+	table    procs.View
 	running  map[uint64]*Process
 	// kept holds the marks of background commands, and backlogs the later output of ended ones.
 	kept     map[uint64]bool

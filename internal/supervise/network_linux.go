@@ -115,6 +115,9 @@ func (o observer) Answered(target string) {
 
 // DialInside connects to a port on the sandbox's own loopback.
 func (b *Box) DialInside(ctx context.Context, port int) (net.Conn, error) {
+	if b.guest != nil {
+		return b.guest.dial(ctx, port)
+	}
 	conn, err := b.dialInside(ctx, unix.AF_INET, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
 	if errors.Is(err, unix.ECONNREFUSED) {
 		if conn, err := b.dialInside(ctx, unix.AF_INET6, &unix.SockaddrInet6{Addr: [16]byte{15: 1}, Port: port}); err == nil {

@@ -28,6 +28,7 @@ type Process struct {
 	dir                 string
 	timeout             time.Duration
 	streams             *streams
+	bridges             []*bridge // for a guest
 	lasting, background bool
 	denied              func(Denial)
 	// While the command runs, the monitor's lock guards these three.
@@ -101,7 +102,7 @@ func (p *Process) start(ctx context.Context, c Command, words []string) (err err
 		spawn.Rows, spawn.Cols = c.Terminal.Rows, c.Terminal.Cols
 	}
 	stuck := time.AfterFunc(6*patience, func() { b.end(errors.New("its PID 1 could not start a command")) })
-	reply, err := b.exchange(p.request, &wire.Message{
+	reply, err := p.spawn(&wire.Message{
 		Op: wire.OpSpawn, Spawn: spawn, Data: []byte(strings.Join(words, "\x00") + "\x00"), FDs: p.streams.theirs,
 	})
 	stuck.Stop()
@@ -125,6 +126,13 @@ func (p *Process) start(ctx context.Context, c Command, words []string) (err err
 	p.streams.start()
 	go p.supervise(ctx)
 	return nil
+}
+
+func (p *Process) spawn(m *wire.Message) (*wire.Message, error) {
+	if g := p.box.guest; g != nil {
+		return g.spawn(p, m)
+	}
+	return p.box.exchange(p.request, m)
 }
 
 func (p *Process) startError(name string, f *wire.Failure) error {
@@ -184,6 +192,9 @@ func (p *Process) supervise(ctx context.Context) {
 		exit.Left = nil
 	}
 
+	for _, bridge := range p.bridges {
+		bridge.settle()
+	}
 	stderr, copyErr := p.streams.drain()
 	if err != nil {
 		exit.Code = 128 + int(unix.SIGKILL)

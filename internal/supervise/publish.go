@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/mitten/mitten/internal/gateway"
 )
 
 // maxPublished bounds the connections through one published port.
@@ -67,11 +69,11 @@ func (b *Box) relayIn(ctx context.Context, outside *net.TCPConn, port int) {
 		_ = outside.SetLinger(0) // a reset is the nearest thing to a refusal
 		return
 	}
-	inside := conn.(*net.TCPConn)
+	inside := conn.(gateway.Conn)
 	abort := func() { _, _ = inside.Close(), outside.Close() }
 	defer abort()
 	defer context.AfterFunc(ctx, abort)()
-	pass := func(to, from *net.TCPConn) {
+	pass := func(to, from gateway.Conn) {
 		if _, err := io.Copy(to, from); err != nil || to.CloseWrite() != nil {
 			abort()
 		}

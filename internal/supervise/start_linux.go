@@ -31,12 +31,18 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	if o.Isolation != "" && o.Isolation != Namespaces {
+	if o.Isolation != "" && o.Isolation != Namespaces && o.Isolation != GVisor {
 		return nil, fmt.Errorf("there is no %q isolation", o.Isolation)
 	}
 	b := &Box{limits: p.Limits, done: make(chan struct{}), pending: map[uint64]*request{}}
 	b.running, b.kept, b.backlogs = map[uint64]*Process{}, map[uint64]bool{}, map[uint64]*backlog.Log{}
 	b.limits.Tmp = layout.ScratchSize(p.Limits)
+	if o.Isolation == GVisor {
+		var err error
+		if b.guest, err = b.newGuest(p); err != nil {
+			return nil, err
+		}
+	}
 	// PID 1 boots while the plan is worked out.
 	if err := b.launch(); err != nil {
 		b.release()
@@ -60,6 +66,9 @@ func (b *Box) build(ctx context.Context, p policy.Policy, o Options) error {
 	})
 	if err != nil {
 		return err
+	}
+	if b.guest != nil {
+		return b.guest.build(ctx, p, o)
 	}
 	setup := &b.plan.Setup
 	trees, err := b.chooseUser()
@@ -131,6 +140,7 @@ const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | u
 var setupCapabilities = []int{
 	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SETPCAP,
 	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_DAC_OVERRIDE,
+	unix.CAP_SETFCAP, // for a stage, to map user 0 into the runtime's namespace
 }
 
 // launch starts this program again as PID 1 of fresh namespaces. It has none

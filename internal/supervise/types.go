@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/backlog"
+	"github.com/mitten/mitten/internal/bundle"
 	"github.com/mitten/mitten/internal/gateway"
 )
 
@@ -16,6 +17,8 @@ import (
 type Options struct {
 	// Isolation is one of [Kinds]. Empty means Namespaces.
 	Isolation string
+	// GVisor is the runtime for that kind.
+	GVisor bundle.Runtime
 	// State is Mitten's state folder. It keeps the home folder and the record
 	// of hidden files between sandboxes, and is itself hidden. Without one,
 	// both last as long as the sandbox.

@@ -29,7 +29,7 @@ func (s *Server) delete(ctx context.Context, p *place, recursive bool) (bool, er
 		return top.kind == unix.S_IFDIR, unlink(dir, top, last.path, false)
 	}
 	// Half a tree is worse than either outcome, so look it all over first.
-	if err := unix.Faccessat(dir, ".", unix.W_OK, 0); err != nil {
+	if err := unix.Faccessat(dir, ".", unix.W_OK, unix.AT_EACCESS); err != nil {
 		return false, explain(last.path, err)
 	}
 	if err := bottomUp(ctx, dir, top, last.path, 0, checkRemovable); err != nil {
@@ -61,7 +61,7 @@ func checkRemovable(dir int, e dirent, path string) error {
 	if isMountPoint(dir, e.name) {
 		return mounted(path)
 	}
-	if err := unix.Faccessat(dir, ".", unix.W_OK, 0); err != nil {
+	if err := unix.Faccessat(dir, ".", unix.W_OK, unix.AT_EACCESS); err != nil {
 		return explain(path, err)
 	}
 	return nil

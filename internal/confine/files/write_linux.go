@@ -130,7 +130,7 @@ func checkWritable(p *place) error {
 	case !last.is(unix.S_IFREG):
 		return wrongKind(last.path, last.stat.Mode)
 	}
-	err := unix.Faccessat(p.parent().fd, last.name, unix.W_OK, 0)
+	err := unix.Faccessat(p.parent().fd, last.name, unix.W_OK, unix.AT_EACCESS)
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return errChanged

@@ -19,7 +19,11 @@ const MarkLimit = unix.RLIMIT_LOCKS
 const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture
 
 // Table is an open /proc.
-type Table struct{ FD int }
+type Table struct {
+	FD int
+	// Guest says that the kernel is gVisor.
+	Guest bool
+}
 
 // Host is the caller's own /proc, for looking up single processes.
 var Host = Table{FD: unix.AT_FDCWD}
@@ -72,10 +76,14 @@ func (t Table) Get(pid int) (Process, bool) {
 		return n
 	}
 	threads, limits := int(field(20)), t.read(pid, "limits")
+	mark := markIn(limits)
+	if t.Guest {
+		mark = uint64(field(25)) - guestMarks
+	}
 	return Process{
 		PID: pid, Parent: int(field(4)), Threads: threads, Started: uint64(field(22)),
 		Zombie:   fields[0] == "Z" && threads <= 1,
-		Mark:     markIn(limits),
+		Mark:     mark,
 		MaxTasks: number(limits, "Max processes", 1),
 		CPU:      time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
 		Resident: field(24) * int64(os.Getpagesize()),
@@ -118,6 +126,10 @@ func (t Table) read(pid int, name string) []byte {
 	if t == Host {
 		file = "/proc/" + file
 	}
+	return t.readFile(file)
+}
+
+func (t Table) readFile(file string) []byte {
 	fd, err := unix.Openat(t.FD, file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil

@@ -31,6 +31,10 @@ type Message struct {
 	// PID is that of a command that has started.
 	PID    int `json:"pid,omitempty"`
 	Signal int `json:"signal,omitempty"`
+	// Streams stand in for FDs with a guest. Size and Port are for a guest too.
+	Streams []uint64 `json:"streams,omitempty"`
+	Size    int      `json:"size,omitempty"`
+	Port    int      `json:"port,omitempty"`
 
 	Setup   *Setup          `json:"setup,omitempty"`
 	Spawn   *Spawn          `json:"spawn,omitempty"`
@@ -69,6 +73,9 @@ type Setup struct {
 	SharesMemory bool
 	// Resource limits of each command; zero for none.
 	OpenFiles, FileSize, Processes uint64
+
+	Stage *Stage `json:",omitempty"`
+	Guest *Guest `json:",omitempty"`
 }
 
 // NetworkFDs counts the descriptors in the reply to a Setup: the resolver's UDP

@@ -74,10 +74,16 @@ func (r *resolver) serve() {
 
 // answer returns the reply to a query, or nil to what is none.
 func (r *resolver) answer(query []byte, port uint16) []byte {
+	reply, _ := r.answerWithAlias(query, port)
+	return reply
+}
+
+// answerWithAlias also returns the address in the reply, if there is one.
+func (r *resolver) answerWithAlias(query []byte, port uint16) (packed []byte, given netip.Addr) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(query)
 	if err != nil || header.Response {
-		return nil
+		return nil, given
 	}
 	reply := dnsmessage.Message{Header: dnsmessage.Header{
 		ID: header.ID, Response: true, Authoritative: true, RecursionDesired: header.RecursionDesired, RecursionAvailable: true,
@@ -89,14 +95,15 @@ func (r *resolver) answer(query []byte, port uint16) []byte {
 		if alias, ok := r.resolve(question, port); !ok {
 			reply.RCode = dnsmessage.RCodeNameError
 		} else if question.Type == dnsmessage.TypeA {
+			given = alias
 			reply.Answers = []dnsmessage.Resource{{
 				Header: dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET, TTL: 60},
 				Body:   &dnsmessage.AResource{A: alias.As4()},
 			}}
 		}
 	}
-	packed, _ := reply.Pack() // nil for a name that cannot be written back
-	return packed
+	packed, _ = reply.Pack() // nil for a name that cannot be written back
+	return packed, given
 }
 
 func (r *resolver) resolve(question dnsmessage.Question, port uint16) (netip.Addr, bool) {

@@ -1,0 +1,126 @@
+//go:build amd64 || arm64
+
+package supervise
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/bundle"
+	"github.com/mitten/mitten/internal/confine/mux"
+	"github.com/mitten/mitten/internal/confine/procs"
+	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/gateway/intercept"
+)
+
+// guest is a sandbox on another kernel. All that the supervisor would do with
+// a descriptor, or see in /proc, goes through its PID 1 on the one socket.
+type guest struct {
+	*Box
+	mux     *mux.Mux
+	doors   atomic.Pointer[intercept.Doors]
+	runtime *bundle.Installed
+	// backstops says which cgroups bind the runtime's memory and tasks.
+	backstops [2]string
+}
+
+// maxRequest bounds a DNS query or an address from PID 1.
+const maxRequest = 1232
+
+// take deals with stream frames and PID 1's own requests, without blocking. It leaves replies alone.
+func (g *guest) take(m *wire.Message) (taken bool, err error) {
+	wire.CloseAll(m.FDs) // none is ever due
+	m.FDs = nil
+	if m.Op != wire.OpQuery && m.Op != wire.OpConnect {
+		return g.mux.Handle(m)
+	}
+	doors := g.doors.Load()
+	if doors == nil || len(m.Streams) != 1 || len(m.Data) > maxRequest {
+		return true, errors.New("a malformed request")
+	}
+	stream, err := g.mux.Accept(m.Streams[0])
+	if err != nil {
+		return true, err
+	}
+	op, data := m.Op, slices.Clone(m.Data) // so as not to hold on to the whole frame
+	go func() {
+		defer stream.Close()
+		if op == wire.OpQuery {
+			_ = json.NewEncoder(stream).Encode(doors.Answer(data)) // the asker tries again
+		} else if at, err := netip.ParseAddrPort(string(data)); err == nil {
+			doors.Carry(context.Background(), stream, at) // closing the gateway ends it
+		}
+	}()
+	return true, nil
+}
+
+// ask is call for what PID 1 must answer, since limits depend on it.
+func (g *guest) ask(m *wire.Message) *wire.Message {
+	defer time.AfterFunc(6*patience, func() { g.end(errors.New("its PID 1 stopped answering")) }).Stop()
+	reply, err := g.call(m)
+	if err != nil {
+		return new(wire.Message)
+	}
+	return reply
+}
+
+// maxTable bounds the JSON of a process table: about 50,000 processes.
+const maxTable = 8 << 20
+
+func (g *guest) processes(pid int) (list []procs.Process) {
+	body := g.ask(&wire.Message{Op: wire.OpTable, PID: pid}).Body
+	// An entry has every field, so a long list of short ones is a lie that would cost memory.
+	var entries []json.RawMessage
+	if len(body) > maxTable || len(body) > 0 && (json.Unmarshal(body, &entries) != nil || len(entries) > len(body)/64 || json.Unmarshal(body, &list) != nil) {
+		g.end(errors.New("its PID 1 sent a malformed list of processes"))
+		return nil
+	}
+	return list
+}
+
+func (g *guest) List() []procs.Process { return g.processes(0) }
+
+func (g *guest) Get(pid int) (procs.Process, bool) {
+	if list := g.processes(pid); pid > 0 && len(list) == 1 {
+		return list[0], true
+	}
+	return procs.Process{}, false
+}
+
+// Private has nothing to add: PID 1 has shared the memory out already.
+func (*guest) Private(p procs.Process) int64 { return p.Resident }
+
+func (g *guest) Command(pid int) string {
+	return string(g.ask(&wire.Message{Op: wire.OpName, PID: pid}).Data)
+}
+
+func (g *guest) Signal(pid int, signal unix.Signal) {
+	if signal != 0 {
+		defer time.AfterFunc(6*patience, func() { g.end(errors.New("its PID 1 stopped listening")) }).Stop()
+		_ = g.conn.Send(&wire.Message{Op: wire.OpPoke, PID: pid, Signal: int(signal)}) // it fails only when all is dead
+	}
+}
+
+// dial connects to a port on the guest's loopback.
+func (g *guest) dial(ctx context.Context, port int) (net.Conn, error) {
+	stream := g.mux.Open()
+	reply := g.ask(&wire.Message{Op: wire.OpDial, Port: port, Streams: []uint64{stream.ID()}})
+	err := ctx.Err()
+	if reply.Failure != nil {
+		err = failureError{reply.Failure}
+	} else if reply.Op == "" {
+		err = ErrGone
+	}
+	if err != nil {
+		return nil, errors.Join(err, stream.Close())
+	}
+	return stream, nil
+}
