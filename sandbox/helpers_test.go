@@ -18,7 +18,8 @@ import (
 var isolation = cmp.Or(os.Getenv("MITTEN_TEST_ISOLATION"), "namespaces")
 
 func tryStart(t testing.TB, p policy.Policy, options ...sandbox.Option) (*sandbox.Sandbox, error) {
-	return sandbox.Start(t.Context(), p, append([]sandbox.Option{sandbox.WithIsolation(isolation)}, options...)...)
+	kind := []sandbox.Option{sandbox.WithGVisor(os.Getenv("MITTEN_TEST_RUNSC")), sandbox.WithIsolation(isolation)}
+	return sandbox.Start(t.Context(), p, append(kind, options...)...)
 }
 
 // start returns a sandbox that lasts as long as the test.

@@ -28,6 +28,8 @@ type Tool struct {
 	Policy *policy.Policy
 	// Secrets likewise names the secrets that it can use.
 	Secrets []string
+	// Isolation likewise names its kind of sandbox, if it chooses one.
+	Isolation string
 	// Like names a tool whose rules, and approvals for the session, hold for
 	// this one too. [Intent.LikeArguments] gives the call to judge.
 	Like string

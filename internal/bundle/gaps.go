@@ -53,7 +53,10 @@ var FullNetwork = Gap{
 	"network", "under gVisor, network: full reaches names on ports 80 and 443 only", "list other ports and addresses beside it, under policy.network",
 }
 
-// Limits are the ways in which every sandbox under gVisor is weaker or narrower.
+// Watched is how limits are enforced.
+var Watched = Gap{"limits", "memory and processes are held by a watchdog, which a burst can overshoot", ""}
+
+// Limits are the other ways in which every sandbox under gVisor is weaker or narrower.
 var Limits = []Gap{
 	{"refusals", "refused names are reported; a connection to an unlisted port or address fails unreported", ""},
 	{"ports", "an allowed host's port cannot also be bound on 0.0.0.0 inside, nor a listed localhost port at all", "let servers inside use other ports"},

@@ -34,7 +34,9 @@ func newCommand(c Config, options supervise.Options) (*command, error) {
 	// Single files, and not their folder, which may well be the workspace.
 	p = p.AllowRead(slices.DeleteFunc(files, inSystem)...)
 	// The session's secrets and saved output are none of its business.
-	return &command{args: args, policy: p, options: supervise.Options{State: options.State, Protected: options.Protected}}, nil
+	return &command{args: args, policy: p, options: supervise.Options{
+		Isolation: options.Isolation, GVisor: options.GVisor, State: options.State, Protected: options.Protected,
+	}}, nil
 }
 
 func inSystem(file string) bool {

@@ -84,6 +84,7 @@ func Review(in Input) (Report, error) {
 		if !seen[t.Setting] {
 			seen[t.Setting] = true
 			r.checkPolicy(t.Setting, t.Policy)
+			r.checkGVisor(t)
 		}
 	}
 	for _, t := range r.usable {

@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
@@ -33,6 +34,8 @@ type Confinement struct {
 	Policy policy.Policy
 	// Secrets names those of the config that it may use.
 	Secrets []string
+	// Isolation is its kind of sandbox. Empty means the session's.
+	Isolation string
 }
 
 // maxWarm is how many such sandboxes a session keeps before it closes idle ones.
@@ -67,6 +70,7 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*supervise.Box, erro
 	}
 	p, _ := s.Secrets.Confine(c.Policy) // its warnings are about the session's own network
 	box, err := supervise.Start(ctx, p, supervise.Options{
+		Isolation: cmp.Or(c.Isolation, s.options.Isolation), GVisor: s.options.GVisor,
 		State: s.State(), Protected: s.options.Protected, Name: c.Name, Secrets: granted, Withheld: withheld,
 	})
 	if err != nil {

@@ -30,6 +30,9 @@ func Probe(ctx context.Context, p policy.Policy, o Options) []Check {
 		return []Check{check}
 	}
 	defer b.Close()
+	if b.guest != nil {
+		return b.withRootCheck(b.guest.checks(ctx, p))
+	}
 
 	abi, _ := landlock.LandlockGetABIVersion() // the sandbox is under it already
 	checks := []Check{
@@ -43,6 +46,10 @@ func Probe(ctx context.Context, p policy.Policy, o Options) []Check {
 		b.limitCheck("cpus", b.group.CPUs, true, "a watchdog that pauses processes"),
 		{Name: "other limits", Status: "ok", Detail: "wall and CPU time by a watchdog; open files and file size by rlimits; /tmp by its tmpfs"},
 	}
+	return b.withRootCheck(checks)
+}
+
+func (b *Box) withRootCheck(checks []Check) []Check {
 	switch {
 	case b.whyNoStranger != nil:
 		checks = append(checks, Check{

@@ -196,13 +196,13 @@ func (f *folder) tool(s *scope.Scope) tool.Tool {
 		if err != nil {
 			return nil, err
 		}
-		box, err := s.BoxFor(ctx, scope.Confinement{Name: "tool " + f.Name, Policy: p, Secrets: f.Secrets})
+		box, err := s.BoxFor(ctx, scope.Confinement{Name: "tool " + f.Name, Policy: p, Secrets: f.Secrets, Isolation: string(f.Isolation)})
 		if err != nil {
 			return nil, err
 		}
 		return job{name: f.Name, argv: f.Run, dir: f.dir, policy: p}.call(ctx, box, args)
 	})
-	t.Secrets = f.Secrets // not in describe, since a created tool gets none whatever its file says
+	t.Secrets, t.Isolation = f.Secrets, string(f.Isolation) // not in describe, since a created tool has no say in either
 	return t
 }
 

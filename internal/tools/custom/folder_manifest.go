@@ -33,6 +33,7 @@ type manifest struct {
 	Run         []string        `yaml:"run"`
 	Workspace   grant.Workspace `yaml:"workspace"`
 	Policy      grant.Own       `yaml:"policy"`
+	Isolation   grant.Isolation `yaml:"isolation"`
 	Secrets     []string        `yaml:"secrets"`
 	// Group is DeerFlow's, and means nothing here.
 	Group yaml.Node `yaml:"group"`

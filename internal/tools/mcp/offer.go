@@ -20,7 +20,7 @@ func (k *keeper) offer(l *link, seen map[string]definition, pins lock) (held boo
 			continue
 		}
 		// What has not been accepted shows none of its text.
-		t := tool.Tool{Name: toolName(k.name, own), Policy: &k.confinement.Policy, Secrets: k.confinement.Secrets}
+		t := tool.Tool{Name: toolName(k.name, own), Policy: &k.confinement.Policy, Secrets: k.confinement.Secrets, Isolation: k.confinement.Isolation}
 		if pins.pins(own, d) {
 			t = k.describe(t, own, d)
 			usable[own] = t.Version
@@ -78,7 +78,7 @@ func (k *keeper) fail(err error) {
 	}
 	tools := map[string]tool.Tool{}
 	for _, name := range names {
-		tools[name] = tool.Tool{Name: name, Unavailable: reason, Policy: &k.confinement.Policy, Secrets: k.confinement.Secrets}
+		tools[name] = tool.Tool{Name: name, Unavailable: reason, Policy: &k.confinement.Policy, Secrets: k.confinement.Secrets, Isolation: k.confinement.Isolation}
 	}
 	k.set(nil, err, nil)
 	k.shelf.stock(tools)

@@ -32,8 +32,9 @@ type Server struct {
 	URL     string            `yaml:"url"`
 	Headers map[string]string `yaml:"headers"`
 
-	ProtocolVersion string    `yaml:"protocol_version"`
-	Policy          grant.Own `yaml:"policy"`
+	ProtocolVersion string          `yaml:"protocol_version"`
+	Policy          grant.Own       `yaml:"policy"`
+	Isolation       grant.Isolation `yaml:"isolation"`
 	// Secrets names those of the config that it may use, beside any that Env or Headers refer to.
 	Secrets []string `yaml:"secrets"`
 	// Tools holds globs over the server's own names. Nil offers every tool, and an empty list none.
@@ -71,6 +72,8 @@ func (s Server) Check() (key string, err error) {
 		return "", errors.New("give either command, for a program, or url, for a remote server")
 	case s.ProtocolVersion != "" && !slices.Contains(protocolVersions, s.ProtocolVersion):
 		return "protocol_version", fmt.Errorf("protocol_version is %q; leave it out, or write one of %s", s.ProtocolVersion, strings.Join(protocolVersions, ", "))
+	case remote && s.Isolation != "":
+		return "isolation", errors.New("isolation goes with command; a remote server runs elsewhere")
 	case !remote && len(s.Headers) > 0:
 		return "headers", errors.New("headers go with url; give a program its settings under env")
 	case remote && (len(s.Args) > 0 || len(s.Env) > 0 || s.Cwd != "" || s.Workspace != "" && s.Workspace != "none"):

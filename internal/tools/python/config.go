@@ -24,6 +24,7 @@ type entry struct {
 	Description string          `yaml:"description"`
 	Workspace   grant.Workspace `yaml:"workspace"`
 	Policy      grant.Own       `yaml:"policy"`
+	Isolation   grant.Isolation `yaml:"isolation"`
 	Secrets     []string        `yaml:"secrets"`
 	// Group is DeerFlow's, and is ignored.
 	Group yaml.Node `yaml:"group"`

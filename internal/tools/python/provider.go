@@ -115,8 +115,8 @@ func (w *worker) describe() (tool.Tool, error) {
 	if err != nil {
 		return tool.Tool{}, err
 	}
-	w.confinement = scope.Confinement{Name: "python:" + w.Name, Policy: p, Secrets: w.Secrets}
-	t := tool.Tool{Name: w.Name, Policy: &p, Secrets: w.Secrets, OwnTimeout: true, Run: w.run}
+	w.confinement = scope.Confinement{Name: "python:" + w.Name, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation)}
+	t := tool.Tool{Name: w.Name, Policy: &p, Secrets: w.Secrets, Isolation: string(w.Isolation), OwnTimeout: true, Run: w.run}
 	if err := w.start(w.life); err != nil {
 		return t, err
 	}

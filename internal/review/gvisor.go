@@ -1,0 +1,30 @@
+package review
+
+import (
+	"cmp"
+
+	"github.com/mitten/mitten/internal/bundle"
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+// checkGVisor says what gVisor refuses or narrows in a tool's policy, and names a tool that opts out of it.
+func (r *reviewer) checkGVisor(t Tool) {
+	if cmp.Or(t.Isolation, r.Config.Isolation) != supervise.GVisor {
+		if r.Config.Isolation == supervise.GVisor {
+			r.add("isolation-lowered", Warning, t.Setting, "it runs on the host's kernel, although the config asks for gVisor", "remove its isolation key")
+		}
+		return
+	}
+	if r.Config.GVisor.Program() == "" {
+		r.add("isolation-unavailable", Error, "gvisor", "runsc is not installed", "install it, or name it under gvisor.path")
+	}
+	for _, gap := range bundle.Refusals(t.Policy) {
+		r.add("isolation-refuses", Error, t.Setting, "gVisor cannot enforce "+gap.Detail, gap.Fix)
+	}
+	if gap := bundle.FullNetwork; t.Policy.Network.Full {
+		r.add("isolation-gap", Info, t.Setting+".network", gap.Detail, gap.Fix)
+	}
+	for _, gap := range append([]bundle.Gap{bundle.Watched}, bundle.Limits...) {
+		r.add("isolation-gap", Info, gap.Name, "under gVisor, "+gap.Detail, cmp.Or(gap.Fix, "use isolation: namespaces if that matters more than a second kernel"))
+	}
+}
