@@ -20,6 +20,7 @@ type call struct {
 	session  *Session
 	approved bool
 	approver Approver
+	find     func(context.Context, string) (tool.Entry, error)
 	entry    tool.Entry
 	args     json.RawMessage
 	result   tool.Result
@@ -35,8 +36,9 @@ type call struct {
 // Call carries out one tool call. name is in either spelling, and args is a
 // JSON object, or empty. Every failure is a result. Ending ctx stops the work.
 func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, options ...CallOption) tool.Result {
-	c := &call{session: s, result: tool.Result{ID: rand.Text(), Tool: name}, approver: s.approver, args: args}
+	c := &call{session: s, result: tool.Result{ID: rand.Text(), Tool: name}, approver: s.approver, find: s.Tool, args: args}
 	c.record = audit.Record{ID: c.result.ID, Time: time.Now(), User: s.user, Session: s.id, Workspace: s.Workspace(), Decision: "invalid"}
+	c.record.Traceparent = trace.Parent(ctx)
 	for _, option := range options {
 		option(c)
 	}
@@ -55,6 +57,12 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 		capResult(&c.result, int(s.scope.Policy.Limits.Output))
 	}
 	c.closeRecord(ctx)
+	if s.resumed.CompareAndSwap(true, false) {
+		c.result.Notice = resumedNotice
+	}
+	if s.terms.Observe != nil {
+		s.terms.Observe(ctx, c.entry, c.result, time.Since(c.record.Time))
+	}
 	return c.result
 }
 
@@ -72,7 +80,7 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		return err
 	}
 
-	if c.entry, err = s.Tool(ctx, name); err == nil {
+	if c.entry, err = c.find(ctx, name); err == nil {
 		c.result.Tool = c.entry.Name
 	}
 	if c.unsound != nil { // even the name may be cut short
@@ -93,6 +101,14 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		return err
 	}
 	c.args = valid
+	if s.terms.Admit != nil {
+		c.decided("deny", "the server")
+		release, err := s.terms.Admit(c.entry)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
 
 	c.decided("deny", "the tool")
 	if s.runtime.rules.NeedsPaths(c.entry.Name) || c.entry.Like != "" && s.runtime.rules.NeedsPaths(c.entry.Like) {

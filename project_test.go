@@ -16,8 +16,8 @@ import (
 var layers = [][]string{
 	{"cmd", "e2e", "examples", "internal/cli", "internal/server", "internal/console", "internal/mcpserver", "internal/review", "internal/starter"},
 	{"."},
-	{"internal/config"},
-	{"internal/guardrail", "internal/approval", "internal/audit", "internal/store"},
+	{"internal/config", "internal/hosting"},
+	{"internal/guardrail", "internal/approval", "internal/audit", "internal/store", "internal/token"},
 	{"internal/tools", "internal/provider", "internal/rules", "internal/cmdline", "internal/capture"},
 	{"internal/scope", "internal/grant", "internal/jobs"},
 	{"tool", "sandbox"},

@@ -10,9 +10,11 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/hosting"
 	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/secrets"
@@ -26,6 +28,9 @@ type Session struct {
 	scope    *scope.Scope
 	id, user string
 	approver Approver
+	terms    hosting.Terms
+	// resumed is set until a result has said that the session lost its processes.
+	resumed atomic.Bool
 	// grants maps what a person approved for the session to who did.
 	grants sync.Map
 	// tools lies over the runtime's registry. load starts filling it, and loaded is closed when that is done.
@@ -45,6 +50,9 @@ type Session struct {
 	lastUsed time.Time
 }
 
+const resumedNotice = "this session was interrupted, as by a restart of the server: its files are kept, " +
+	"but its processes, ports, REPL state and /tmp were lost"
+
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
 // Open starts a session in a workspace, which may be "" if the policy names
@@ -61,11 +69,14 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	if err != nil {
 		return nil, err
 	}
-	owned, remote := rt.newScope(p), rt.remoteTools(p)
+	terms := hosting.From(ctx)
+	owned, remote := rt.newScope(p, terms), rt.remoteTools(p)
 	bounds := rt.settings.config.Session
 	owned.User, owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts = settings.user, bounds.MaxProcesses, bounds.MaxPorts
 	life, end := context.WithCancelCause(context.Background())
-	s := &Session{runtime: rt, scope: owned, remote: remote, life: life, end: end, id: rand.Text(), user: settings.user, approver: settings.approver}
+	s := &Session{runtime: rt, scope: owned, remote: remote, life: life, end: end, user: settings.user, approver: settings.approver}
+	s.id, s.terms = cmp.Or(terms.ID, rand.Text()), terms
+	s.resumed.Store(terms.Resumed)
 	s.close = sync.OnceValue(func() error {
 		s.mu.Lock()
 		end(errClosed)
@@ -94,15 +105,24 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 
 // newScope puts the secrets' sources out of reach. It fetches no value, so that
 // listing tools never waits for a secret's command.
-func (rt *Runtime) newScope(p policy.Policy) *scope.Scope {
+func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) *scope.Scope {
 	set := secrets.New(rt.settings.secrets, p, map[string]string{secrets.SearchKey: rt.searchKey})
 	p, warnings := set.Confine(p)
 	options := rt.sandbox
 	options.Protected = slices.Concat(options.Protected, set.Protected())
+	if terms.Apart {
+		options.Owner = terms.ID
+	}
 	s := scope.New(p, options)
+	if terms.Resumed {
+		s.Jobs.Resume()
+	}
 	s.Secrets, s.Logger = set, redact.Logger(rt.settings.logger, set.Redactor)
 	for _, warning := range warnings {
 		s.Logger.Warn(warning.Message, "hint", warning.Hint)
+	}
+	if terms.Opened != nil {
+		terms.Opened(s)
 	}
 	return s
 }

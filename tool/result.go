@@ -14,6 +14,8 @@ type Result struct {
 	Error *Error `json:"error,omitempty"`
 	// Content is set when the output is a [ContentHolder].
 	Content json.RawMessage `json:"content,omitempty"`
+	// Notice is news of the session, such as that a restart ended its processes.
+	Notice string `json:"notice,omitempty"`
 	// Rendered is the output as its [Renderer] words it, if it is one.
 	Rendered string `json:"-"`
 }
@@ -23,6 +25,9 @@ func (r Result) Text() string {
 	text := r.Rendered
 	if text == "" {
 		text = string(r.Output)
+	}
+	if r.Notice != "" {
+		text = "[" + r.Notice + "]\n" + text
 	}
 	if r.Error == nil {
 		return text

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 
@@ -55,6 +56,25 @@ func (d Desk) Claim(ctx context.Context, binding string, r Request, leave bool) 
 	}
 	answer := new(Answer)
 	return a.ID, answer, json.Unmarshal(a.Answer, answer)
+}
+
+// Await leaves r waiting while its call does, and returns the answer. It looks
+// for one each time that pause returns, and withdraws r if pause fails.
+func (d Desk) Await(ctx context.Context, r Request, pause func() error) (Answer, error) {
+	r.binding = "awaited " + r.ID // no other call can claim the answer
+	id, answer, err := d.Claim(ctx, r.binding, r, true)
+	for err == nil && answer == nil {
+		if id == "" {
+			return Answer{}, errors.New("the request expired")
+		}
+		if err = pause(); err == nil {
+			id, answer, err = d.Claim(ctx, r.binding, r, false)
+		}
+	}
+	if err != nil {
+		return Answer{}, errors.Join(err, d.Withdraw(context.WithoutCancel(ctx), r))
+	}
+	return *answer, nil
 }
 
 // Pending lists the requests that wait, oldest first.

@@ -125,7 +125,7 @@ func pass(c store.Call, visit func(Record) error) error {
 	return visit(Record{
 		ID: body.ID, Time: time.UnixMicro(c.Time), User: c.User, Session: body.Session, Workspace: body.Workspace, Tool: c.Tool,
 		Arguments: body.Arguments, ArgumentsSHA256: body.ArgumentsSHA256, ArgumentsBytes: body.ArgumentsBytes,
-		Decision: body.Decision, DecidedBy: body.DecidedBy, ApprovalID: body.ApprovalID,
+		Decision: body.Decision, DecidedBy: body.DecidedBy, ApprovalID: body.ApprovalID, Traceparent: body.Traceparent,
 		Outcome: cmp.Or(c.Outcome, Started), Error: body.Error, ExitCode: body.ExitCode, Duration: body.Duration,
 		Reached: body.Reached, Refused: body.Refused,
 	})

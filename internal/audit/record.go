@@ -25,6 +25,8 @@ type Record struct {
 	ArgumentsBytes  int
 	// Decision is allow, approved, pending, deny or invalid.
 	Decision, DecidedBy, ApprovalID string
+	// Traceparent is the W3C header that the call came with.
+	Traceparent string
 
 	// Outcome is ok, an error code or [Started].
 	Outcome, Error   string
@@ -46,6 +48,7 @@ type opening struct {
 	Decision        string          `json:"decision"`
 	DecidedBy       string          `json:"decided_by,omitempty"`
 	ApprovalID      string          `json:"approval_id,omitempty"`
+	Traceparent     string          `json:"traceparent,omitempty"`
 }
 
 // ending is what it says afterwards.
@@ -61,6 +64,7 @@ func (r *Record) opening() opening {
 	o := opening{
 		ID: clip(r.ID, maxName), Session: clip(r.Session, maxName), Workspace: clip(r.Workspace, maxText),
 		Decision: clip(r.Decision, maxName), DecidedBy: clip(r.DecidedBy, maxText), ApprovalID: clip(r.ApprovalID, maxName),
+		Traceparent: r.Traceparent,
 	}
 	var whole bool
 	if o.Arguments, whole = boundArguments(r.Arguments); !whole {

@@ -73,10 +73,11 @@ func auditJSON(r audit.Record) string {
 		Milliseconds    float64         `json:"duration_ms"`
 		Reached         []string        `json:"hosts_reached,omitempty"`
 		Refused         []string        `json:"hosts_refused,omitempty"`
+		Traceparent     string          `json:"traceparent,omitempty"`
 	}{
 		r.ID, r.Time.UTC().Format("2006-01-02T15:04:05.000000Z"), r.User, r.Session, r.Workspace, r.Tool,
 		r.Arguments, r.ArgumentsSHA256, r.ArgumentsBytes, r.Decision, r.DecidedBy, r.ApprovalID,
-		r.Outcome, r.Error, r.ExitCode, float64(r.Duration.Microseconds()) / 1000, r.Reached, r.Refused,
+		r.Outcome, r.Error, r.ExitCode, float64(r.Duration.Microseconds()) / 1000, r.Reached, r.Refused, r.Traceparent,
 	})
 	return inertJSON(strings.TrimSuffix(line.String(), "\n"))
 }

@@ -63,6 +63,8 @@ type Config struct {
 	Review    Review           `yaml:"review"`
 
 	MCPServers map[string]mcp.Server `yaml:"mcp_servers"`
+
+	Serve Serve `yaml:"serve"`
 }
 
 // Shell says which commands system:shell runs without approval.
@@ -117,6 +119,7 @@ func Load(path string) (*Config, error) {
 	}
 	c.anchorGuardrail()
 	c.anchorServers()
+	c.anchorServe()
 	return c, nil
 }
 
@@ -196,6 +199,9 @@ func (c *Config) check(root *yaml.Node) error {
 		}
 	}
 	if err := checkServers(textfile.Find(root, "mcp_servers"), c.MCPServers); err != nil {
+		return err
+	}
+	if err := c.Serve.check(textfile.Find(root, "serve")); err != nil {
 		return err
 	}
 	if err := c.checkOversight(root); err != nil {

@@ -43,12 +43,12 @@ type Acceptance struct {
 // expandDurations rewrites the durations outside the policy as the nanoseconds
 // that their fields hold.
 func expandDurations(root *yaml.Node) error {
-	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age", "session.idle_timeout", "session.max_age"} {
+	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age", "session.idle_timeout", "session.max_age", "serve.drain"} {
 		node := textfile.Find(root, strings.Split(key, ".")...)
 		if node == nil || node.Kind != yaml.ScalarNode || textfile.IsNull(node) {
 			continue
 		}
-		d, ok := parseDuration(node.Value)
+		d, ok := ParseDuration(node.Value)
 		if !ok {
 			return textfile.At(node, fmt.Errorf("%s: %.60q is not a length of time above zero; write it with a unit, as in 30s, 15m, 12h or 90d", key, node.Value))
 		}
@@ -57,8 +57,8 @@ func expandDurations(root *yaml.Node) error {
 	return nil
 }
 
-// parseDuration adds days to Go's units, as in 90d or 1d12h.
-func parseDuration(text string) (time.Duration, bool) {
+// ParseDuration adds days to Go's units, as in 90d or 1d12h.
+func ParseDuration(text string) (time.Duration, bool) {
 	const day, mostDays = 24 * time.Hour, 100_000
 	text = strings.ReplaceAll(text, " ", "")
 	var whole time.Duration

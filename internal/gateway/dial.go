@@ -110,6 +110,9 @@ func (g *Gateway) vet(t Target, found []netip.Addr) (addrs []netip.Addr, refusal
 // race returns the first connection to succeed, starting the next address
 // whenever one fails or is slow.
 func (g *Gateway) race(ctx context.Context, addrs []netip.Addr, port int) (net.Conn, error) {
+	if refusal := g.reserved(addrs, port); refusal != nil {
+		return nil, refusal
+	}
 	addrs = interleave(addrs)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -28,6 +28,8 @@ type Options struct {
 	// Hosts pins names to addresses. A pin allows nothing by itself.
 	Hosts   map[string]string
 	Secrets []Secret
+	// Owner says whose published ports it may reach: see [Gateway.Reserve].
+	Owner string
 
 	// Resolve, Dial and Getenv replace the system's, when set.
 	Resolve func(ctx context.Context, name string) ([]netip.Addr, error)
@@ -58,6 +60,7 @@ type Gateway struct {
 	allow   rules
 	pins    map[string]netip.Addr
 	secrets []secret
+	owner   string
 
 	resolve func(context.Context, string) ([]netip.Addr, error)
 	dial    func(context.Context, string, string) (net.Conn, error)
@@ -78,7 +81,7 @@ type Gateway struct {
 // New checks the options. It does no I/O and makes no keys.
 func New(o Options) (*Gateway, error) {
 	g := &Gateway{
-		full: o.Network.Full, pins: make(map[string]netip.Addr, len(o.Hosts)),
+		full: o.Network.Full, owner: o.Owner, pins: make(map[string]netip.Addr, len(o.Hosts)),
 		resolve: o.Resolve, dial: o.Dial, getenv: o.Getenv,
 	}
 	var err error

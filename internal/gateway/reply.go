@@ -83,7 +83,7 @@ func redactReply(redactor *redact.Redactor, t Target, reply *http.Response) (*ht
 	if err != nil {
 		return nil, err
 	}
-	text := redactor.BlindReader(plain)
+	text := redactor.Blind().Reader(plain)
 	if isMessageStream(reply) {
 		text = redactor.Reader(plain)
 	}

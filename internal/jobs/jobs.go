@@ -5,6 +5,7 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strconv"
@@ -33,7 +34,12 @@ type Table struct {
 	mu       sync.Mutex
 	jobs     []*Job
 	lastID   int
+	suffix   string
 }
+
+// Resume says that the session had jobs before, and lost them. New ids then
+// differ from theirs. Call it before use.
+func (t *Table) Resume() { t.suffix = "-" + strings.ToLower(rand.Text()[:4]) }
 
 // Left is how a call's result names a process that outlived it.
 type Left struct {
@@ -68,7 +74,7 @@ func (t *Table) add(j *Job) *Job {
 		return t.jobs[i]
 	}
 	t.lastID++
-	j.ID = "p" + strconv.Itoa(t.lastID)
+	j.ID = "p" + strconv.Itoa(t.lastID) + t.suffix
 	if t.lastID%8 == 0 { // looking at every job has its cost
 		ended := slices.DeleteFunc(slices.Clone(t.jobs), (*Job).Running)
 		ended = ended[:max(0, len(ended)-maxEnded)]
@@ -95,6 +101,9 @@ func (t *Table) Find(id string) (*Job, error) {
 		ids = append(ids, j.ID)
 	}
 	missing := tool.Errorf(tool.NotFound, "this session has no process %.40q", id)
+	if t.suffix != "" && !strings.HasSuffix(id, t.suffix) {
+		return nil, missing.WithHint("its earlier processes were lost when it was interrupted, as by a restart of the server; start them again")
+	}
 	if len(ids) == 0 {
 		return nil, missing.WithHint("processes end with the session that started them")
 	}

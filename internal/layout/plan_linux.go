@@ -19,8 +19,8 @@ import (
 
 // Options are the parts of a sandbox that are not policy.
 type Options struct {
-	Name, State string
-	Protected   []string
+	Name, Owner, State string
+	Protected          []string
 	// Output is shown read-only at OutputAt.
 	Output, OutputAt string
 	Network          Network

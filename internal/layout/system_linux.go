@@ -218,7 +218,7 @@ func (p *Plan) addHome(o Options) error {
 		p.setEnv("XDG_CACHE_HOME", spareHome+"/.cache")
 	}
 	if p.state != "" {
-		m.Kind, m.Source = wire.Bind, path.Join(p.state, "homes", p.homeKey(o))
+		m.Kind, m.Source = wire.Bind, path.Join(p.state, "homes", o.Owner, p.homeKey(o))
 		if err := os.MkdirAll(m.Source, 0o700); err != nil {
 			return fmt.Errorf("cannot make the sandbox's home folder: %w", err)
 		}

@@ -18,7 +18,7 @@ type Redactor struct {
 	forms []form // longest first
 	// starts marks the bytes with which a form begins.
 	starts [256]bool
-	// alphabet is set in a BlindReader's copy. It marks the bytes that may be part of a form.
+	// alphabet is set in a blind copy. It marks the bytes that may be part of a form.
 	alphabet *[256]bool
 }
 

@@ -15,12 +15,12 @@ func (r *Redactor) Reader(from io.Reader) io.Reader {
 	return &reader{redactor: r, from: from}
 }
 
-// BlindReader is like [Redactor.Reader], for a party that may choose the content
-// and must not learn the values. Seeing what Reader holds back, it could confirm
-// a guess byte by byte. This one holds back any last word, whatever it spells.
-func (r *Redactor) BlindReader(from io.Reader) io.Reader {
+// Blind returns a Redactor for streams to a party that may choose the content
+// and must not learn the values. Seeing what r holds back, it could confirm a
+// guess byte by byte. This one holds back any last word, whatever it spells.
+func (r *Redactor) Blind() *Redactor {
 	if r == nil {
-		return from
+		return nil
 	}
 	blind := *r
 	blind.alphabet = new([256]bool)
@@ -32,7 +32,7 @@ func (r *Redactor) BlindReader(from io.Reader) io.Reader {
 			blind.alphabet[c] = true
 		}
 	}
-	return blind.Reader(from)
+	return &blind
 }
 
 // tokenBytes are those of nearly all tokens, in any of their spellings.

@@ -12,7 +12,7 @@ func TestBlindReaderRedactsAcrossAnyCut(t *testing.T) {
 	word := strings.Repeat("a", 200)
 	text := value + word + value + "more, " + value + word + "\n" + value + "mor"
 	for cut := range len(text) {
-		got, err := io.ReadAll(r.BlindReader(io.MultiReader(strings.NewReader(text[:cut]), strings.NewReader(text[cut:]))))
+		got, err := io.ReadAll(r.Blind().Reader(io.MultiReader(strings.NewReader(text[:cut]), strings.NewReader(text[cut:]))))
 		if want := r.String(text); err != nil || string(got) != want {
 			t.Fatalf("cut at %d: got %q, %v; want %q", cut, got, err, want)
 		}

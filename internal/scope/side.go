@@ -71,7 +71,7 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*supervise.Box, erro
 	p, _ := s.Secrets.Confine(c.Policy) // its warnings are about the session's own network
 	box, err := supervise.Start(ctx, p, supervise.Options{
 		Isolation: cmp.Or(c.Isolation, s.options.Isolation), GVisor: s.options.GVisor,
-		State: s.State(), Protected: s.options.Protected, Name: c.Name, Secrets: granted, Withheld: withheld,
+		State: s.State(), Protected: s.options.Protected, Name: c.Name, Owner: s.options.Owner, Secrets: granted, Withheld: withheld,
 	})
 	if err != nil {
 		slot.box = nil
@@ -94,7 +94,7 @@ func (s *Scope) GatewayFor(ctx context.Context, c Confinement) (*gateway.Gateway
 	if err != nil {
 		return nil, nil, err
 	}
-	g, err := gateway.New(gateway.Options{Network: c.Policy.Network, Hosts: c.Policy.Hosts, Secrets: granted})
+	g, err := gateway.New(gateway.Options{Network: c.Policy.Network, Hosts: c.Policy.Hosts, Secrets: granted, Owner: s.options.Owner})
 	return g, granted, err
 }
 

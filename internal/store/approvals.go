@@ -117,3 +117,12 @@ func scanApproval(row interface{ Scan(...any) error }) (a Approval, err error) {
 	a.Expires = time.UnixMilli(expires)
 	return a, err
 }
+
+// PendingIDs lists the ids of a user's waiting approvals, or for "" everyone's, oldest first.
+func (db *DB) PendingIDs(ctx context.Context, user string, now time.Time) ([]string, error) {
+	scan := func(rows *sql.Rows) (id string, err error) {
+		err = rows.Scan(&id)
+		return id, err
+	}
+	return query(ctx, db, scan, `SELECT id FROM approvals WHERE answer IS NULL AND expires > ? AND ? IN ('', user) ORDER BY rowid`, now.UnixMilli(), user)
+}

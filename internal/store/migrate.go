@@ -11,6 +11,7 @@ import (
 // change: add another.
 var migrations = []string{
 	auditSchema + approvalsSchema,
+	tokensSchema + sessionsSchema + requestsSchema,
 }
 
 // migrate runs the steps that the file lacks, all or none.

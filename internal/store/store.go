@@ -24,9 +24,13 @@ type DB struct {
 	path string
 	file fs.FileInfo
 	// turn queues this process's writers, which SQLite would make sleep and retry.
+	// All that have the file open share it.
 	turn       chan struct{}
 	statements sync.Map // from a query to its *sql.Stmt
 }
+
+// turns maps the path of a state file to its turn.
+var turns sync.Map
 
 // Path returns where the state file of a state folder is.
 func Path(stateDir string) string { return filepath.Join(stateDir, "state.db") }
@@ -41,7 +45,8 @@ func Open(stateDir string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{path: path, turn: make(chan struct{}, 1)}
+	turn, _ := turns.LoadOrStore(path, make(chan struct{}, 1))
+	db := &DB{path: path, turn: turn.(chan struct{})}
 	if db.file, err = create(path); err != nil {
 		return nil, db.failure("open", err)
 	}

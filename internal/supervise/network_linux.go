@@ -25,7 +25,7 @@ const maxReached = 100
 
 // openGateway returns what the layout must know of the network.
 func (b *Box) openGateway(p policy.Policy, o Options) (n layout.Network, err error) {
-	if b.gateway, err = gateway.New(gateway.Options{Network: p.Network, Hosts: p.Hosts, Secrets: o.Secrets}); err != nil {
+	if b.gateway, err = gateway.New(gateway.Options{Network: p.Network, Hosts: p.Hosts, Secrets: o.Secrets, Owner: o.Owner}); err != nil {
 		return n, err
 	}
 	for _, s := range o.Secrets {
@@ -171,3 +171,5 @@ func (b *Box) socketInside(family int) (int, error) {
 	}
 	return socket.Value(), nil
 }
+
+func (b *Box) reserve(port int) (release func()) { return b.gateway.Reserve(port) }

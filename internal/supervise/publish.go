@@ -24,10 +24,12 @@ func (b *Box) Publish(port, hostPort int) (address string, stop func(), err erro
 		return "", nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	stop = func() {
+	release := b.reserve(listener.Addr().(*net.TCPAddr).Port)
+	stop = sync.OnceFunc(func() {
 		cancel()
 		_ = listener.Close()
-	}
+		release()
+	})
 	go func() {
 		select {
 		case <-b.Done():

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/mitten/mitten/internal/backlog"
@@ -33,7 +34,12 @@ type Options struct {
 	Withheld []gateway.Secret
 	// Name gives it a home folder apart from other sandboxes with the same policy.
 	Name string
+	// Owner keeps its home folder, in [Homes], and its published ports from the sandboxes of other owners.
+	Owner string
 }
+
+// Homes returns the folder that holds the home folders of an owner.
+func Homes(state, owner string) string { return filepath.Join(state, "homes", owner) }
 
 // The kinds of isolation.
 const (

@@ -51,3 +51,4 @@ func (*Process) Interrupt()                                    {}
 func (*Process) Abort()                                        {}
 func (*Process) Ready()                                        {}
 func (*Process) Call(context.Context) func() []Denial          { return nil }
+func (*Box) reserve(int) func()                                { return nil }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -26,7 +27,7 @@ func TestCommonNetwork(t *testing.T) {
 		{"localhost", `["localhost:5432"]`, "localhost:5432"},
 	} {
 		for i := range 2 {
-			if got := describeNetwork(commonNetwork(network(c[i]), network(c[1-i]))); got != c[2] {
+			if got := describeNetwork(grant.CommonNetwork(network(c[i]), network(c[1-i]))); got != c[2] {
 				t.Errorf("%s and %s give %s, want %s", c[i], c[1-i], got, c[2])
 			}
 		}

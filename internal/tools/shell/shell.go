@@ -58,8 +58,8 @@ func run(ctx context.Context, in input) (any, error) {
 		return nil, err
 	}
 	folder := capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()}
-	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output))
-	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output))
+	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output)).Echo(ctx)
+	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output)).Echo(ctx)
 	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, in.timeout(session.Policy)
 	if in.Stdin != "" {
 		command.Stdin = strings.NewReader(in.Stdin)

@@ -1,0 +1,104 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/policy"
+)
+
+// Serve holds the settings of mitten serve. A zero field stands for its default.
+type Serve struct {
+	// Listen is HOST:PORT, or unix:PATH.
+	Listen string `yaml:"listen"`
+	TLS    TLS    `yaml:"tls"`
+	// AllowPlainHTTP lets it listen off loopback without TLS.
+	AllowPlainHTTP bool `yaml:"allow_plain_http"`
+	// Hosts are the names, beside localhost, by which plain HTTP may reach it.
+	Hosts   []string `yaml:"hosts"`
+	Folders []Folder `yaml:"folders"`
+	Quotas  Quotas   `yaml:"quotas"`
+	// Drain is how long a shutdown waits for running calls.
+	Drain time.Duration `yaml:"drain"`
+}
+
+// TLS names a certificate chain and its key, as PEM files.
+type TLS struct {
+	Cert string `yaml:"cert"`
+	Key  string `yaml:"key"`
+}
+
+// Folder is a host folder that sessions may use as their workspace.
+type Folder struct {
+	Path string `yaml:"path"`
+	// Users holds names, or * for everyone.
+	Users []string `yaml:"users"`
+}
+
+// Quotas bound each user.
+type Quotas struct {
+	Sessions          int  `yaml:"sessions"`
+	ConcurrentCalls   int  `yaml:"concurrent_calls"`
+	RequestsPerSecond int  `yaml:"requests_per_second"`
+	Disk              Size `yaml:"disk"`
+}
+
+// Size is a number of bytes, written with its unit.
+type Size policy.Size
+
+// UnmarshalText reads a size such as 10GiB.
+func (s *Size) UnmarshalText(text []byte) error {
+	size, err := policy.ParseSize(string(text))
+	*s = Size(size)
+	return err
+}
+
+func (s Serve) check(node *yaml.Node) error {
+	if node == nil {
+		return nil
+	}
+	if (s.TLS.Cert == "") != (s.TLS.Key == "") {
+		return atKey(node, "tls", errors.New("serve.tls: give both cert and key"))
+	}
+	for _, host := range s.Hosts {
+		if !isWord(host) || strings.ContainsAny(host, ":/*") {
+			return atKey(node, "hosts", fmt.Errorf("serve.hosts: %q is not a host's name; write it alone, as in mitten.example.com", host))
+		}
+	}
+	for i, folder := range s.Folders {
+		if folder.Path == "" || len(folder.Users) == 0 {
+			return textfile.At(textfile.Find(node, "folders").Content[i], errors.New(`serve.folders: give a path, and its users; ["*"] stands for everyone`))
+		}
+	}
+	for _, quota := range []struct {
+		key   string
+		value int
+	}{
+		{"sessions", s.Quotas.Sessions}, {"concurrent_calls", s.Quotas.ConcurrentCalls},
+		{"requests_per_second", s.Quotas.RequestsPerSecond}, {"disk", int(s.Quotas.Disk)},
+	} {
+		if value := textfile.Find(node, "quotas", quota.key); value != nil && quota.value < 1 {
+			return textfile.At(value, fmt.Errorf("serve.quotas.%s: give a number above zero, or leave it out for the default", quota.key))
+		}
+	}
+	return nil
+}
+
+// anchorServe starts the server's relative paths at the config file.
+func (c *Config) anchorServe() {
+	paths := []*string{&c.Serve.TLS.Cert, &c.Serve.TLS.Key}
+	for i := range c.Serve.Folders {
+		paths = append(paths, &c.Serve.Folders[i].Path)
+	}
+	for _, path := range paths {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(filepath.Dir(c.Path), *path)
+		}
+	}
+}

@@ -1,0 +1,101 @@
+// Package token issues and checks the tokens that a server's users present.
+package token
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten/internal/store"
+)
+
+// The roles. Each may do all that the one before it may.
+const (
+	Agent    = "agent"
+	Approver = "approver"
+	Admin    = "admin"
+)
+
+// Roles lists them in that order.
+var Roles = []string{Agent, Approver, Admin}
+
+// The reasons why a token is refused.
+var (
+	ErrUnknown = errors.New("the token is not known")
+	ErrRevoked = errors.New("the token was revoked")
+	ErrExpired = errors.New("the token has expired")
+)
+
+// IsName reports whether text may name a user or a session. Such a name is safe as a folder's.
+func IsName(text string) bool {
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+	return text != "" && len(text) <= 64 && strings.Contains(letters, text[:1]) && strings.Trim(text, letters+".-@") == ""
+}
+
+// NameRule words what [IsName] checks.
+const NameRule = `use up to 64 ASCII letters, digits, "_", ".", "-" and "@", and start with none of the last three`
+
+// Check says what is wrong with a user or a role.
+func Check(user, role string) error {
+	if !IsName(user) {
+		return fmt.Errorf("%.80q cannot name a user: %s", user, NameRule)
+	}
+	if !slices.Contains(Roles, role) {
+		return fmt.Errorf("%.80q is not a role: write agent, approver or admin", role)
+	}
+	return nil
+}
+
+// Issue makes a token and returns its text, of which only a hash is kept. A lifetime of 0 never ends.
+func Issue(ctx context.Context, db *store.DB, user, role string, lifetime time.Duration) (string, store.Token, error) {
+	t := store.Token{ID: strings.ToLower(rand.Text()[:8]), User: user, Role: role, Created: time.Now()}
+	if err := Check(user, role); err != nil {
+		return "", t, err
+	}
+	if lifetime > 0 {
+		t.Expires = t.Created.Add(lifetime)
+	}
+	text := "mitten_" + t.ID + "_" + rand.Text()
+	t.Hash = hash(text)
+	return text, t, db.AddToken(ctx, t)
+}
+
+// ID returns the id within a token's text. Any other text it returns as it is.
+func ID(text string) string {
+	id, _, _ := strings.Cut(strings.TrimPrefix(text, "mitten_"), "_")
+	return id
+}
+
+// Verify returns the token with this text, if it still holds.
+func Verify(ctx context.Context, db *store.DB, text string) (store.Token, error) {
+	t, err := db.TokenByHash(ctx, hash(text))
+	if errors.Is(err, store.ErrNotFound) {
+		return t, ErrUnknown
+	} else if err != nil {
+		return t, err
+	}
+	return t, Holds(t)
+}
+
+// Holds returns why a token no longer holds, or nil.
+func Holds(t store.Token) error {
+	switch {
+	case t.Revoked:
+		return ErrRevoked
+	case !t.Expires.IsZero() && !time.Now().Before(t.Expires):
+		return ErrExpired
+	}
+	return nil
+}
+
+// The secret has 130 random bits, so a fast hash with no salt is enough.
+func hash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,103 @@
+package fs
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+
+	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/tool"
+)
+
+// transferPart bounds what PID 1 holds of a file at once.
+const transferPart = 4 << 20
+
+// transfer is the arguments of an upload or a download, and its output.
+type transfer struct {
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// Upload returns a tool for one call, which writes content, and that call's
+// arguments. They hold the content's hash, so an approval covers no other.
+func Upload(path string, content io.ReadSeeker) (tool.Tool, json.RawMessage, error) {
+	hash := sha256.New()
+	size, err := io.Copy(hash, content)
+	if err == nil {
+		_, err = content.Seek(-size, io.SeekCurrent)
+	}
+	in := transfer{path, size, hex.EncodeToString(hash.Sum(nil))}
+	t := transferTool("fs:upload", "fs:write_file", inspectChange, func(ctx context.Context, _ pathInput) (transfer, error) {
+		return upload(ctx, in, content)
+	})
+	args, _ := json.Marshal(in)
+	return t, args, err
+}
+
+// Download returns a tool for one call, which copies a file to w, and that call's arguments.
+func Download(path string, w io.Writer) (tool.Tool, json.RawMessage) {
+	t := transferTool("fs:download", "fs:read_file", inspectRead, func(ctx context.Context, _ pathInput) (transfer, error) {
+		return download(ctx, path, w)
+	})
+	t.ReadOnly = true
+	args, _ := json.Marshal(pathInput{path})
+	return t, args
+}
+
+func transferTool(name, like string, inspect func(context.Context, pathInput) (tool.Intent, error), copy func(context.Context, pathInput) (transfer, error)) tool.Tool {
+	return tool.Tool{
+		Name: name, Like: like, Description: "Copy a whole file.", OwnTimeout: true, OwnOutputLimit: true,
+		Parameters: schema(nonEmpty(pathParam("The file")), number("size", 0, "Its size in bytes."), text("sha256", "Its hash.")),
+		Inspect: func(ctx context.Context, args json.RawMessage) (tool.Intent, error) {
+			intent, err := typed(inspect)(ctx, args)
+			intent.LikeArguments = args
+			return intent, err
+		},
+		Run: run(copy),
+	}
+}
+
+func upload(ctx context.Context, in transfer, content io.Reader) (transfer, error) {
+	if limit := scope.From(ctx).Policy.Limits.FileSize; limit > 0 && in.Size > int64(limit) {
+		return in, tool.Errorf(tool.LimitExceeded, "the file has %d bytes, and the limit is %s", in.Size, limit).WithHint("raise policy.limits.file_size")
+	}
+	part := make([]byte, min(in.Size, transferPart))
+	for done := int64(0); ; {
+		part = part[:min(in.Size-done, transferPart)]
+		if _, err := io.ReadFull(content, part); err != nil {
+			return in, err
+		}
+		reply, _, err := send(ctx, files.Request{Op: files.Write, Path: in.Path, Raw: true, Append: done > 0}, part)
+		if done += int64(len(part)); err != nil || done == in.Size {
+			in.Path = reply.Name
+			return in, err
+		}
+	}
+}
+
+func download(ctx context.Context, path string, w io.Writer) (transfer, error) {
+	hash := sha256.New()
+	redacted := scope.From(ctx).Redactor().Writer(io.MultiWriter(w, hash))
+	out := transfer{Path: path}
+	for done := int64(0); ; {
+		reply, part, err := send(ctx, files.Request{Op: files.Read, Path: path, Raw: true, Offset: done, Limit: transferPart / 4}, nil)
+		if err != nil {
+			return out, err
+		}
+		if done > 0 && (reply.Size != out.Size || len(part) == 0) {
+			return out, tool.Errorf(tool.Failed, "%s changed while it was being read", shown(path)).WithHint("try again when nothing writes to it")
+		}
+		if _, err := redacted.Write(part); err != nil {
+			return out, err
+		}
+		if out.Size, done = reply.Size, done+int64(len(part)); !reply.Truncated || len(part) == 0 {
+			err := redacted.Close()
+			out.SHA256 = hex.EncodeToString(hash.Sum(nil))
+			return out, err
+		}
+	}
+}
