@@ -89,6 +89,9 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		return err
 	})
 	s.provide()
+	if terms.Opened != nil {
+		terms.Opened(owned, s.tools)
+	}
 
 	rt.mu.Lock()
 	open := rt.sessions != nil
@@ -120,9 +123,6 @@ func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) *scope.Scope {
 	s.Secrets, s.Logger = set, redact.Logger(rt.settings.logger, set.Redactor)
 	for _, warning := range warnings {
 		s.Logger.Warn(warning.Message, "hint", warning.Hint)
-	}
-	if terms.Opened != nil {
-		terms.Opened(s)
 	}
 	return s
 }

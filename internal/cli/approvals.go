@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -14,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/approval"
-	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/store"
 )
 
@@ -134,24 +131,13 @@ func (f *deskFlags) covers(r approval.Request) bool {
 	return err == nil && isSame(info, r.Workspace)
 }
 
-// withDesk returns ErrNotPending where there is no state file, rather than
-// leave one in a mistyped folder.
-func (f *deskFlags) withDesk(use func(approval.Desk) error) (err error) {
-	state := config.DefaultState()
-	if f.state != "" {
-		if state, err = absolute(f.state); err != nil {
-			return fmt.Errorf("--state: %w", err)
-		}
-	}
-	if _, err := os.Stat(store.Path(state)); state != "" && errors.Is(err, fs.ErrNotExist) {
+// withDesk returns ErrNotPending where there is no state file.
+func (f *deskFlags) withDesk(use func(approval.Desk) error) error {
+	err := withState(f.state, false, func(db *store.DB) error { return use(approval.Desk{DB: db}) })
+	if errors.Is(err, errNoState) {
 		return store.ErrNotPending
 	}
-	db, err := store.Open(state)
-	if err != nil {
-		return err
-	}
-	err = use(approval.Desk{DB: db})
-	return cmp.Or(err, db.Close())
+	return err
 }
 
 func (f *deskFlags) completeID(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"strconv"
@@ -16,7 +15,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/audit"
-	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/tool"
 )
@@ -108,18 +106,12 @@ func (f *auditFlags) list(ctx context.Context) error {
 
 var errNoTrail = errors.New("no call has been recorded")
 
-// open leaves no state behind under a mistyped name, unless asked to create it.
-func (f *auditFlags) open(create bool) (db *store.DB, err error) {
-	dir := config.DefaultState()
-	if f.state != "" {
-		if dir, err = absolute(f.state); err != nil {
-			return nil, fmt.Errorf("--state: %w", err)
-		}
+func (f *auditFlags) open(create bool) (*store.DB, error) {
+	db, err := openState(f.state, create)
+	if errors.Is(err, errNoState) {
+		return nil, withHint(fmt.Errorf("%w: %v", errNoTrail, err), "if the calls used another state folder, name it with --state")
 	}
-	if _, err := os.Stat(store.Path(dir)); dir != "" && !create && errors.Is(err, fs.ErrNotExist) {
-		return nil, withHint(fmt.Errorf("%w: there is no %s", errNoTrail, store.Path(dir)), "if the calls used another state folder, name it with --state")
-	}
-	return store.Open(dir)
+	return db, err
 }
 
 func (f *auditFlags) finishFilter(now time.Time) (err error) {

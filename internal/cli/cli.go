@@ -59,7 +59,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.SetVersionTemplate("mitten {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(runCommand(), callCommand(), toolsCommand(), mcpCommand(), approvalsCommand(), doctorCommand(), reviewCommand(), auditCommand(), initCommand(), versionCommand())
+	root.AddCommand(runCommand(), callCommand(), toolsCommand(), mcpCommand(), serveCommand(), tokenCommand(), approvalsCommand(), doctorCommand(), reviewCommand(), auditCommand(), initCommand(), versionCommand())
 	return root
 }
 

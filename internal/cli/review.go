@@ -55,7 +55,7 @@ accepts it under review.accept.`,
 	return cmd
 }
 
-func (s *setup) review(ctx context.Context) (review.Report, error) {
+func (s *setup) review(ctx context.Context, options ...mitten.SessionOption) (review.Report, error) {
 	// The review speaks for every user, while rules would hide a tool that this one is denied.
 	listing := *s.config
 	listing.Rules = nil
@@ -65,7 +65,7 @@ func (s *setup) review(ctx context.Context) (review.Report, error) {
 		return review.Report{}, err
 	}
 	defer rt.Close()
-	session, err := rt.Open(ctx, s.workspace)
+	session, err := rt.Open(ctx, s.workspace, options...)
 	if err != nil {
 		return review.Report{}, err
 	}

@@ -135,7 +135,7 @@ func (f *flags) findConfig(workspace string) (*config.Config, error) {
 	case errors.Is(err, fs.ErrPermission):
 		report("cannot look for a config at "+path+": permission denied; using the defaults", "set HOME to this user's home folder, or name a file with --config")
 	case err != nil:
-	case liesInside(path, workspace):
+	case workspace != "" && liesInside(path, workspace):
 		report("ignoring "+path+", because it lies inside the workspace", "if you trust it, name it with --config")
 	default:
 		return config.Load(path)

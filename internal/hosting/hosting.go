@@ -18,8 +18,8 @@ type Terms struct {
 	Resumed bool
 	// Apart keeps its home folders and published ports from every other session.
 	Apart bool
-	// Opened is given what the session owns.
-	Opened func(*scope.Scope)
+	// Opened is given what the session owns, and its tools, without making them load.
+	Opened func(*scope.Scope, *tool.Registry)
 	// Admit may refuse a valid call. Otherwise it returns what to call when that has ended.
 	Admit func(tool.Entry) (release func(), err error)
 	// Observe sees every result. The entry is empty for an unknown tool.

@@ -1,0 +1,207 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/server"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/policy"
+)
+
+type serveFlags struct {
+	*flags
+	listen, cert, key string
+	plain, local      bool
+}
+
+func serveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve the tools to many users, with a console",
+		Long: `Serve gRPC, HTTP/JSON, /mcp, /healthz, /metrics and the console on one port.
+Every user needs a token: see mitten token. The first start prints an admin's.
+
+Each session gets a workspace of its own. With --workspace, every user may also
+ask for that folder.`,
+		Example: `  mitten serve
+  mitten serve --listen :8443 --tls-cert cert.pem --tls-key key.pem
+  mitten serve --listen unix:/run/mitten/mitten.sock`,
+		Args:              noArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	f, set := new(serveFlags), cmd.Flags()
+	set.Var(text{&f.listen}, "listen", "the `ADDR` to listen on: HOST:PORT or unix:PATH (default: "+server.DefaultAddress+")")
+	set.Var(text{&f.cert}, "tls-cert", "the `FILE` with the TLS certificate chain")
+	set.Var(text{&f.key}, "tls-key", "the `FILE` with its key")
+	set.BoolVar(&f.plain, "allow-plain-http", false, "listen off loopback without TLS")
+	set.BoolVar(&f.local, "local", false, "serve the parent process alone: print a private socket and tokens as JSON, and exit when stdin closes")
+	f.flags = addFlags(cmd)
+	set.Lookup("workspace").Usage = "a host `DIR` that every user may work in; with --local, that of every session"
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	cmd.MarkFlagsMutuallyExclusive("local", "listen")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		s, err := f.setUpServer()
+		if err != nil {
+			return err
+		}
+		ctx, stop := untilStopped(cmd.Context())
+		defer stop()
+		return s.serve(ctx, f.local)
+	}
+	return cmd
+}
+
+// setUpServer lays the flags, and the defaults of a server, over the config.
+func (f *serveFlags) setUpServer() (s *setup, err error) {
+	if f.local || f.workspace != "" {
+		s, err = f.setUp()
+	} else {
+		s, err = f.setUpIn("")
+	}
+	if err != nil {
+		return nil, err
+	}
+	c := s.config
+	if c.RuntimeTools == nil {
+		c.RuntimeTools = new(false)
+	}
+	if limits := &c.Policy.Limits; limits.Memory == config.Default().Policy.Limits.Memory && f.memory == "" {
+		limits.Memory = min(limits.Memory, max(2*policy.GiB, 2*limits.Tmp))
+	}
+	c.Serve.Listen, c.Serve.AllowPlainHTTP = cmp.Or(f.listen, c.Serve.Listen), f.plain || c.Serve.AllowPlainHTTP
+	if f.cert != "" {
+		c.Serve.TLS.Cert = f.cert
+		if c.Serve.TLS.Key, err = absolute(f.key); err != nil {
+			return nil, fmt.Errorf("--tls-key: %w", err)
+		}
+	}
+	if c.Serve.TLS.Key != "" {
+		c.Policy.Policy = c.Policy.Hide(c.Serve.TLS.Key)
+	}
+	if f.local {
+		c.Serve.Folders = nil
+	} else if f.workspace != "" {
+		c.Serve.Folders = append(c.Serve.Folders, config.Folder{Path: s.workspace, Users: []string{"*"}})
+	}
+	return s, nil
+}
+
+func (s *setup) serve(ctx context.Context, local bool) (err error) {
+	o := server.Options{Config: s.config, State: s.state, Version: version(), Review: s.reviewFor, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))}
+	if o.DB, err = store.Open(s.state); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, o.DB.Close()) }()
+	o.Own = o.DB
+	announce, private := announceShared, ""
+	if local {
+		// Its tokens and sessions must not outlive it, nor meet those of another server.
+		if private, err = os.MkdirTemp("", "mitten-"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(private)
+		if o.Own, err = store.Open(private); err != nil {
+			return err
+		}
+		defer o.Own.Close()
+		o.Workspace, o.Logger, announce = s.workspace, slog.New(warnings{}), announceLocal
+		s.config.Serve.Listen = "unix:" + filepath.Join(private, "socket")
+		ctx = untilStdinCloses(ctx)
+	}
+	o.Runtime, err = mitten.New(mitten.WithConfig(s.config), mitten.WithState(s.state), mitten.WithLogger(o.Logger), mitten.WithProtected(private))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, o.Runtime.Close()) }()
+	srv, err := server.New(o)
+	if err != nil {
+		return err
+	}
+	listener, url, err := server.Listen(s.config.Serve)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if err := announce(ctx, o, url); err != nil {
+		return err
+	}
+	return srv.Serve(ctx, listener)
+}
+
+func untilStdinCloses(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		cancel()
+	}()
+	return ctx
+}
+
+// ownUser is the user whose tokens see the approvals of this account's other commands.
+func ownUser() string {
+	if name := approval.AccountName(); token.IsName(name) {
+		return name
+	}
+	return "operator"
+}
+
+// announceShared tells the operator where the server is, and the first time how to get in.
+func announceShared(ctx context.Context, o server.Options, url string) error {
+	o.Logger.Info("listening", "url", url, "version", o.Version)
+	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 {
+		return err
+	}
+	secret, _, err := token.Issue(ctx, o.Own, ownUser(), token.Admin, 7*24*time.Hour)
+	if err != nil {
+		return err
+	}
+	text := "\nThis is the first start. Here is an admin token for " + ownUser() + ". It lasts 7 days, and is not shown again:\n\n  " + secret + "\n\n"
+	if strings.HasPrefix(url, "http") {
+		text += "Open the console at " + url + "/ and paste it there.\n"
+	}
+	text += "Give each agent a token of its own:\n\n  mitten token create --user NAME --role agent"
+	if o.State != config.DefaultState() {
+		text += " --state " + escape(o.State, "")
+	}
+	_, err = fmt.Fprint(os.Stderr, text+"\n\n")
+	return err
+}
+
+func announceLocal(ctx context.Context, o server.Options, url string) (err error) {
+	line := map[string]string{"address": url}
+	for _, role := range []string{token.Agent, token.Approver} {
+		if line[role+"_token"], _, err = token.Issue(ctx, o.Own, ownUser(), role, 0); err != nil {
+			return err
+		}
+	}
+	return json.NewEncoder(os.Stdout).Encode(line)
+}
+
+// reviewFor reviews the config as it holds for a new session of a user.
+func (s *setup) reviewFor(ctx context.Context, user string) (review.Report, error) {
+	empty, err := os.MkdirTemp("", "workspace-")
+	if err != nil {
+		return review.Report{}, err
+	}
+	defer os.RemoveAll(empty)
+	fresh := *s
+	fresh.workspace, fresh.throwaway = empty, true
+	return fresh.review(ctx, mitten.WithUser(user))
+}

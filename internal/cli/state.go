@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/store"
+)
+
+// errNoState is followed, in an error's text, by the state file that is missing.
+var errNoState = errors.New("there is no")
+
+// openState opens the database that --state names. It leaves none behind under
+// a mistyped name, unless asked to create it.
+func openState(flag string, create bool) (db *store.DB, err error) {
+	dir := config.DefaultState()
+	if flag != "" {
+		if dir, err = absolute(flag); err != nil {
+			return nil, fmt.Errorf("--state: %w", err)
+		}
+	}
+	if _, err := os.Stat(store.Path(dir)); dir != "" && !create && errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w %s", errNoState, store.Path(dir))
+	}
+	return store.Open(dir)
+}
+
+func withState(flag string, create bool, use func(*store.DB) error) error {
+	db, err := openState(flag, create)
+	if err != nil {
+		return err
+	}
+	err = use(db)
+	return cmp.Or(err, db.Close())
+}

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/token"
+)
+
+type tokenFlags struct{ state string }
+
+func tokenCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "token",
+		Short: "Create, list and revoke the tokens of mitten serve",
+		Example: `  mitten token create --user build-bot --role agent --expires 90d
+  mitten token list
+  mitten token revoke k3v7q2mz`,
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	f, shared := new(tokenFlags), cmd.PersistentFlags()
+	shared.Var(text{&f.state}, "state", "the server's state `DIR` (default: ~/.local/state/mitten)")
+	// Taken so that one set of flags serves every command.
+	for _, name := range []string{"config", "workspace"} {
+		shared.String(name, "", "has no effect here")
+		shared.Lookup(name).Hidden = true
+	}
+	cmd.AddCommand(f.createCommand(), f.listCommand(), f.revokeCommand())
+	return cmd
+}
+
+func (f *tokenFlags) createCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create --user NAME --role ROLE",
+		Short: "Print a new token, which is not shown again",
+		Long: `Print a new token, which is not shown again. An agent calls tools in its user's
+sessions. An approver also settles that user's approvals. An admin also sees,
+settles and stops what every user has.`,
+		Args:              noArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	var user, role, expires string
+	cmd.Flags().Var(text{&user}, "user", "the `NAME` of its user")
+	cmd.Flags().StringVar(&role, "role", token.Agent, "its `ROLE`: agent, approver or admin")
+	cmd.Flags().Var(text{&expires}, "expires", "end it after `TIME`, such as 12h or 90d (default: never)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if user == "" {
+			return withHint(errors.New("a token needs a user"), "name one with --user NAME")
+		}
+		if err := token.Check(user, role); err != nil {
+			return err
+		}
+		lifetime, ok := config.ParseDuration(expires)
+		if expires != "" && !ok {
+			return withHint(fmt.Errorf("--expires: %q is not a length of time above zero", expires), "write it with a unit, as in 12h or 90d")
+		}
+		return withState(f.state, true, func(db *store.DB) error {
+			secret, _, err := token.Issue(cmd.Context(), db, user, role, lifetime)
+			if err == nil {
+				_, err = fmt.Println(secret)
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+func (f *tokenFlags) listCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: noArguments, ValidArgsFunction: cobra.NoFileCompletions}
+	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		tokens := []store.Token{}
+		err := withState(f.state, false, func(db *store.DB) (err error) {
+			tokens, err = db.Tokens(cmd.Context())
+			return err
+		})
+		switch {
+		case err != nil && !errors.Is(err, errNoState):
+			return err
+		case *asJSON:
+			return printJSON(tokens)
+		case len(tokens) == 0:
+			report("there are no tokens", "make one with mitten token create, or name the server's --state")
+			return nil
+		}
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "ID\tUSER\tROLE\tCREATED\tSTATE")
+		for _, t := range tokens {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", t.ID, t.User, t.Role, t.Created.Format(time.DateTime), tokenState(t))
+		}
+		return table.Flush()
+	}
+	return cmd
+}
+
+func tokenState(t store.Token) string {
+	switch {
+	case t.Revoked:
+		return "revoked"
+	case token.Holds(t) != nil:
+		return "expired"
+	case t.Expires.IsZero():
+		return "good"
+	}
+	return "good until " + t.Expires.Format(time.DateTime)
+}
+
+func (f *tokenFlags) revokeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "revoke ID",
+		Short:             "End a token, named by its id or given whole",
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return withHint(errors.New("revoke needs the id of one token"), "mitten token list lists them")
+			}
+			id := token.ID(args[0])
+			err := withState(f.state, false, func(db *store.DB) error { return db.RevokeToken(cmd.Context(), id) })
+			if errors.Is(err, store.ErrNotFound) || errors.Is(err, errNoState) {
+				return withHint(fmt.Errorf("there is no token %.20q", id), "mitten token list lists them; give it the server's --state")
+			} else if err == nil {
+				_, err = fmt.Println("revoked " + id)
+			}
+			return err
+		},
+	}
+}

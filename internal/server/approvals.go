@@ -1,0 +1,169 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/store"
+)
+
+const (
+	// lookEvery is how soon the server learns what another process has asked or answered.
+	lookEvery = 500 * time.Millisecond
+	maxReason = 4 << 10
+)
+
+// A bell wakes all who wait for a change.
+type bell struct {
+	mu   sync.Mutex
+	next chan struct{}
+}
+
+// rung returns a channel that the next ring closes.
+func (b *bell) rung() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next == nil {
+		b.next = make(chan struct{})
+	}
+	return b.next
+}
+
+func (b *bell) ring() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next != nil {
+		close(b.next)
+		b.next = nil
+	}
+}
+
+// pause returns when the approvals may have changed.
+func (s *Server) pause(ctx context.Context, rung <-chan struct{}) error {
+	select {
+	case <-rung:
+	case <-time.After(lookEvery):
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-s.draining.Done():
+		return errDraining
+	}
+	return nil
+}
+
+// waitIf returns the option that makes a call wait at the desk for its answer.
+func (s *Server) waitIf(wait bool, f *flight) []mitten.CallOption {
+	if !wait {
+		return nil
+	}
+	return []mitten.CallOption{mitten.AskWith(func(ctx context.Context, r mitten.ApprovalRequest) (mitten.Answer, error) {
+		defer s.approvals.ring()
+		defer f.answered(r.ID)
+		var rung <-chan struct{}
+		return s.desk.Await(ctx, r, func() error {
+			if rung == nil { // only now is there a request to settle
+				s.approvals.ring()
+				rung = s.approvals.rung()
+				f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Approval{Approval: approvalOf(r)}})
+			}
+			defer func() { rung = s.approvals.rung() }()
+			return s.pause(ctx, rung)
+		})
+	})}
+}
+
+func approvalOf(r mitten.ApprovalRequest) *api.Approval {
+	return &api.Approval{
+		Id: r.ID, Tool: text(r.Tool), ArgumentsJson: text(string(r.Arguments)), User: text(r.User), Workspace: text(r.Workspace),
+		Reasons: texts(r.Reasons), Preview: text(r.Preview), Scope: text(r.Scope), Expires: timestamppb.New(r.Expires), Text: r.Text(),
+	}
+}
+
+func texts(list []string) (valid []string) {
+	for _, s := range list {
+		valid = append(valid, text(s))
+	}
+	return valid
+}
+
+// pending returns the ids of the caller's requests, and in full those that are not among known.
+func (s *Server) pending(ctx context.Context, known []string) (ids []string, added []*api.Approval, err error) {
+	if ids, err = s.DB.PendingIDs(ctx, callerOf(ctx).filter(), time.Now()); err != nil {
+		return nil, nil, s.failure(err)
+	}
+	for _, id := range ids {
+		if slices.Contains(known, id) {
+			continue
+		}
+		if r, err := s.desk.Get(ctx, id); err == nil {
+			added = append(added, approvalOf(r))
+		} else if !errors.Is(err, store.ErrNotPending) {
+			return nil, nil, s.failure(err)
+		}
+	}
+	return ids, added, nil
+}
+
+// ListApprovals lists the requests that wait, whichever process on the state folder left them.
+func (s *Server) ListApprovals(ctx context.Context, _ *api.ListApprovalsRequest) (*api.ListApprovalsResponse, error) {
+	_, list, err := s.pending(ctx, nil)
+	return &api.ListApprovalsResponse{Approvals: list}, err
+}
+
+// WatchApprovals follows that list.
+func (s *Server) WatchApprovals(ctx context.Context, _ *api.WatchApprovalsRequest, stream *connect.ServerStream[api.WatchApprovalsResponse]) error {
+	var known []string
+	for first := true; ; first = false {
+		rung := s.approvals.rung()
+		ids, added, err := s.pending(ctx, known)
+		if err != nil {
+			return err
+		}
+		removed := slices.DeleteFunc(known, func(id string) bool { return slices.Contains(ids, id) })
+		if known = ids; first || len(added)+len(removed) > 0 {
+			if err := stream.Send(&api.WatchApprovalsResponse{Added: added, Removed: removed}); err != nil {
+				return err
+			}
+		}
+		if err := s.pause(ctx, rung); err != nil {
+			return err
+		}
+	}
+}
+
+// SettleApproval answers a request.
+func (s *Server) SettleApproval(ctx context.Context, r *api.SettleApprovalRequest) (*api.SettleApprovalResponse, error) {
+	c := callerOf(ctx)
+	if !c.mayApprove() {
+		return nil, errAgent
+	}
+	if len(r.Reason) > maxReason {
+		return nil, status(connect.CodeInvalidArgument, "reason has at most %d KiB", maxReason>>10)
+	}
+	request, err := s.desk.Get(ctx, r.Id)
+	switch {
+	case err != nil:
+	case !c.oversees(request.User):
+		err = store.ErrNotPending
+	case r.Approve && r.ForSession && request.Scope == "":
+		return nil, status(connect.CodeInvalidArgument, "%s asks each time, so it cannot be approved for a session", request.Tool)
+	default:
+		err = s.desk.Settle(ctx, r.Id, mitten.Answer{Approve: r.Approve, ForSession: r.ForSession, Reason: r.Reason, By: c.name})
+	}
+	if errors.Is(err, store.ErrNotPending) {
+		return nil, status(connect.CodeNotFound, "%v", err)
+	} else if err != nil {
+		return nil, s.failure(err)
+	}
+	s.approvals.ring()
+	s.Logger.Info("approval settled", "id", r.Id, "user", request.User, "approved", r.Approve, "by", c.name)
+	return new(api.SettleApprovalResponse), nil
+}

@@ -1,0 +1,101 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/trace"
+)
+
+// recheckEvery is how soon a request in progress notices that its token has ended.
+const recheckEvery = 2 * time.Second
+
+// caller is whose token a request came with.
+type caller struct {
+	*user
+	role string
+}
+
+type callerKey struct{}
+
+func callerOf(ctx context.Context) caller {
+	c, _ := ctx.Value(callerKey{}).(caller)
+	return c
+}
+
+// oversees reports whether the caller may see and stop what a user has.
+func (c caller) oversees(user string) bool { return c.role == token.Admin || c.name == user }
+
+// filter is the user whose things the caller's lists hold, or "" for everyone.
+func (c caller) filter() string {
+	if c.role == token.Admin {
+		return ""
+	}
+	return c.name
+}
+
+func (c caller) mayApprove() bool { return c.role == token.Approver || c.role == token.Admin }
+
+var errAgent = status(connect.CodePermissionDenied, "an agent's token cannot do this: use one with the role approver or admin")
+
+// authenticate passes on requests with a good token, within their user's quotas.
+func (s *Server) authenticate(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
+			s.refuse(w, r, status(connect.CodeUnauthenticated, "send the header Authorization: Bearer TOKEN; the operator makes one with mitten token create"))
+			return
+		}
+		t, err := token.Verify(r.Context(), s.Own, secret)
+		if isBadToken(err) {
+			err = status(connect.CodeUnauthenticated, "%v", err)
+		}
+		if err != nil {
+			s.refuse(w, r, s.failure(err))
+			return
+		}
+		c := caller{s.user(t.User), t.Role}
+		leave, err := c.request()
+		if err != nil {
+			s.refuse(w, r, err)
+			return
+		}
+		defer leave()
+
+		ctx := trace.WithParent(context.WithValue(r.Context(), callerKey{}, c), r.Header.Get("Traceparent"))
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer time.AfterFunc(recheckEvery, func() { s.recheck(ctx, secret, cancel) }).Stop()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+func isBadToken(err error) bool {
+	return errors.Is(err, token.ErrUnknown) || errors.Is(err, token.ErrRevoked) || errors.Is(err, token.ErrExpired)
+}
+
+// recheck ends a long request when its token ends.
+func (s *Server) recheck(ctx context.Context, secret string, end func()) {
+	for ctx.Err() == nil {
+		if _, err := token.Verify(ctx, s.Own, secret); isBadToken(err) {
+			end()
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(recheckEvery):
+		}
+	}
+}
+
+// GetIdentity says whose token this is.
+func (s *Server) GetIdentity(ctx context.Context, _ *api.GetIdentityRequest) (*api.GetIdentityResponse, error) {
+	c := callerOf(ctx)
+	return &api.GetIdentityResponse{User: c.name, Role: c.role, ServerVersion: s.Version}, nil
+}

@@ -1,0 +1,42 @@
+package server
+
+import (
+	"bytes"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+)
+
+// maxDepth bounds how deeply the JSON in a request nests.
+const maxDepth = 100
+
+// binaryCodec and jsonCodec replace connect's own, which take any depth, and
+// pass over a mistyped field in silence.
+type (
+	binaryCodec struct{}
+	jsonCodec   string
+)
+
+func (binaryCodec) Name() string { return "proto" }
+
+func (binaryCodec) Marshal(message any) ([]byte, error) {
+	return proto.Marshal(message.(proto.Message))
+}
+
+func (binaryCodec) Unmarshal(data []byte, message any) error {
+	// A level of a Struct is a map's entry, a Value and the next Struct.
+	return proto.UnmarshalOptions{RecursionLimit: 3 * maxDepth}.Unmarshal(data, message.(proto.Message))
+}
+
+func (c jsonCodec) Name() string { return string(c) }
+
+func (jsonCodec) Marshal(message any) ([]byte, error) {
+	return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(message.(proto.Message))
+}
+
+func (jsonCodec) Unmarshal(data []byte, message any) error {
+	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
+		return nil
+	}
+	return protojson.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(data, message.(proto.Message))
+}

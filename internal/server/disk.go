@@ -1,0 +1,119 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// disk is a user's use of the disk. No file system quota can be set without
+// root, so it is measured, while the user is busy.
+type disk struct {
+	// used is the last measure. arriving is what uploads hold so far.
+	used, arriving    atomic.Int64
+	changed, watching atomic.Bool
+	measuring         sync.Mutex
+}
+
+// room returns how many more bytes the user may store.
+func (u *user) room() int64 {
+	return int64(u.server.quotas.Disk) - u.disk.used.Load() - u.disk.arriving.Load()
+}
+
+// watchDisk measures until the user is idle. Once the quota is passed, no call
+// may add to it; if it grows all the same, the user's processes are ended.
+func (u *user) watchDisk() {
+	s, d := u.server, &u.disk
+	if d.changed.Store(true); s.Workspace != "" || !d.watching.CompareAndSwap(false, true) {
+		return
+	}
+	mine := func(other *session) bool { return other.user == u }
+	go func() {
+		for d.changed.Swap(false) || u.calls.Load() > 0 || slices.ContainsFunc(s.inUse(mine), (*session).busy) {
+			start, before := time.Now(), d.used.Load()
+			if used := u.measureDisk(); used > before && before > int64(s.quotas.Disk) {
+				s.Logger.Warn("ending the processes of a user who goes on writing over the disk quota", "user", u.name, "bytes", used)
+				s.interrupt(mine)
+			}
+			select {
+			case <-time.After(max(time.Second, 20*time.Since(start))):
+			case <-s.draining.Done():
+				return
+			}
+		}
+		if d.watching.Store(false); d.changed.Load() {
+			u.watchDisk()
+		}
+	}()
+}
+
+func (u *user) measureDisk() (used int64) {
+	u.disk.measuring.Lock()
+	defer u.disk.measuring.Unlock()
+	records, err := u.server.Own.Sessions(context.Background(), u.name)
+	if err != nil {
+		return u.disk.used.Load()
+	}
+	for _, record := range records {
+		for _, dir := range u.server.foldersOf(record) {
+			if root, err := os.OpenRoot(dir); err == nil { // it may not have been made yet
+				used += sizeOf(root, 0, int64(u.server.quotas.Disk))
+			}
+		}
+	}
+	u.disk.used.Store(used)
+	return used
+}
+
+// sizeOf adds up the blocks beneath a folder, and closes it. A tree too deep to
+// measure counts as the whole quota.
+func sizeOf(root *os.Root, depth int, quota int64) (size int64) {
+	defer root.Close()
+	if depth > 256 {
+		return quota
+	}
+	entries, _ := fs.ReadDir(root.FS(), ".") // files come and go
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err != nil {
+			continue
+		}
+		stat := info.Sys().(*syscall.Stat_t)
+		if !entry.IsDir() {
+			// An empty file takes an inode, and each name of a file has its share.
+			size += max(512, stat.Blocks*512/int64(max(stat.Nlink, 1)))
+			continue
+		}
+		if info.Mode()&0o500 != 0o500 && os.Geteuid() != 0 {
+			_ = root.Chmod(entry.Name(), info.Mode()|0o500) // or it would hide any amount
+		}
+		if inner, err := root.OpenRoot(entry.Name()); err == nil {
+			size += stat.Blocks*512 + sizeOf(inner, depth+1, quota)
+		}
+	}
+	return size
+}
+
+// removeTree also removes folders that were made read-only, as Go's module cache is.
+func removeTree(dir string) error {
+	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = os.Chmod(dir, 0o700)
+	if root, err := os.OpenRoot(dir); err == nil {
+		_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() {
+				_ = root.Chmod(path, 0o700) // what stays is reported below
+			}
+			return nil
+		})
+		root.Close()
+	}
+	return os.RemoveAll(dir)
+}

@@ -1,0 +1,76 @@
+package server
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+// checkFolders refuses host folders that nest: a session in the outer one could
+// read the inner one, or swap it for a link to anywhere.
+func checkFolders(folders []config.Folder, state string) ([]config.Folder, error) {
+	folders = slices.Clone(folders)
+	var places []string
+	if real, err := filepath.EvalSymlinks(state); err == nil {
+		state = real
+	}
+	for i, folder := range folders {
+		real, err := filepath.EvalSymlinks(folder.Path)
+		if err != nil {
+			return nil, fmt.Errorf("serve.folders: %w", err)
+		}
+		if info, err := os.Stat(real); err != nil || !info.IsDir() {
+			return nil, fmt.Errorf("serve.folders: %s is not a folder", folder.Path)
+		}
+		if within(real, state) || within(state, real) {
+			return nil, fmt.Errorf("serve.folders: %s overlaps the state folder, %s\n  hint: choose another with --state", folder.Path, state)
+		}
+		folders[i].Path, places = filepath.Clean(folder.Path), append(places, real)
+	}
+	for i, inner := range folders {
+		for j, outer := range folders {
+			if inner.Path != outer.Path && (within(inner.Path, outer.Path) || within(inner.Path, places[j]) || within(places[i], places[j])) {
+				return nil, fmt.Errorf("serve.folders: %s lies in %s\n  hint: list only one of them", inner.Path, outer.Path)
+			}
+		}
+	}
+	return folders, nil
+}
+
+func within(path, dir string) bool {
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
+}
+
+// allowFolder is asked whenever a session opens, since the config may have changed.
+func (s *Server) allowFolder(r store.Session) error {
+	if r.Folder == "" || r.Folder == s.Workspace || slices.ContainsFunc(s.folders, func(f config.Folder) bool {
+		return f.Path == r.Folder && (slices.Contains(f.Users, r.User) || slices.Contains(f.Users, "*"))
+	}) {
+		return nil
+	}
+	return status(connect.CodePermissionDenied, "%s may not work in %.200q: the operator can list that exact folder under serve.folders", r.User, r.Folder)
+}
+
+func (s *Server) workspaceOf(r store.Session) string {
+	if r.Folder != "" {
+		return r.Folder
+	}
+	return filepath.Join(s.State, "users", r.User, r.ID)
+}
+
+// foldersOf lists what the server keeps on disk for a session.
+func (s *Server) foldersOf(r store.Session) []string {
+	homes := supervise.Homes(s.State, r.ID)
+	if r.Folder != "" {
+		return []string{homes}
+	}
+	return []string{homes, s.workspaceOf(r)}
+}

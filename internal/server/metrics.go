@@ -1,0 +1,110 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/tools/custom"
+	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/tool"
+)
+
+// metrics name no user, and nothing that a user or a model has named.
+type metrics struct {
+	registry                         *prometheus.Registry
+	calls, errors, timeouts, refused *prometheus.CounterVec
+	latency                          *prometheus.HistogramVec
+}
+
+func newMetrics(s *Server) *metrics {
+	m := &metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	auto := promauto.With(m.registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string, value func() int) {
+		auto.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	m.calls = counter("mitten_tool_calls_total", "Tool calls, refused ones too.", "tool")
+	m.errors = counter("mitten_tool_errors_total", "Tool calls that failed.", "tool", "code")
+	m.timeouts = counter("mitten_tool_timeouts_total", "Tool calls that timed out.", "tool")
+	m.refused = counter("mitten_requests_refused_total", "Requests refused for their token, origin, size or rate.", "code")
+	m.latency = auto.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "mitten_tool_duration_seconds", Help: "How long tool calls took, with any wait for approval.",
+		Buckets: prometheus.ExponentialBuckets(0.00025, 4, 12),
+	}, []string{"tool"})
+	gauge("mitten_sessions", "Sessions that no client has closed.", func() int {
+		records, _ := s.Own.Sessions(context.Background(), "") // every other request reports a broken database
+		return len(records)
+	})
+	gauge("mitten_tools_registered", "Built-in and configured tools, as far as sessions have loaded them.", s.countTools)
+	return m
+}
+
+func (m *metrics) handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+}
+
+// countTools looks at what has loaded, and starts nothing.
+func (s *Server) countTools() int {
+	names := map[string]bool{}
+	note := func(tools *tool.Registry) {
+		for _, entry := range tools.List() {
+			if !custom.IsCreated(entry.Tool) && entry.Unavailable == "" {
+				names[entry.Name] = true
+			}
+		}
+	}
+	note(s.Runtime.Tools())
+	for _, one := range s.inUse(everyone) {
+		one.mu.Lock()
+		if one.tools != nil {
+			note(one.tools)
+		}
+		one.mu.Unlock()
+	}
+	return len(names)
+}
+
+// observer counts and logs a session's calls.
+func (s *Server) observer(r store.Session) func(context.Context, tool.Entry, tool.Result, time.Duration) {
+	m := s.metrics
+	return func(ctx context.Context, entry tool.Entry, result tool.Result, took time.Duration) {
+		label, outcome := text(entry.Name), "ok"
+		switch {
+		case entry.Name == "" || entry.Unavailable != "":
+			label = "(unknown)"
+		case custom.IsCreated(entry.Tool):
+			label = "(created)"
+		}
+		m.calls.WithLabelValues(label).Inc()
+		m.latency.WithLabelValues(label).Observe(took.Seconds())
+		if e := result.Error; e != nil {
+			outcome = text(string(e.Code))
+			m.errors.WithLabelValues(label, outcome).Inc()
+			switch e.Code {
+			case tool.Timeout:
+				m.timeouts.WithLabelValues(label).Inc()
+			case tool.ApprovalRequired:
+				s.approvals.ring()
+			}
+		}
+		attrs := []slog.Attr{
+			slog.String("id", result.ID), slog.String("user", r.User), slog.String("session", r.ID),
+			slog.String("tool", entry.Name), slog.String("outcome", outcome), slog.Float64("ms", float64(took.Microseconds())/1000),
+		}
+		if parent := trace.Parent(ctx); parent != "" {
+			attrs = append(attrs, slog.String("traceparent", parent))
+		}
+		s.Logger.LogAttrs(ctx, slog.LevelInfo, "call", attrs...)
+	}
+}

@@ -1,0 +1,140 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten/internal/api"
+)
+
+const (
+	// maxMessage bounds a request, and each message of an upload.
+	maxMessage = 8 << 20
+	// largeBody is the size from which a request takes one of its user's few
+	// places for large ones. Decoded, it may take many times that.
+	largeBody = 1 << 20
+	// slowest is the rate, in bytes a second, that a body must keep up.
+	slowest = 16 << 10
+)
+
+// pace ends a request whose client is too slow to send its body, or to take the reply.
+func (s *Server) pace(w http.ResponseWriter, r *http.Request) http.ResponseWriter {
+	control := http.NewResponseController(w)
+	if r.ContentLength != 0 {
+		// This also bounds the wait for a body that no handler reads.
+		_ = control.SetReadDeadline(time.Now().Add(s.patience))
+		r.Body = &pacedBody{ReadCloser: r.Body, control: control, patience: s.patience, credit: s.patience}
+	}
+	return pacedWriter{w, control, 3 * s.patience}
+}
+
+// pacedBody spends credit while it waits, and earns it back by the byte.
+type pacedBody struct {
+	io.ReadCloser
+	control          *http.ResponseController
+	patience, credit time.Duration
+	ended            bool
+}
+
+func (b *pacedBody) Read(p []byte) (int, error) {
+	if b.ended {
+		return 0, io.EOF
+	}
+	start := time.Now()
+	_ = b.control.SetReadDeadline(start.Add(b.credit))
+	n, err := b.ReadCloser.Read(p)
+	b.credit = min(b.patience, b.credit-time.Since(start)+time.Duration(n)*time.Second/slowest)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, status(connect.CodeDeadlineExceeded, "the body came too slowly: send at least %d KiB a second", slowest>>10)
+	}
+	if b.ended = errors.Is(err, io.EOF); err == nil || b.ended {
+		// The deadline would otherwise end the call that follows.
+		_ = b.control.SetReadDeadline(time.Time{})
+	}
+	return n, err
+}
+
+type pacedWriter struct {
+	http.ResponseWriter
+	control  *http.ResponseController
+	patience time.Duration
+}
+
+func (w pacedWriter) Write(p []byte) (int, error) {
+	defer w.within(w.patience + time.Duration(len(p))*time.Second/slowest)()
+	return w.ResponseWriter.Write(p)
+}
+
+func (w pacedWriter) Flush() {
+	defer w.within(w.patience)()
+	_ = w.control.Flush() // the next write fails too
+}
+
+func (w pacedWriter) within(limit time.Duration) (done func()) {
+	_ = w.control.SetWriteDeadline(time.Now().Add(limit))
+	return func() { _ = w.control.SetWriteDeadline(time.Time{}) }
+}
+
+func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+var errTooLarge = status(connect.CodeResourceExhausted, "the request is over %d MiB; send large content with UploadFile", maxMessage>>20)
+
+// limitBody bounds every body but an upload's, which the disk quota does.
+func (s *Server) limitBody(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == api.MittenServiceUploadFileProcedure {
+			next.ServeHTTP(w, r)
+			return
+		}
+		if r.ContentLength > maxMessage {
+			s.refuse(w, r, errTooLarge)
+			return
+		}
+		body := &limitedBody{ReadCloser: r.Body, ctx: r.Context()}
+		defer body.release()
+		// The server itself looks at the original's body once the handler has returned.
+		limited := *r
+		limited.Body = body
+		next.ServeHTTP(w, &limited)
+	})
+}
+
+type limitedBody struct {
+	io.ReadCloser
+	ctx   context.Context
+	read  int
+	place chan struct{}
+}
+
+func (b *limitedBody) Read(p []byte) (int, error) {
+	if b.read > maxMessage {
+		return 0, errTooLarge
+	}
+	if b.read > largeBody && b.place == nil {
+		c := callerOf(b.ctx)
+		if c.user == nil {
+			return 0, errTooLarge
+		}
+		select {
+		case c.large <- struct{}{}:
+			b.place = c.large
+		case <-b.ctx.Done():
+			return 0, b.ctx.Err()
+		}
+	}
+	n, err := b.ReadCloser.Read(p)
+	b.read += n
+	return n, err
+}
+
+func (b *limitedBody) release() {
+	if b.place != nil {
+		<-b.place
+	}
+}

@@ -1,0 +1,105 @@
+package server
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect"
+
+	"github.com/mitten/mitten/internal/api"
+)
+
+// A route is one pattern of the server's mux.
+type route struct {
+	pattern string
+	handler http.Handler
+	// open says that it needs no token. Such a route must show nothing of any user.
+	open bool
+}
+
+func (s *Server) routes() []route {
+	options := connect.WithHandlerOptions(
+		connect.WithReadMaxBytes(maxMessage),
+		// Packed, a small body could stand for a large one.
+		connect.WithCompression("gzip", nil, nil),
+		connect.WithCodec(binaryCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
+	)
+	private := func(pattern string, handler http.Handler) route { return route{pattern: pattern, handler: handler} }
+	reflector := grpcreflect.NewStaticReflector(api.MittenServiceName, grpchealth.HealthV1ServiceName)
+	healthPath, health := grpchealth.NewHandler(healthChecker{s}, connect.WithReadMaxBytes(1<<10), connect.WithCompression("gzip", nil, nil))
+	return []route{
+		private(api.NewMittenServiceHandler(s, options)),
+		private(grpcreflect.NewHandlerV1(reflector, options)),
+		private(grpcreflect.NewHandlerV1Alpha(reflector, options)),
+		private("GET /metrics", s.metrics.handler()),
+		private(healthPath, health),
+		{healthPath + "Check", health, true},
+		{"GET /healthz", http.HandlerFunc(s.healthz), true},
+	}
+}
+
+func (s *Server) handler() http.Handler {
+	mux := http.NewServeMux()
+	for _, r := range s.routes() {
+		if r.handler = s.limitBody(r.handler); !r.open {
+			r.handler = s.authenticate(r.handler)
+		}
+		mux.Handle(r.pattern, r.handler)
+	}
+	sameOrigin := http.NewCrossOriginProtection()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w = s.pace(w, r)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		switch {
+		case !s.knownHost(r) && r.URL.Path != "/healthz":
+			s.refuse(w, r, status(connect.CodePermissionDenied, "this server is not known as %.100q: list that name under serve.hosts", r.Host))
+		case sameOrigin.Check(r) != nil:
+			s.refuse(w, r, status(connect.CodePermissionDenied, "requests from another site are refused"))
+		default:
+			mux.ServeHTTP(w, r)
+		}
+	})
+}
+
+// knownHost stops DNS rebinding, in which another site's name leads here. Under
+// TLS the certificate does that, and no browser reaches a Unix socket.
+func (s *Server) knownHost(r *http.Request) bool {
+	if _, unix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); unix || r.TLS != nil {
+		return true
+	}
+	host, _, err := net.SplitHostPort(r.Host)
+	if err != nil {
+		host = strings.Trim(r.Host, "[]")
+	}
+	is := func(name string) bool { return strings.EqualFold(name, strings.TrimSuffix(host, ".")) }
+	_, err = netip.ParseAddr(host)
+	return err == nil || is("localhost") || slices.ContainsFunc(s.Config.Serve.Hosts, is)
+}
+
+func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) {
+	if s.draining.Err() != nil {
+		http.Error(w, "shutting down", http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ok\n")
+}
+
+type healthChecker struct{ server *Server }
+
+func (h healthChecker) Check(_ context.Context, r *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
+	switch {
+	case r.Service != "" && r.Service != api.MittenServiceName:
+		return nil, status(connect.CodeNotFound, "there is no service %.100q", r.Service)
+	case h.server.draining.Err() != nil:
+		return &grpchealth.CheckResponse{Status: grpchealth.StatusNotServing}, nil
+	}
+	return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil
+}

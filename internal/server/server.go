@@ -1,0 +1,133 @@
+// Package server offers a runtime to many users, as gRPC, HTTP/JSON and MCP on
+// one port. It decides who is calling and how much they may use. All that
+// concerns a call itself is the session's to decide.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/policy"
+)
+
+// Options are the parts of a [Server].
+type Options struct {
+	// Runtime was made from Config and State. The caller closes it, and the databases.
+	Runtime *mitten.Runtime
+	Config  *config.Config
+	State   string
+	// DB is the state folder's database. Own keeps tokens and sessions, and is usually the same.
+	DB, Own *store.DB
+	// Workspace, when set, makes this one person's private server: every
+	// session works there, and shares its home folders with that person's other runs.
+	Workspace string
+	// Review reports on the config, with the tools that a user has.
+	Review  func(ctx context.Context, user string) (review.Report, error)
+	Logger  *slog.Logger
+	Version string
+}
+
+// Server serves one runtime.
+type Server struct {
+	Options
+	quotas  config.Quotas
+	folders []config.Folder
+	desk    approval.Desk
+	trail   *audit.Log
+	metrics *metrics
+	// patience is how long a client may keep the server waiting for its next bytes.
+	patience time.Duration
+
+	// draining ends when a shutdown begins.
+	draining context.Context
+	drain    context.CancelFunc
+	// work counts the calls that may outlast their requests.
+	work      sync.WaitGroup
+	approvals bell
+	reviewing sync.Mutex
+
+	mu       sync.Mutex
+	users    map[string]*user
+	sessions map[string]*session // those in use since the start, by id
+}
+
+// New checks the options, and returns a server that does not listen yet.
+func New(o Options) (*Server, error) {
+	q := o.Config.Serve.Quotas
+	s := &Server{
+		Options: o, desk: approval.Desk{DB: o.DB}, trail: audit.New(o.DB, audit.Retention{}), patience: 10 * time.Second,
+		users: map[string]*user{}, sessions: map[string]*session{},
+		quotas: config.Quotas{
+			Sessions: cmp.Or(q.Sessions, 100), ConcurrentCalls: cmp.Or(q.ConcurrentCalls, 32),
+			RequestsPerSecond: cmp.Or(q.RequestsPerSecond, 1000), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),
+		},
+	}
+	s.draining, s.drain = context.WithCancel(context.Background())
+	s.metrics = newMetrics(s)
+	var err error
+	s.folders, err = checkFolders(o.Config.Serve.Folders, o.State)
+	return s, err
+}
+
+// Serve answers requests until ctx ends. Then it takes no more, lets running
+// calls finish for as long as serve.drain allows, and ends the rest.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	web := &http.Server{
+		Handler: s.handler(), Protocols: new(http.Protocols),
+		ReadHeaderTimeout: s.patience, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
+		HTTP2:    &http.HTTP2Config{SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.patience},
+		ErrorLog: slog.NewLogLogger(s.Logger.Handler(), slog.LevelInfo),
+	}
+	web.Protocols.SetHTTP1(true)
+	web.Protocols.SetHTTP2(true)
+	web.Protocols.SetUnencryptedHTTP2(true)
+	failed := make(chan error, 1)
+	go func() { failed <- web.Serve(listener) }()
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+
+	limit := cmp.Or(s.Config.Serve.Drain, 30*time.Second)
+	if s.Workspace != "" {
+		limit = 0 // its only client has gone
+	}
+	s.Logger.Info("shutting down", "drain", limit.String())
+	s.mu.Lock()
+	s.drain()
+	s.mu.Unlock()
+	overdue := time.AfterFunc(limit, func() { s.interrupt(everyone) })
+	defer overdue.Stop()
+	// The calls that were ended get a moment to say so.
+	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit+2*time.Second)
+	defer cancel()
+	if web.Shutdown(waiting) != nil {
+		err = errors.Join(err, web.Close())
+	}
+	s.work.Wait()
+	return err
+}
+
+// begin counts work in, unless the server is shutting down.
+func (s *Server) begin() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining.Err() != nil {
+		return errDraining
+	}
+	s.work.Add(1)
+	return nil
+}
