@@ -1,0 +1,198 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/token"
+)
+
+// A rig is a real server on loopback, with real sandboxes.
+type rig struct {
+	t *testing.T
+	*Server
+	url string
+	// stop shuts the server down, and waits for it.
+	stop func()
+}
+
+// start serves under a config's text. Each tweak sees the server before it listens.
+func start(t *testing.T, configText string, tweaks ...func(*Server)) *rig {
+	t.Helper()
+	return startIn(t, t.TempDir(), configText, tweaks...)
+}
+
+func startIn(t *testing.T, state, configText string, tweaks ...func(*Server)) *rig {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	succeed(t, os.WriteFile(path, []byte(configText), 0o644))
+	c := must(config.Load(path))
+	c.Serve.Listen = cmp.Or(c.Serve.Listen, "127.0.0.1:0")
+	logger, db := slog.New(slog.DiscardHandler), must(store.Open(state))
+	rt := must(mitten.New(mitten.WithConfig(c), mitten.WithState(state), mitten.WithLogger(logger)))
+	s := must(New(Options{
+		Runtime: rt, Config: c, State: state, DB: db, Own: db, Logger: logger, Version: "test",
+		Review: func(context.Context, string) (review.Report, error) { return review.Review(review.Input{Config: c}) },
+	}))
+	for _, tweak := range tweaks {
+		tweak(s)
+	}
+	listener, url, err := Listen(c.Serve)
+	succeed(t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	served := make(chan error, 1)
+	go func() { served <- s.Serve(ctx, listener) }()
+	r := &rig{t, s, url, sync.OnceFunc(func() {
+		cancel()
+		for _, err := range []error{<-served, rt.Close(), db.Close()} {
+			if err != nil {
+				t.Errorf("shutting down: %v", err)
+			}
+		}
+	})}
+	t.Cleanup(r.stop)
+	return r
+}
+
+// A client speaks gRPC under one token.
+type client struct {
+	t *testing.T
+	api.MittenServiceClient
+	// web adds the token to any request.
+	web   *http.Client
+	token string
+}
+
+func (r *rig) as(user, role string) *client {
+	secret, _, err := token.Issue(r.t.Context(), r.Own, user, role, 0)
+	succeed(r.t, err)
+	return r.with(secret)
+}
+
+func (r *rig) with(secret string) *client {
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	r.t.Cleanup(transport.CloseIdleConnections)
+	web := &http.Client{Transport: bearer{secret, transport}}
+	return &client{r.t, api.NewMittenServiceClient(web, r.url, connect.WithGRPC()), web, secret}
+}
+
+type bearer struct {
+	token string
+	next  http.RoundTripper
+}
+
+func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r = r.Clone(r.Context()); b.token != "" {
+		r.Header.Set("Authorization", "Bearer "+b.token)
+	}
+	return b.next.RoundTrip(r)
+}
+
+func (c *client) open(r *api.CreateSessionRequest) *api.Session {
+	c.t.Helper()
+	reply, err := c.CreateSession(c.t.Context(), r)
+	succeed(c.t, err)
+	return reply.Session
+}
+
+type object = map[string]any
+
+func request(session, tool string, args object) *api.CallToolRequest {
+	return &api.CallToolRequest{Session: session, Tool: tool, ArgumentsJson: string(must(json.Marshal(args)))}
+}
+
+func shell(session, line string) *api.CallToolRequest {
+	return request(session, "system:shell", object{"command": line})
+}
+
+// call fails the test on a status, but not on a tool's failure.
+func (c *client) call(r *api.CallToolRequest) *api.Result {
+	c.t.Helper()
+	reply, err := c.CallTool(c.t.Context(), r)
+	succeed(c.t, err)
+	return reply.Result
+}
+
+// output returns that of a call that must succeed.
+func (c *client) output(r *api.CallToolRequest) (out object) {
+	c.t.Helper()
+	result := c.call(r)
+	if !result.Ok {
+		c.t.Fatalf("%s: %s", r.Tool, result.Text)
+	}
+	succeed(c.t, json.Unmarshal([]byte(result.OutputJson), &out))
+	return out
+}
+
+// sh returns all that a command line prints.
+func (c *client) sh(session, line string) string {
+	c.t.Helper()
+	out := c.output(shell(session, line))
+	return out["stdout"].(string) + out["stderr"].(string)
+}
+
+// anyCommand is the config of a test that is not about the shell's allowlist.
+const anyCommand = "shell: {unlisted: allow}\n"
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func succeed(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func wantStatus(t *testing.T, err error, code connect.Code, words string) {
+	t.Helper()
+	if err == nil || connect.CodeOf(err) != code || !strings.Contains(err.Error(), words) {
+		t.Errorf("got %v, want %v with %q", err, code, words)
+	}
+}
+
+func wantFailure(t *testing.T, r *api.Result, code, words string) {
+	t.Helper()
+	if r.GetError().GetCode() != code || !strings.Contains(r.Text, words) {
+		t.Errorf("got %q, want %s with %q", r.Text, code, words)
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func exists(path ...string) func() bool {
+	return func() bool {
+		_, err := os.Stat(filepath.Join(path...))
+		return err == nil
+	}
+}
