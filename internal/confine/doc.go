@@ -5,6 +5,9 @@
 // name in [Name]. This package's initialiser then takes over: it builds the
 // root, gives up every privilege, and serves requests until its socket closes.
 // The program's main function never runs there.
+//
+// Under the Landlock kind the same code runs among the host's processes, as a
+// subreaper. It is called PID 1 there too.
 package confine
 
 // Name is argv[0] of PID 1.

@@ -22,7 +22,7 @@ const (
 // Initialisers run on the main thread, locked to it. Set-up and every spawn
 // therefore happen on one thread, whose state the commands inherit.
 func init() {
-	if len(os.Args) == 1 && (os.Args[0] == Name || os.Args[0] == GuestName) && os.Getpid() == 1 {
+	if len(os.Args) == 1 && (os.Args[0] == Name || os.Args[0] == GuestName) && os.Getpid() == 1 || isLandlocked() {
 		if err := run(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
@@ -46,7 +46,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	if request.Setup == nil {
+	if request.Setup == nil || isLandlocked() != (request.Setup.Landlock != nil) {
 		return errors.New("the first message holds no set-up")
 	}
 	if request.Setup.Stage != nil {
@@ -59,13 +59,18 @@ func run() error {
 	s.conn = conn
 	s.reply(&wire.Message{ID: request.ID, FDs: s.network})
 	wire.CloseAll(s.network)
-	s.serve()
+	if s.serve(); s.landlocked != nil {
+		s.dissolve()
+	}
 	return nil
 }
 
 // setUp turns a fresh process with every capability in its namespaces into one
 // with none, in a root of its own.
 func setUp(c *wire.Setup, fds []int) (*server, error) {
+	if c.Landlock != nil {
+		return setUpLandlock(c, fds)
+	}
 	trees, cgroups := fds[:len(fds)-c.Cgroups], fds[len(fds)-c.Cgroups:]
 	s := newServer(c, cgroups)
 	return s, runSteps([]step{

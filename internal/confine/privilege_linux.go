@@ -42,9 +42,10 @@ var (
 	noCapabilities   [2]unix.CapUserData
 )
 
-// dropCapabilities sets no securebits if given 0, as gVisor has none.
-func dropCapabilities(securebits uintptr) error {
-	// The bounding set and the securebits matter only at exec, so this thread is enough.
+// dropBounds empties the bounding set and locks the securebits. They matter
+// only at exec, so the thread that forks is enough. It sets no securebits if
+// given 0, as gVisor has none.
+func dropBounds(securebits uintptr) error {
 	for capability := uintptr(0); ; capability++ {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
 			break
@@ -55,24 +56,19 @@ func dropCapabilities(securebits uintptr) error {
 	if err := unix.Prctl(unix.PR_SET_SECUREBITS, securebits, 0, 0, 0); err != nil && securebits != 0 {
 		return err
 	}
+	return nil
+}
+
+func dropCapabilities(securebits uintptr) error {
+	if err := dropBounds(securebits); err != nil {
+		return err
+	}
 	// Capabilities and no-new-privileges belong to a thread, and file operations run on any.
 	header, data := uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&noCapabilities))
 	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, header, data, 0); errno != 0 {
 		return errno
 	}
 	return landlock.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-}
-
-// landlockRights are the file rights that each Landlock ABI added. ABI 1 is of
-// no use: it refuses every rename between folders.
-var landlockRights = []struct {
-	abi    int
-	rights uint64
-}{
-	{2, landlock.AccessFSRefer<<1 - 1},
-	{3, landlock.AccessFSTruncate},
-	{5, landlock.AccessFSIoctlDev},
-	{9, landlock.AccessFSResolveUnix},
 }
 
 const fileRights = landlock.AccessFSExecute | landlock.AccessFSReadFile | landlock.AccessFSWriteFile |
@@ -93,19 +89,11 @@ var accessRights = []struct {
 }
 
 func applyLandlock(rules []wire.Rule) error {
-	abi, err := landlock.LandlockGetABIVersion()
+	abi, err := LandlockABI()
 	if err != nil {
 		return err
 	}
-	var handled uint64
-	for _, added := range landlockRights {
-		if abi >= added.abi {
-			handled |= added.rights
-		}
-	}
-	if handled == 0 {
-		return fmt.Errorf("this kernel has ABI %d, and 2 is needed: %w", abi, unix.ENOSYS)
-	}
+	handled := handledBy(abi).HandledAccessFS
 	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{HandledAccessFS: handled}, 0)
 	if err != nil {
 		return err
@@ -127,9 +115,13 @@ func addRule(ruleset int, rule wire.Rule, handled uint64) error {
 		return err
 	}
 	defer unix.Close(fd)
+	return addOpen(ruleset, fd, rule.Access, handled)
+}
+
+func addOpen(ruleset, fd int, access wire.Access, handled uint64) error {
 	var rights uint64
 	for _, a := range accessRights {
-		if rule.Access&a.access != 0 {
+		if access&a.access != 0 {
 			rights |= a.rights & handled
 		}
 	}
@@ -154,7 +146,10 @@ func (s *server) applySeccomp() error {
 }
 
 func installFilter(options seccomp.Options, flags uintptr) (int, error) {
-	filter := seccomp.Sandbox(options)
+	return installProgram(seccomp.Sandbox(options), flags)
+}
+
+func installProgram(filter []unix.SockFilter, flags uintptr) (int, error) {
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	result, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
 	runtime.KeepAlive(filter)

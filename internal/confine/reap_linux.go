@@ -105,7 +105,9 @@ func (s *server) killRound(id uint64) (found bool) {
 		}
 	}
 	// A chain of forks can outrun a scan, but not this.
-	if alone {
+	if alone && s.landlocked != nil { // here -1 would stand for the host's processes
+		s.table.KillAll()
+	} else if alone {
 		_ = unix.Kill(-1, unix.SIGKILL)
 	}
 	return found

@@ -25,6 +25,8 @@ type server struct {
 	files   *files.Server
 	table   procs.Table
 	null    int
+	// landlocked is set where there are no namespaces.
+	landlocked *landlocked
 	// openFiles is the descriptor limit of commands.
 	openFiles unix.Rlimit
 

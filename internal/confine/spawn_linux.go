@@ -45,8 +45,7 @@ func (s *server) spawn(m *wire.Message) {
 			c.streams[i], passed = passed[0], passed[1:]
 		case wire.Terminal:
 			if c.terminal < 0 {
-				// In the sandbox's own devpts, so that the user's terminal is never within a command's reach.
-				master, terminal, err := wire.OpenTerminal("/dev/pts/ptmx", m.Spawn.Rows, m.Spawn.Cols)
+				master, terminal, err := s.newTerminal(m.Spawn.Rows, m.Spawn.Cols)
 				if err != nil {
 					reply.Failure = failure(fmt.Errorf("open a terminal: %w", err))
 					return
@@ -115,7 +114,7 @@ func (s *server) start(c command, program string) (int, error) {
 	}
 	script.Exec(program, c.args, c.env)
 
-	pid, err := script.Start(uintptr(unix.SIGCHLD))
+	pid, err := s.fork(&script)
 	if err == nil {
 		s.commands[pid] = c.id
 		if s.setup.SharesMemory { // when memory runs out, the kernel should pick a command

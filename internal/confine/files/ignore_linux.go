@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"strings"
@@ -56,7 +57,7 @@ func (s *Server) ignoresIn(ig *ignores, fd int, dir string, repository bool) *ig
 }
 
 func (s *Server) userIgnores(base string) (ig *ignores) {
-	ig = ig.with(base, s.readSetting(sharedIgnore))
+	ig = ig.with(base, s.readSetting(cmp.Or(s.Ignore, sharedIgnore)))
 	if home := os.Getenv("HOME"); path.IsAbs(home) {
 		ig = ig.with(base, s.readSetting(home+"/.config/git/ignore"))
 	}

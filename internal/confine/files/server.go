@@ -29,6 +29,8 @@ type Server struct {
 	Private []string
 	// Closed lists folders inside Private that exist only to lead to a grant.
 	Closed []string
+	// Ignore is the user's git ignore file, where that is not at its usual place.
+	Ignore string
 	// MaxFileSize bounds a file that a request writes. Zero means no bound.
 	MaxFileSize int64
 

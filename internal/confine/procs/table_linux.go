@@ -23,6 +23,9 @@ type Table struct {
 	FD int
 	// Guest says that the kernel is gVisor.
 	Guest bool
+	// Where that is the host's, the table holds only the processes with Tag, and calls First PID 1.
+	First int
+	Tag   uint64
 }
 
 // Host is the caller's own /proc, for looking up single processes.
@@ -45,19 +48,10 @@ type Process struct {
 
 // List returns every process but PID 1.
 func (t Table) List() []Process {
-	fd, err := unix.Openat(t.FD, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	dir := os.NewFile(uintptr(fd), "proc")
-	defer dir.Close()
-	names, _ := dir.Readdirnames(0)
 	var list []Process
-	for _, name := range names {
-		if pid, _ := strconv.Atoi(name); pid > 1 {
-			if p, ok := t.Get(pid); ok {
-				list = append(list, p)
-			}
+	for _, pid := range t.numbers() {
+		if p, ok := t.Get(pid); ok {
+			list = append(list, p)
 		}
 	}
 	return list
@@ -68,7 +62,7 @@ func (t Table) Get(pid int) (Process, bool) {
 	stat := t.read(pid, "stat")
 	// The name comes first, and may hold spaces and brackets.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) < 22 {
+	if len(fields) < 22 || !t.Holds(t.hostPID(pid)) {
 		return Process{}, false
 	}
 	field := func(number int) int64 { // as proc(5) numbers them
@@ -80,8 +74,12 @@ func (t Table) Get(pid int) (Process, bool) {
 	if t.Guest {
 		mark = uint64(field(25)) - guestMarks
 	}
+	parent := int(field(4))
+	if t.First != 0 && parent == t.First {
+		parent = 1
+	}
 	return Process{
-		PID: pid, Parent: int(field(4)), Threads: threads, Started: uint64(field(22)),
+		PID: pid, Parent: parent, Threads: threads, Started: uint64(field(22)),
 		Zombie:   fields[0] == "Z" && threads <= 1,
 		Mark:     mark,
 		MaxTasks: number(limits, "Max processes", 1),
@@ -116,13 +114,15 @@ func (t Table) Command(pid int) string {
 // Signal signals a process, from its own namespace or from outside it.
 func (t Table) Signal(pid int, signal unix.Signal) {
 	if fd, err := unix.Openat(t.FD, strconv.Itoa(pid), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
-		_ = unix.PidfdSendSignal(fd, signal, nil, 0) // it may have ended since
+		if t.Holds(pid) {
+			_ = unix.PidfdSendSignal(fd, signal, nil, 0) // it may have ended since
+		}
 		_ = unix.Close(fd)
 	}
 }
 
 func (t Table) read(pid int, name string) []byte {
-	file := strconv.Itoa(pid) + "/" + name
+	file := strconv.Itoa(t.hostPID(pid)) + "/" + name
 	if t == Host {
 		file = "/proc/" + file
 	}

@@ -8,15 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A refusal fails a call when all its conditions hold.
+// A refusal stops a call when all its conditions hold.
 type refusal struct {
 	call       uint32
-	errno      unix.Errno
+	action     uint32
 	conditions []condition
 }
 
-func refuse(call uint32, errno unix.Errno, conditions ...condition) refusal {
-	return refusal{call, errno, conditions}
+func refuse(call uint32, e unix.Errno, conditions ...condition) refusal {
+	return refusal{call, errno(e), conditions}
 }
 
 // A condition tests the low 32 bits of an argument. The kernel ignores the high
@@ -109,7 +109,7 @@ func (p *program) refuse(r refusal) {
 			}
 		}
 	}
-	p.end(errno(r.errno))
+	p.end(r.action)
 	p.load(callOffset)
 }
 

@@ -129,6 +129,8 @@ type Options struct {
 	NoMemfd, NoSetgid bool
 	// Notify holds each connect call until the supervisor has seen it.
 	Notify bool
+	// Broker lets PID 1 read the commands' memory. They are under [Landlocked] too, which does not.
+	Broker bool
 }
 
 // Sandbox returns the filter of PID 1 and of all that it starts.
@@ -144,6 +146,9 @@ func Sandbox(o Options) []unix.SockFilter {
 	p := begin(rules)
 	if o.Notify {
 		p.answer(unix.SECCOMP_RET_USER_NOTIF, []uint32{unix.SYS_CONNECT})
+	}
+	if o.Broker {
+		p.answer(unix.SECCOMP_RET_ALLOW, []uint32{unix.SYS_PROCESS_VM_READV})
 	}
 	p.answer(unix.SECCOMP_RET_ALLOW, allowed, legacy)
 	p.answer(errno(unix.EPERM), forbidden)

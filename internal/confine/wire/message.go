@@ -50,6 +50,8 @@ type Message struct {
 
 // Setup is a whole sandbox, worked out by the supervisor.
 type Setup struct {
+	// Landlock is set for a sandbox that has no namespaces, and so no Mounts.
+	Landlock *Landlock `json:",omitempty"`
 	// Become says to take user and group 0 of the namespace, which stand for
 	// an unprivileged user of the host.
 	Become bool

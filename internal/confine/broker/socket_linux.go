@@ -1,0 +1,68 @@
+//go:build amd64 || arm64
+
+package broker
+
+import (
+	"bytes"
+	"encoding/binary"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// connect reaches a Unix socket in a writable tree. A container's profile may
+// not let us borrow the caller's socket, so a new one takes its number.
+func (c *call) connect() error {
+	var address [unix.SizeofSockaddrUnix]byte
+	size := c.int(2)
+	if size < 3 || size > len(address) {
+		return unix.EINVAL
+	}
+	if err := c.bytes(1, address[:size]); err != nil {
+		return err
+	}
+	name, _, _ := bytes.Cut(address[2:], []byte{0})
+	// An abstract name could be anyone's.
+	if binary.NativeEndian.Uint16(address[:]) != unix.AF_UNIX || len(name) == 0 {
+		return unix.EACCES
+	}
+	flags, err := strconv.ParseInt(c.info(c.int(0), "flags"), 8, 0)
+	if err != nil {
+		return unix.EBADF
+	}
+	t := c.resolve(unix.AT_FDCWD, string(name), 0)
+	if t.err != nil {
+		return t.err
+	}
+	if _, writable := c.place(t); !writable {
+		_ = unix.Close(t.fd)
+		return unix.EACCES
+	}
+	select {
+	case c.waiting <- struct{}{}:
+		go func() {
+			c.answer(c.connectTo(t, int(flags)))
+			_ = unix.Close(t.fd)
+			<-c.waiting
+		}()
+		return errAnswered
+	default:
+		_ = unix.Close(t.fd)
+		return unix.EAGAIN
+	}
+}
+
+func (c *call) connectTo(t target, flags int) error {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|flags&unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	for err = unix.EINTR; err == unix.EINTR; {
+		err = unix.Connect(fd, &unix.SockaddrUnix{Name: t.name()})
+	}
+	if err != nil {
+		return err
+	}
+	return c.give(fd, c.int(0), flags)
+}

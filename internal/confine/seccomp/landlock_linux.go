@@ -1,0 +1,117 @@
+//go:build amd64 || arm64
+
+package seccomp
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/confine/procs"
+)
+
+// LandlockOptions are the parts of the Landlock kind's filter that depend on the kernel and the policy.
+type LandlockOptions struct {
+	// Truncate and Sockets say that this kernel's Landlock does not cover them.
+	Truncate, Sockets bool
+	Shm, Devices      bool
+}
+
+// ask holds a call until the broker has answered it.
+func ask(call uint32, conditions ...condition) refusal {
+	return refusal{call, unix.SECCOMP_RET_USER_NOTIF, conditions}
+}
+
+// Requests that x/sys does not name.
+const (
+	fionread, fionbio, fionclex, fioclex, fioasync = 0x541b, 0x5421, 0x5450, 0x5451, 0x5452
+	fiosetown, fiemap, fsgetxattr                  = 0x8901, 0xc020660b, 0x801c581f
+)
+
+// harmlessIoctls change nothing but a terminal, a descriptor, or a file that is
+// open for writing. Others can change a file that is open only for reading.
+var harmlessIoctls = []uint32{
+	unix.TCGETS, unix.TCSETS, unix.TCSETSW, unix.TCSETSF, unix.TCGETS2, unix.TCSETS2, unix.TCSETSW2, unix.TCSETSF2,
+	unix.TCSBRK, unix.TCXONC, unix.TCFLSH, unix.TIOCEXCL, unix.TIOCNXCL, unix.TIOCSCTTY, unix.TIOCNOTTY, unix.TIOCGPGRP,
+	unix.TIOCSPGRP, unix.TIOCGSID, unix.TIOCOUTQ, unix.TIOCGWINSZ, unix.TIOCSWINSZ, unix.TIOCPKT, unix.TIOCGPTN,
+	unix.TIOCSPTLCK, unix.TIOCGPTPEER, unix.TIOCSIG, fionread, fionbio, fionclex, fioclex, fioasync,
+	unix.FICLONE, unix.FICLONERANGE, unix.FS_IOC_GETFLAGS, fiemap, fsgetxattr,
+	unix.SIOCGIFNAME, unix.SIOCGIFINDEX, unix.SIOCGIFFLAGS, unix.SIOCGIFCONF,
+}
+
+// unshared are the rules that take the place of namespaces.
+var unshared = []refusal{
+	// The network is the host's.
+	refuse(unix.SYS_SOCKET, unix.EACCES, oneOf(0, unix.AF_INET, unix.AF_INET6)),
+	refuse(unix.SYS_SOCKET, unix.EPROTONOSUPPORT, oneOf(0, unix.AF_NETLINK), noneOf(2, unix.NETLINK_ROUTE)),
+	// The tag says which processes are the sandbox's.
+	refuse(unix.SYS_SETRLIMIT, unix.EPERM, oneOf(0, procs.TagLimit)),
+	refuse(unix.SYS_PRLIMIT64, unix.EPERM, oneOf(1, procs.TagLimit), noneOf(2, 0)),
+	refuse(unix.SYS_PRLIMIT64, unix.EPERM, oneOf(1, procs.TagLimit), noneOf(2, 0).high()),
+	// The broker must be able to read a caller, so this succeeds and does nothing.
+	refuse(unix.SYS_PRCTL, 0, oneOf(0, unix.PR_SET_DUMPABLE)),
+	// Once the broker is gone, a listener of a command's own could answer in its place.
+	refuse(unix.SYS_SECCOMP, unix.EBUSY, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
+	// Landlock checks nothing for an open that is for neither reading nor writing.
+	refuse(unix.SYS_OPENAT, unix.EACCES, anyBit(2, unix.O_WRONLY), anyBit(2, unix.O_RDWR)),
+
+	// These name a process in a way that the broker cannot pin down. Programs fall back on kill.
+	refuse(unix.SYS_PIDFD_SEND_SIGNAL, unix.ENOSYS),
+	refuse(unix.SYS_FCNTL, unix.EPERM, oneOf(1, unix.F_SETOWN_EX)),
+	refuse(unix.SYS_IOCTL, unix.EPERM, oneOf(1, fiosetown, unix.SIOCSPGRP)),
+	refuse(unix.SYS_SETPRIORITY, unix.EPERM, noneOf(0, unix.PRIO_PROCESS)),
+	refuse(unix.SYS_IOPRIO_SET, unix.EPERM, noneOf(0, 1)), // IOPRIO_WHO_PROCESS
+
+	// Calls on another process. 0 is the caller. Go preempts its threads with
+	// SIGURG, the broker's among them, and that signal is ignored by default.
+	ask(unix.SYS_KILL, noneOf(0, 0)), ask(unix.SYS_TKILL), ask(unix.SYS_TGKILL, noneOf(2, uint32(unix.SIGURG))),
+	ask(unix.SYS_RT_SIGQUEUEINFO), ask(unix.SYS_RT_TGSIGQUEUEINFO), ask(unix.SYS_FCNTL, oneOf(1, unix.F_SETOWN), noneOf(2, 0)),
+	ask(unix.SYS_SETPRIORITY, noneOf(1, 0)), ask(unix.SYS_IOPRIO_SET, noneOf(1, 0)),
+	ask(unix.SYS_SCHED_SETAFFINITY, noneOf(0, 0)), ask(unix.SYS_SCHED_SETPARAM, noneOf(0, 0)),
+	ask(unix.SYS_SCHED_SETSCHEDULER, noneOf(0, 0)), ask(unix.SYS_SCHED_SETATTR, noneOf(0, 0)),
+
+	ask(unix.SYS_IOCTL, oneOf(1, unix.TIOCGPTPEER)),
+}
+
+// attributes are the changes to a file that Landlock does not cover.
+var attributes = []uint32{
+	unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT,
+	unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
+}
+
+// hostIPC would reach the host's own objects.
+var hostIPC = []uint32{
+	unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
+	unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
+}
+
+// shmFlags holds one flag of each open that shm_open and sem_open make.
+const shmFlags = unix.O_NOFOLLOW | unix.O_EXCL
+
+// Landlocked returns the second filter of commands that have no namespaces. What it passes is left to the first.
+func Landlocked(o LandlockOptions) []unix.SockFilter {
+	rules := slices.Concat(unshared, legacyUnshared(o))
+	if !o.Devices {
+		rules = append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY, noneOf(1, harmlessIoctls...)))
+	} else {
+		rules = append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY, oneOf(1, unix.FS_IOC_SETFLAGS)))
+	}
+	if o.Truncate {
+		rules = append(rules, ask(unix.SYS_TRUNCATE), refuse(unix.SYS_OPENAT, unix.EACCES, anyBit(2, unix.O_TRUNC), noBit(2, unix.O_ACCMODE)))
+	}
+	if o.Sockets {
+		// A datagram names its address in memory, and the broker connects only streams.
+		rules = append(rules, ask(unix.SYS_CONNECT),
+			refuse(unix.SYS_SOCKET, unix.EACCES, oneOf(0, unix.AF_UNIX), anyBit(1, 0xf&^unix.SOCK_STREAM)),
+			refuse(unix.SYS_SOCKETPAIR, unix.EACCES, anyBit(1, unix.SOCK_DGRAM)))
+	}
+	if o.Shm {
+		const cwd = 1<<32 + unix.AT_FDCWD
+		rules = append(rules, ask(unix.SYS_OPENAT, oneOf(0, cwd), anyBit(2, unix.O_RDWR), anyBit(2, shmFlags)))
+		rules = append(rules, shmNaming(cwd)...)
+	}
+	p := begin(rules)
+	p.answer(unix.SECCOMP_RET_USER_NOTIF, attributes, legacyAttributes)
+	p.answer(errno(unix.EPERM), hostIPC, []uint32{unix.SYS_PROCESS_VM_READV})
+	return p.end(unix.SECCOMP_RET_ALLOW)
+}
