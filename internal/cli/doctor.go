@@ -23,8 +23,16 @@ when any has failed.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
+	apparmor := cmd.Flags().Bool("apparmor", false, "print only an AppArmor profile that lets this program use namespaces")
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *apparmor {
+			program, err := os.Executable()
+			if err == nil {
+				_, err = fmt.Print(supervise.AppArmorProfile(program))
+			}
+			return err
+		}
 		s, cleanUp, err := f.setUpAnywhere()
 		defer cleanUp()
 		checks := []supervise.Check{configCheck(s, err)}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
@@ -78,6 +79,9 @@ func (s *setup) review(ctx context.Context, options ...mitten.SessionOption) (re
 		Unmatched: unmatched(s.config.EnabledTools, session.Tools()),
 		Changes:   mcp.Changes(s.state, s.config.MCPServers),
 		Resolve:   followLinks,
+	}
+	if s.config.Isolation == supervise.Landlock {
+		in.Gaps = supervise.LandlockGaps(s.options())
 	}
 	in.Home, _ = os.UserHomeDir()
 	p := s.policy()

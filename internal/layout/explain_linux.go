@@ -10,7 +10,9 @@ import (
 // and names the setting that would allow it. kind is empty if it does not.
 // It goes by the name alone, so it tells a sandbox nothing about the host.
 func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint string) {
-	file = p.canonical(file)
+	if file = p.canonical(file); p.Setup.Landlock != nil {
+		return p.explainLandlock(file, write)
+	}
 	for _, g := range guards {
 		if g.Kind == Hide && g.cover == "" && within(file, g.Path) {
 			return "hidden", g.Hint

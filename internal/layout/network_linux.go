@@ -63,7 +63,7 @@ func (p *Plan) addNetwork(o Options) error {
 // mount, because a host replaces its own whenever it changes network.
 func (p *Plan) resolverGuard() []Guard {
 	const file = "/etc/resolv.conf"
-	if g, ok := around(p.places, file); !ok || g.Kind != wire.Bind || g.Writable {
+	if g, ok := around(p.places, file); !ok || g.Kind != wire.Bind || g.Writable || p.Setup.Landlock != nil {
 		return nil
 	}
 	return []Guard{{Path: file, Host: file, Kind: Hide, cover: resolverConfig}}

@@ -48,6 +48,10 @@ type Plan struct {
 	subjects []subject
 	repo     gitmeta.Repo
 	dotenv   *dotenv.Set
+
+	// Without mounts: the sandbox's own folder, its home folder if it has one, and what is hidden.
+	private, home string
+	holes         []subject
 }
 
 // origin says why a place is in the sandbox.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/suggest"
+	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/tool"
 )
@@ -24,6 +25,8 @@ type Input struct {
 	Unmatched []*tool.Error
 	// Changes are the MCP tools whose definitions differ from the pinned ones.
 	Changes []mcp.Change
+	// Gaps are what the kind of isolation cannot promise on this host.
+	Gaps []supervise.Check
 	// Home is the user's home folder, if there is one.
 	Home string
 	// Resolve, when set, follows the links in an absolute path.
@@ -103,6 +106,7 @@ func Review(in Input) (Report, error) {
 	r.checkAllowlist()
 	r.checkEgress()
 	r.checkServers()
+	r.checkIsolation()
 	for _, unmatched := range in.Unmatched {
 		r.add("enabled-tool-unknown", Warning, "enabled_tools", unmatched.Message, cmp.Or(unmatched.Hint, "correct the entry, or remove it"))
 	}

@@ -114,13 +114,23 @@ func (s *Scope) logNotices(box *supervise.Box) {
 	}
 }
 
-// OutputDir is the host folder that the sandbox sees at supervise.OutputDir.
+// OutputDir is the host folder that the sandbox sees at OutputAt.
 // It exists once Box has succeeded.
 func (s *Scope) OutputDir() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.options.Output
 }
+
+// OutputAt is where the sandbox sees OutputDir.
+func (s *Scope) OutputAt() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.options.OutputAt()
+}
+
+// Isolation is the kind of the session's sandbox.
+func (s *Scope) Isolation() string { return s.options.Isolation }
 
 // State is the state folder.
 func (s *Scope) State() string { return s.options.State }

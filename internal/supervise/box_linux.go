@@ -36,6 +36,8 @@ type Box struct {
 	guest       *guest // set under gVisor
 	// whyNoStranger is set when root's sandbox has to run as root.
 	whyNoStranger error
+	// landlocked is set where there are no namespaces.
+	landlocked *landlocked
 
 	conn               *wire.Conn
 	pid, pidfd, stderr int
@@ -71,7 +73,11 @@ func (b *Box) end(cause error) {
 		if b.cause = ErrGone; cause != nil {
 			b.cause = fmt.Errorf("%w: %w", ErrGone, cause)
 		}
-		_ = unix.PidfdSendSignal(b.pidfd, unix.SIGKILL, nil, 0) // it may be dead already
+		if b.landlocked != nil {
+			go b.dissolve()
+		} else {
+			_ = unix.PidfdSendSignal(b.pidfd, unix.SIGKILL, nil, 0) // it may be dead already
+		}
 		close(b.done)
 	})
 }
@@ -79,7 +85,9 @@ func (b *Box) end(cause error) {
 // Close ends the sandbox, and returns when none of its processes is left.
 func (b *Box) Close() error {
 	b.closing.Do(func() {
-		b.end(nil)
+		if b.end(nil); b.landlocked != nil {
+			<-b.landlocked.dissolved
+		}
 		vfork.Reap(b.pid)
 		b.stopMonitor()
 		b.release()
@@ -99,6 +107,9 @@ func (b *Box) release() {
 	}
 	if b.group != nil {
 		b.group.Close()
+	}
+	if b.landlocked != nil && b.landlocked.private != nil {
+		removePrivate(b.landlocked.private)
 	}
 	b.requests.Lock()
 	defer b.requests.Unlock()

@@ -27,6 +27,13 @@ func (b *Box) explainFailure(file, dir string, errno unix.Errno) (Denial, bool) 
 	if !path.IsAbs(file) {
 		file = path.Join(dir, file)
 	}
+	if b.landlocked != nil { // which refuses everything with EACCES
+		denial, blocked := b.Explain(file, false)
+		if !blocked {
+			denial, blocked = b.Explain(file, true)
+		}
+		return denial, blocked && errno == unix.EACCES
+	}
 	denial, blocked := b.Explain(file, errno == unix.EROFS || errno == unix.EBUSY)
 	if !blocked && errno == unix.EACCES && !b.plan.MayStart(file) {
 		return Denial{Kind: "exec", Target: denial.Target, Hint: "allow it under policy.exec_paths"}, true

@@ -118,6 +118,9 @@ func (b *Box) DialInside(ctx context.Context, port int) (net.Conn, error) {
 	if b.guest != nil {
 		return b.guest.dial(ctx, port)
 	}
+	if !b.hasPorts() {
+		return nil, errNoPorts
+	}
 	conn, err := b.dialInside(ctx, unix.AF_INET, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
 	if errors.Is(err, unix.ECONNREFUSED) {
 		if conn, err := b.dialInside(ctx, unix.AF_INET6, &unix.SockaddrInet6{Addr: [16]byte{15: 1}, Port: port}); err == nil {

@@ -23,15 +23,14 @@ func Probe(ctx context.Context, p policy.Policy, o Options) []Check {
 	}
 	b, err := Start(ctx, p, o)
 	if err != nil {
-		check := Check{Name: "sandbox", Status: "failed", Detail: err.Error()}
-		if setup := (*setupError)(nil); errors.As(err, &setup) {
-			check.Detail, check.Fix = setup.cause.Error(), setup.fix()
-		}
-		return []Check{check}
+		return []Check{failedCheck(err)}
 	}
 	defer b.Close()
 	if b.guest != nil {
 		return b.withRootCheck(b.guest.checks(ctx, p))
+	}
+	if b.landlocked != nil {
+		return b.landlockChecks(ctx, p, o)
 	}
 
 	abi, _ := landlock.LandlockGetABIVersion() // the sandbox is under it already
@@ -60,6 +59,15 @@ func (b *Box) withRootCheck(checks []Check) []Check {
 		checks = append(checks, Check{Name: "root", Status: "ok", Detail: "commands run as an unprivileged user of the host, through idmapped mounts"})
 	}
 	return checks
+}
+
+func failedCheck(err error) Check {
+	check := Check{Name: "sandbox", Status: "failed"}
+	check.Detail, check.Fix, _ = strings.Cut(err.Error(), "\n  hint: ")
+	if setup := (*setupError)(nil); errors.As(err, &setup) {
+		check.Detail = setup.cause.Error()
+	}
+	return check
 }
 
 func (b *Box) checkCommand(ctx context.Context) Check {

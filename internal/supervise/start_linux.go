@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"unsafe"
 
@@ -31,7 +29,7 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	if o.Isolation != "" && o.Isolation != Namespaces && o.Isolation != GVisor {
+	if o.Isolation != "" && !slices.Contains(Kinds, o.Isolation) {
 		return nil, fmt.Errorf("there is no %q isolation", o.Isolation)
 	}
 	b := &Box{limits: p.Limits, done: make(chan struct{}), pending: map[uint64]*request{}}
@@ -42,6 +40,9 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 		if b.guest, err = b.newGuest(p); err != nil {
 			return nil, err
 		}
+	}
+	if o.Isolation == Landlock {
+		return b.startLandlock(ctx, p, o)
 	}
 	// PID 1 boots while the plan is worked out.
 	if err := b.launch(); err != nil {
@@ -143,9 +144,24 @@ var setupCapabilities = []int{
 	unix.CAP_SETFCAP, // for a stage, to map user 0 into the runtime's namespace
 }
 
-// launch starts this program again as PID 1 of fresh namespaces. It has none
-// of our environment, and waits for its set-up.
-func (b *Box) launch() error {
+// launch starts this program again as PID 1 of fresh namespaces.
+func (b *Box) launch() error { return b.launchAs(confine.Name, namespaces, keepCapabilities) }
+
+func keepCapabilities(script *vfork.Script) {
+	var kept uint32
+	for _, capability := range setupCapabilities {
+		kept |= 1 << capability
+	}
+	script.Call("keep capabilities", unix.SYS_CAPSET,
+		unsafe.Pointer(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
+		unsafe.Pointer(&[2]unix.CapUserData{{Effective: kept, Permitted: kept, Inheritable: kept}}))
+	for _, capability := range setupCapabilities {
+		script.Call("keep a capability", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
+	}
+}
+
+// launchAs starts this program again. It has none of our environment, and waits for its set-up.
+func (b *Box) launchAs(name string, flags uintptr, prepare func(*vfork.Script)) error {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -172,21 +188,12 @@ func (b *Box) launch() error {
 	for to, from := range []vfork.Result{pipe, pipe, pipe, socket} {
 		script.Call("place a descriptor", unix.SYS_DUP3, from, to, 0)
 	}
-	var kept uint32
-	for _, capability := range setupCapabilities {
-		kept |= 1 << capability
-	}
-	script.Call("keep capabilities", unix.SYS_CAPSET,
-		unsafe.Pointer(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
-		unsafe.Pointer(&[2]unix.CapUserData{{Effective: kept, Permitted: kept, Inheritable: kept}}))
-	for _, capability := range setupCapabilities {
-		script.Call("keep a capability", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
-	}
+	prepare(&script)
 	// A fixed GOMAXPROCS also keeps Go from holding the host's cgroup files open.
-	script.Exec("/proc/self/exe", []string{confine.Name},
+	script.Exec("/proc/self/exe", []string{name},
 		[]string{"GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"})
 
-	onLastingThread(func() { b.pid, err = script.Start(namespaces) })
+	onLastingThread(func() { b.pid, err = script.Start(flags) })
 	if err == nil {
 		if b.pidfd, err = unix.PidfdOpen(b.pid, 0); err == nil {
 			b.fds = append(b.fds, b.pidfd)
@@ -227,36 +234,3 @@ type failureError struct{ *wire.Failure }
 
 func (e failureError) Error() string { return printable(e.Step, 1000) }
 func (e failureError) Unwrap() error { return unix.Errno(e.Errno) }
-
-// setupError is a host that could not build a sandbox.
-type setupError struct{ cause error }
-
-func (e *setupError) Error() string {
-	return "cannot start a sandbox: " + e.cause.Error() + "\n  hint: " + e.fix()
-}
-
-func (e *setupError) Unwrap() error { return e.cause }
-
-func (e *setupError) fix() string {
-	setting := func(name string) string {
-		text, _ := os.ReadFile("/proc/sys/" + name)
-		return strings.TrimSpace(string(text))
-	}
-	refused := errors.Is(e.cause, unix.EPERM) || errors.Is(e.cause, unix.EACCES)
-	switch step := e.cause.Error(); {
-	case strings.Contains(step, "Landlock"):
-		return "Mitten needs Linux 5.19 or later, with landlock in its list of security modules"
-	case errors.Is(e.cause, unix.ENOSPC) && strings.Contains(step, "namespaces"):
-		return "the host allows no more namespaces: raise the sysctl user.max_user_namespaces"
-	case refused && os.Geteuid() != 0 && setting("kernel/apparmor_restrict_unprivileged_userns") == "1":
-		return "AppArmor restricts user namespaces here: give this program a profile with the userns rule"
-	case refused && setting("kernel/unprivileged_userns_clone") == "0":
-		return "user namespaces are turned off: set the sysctl kernel.unprivileged_userns_clone to 1"
-	case refused && strings.Contains(step, "mount /proc"):
-		return "a container that masks parts of /proc allows no fresh one: start it with --security-opt systempaths=unconfined"
-	case refused && strings.Contains(step, "namespaces"):
-		return "user namespaces are not allowed here, as is usual inside a container or another sandbox"
-	default:
-		return "`mitten doctor` shows what this host lacks"
-	}
-}

@@ -20,6 +20,8 @@ type Options struct {
 	Isolation string
 	// GVisor is the runtime for that kind.
 	GVisor bundle.Runtime
+	// MaxABI has the Landlock kind use no more than an older kernel offers. Tests set it.
+	MaxABI int
 	// State is Mitten's state folder. It keeps the home folder and the record
 	// of hidden files between sandboxes, and is itself hidden. Without one,
 	// both last as long as the sandbox.
@@ -53,6 +55,14 @@ var Kinds = []string{Namespaces, GVisor, Landlock}
 
 // OutputDir is where Options.Output appears in a sandbox.
 const OutputDir = "/.mitten/output"
+
+// OutputAt is where this sandbox sees Output. Without mounts, that is its own place.
+func (o Options) OutputAt() string {
+	if o.Isolation == Landlock {
+		return o.Output
+	}
+	return OutputDir
+}
 
 // Command is one program to start.
 type Command struct {

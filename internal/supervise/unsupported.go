@@ -13,7 +13,12 @@ import (
 	"github.com/mitten/mitten/policy"
 )
 
-var errUnsupported = errors.New("sandboxes need Linux on amd64 or arm64, and this is " + runtime.GOOS + "/" + runtime.GOARCH)
+const (
+	unsupported = "sandboxes need Linux on amd64 or arm64, and this is " + runtime.GOOS + "/" + runtime.GOARCH + ", so no tool that uses one can run"
+	elsewhere   = "run `mitten serve` on a Linux host or in a Linux virtual machine, and connect to that"
+)
+
+var errUnsupported = errors.New(unsupported + "\n  hint: " + elsewhere)
 
 // No Box or Process exists here. The types let the rest of Mitten compile.
 type (
@@ -24,8 +29,12 @@ type (
 func Start(context.Context, policy.Policy, Options) (*Box, error) { return nil, errUnsupported }
 
 func Probe(context.Context, policy.Policy, Options) []Check {
-	return []Check{{Name: "sandbox", Status: "failed", Detail: errUnsupported.Error(), Fix: "run Mitten on a Linux host or in a Linux virtual machine"}}
+	return []Check{{Name: "sandbox", Status: "failed", Detail: unsupported, Fix: elsewhere}}
 }
+
+func LandlockGaps(o Options) []Check { return Probe(context.Background(), policy.Policy{}, o) }
+
+func FitsLandlock(policy.Policy) (reason, fix string) { return "", "" }
 
 func (*Box) Notices() []string                                { return nil }
 func (*Box) Done() <-chan struct{}                            { return nil }
@@ -37,6 +46,8 @@ func (*Box) Files(context.Context, []byte, []byte) ([]byte, []byte, error) {
 }
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
+func (*Box) hasPorts() bool                                    { return true }
+func (*Box) TempDir() string                                   { return "" }
 func (*Box) Idle() bool                                        { return true }
 func (*Box) Strays() []Stray                                   { return nil }
 func (*Box) Runs(Stray) bool                                   { return false }

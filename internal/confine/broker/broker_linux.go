@@ -211,7 +211,7 @@ func (c *call) onProcess(pid int) error {
 	// PID 1's threads have the tag too. So has a child that has yet to exec, and
 	// stopping that would stop PID 1. All of these share our memory.
 	var seen [len(witness)]byte
-	if _, err := read(pid, uint64(uintptr(unsafe.Pointer(&witness))), seen[:]); seen == witness || errors.Is(err, unix.EPERM) {
+	if _, _ = read(pid, uint64(uintptr(unsafe.Pointer(&witness))), seen[:]); seen == witness {
 		return unix.EPERM
 	}
 	return errProceed

@@ -123,7 +123,8 @@ func (w *workshop) load(f *folder) error {
 	if owner := w.provider.owner(f.Name); owner != "" {
 		return fmt.Errorf("its name belongs to %s", owner)
 	}
-	t := f.describe(w.scope.Policy, f.createdPolicy, func(ctx context.Context, args json.RawMessage) (any, error) { return w.call(ctx, f, args) })
+	confine := func(session policy.Policy) (policy.Policy, error) { return w.policy(f, session) }
+	t := f.describe(w.scope.Policy, confine, func(ctx context.Context, args json.RawMessage) (any, error) { return w.call(ctx, f, args) })
 	if !w.provider.RuntimeTools {
 		t.Unavailable = switchedOff
 	}
@@ -144,15 +145,23 @@ func (w *workshop) owns(name string) bool {
 	return w.loaded[name] != nil
 }
 
-func (f *folder) createdPolicy(session policy.Policy) (policy.Policy, error) {
+// seenAt is where a created tool finds its folder.
+func (w *workshop) seenAt(f *folder) string {
+	if w.scope.Isolation() == supervise.Landlock { // which has no mount points
+		return f.dir
+	}
+	return createdDir
+}
+
+func (w *workshop) policy(f *folder, session policy.Policy) (policy.Policy, error) {
 	p, err := f.cutDown(session)
-	p.ReadPaths = append(p.ReadPaths, policy.Path{Path: f.dir, At: createdDir})
+	p.ReadPaths = append(p.ReadPaths, policy.Path{Path: f.dir, At: w.seenAt(f)})
 	return p.Hide(f.dotenv...), err
 }
 
 // call runs the very version that the call was checked against, or none.
 func (w *workshop) call(ctx context.Context, f *folder, args json.RawMessage) (any, error) {
-	p, err := f.createdPolicy(w.scope.Policy)
+	p, err := w.policy(f, w.scope.Policy)
 	if err != nil {
 		return nil, err
 	}
@@ -179,7 +188,7 @@ func (w *workshop) call(ctx context.Context, f *folder, args json.RawMessage) (a
 	} else if err != nil {
 		return nil, err
 	}
-	out, err := job{name: f.Name, argv: f.Run, dir: createdDir, policy: p}.call(ctx, box, args)
+	out, err := job{name: f.Name, argv: f.Run, dir: w.seenAt(f), policy: p}.call(ctx, box, args)
 	if failure, ok := errors.AsType[*tool.Error](err); ok && failure.Code != tool.Failed {
 		err = failure.WithHint("%s\n%s was made by tools:create: it gets only the workspace access and network that it was "+
 			"created with and that this session has too, and the session's limits", failure.Hint, f.Name)

@@ -72,7 +72,8 @@ func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byt
 		r.Limit = outputLimit(ctx)
 	}
 	// Saved output is for paging through, whatever bytes a command printed.
-	r.AsText = strings.HasPrefix(path.Clean(r.Path)+"/", supervise.OutputDir+"/")
+	saved := s.OutputAt()
+	r.AsText = saved != "" && strings.HasPrefix(path.Clean(r.Path)+"/", saved+"/")
 	if r.Op != files.Resolve && r.Op != files.Glob {
 		r.Expect = rules.Pinned(ctx, r.Path)
 	}

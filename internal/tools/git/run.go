@@ -69,7 +69,7 @@ func open(ctx context.Context, dir string) (*repo, error) {
 	}
 	r := &repo{
 		ctx: ctx, box: box, workspace: session.Policy.Workspace, dir: dir,
-		saved: capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()},
+		saved: capture.Folder{Host: session.OutputDir(), Shown: session.OutputAt(), Redactor: session.Redactor()},
 		limit: cmp.Or(int(session.Policy.Limits.Output), capture.DefaultLimit),
 	}
 	return r, shell.CheckCwd(box, r.workspace, dir)

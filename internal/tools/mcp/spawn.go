@@ -66,7 +66,7 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 func (k *keeper) startDir(box *supervise.Box) string {
 	p := k.confinement.Policy
 	if _, blocked := box.Explain(p.Workspace, false); k.program.cwd == "" && blocked && p.Flags.AllowTmp {
-		return "/tmp"
+		return box.TempDir()
 	}
 	return k.program.cwd
 }

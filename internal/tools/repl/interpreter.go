@@ -53,7 +53,7 @@ type answer struct {
 }
 
 func outputFolder(session *scope.Scope) capture.Folder {
-	return capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()}
+	return capture.Folder{Host: session.OutputDir(), Shown: session.OutputAt(), Redactor: session.Redactor()}
 }
 
 // start returns an interpreter that is ready for code. It outlives ctx, and ends with its sandbox.

@@ -57,7 +57,7 @@ func run(ctx context.Context, in input) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	folder := capture.Folder{Host: session.OutputDir(), Shown: supervise.OutputDir, Redactor: session.Redactor()}
+	folder := capture.Folder{Host: session.OutputDir(), Shown: session.OutputAt(), Redactor: session.Redactor()}
 	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output)).Echo(ctx)
 	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output)).Echo(ctx)
 	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, in.timeout(session.Policy)

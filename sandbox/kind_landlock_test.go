@@ -1,0 +1,29 @@
+//go:build linux
+
+package sandbox_test
+
+import "github.com/mitten/mitten/internal/supervise"
+
+func init() {
+	const denied = "Permission denied"
+	kinds[supervise.Landlock] = kind{
+		gaps: map[string]string{
+			"namespaces":       "namespaces: there are none",
+			"mounts":           "mounts: there are none",
+			"private /proc":    "host's processes: their command lines",
+			"git protection":   "git's hooks and config and MCP clients' configs can be changed",
+			".env hiding":      ".env files: they are not hidden",
+			"loopback":         "not even a loopback",
+			"mount points":     "has no mount points",
+			"hiding":           "cannot hide",
+			"protection":       "cannot keep",
+			"shallow writes":   "cannot keep writes out of the subfolders",
+			"network":          "has no network",
+			"exec_paths":       "cannot enforce exec_paths",
+			"tmp limit":        "cannot enforce limits.tmp",
+			"all devices":      "cannot grant /dev",
+			"another's folder": "cannot write",
+		},
+		errors: map[string]string{"No such file": denied, "Read-only": denied, "Read-only file system": denied, "Connection refused": denied},
+	}
+}
