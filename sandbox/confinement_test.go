@@ -33,9 +33,12 @@ func TestLiveSandbox(t *testing.T) {
 
 	t.Run("privileges", func(t *testing.T) {
 		const none = "0000000000000000"
-		each := `grep -hE '^(Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' /proc/self/status /proc/1/task/*/status | sort -u | xargs`
+		each := `grep -hE '^(Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' /proc/self/status /proc/$PPID/task/*/status | sort -u | xargs`
 		prints(t, box, each, fmt.Sprintf("CapAmb: %[1]s CapEff: %[1]s CapInh: %[1]s CapPrm: %[1]s NoNewPrivs: 1 Seccomp: 2", none))
-		prints(t, box, `exec grep -E '^(CapBnd|SigBlk|SigIgn)' /proc/self/status`, fmt.Sprintf("SigBlk:\t%[1]s\nSigIgn:\t%[1]s\nCapBnd:\t%[1]s", none))
+		prints(t, box, `exec grep -E '^(SigBlk|SigIgn)' /proc/self/status`, fmt.Sprintf("SigBlk:\t%[1]s\nSigIgn:\t%[1]s", none))
+		if os.Geteuid() == 0 || !declared(t, "namespaces") { // only in a namespace can a user empty the bounding set
+			prints(t, box, `grep ^CapBnd /proc/self/status`, "CapBnd:\t"+none)
+		}
 	})
 	t.Run("namespaces", func(t *testing.T) {
 		if declared(t, "namespaces") {
@@ -52,11 +55,14 @@ func TestLiveSandbox(t *testing.T) {
 	})
 	t.Run("descriptors", func(t *testing.T) {
 		prints(t, box, `ls /proc/$$/fd; :`, "0\n1\n2")
-		for _, script := range []string{"readlink -v /proc/1/fd/3", "cat /proc/1/exe", "cat /proc/1/environ", "cat /proc/1/mem", "ls /proc/1/root/"} {
-			fails(t, box, script, "Permission denied")
+		for _, script := range []string{"readlink -v %s/fd/3", "cat %s/exe", "cat %s/environ", "cat %s/mem", "ls %s/root/"} {
+			fails(t, box, fmt.Sprintf(script, "/proc/$PPID"), "Permission denied")
 		}
 	})
 	t.Run("mounts", func(t *testing.T) {
+		if declared(t, "mounts") {
+			return
+		}
 		writable := []string{dir, "/tmp", "/dev/shm", "/dev/pts", "/proc", succeeds(t, box, "cd && pwd -P")}
 		for line := range strings.Lines(succeeds(t, box, "cat /proc/self/mountinfo")) {
 			fields := strings.Fields(line)
@@ -77,6 +83,10 @@ func TestLiveSandbox(t *testing.T) {
 		if env := "\n" + string(out); !strings.Contains(env, "\nPATH=") || !strings.Contains(env, "\nHOME=") || strings.Contains(env, "canary") {
 			t.Errorf("environment:%s", env)
 		}
+		if declared(t, "private /proc") {
+			fails(t, box, fmt.Sprintf("wc -c /proc/%d/environ", os.Getpid()), "Permission denied")
+			return
+		}
 		prints(t, box, "cat /proc/*/environ 2>/dev/null | grep -c 'canary-valu[e]' || :", "0")
 	})
 }
@@ -87,10 +97,13 @@ func TestLandlockHoldsWhereMountsDoNot(t *testing.T) {
 	fifo := filepath.Join(dir, "fifo")
 	must(t, unix.Mkfifo(fifo, 0o666))
 	p := policy.ForTools(t.TempDir())
-	p.ReadPaths = []policy.Path{{Path: dir, At: "/mnt"}}
-	fails(t, start(t, p), "exec 3<>/mnt/fifo", "Permission denied")
+	if p.ReadPaths = []policy.Path{{Path: dir, At: "/mnt"}}; refused(t, "mount points", p) {
+		p.ReadPaths[0].At = dir
+	}
+	open := "exec 3<>" + p.ReadPaths[0].At + "/fifo"
+	fails(t, start(t, p), open, "Permission denied")
 	p.WritePaths = append(p.WritePaths, p.ReadPaths...)
-	succeeds(t, start(t, p), "exec 3<>/mnt/fifo")
+	succeeds(t, start(t, p), open)
 }
 
 func TestFilesMoveBetweenFolders(t *testing.T) {
@@ -140,7 +153,9 @@ func TestSwappedLinkGainsNothing(t *testing.T) {
 		}
 	})
 	p = policy.ForTools(dir)
-	p.ReadPaths = []policy.Path{{Path: "out", At: "/mnt/out"}}
+	if p.ReadPaths = []policy.Path{{Path: "out", At: "/mnt/out"}}; refused(t, "mount points", p) {
+		p.ReadPaths[0].At = ""
+	}
 	for range 30 {
 		if box, err := tryStart(t, p); err == nil {
 			if out, _ := sh(t, box, "cat /mnt/out/file out/file spare/file"); strings.Contains(out, "canary") {
@@ -183,7 +198,7 @@ func TestPID1SurvivesSignals(t *testing.T) {
 			}
 		}
 	})
-	succeeds(t, box, `for round in {1..200}; do for signal in {1..64}; do kill -n $signal 1; done; done 2>/dev/null; :`)
+	succeeds(t, box, `for round in {1..200}; do for signal in {1..64}; do kill -n $signal $PPID; done; done 2>/dev/null; :`)
 	spawners.Wait()
 	prints(t, box, "echo alive", "alive")
 }
@@ -197,8 +212,8 @@ func TestRootOnlySystemFilesStayUnreadable(t *testing.T) {
 	}
 	for _, p := range []policy.Policy{policy.ForTools(t.TempDir()), policy.ForTools(t.TempDir()).AllowRead("/")} {
 		box := start(t, p)
-		succeeds(t, box, "test -r /etc/passwd")
-		succeeds(t, box, "test -e /etc/shadow && ! test -r /etc/shadow")
+		succeeds(t, box, ": </etc/passwd")
+		fails(t, box, ": </etc/shadow", "Permission denied")
 	}
 }
 
@@ -209,6 +224,9 @@ func TestNewFilesBelongToTheWorkspaceOwner(t *testing.T) {
 		must(t, os.Chown(dir, owner, owner))
 	}
 	must(t, os.Chmod(dir, 0o700))
+	if owner != os.Geteuid() && refused(t, "another's folder", policy.ForTools(dir)) {
+		return
+	}
 	succeeds(t, start(t, policy.ForTools(dir)), "touch new")
 	info, err := os.Stat(filepath.Join(dir, "new"))
 	must(t, err)
@@ -278,6 +296,10 @@ func TestManySandboxesShareAWorkspace(t *testing.T) {
 	dir, state := t.TempDir(), t.TempDir()
 	must(t, exec.Command("git", "init", "-q", dir).Run())
 	put(t, dir, ".env", "KEY=canary")
+	script := "git status --porcelain"
+	if !declared(t, ".env hiding") {
+		script += " && ! test -r .env"
+	}
 	var runs sync.WaitGroup
 	for range 4 {
 		runs.Go(func() {
@@ -287,7 +309,7 @@ func TestManySandboxesShareAWorkspace(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				if out, err := sh(t, box, "git status --porcelain && ! test -r .env"); err != nil || out != "" {
+				if out, err := sh(t, box, script); err != nil || out != "" {
 					t.Errorf("%v: %s", err, out)
 				}
 				_ = box.Close()

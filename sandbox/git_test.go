@@ -110,6 +110,9 @@ func TestGitNewRepositoryIsTheCommandsOwn(t *testing.T) {
 }
 
 func TestGitRemoteAddNeedsTheSetting(t *testing.T) {
+	if declared(t, "git protection") {
+		return
+	}
 	gitUser(t)
 	repo := gitRepo(t)
 	const add = "git remote add origin ../elsewhere"
@@ -124,6 +127,9 @@ func TestGitRemoteAddNeedsTheSetting(t *testing.T) {
 }
 
 func TestGitHooksAndConfigAreReadOnly(t *testing.T) {
+	if declared(t, "git protection") {
+		return
+	}
 	gitUser(t)
 	repo := gitRepo(t)
 	hostGit(t, repo, "submodule", "-q", "add", gitRepo(t), "lib")
@@ -148,6 +154,9 @@ func TestGitHooksAndConfigAreReadOnly(t *testing.T) {
 }
 
 func TestGitPlantedFilesAreRemoved(t *testing.T) {
+	if declared(t, "git protection") {
+		return
+	}
 	gitUser(t)
 	for name, plant := range map[string]string{
 		"commondir":       "cp -r .git planted && echo ../planted > .git/commondir",
@@ -178,13 +187,16 @@ func TestGitWorktreeAsWorkspace(t *testing.T) {
 	}
 	wantClean(t, tree)
 
+	fails(t, box, "cat "+repo+"/README", "No such file")
+	if declared(t, "git protection") {
+		return
+	}
 	common := repo + "/.git/"
 	own := common + "worktrees/" + filepath.Base(tree)
 	for _, file := range []string{".git", common + "config", common + "hooks/pre-commit", own + "/commondir", own + "/gitdir",
 		common + "worktrees/forged", common + "worktrees/" + filepath.Base(other) + "/HEAD"} {
 		fails(t, box, "echo >> "+file, "Read-only file system")
 	}
-	fails(t, box, "cat "+repo+"/README", "No such file")
 	wantHint(t, box, "echo .. > "+common+"commondir", ".git")
 	wantAbsent(t, common+"commondir")
 
@@ -199,8 +211,10 @@ func TestGitSubmoduleAsWorkspace(t *testing.T) {
 	hostGit(t, repo, "submodule", "-q", "add", gitRepo(t), "lib")
 	box := start(t, policy.ForTools(repo+"/lib"))
 	succeeds(t, box, "echo more >> README && git commit -qam second")
-	fails(t, box, "echo >> ../.git/modules/lib/config", "Read-only file system")
 	fails(t, box, "cat ../.git/config", "No such file")
+	if !declared(t, "git protection") {
+		fails(t, box, "echo >> ../.git/modules/lib/config", "Read-only file system")
+	}
 }
 
 func TestGitRewrittenPointerGainsNothing(t *testing.T) {
@@ -254,7 +268,9 @@ func TestGitStatusShowsNothingOfOurs(t *testing.T) {
 func TestGitManyRunsAtOnce(t *testing.T) {
 	gitUser(t)
 	repo, state := gitRepo(t), t.TempDir()
-	put(t, repo, ".env", "CANARY")
+	if !declared(t, ".env hiding") {
+		put(t, repo, ".env", "CANARY")
+	}
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
@@ -275,6 +291,9 @@ func TestGitManyRunsAtOnce(t *testing.T) {
 }
 
 func TestDotenvIsHiddenAndNotStaged(t *testing.T) {
+	if declared(t, ".env hiding") {
+		return
+	}
 	gitUser(t)
 	repo := gitRepo(t)
 	put(t, repo, ".env.test", "tracked")
@@ -292,6 +311,9 @@ func TestDotenvIsHiddenAndNotStaged(t *testing.T) {
 }
 
 func TestDotenvChangedFromOutside(t *testing.T) {
+	if declared(t, ".env hiding") {
+		return
+	}
 	gitUser(t)
 	repo := gitRepo(t)
 	box := start(t, policy.ForTools(repo))
@@ -308,6 +330,9 @@ func TestDotenvChangedFromOutside(t *testing.T) {
 }
 
 func TestDotenvForgedIndexRevealsNothing(t *testing.T) {
+	if declared(t, ".env hiding") {
+		return
+	}
 	gitUser(t)
 	repo, state := gitRepo(t), sandbox.WithState(t.TempDir())
 	put(t, repo, ".env", "CANARY")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -18,7 +19,7 @@ import (
 var isolation = cmp.Or(os.Getenv("MITTEN_TEST_ISOLATION"), "namespaces")
 
 func tryStart(t testing.TB, p policy.Policy, options ...sandbox.Option) (*sandbox.Sandbox, error) {
-	kind := []sandbox.Option{sandbox.WithGVisor(os.Getenv("MITTEN_TEST_RUNSC")), sandbox.WithIsolation(isolation)}
+	kind := []sandbox.Option{sandbox.WithGVisor(os.Getenv("MITTEN_TEST_RUNSC")), sandbox.WithIsolation(isolation), sandbox.WithMaxABI(maxABI)}
 	return sandbox.Start(t.Context(), p, append(kind, options...)...)
 }
 
@@ -65,6 +66,14 @@ func fails(t testing.TB, box *sandbox.Sandbox, script, reason string) {
 	if exit := (*sandbox.ExitError)(nil); !errors.As(err, &exit) || !says(out, reason) {
 		t.Errorf("%s: got %v and %q, want a failure with %q", script, err, out, reason)
 	}
+}
+
+// firstPID returns the number by which commands know the sandbox's PID 1. Without namespaces, 1 is the host's.
+func firstPID(t testing.TB, box *sandbox.Sandbox) int {
+	t.Helper()
+	pid, err := strconv.Atoi(succeeds(t, box, "echo $PPID"))
+	must(t, err)
+	return pid
 }
 
 // put writes a file and the folders above it, and returns its path.

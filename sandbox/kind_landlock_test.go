@@ -2,7 +2,16 @@
 
 package sandbox_test
 
-import "github.com/mitten/mitten/internal/supervise"
+import (
+	"os"
+	"strconv"
+
+	"github.com/mitten/mitten/internal/confine"
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+// maxABI runs the suite as on an older kernel.
+var maxABI, _ = strconv.Atoi(os.Getenv("MITTEN_TEST_LANDLOCK_ABI"))
 
 func init() {
 	const denied = "Permission denied"
@@ -11,6 +20,7 @@ func init() {
 			"namespaces":       "namespaces: there are none",
 			"mounts":           "mounts: there are none",
 			"private /proc":    "host's processes: their command lines",
+			"host's paths":     "whether any path exists",
 			"git protection":   "git's hooks and config and MCP clients' configs can be changed",
 			".env hiding":      ".env files: they are not hidden",
 			"loopback":         "not even a loopback",
@@ -24,6 +34,16 @@ func init() {
 			"all devices":      "cannot grant /dev",
 			"another's folder": "cannot write",
 		},
-		errors: map[string]string{"No such file": denied, "Read-only": denied, "Read-only file system": denied, "Connection refused": denied},
+		errors: map[string]string{
+			"No such file": denied, "Read-only": denied, "Read-only file system": denied,
+			"Connection refused": denied + "|Operation not permitted",
+		},
+	}
+	abi, _ := confine.LandlockABI()
+	if maxABI > 0 {
+		abi = min(abi, maxABI)
+	}
+	if !confine.ConfinesSockets(abi) {
+		kinds[supervise.Landlock].gaps["datagrams"] = "only stream sockets"
 	}
 }

@@ -3,6 +3,7 @@
 package sandbox_test
 
 import (
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -18,7 +19,7 @@ import (
 type kind struct {
 	// gaps maps what the kind lacks to the words of its refusal, or of its line in doctor's report.
 	gaps map[string]string
-	// errors maps how namespaces word a refusal to how this kind may word it too.
+	// errors maps how namespaces word a refusal to a pattern for how this kind may word it too.
 	errors map[string]string
 }
 
@@ -54,7 +55,7 @@ func declared(t *testing.T, promise string) bool {
 	}
 	checks, ok := reports.Load(isolation)
 	if !ok {
-		checks = supervise.Probe(t.Context(), policy.ForTools(t.TempDir()), supervise.Options{Isolation: isolation})
+		checks = supervise.Probe(t.Context(), policy.ForTools(t.TempDir()), supervise.Options{Isolation: isolation, MaxABI: maxABI})
 		reports.Store(isolation, checks)
 	}
 	for _, check := range checks.([]supervise.Check) {
@@ -69,5 +70,5 @@ func declared(t *testing.T, promise string) bool {
 // says reports whether output gives a reason, in the words of namespaces or of the kind under test.
 func says(out, reason string) bool {
 	other, differs := kinds[isolation].errors[reason]
-	return strings.Contains(out, reason) || differs && strings.Contains(out, other)
+	return strings.Contains(out, reason) || differs && regexp.MustCompile(other).MatchString(out)
 }

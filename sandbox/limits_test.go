@@ -45,6 +45,9 @@ while time.process_time() < .4: pass"`
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := policy.ForTools(t.TempDir())
+			if c.limit == "tmp" && declared(t, "mounts") && refused(t, "tmp limit", policy.Policy{Limits: policy.Limits{Tmp: policy.MiB}}) {
+				return
+			}
 			succeeds(t, start(t, p), c.script)
 			p.Limits = c.limits
 			box := start(t, p)
@@ -64,7 +67,7 @@ func TestProcessesLeftAtTheLimitAreEnded(t *testing.T) {
 	if n, _ := strconv.Atoi(out); limitOf(err) != "processes" || n > 20 {
 		t.Errorf("got %s after %s forks", limitOf(err), out)
 	}
-	prints(t, box, "pgrep -c perl || :", "0")
+	prints(t, box, "pgrep -c -P $PPID perl || :", "0")
 }
 
 // The bound is one-sided, so a slow machine cannot fail it.
@@ -98,7 +101,7 @@ func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
 	if runsOnHost(own) || !runsOnHost(earlier) {
 		t.Errorf("its own daemon runs: %v; the earlier one: %v", runsOnHost(own), runsOnHost(earlier))
 	}
-	prints(t, box, "ps -eo stat= | grep -c Z || :", "0")
+	prints(t, box, "ps -o stat= --ppid $PPID | grep -c Z || :", "0")
 }
 
 func TestPolicyTimeout(t *testing.T) {

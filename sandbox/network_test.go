@@ -75,6 +75,9 @@ func targets(t *testing.T, cmd *sandbox.Cmd) string {
 }
 
 func TestClientsReachAnAllowedHost(t *testing.T) {
+	if refused(t, "network", allowing(t, "svc.test", 80)) {
+		return
+	}
 	port := webServer(t, "reply")
 	p := allowing(t, "svc.test", port)
 	put(t, p.Workspace, "get.go", `package main
@@ -103,6 +106,9 @@ func main() { r, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.C
 
 // The addresses here are refused by the policy alone, so none is ever dialled.
 func TestRefusalsAreReported(t *testing.T) {
+	if refused(t, "network", allowing(t, "svc.test", 80)) {
+		return
+	}
 	port, closed := webServer(t, "reply"), webServer(t, "canary")
 	box := start(t, allowing(t, "svc.test", port))
 	for script, want := range map[string]string{
@@ -125,6 +131,9 @@ func TestRefusalsAreReported(t *testing.T) {
 }
 
 func TestRefusalsGoToTheirOwnCommand(t *testing.T) {
+	if refused(t, "network", allowing(t, "svc.test", 80)) {
+		return
+	}
 	box := start(t, policy.ForTools(t.TempDir()))
 	beside := box.Command(t.Context(), "bash", "-c", "until test -e done; do sleep .01; done")
 	must(t, beside.Start())
@@ -143,6 +152,9 @@ const serveInside = `echo inside >index.html; python3 -m http.server %[1]d >/dev
 until test "$(curl -s localhost:%[1]d)" = inside; do sleep .02; done`
 
 func TestAServerInsideKeepsItsPort(t *testing.T) {
+	if refused(t, "network", allowing(t, "svc.test", 80)) {
+		return
+	}
 	port := webServer(t, "outside")
 	box := start(t, allowing(t, "svc.test", port))
 	if got := refusals(t, box, fmt.Sprintf(serveInside, port)); got != "" {
@@ -152,6 +164,9 @@ func TestAServerInsideKeepsItsPort(t *testing.T) {
 }
 
 func TestLocalhost(t *testing.T) {
+	if refused(t, "network", allowing(t, "svc.test", 80)) {
+		return
+	}
 	port, closed := webServer(t, "outside"), webServer(t, "canary")
 	box := start(t, allowing(t, "localhost", port))
 	prints(t, box, fmt.Sprintf("curl -sS localhost:%[1]d 127.0.0.1:%[1]d", port), "outsideoutside")
@@ -162,6 +177,9 @@ func TestLocalhost(t *testing.T) {
 }
 
 func TestAnyTCPProtocolIsCarried(t *testing.T) {
+	if refused(t, "network", allowing(t, "svc.test", 80)) {
+		return
+	}
 	port := tcpServer(t, func(conn net.Conn) {
 		fmt.Fprint(conn, "hello ")
 		n, _ := io.Copy(io.Discard, conn)
@@ -185,6 +203,9 @@ print(*set(concurrent.futures.ThreadPoolExecutor(20).map(talk, range(200))))"`, 
 }
 
 func TestNamesAndConnectionsAreBounded(t *testing.T) {
+	if refused(t, "network", allowing(t, "svc.test", 80)) {
+		return
+	}
 	port := tcpServer(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 	box := start(t, allowing(t, "*.test", port))
 	const count = `python3 -c "

@@ -23,7 +23,8 @@ func saveByRename(t *testing.T, file, content string) {
 }
 
 func TestZeroPolicyAllowsNothing(t *testing.T) {
-	if err := start(t, policy.Policy{}).Command(t.Context(), "/bin/true").Run(); !errors.Is(err, fs.ErrNotExist) {
+	if err := start(t, policy.Policy{}).Command(t.Context(), "/bin/true").Run(); !errors.Is(err, fs.ErrNotExist) &&
+		(!declared(t, "host's paths") || !errors.Is(err, fs.ErrPermission)) {
 		t.Errorf("got %v", err)
 	}
 	must(t, start(t, policy.Policy{}.AllowRead("/usr", "/lib", "/lib64")).Command(t.Context(), "true").Run())
@@ -73,7 +74,15 @@ func TestNonRecursivePaths(t *testing.T) {
 	deep := put(t, dir, "sub/deep", "deep")
 	prints(t, start(t, p.AllowRead(dir)), "cat "+deep, "deep")
 
+	flat := p
+	flat.ReadPaths = []policy.Path{{Path: dir, NonRecursive: true}}
+	prints(t, start(t, flat), "cat "+dir+"/top", "top")
+	fails(t, start(t, flat), "cat "+deep, "No such file")
+
 	p.WritePaths = append(p.WritePaths, policy.Path{Path: dir, NonRecursive: true})
+	if refused(t, "shallow writes", p) {
+		return
+	}
 	box := start(t, p)
 	prints(t, box, "cd "+dir+" && cp top new && cat new", "top")
 	fails(t, box, "cat "+deep, "No such file")
@@ -99,6 +108,9 @@ func TestHiddenPaths(t *testing.T) {
 	prints(t, start(t, policy.ForTools(dir)), "cat config/deep/key secrets/token", "canarycanary")
 
 	p := policy.ForTools(dir).Hide("secrets", "config/deep/key", "later/key").AllowRead("secrets/token")
+	if refused(t, "hiding", p) {
+		return
+	}
 	box := start(t, p)
 	prints(t, box, "cat secrets-public/file; ls secrets", "plain")
 	for script, reason := range map[string]string{
@@ -125,6 +137,9 @@ func TestHiddenPaths(t *testing.T) {
 func TestHiddenPathIsCoveredAgainWhileACommandRuns(t *testing.T) {
 	dir := t.TempDir()
 	key := put(t, dir, "key", "old")
+	if refused(t, "hiding", policy.ForTools(dir).Hide("key")) {
+		return
+	}
 	cmd := start(t, policy.ForTools(dir).Hide("key")).Command(t.Context(), "bash", "-c",
 		"touch started; until test -e saved; do sleep .01; done; while test -r key; do sleep .01; done")
 	must(t, cmd.Start())
@@ -141,6 +156,10 @@ func TestProtectedPathsAndState(t *testing.T) {
 	put(t, dir, "state/record", "canary")
 	succeeds(t, start(t, policy.ForTools(dir).AllowWrite(".cursor/mcp.json")), "touch conf/mitten.yaml .cursor/mcp.json && cat state/record")
 
+	if refused(t, "protection", policy.ForTools(dir), sandbox.WithProtected(config)) &&
+		refused(t, "hiding", policy.ForTools(dir), sandbox.WithState(dir+"/state")) {
+		return
+	}
 	box := start(t, policy.ForTools(dir), sandbox.WithProtected(config, dir+"/absent.yaml"), sandbox.WithState(dir+"/state"))
 	saveByRename(t, config, "b")
 	prints(t, box, "cat conf/mitten.yaml", "b")
@@ -161,6 +180,9 @@ func TestExecPaths(t *testing.T) {
 	const viaLoader = `$(ls /lib*/ld-linux*.so* | head -1) ./mine`
 	succeeds(t, start(t, policy.ForTools(dir)), "mkdir bin && cp /bin/true mine && cp mine bin && ./mine && id && "+viaLoader)
 
+	if refused(t, "exec_paths", policy.ForTools(dir).AllowExec("/bin/bash")) {
+		return
+	}
 	box := start(t, policy.ForTools(dir).AllowExec("/bin/bash", "/bin/ls", "/usr/bin/head", "/bin/cp", "bin"))
 	succeeds(t, box, "ls && bin/mine")
 	for _, script := range []string{"id", "./mine", "cp mine /tmp && /tmp/mine"} {
@@ -200,9 +222,16 @@ func TestFlags(t *testing.T) {
 	put(t, home, "notes", "canary")
 	p := policy.ForTools(t.TempDir())
 	box := start(t, p)
-	succeeds(t, box, "touch /tmp/x /dev/shm/x ~/x && cat /etc/passwd && echo x >/dev/null >/dev/stderr")
+	temporary := succeeds(t, box, "touch ~/x && : </etc/passwd && echo -n >/dev/null >/dev/stderr && mktemp")
 	fails(t, box, "cat ~/notes", "No such file")
-	fails(t, start(t, p), "cat /tmp/x", "No such file")
+	fails(t, start(t, p), "cat "+temporary, "No such file")
+	if devices := (policy.Policy{Flags: policy.Flags{AllowDevices: true}}); refused(t, "all devices", devices) {
+		p.Flags.AllowHome = true
+		prints(t, start(t, p), "cat ~/notes", "canary")
+		fails(t, start(t, p), "touch ~/x", "Read-only")
+		return
+	}
+	succeeds(t, box, "touch /tmp/x /dev/shm/x")
 	prints(t, box, "ls /dev | xargs", "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero")
 
 	p.Flags = policy.Flags{AllowHome: true, AllowDevices: true}
@@ -234,8 +263,8 @@ func TestLinkInHomeRedirectsNoMount(t *testing.T) {
 	t.Setenv("HOME", home)
 	data := filepath.Dir(put(t, home, ".tool/data/file", "data"))
 	p, state := policy.ForTools(t.TempDir()).AllowRead(data), sandbox.WithState(t.TempDir())
-	succeeds(t, start(t, p, state), "mv ~/.tool ~/.old && ln -s "+outside+" ~/.tool")
-	prints(t, start(t, p, state), "cat ~/.tool/data/file", "data")
+	succeeds(t, start(t, p, state), "cat ~/.tool/data/file && mv ~/.tool ~/.old && ln -s "+outside+" ~/.tool")
+	prints(t, start(t, p, state), "cat "+data+"/file", "data")
 	if entries, _ := os.ReadDir(outside); len(entries) > 0 {
 		t.Errorf("made %v outside", entries)
 	}
@@ -244,8 +273,8 @@ func TestLinkInHomeRedirectsNoMount(t *testing.T) {
 func TestDenials(t *testing.T) {
 	dir := t.TempDir()
 	put(t, dir, "key", "canary")
-	box := start(t, policy.ForTools(dir).Hide("key"))
-	for script, want := range map[string]string{
+	p := policy.ForTools(dir).Hide("key")
+	cases := map[string]string{
 		"cat /srv/data/x":                           "read /srv/data/x",
 		"cat '/srv/my data'":                        "read /srv/my data",
 		"echo x >/etc/new":                          "write /etc/new",
@@ -255,7 +284,17 @@ func TestDenials(t *testing.T) {
 		"cat missing /tmp/missing /etc/gone":        "",
 		"touch f; chmod 0 f; cat f":                 "",
 		"echo '/etc/passwd: Permission denied' >&2": "",
-	} {
+	}
+	if refused(t, "hiding", p) { // its paths are the host's, so only those that exist are refused
+		key, outside := dir+"/key", put(t, t.TempDir(), "my data", "canary")
+		p = policy.ForTools(t.TempDir()).AllowRead(dir).Hide(key)
+		cases = map[string]string{
+			"cat '" + outside + "'": "read " + outside, "mkdir " + dir + "/new": "write " + dir + "/new", "cat " + key: "hidden " + key,
+			"cat missing": "", "touch f; chmod 0 f; cat f": "",
+		}
+	}
+	box := start(t, p)
+	for script, want := range cases {
 		cmd := box.Command(t.Context(), "bash", "-c", script)
 		out, _ := cmd.CombinedOutput()
 		var got []string
@@ -270,6 +309,9 @@ func TestDenials(t *testing.T) {
 
 func TestRecreatingAProtectedPathEndsTheSandbox(t *testing.T) {
 	dir := t.TempDir()
+	if refused(t, "protection", policy.ForTools(dir), sandbox.WithProtected(dir+"/config")) {
+		return
+	}
 	box := start(t, policy.ForTools(dir), sandbox.WithProtected(dir+"/config"))
 	succeeds(t, box, "touch config")
 	succeeds(t, box, "touch config")
@@ -284,6 +326,9 @@ func TestRecreatingAProtectedPathEndsTheSandbox(t *testing.T) {
 
 func TestLinkToAProtectedPathIsRemoved(t *testing.T) {
 	dir, settings := t.TempDir(), t.TempDir()
+	if refused(t, "protection", policy.ForTools(dir).AllowWrite(settings), sandbox.WithProtected(settings+"/mitten/config.yaml")) {
+		return
+	}
 	box := start(t, policy.ForTools(dir).AllowWrite(settings), sandbox.WithProtected(dir+"/tools/hook", settings+"/mitten/config.yaml"))
 	succeeds(t, box, "mkdir mine && touch mine/hook && ln -s mine tools")
 	if _, err := os.Stat(dir + "/tools/hook"); err == nil {
@@ -295,6 +340,9 @@ func TestLinkToAProtectedPathIsRemoved(t *testing.T) {
 func TestASlowSaveFromOutsideIsKept(t *testing.T) {
 	dir := t.TempDir()
 	config := put(t, dir, "config", "old")
+	if refused(t, "protection", policy.ForTools(dir), sandbox.WithProtected(config)) {
+		return
+	}
 	box := start(t, policy.ForTools(dir), sandbox.WithProtected(config))
 	succeeds(t, box, "sleep 60 >/dev/null 2>&1 &")
 	must(t, os.Rename(config, config+"~"))
@@ -306,11 +354,17 @@ func TestASlowSaveFromOutsideIsKept(t *testing.T) {
 
 func TestLinkCannotHideTheSystem(t *testing.T) {
 	p := policy.ForTools(t.TempDir()).Hide("secrets")
+	if refused(t, "hiding", p) {
+		return
+	}
 	succeeds(t, start(t, p), "ln -s /usr secrets")
 	succeeds(t, start(t, p), "ls /usr/bin/env")
 }
 
 func TestLockedGitFolderHidesNothingFromTheNextSandbox(t *testing.T) {
+	if declared(t, "git protection") {
+		return
+	}
 	dir := t.TempDir()
 	succeeds(t, start(t, policy.ForTools(dir)), "git init -q && mkdir hooks && git config core.hooksPath hooks && chmod 0 .git")
 	defer func() { must(t, os.Chmod(dir+"/.git", 0o755)) }()

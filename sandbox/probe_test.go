@@ -51,7 +51,7 @@ func withProbe(t *testing.T, p policy.Policy) policy.Policy {
 	t.Helper()
 	self, err := os.Executable()
 	must(t, err)
-	p.ReadPaths = append(p.ReadPaths, policy.Path{Path: self, At: "/probe"})
+	p.ReadPaths = append(p.ReadPaths, policy.Path{Path: self})
 	return p
 }
 
@@ -66,7 +66,8 @@ func probe(t *testing.T, box *sandbox.Sandbox, call ...any) string {
 		cmd.Env, cmd.Dir = []string{probeVariable + "=1"}, t.TempDir()
 		out, err = cmd.CombinedOutput()
 	} else {
-		cmd := box.Command(t.Context(), "/probe", string(text))
+		self, _ := os.Executable() // withProbe has seen it succeed
+		cmd := box.Command(t.Context(), self, string(text))
 		cmd.Env = []string{probeVariable + "=1"}
 		out, err = cmd.CombinedOutput()
 	}
@@ -120,16 +121,21 @@ func TestSeccompRefuses(t *testing.T) {
 
 func TestSeccompAllows(t *testing.T) {
 	box := start(t, withProbe(t, policy.ForTools(t.TempDir())))
-	for _, call := range [][]any{
+	var sockets [][]any
+	if !declared(t, "loopback") {
+		sockets = append(sockets, []any{unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_TCP})
+	}
+	if !declared(t, "datagrams") {
+		sockets = append(sockets, []any{unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM, 0})
+	}
+	for _, call := range append(sockets, [][]any{
 		{unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_STREAM, 0, ""},
-		{unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM, 0},
-		{unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_TCP},
 		{unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE},
 		{unix.SYS_OPENAT, unix.AT_FDCWD, "new", unix.O_CREAT, 0o755},
 		{unix.SYS_OPENAT, unix.AT_FDCWD, ".", unix.O_DIRECTORY, 0o7777},
 		{unix.SYS_UNSHARE, unix.CLONE_FILES},
-		{unix.SYS_PRLIMIT64, 1, unix.RLIMIT_NOFILE, 0, ""},
-	} {
+		{unix.SYS_PRLIMIT64, firstPID(t, box), unix.RLIMIT_NOFILE, 0, ""},
+	}...) {
 		if got := probe(t, box, call...); got != "" {
 			t.Errorf("%v: %s", call, got)
 		}

@@ -26,6 +26,10 @@ func needsOnHost(t *testing.T, script string) {
 func forBuilds(dir string) policy.Policy { return policy.ForTools(dir).WithTimeout(5 * time.Minute) }
 
 func TestToolchainsWorkWithNoFlags(t *testing.T) {
+	tcp := " tcp"
+	if declared(t, "loopback") {
+		tcp = ""
+	}
 	for _, c := range []struct {
 		name, needs  string
 		files        map[string]string
@@ -46,7 +50,7 @@ if __name__ == "__main__":
 			script: `python3 -m venv .venv && .venv/bin/python -c 'import pip, sys; print(sys.prefix.endswith(".venv"))'`},
 		{name: "uv", needs: "uv -V && python3 -V", script: "uv run -q main.py", want: "ok",
 			files: map[string]string{"pyproject.toml": "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.8'\n", "main.py": "print('ok')"}},
-		{name: "node", needs: "node -v", script: "node main.js", want: "child\nunix\ntcp",
+		{name: "node", needs: "node -v", script: "node main.js" + tcp, want: "child\nunix" + strings.ReplaceAll(tcp, " ", "\n"),
 			files: map[string]string{"main.js": `
 const net = require("net");
 const echo = (text, ...address) => new Promise(done => {
@@ -56,7 +60,7 @@ const echo = (text, ...address) => new Promise(done => {
   });
 });
 process.stdout.write(require("child_process").execSync("echo child"));
-echo("unix", require("os").tmpdir() + "/s").then(() => echo("tcp", 0, "127.0.0.1"));
+echo("unix", require("os").tmpdir() + "/s").then(() => process.argv[2] && echo("tcp", 0, "127.0.0.1"));
 `}},
 		{name: "npm", needs: "npm -v", script: "npm run -s hello", want: "ok",
 			files: map[string]string{"package.json": `{"scripts": {"hello": "echo ok"}}`}},
@@ -87,7 +91,7 @@ func TestToolchainGoCacheLasts(t *testing.T) {
 	succeeds(t, start(t, forBuilds(dir)), "git init -q && git add . && git -c user.name=A -c user.email=a@example.com commit -qm first")
 
 	// With -v, go names each package that it has to compile.
-	const build = "go build -v -o /tmp/app . && /tmp/app"
+	const build = "app=$(mktemp -d)/app && go build -v -o $app . && $app"
 	if out := succeeds(t, start(t, forBuilds(dir), state), build); !strings.Contains(out, "runtime") {
 		t.Errorf("the first build printed %q", out)
 	}

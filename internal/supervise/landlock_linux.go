@@ -27,7 +27,7 @@ import (
 // landlocked is the part of a Box that has no namespaces.
 type landlocked struct {
 	abi     int
-	table procs.Table
+	table   procs.Table
 	private *os.File // its folder, open and locked
 	// dissolved is closed when none of its processes is left.
 	dissolved chan struct{}

@@ -59,6 +59,8 @@ var unshared = []refusal{
 	refuse(unix.SYS_PIDFD_SEND_SIGNAL, unix.ENOSYS),
 	refuse(unix.SYS_FCNTL, unix.EPERM, oneOf(1, unix.F_SETOWN_EX)),
 	refuse(unix.SYS_IOCTL, unix.EPERM, oneOf(1, fiosetown, unix.SIOCSPGRP)),
+	// As in the first filter, whose errno would give way to ours for an unlisted request.
+	refuse(unix.SYS_IOCTL, unix.EPERM, oneOf(1, unix.TIOCSTI, unix.TIOCLINUX)),
 	refuse(unix.SYS_SETPRIORITY, unix.EPERM, noneOf(0, unix.PRIO_PROCESS)),
 	refuse(unix.SYS_IOPRIO_SET, unix.EPERM, noneOf(0, 1)), // IOPRIO_WHO_PROCESS
 
