@@ -25,21 +25,22 @@ const (
 )
 
 // callAsking makes the call, and puts any request for approval to the client if
-// it can show a form. A question that is not nil goes out in place of the result.
+// it may approve and can show a form. A question that is not nil goes out in place of the result.
 func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest) (_ tool.Result, question *mcp.CallToolResult) {
 	name, args := request.Params.Name, request.Params.Arguments
-	if !showsForms(request.ClientCapabilities()) {
-		return s.session.Call(ctx, name, args), nil
+	session, _ := s.current()
+	if !s.mayApprove || !showsForms(request.ClientCapabilities()) {
+		return session.Call(ctx, name, args), nil
 	}
 	if request.ProtocolVersion() < firstRetryVersion {
-		return s.session.Call(ctx, name, args, mitten.AskWith(elicitFrom(request.Session))), nil
+		return session.Call(ctx, name, args, mitten.AskWith(s.elicitFrom(request.Session))), nil
 	}
-	result := s.session.Call(s.settle(ctx, request.Params), name, args)
+	result := session.Call(s.settle(ctx, session, request.Params), name, args)
 	if result.Error == nil || result.Error.Code != tool.ApprovalRequired {
 		return result, nil
 	}
 	// Where the question cannot be put, the result still has the id for mitten approvals.
-	pending, err := s.session.PendingApproval(ctx, result.Error.ApprovalID)
+	pending, err := session.PendingApproval(ctx, result.Error.ApprovalID)
 	if err != nil {
 		return result, nil
 	}
@@ -55,8 +56,11 @@ func showsForms(c *mcp.ClientCapabilities) bool {
 	return c != nil && c.Elicitation != nil && (c.Elicitation.Form != nil || c.Elicitation.URL == nil)
 }
 
-func elicitFrom(client *mcp.ServerSession) mitten.Approver {
+func (s *server) elicitFrom(client *mcp.ServerSession) mitten.Approver {
 	return func(ctx context.Context, request mitten.ApprovalRequest) (mitten.Answer, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.reachable, cancel)()
 		reply, err := client.Elicit(ctx, form(request))
 		if err != nil {
 			return mitten.Answer{}, err
@@ -67,7 +71,7 @@ func elicitFrom(client *mcp.ServerSession) mitten.Approver {
 
 // settle leaves a retry's answer for the call, whose context it returns. An answer whose
 // token is forged, spent, expired or another call's counts for nothing, so the call asks anew.
-func (s *server) settle(ctx context.Context, retry *mcp.CallToolParamsRaw) context.Context {
+func (s *server) settle(ctx context.Context, session *mitten.Session, retry *mcp.CallToolParamsRaw) context.Context {
 	request, ok := s.questions.take(retry)
 	if !ok {
 		return ctx
@@ -78,7 +82,7 @@ func (s *server) settle(ctx context.Context, retry *mcp.CallToolParamsRaw) conte
 		return approval.WithRefusal(ctx, approval.Refusal{Request: request, Answer: answer})
 	}
 	// If this yes comes too late, the call finds the earlier answer, or asks anew.
-	_ = s.session.Settle(ctx, request.ID, answer)
+	_ = session.Settle(ctx, request.ID, answer)
 	return ctx
 }
 

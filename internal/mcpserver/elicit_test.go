@@ -23,7 +23,8 @@ func TestALateNoHoldsAndIsRecorded(t *testing.T) {
 	})
 	session, err := rt.Open(t.Context(), t.TempDir())
 	f.check(errors.Join(err, rt.Tools().Register(asker)))
-	s := newServer(session, "")
+	s := newServer(session.Workspace(), "")
+	s.follow(session)
 	call := func(ctx context.Context) tool.Result { return session.Call(ctx, "test:ask", nil) }
 
 	// The second time, the other route's yes is for the session, and has been used.
@@ -40,7 +41,7 @@ func TestALateNoHoldsAndIsRecorded(t *testing.T) {
 		if forSession && !call(t.Context()).OK {
 			t.Fatal("the yes did not hold")
 		}
-		if r := call(s.settle(t.Context(), retry)); r.OK || r.Error.Code != tool.Denied {
+		if r := call(s.settle(t.Context(), session, retry)); r.OK || r.Error.Code != tool.Denied {
 			t.Errorf("after a no: %s", r.Text())
 		}
 	}

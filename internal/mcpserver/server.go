@@ -14,39 +14,48 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/trace"
 	"github.com/mitten/mitten/tool"
 )
 
 // ServeStdio serves one client on standard input and output, until it closes
 // its end, or ctx or the session ends. None is an error. The caller closes the session.
 func ServeStdio(ctx context.Context, session *mitten.Session, version string) error {
-	return newServer(session, version).serve(ctx, os.Stdin, os.Stdout)
+	return newServer(session.Workspace(), version).serve(ctx, session, os.Stdin, os.Stdout)
 }
 
 // loadingTime stays within the ten seconds that some clients allow a server to start.
 const loadingTime = 6 * time.Second
 
 type server struct {
-	session       *mitten.Session
 	sdk           *mcp.Server
 	progressEvery time.Duration
-	started       time.Time
 	questions     questions
+	// mayApprove says that the client may be asked for approvals, and reachable ends when its answers can no longer arrive.
+	mayApprove bool
+	reachable  context.Context
+	// untold is a notice whose result never reached the model.
+	untold atomic.Pointer[string]
 
 	mu         sync.Mutex
+	session    *mitten.Session
+	started    time.Time
+	unwatch    func()
 	advertised map[string]*mcp.Tool
 }
 
-func newServer(session *mitten.Session, version string) *server {
-	s := &server{session: session, progressEvery: time.Second, started: time.Now()}
+// newServer returns a server that has no tools until it follows a session.
+func newServer(workspace, version string) *server {
+	s := &server{progressEvery: time.Second, mayApprove: true, reachable: context.Background(), unwatch: func() {}}
 	s.sdk = mcp.NewServer(&mcp.Implementation{Name: "mitten", Title: "Mitten", Version: version}, &mcp.ServerOptions{
 		Instructions: fmt.Sprintf("These tools run in a sandbox. The workspace is %s, and relative paths start there. "+
-			"A refusal names the setting that would allow the action: tell the user, who alone can change it.", session.Workspace()),
+			"A refusal names the setting that would allow the action: tell the user, who alone can change it.", workspace),
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}},
 		// Replies name this user's workspace and tools.
 		SetCacheable: func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { c.CacheScope = "private" },
@@ -55,18 +64,18 @@ func newServer(session *mitten.Session, version string) *server {
 	return s
 }
 
-func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) error {
+func (s *server) serve(ctx context.Context, session *mitten.Session, in io.Reader, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() { // a client that sees the server go can start a new session
 		select {
-		case <-s.session.Done():
+		case <-session.Done():
 			cancel()
 		case <-ctx.Done():
 		}
 	}()
-	defer s.session.WatchTools(s.advertise)()
-	s.advertise()
+	s.follow(session)
+	defer s.unfollow()
 	stream := newStream(in, out)
 	client, err := s.sdk.Connect(ctx, stream, nil)
 	if err != nil {
@@ -81,11 +90,43 @@ func (s *server) serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	return nil
 }
 
+// follow offers a session's tools, in place of those of the one before.
+func (s *server) follow(session *mitten.Session) {
+	s.mu.Lock()
+	same := s.session == session
+	if !same {
+		s.unwatch()
+		s.session, s.started, s.unwatch = session, time.Now(), session.WatchTools(s.advertise)
+	}
+	s.mu.Unlock()
+	if !same {
+		s.advertise()
+	}
+}
+
+func (s *server) unfollow() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unwatch()
+}
+
+// current returns the session that is followed, and since when.
+func (s *server) current() (*mitten.Session, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.session, s.started
+}
+
 // advertise brings the SDK's list in line with the session's. The SDK tells
 // the client of any difference.
 func (s *server) advertise() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	select {
+	case <-s.session.Done():
+		return // a client that heard of a change would list again, and so wake a successor
+	default:
+	}
 	next := map[string]*mcp.Tool{}
 	for _, entry := range s.session.Tools() {
 		if entry.Unavailable != "" {
@@ -127,8 +168,9 @@ func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 		if method == "tools/list" {
 			// Many clients list once and ignore later changes, so slow tools get a moment.
-			waiting, cancel := context.WithDeadline(ctx, s.started.Add(loadingTime))
-			_ = s.session.Ready(waiting) // the rest is announced when it comes
+			session, started := s.current()
+			waiting, cancel := context.WithDeadline(ctx, started.Add(loadingTime))
+			_ = session.Ready(waiting) // the rest is announced when it comes
 			cancel()
 		}
 		if call, ok := request.(*mcp.CallToolRequest); ok && call.Params != nil {
@@ -149,7 +191,17 @@ func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.C
 		ctx, stop = s.reportProgress(ctx, request.Session, token)
 		defer stop()
 	}
+	parent, _ := request.Params.Meta["traceparent"].(string)
+	if ctx = trace.WithParent(ctx, parent); request.Extra != nil {
+		ctx = trace.WithParent(ctx, request.Extra.Header.Get("Traceparent"))
+	}
 	result, question := s.callAsking(ctx, request)
+	if untold := s.untold.Swap(nil); untold != nil {
+		result.Notice = *untold
+	}
+	if result.Notice != "" && (question != nil || ctx.Err() != nil) {
+		s.untold.Store(&result.Notice)
+	}
 	if question != nil {
 		return question, nil
 	}
@@ -169,6 +221,9 @@ func content(result tool.Result) []mcp.Content {
 			return ok && text.Text != "" && strings.Contains(result.Error.Message, strings.TrimSpace(text.Text))
 		}
 		if result.OK || result.Error.Hint == "" && slices.ContainsFunc(own.Content, said) {
+			if result.Notice != "" {
+				return append(own.Content, &mcp.TextContent{Text: "[" + result.Notice + "]"})
+			}
 			return own.Content
 		}
 		result.Output, result.Rendered = nil, ""
@@ -177,11 +232,11 @@ func content(result tool.Result) []mcp.Content {
 	return append(own.Content, &mcp.TextContent{Text: cmp.Or(result.Text(), "done")})
 }
 
-// structured returns the output, plus the error if there is one. Most protocol
-// versions demand an object, so any other output goes under "result".
+// structured returns the output, plus any error or notice: some clients show the model
+// nothing else. Most protocol versions demand an object, so any other output goes under "result".
 func structured(result tool.Result) any {
 	isObject := len(result.Output) > 0 && result.Output[0] == '{'
-	if isObject && result.OK {
+	if isObject && result.OK && result.Notice == "" {
 		return result.Output
 	}
 	fields := map[string]json.RawMessage{}
@@ -193,6 +248,9 @@ func structured(result tool.Result) any {
 	}
 	if !result.OK {
 		fields["error"], _ = json.Marshal(result.Error)
+	}
+	if result.Notice != "" {
+		fields["session_notice"], _ = json.Marshal(result.Notice)
 	}
 	return fields
 }

@@ -68,11 +68,11 @@ func start(t *testing.T) *fixture {
 	serverIn, in := io.Pipe()
 	out, serverOut := io.Pipe()
 	f.in, f.out, f.lines = in, out, bufio.NewReader(out)
-	s := newServer(session, "1.2.3")
+	s := newServer(session.Workspace(), "1.2.3")
 	s.progressEvery = 5 * time.Millisecond
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
-	go func() { done <- s.serve(ctx, serverIn, serverOut) }()
+	go func() { done <- s.serve(ctx, session, serverIn, serverOut) }()
 	f.stop, f.wait = stop, sync.OnceValue(func() error { return <-done })
 	t.Cleanup(func() {
 		if err := errors.Join(in.Close(), out.Close(), f.wait(), rt.Close()); err != nil {

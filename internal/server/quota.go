@@ -7,6 +7,7 @@ import (
 	"connectrpc.com/connect"
 	"golang.org/x/time/rate"
 
+	"github.com/mitten/mitten/internal/mcpserver"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -21,6 +22,7 @@ type user struct {
 	// large holds a place for each request with a large body.
 	large chan struct{}
 	disk  disk
+	mcp   mcpserver.Clients
 }
 
 func (s *Server) user(name string) *user {
@@ -33,6 +35,7 @@ func (s *Server) userLocked(name string) *user {
 	if s.users[name] == nil {
 		perSecond := s.quotas.RequestsPerSecond
 		s.users[name] = &user{server: s, name: name, rate: rate.NewLimiter(rate.Limit(perSecond), 2*perSecond), large: make(chan struct{}, 4)}
+		s.users[name].mcp.Max, s.users[name].mcp.Idle = maxMCPSessions, mcpIdle
 	}
 	return s.users[name]
 }

@@ -38,6 +38,7 @@ func (s *Server) routes() []route {
 		private(api.NewMittenServiceHandler(s, options)),
 		private(grpcreflect.NewHandlerV1(reflector, options)),
 		private(grpcreflect.NewHandlerV1Alpha(reflector, options)),
+		private("/mcp", http.HandlerFunc(s.serveMCP)),
 		private("GET /metrics", s.metrics.handler()),
 		private(healthPath, health),
 		{healthPath + "Check", health, true},

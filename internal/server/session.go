@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/hosting"
 	"github.com/mitten/mitten/internal/jobs"
+	"github.com/mitten/mitten/internal/mcpserver"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
@@ -36,6 +37,8 @@ type session struct {
 	// fresh says that it has never run.
 	fresh, closed bool
 	flights       map[string]*flight
+	// endpoints serve /mcp, by whether their callers may approve.
+	endpoints map[bool]*mcpserver.Endpoint
 }
 
 func noSession(ref string) error {

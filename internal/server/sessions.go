@@ -138,6 +138,7 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 // remove takes the record last, so that a crash leaves no files that belong to nobody.
 func (s *Server) remove(ctx context.Context, one *session) error {
 	err := one.end(true)
+	one.closeEndpoints()
 	for _, dir := range s.foldersOf(one.record) {
 		err = errors.Join(err, removeTree(dir))
 	}

@@ -1,0 +1,72 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/mcpserver"
+)
+
+const (
+	// maxMCPSessions bounds a user's MCP sessions, and mcpIdle is how long one lasts unused.
+	maxMCPSessions = 256
+	mcpIdle        = 24 * time.Hour
+)
+
+func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
+	endpoint, err := s.endpointFor(r)
+	if err == nil {
+		err = endpoint.Serve(w, r)
+	}
+	if errors.Is(err, mcpserver.ErrClosed) {
+		if err = errDraining; s.draining.Err() == nil {
+			err = status(connect.CodeNotFound, "the session has just been closed")
+		}
+	}
+	if err != nil {
+		s.refuse(w, r, err)
+	}
+}
+
+// endpointFor keeps agents and approvers on separate endpoints, so that an agent
+// cannot answer a question even if it learns the approver's MCP session id.
+func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
+	inQuery, inHeader := r.URL.Query().Get("session"), r.Header.Get("Mitten-Session")
+	if inQuery != "" && inHeader != "" && inQuery != inHeader {
+		return nil, status(connect.CodeInvalidArgument, "?session= and the header Mitten-Session differ: give one of them")
+	}
+	c, ref := callerOf(r.Context()), cmp.Or(inQuery, inHeader)
+	one, err := s.find(r.Context(), ref)
+	if err != nil {
+		return nil, err
+	}
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	if one.closed || one.user != c.user { // not even an admin acts in another's session
+		return nil, noSession(ref)
+	}
+	if one.endpoints == nil {
+		one.endpoints = map[bool]*mcpserver.Endpoint{}
+	}
+	if one.endpoints[c.mayApprove()] == nil {
+		one.endpoints[c.mayApprove()] = mcpserver.NewEndpoint(s.draining, mcpserver.Terms{
+			Open:      func(ctx context.Context) (*mitten.Session, error) { return s.open(ctx, one) },
+			Workspace: s.workspaceOf(one.record), Version: s.Version, MayApprove: c.mayApprove(), Clients: &c.mcp, Logger: s.Logger,
+		})
+	}
+	return one.endpoints[c.mayApprove()], nil
+}
+
+func (one *session) closeEndpoints() {
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	for _, endpoint := range one.endpoints {
+		endpoint.Close()
+	}
+}
