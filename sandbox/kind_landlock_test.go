@@ -6,7 +6,6 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/mitten/mitten/internal/confine"
 	"github.com/mitten/mitten/internal/supervise"
 )
 
@@ -23,12 +22,12 @@ func init() {
 			"host's paths":     "whether any path exists",
 			"git protection":   "git's hooks and config and MCP clients' configs can be changed",
 			".env hiding":      ".env files: they are not hidden",
-			"loopback":         "not even a loopback",
+			"loopback":         "no command can listen on a port",
 			"mount points":     "has no mount points",
 			"hiding":           "cannot hide",
 			"protection":       "cannot keep",
 			"shallow writes":   "cannot keep writes out of the subfolders",
-			"network":          "has no network",
+			"datagrams":        "only stream sockets",
 			"exec_paths":       "cannot enforce exec_paths",
 			"tmp limit":        "cannot enforce limits.tmp",
 			"all devices":      "cannot grant /dev",
@@ -38,12 +37,5 @@ func init() {
 			"No such file": denied, "Read-only": denied, "Read-only file system": denied,
 			"Connection refused": denied + "|Operation not permitted",
 		},
-	}
-	abi, _ := confine.LandlockABI()
-	if maxABI > 0 {
-		abi = min(abi, maxABI)
-	}
-	if !confine.ConfinesSockets(abi) {
-		kinds[supervise.Landlock].gaps["datagrams"] = "only stream sockets"
 	}
 }

@@ -75,9 +75,6 @@ func targets(t *testing.T, cmd *sandbox.Cmd) string {
 }
 
 func TestClientsReachAnAllowedHost(t *testing.T) {
-	if refused(t, "network", allowing(t, "svc.test", 80)) {
-		return
-	}
 	port := webServer(t, "reply")
 	p := allowing(t, "svc.test", port)
 	put(t, p.Workspace, "get.go", `package main
@@ -106,9 +103,6 @@ func main() { r, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.C
 
 // The addresses here are refused by the policy alone, so none is ever dialled.
 func TestRefusalsAreReported(t *testing.T) {
-	if refused(t, "network", allowing(t, "svc.test", 80)) {
-		return
-	}
 	port, closed := webServer(t, "reply"), webServer(t, "canary")
 	box := start(t, allowing(t, "svc.test", port))
 	for script, want := range map[string]string{
@@ -120,6 +114,12 @@ func TestRefusalsAreReported(t *testing.T) {
 		"curl -s '[2001:db8::1]:81'":                 "[2001:db8::1]:81",
 		"echo >/dev/udp/192.0.2.1/53":                "192.0.2.1:53/udp",
 	} {
+		// Other hosts' addresses are tried only from an empty network namespace.
+		if strings.Contains(want, "192.0.2.1") || strings.Contains(want, "2001:db8") {
+			if declared(t, "namespaces") {
+				continue
+			}
+		}
 		if got := refusals(t, box, script); got != want {
 			t.Errorf("%s: refused %q, want %q", script, got, want)
 		}
@@ -131,9 +131,6 @@ func TestRefusalsAreReported(t *testing.T) {
 }
 
 func TestRefusalsGoToTheirOwnCommand(t *testing.T) {
-	if refused(t, "network", allowing(t, "svc.test", 80)) {
-		return
-	}
 	box := start(t, policy.ForTools(t.TempDir()))
 	beside := box.Command(t.Context(), "bash", "-c", "until test -e done; do sleep .01; done")
 	must(t, beside.Start())
@@ -152,7 +149,7 @@ const serveInside = `echo inside >index.html; python3 -m http.server %[1]d >/dev
 until test "$(curl -s localhost:%[1]d)" = inside; do sleep .02; done`
 
 func TestAServerInsideKeepsItsPort(t *testing.T) {
-	if refused(t, "network", allowing(t, "svc.test", 80)) {
+	if declared(t, "loopback") {
 		return
 	}
 	port := webServer(t, "outside")
@@ -164,22 +161,18 @@ func TestAServerInsideKeepsItsPort(t *testing.T) {
 }
 
 func TestLocalhost(t *testing.T) {
-	if refused(t, "network", allowing(t, "svc.test", 80)) {
-		return
-	}
 	port, closed := webServer(t, "outside"), webServer(t, "canary")
 	box := start(t, allowing(t, "localhost", port))
 	prints(t, box, fmt.Sprintf("curl -sS localhost:%[1]d 127.0.0.1:%[1]d", port), "outsideoutside")
 	fails(t, box, fmt.Sprintf("exec 3<>/dev/tcp/localhost/%d", closed), "Connection refused")
-	succeeds(t, box, fmt.Sprintf(serveInside, port))
+	if !declared(t, "loopback") {
+		succeeds(t, box, fmt.Sprintf(serveInside, port))
+	}
 	prints(t, start(t, policy.ForTools(t.TempDir()).AllowLocalhost()), fmt.Sprintf("curl -sS localhost:%d", closed), "canary")
 	fails(t, start(t, policy.ForTools(t.TempDir()).AllowFullNetwork()), fmt.Sprintf("exec 3<>/dev/tcp/localhost/%d", closed), "Connection refused")
 }
 
 func TestAnyTCPProtocolIsCarried(t *testing.T) {
-	if refused(t, "network", allowing(t, "svc.test", 80)) {
-		return
-	}
 	port := tcpServer(t, func(conn net.Conn) {
 		fmt.Fprint(conn, "hello ")
 		n, _ := io.Copy(io.Discard, conn)
@@ -203,9 +196,6 @@ print(*set(concurrent.futures.ThreadPoolExecutor(20).map(talk, range(200))))"`, 
 }
 
 func TestNamesAndConnectionsAreBounded(t *testing.T) {
-	if refused(t, "network", allowing(t, "svc.test", 80)) {
-		return
-	}
 	port := tcpServer(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
 	box := start(t, allowing(t, "*.test", port))
 	const count = `python3 -c "

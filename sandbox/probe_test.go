@@ -121,10 +121,7 @@ func TestSeccompRefuses(t *testing.T) {
 
 func TestSeccompAllows(t *testing.T) {
 	box := start(t, withProbe(t, policy.ForTools(t.TempDir())))
-	var sockets [][]any
-	if !declared(t, "loopback") {
-		sockets = append(sockets, []any{unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_TCP})
-	}
+	sockets := [][]any{{unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_TCP}}
 	if !declared(t, "datagrams") {
 		sockets = append(sockets, []any{unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM, 0})
 	}

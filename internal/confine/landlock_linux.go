@@ -50,7 +50,7 @@ type landlocked struct {
 func setUpLandlock(c *wire.Setup, fds []int) (*server, error) {
 	ruleset := fds[0]
 	defer unix.Close(ruleset)
-	s := newServer(c, fds[1:])
+	s := newServer(c, fds[2:])
 	s.landlocked = &landlocked{forker: make(chan func())}
 	s.table.First, s.table.Tag, s.files.Ignore = os.Getpid(), c.Landlock.Tag, c.Landlock.Ignore
 	err := runSteps([]step{
@@ -67,7 +67,7 @@ func setUpLandlock(c *wire.Setup, fds []int) (*server, error) {
 			_, err := installFilter(seccomp.Options{NoSetgid: c.NoSetgid, Broker: true}, allThreads)
 			return err
 		}},
-		{"confine commands", func() error { return s.confineForker(ruleset) }},
+		{"confine commands", func() error { return s.confineForker(ruleset, fds[1]) }},
 		{"ignore signals", ignoreSignals},
 	})
 	if err == nil {
@@ -136,7 +136,11 @@ func (s *server) onForker(job func()) {
 }
 
 // confineForker confines that thread as commands must be, and has the broker answer for all that it forks.
-func (s *server) confineForker(ruleset int) (err error) {
+func (s *server) confineForker(ruleset, socket int) error {
+	lines, err := wire.NewConn(socket, 1)
+	if err != nil {
+		return err
+	}
 	c := s.setup.Landlock
 	filter := seccomp.Landlocked(seccomp.LandlockOptions{
 		Truncate: handledBy(c.ABI).HandledAccessFS&landlock.AccessFSTruncate == 0,
@@ -151,7 +155,7 @@ func (s *server) confineForker(ruleset int) (err error) {
 		}
 	})
 	if err == nil {
-		go broker.Serve(listener, s.table, c)
+		go broker.Serve(listener, lines, s.table, c)
 	}
 	return err
 }

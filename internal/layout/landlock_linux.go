@@ -57,8 +57,6 @@ func FitsLandlock(p policy.Policy) *Unfit {
 		}
 	}
 	switch {
-	case !p.Network.IsNone():
-		return &Unfit{"has no network, and the policy allows some", "leave out --net and policy.network"}
 	case len(p.ExecPaths) > 0:
 		return &Unfit{"cannot enforce exec_paths, since the dynamic loader would run any file that a command writes", "leave out exec_paths"}
 	case p.Limits.Tmp > 0:
@@ -117,9 +115,13 @@ func (p *Plan) unmount(Options) error {
 			return outer.Writable && within(g.Source, outer.Source)
 		})
 	})
-	if slices.Contains(p.Env, "GIT_CONFIG_SYSTEM="+gitConfig) {
-		p.setEnv("GIT_CONFIG_SYSTEM", own.Replace(gitConfig))
+	for i, entry := range p.Env {
+		if name, value, _ := strings.Cut(entry, "="); value == gitConfig || value == trustBundle {
+			p.Env[i] = name + "=" + own.Replace(value)
+		}
 	}
+	// The host's resolv.conf stays, and its search list would turn one name into several.
+	p.setEnv("LOCALDOMAIN", ".")
 	p.Setup.Landlock.Ignore = own.Replace(gitIgnore)
 	return nil
 }

@@ -108,8 +108,8 @@ func (b *Box) release() {
 	if b.group != nil {
 		b.group.Close()
 	}
-	if b.landlocked != nil && b.landlocked.private != nil {
-		removePrivate(b.landlocked.private)
+	if b.landlocked != nil {
+		b.landlocked.release()
 	}
 	b.requests.Lock()
 	defer b.requests.Unlock()

@@ -26,13 +26,14 @@ func LandlockGaps(o Options) []Check {
 		{"git and client configs", "in a writable workspace, git's hooks and config and MCP clients' configs can be changed, and they run outside the sandbox", true},
 		{".env files", "they are not hidden, from commands or from file tools", true},
 		{"hidden paths", "refused inside a writable path; elsewhere the names in one can be listed, and a new file beside one cannot be read", true},
-		{"network", "there is none, not even a loopback for servers inside, and a policy that allows some is refused", true},
+		{"network", "no command can listen on a port, not even on the loopback; and names resolve only with glibc's or Go's resolver", true},
 		{"mounts", "there are none: the temporary folder is $TMPDIR and has no size limit, and exec_paths and mount points are refused", true},
 		{"host's files", "a command can tell whether any path exists, and see its size, times, link target, extended attributes and changes", true},
 		{"host's processes", "their command lines and the rest of /proc can be read, though not their memory, variables or descriptors", true},
 		{"namespaces", "there are none: System V IPC and message queues are refused, and a command can take an abstract socket name", true},
 		{"session's end", "processes survive if Mitten and the sandbox's first process are both killed with SIGKILL", true},
-		{"Unix sockets", "on this kernel only stream sockets with a path work, and pairs other than datagram ones", !confine.ConfinesSockets(abi)},
+		{"Unix sockets", "only stream sockets with a path can be connected to, and pairs", true},
+		{"datagram pairs", "this kernel cannot keep them from the host's sockets, so they are refused", !confine.ConfinesSockets(abi)},
 		{"root", "commands run as root without capabilities, so outside /etc they can read root's own files in whatever is readable", os.Geteuid() == 0},
 	} {
 		if gap.applies {

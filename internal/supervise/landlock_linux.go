@@ -19,6 +19,7 @@ import (
 	"github.com/mitten/mitten/internal/confine/procs"
 	"github.com/mitten/mitten/internal/confine/vfork"
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/gateway/intercept"
 	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/limits"
 	"github.com/mitten/mitten/policy"
@@ -29,6 +30,7 @@ type landlocked struct {
 	abi     int
 	table   procs.Table
 	private *os.File // its folder, open and locked
+	lines   *intercept.Lines
 	// dissolved is closed when none of its processes is left.
 	dissolved chan struct{}
 }
@@ -185,10 +187,21 @@ func (b *Box) buildLandlock(ctx context.Context, p policy.Policy, ruleset int) e
 	setup.Cgroups, setup.SharesMemory = len(b.group.Join), b.group.Memory == "v2"
 	setup.OpenFiles, setup.FileSize = uint64(p.Limits.OpenFiles), uint64(p.Limits.FileSize)
 
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pair[1])
+	conn, err := wire.NewConn(pair[0], 0)
+	if err != nil {
+		return err
+	}
+	b.landlocked.lines = intercept.StartLines(b.gateway, conn, observer{b})
+
 	defer context.AfterFunc(ctx, func() { b.end(ctx.Err()) })()
 	r := b.newRequest()
 	defer b.forget(r)
-	reply, err := b.exchange(r, &wire.Message{Op: wire.OpSetup, Setup: setup, FDs: append([]int{ruleset}, b.group.Join...)})
+	reply, err := b.exchange(r, &wire.Message{Op: wire.OpSetup, Setup: setup, FDs: append([]int{ruleset, pair[1]}, b.group.Join...)})
 	if err != nil {
 		return errors.Join(ctx.Err(), err)
 	}
@@ -206,6 +219,15 @@ func landlockError(step string, err error) error {
 		fix = "another sandbox or a container runtime already intercepts this process's system calls; run Mitten outside it"
 	}
 	return &setupError{hinted{fmt.Errorf("%s: %w", step, err), fix}}
+}
+
+func (l *landlocked) release() {
+	if l.lines != nil {
+		l.lines.Close()
+	}
+	if l.private != nil {
+		removePrivate(l.private)
+	}
 }
 
 // dissolve ends every process. PID 1 does that when its socket closes, and

@@ -5,6 +5,7 @@ package broker
 import (
 	"bytes"
 	"errors"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,9 @@ type broker struct {
 	listener int
 	table    procs.Table
 	waiting  chan struct{}
+	// lines leads to the supervisor, and forwarded holds the calls that wait for it.
+	lines     *wire.Conn
+	forwarded sync.Map
 }
 
 // notification is the kernel's struct seccomp_notif.
@@ -46,12 +50,13 @@ var (
 )
 
 // Serve answers the calls on a seccomp listener, for good. Should it return, they fail with ENOSYS.
-func Serve(listener int, table procs.Table, setup *wire.Landlock) {
+func Serve(listener int, lines *wire.Conn, table procs.Table, setup *wire.Landlock) {
 	defer unix.Close(listener)
 	if n, _ := unix.Getrandom(witness[:], 0); n != len(witness) {
 		return
 	}
-	b := &broker{Landlock: setup, listener: listener, table: table, waiting: make(chan struct{}, maxWaiting)}
+	b := &broker{Landlock: setup, listener: listener, table: table, waiting: make(chan struct{}, maxWaiting), lines: lines}
+	go b.passAnswers()
 	// Since Linux 6.6 the caller can hand us its CPU, which saves two wake-ups.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for {
@@ -100,6 +105,8 @@ func (c *call) handle() error {
 	case unix.SYS_TRUNCATE:
 		return c.change(c.path(unix.AT_FDCWD, 0, 0), c.truncate)
 
+	case unix.SYS_SOCKET:
+		return c.socket()
 	case unix.SYS_CONNECT:
 		return c.connect()
 	case unix.SYS_IOCTL:

@@ -10,10 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// connect reaches a Unix socket in a writable tree. A container's profile may
-// not let us borrow the caller's socket, so a new one takes its number.
+// connect never goes on to the kernel, which could free a line for other uses.
 func (c *call) connect() error {
-	var address [unix.SizeofSockaddrUnix]byte
+	var address [128]byte // struct sockaddr_storage
 	size := c.int(2)
 	if size < 3 || size > len(address) {
 		return unix.EINVAL
@@ -21,16 +20,24 @@ func (c *call) connect() error {
 	if err := c.bytes(1, address[:size]); err != nil {
 		return err
 	}
-	name, _, _ := bytes.Cut(address[2:], []byte{0})
-	// An abstract name could be anyone's.
-	if binary.NativeEndian.Uint16(address[:]) != unix.AF_UNIX || len(name) == 0 {
-		return unix.EACCES
-	}
 	flags, err := strconv.ParseInt(c.info(c.int(0), "flags"), 8, 0)
 	if err != nil {
 		return unix.EBADF
 	}
-	t := c.resolve(unix.AT_FDCWD, string(name), 0)
+	if binary.NativeEndian.Uint16(address[:]) != unix.AF_UNIX {
+		return c.dial(address[:size], int(flags))
+	}
+	name, _, _ := bytes.Cut(address[2:], []byte{0})
+	if len(name) == 0 { // an abstract name could be anyone's
+		return unix.EACCES
+	}
+	return c.connectUnix(string(name), int(flags))
+}
+
+// connectUnix reaches a socket in a writable tree. A container's profile may
+// not let us borrow the caller's socket, so a new one takes its number.
+func (c *call) connectUnix(name string, flags int) error {
+	t := c.resolve(unix.AT_FDCWD, name, 0)
 	if t.err != nil {
 		return t.err
 	}
@@ -41,7 +48,7 @@ func (c *call) connect() error {
 	select {
 	case c.waiting <- struct{}{}:
 		go func() {
-			c.answer(c.connectTo(t, int(flags)))
+			c.answer(c.connectTo(t, flags))
 			_ = unix.Close(t.fd)
 			<-c.waiting
 		}()

@@ -41,8 +41,18 @@ var harmlessIoctls = []uint32{
 
 // unshared are the rules that take the place of namespaces.
 var unshared = []refusal{
-	// The network is the host's.
-	refuse(unix.SYS_SOCKET, unix.EACCES, oneOf(0, unix.AF_INET, unix.AF_INET6)),
+	// The network is the host's, so an IP socket is one that the supervisor has connected to itself.
+	ask(unix.SYS_SOCKET, oneOf(0, unix.AF_INET, unix.AF_INET6)), ask(unix.SYS_CONNECT),
+	// Fast Open is a connect call in disguise, and IP options can route a packet elsewhere.
+	refuse(unix.SYS_SENDTO, unix.EOPNOTSUPP, anyBit(3, unix.MSG_FASTOPEN)),
+	refuse(unix.SYS_SENDMSG, unix.EOPNOTSUPP, anyBit(2, unix.MSG_FASTOPEN)),
+	refuse(unix.SYS_SENDMMSG, unix.EOPNOTSUPP, anyBit(3, unix.MSG_FASTOPEN)),
+	refuse(unix.SYS_SETSOCKOPT, unix.EPERM, oneOf(1, unix.SOL_IP), oneOf(2, unix.IP_OPTIONS)),
+	// glibc's resolver insists on this option, which its line cannot have.
+	refuse(unix.SYS_SETSOCKOPT, 0, oneOf(1, unix.SOL_IP), oneOf(2, unix.IP_RECVERR)),
+	refuse(unix.SYS_SETSOCKOPT, 0, oneOf(1, unix.SOL_IPV6), oneOf(2, unix.IPV6_RECVERR)),
+	// The broker connects only streams.
+	refuse(unix.SYS_SOCKET, unix.EACCES, oneOf(0, unix.AF_UNIX), anyBit(1, 0xf&^unix.SOCK_STREAM)),
 	refuse(unix.SYS_SOCKET, unix.EPROTONOSUPPORT, oneOf(0, unix.AF_NETLINK), noneOf(2, unix.NETLINK_ROUTE)),
 	// The tag says which processes are the sandbox's.
 	refuse(unix.SYS_SETRLIMIT, unix.EPERM, oneOf(0, procs.TagLimit)),
@@ -102,10 +112,8 @@ func Landlocked(o LandlockOptions) []unix.SockFilter {
 		rules = append(rules, ask(unix.SYS_TRUNCATE), refuse(unix.SYS_OPENAT, unix.EACCES, anyBit(2, unix.O_TRUNC), noBit(2, unix.O_ACCMODE)))
 	}
 	if o.Sockets {
-		// A datagram names its address in memory, and the broker connects only streams.
-		rules = append(rules, ask(unix.SYS_CONNECT),
-			refuse(unix.SYS_SOCKET, unix.EACCES, oneOf(0, unix.AF_UNIX), anyBit(1, 0xf&^unix.SOCK_STREAM)),
-			refuse(unix.SYS_SOCKETPAIR, unix.EACCES, anyBit(1, unix.SOCK_DGRAM)))
+		// A datagram can name any socket, and does so in memory.
+		rules = append(rules, refuse(unix.SYS_SOCKETPAIR, unix.EACCES, anyBit(1, unix.SOCK_DGRAM)))
 	}
 	if o.Shm {
 		const cwd = 1<<32 + unix.AT_FDCWD

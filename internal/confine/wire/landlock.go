@@ -1,7 +1,9 @@
 package wire
 
+import "net/netip"
+
 // Landlock is the set-up of a sandbox that has no namespaces. Its paths are the
-// host's, and its first descriptor is the commands' ruleset.
+// host's, and its first descriptors are the commands' ruleset and the socket for OpLine.
 type Landlock struct {
 	ABI int
 	// Tag tells the sandbox's processes from the host's. See procs.TagLimit.
@@ -14,4 +16,17 @@ type Landlock struct {
 	Ignore string
 	// Devices says that the policy grants a device, whose ioctls are unknown.
 	Devices bool
+}
+
+// OpLine is PID 1's request, on a socket of its own, with a Line as its Body.
+const OpLine Op = "line"
+
+// Line asks for a socket that is connected to the supervisor or, with To set, for one to lead there.
+type Line struct {
+	Mark           uint64
+	Datagram, IPv6 bool
+
+	Inode       uint64
+	To          netip.AddrPort
+	Nonblocking bool
 }

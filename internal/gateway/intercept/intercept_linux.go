@@ -119,9 +119,7 @@ func (i *Interceptor) decide(c *call) bool {
 			go i.carry(c, c.mark(), socket, target)
 			return true
 		default:
-			refusal = &gateway.Refusal{
-				Target: target.String(), Reason: fmt.Sprintf("the sandbox has %d connections open", maxConnections), Hint: "close some first",
-			}
+			refusal = tooMany(target)
 		}
 	}
 	_ = unix.Close(socket)
@@ -139,14 +137,12 @@ func (i *Interceptor) decide(c *call) bool {
 // route says where a connection is meant to go, unless it stays in the sandbox.
 func (i *Interceptor) route(c *call, socket int, to netip.AddrPort) (gateway.Target, bool) {
 	target := gateway.Target{Host: to.Addr().String(), Port: int(to.Port())}
-	local := to.Addr().IsLoopback() || to.Addr().IsUnspecified()
+	local := isLocal(to)
 	if protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL); protocol != unix.IPPROTO_TCP {
 		if protocol == unix.IPPROTO_UDP && to == wire.Resolver {
 			i.resolver.expect(socket, c.mark())
 		} else if protocol == unix.IPPROTO_UDP && !local {
-			i.observer.Refused(c.mark(), &gateway.Refusal{
-				Target: target.String() + "/udp", Reason: "only TCP leaves the sandbox", Hint: "no setting allows UDP",
-			})
+			i.observer.Refused(c.mark(), udpRefusal(to))
 		}
 		return target, false
 	}
@@ -161,11 +157,7 @@ func (i *Interceptor) route(c *call, socket int, to netip.AddrPort) (gateway.Tar
 			i.observer.Answered(target.String())
 			return target, false
 		}
-		// Only the usual addresses stand for the host's loopback, unless the policy lists another.
-		if literal := (gateway.Target{Host: to.Addr().String(), Port: target.Port}); i.gateway.Check(literal) == nil && !to.Addr().IsUnspecified() &&
-			(i.gateway.Check(target) != nil || to.Addr().Is4() && to.Addr() != wire.Resolver.Addr()) {
-			target = literal
-		}
+		target = hostLoopback(i.gateway, to)
 	}
 	return target, true
 }

@@ -41,12 +41,16 @@ func newResolver(socket *os.File, g *gateway.Gateway, observer Observer) *resolv
 func (r *resolver) expect(socket int, mark uint64) {
 	_ = unix.Bind(socket, &unix.SockaddrInet4{}) // gives it a port, unless it has one
 	own, _ := unix.Getsockname(socket)
+	r.note(addrPort(own).Port(), mark)
+}
+
+func (r *resolver) note(port uint16, mark uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.askers) >= maxNames {
 		clear(r.askers)
 	}
-	r.askers[addrPort(own).Port()] = mark
+	r.askers[port] = mark
 }
 
 func (r *resolver) nameOf(alias netip.Addr) (string, bool) {
