@@ -68,7 +68,7 @@ func (p *Plan) addSubjects(o Options) error {
 			})
 		}
 	}
-	if err := p.addWorkspaceSubjects(); err != nil {
+	if err := p.addWorkspaceSubjects(o); err != nil {
 		return err
 	}
 	for i := range p.subjects {
@@ -119,7 +119,7 @@ func lockedFolder(dir string, depth int) string {
 	return ""
 }
 
-func (p *Plan) addWorkspaceSubjects() (err error) {
+func (p *Plan) addWorkspaceSubjects(o Options) (err error) {
 	if p.workspace == "" {
 		return nil
 	}
@@ -148,6 +148,9 @@ func (p *Plan) addWorkspaceSubjects() (err error) {
 	var record string
 	if p.state != "" {
 		record = path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")
+		if o.Owner != "" && within(p.workspace, p.state) {
+			record = path.Join(p.state, "homes", o.Owner, "workspace.json") // it goes when that workspace does
+		}
 	}
 	p.dotenv, err = dotenv.Open(p.workspace, p.repo, record)
 	return err

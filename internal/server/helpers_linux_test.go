@@ -48,7 +48,9 @@ func startIn(t *testing.T, state, configText string, tweaks ...func(*Server)) *r
 	rt := must(mitten.New(mitten.WithConfig(c), mitten.WithState(state), mitten.WithLogger(logger)))
 	s := must(New(Options{
 		Runtime: rt, Config: c, State: state, DB: db, Own: db, Logger: logger, Version: "test",
-		Review: func(context.Context, string) (review.Report, error) { return review.Review(review.Input{Config: c}) },
+		Review: func(_ context.Context, user string) (review.Report, error) {
+			return review.Report{Findings: []review.Finding{{Subject: user}}}, nil
+		},
 	}))
 	for _, tweak := range tweaks {
 		tweak(s)

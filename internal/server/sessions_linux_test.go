@@ -1,0 +1,152 @@
+package server
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/token"
+)
+
+func TestSessionsComeBackAfterARestart(t *testing.T) {
+	state := t.TempDir()
+	r := startIn(t, state, anyCommand)
+	c := r.as("bot", token.Agent)
+	s := c.open(&api.CreateSessionRequest{Name: "work", Policy: must(structpb.NewStruct(object{"hidden_paths": []any{"private"}}))})
+	c.sh("work", "echo kept > file; echo hidden > private; mkdir -p ~/cache/deep; touch ~/cache/deep/x; chmod -R a-w ~/cache")
+	sleeper := request("work", "process:start", object{"command": "sleep 300"})
+	process := c.output(sleeper)["id"]
+	if got := must(c.GetSession(t.Context(), &api.GetSessionRequest{Session: "work"})).Session; len(got.Processes) != 1 || !got.Processes[0].Running {
+		t.Errorf("the session is %v", got)
+	}
+	wantStatus(t, errorOf(c.CreateSession(t.Context(), &api.CreateSessionRequest{Name: "work"})), connect.CodeAlreadyExists, "work")
+	wantStatus(t, errorOf(c.CreateSession(t.Context(), &api.CreateSessionRequest{Name: "../x"})), connect.CodeInvalidArgument, "letters")
+
+	r.stop()
+	c = startIn(t, state, anyCommand).with(c.token)
+	if list := must(c.ListSessions(t.Context(), &api.ListSessionsRequest{})).Sessions; len(list) != 1 || list[0].Id != s.Id || len(list[0].Processes) > 0 {
+		t.Fatalf("the sessions are %v", list)
+	}
+	first := c.call(shell(s.Id, "cat file private"))
+	if !strings.Contains(first.Notice, "processes") || !strings.Contains(first.Text, "lost]\nkept\n") || strings.Contains(first.Text, "hidden\n") {
+		t.Errorf("the first result is %v", first)
+	}
+	if second := c.call(sleeper); second.Notice != "" {
+		t.Errorf("the second result is %v", second)
+	}
+	wantFailure(t, c.call(request(s.Id, "process:output", object{"id": process})), "not_found", "lost")
+
+	must(c.CloseSession(t.Context(), &api.CloseSessionRequest{Session: s.Id}))
+	wantStatus(t, errorOf(c.CallTool(t.Context(), shell(s.Id, "true"))), connect.CodeNotFound, "no session")
+	for _, pattern := range []string{"users/*/*", "homes/*", "workspaces/*", "sessions/*"} {
+		if left := must(filepath.Glob(filepath.Join(state, pattern))); len(left) > 0 {
+			t.Errorf("the closed session left %q", left)
+		}
+	}
+}
+
+func TestAnIdleSessionKeepsItsFiles(t *testing.T) {
+	r := start(t, anyCommand+"session: {idle_timeout: 1s}")
+	c := r.as("bot", token.Agent)
+	c.sh("", "echo kept > file")
+	eventually(t, "the session is idle", func() bool { return r.inUse(everyone)[0].owned() == nil })
+	if result := c.call(shell("", "cat file")); result.Notice == "" || !strings.HasSuffix(result.Text, "kept\n") {
+		t.Errorf("got %v", result)
+	}
+}
+
+func TestShutdownDrains(t *testing.T) {
+	for drain, want := range map[string]string{"2m": "finished", "100ms": "session is closed"} {
+		r := start(t, anyCommand+"serve: {drain: "+drain+"}")
+		c := r.as("bot", token.Agent)
+		s := c.open(&api.CreateSessionRequest{})
+		watch := must(c.WatchApprovals(t.Context(), &api.WatchApprovalsRequest{}))
+		watch.Receive()
+		reply := make(chan string)
+		go func() {
+			result, err := c.CallTool(t.Context(), shell(s.Id, gated))
+			reply <- fmt.Sprint(result, err)
+		}()
+		eventually(t, "it runs", exists(s.Workspace, "runs"))
+		go r.stop()
+		watch.Receive()
+		wantStatus(t, watch.Err(), connect.CodeUnavailable, "shutting down")
+		wantStatus(t, errorOf(c.CallTool(t.Context(), shell(s.Id, "true"))), connect.CodeUnavailable, "")
+		if want == "finished" {
+			time.Sleep(200 * time.Millisecond) // longer than the other one waits
+			release(t, s)
+		}
+		if got := <-reply; !strings.Contains(got, want) {
+			t.Errorf("with a drain of %s, the call got %s", drain, got)
+		}
+	}
+}
+
+func TestAClientNarrowsThePolicy(t *testing.T) {
+	c := start(t, anyCommand).as("bot", token.Agent)
+	for block, code := range map[*structpb.Struct]connect.Code{
+		must(structpb.NewStruct(object{"read_paths": []any{"/var"}})): connect.CodePermissionDenied,
+		must(structpb.NewStruct(object{"netwrok": "none"})):           connect.CodeInvalidArgument,
+	} {
+		wantStatus(t, errorOf(c.CreateSession(t.Context(), &api.CreateSessionRequest{Policy: block})), code, "policy")
+	}
+	if list := must(c.ListSessions(t.Context(), &api.ListSessionsRequest{})).Sessions; len(list) > 0 {
+		t.Errorf("the refusals left %v", list)
+	}
+	write := object{"path": "a", "content": "x"}
+	c.output(request("", "fs:write_file", write))
+	narrow := c.open(&api.CreateSessionRequest{ReadOnly: true, Policy: must(structpb.NewStruct(object{"timeout": "2s", "limits": object{"memory": "256MiB"}}))})
+	wantFailure(t, c.call(request(narrow.Id, "fs:write_file", write)), "denied", "")
+	wantFailure(t, c.call(shell(narrow.Id, "sleep 100")), "timeout", "2s")
+}
+
+func TestHostFolders(t *testing.T) {
+	state, folder := t.TempDir(), t.TempDir()
+	succeed(t, os.Mkdir(folder+"/sub", 0o755))
+	r := startIn(t, state, anyCommand+fmt.Sprintf("serve: {folders: [{path: %q, users: [one, two]}]}", folder))
+	one, two := r.as("one", token.Agent), r.as("two", token.Agent)
+	s := one.open(&api.CreateSessionRequest{Folder: folder + "/"})
+	one.sh(s.Id, "echo shared > file; echo own > ~/file")
+	if got := two.sh(two.open(&api.CreateSessionRequest{Folder: folder}).Id, "cat file ~/file 2>/dev/null"); got != "shared\n" {
+		t.Errorf("the folder's other user reads %q", got)
+	}
+	for _, other := range []string{folder + "/sub", folder + "/..", state, "."} {
+		wantStatus(t, errorOf(one.CreateSession(t.Context(), &api.CreateSessionRequest{Folder: other})), connect.CodePermissionDenied, "serve.folders")
+	}
+
+	r.stop()
+	one = startIn(t, state, anyCommand).with(one.token)
+	wantStatus(t, errorOf(one.CallTool(t.Context(), shell(s.Id, "true"))), connect.CodePermissionDenied, "serve.folders")
+	if must(one.CloseSession(t.Context(), &api.CloseSessionRequest{Session: s.Id})); !exists(folder, "file")() {
+		t.Error("closing the session emptied the host's folder")
+	}
+
+	for path, words := range map[string]string{folder + "/sub": "lies in", state: "state folder", folder + "/file": "not a folder", folder + "/absent": "no such"} {
+		if _, err := checkFolders([]config.Folder{{Path: folder}, {Path: path}}, state); err == nil || !strings.Contains(err.Error(), words) {
+			t.Errorf("%s: %v", path, err)
+		}
+	}
+}
+
+// As with allow_home, under which the default state folder lies.
+func TestAGrantAroundTheStateShowsOnlyOnesOwnWorkspace(t *testing.T) {
+	around := must(os.MkdirTemp("/var/tmp", "mitten-around"))
+	t.Cleanup(func() { os.RemoveAll(around) })
+	succeed(t, os.WriteFile(around+"/granted", []byte("granted\n"), 0o644))
+	r := startIn(t, around+"/state", anyCommand+fmt.Sprintf("policy: {read_paths: [%q]}", around))
+	one, two := r.as("one", token.Agent), r.as("two", token.Agent)
+	s := one.open(&api.CreateSessionRequest{})
+	one.output(request(s.Id, "fs:write_file", object{"path": "note", "content": "mine\n"}))
+	line := fmt.Sprintf("cat %s/granted %[1]s/state/state.db %s/note 2>/dev/null", around, s.Workspace)
+	if own, other := one.sh(s.Id, line), two.sh("", line); own != "granted\nmine\n" || other != "granted\n" {
+		t.Errorf("the owner reads %.80q, and another %.80q", own, other)
+	}
+}

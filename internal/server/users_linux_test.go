@@ -1,0 +1,262 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/token"
+)
+
+// belongings are one user's things, for another to reach for.
+type belongings struct {
+	session, doomed, workspace, process, port, approval, call string
+}
+
+// canary is in every name and text that the owner chose.
+const canary = "canary7f3a"
+
+// An attempt uses one RPC or route on the belongings, and reports whether it saw or changed any.
+type attempt func(ctx context.Context, c *client, b belongings) (reached bool, err error)
+
+func sees[M proto.Message](reply M, err error) (bool, error) {
+	return err == nil && strings.Contains(fmt.Sprint(reply), canary), err
+}
+
+func does[M any](_ M, err error) (bool, error) { return err == nil, err }
+
+func seesInStream[M any](stream *connect.ServerStreamForClient[M], err error) (bool, error) {
+	if err != nil {
+		return false, err
+	}
+	defer stream.Close()
+	if !stream.Receive() {
+		return false, stream.Err()
+	}
+	return strings.Contains(fmt.Sprint(stream.Msg()), canary), nil
+}
+
+// rpcs has every RPC. One without an attempt has nothing of any user to reach.
+var rpcs = map[string]attempt{
+	"GetIdentity": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		return sees(c.GetIdentity(ctx, &api.GetIdentityRequest{}))
+	},
+	"CreateSession": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		return does(c.CreateSession(ctx, &api.CreateSessionRequest{Folder: os.Getenv("OWN_FOLDER")}))
+	},
+	"GetSession": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return sees(c.GetSession(ctx, &api.GetSessionRequest{Session: b.session}))
+	},
+	"ListSessions": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		return sees(c.ListSessions(ctx, &api.ListSessionsRequest{}))
+	},
+	"CloseSession": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.CloseSession(ctx, &api.CloseSessionRequest{Session: b.doomed}))
+	},
+	"StopProcess": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.StopProcess(ctx, &api.StopProcessRequest{Session: b.session, Process: b.process}))
+	},
+	"ListTools": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return sees(c.ListTools(ctx, &api.ListToolsRequest{Session: b.session}))
+	},
+	"CallTool": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return sees(c.CallTool(ctx, shell(b.session, "cat note")))
+	},
+	"StreamCall": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return seesInStream(c.StreamCall(ctx, &api.StreamCallRequest{Call: shell(b.session, "cat note")}))
+	},
+	"Dispatch": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return seesInStream(c.Dispatch(ctx, &api.DispatchRequest{Session: b.session, ReplyJson: toolUse("fs_read_file", object{"path": "note"})}))
+	},
+	"CancelCall": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		reply, err := c.CancelCall(ctx, &api.CancelCallRequest{Session: b.session, Id: b.call})
+		return reply.GetCancelled(), err
+	},
+	"RepairHistory": nil,
+	"UploadFile": func(_ context.Context, c *client, b belongings) (bool, error) {
+		result, err := c.upload(b.session, "sent", []byte("x"))
+		return result.GetOk(), err
+	},
+	"DownloadFile": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return seesInStream(c.DownloadFile(ctx, &api.DownloadFileRequest{Session: b.session, Path: "note"}))
+	},
+	"ListApprovals": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		return sees(c.ListApprovals(ctx, &api.ListApprovalsRequest{}))
+	},
+	"WatchApprovals": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream := must(c.WatchApprovals(ctx, &api.WatchApprovalsRequest{}))
+		return stream.Receive() && strings.Contains(stream.Msg().String(), canary), stream.Err()
+	},
+	"SettleApproval": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.SettleApproval(ctx, &api.SettleApprovalRequest{Id: b.approval, Approve: true}))
+	},
+	"ListAuditRecords": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		if reached, _ := sees(c.ListAuditRecords(ctx, &api.ListAuditRecordsRequest{User: canary})); reached {
+			return true, nil
+		}
+		return sees(c.ListAuditRecords(ctx, &api.ListAuditRecordsRequest{}))
+	},
+	"GetReview": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		return sees(c.GetReview(ctx, &api.GetReviewRequest{}))
+	},
+}
+
+// routeTable has every route, with a path that it serves. None shows a user's things to a plain request.
+var routeTable = map[string]struct {
+	path string
+	open bool
+}{
+	"/mitten.v1.MittenService/":                  {api.MittenServiceListSessionsProcedure, false},
+	"/grpc.reflection.v1.ServerReflection/":      {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", false},
+	"/grpc.reflection.v1alpha.ServerReflection/": {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", false},
+	"/grpc.health.v1.Health/":                    {"/grpc.health.v1.Health/Watch", false},
+	"/grpc.health.v1.Health/Check":               {"/grpc.health.v1.Health/Check", true},
+	"GET /metrics":                               {"/metrics", false},
+	"GET /healthz":                               {"/healthz", true},
+}
+
+// furnish gives the user named canary one of everything.
+func furnish(t *testing.T) (r *rig, owner *client, b belongings) {
+	t.Setenv("OWN_FOLDER", t.TempDir())
+	r = start(t, anyCommand+fmt.Sprintf(`
+runtime_tools: true
+policy: {network: localhost}
+serve: {folders: [{path: "${OWN_FOLDER}", users: [%s]}]}
+mcp_servers:
+  counter: {command: python3, args: [%q]}
+`, canary, must(filepath.Abs("../tools/mcp/testdata/server.py"))))
+	owner = r.as(canary, token.Approver)
+	session := owner.open(&api.CreateSessionRequest{Name: "work"})
+	b = belongings{session: session.Id, workspace: session.Workspace, doomed: owner.open(&api.CreateSessionRequest{}).Id, call: "long"}
+	owner.sh(b.session, "echo "+canary+" | tee note doomed ~/kept")
+
+	started := owner.output(request(b.session, "process:start", object{"command": "python3 -m http.server 8000", "publish": []int{8000}}))
+	b.process, b.port = started["id"].(string), started["ports"].(object)["8000"].(string)
+	create := request(b.session, "tools:create", object{
+		"name": canary, "description": "Say so.", "language": "shell", "source": "echo '{}'", "parameters": object{"type": "object"},
+	})
+	must(owner.SettleApproval(t.Context(), &api.SettleApprovalRequest{Id: owner.call(create).Error.ApprovalId, Approve: true}))
+	owner.output(create)
+	owner.output(request(b.session, canary, object{}))
+	b.approval = owner.call(request(b.session, "fs:delete", object{"path": "doomed"})).Error.ApprovalId
+
+	long := shell(b.session, "touch running; sleep 300")
+	long.Id = b.call
+	go func() { _, _ = owner.CallTool(t.Context(), long) }()
+	eventually(t, "the long call runs", exists(b.workspace, "running"))
+	return r, owner, b
+}
+
+func TestUsersAreKeptApart(t *testing.T) {
+	r, owner, b := furnish(t)
+	stranger, nobody := r.as("other", token.Approver), r.with("")
+	own := stranger.open(&api.CreateSessionRequest{Name: "work"}).Id
+
+	t.Run("inside a sandbox", func(t *testing.T) {
+		fetch := "curl -sS -m 20 " + strings.Replace(b.port, "127.0.0.1", "localhost", 1) + "/note"
+		eventually(t, "the owner's port answers", func() bool { return strings.Contains(owner.sh(b.session, fetch), canary) })
+		for _, line := range []string{"cat " + b.workspace + "/note", "cat ~/kept", fetch} {
+			if got := owner.sh(b.session, line); got != canary+"\n" {
+				t.Errorf("%s gives the owner %q", line, got)
+			}
+			if got := stranger.sh(own, line); strings.HasPrefix(got, canary) {
+				t.Errorf("%s gives a stranger %q", line, got)
+			}
+		}
+		if got := stranger.sh(own, "curl -sS "+strings.Replace(r.url, "127.0.0.1", "localhost", 1)+"/healthz"); got != "ok\n" {
+			t.Errorf("another port of the host gives %q", got)
+		}
+		wantFailure(t, stranger.call(request(own, canary, object{})), "unknown_tool", "")
+		wantFailure(t, stranger.call(request(own, "process:stop", object{"id": b.process})), "not_found", "")
+		count := func(c *client) string { return c.call(request("work", "counter:count", object{})).Text }
+		if got := []string{count(owner), count(owner), count(stranger)}; !slices.Equal(got, []string{"1", "2", "1"}) {
+			t.Errorf("the counters say %q", got)
+		}
+	})
+
+	t.Run("routes", func(t *testing.T) {
+		for _, route := range r.routes() {
+			entry, listed := routeTable[route.pattern]
+			if !listed {
+				t.Errorf("%s is not in the table", route.pattern)
+				continue
+			}
+			method, _, given := strings.Cut(route.pattern, " ")
+			if !given {
+				method = http.MethodPost
+			}
+			if code, _ := nobody.fetch(method, r.url+entry.path, "{}"); (code == http.StatusOK) != entry.open || !entry.open && code != http.StatusUnauthorized {
+				t.Errorf("%s gives %d with no token", entry.path, code)
+			}
+			if code, body := stranger.fetch(method, r.url+entry.path, "{}"); code == http.StatusUnauthorized || code == http.StatusNotFound || strings.Contains(body, canary) {
+				t.Errorf("%s gives a stranger %d: %s", entry.path, code, body)
+			}
+		}
+	})
+
+	// The stranger's own record now names the canary, so another asks from here on.
+	stranger = r.as("third", token.Approver)
+	methods := api.File_mitten_v1_mitten_proto.Services().Get(0).Methods()
+	for i := range methods.Len() {
+		name := string(methods.Get(i).Name())
+		try, listed := rpcs[name]
+		if !listed {
+			t.Errorf("%s is not in the table", name)
+		}
+		if code, _ := nobody.fetch(http.MethodPost, r.url+"/"+api.MittenServiceName+"/"+name, "{}"); code != http.StatusUnauthorized {
+			t.Errorf("%s gives %d with no token", name, code)
+		}
+		if try == nil {
+			continue
+		}
+		reached, err := try(t.Context(), stranger, b)
+		if code := connect.CodeOf(err); reached || err != nil && code != connect.CodeNotFound && code != connect.CodePermissionDenied {
+			t.Errorf("%s lets a stranger reach the owner's things (%v): %v", name, reached, err)
+		}
+		if reached, err := try(t.Context(), owner, b); !reached {
+			t.Errorf("%s does not work for the owner: %v", name, err)
+		}
+	}
+}
+
+func TestAdminOverseesButDoesNotAct(t *testing.T) {
+	r, _, b := furnish(t)
+	admin := r.as("operator", token.Admin)
+	for _, name := range []string{"GetSession", "ListSessions", "ListApprovals", "WatchApprovals", "ListAuditRecords", "SettleApproval", "StopProcess", "CancelCall", "CloseSession"} {
+		if reached, err := rpcs[name](t.Context(), admin, b); !reached {
+			t.Errorf("%s does not work for an admin: %v", name, err)
+		}
+	}
+	for _, name := range []string{"ListTools", "CallTool", "StreamCall", "Dispatch", "UploadFile", "DownloadFile"} {
+		_, err := rpcs[name](t.Context(), admin, b)
+		wantStatus(t, err, connect.CodeNotFound, "no session")
+	}
+}
+
+// fetch makes a plain request with a JSON body. Each header is a name and then a value.
+func (c *client) fetch(method, url, body string, headers ...string) (int, string) {
+	c.t.Helper()
+	r := must(http.NewRequestWithContext(c.t.Context(), method, url, strings.NewReader(body)))
+	r.Header.Set("Content-Type", "application/json")
+	for pair := range slices.Chunk(headers, 2) {
+		if r.Header.Set(pair[0], pair[1]); pair[0] == "Host" {
+			r.Host = pair[1]
+		}
+	}
+	reply, err := c.web.Do(r)
+	succeed(c.t, err)
+	defer reply.Body.Close()
+	return reply.StatusCode, string(must(io.ReadAll(reply.Body)))
+}
