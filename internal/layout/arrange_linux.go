@@ -79,6 +79,13 @@ func (p *Plan) put(g place) error {
 	hosts := inside && outer.Kind == wire.Bind && outer.origin != home
 	same := hosts && g.Kind == wire.Bind && rebase(g.Target, outer.Target, outer.Source) == g.Source
 	switch {
+	case same && g.Source == p.workspace && p.state != "" && within(g.Source, p.state) && within(p.state, outer.Source):
+		// A server keeps workspaces in the state folder, and a mask over that would cover them.
+		if outer.Writable {
+			return fmt.Errorf("%s is writable and holds the state folder, where this workspace lies\n  hint: choose another with --state", outer.Source)
+		}
+		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: rebase(p.state, outer.Source, outer.Target)}})
+		hosts = false
 	case hosts && outer.shallow && path.Dir(g.Target) != outer.Target:
 		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: topBeneath(outer.Target, g.Target)}})
 		hosts = false

@@ -133,7 +133,7 @@ func TestDeadlinesAndCancellationStopTheCall(t *testing.T) {
 		stop(s, cancel)
 		// Sent again, it waits for the first one's end.
 		wantFailure(t, c.call(call), map[bool]string{true: "timeout", false: "failed"}[name == "deadline"], "")
-		if cancel(); c.sh(s.Id, "pgrep -fc 'until [[]'; cat runs") != "0\nran\n" {
+		if cancel(); c.sh(s.Id, "pgrep -fc 'unti[l] '; cat runs") != "0\nran\n" {
 			t.Errorf("%s: the command still runs, or ran again", name)
 		}
 	}

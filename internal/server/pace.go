@@ -24,14 +24,16 @@ const (
 )
 
 // pace ends a request whose client is too slow to send its body, or to take the reply.
-func (s *Server) pace(w http.ResponseWriter, r *http.Request) http.ResponseWriter {
+func (s *Server) pace(w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *http.Request) {
+	// A copy, since net/http looks at the original's body to tell whether the connection can be used again.
+	r = r.WithContext(r.Context())
 	control := http.NewResponseController(w)
 	if r.ContentLength != 0 {
 		// This also bounds the wait for a body that no handler reads.
 		_ = control.SetReadDeadline(time.Now().Add(s.patience))
 		r.Body = &pacedBody{ReadCloser: r.Body, control: control, patience: s.patience, credit: s.patience}
 	}
-	return pacedWriter{w, control, 3 * s.patience}
+	return pacedWriter{w, control, 3 * s.patience}, r
 }
 
 // pacedBody spends credit while it waits, and earns it back by the byte.
@@ -98,10 +100,8 @@ func (s *Server) limitBody(next http.Handler) http.Handler {
 		}
 		body := &limitedBody{ReadCloser: r.Body, ctx: r.Context()}
 		defer body.release()
-		// The server itself looks at the original's body once the handler has returned.
-		limited := *r
-		limited.Body = body
-		next.ServeHTTP(w, &limited)
+		r.Body = body
+		next.ServeHTTP(w, r)
 	})
 }
 

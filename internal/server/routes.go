@@ -56,7 +56,7 @@ func (s *Server) handler() http.Handler {
 	}
 	sameOrigin := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w = s.pace(w, r)
+		w, r = s.pace(w, r)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		switch {
