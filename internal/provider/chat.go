@@ -19,7 +19,7 @@ func (chat) define(entries []tool.Entry) (tools []object) {
 
 type chatCall struct {
 	ID       *string `json:"id"`
-	Function struct {
+	Function *struct {
 		Name      string          `json:"name"`
 		Arguments json.RawMessage `json:"arguments"`
 	} `json:"function"`
@@ -81,6 +81,8 @@ func (n chatNode) calls() (calls []Call, _ error) {
 			return nil, errNoID
 		case c.Custom != nil:
 			calls = append(calls, Call{ID: *c.ID, Name: c.Custom.Name, Unsound: errCustom})
+		case c.Function == nil:
+			return nil, errors.New("a tool call has no function")
 		default:
 			calls = append(calls, Call{ID: *c.ID, Name: c.Function.Name, Arguments: unquote(c.Function.Arguments)})
 		}

@@ -1,0 +1,48 @@
+"""Runs an AI agent's tool calls in Mitten's sandbox.
+
+with Client.local(workspace=".") as client, client.session() as session:
+    reply = model(messages, tools=session.tools("openai"))
+    messages += [reply, *session.dispatch(reply)]
+"""
+
+from ._agent import AgentRun, arun_agent, run_agent
+from ._approval import Answer, ApprovalRequest, Approver, ask_in_terminal
+from ._async import AsyncClient, AsyncSession
+from ._client import Client
+from ._session import Session
+from ._types import (
+    Error,
+    Event,
+    Format,
+    Messages,
+    MittenError,
+    Output,
+    Progress,
+    Result,
+    Tool,
+    ToolError,
+)
+
+__all__ = [
+    "AgentRun",
+    "Answer",
+    "ApprovalRequest",
+    "Approver",
+    "AsyncClient",
+    "AsyncSession",
+    "Client",
+    "Error",
+    "Event",
+    "Format",
+    "Messages",
+    "MittenError",
+    "Output",
+    "Progress",
+    "Result",
+    "Session",
+    "Tool",
+    "ToolError",
+    "arun_agent",
+    "ask_in_terminal",
+    "run_agent",
+]

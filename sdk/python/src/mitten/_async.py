@@ -1,0 +1,194 @@
+"""The client for asyncio. Each method is described on its blocking twin."""
+
+import asyncio
+import threading
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Generator,
+    Iterable,
+    Mapping,
+)
+from typing import Any, Generic, TypeVar
+
+from ._approval import Approver
+from ._caller import Caller, in_thread
+from ._client import Client
+from ._local import StrPath
+from ._session import Session
+from ._types import Event, Format, Messages, Result, Tool
+
+T = TypeVar("T", "AsyncClient", "AsyncSession")
+
+
+class Opening(Generic[T]):
+    """A client or session to come: await it, or use it in `async with`."""
+
+    def __init__(self, open: Callable[[], T]) -> None:
+        self._open: Callable[[], T] = open
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return in_thread(self._open, lambda late: late.sync.__exit__()).__await__()
+
+    async def __aenter__(self) -> T:
+        self._opened: T = await self
+        return self._opened
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._opened.__aexit__()
+
+
+class AsyncSession:
+    """A `Session` for asyncio. Cancelling a task stops its call."""
+
+    def __init__(self, session: Session) -> None:
+        self.sync = session
+        """The same session, for code that blocks."""
+        self.id = session.id
+        self.name = session.name
+        self.workspace = session.workspace
+
+    async def __aenter__(self) -> "AsyncSession":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.shield(in_thread(self.sync.__exit__))
+
+    async def close(self) -> None:
+        await asyncio.shield(in_thread(self.sync.close))
+
+    async def tools(
+        self, format: Format, *, only: Iterable[str] = (), limit: int = 0
+    ) -> list[Any]:
+        return await in_thread(lambda: self.sync.tools(format, only=only, limit=limit))
+
+    async def list_tools(self) -> list[Tool]:
+        return await in_thread(self.sync.list_tools)
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Result:
+        return await in_thread(lambda: self.sync.call(tool, arguments, timeout=timeout))
+
+    async def stream(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        events = self.sync.stream(tool, arguments, timeout=timeout)
+        caller = Caller(asyncio.get_running_loop())
+        # After a cancellation, a thread may still be inside the generator.
+        running = threading.Lock()
+
+        def step() -> Event | None:
+            with running:
+                return next(events, None)
+
+        def close() -> None:
+            with running:
+                events.close()
+
+        try:
+            while (event := await caller.run(step)) is not None:
+                yield event
+        finally:
+            await asyncio.shield(in_thread(close))
+
+    async def dispatch(
+        self,
+        reply: object,
+        format: Format | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Messages:
+        return await in_thread(
+            lambda: self.sync.dispatch(reply, format, timeout=timeout)
+        )
+
+    async def repair_history(
+        self, history: Iterable[object], format: Format
+    ) -> list[Any]:
+        return await in_thread(lambda: self.sync.repair_history(history, format))
+
+    async def upload(self, path: StrPath, data: bytes | str) -> None:
+        await in_thread(lambda: self.sync.upload(path, data))
+
+    async def download(self, path: StrPath, *, limit: int | None = None) -> bytes:
+        return await in_thread(lambda: self.sync.download(path, limit=limit))
+
+
+class AsyncClient:
+    """A `Client` for asyncio. It is tied to no one event loop."""
+
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        *,
+        approver_token: str | None = None,
+        ca: StrPath | None = None,
+        reconnect: float = 20,
+    ) -> None:
+        self.sync = Client(
+            url, token, approver_token=approver_token, ca=ca, reconnect=reconnect
+        )
+        """The same client, for code that blocks."""
+
+    @classmethod
+    def local(
+        cls,
+        workspace: StrPath | None = None,
+        *,
+        config: StrPath | None = None,
+        state: StrPath | None = None,
+        binary: StrPath | None = None,
+    ) -> Opening["AsyncClient"]:
+        def start() -> AsyncClient:
+            self = cls.__new__(cls)
+            self.sync = Client.local(
+                workspace, config=config, state=state, binary=binary
+            )
+            return self
+
+        return Opening(start)
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.shield(in_thread(self.sync.close))
+
+    def session(
+        self,
+        *,
+        approve: Approver | None = None,
+        name: str | None = None,
+        folder: StrPath | None = None,
+        policy: Mapping[str, Any] | None = None,
+        read_only: bool = False,
+    ) -> Opening[AsyncSession]:
+        return Opening(
+            lambda: AsyncSession(
+                self.sync.session(
+                    approve=approve,
+                    name=name,
+                    folder=folder,
+                    policy=policy,
+                    read_only=read_only,
+                )
+            )
+        )
+
+    def attach(
+        self, session: str, *, approve: Approver | None = None
+    ) -> Opening[AsyncSession]:
+        return Opening(lambda: AsyncSession(self.sync.attach(session, approve=approve)))

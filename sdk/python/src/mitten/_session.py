@@ -1,0 +1,314 @@
+"""A session: calls, replies and files."""
+
+import codecs
+import contextlib
+import contextvars
+import json
+import os
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
+
+from ._approval import Answer, Approver, consult
+from ._connection import Connection, ignoring
+from ._local import StrPath
+from ._types import (
+    Event,
+    Format,
+    Messages,
+    MittenError,
+    Output,
+    Progress,
+    Result,
+    Tool,
+    ToolError,
+)
+from ._wire import dump_arguments, dump_messages, result_from
+from .v1 import mitten_pb2 as pb
+
+News = TypeVar("News", pb.StreamCallResponse, pb.DispatchResponse)
+
+_CHUNK = 1 << 20
+_MAX_REASON = 4096
+
+
+class Session:
+    """One agent's work in one workspace. Threads may share it.
+
+    Get one from `Client.session` or `Client.attach`.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        session: pb.Session,
+        approve: Approver | None,
+        approver_token: str | None,
+        owned: bool,
+    ) -> None:
+        self.id: str = session.id
+        self.name: str = session.name
+        self.workspace: str = session.workspace
+        self._connection = connection
+        self._approve = approve
+        self._approver_token = approver_token
+        self._owned = owned
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._owned:
+            # A server that is gone must not hide the exception that is on its way.
+            with ignoring("unavailable", "deadline_exceeded"):
+                self.close()
+
+    def close(self) -> None:
+        """Ends all that runs in the session, and removes a workspace made for it."""
+        if not self._connection.closed:
+            request = pb.CloseSessionRequest(session=self.id)
+            with ignoring("not_found"):
+                self._connection.ask("CloseSession", request, pb.CloseSessionResponse)
+
+    def tools(
+        self, format: Format, *, only: Iterable[str] = (), limit: int = 0
+    ) -> list[Any]:
+        """Returns the available tools, as the vendor's SDK takes them.
+
+        `only` holds names and globs, and `limit` replaces the cap of 128.
+        """
+        if not format:
+            raise ValueError("name a format: openai, responses, anthropic or gemini")
+        patterns = [only] if isinstance(only, str) else only
+        request = pb.ListToolsRequest(
+            session=self.id, format=format, patterns=patterns, max=limit
+        )
+        reply = self._connection.ask("ListTools", request, pb.ListToolsResponse)
+        return list(json.loads(reply.definitions_json))
+
+    def list_tools(self) -> list[Tool]:
+        """Describes every tool, unavailable ones too."""
+        request = pb.ListToolsRequest(session=self.id)
+        reply = self._connection.ask("ListTools", request, pb.ListToolsResponse)
+        return [
+            Tool(
+                name=t.name,
+                advertised_name=t.advertised_name,
+                description=t.description,
+                parameters=json.loads(t.parameters_json),
+                read_only=t.read_only,
+                unavailable=t.unavailable,
+            )
+            for t in reply.tools
+        ]
+
+    def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Result:
+        """Runs a tool. Its failure is a result, and only the request's is raised."""
+        request = self._request(tool, arguments)
+        if self._approve is None:
+            # Unlike a stream, this does not carry all that a command prints.
+            with self._stopping(request.id):
+                reply = self._connection.ask(
+                    "CallTool", request, pb.CallToolResponse, timeout=timeout
+                )
+            return result_from(reply.result)
+        (last,) = (n for n in self._call(request, timeout) if n.HasField("result"))
+        return result_from(last.result)
+
+    def stream(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Generator[Event, None, None]:
+        """Runs a tool, and yields its output and progress, then its result.
+
+        Closing the generator stops the call.
+        """
+        names: tuple[Literal["stdout", "stderr"], ...] = ("stdout", "stderr")
+        decoders = {n: codecs.getincrementaldecoder("utf-8")("replace") for n in names}
+        request = self._request(tool, arguments)
+        with contextlib.closing(self._call(request, timeout)) as stream:
+            for news in stream:
+                last = news.HasField("result")
+                for name, decoder in decoders.items():
+                    data = getattr(news, name)
+                    if (text := decoder.decode(data, final=last)) or data:
+                        yield Output(name, text, data)
+                if news.HasField("progress"):
+                    p = news.progress
+                    yield Progress(p.done, p.total, p.message)
+                elif last:
+                    yield result_from(news.result)
+
+    def dispatch(
+        self,
+        reply: object,
+        format: Format | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Messages:
+        """Runs the calls in a model's reply, and returns the messages that answer it.
+
+        `reply` is a response or its message, as the vendor's object, a dict or
+        JSON text. The list is empty when it holds no call.
+        """
+        request = pb.DispatchRequest(
+            session=self.id,
+            format=format,
+            reply_json=reply if isinstance(reply, str) else dump_messages(reply),
+            id=uuid.uuid4().hex,
+            wait_for_approval=self._approve is not None,
+            detach=True,
+        )
+        stream = self._connection.stream(
+            "Dispatch", request, pb.DispatchResponse, timeout=timeout
+        )
+        (news,) = self._follow(request.id, stream, "done")
+        results = [result_from(result) for result in news.done.results]
+        return Messages(json.loads(news.done.messages_json), news.done.format, results)
+
+    def repair_history(self, history: Iterable[object], format: Format) -> list[Any]:
+        """Returns a history in which each call has one result, as plain dicts."""
+        request = pb.RepairHistoryRequest(
+            format=format, history_json=dump_messages(list(history))
+        )
+        reply = self._connection.ask("RepairHistory", request, pb.RepairHistoryResponse)
+        return list(json.loads(reply.history_json))
+
+    def upload(self, path: StrPath, data: bytes | str) -> None:
+        """Writes a file under the rules of fs:write_file, or raises `ToolError`."""
+        content = memoryview(data.encode() if isinstance(data, str) else data)
+        first = pb.UploadFileRequest(session=self.id, path=os.fspath(path))
+
+        def chunks() -> Iterator[pb.UploadFileRequest]:
+            yield first
+            for at in range(0, len(content), _CHUNK):
+                yield pb.UploadFileRequest(data=bytes(content[at : at + _CHUNK]))
+
+        def attempt() -> pb.Result:
+            (reply,) = self._connection.once(
+                "UploadFile", chunks(), pb.UploadFileResponse
+            )
+            return reply.result
+
+        self._transfer(attempt)
+
+    def download(self, path: StrPath, *, limit: int | None = None) -> bytes:
+        """Reads a file under the rules of fs:read_file, or raises `ToolError`.
+
+        A file of over `limit` bytes fails with limit_exceeded.
+        """
+        request = pb.DownloadFileRequest(session=self.id, path=os.fspath(path))
+        content = bytearray()
+
+        def attempt() -> pb.Result:
+            content.clear()
+            once = self._connection.once
+            for reply in once("DownloadFile", request, pb.DownloadFileResponse):
+                if reply.HasField("result"):
+                    return reply.result
+                content.extend(reply.data)
+                if limit is not None and len(content) > limit:
+                    raise ToolError("limit_exceeded", f"{path} is over {limit} bytes")
+            raise MittenError("internal", "the download ended without a result")
+
+        self._transfer(attempt)
+        return bytes(content)
+
+    def _transfer(self, attempt: Callable[[], pb.Result]) -> None:
+        # A transfer has no id to be sent again under, so only this waits out an outage.
+        ask = self._connection.ask
+        ask("GetIdentity", pb.GetIdentityRequest(), pb.GetIdentityResponse)
+        result = attempt()
+        if result.error.approval_id and self._approve is not None:
+            waiting = ask(
+                "ListApprovals", pb.ListApprovalsRequest(), pb.ListApprovalsResponse
+            )
+            for approval in waiting.approvals:
+                if approval.id == result.error.approval_id:
+                    self._settle(approval.id, consult(self._approve, approval))
+            result = attempt()
+        result_from(result).unwrap()
+
+    def _request(
+        self, tool: str, arguments: Mapping[str, Any] | None
+    ) -> pb.CallToolRequest:
+        return pb.CallToolRequest(
+            session=self.id,
+            tool=tool,
+            arguments_json=dump_arguments({} if arguments is None else arguments),
+            id=uuid.uuid4().hex,
+            wait_for_approval=self._approve is not None,
+            detach=True,
+        )
+
+    def _call(
+        self, call: pb.CallToolRequest, timeout: float | None
+    ) -> Generator[pb.StreamCallResponse, None, None]:
+        request = pb.StreamCallRequest(call=call)
+        stream = self._connection.stream(
+            "StreamCall", request, pb.StreamCallResponse, timeout=timeout
+        )
+        return self._follow(call.id, stream, "result")
+
+    def _follow(
+        self, id: str, stream: Generator[News, None, None], last: str
+    ) -> Generator[News, None, None]:
+        """Yields a stream up to its last event, and settles the approvals in it."""
+        answers: dict[str, Answer] = {}  # a request comes again after a reconnect
+        with self._stopping(id), contextlib.closing(stream):
+            for news in stream:
+                event = news.WhichOneof("event")
+                if event == last:
+                    break
+                if event != "approval":
+                    yield news
+                elif self._approve is not None:
+                    if news.approval.id not in answers:
+                        answers[news.approval.id] = consult(
+                            self._approve, news.approval
+                        )
+                    self._settle(news.approval.id, answers[news.approval.id])
+            else:
+                raise MittenError("internal", "the stream ended without a result")
+        yield news
+
+    @contextlib.contextmanager
+    def _stopping(self, id: str) -> Iterator[None]:
+        """Stops a call that is given up, since it outlives its request."""
+        try:
+            yield
+        except BaseException:
+            request = pb.CancelCallRequest(session=self.id, id=id)
+            attempt = self._connection.once(
+                "CancelCall", request, pb.CancelCallResponse, timeout=5
+            )
+            # In an empty context, the caller's cancellation does not cancel this too.
+            with contextlib.suppress(MittenError):
+                contextvars.Context().run(list, attempt)
+            raise
+
+    def _settle(self, id: str, answer: Answer) -> None:
+        reason = answer.reason.encode(errors="replace")[:_MAX_REASON]
+        request = pb.SettleApprovalRequest(
+            id=id,
+            approve=bool(answer),
+            for_session=answer.for_session is True,
+            reason=reason.decode(errors="ignore"),
+        )
+        # It may have expired, or been answered elsewhere. The result will say.
+        with ignoring("not_found", "failed_precondition"):
+            self._connection.ask(
+                "SettleApproval",
+                request,
+                pb.SettleApprovalResponse,
+                token=self._approver_token,
+            )

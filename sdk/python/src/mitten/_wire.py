@@ -1,0 +1,59 @@
+"""Turns Python values into the contract's JSON, and back."""
+
+import base64
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ._types import Error, Result
+from .v1 import mitten_pb2 as pb
+
+
+def _plain(value: object) -> Any:
+    if hasattr(value, "model_dump"):
+        # Gemini's aliases are its REST spelling; the others' are the true names.
+        google = type(value).__module__.startswith("google.")
+        return value.model_dump(
+            mode="json", by_alias=not google, exclude_none=True, warnings=False
+        )
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be sent as JSON")
+
+
+def _plain_or_bytes(value: object) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return _plain(value)
+
+
+def dump_arguments(value: object) -> str:
+    return _dump(value, _plain)
+
+
+def dump_messages(value: object) -> str:
+    """Takes the vendors' objects too, and the bytes that Gemini's dicts hold."""
+    return _dump(value, _plain_or_bytes)
+
+
+def _dump(value: object, default: Callable[[object], Any]) -> str:
+    text = json.dumps(value, default=default, ensure_ascii=False, allow_nan=False)
+    # Half of a surrogate pair has no UTF-8, but it has a JSON escape.
+    return text.encode(errors="backslashreplace").decode()
+
+
+def result_from(message: pb.Result) -> Result:
+    e = message.error
+    return Result(
+        id=message.id,
+        tool=message.tool,
+        ok=message.ok,
+        output=json.loads(message.output_json or "null"),
+        error=None if message.ok else Error(e.code, e.message, e.hint, e.approval_id),
+        text=message.text,
+        content=json.loads(message.content_json or "[]"),
+        notice=message.notice,
+    )

@@ -1,0 +1,1 @@
+"""The messages of the gRPC contract, as scripts/python-stubs generates them."""

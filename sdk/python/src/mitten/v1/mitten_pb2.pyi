@@ -1,0 +1,473 @@
+# mypy: ignore-errors
+from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import struct_pb2 as _struct_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Approval(_message.Message):
+    __slots__ = ["arguments_json", "expires", "id", "preview", "reasons", "scope", "text", "tool", "user", "workspace"]
+    ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PREVIEW_FIELD_NUMBER: _ClassVar[int]
+    REASONS_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    arguments_json: str
+    expires: _timestamp_pb2.Timestamp
+    id: str
+    preview: str
+    reasons: _containers.RepeatedScalarFieldContainer[str]
+    scope: str
+    text: str
+    tool: str
+    user: str
+    workspace: str
+    def __init__(self, id: _Optional[str] = ..., tool: _Optional[str] = ..., arguments_json: _Optional[str] = ..., user: _Optional[str] = ..., workspace: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., preview: _Optional[str] = ..., scope: _Optional[str] = ..., expires: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., text: _Optional[str] = ...) -> None: ...
+
+class AuditRecord(_message.Message):
+    __slots__ = ["approval_id", "arguments_json", "arguments_sha256", "decided_by", "decision", "duration", "error", "exit_code", "id", "outcome", "reached", "refused", "session", "time", "tool", "traceparent", "user", "workspace"]
+    APPROVAL_ID_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_SHA256_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_BY_FIELD_NUMBER: _ClassVar[int]
+    DECISION_FIELD_NUMBER: _ClassVar[int]
+    DURATION_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    approval_id: str
+    arguments_json: str
+    arguments_sha256: str
+    decided_by: str
+    decision: str
+    duration: _duration_pb2.Duration
+    error: str
+    exit_code: int
+    id: str
+    outcome: str
+    reached: _containers.RepeatedScalarFieldContainer[str]
+    refused: _containers.RepeatedScalarFieldContainer[str]
+    session: str
+    time: _timestamp_pb2.Timestamp
+    tool: str
+    traceparent: str
+    user: str
+    workspace: str
+    def __init__(self, id: _Optional[str] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., user: _Optional[str] = ..., session: _Optional[str] = ..., workspace: _Optional[str] = ..., tool: _Optional[str] = ..., arguments_json: _Optional[str] = ..., arguments_sha256: _Optional[str] = ..., decision: _Optional[str] = ..., decided_by: _Optional[str] = ..., approval_id: _Optional[str] = ..., outcome: _Optional[str] = ..., error: _Optional[str] = ..., exit_code: _Optional[int] = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., reached: _Optional[_Iterable[str]] = ..., refused: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ...) -> None: ...
+
+class CallToolRequest(_message.Message):
+    __slots__ = ["arguments", "arguments_json", "detach", "id", "session", "tool", "wait_for_approval"]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    DETACH_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FOR_APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    arguments: _struct_pb2.Struct
+    arguments_json: str
+    detach: bool
+    id: str
+    session: str
+    tool: str
+    wait_for_approval: bool
+    def __init__(self, session: _Optional[str] = ..., tool: _Optional[str] = ..., arguments: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., arguments_json: _Optional[str] = ..., id: _Optional[str] = ..., wait_for_approval: bool = ..., detach: bool = ...) -> None: ...
+
+class CallToolResponse(_message.Message):
+    __slots__ = ["result"]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
+class CancelCallRequest(_message.Message):
+    __slots__ = ["id", "session"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class CancelCallResponse(_message.Message):
+    __slots__ = ["cancelled"]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    cancelled: bool
+    def __init__(self, cancelled: bool = ...) -> None: ...
+
+class CloseSessionRequest(_message.Message):
+    __slots__ = ["session"]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    def __init__(self, session: _Optional[str] = ...) -> None: ...
+
+class CloseSessionResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class CreateSessionRequest(_message.Message):
+    __slots__ = ["folder", "name", "policy", "read_only"]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    folder: str
+    name: str
+    policy: _struct_pb2.Struct
+    read_only: bool
+    def __init__(self, name: _Optional[str] = ..., folder: _Optional[str] = ..., policy: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., read_only: bool = ...) -> None: ...
+
+class CreateSessionResponse(_message.Message):
+    __slots__ = ["session"]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: Session
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
+
+class DispatchRequest(_message.Message):
+    __slots__ = ["detach", "format", "id", "reply_json", "session", "wait_for_approval"]
+    DETACH_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REPLY_JSON_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FOR_APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    detach: bool
+    format: str
+    id: str
+    reply_json: str
+    session: str
+    wait_for_approval: bool
+    def __init__(self, session: _Optional[str] = ..., format: _Optional[str] = ..., reply_json: _Optional[str] = ..., id: _Optional[str] = ..., wait_for_approval: bool = ..., detach: bool = ...) -> None: ...
+
+class DispatchResponse(_message.Message):
+    __slots__ = ["approval", "done"]
+    APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    approval: Approval
+    done: Dispatched
+    def __init__(self, approval: _Optional[_Union[Approval, _Mapping]] = ..., done: _Optional[_Union[Dispatched, _Mapping]] = ...) -> None: ...
+
+class Dispatched(_message.Message):
+    __slots__ = ["format", "messages_json", "results"]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_JSON_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    format: str
+    messages_json: str
+    results: _containers.RepeatedCompositeFieldContainer[Result]
+    def __init__(self, format: _Optional[str] = ..., messages_json: _Optional[str] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
+
+class DownloadFileRequest(_message.Message):
+    __slots__ = ["path", "session"]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class DownloadFileResponse(_message.Message):
+    __slots__ = ["data", "result"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    result: Result
+    def __init__(self, data: _Optional[bytes] = ..., result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ["approval_id", "code", "hint", "message"]
+    APPROVAL_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    HINT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    approval_id: str
+    code: str
+    hint: str
+    message: str
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., hint: _Optional[str] = ..., approval_id: _Optional[str] = ...) -> None: ...
+
+class GetIdentityRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class GetIdentityResponse(_message.Message):
+    __slots__ = ["role", "server_version", "user"]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    SERVER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    server_version: str
+    user: str
+    def __init__(self, user: _Optional[str] = ..., role: _Optional[str] = ..., server_version: _Optional[str] = ...) -> None: ...
+
+class GetReviewRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class GetReviewResponse(_message.Message):
+    __slots__ = ["report_json"]
+    REPORT_JSON_FIELD_NUMBER: _ClassVar[int]
+    report_json: str
+    def __init__(self, report_json: _Optional[str] = ...) -> None: ...
+
+class GetSessionRequest(_message.Message):
+    __slots__ = ["session"]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    def __init__(self, session: _Optional[str] = ...) -> None: ...
+
+class GetSessionResponse(_message.Message):
+    __slots__ = ["session"]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: Session
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
+
+class ListApprovalsRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListApprovalsResponse(_message.Message):
+    __slots__ = ["approvals"]
+    APPROVALS_FIELD_NUMBER: _ClassVar[int]
+    approvals: _containers.RepeatedCompositeFieldContainer[Approval]
+    def __init__(self, approvals: _Optional[_Iterable[_Union[Approval, _Mapping]]] = ...) -> None: ...
+
+class ListAuditRecordsRequest(_message.Message):
+    __slots__ = ["limit", "outcome", "since", "tool", "until", "user"]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    limit: int
+    outcome: str
+    since: _timestamp_pb2.Timestamp
+    tool: str
+    until: _timestamp_pb2.Timestamp
+    user: str
+    def __init__(self, since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., tool: _Optional[str] = ..., user: _Optional[str] = ..., outcome: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class ListAuditRecordsResponse(_message.Message):
+    __slots__ = ["records"]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[AuditRecord]
+    def __init__(self, records: _Optional[_Iterable[_Union[AuditRecord, _Mapping]]] = ...) -> None: ...
+
+class ListSessionsRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListSessionsResponse(_message.Message):
+    __slots__ = ["sessions"]
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    sessions: _containers.RepeatedCompositeFieldContainer[Session]
+    def __init__(self, sessions: _Optional[_Iterable[_Union[Session, _Mapping]]] = ...) -> None: ...
+
+class ListToolsRequest(_message.Message):
+    __slots__ = ["format", "max", "patterns", "session"]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    format: str
+    max: int
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    session: str
+    def __init__(self, session: _Optional[str] = ..., format: _Optional[str] = ..., patterns: _Optional[_Iterable[str]] = ..., max: _Optional[int] = ...) -> None: ...
+
+class ListToolsResponse(_message.Message):
+    __slots__ = ["definitions_json", "tools"]
+    DEFINITIONS_JSON_FIELD_NUMBER: _ClassVar[int]
+    TOOLS_FIELD_NUMBER: _ClassVar[int]
+    definitions_json: str
+    tools: _containers.RepeatedCompositeFieldContainer[Tool]
+    def __init__(self, tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., definitions_json: _Optional[str] = ...) -> None: ...
+
+class Process(_message.Message):
+    __slots__ = ["command", "id", "ports", "running"]
+    class PortsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PORTS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    command: str
+    id: str
+    ports: _containers.ScalarMap[str, str]
+    running: bool
+    def __init__(self, id: _Optional[str] = ..., command: _Optional[str] = ..., running: bool = ..., ports: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ["done", "message", "total"]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    done: float
+    message: str
+    total: float
+    def __init__(self, done: _Optional[float] = ..., total: _Optional[float] = ..., message: _Optional[str] = ...) -> None: ...
+
+class RepairHistoryRequest(_message.Message):
+    __slots__ = ["format", "history_json"]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_JSON_FIELD_NUMBER: _ClassVar[int]
+    format: str
+    history_json: str
+    def __init__(self, format: _Optional[str] = ..., history_json: _Optional[str] = ...) -> None: ...
+
+class RepairHistoryResponse(_message.Message):
+    __slots__ = ["history_json"]
+    HISTORY_JSON_FIELD_NUMBER: _ClassVar[int]
+    history_json: str
+    def __init__(self, history_json: _Optional[str] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ["content_json", "error", "id", "notice", "ok", "output", "output_json", "text", "tool"]
+    CONTENT_JSON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    OK_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_JSON_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    content_json: str
+    error: Error
+    id: str
+    notice: str
+    ok: bool
+    output: _struct_pb2.Value
+    output_json: str
+    text: str
+    tool: str
+    def __init__(self, id: _Optional[str] = ..., tool: _Optional[str] = ..., ok: bool = ..., output: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., output_json: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., content_json: _Optional[str] = ..., notice: _Optional[str] = ...) -> None: ...
+
+class Session(_message.Message):
+    __slots__ = ["created", "id", "name", "processes", "user", "workspace"]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    created: _timestamp_pb2.Timestamp
+    id: str
+    name: str
+    processes: _containers.RepeatedCompositeFieldContainer[Process]
+    user: str
+    workspace: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., workspace: _Optional[str] = ..., created: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., processes: _Optional[_Iterable[_Union[Process, _Mapping]]] = ...) -> None: ...
+
+class SettleApprovalRequest(_message.Message):
+    __slots__ = ["approve", "for_session", "id", "reason"]
+    APPROVE_FIELD_NUMBER: _ClassVar[int]
+    FOR_SESSION_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    approve: bool
+    for_session: bool
+    id: str
+    reason: str
+    def __init__(self, id: _Optional[str] = ..., approve: bool = ..., for_session: bool = ..., reason: _Optional[str] = ...) -> None: ...
+
+class SettleApprovalResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class StopProcessRequest(_message.Message):
+    __slots__ = ["process", "session"]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    process: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., process: _Optional[str] = ...) -> None: ...
+
+class StopProcessResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class StreamCallRequest(_message.Message):
+    __slots__ = ["call"]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    call: CallToolRequest
+    def __init__(self, call: _Optional[_Union[CallToolRequest, _Mapping]] = ...) -> None: ...
+
+class StreamCallResponse(_message.Message):
+    __slots__ = ["approval", "progress", "result", "stderr", "stdout"]
+    APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
+    approval: Approval
+    progress: Progress
+    result: Result
+    stderr: bytes
+    stdout: bytes
+    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
+class Tool(_message.Message):
+    __slots__ = ["advertised_name", "description", "name", "parameters_json", "read_only", "unavailable"]
+    ADVERTISED_NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARAMETERS_JSON_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    UNAVAILABLE_FIELD_NUMBER: _ClassVar[int]
+    advertised_name: str
+    description: str
+    name: str
+    parameters_json: str
+    read_only: bool
+    unavailable: str
+    def __init__(self, name: _Optional[str] = ..., advertised_name: _Optional[str] = ..., description: _Optional[str] = ..., parameters_json: _Optional[str] = ..., read_only: bool = ..., unavailable: _Optional[str] = ...) -> None: ...
+
+class UploadFileRequest(_message.Message):
+    __slots__ = ["data", "path", "session"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    path: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class UploadFileResponse(_message.Message):
+    __slots__ = ["result"]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
+class WatchApprovalsRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class WatchApprovalsResponse(_message.Message):
+    __slots__ = ["added", "removed"]
+    ADDED_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    added: _containers.RepeatedCompositeFieldContainer[Approval]
+    removed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, added: _Optional[_Iterable[_Union[Approval, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ...) -> None: ...
