@@ -1,0 +1,156 @@
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import scripted
+from support import Relay, eventually, run
+
+from mitten import Client, MittenError
+
+COUNTED = {
+    "command": "echo x >> count; until [ -e go ]; do sleep 0.01; done; echo over"
+}
+
+
+@pytest.fixture
+def relay(server):
+    with contextlib.closing(Relay(server)) as relay:
+        yield relay
+
+
+def test_tokens(server):
+    with (
+        Client(server.url, token="wrong") as client,
+        pytest.raises(MittenError, match="unauthenticated"),
+    ):
+        client.session()
+    with (
+        Client(server.url, token=server.agent) as client,
+        pytest.raises(MittenError, match="approver_token"),
+    ):
+        client.session(approve=lambda _: True)
+    for tokens in (
+        {"token": server.agent, "approver_token": server.approver},
+        {"token": server.approver},
+    ):
+        with (
+            Client(f"127.0.0.1:{server.port}", **tokens) as client,
+            client.session(approve=lambda _: True) as session,
+        ):
+            session.upload("a", "")
+            assert session.call("fs:delete", {"path": "a"}).ok
+
+
+@pytest.mark.parametrize(
+    "url, token",
+    [
+        ("ftp://127.0.0.1:1", "t"),
+        ("http://127.0.0.1:1/mcp", "t"),
+        ("", "t"),
+        ("127.0.0.1:1", "a\nb"),
+    ],
+)
+def test_a_bad_address_or_token_is_refused_at_once(url, token):
+    with pytest.raises(ValueError, match="address must be|a token is"):
+        Client(url, token)
+
+
+def test_tls(server, workspace):
+    cert, key = workspace / "cert.pem", workspace / "key.pem"
+    make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    run(
+        *make.split(),
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-out",
+        cert,
+        "-keyout",
+        key,
+    )
+    server.kill()
+    server.start("--tls-cert", cert, "--tls-key", key)
+    with (
+        Client(server.url, server.agent, ca=cert) as client,
+        client.session() as session,
+    ):
+        assert session.call("process:list").ok
+    with (
+        Client(server.url, server.agent, reconnect=0) as client,
+        pytest.raises(MittenError, match="unavailable"),
+    ):
+        client.session()
+
+
+@pytest.mark.parametrize("way", ["call", "stream", "dispatch"])
+@pytest.mark.parametrize("ends_unseen", [False, True])
+def test_a_lost_connection_does_not_run_a_call_twice(way, ends_unseen, server, relay):
+    with (
+        Client(relay.url, server.agent, reconnect=60) as client,
+        client.session() as session,
+        ThreadPoolExecutor() as pool,
+    ):
+        folder = Path(session.workspace)
+        reply = scripted.chat(None, [("a", "system_shell", COUNTED)])
+        result = pool.submit(
+            {
+                "call": lambda: session.call("system:shell", COUNTED),
+                "stream": lambda: list(session.stream("system:shell", COUNTED))[-1],
+                "dispatch": lambda: session.dispatch(reply).results[0],
+            }[way]
+        )
+        eventually((folder / "count").exists)
+        relay.cut()
+        if ends_unseen:
+            (folder / "go").touch()
+        eventually(lambda: relay.refused)
+        relay.up = True
+        eventually(lambda: relay.sockets)
+        (folder / "go").touch()
+        assert result.result(60).output["stdout"] == "over\n"
+        assert (folder / "count").read_text() == "x\n"
+
+
+def test_a_person_is_asked_once_across_a_reconnect(server, relay):
+    asked = []
+
+    def approve(request):
+        asked.append(request)
+        relay.cut()
+        relay.up = True
+        return True
+
+    with (
+        Client(relay.url, server.approver) as client,
+        client.session(approve=approve) as session,
+    ):
+        session.upload("a", "")
+        assert session.call("fs:delete", {"path": "a"}).ok
+    assert len(asked) == 1
+
+
+def test_a_crashed_server_does_not_run_a_call_twice(server, relay):
+    with (
+        Client(relay.url, server.agent, reconnect=60) as client,
+        client.session() as session,
+        ThreadPoolExecutor() as pool,
+    ):
+        count = Path(session.workspace) / "count"
+        result = pool.submit(session.call, "system:shell", COUNTED)
+        eventually(lambda: count.exists() and count.read_text())
+        server.kill()
+        relay.cut()
+        server.start()
+        relay.up = True
+        with pytest.raises(MittenError, match="aborted: .*will not run it again"):
+            result.result(60)
+        assert session.download("count") == b"x\n"
+
+
+def test_reconnecting_gives_up(server, relay):
+    relay.cut()
+    with (
+        Client(relay.url, server.agent, reconnect=0.3) as client,
+        pytest.raises(MittenError, match=f"unavailable: {relay.url}"),
+    ):
+        client.session()
