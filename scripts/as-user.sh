@@ -2,11 +2,17 @@
 # Part of scripts/test: lets root run tests as an ordinary user. It creates no
 # account, and its mounts exist only in a mount namespace of its own.
 
+unused_id() {
+	local id=54321
+	while getent passwd "$id" >/dev/null || getent group "$id" >/dev/null; do ((id++)); done
+	echo "$id"
+}
+
 # run_as_user PATTERN PKG... prints what go test -json would.
 run_as_user() {
-	local pattern=$1 home=$work/home uid=54321 module listed package name
+	local pattern=$1 home=$work/home uid module listed package name
 	shift
-	while getent passwd "$uid" >/dev/null || getent group "$uid" >/dev/null; do ((uid++)); done
+	uid=$(unused_id)
 
 	# A copy, since the checkout may lie where only root can go.
 	mkdir -p "$home/.cargo" "$work/bin" && cp -a . "$work/src" || return

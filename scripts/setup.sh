@@ -8,7 +8,7 @@ python_servers=(mcp-server-git==2026.10.19)
 
 # Each entry is a program, then the Debian packages that bring it.
 system_packages=(
-	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux"
+	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux" "openssl openssl"
 	"node nodejs" "ruby ruby" "npm npm" "cargo cargo" "javac default-jdk-headless"
 	"redis-server redis-server" "redis-cli redis-tools"
 	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs"

@@ -1,5 +1,7 @@
 """Reads `go test -json`, prints what failed, and appends one word a test to a file.
 
+A second argument names a pytest report, in JUnit's XML, to read instead.
+
 With CI=true, a skip that .ci/skips does not list counts as a failure: a
 machine that lacks a tool must not pass for having tested nothing.
 """
@@ -11,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from xml.etree import ElementTree
 
 MODULE = "github.com/mitten/mitten"
 
@@ -25,6 +28,19 @@ def allowed_skips() -> list[tuple[str, str]]:
             sys.exit(f".ci/skips: {line!r} needs a package, a test and a reason")
         entries.append((fields[0], fields[1]))
     return entries
+
+
+def events_in(report: str) -> Iterator[str]:
+    """Words a pytest report as `go test -json` would."""
+    package = MODULE + "/sdk/python"
+    for case in ElementTree.parse(report).iter("testcase"):
+        test = {"Package": package, "Test": case.get("name")}
+        tags = {child.tag for child in case}
+        action = "skip" if "skipped" in tags else "pass"
+        action = "fail" if tags & {"failure", "error"} else action
+        text = "".join(case.itertext()) + "\n"
+        yield json.dumps({"Action": "output", "Output": text, **test})
+        yield json.dumps({"Action": action, **test})
 
 
 def outcomes(lines: Iterable[str], skips: list[tuple[str, str]]) -> Iterator[str]:
@@ -65,7 +81,8 @@ def outcomes(lines: Iterable[str], skips: list[tuple[str, str]]) -> Iterator[str
 
 
 def main() -> None:
-    results = list(outcomes(sys.stdin, allowed_skips()))
+    lines = events_in(sys.argv[2]) if len(sys.argv) > 2 else sys.stdin
+    results = list(outcomes(lines, allowed_skips()))
     with open(sys.argv[1], "a") as file:
         file.writelines(result + "\n" for result in results)
     if not results:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 SOURCE = str(REPOSITORY / "sdk/python/src")
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 BINARY = os.environ.get("MITTEN_TEST_BINARY") or shutil.which("mitten")
 assert BINARY, "set MITTEN_TEST_BINARY to the absolute path of a built mitten"
 

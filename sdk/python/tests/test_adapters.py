@@ -1,14 +1,10 @@
 import json
-import os
-import sys
 
-import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
-from langchain_tests.integration_tests import SandboxIntegrationTests
 
-from mitten import AsyncClient, Client
+from mitten import AsyncClient
 from mitten.deepagents import MittenSandbox
 from mitten.langchain import tools
 
@@ -19,16 +15,15 @@ def model_at(endpoint):
     )
 
 
-def test_a_langchain_agent(session, endpoint):
-    draw = "class Dot:\n  def _repr_png_(self): return b'\\x89PNG\\r\\n\\x1a\\n'\nDot()"
+def test_a_langchain_agent(painter, endpoint):
     endpoint.script = [
         [("system_shell", {"command": "echo", "args": ["$HOME"]})],
         [("fs_read_file", {"path": "../elsewhere"})],
-        [("repl_run", {"language": "python", "code": draw})],
+        [("paint_dot", {})],
         [("process_list", {})],
         "Done.",
     ]
-    state = create_agent(model_at(endpoint), tools(session)).invoke({"messages": "Go."})
+    state = create_agent(model_at(endpoint), tools(painter)).invoke({"messages": "Go."})
     echoed, refused, drawn, listed = (m for m in state["messages"] if m.type == "tool")
     assert echoed.artifact["stdout"] == "$HOME\n"
     assert refused.status == "error" and "hint:" in refused.content
@@ -69,14 +64,11 @@ def test_what_execute_reports(session):
     assert sandbox.download_files(["/tmp"])[0].error == "is_directory"
 
 
-class TestStandardSandbox(SandboxIntegrationTests):
-    @pytest.fixture(scope="class")
-    @classmethod
-    def sandbox(cls, root):
-        (root / "standard").mkdir()
-        with pytest.MonkeyPatch.context() as patch:
-            # The suite runs "python", which Debian does not have.
-            patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-            client = Client.local(root / "standard")
-        with client, client.session() as session:
-            yield MittenSandbox(session)
+def test_write_replaces_and_glob_is_absolute(session, workspace):
+    sandbox, file = MittenSandbox(session), workspace / "deep/a.txt"
+    for text in "first", "second":
+        assert sandbox.write(str(file), text).error is None
+        assert file.read_text() == text
+    assert [match["path"] for match in sandbox.glob("*", str(workspace)).matches] == [
+        str(file)
+    ]

@@ -71,6 +71,7 @@ def test_the_platform_wheel_carries_the_program(tmp_path, workspace):
         run(REPOSITORY / "scripts/wheel", BINARY, OTHER, tmp_path)
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the compiler needs 3.11")
 def test_the_stubs_match_the_contract(tmp_path):
     for part in "proto", "scripts":
         shutil.copytree(REPOSITORY / part, tmp_path / part)

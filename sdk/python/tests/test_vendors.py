@@ -13,6 +13,7 @@ from google import genai
 from openai.types.chat import ChatCompletionMessageParam, ChatCompletionToolParam
 from openai.types.responses import FunctionToolParam, ResponseInputItemParam
 from pydantic import TypeAdapter
+from support import PNG
 
 from mitten import AsyncClient, arun_agent, run_agent
 
@@ -23,13 +24,6 @@ TYPES = {
     "anthropic": (anthropic.types.ToolParam, anthropic.types.MessageParam),
     "gemini": (genai.types.Tool, genai.types.Content),
 }
-PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-DRAW = f"""
-import base64
-class Dot:
-    def _repr_png_(self): return base64.b64decode("{PNG}")
-Dot()
-"""
 
 
 def model_for(format, url, asynchronous=False):
@@ -73,7 +67,8 @@ def validate(kind, values):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_tool_loop(format, session, workspace, endpoint):
+def test_a_tool_loop(format, painter, workspace, endpoint):
+    session = painter
     endpoint.script = [
         [
             ("fs_write_file", {"path": "a.txt", "content": "héllo <b>"}),
@@ -87,7 +82,7 @@ def test_a_tool_loop(format, session, workspace, endpoint):
             ("fs_delete", {"path": "a.txt"}),
             ("system_shell", {"command": "sleep 60", "timeout_seconds": 0.1}),
         ],
-        [("repl_run", {"language": "python", "code": DRAW}), ("process_list", {})],
+        [("paint_dot", {}), ("process_list", {})],
         "All done.",
     ]
     run = run_agent(session, model_for(format, endpoint.url), "Go.", format=format)
@@ -110,7 +105,7 @@ def test_a_tool_loop(format, session, workspace, endpoint):
     assert session.repair_history(run.messages, format) == run.messages
     sent = json.dumps(endpoint.requests[-1])
     assert "did you mean fs_read_file" in sent and "old_str" in sent
-    assert sent.count(PNG) == 2, "once in the code, and once as an image"
+    assert PNG in sent
     assert "c2lnbmVk" in sent or format in ("openai", "responses")
 
 
@@ -173,8 +168,8 @@ def test_schemas_are_sound(session):
         jsonschema.Draft202012Validator.check_schema(tool["input_schema"])
 
 
-def test_gemini_reads_the_image_as_its_bytes(session):
-    call = ("a", "repl_run", {"language": "python", "code": DRAW})
-    (message,) = session.dispatch(scripted.gemini(None, [call]))
+def test_gemini_reads_the_image_as_its_bytes(painter):
+    call = ("a", "paint_dot", {})
+    (message,) = painter.dispatch(scripted.gemini(None, [call]))
     response = genai.types.Content.model_validate(message).parts[0].function_response
     assert response.parts[0].inline_data.data == base64.b64decode(PNG)

@@ -9,7 +9,7 @@ from collections.abc import (
     Iterable,
     Mapping,
 )
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._approval import Approver
 from ._caller import Caller, in_thread
@@ -17,6 +17,9 @@ from ._client import Client
 from ._local import StrPath
 from ._session import Session
 from ._types import Event, Format, Messages, Result, Tool
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 T = TypeVar("T", "AsyncClient", "AsyncSession")
 
@@ -48,7 +51,7 @@ class AsyncSession:
         self.name = session.name
         self.workspace = session.workspace
 
-    async def __aenter__(self) -> "AsyncSession":
+    async def __aenter__(self) -> "Self":
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -158,7 +161,7 @@ class AsyncClient:
 
         return Opening(start)
 
-    async def __aenter__(self) -> "AsyncClient":
+    async def __aenter__(self) -> "Self":
         return self
 
     async def __aexit__(self, *_: object) -> None:

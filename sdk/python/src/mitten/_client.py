@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._approval import Approver
 from ._connection import Connection, clean_token
@@ -14,6 +14,9 @@ from ._session import Session
 from ._types import MittenError
 from ._wire import dump_arguments
 from .v1 import mitten_pb2 as pb
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Client:
@@ -60,7 +63,7 @@ class Client:
         client._connection.server = server
         return client
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:

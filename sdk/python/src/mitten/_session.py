@@ -7,7 +7,7 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ._approval import Answer, Approver, consult
 from ._connection import Connection, ignoring
@@ -25,6 +25,9 @@ from ._types import (
 )
 from ._wire import dump_arguments, dump_messages, result_from
 from .v1 import mitten_pb2 as pb
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 News = TypeVar("News", pb.StreamCallResponse, pb.DispatchResponse)
 
@@ -54,7 +57,7 @@ class Session:
         self._approver_token = approver_token
         self._owned = owned
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:
