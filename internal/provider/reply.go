@@ -1,6 +1,8 @@
 package provider
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -46,9 +48,11 @@ func Read(format string, reply json.RawMessage) (Vendor, []Call, error) {
 	}
 	found, sure := detect(reply, 2)
 	switch {
+	case isArray(reply) && len(bytes.TrimSpace(reply[1:])) == 1: // an empty list
+		return cmp.Or(v, chatVendor), nil, nil
 	case format == "" && found.Name != "":
 		v = found
-	case found.Name == "" && (format == "" || !isArray(reply)):
+	case found.Name == "":
 		return v, nil, invalid("this is not a model's reply in any known format").
 			WithHint("pass the response, or its message, in one of: %s", strings.Join(Names(), ", "))
 	case sure && found.Name != format:
@@ -110,6 +114,8 @@ func detect(reply json.RawMessage, depth int) (v Vendor, sure bool) {
 		return chatVendor, false
 	case kind == "text":
 		return anthropicVendor, false
+	case kind == "" && has("text"):
+		return geminiVendor, false
 	case kind == "reasoning":
 		return responsesVendor, false
 	case role == "" && depth > 0 && has("content", "message"): // one candidate or choice

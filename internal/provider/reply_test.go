@@ -47,6 +47,9 @@ var replies = map[string]string{
 	responsesItem:                      "responses" + theCall,
 	`[` + anthropicItem + `]`:          "anthropic" + theCall,
 	`[{"text":"a"},` + snakeItem + `]`: "gemini" + theCall,
+	`[{"text":"done"}]`:                "gemini",
+	`[ ]`:                              "openai",
+	`[{"name":"f","args":{}}]`:         "! not a model's reply",
 	`{"promptFeedback":{}}`:            "gemini",
 
 	``:                                       "! is empty",

@@ -12,7 +12,8 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 SOURCE = str(REPOSITORY / "sdk/python/src")
-PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+# One pixel, with both of the characters that URL-safe base64 lacks.
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGMQ/M8JAAI+ARr4/PgRAAAAAElFTkSuQmCC"
 BINARY = os.environ.get("MITTEN_TEST_BINARY") or shutil.which("mitten")
 assert BINARY, "set MITTEN_TEST_BINARY to the absolute path of a built mitten"
 

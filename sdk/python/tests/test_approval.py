@@ -60,6 +60,16 @@ def test_a_yes_covers_one_call_unless_it_is_for_the_session(client, workspace):
     ]
 
 
+def test_a_call_that_asks_each_time_is_approved_once(client):
+    asked = []
+    session = client.session(
+        approve=lambda r: asked.append(r.scope) or Answer(True, for_session=True)
+    )
+    for _ in range(2):
+        assert session.call("system:shell", {"command": "x=true; $x"}).ok
+    assert asked == ["", ""]
+
+
 def test_an_approved_command_is_still_confined(client, workspace):
     (workspace.parent / "canary").write_text("outside")
     (workspace / "read.sh").write_text("echo ran; cat ../canary")

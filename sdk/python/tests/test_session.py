@@ -76,8 +76,9 @@ def test_leaving_a_stream_stops_the_command(session):
 
 def test_a_deadline_stops_the_command(session):
     marker, arguments = sleeper()
-    with pytest.raises(MittenError, match="deadline_exceeded"):
-        session.call(SHELL, arguments, timeout=0.3)
+    # The server has the deadline too, and its result may come first.
+    with pytest.raises(MittenError, match="^(deadline_exceeded|timeout):"):
+        session.call(SHELL, arguments, timeout=0.3).unwrap()
     eventually(lambda: not running(marker))
     assert session.call(SHELL, {"command": "true"}).ok
 

@@ -105,7 +105,7 @@ def test_a_tool_loop(format, painter, workspace, endpoint):
     assert session.repair_history(run.messages, format) == run.messages
     sent = json.dumps(endpoint.requests[-1])
     assert "did you mean fs_read_file" in sent and "old_str" in sent
-    assert PNG in sent
+    assert PNG in sent.replace("-", "+").replace("_", "/")
     assert "c2lnbmVk" in sent or format in ("openai", "responses")
 
 

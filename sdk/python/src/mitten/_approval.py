@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any
 
@@ -85,7 +85,10 @@ def consult(approve: Approver, message: pb.Approval) -> Answer:
         if not _caller.current().cancelled.is_set():
             _log.exception("the approve callback failed, which counts as a no")
         return Answer(False, reason="the approver failed")
-    return answer if isinstance(answer, Answer) else Answer(answer)
+    if isinstance(answer, bool):
+        return Answer(answer)
+    # A call that asks each time can be approved only once.
+    return answer if request.scope else replace(answer, for_session=False)
 
 
 def _wait(answer: Awaitable[object], seconds: float) -> object:
