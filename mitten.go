@@ -147,5 +147,5 @@ func (s *settings) sandboxOptions() (supervise.Options, error) {
 			return supervise.Options{}, fmt.Errorf("resolving %s: %w", path, err)
 		}
 	}
-	return supervise.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: paths[0], Protected: paths[1:]}, nil
+	return supervise.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: paths[0], Config: s.config.Path, Protected: paths[1:]}, nil
 }

@@ -52,9 +52,9 @@ policy: {network: ["svc.test:%s"], hosts: {svc.test: 127.0.0.1}}
 		{"system_shell", args{"command": "cat " + canary}, "policy.read_paths"},
 		{"system_shell", args{"command": "git add -A && git commit -qm Notes && curl -sS svc.test:" + port}, "from the site"},
 		{"git_log", nil, "Notes"},
-		{"python_repl", args{"code": "kept = 6 * 7"}, ""},
-		{"python_repl", args{"code": "print('answer', kept)"}, "answer 42"},
-		{"node_repl", args{"code": "console.log('answer', 6 * 7)"}, "answer 42"},
+		{"repl_run", args{"language": "python", "code": "kept = 6 * 7"}, "state_kept"},
+		{"repl_run", args{"language": "python", "code": "print('answer', kept)"}, "answer 42"},
+		{"repl_run", args{"language": "node", "code": "console.log('answer', 6 * 7)"}, "answer 42"},
 		{"note", nil, "from its folder"},
 		{"peek", nil, ".env: Permission denied"},
 		{"greet", nil, "created"},
@@ -77,6 +77,7 @@ policy: {network: ["svc.test:%s"], hosts: {svc.test: 127.0.0.1}}
 func TestLandlockSaysWhatItLacks(t *testing.T) {
 	h := newMCPHost(t)
 	h.write(h.workspace+"/mitten.yaml", "isolation: landlock\n")
+	h.write(h.home+"/plain.yaml", "isolation: landlock\n")
 	h.write(h.home+"/exec.yaml", "isolation: landlock\npolicy: {exec_paths: [/usr/bin]}\n")
 	for _, c := range []struct {
 		args string
@@ -88,6 +89,7 @@ func TestLandlockSaysWhatItLacks(t *testing.T) {
 		{"review --isolation landlock", 0, `(?s)isolation-gap.*\.env files`},
 		{"review --config ../home/exec.yaml", 1, `(?s)isolation-refuses.*exec_paths`},
 		{"run --config ../home/exec.yaml true", 125, `(?s)cannot enforce exec_paths.*hint: leave out`},
+		{"run --config ../home/plain.yaml --read ../home cat ../home/exec.yaml ../home/plain.yaml", 1, `(?s)exec_paths.*it is Mitten's config`},
 		{"run --config mitten.yaml true", 125, `(?s)cannot keep .*mitten\.yaml read-only.*hint: move it`},
 	} {
 		verb, rest, _ := strings.Cut(c.args, " ")

@@ -20,6 +20,7 @@ func init() {
 			"mounts":           "mounts: there are none",
 			"private /proc":    "host's processes: their command lines",
 			"host's paths":     "whether any path exists",
+			"bursts of forks":  "a burst of forks can overshoot",
 			"git protection":   "git's hooks and config and MCP clients' configs can be changed",
 			".env hiding":      ".env files: they are not hidden",
 			"loopback":         "no command can listen on a port",

@@ -35,7 +35,7 @@ func newCommand(c Config, options supervise.Options) (*command, error) {
 	p = p.AllowRead(slices.DeleteFunc(files, inSystem)...)
 	// The session's secrets and saved output are none of its business.
 	return &command{args: args, policy: p, options: supervise.Options{
-		Isolation: options.Isolation, GVisor: options.GVisor, State: options.State, Protected: options.Protected,
+		Isolation: options.Isolation, GVisor: options.GVisor, State: options.State, Config: options.Config, Protected: options.Protected,
 	}}, nil
 }
 

@@ -21,7 +21,7 @@ import (
 // A writable tree can have none: nothing new could be made in the folders above it.
 
 // addHoles turns what must be hidden into holes, and refuses what cannot be one.
-func (p *Plan) addHoles(Options) error {
+func (p *Plan) addHoles(o Options) error {
 	const move = "move it out of every writable path"
 	add := func(s subject, what, fix string) error {
 		r := resolve(s.path)
@@ -51,6 +51,9 @@ func (p *Plan) addHoles(Options) error {
 		if err := add(s, "Mitten's state", "choose another folder with --state"); err != nil {
 			return err
 		}
+	}
+	if config, err := filepath.Abs(o.Config); err == nil && o.Config != "" { // checkProtected has seen that it is not writable
+		p.holes = append(p.holes, subject{real: resolve(config).real, hint: "it is Mitten's config"})
 	}
 	s := subject{path: path.Dir(p.private), hint: "it holds other sandboxes' temporary files"}
 	if err := add(s, "where sandboxes keep their temporary files", "start Mitten with $TMPDIR set to a folder outside it"); err != nil {

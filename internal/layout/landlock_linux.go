@@ -33,7 +33,7 @@ func NewLandlock(p policy.Policy, o Options, private string) (*Plan, error) {
 	o.OutputAt = "/.mitten/output" // until unmount puts it at its own place
 	for _, step := range []func(Options) error{
 		plan.findRoots, plan.addGrants, plan.addRepository, plan.addSystem, plan.addHome, plan.addNetwork,
-		plan.unmount, plan.addHoles, plan.checkProtected, plan.checkOwner, plan.linkHome, plan.noticeDotenv,
+		plan.unmount, plan.checkProtected, plan.addHoles, plan.checkOwner, plan.linkHome, plan.noticeDotenv,
 	} {
 		if err := step(o); err != nil {
 			return nil, err
@@ -138,6 +138,11 @@ func (p *Plan) writableAround(r route) (string, bool) {
 
 // checkProtected refuses a sandbox that could change Mitten's own set-up.
 func (p *Plan) checkProtected(o Options) error {
+	for _, g := range p.places {
+		if g.Writable && g.origin >= granted && p.state != "" && within(g.Source, p.state) {
+			return &Unfit{fmt.Sprintf("cannot let %s be written, since it is part of Mitten's state", g.Source), "choose another folder with --state"}
+		}
+	}
 	for _, file := range o.Protected {
 		file, _ = filepath.Abs(file)
 		r := resolve(file)

@@ -21,6 +21,8 @@ import (
 type Options struct {
 	Name, Owner, State string
 	Protected          []string
+	// Config is hidden where there are no mounts.
+	Config string
 	// Output is shown read-only at OutputAt.
 	Output, OutputAt string
 	Network          Network

@@ -71,7 +71,7 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*supervise.Box, erro
 	p, _ := s.Secrets.Confine(c.Policy) // its warnings are about the session's own network
 	box, err := supervise.Start(ctx, p, supervise.Options{
 		Isolation: cmp.Or(c.Isolation, s.options.Isolation), GVisor: s.options.GVisor,
-		State: s.State(), Protected: s.options.Protected, Name: c.Name, Owner: s.options.Owner, Secrets: granted, Withheld: withheld,
+		State: s.State(), Config: s.options.Config, Protected: s.options.Protected, Name: c.Name, Owner: s.options.Owner, Secrets: granted, Withheld: withheld,
 	})
 	if err != nil {
 		slot.box = nil

@@ -26,7 +26,7 @@ func LandlockGaps(o Options) []Check {
 		{"git and client configs", "in a writable workspace, git's hooks and config and MCP clients' configs can be changed, and they run outside the sandbox", true},
 		{".env files", "they are not hidden, from commands or from file tools", true},
 		{"hidden paths", "refused inside a writable path; elsewhere the names in one can be listed, and a new file beside one cannot be read", true},
-		{"network", "no command can listen on a port, not even on the loopback; and names resolve only with glibc's or Go's resolver", true},
+		{"network", "no command can listen on a port, not even on the loopback; and names resolve with glibc's and Go's resolvers, and not with musl's or c-ares", true},
 		{"mounts", "there are none: the temporary folder is $TMPDIR and has no size limit, and exec_paths and mount points are refused", true},
 		{"host's files", "a command can tell whether any path exists, and see its size, times, link target, extended attributes and changes", true},
 		{"host's processes", "their command lines and the rest of /proc can be read, though not their memory, variables or descriptors", true},

@@ -76,7 +76,7 @@ func (b *Box) launchLandlock(p policy.Policy, o Options) (ruleset int, err error
 		return -1, fmt.Errorf("cannot make the sandbox's temporary folder: %w\n  hint: set $TMPDIR to a folder of your own", err)
 	}
 	b.plan, err = layout.NewLandlock(p, layout.Options{
-		Name: o.Name, State: o.State, Protected: o.Protected, Output: o.Output, Network: network,
+		Name: o.Name, Owner: o.Owner, State: o.State, Config: o.Config, Protected: o.Protected, Output: o.Output, Network: network,
 	}, l.private.Name())
 	if err != nil {
 		return -1, err

@@ -28,6 +28,8 @@ type Options struct {
 	State string
 	// Protected lists host paths that stay read-only inside any grant.
 	Protected []string
+	// Config is the config file, if there is one. The Landlock kind hides it.
+	Config string
 	// Output is a host folder shown read-only at OutputDir.
 	Output string
 	// Secrets appear inside as placeholders, which the gateway makes real.

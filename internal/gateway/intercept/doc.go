@@ -6,4 +6,6 @@
 // listener, the doorway, and relayed from there. Any other call goes on in the
 // empty network namespace, which stays the boundary: a program that changes the
 // address after it was read gains nothing.
+//
+// A sandbox without a network namespace is served by [Lines].
 package intercept
