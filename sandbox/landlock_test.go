@@ -224,6 +224,7 @@ func TestLandlockRefusesToExposeMitten(t *testing.T) {
 		"cannot keep " + dir + "/absent.yaml read-only":      sandbox.WithProtected(dir + "/absent.yaml"),
 		"cannot keep " + dir + "/link/config.yaml read-only": sandbox.WithProtected(dir + "/link/config.yaml"),
 		"cannot keep " + filepath.Dir(dir) + " read-only":    sandbox.WithProtected(filepath.Dir(dir)),
+		"part of Mitten's state":                             sandbox.WithState(filepath.Dir(dir)),
 		"choose another folder with --state":                 sandbox.WithState(dir + "/state"),
 	} {
 		if _, err := tryStart(t, p, landlock, option); err == nil || !strings.Contains(err.Error(), want) {

@@ -127,15 +127,11 @@ func (p *Plan) readable(g place) []wire.Rule {
 }
 
 // noticeDotenv names the files that any other kind would hide.
-func (p *Plan) noticeDotenv(Options) error {
+func (p *Plan) noticeDotenv(o Options) error {
 	if _, shown := around(p.places, p.workspace); p.workspace == "" || !shown {
 		return nil
 	}
-	var record string
-	if p.state != "" {
-		record = path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")
-	}
-	set, err := dotenv.Open(p.workspace, p.repo, record)
+	set, err := dotenv.Open(p.workspace, p.repo, p.dotenvRecord(o))
 	if err != nil {
 		return err
 	}

@@ -139,7 +139,9 @@ func (p *Plan) writableAround(r route) (string, bool) {
 // checkProtected refuses a sandbox that could change Mitten's own set-up.
 func (p *Plan) checkProtected(o Options) error {
 	for _, g := range p.places {
-		if g.Writable && g.origin >= granted && p.state != "" && within(g.Source, p.state) {
+		// A server keeps its users' workspaces there.
+		served := o.Owner != "" && p.workspace != "" && within(g.Source, p.workspace)
+		if g.Writable && g.origin >= granted && p.state != "" && within(g.Source, p.state) && !served {
 			return &Unfit{fmt.Sprintf("cannot let %s be written, since it is part of Mitten's state", g.Source), "choose another folder with --state"}
 		}
 	}

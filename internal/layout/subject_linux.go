@@ -145,15 +145,20 @@ func (p *Plan) addWorkspaceSubjects(o Options) (err error) {
 			return fmt.Errorf("cannot tell what to protect in %s, which is unreadable\n  hint: run chmod u+rwx on it", dir)
 		}
 	}
-	var record string
-	if p.state != "" {
-		record = path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")
-		if o.Owner != "" && within(p.workspace, p.state) {
-			record = path.Join(p.state, "homes", o.Owner, "workspace.json") // it goes when that workspace does
-		}
-	}
-	p.dotenv, err = dotenv.Open(p.workspace, p.repo, record)
+	p.dotenv, err = dotenv.Open(p.workspace, p.repo, p.dotenvRecord(o))
 	return err
+}
+
+// dotenvRecord is the file that remembers what was hidden, if there is one.
+func (p *Plan) dotenvRecord(o Options) string {
+	switch {
+	case p.state == "":
+		return ""
+	case o.Owner != "" && within(p.workspace, p.state):
+		return path.Join(p.state, "homes", o.Owner, "workspace.json") // it goes when that workspace does
+	default:
+		return path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")
+	}
 }
 
 // HidePrivileged hides the system's files that only root may read. It is for a
