@@ -24,6 +24,7 @@ run_as_user() {
 		"HOME=$home" USER=tester "PATH=$path" LANG=C.UTF-8 SHELL=/bin/bash "CI=${CI-}" CGO_ENABLED=0
 		"GOMODCACHE=$home/.gomodcache" GOPROXY=off GOTOOLCHAIN=local GOFLAGS=-buildvcs=false
 		"MITTEN_TEST_BINARY=$MITTEN_TEST_BINARY" "MITTEN_TEST_PYTHON=$MITTEN_TEST_PYTHON" "MITTEN_TEST_SERVERS=${MITTEN_TEST_SERVERS-}"
+		"MITTEN_TEST_CLIENTS=${MITTEN_TEST_CLIENTS-}"
 	)
 
 	module=$(go list -m) || return

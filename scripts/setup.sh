@@ -5,6 +5,9 @@ golangci_lint_version=v2.15.0
 python_tools=(uv==0.13.15 ruff==0.17.8 mypy==2.5.0)
 node_servers=(@modelcontextprotocol/server-{filesystem,everything,memory}@2026.8.31)
 python_servers=(mcp-server-git==2026.10.19)
+node_clients=(@modelcontextprotocol/conformance@0.2.0-alpha.12 @bufbuild/buf@1.76.0)
+grpcurl_version=1.9.3
+node_version=22.22.3
 
 # Each entry is a program, then the Debian packages that bring it.
 system_packages=(
@@ -81,6 +84,31 @@ install_mcp_servers() {
 		touch "$folder/complete"
 	) 9>"$cache/servers.lock"
 	export MITTEN_TEST_SERVERS=$folder
+}
+
+# buf, grpcurl, and the MCP conformance suite with its fixture server and the newer Node that it needs.
+install_clients() {
+	command -v npm >/dev/null || return 0
+	local folder sdk=github.com/modelcontextprotocol/go-sdk
+	folder=$cache/clients-$(echo "${node_clients[*]} $grpcurl_version $node_version $(go list -m "$sdk")" | sha256sum | cut -c-12)
+	(
+		flock 9
+		[[ ! -e $folder/complete ]] || exit 0
+		echo "== installing clients in $folder"
+		rm -rf "$folder" && mkdir -p "$folder/bin"
+		if command -v micromamba >/dev/null &&
+			micromamba create --quiet --yes --always-copy --prefix "$folder/node" --channel conda-forge "nodejs=$node_version" "grpcurl=$grpcurl_version"; then
+			ln -s ../node/bin/grpcurl "$folder/bin"
+		else
+			node_clients+=("node-linux-$(node -p process.arch)@$node_version")
+			rm -rf "$folder/node" && ln -s "node_modules/${node_clients[-1]%@*}" "$folder/node"
+			GOBIN=$folder/bin go install "github.com/fullstorydev/grpcurl/cmd/grpcurl@v$grpcurl_version"
+		fi
+		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "${node_clients[@]}"
+		go build -o "$folder/bin" "$sdk/conformance/everything-server"
+		touch "$folder/complete"
+	) 9>"$cache/clients.lock"
+	export MITTEN_TEST_CLIENTS=$folder
 }
 
 install_golangci_lint() {

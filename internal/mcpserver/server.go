@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten"
@@ -166,6 +167,10 @@ func (s *server) add(t *mcp.Tool) (added bool) {
 // canonical spelling works, and an unknown name gets an answer that the model sees.
 func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		if strings.HasPrefix(method, "prompts/") || strings.HasPrefix(method, "resources/") {
+			// The SDK would answer for capabilities that the server does not declare.
+			return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "Mitten offers only tools"}
+		}
 		if method == "tools/list" {
 			// Many clients list once and ignore later changes, so slow tools get a moment.
 			session, started := s.current()
