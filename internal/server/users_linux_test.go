@@ -123,6 +123,7 @@ var routeTable = map[string]struct {
 	"/grpc.reflection.v1alpha.ServerReflection/": {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", false},
 	"/grpc.health.v1.Health/":                    {"/grpc.health.v1.Health/Watch", false},
 	"/grpc.health.v1.Health/Check":               {"/grpc.health.v1.Health/Check", true},
+	"/mcp":                                       {"/mcp", false},
 	"GET /metrics":                               {"/metrics", false},
 	"GET /healthz":                               {"/healthz", true},
 }
