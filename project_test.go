@@ -14,7 +14,7 @@ import (
 
 // layers run from the front ends down. A package may import its own layer and those below.
 var layers = [][]string{
-	{"cmd", "e2e", "examples", "internal/cli", "internal/server", "internal/console", "internal/mcpserver", "internal/review", "internal/starter"},
+	{"bench", "cmd", "e2e", "examples", "internal/cli", "internal/server", "internal/console", "internal/mcpserver", "internal/review", "internal/starter"},
 	{"."},
 	{"internal/config", "internal/hosting"},
 	{"internal/guardrail", "internal/approval", "internal/audit", "internal/store", "internal/token"},
