@@ -131,13 +131,14 @@ func (g *guest) attachStage(p policy.Policy) error {
 	g.watchdog = limits.NewWatchdog(p.Limits, g.group, g.table, scratch)
 	g.keeper = newKeeper(g.plan, root, g.pidfd)
 	g.keeper.prefix = bundle.Root
+	g.keeper.lookUp = func(path string) { g.ask(&wire.Message{Op: wire.OpTry, Data: []byte(path)}) }
 	return g.guard(false)
 }
 
 // tryGuard hides PID 1's program, and so shows that a guard put up now reaches the running sandbox.
 func (g *guest) tryGuard() error {
 	g.mu.Lock()
-	err := g.keeper.mount(layout.Guard{Path: bundle.Init, Kind: layout.Hide})
+	err := g.keeper.mount(layout.Guard{Path: bundle.Init, Kind: layout.Hide}, false)
 	g.mu.Unlock()
 	if err != nil {
 		return &setupError{err}

@@ -24,8 +24,9 @@ import (
 type keeper struct {
 	plan        *layout.Plan
 	root, pidfd int
-	// prefix is where root lies in the mount namespace.
+	// Under gVisor, prefix is where root lies in the mount namespace, and lookUp has PID 1 look a path up.
 	prefix string
+	lookUp func(path string)
 
 	guards  []layout.Guard
 	folders []string
@@ -67,7 +68,7 @@ func (k *keeper) check(suspect bool) (swept []Denial, err error) {
 					swept = append(swept, Denial{Kind: "protected", Target: g.Path, Hint: "it was removed: " + g.Hint})
 				}
 			default:
-				failed = k.mount(g)
+				failed = k.mount(g, suspect)
 			}
 			if failed != nil {
 				err = fmt.Errorf("%s: %w", g.Path, failed)
@@ -118,15 +119,13 @@ func (k *keeper) lacking(g layout.Guard, suspect bool) bool {
 
 // mount puts a guard in place, by a short-lived helper in the sandbox's user
 // and mount namespaces. It stays out of the PID namespace, so no command can see it.
-func (k *keeper) mount(g layout.Guard) error {
+func (k *keeper) mount(g layout.Guard, suspect bool) error {
 	stat, err := k.stat(g)
 	if err != nil {
 		return err
 	}
 	var script vfork.Script
-	script.Call("enter the sandbox", unix.SYS_SETNS, k.pidfd, unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	target := script.Call("open", unix.SYS_OPENAT2, unix.AT_FDCWD, k.prefix+g.Path, unsafe.Pointer(how), unix.SizeofOpenHow)
+	target := k.enter(&script, g)
 	var tree vfork.Result
 	if g.Kind == layout.Hide {
 		mask := k.plan.Mask(g, stat.Mode&unix.S_IFMT == unix.S_IFDIR)
@@ -134,8 +133,11 @@ func (k *keeper) mount(g layout.Guard) error {
 			mask = k.prefix + mask
 		}
 		tree = script.Call("copy the mask", unix.SYS_OPEN_TREE, unix.AT_FDCWD, mask, unix.OPEN_TREE_CLONE)
+		if k.prefix != "" {
+			makePrivate(&script, tree)
+		}
 	} else {
-		tree = script.Call("copy", unix.SYS_OPEN_TREE, target, "", unix.OPEN_TREE_CLONE|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+		tree = script.Call("copy", unix.SYS_OPEN_TREE, target, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	}
 	if g.Kind == layout.Protect {
 		flags := unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
@@ -146,12 +148,24 @@ func (k *keeper) mount(g layout.Guard) error {
 			unsafe.Pointer(&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}), unix.MOUNT_ATTR_SIZE_VER0)
 	}
 	script.Call("identify", unix.SYS_STATX, tree, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, unsafe.Pointer(&stat))
-	script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
-	if err := script.Run(0); err != nil {
+	if suspect && k.lookUp != nil && g.Kind == layout.Protect {
+		err = k.mountOverMask(g, &script, target, tree)
+	} else {
+		script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+		err = script.Run(0)
+	}
+	if err != nil {
 		return err
 	}
 	k.mounts[stat.Mnt_id], k.present[g.Host] = g.Kind, true
 	return nil
+}
+
+// enter starts a script in the sandbox's namespaces, with a guard's path open.
+func (k *keeper) enter(script *vfork.Script, g layout.Guard) vfork.Result {
+	script.Call("enter the sandbox", unix.SYS_SETNS, k.pidfd, unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	return script.Call("open", unix.SYS_OPENAT2, unix.AT_FDCWD, k.prefix+g.Path, unsafe.Pointer(how), unix.SizeofOpenHow)
 }
 
 // moveAside takes a file's name away. Its content stays, in case a person made it.
