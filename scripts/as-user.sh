@@ -21,7 +21,7 @@ run_as_user() {
 	local lent=() path=
 	lend_toolchains || return
 	local environment=(
-		"HOME=$home" USER=tester "PATH=$path" LANG=C.UTF-8 SHELL=/bin/bash "CI=${CI-}" CGO_ENABLED=0
+		"HOME=$home" USER=tester "PATH=$path" LANG=C.UTF-8 SHELL=/bin/bash "CI=${CI-}" CGO_ENABLED=0 "MITTEN_TEST_RUNSC=${MITTEN_TEST_RUNSC-}"
 		"GOMODCACHE=$home/.gomodcache" GOPROXY=off GOTOOLCHAIN=local GOFLAGS=-buildvcs=false
 		"MITTEN_TEST_BINARY=$MITTEN_TEST_BINARY" "MITTEN_TEST_PYTHON=$MITTEN_TEST_PYTHON" "MITTEN_TEST_SERVERS=${MITTEN_TEST_SERVERS-}"
 		"MITTEN_TEST_CLIENTS=${MITTEN_TEST_CLIENTS-}"

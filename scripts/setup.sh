@@ -3,6 +3,7 @@
 
 golangci_lint_version=v2.15.0
 python_tools=(uv==0.13.15 ruff==0.17.8 mypy==2.5.0)
+runsc_version=0.0~20240729.0
 node_servers=(@modelcontextprotocol/server-{filesystem,everything,memory}@2026.8.31)
 python_servers=(mcp-server-git==2026.10.19)
 node_clients=(@modelcontextprotocol/conformance@0.2.0-alpha.12 @bufbuild/buf@1.76.0)
@@ -13,7 +14,7 @@ node_version=22.22.3
 system_packages=(
 	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux" "openssl openssl"
 	"node nodejs" "ruby ruby" "npm npm" "cargo cargo" "javac default-jdk-headless"
-	"redis-server redis-server" "redis-cli redis-tools"
+	"redis-server redis-server" "redis-cli redis-tools" "runsc runsc"
 	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs"
 )
 
@@ -109,6 +110,28 @@ install_clients() {
 		touch "$folder/complete"
 	) 9>"$cache/clients.lock"
 	export MITTEN_TEST_CLIENTS=$folder
+}
+
+# Under Debian 12's runsc, that release's own ls and stat fail. So most tests use
+# Debian 13's, which is one static program: it is unpacked here, and not installed.
+install_runsc() {
+	local folder=$cache/runsc-$runsc_version mirror
+	if [[ ! -x $folder/usr/bin/runsc ]] && command -v apt-get >/dev/null; then
+		(
+			flock 9
+			[[ ! -x $folder/usr/bin/runsc ]] || exit 0
+			echo "== unpacking runsc in $folder"
+			rm -rf "$folder.new" && mkdir -p "$folder.new/lists/partial" && cd "$folder.new"
+			# shellcheck disable=SC2016
+			mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p) || exit 0
+			echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >sources.list
+			apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$PWD/lists"
+				-o "Dir::Cache=$PWD" -o Acquire::Languages=none)
+			"${apt[@]}" update && "${apt[@]}" download "runsc=$runsc_version*" && dpkg-deb -x runsc_*.deb files && mv files "$folder"
+			rm -rf "$folder.new"
+		) 9>"$cache/runsc.lock"
+	fi
+	[[ ! -x $folder/usr/bin/runsc ]] || export MITTEN_TEST_RUNSC=$folder/usr/bin/runsc
 }
 
 install_golangci_lint() {

@@ -58,9 +58,12 @@ var Watched = Gap{"limits", "memory and processes are held by a watchdog, which 
 
 // Limits are the other ways in which every sandbox under gVisor is weaker or narrower.
 var Limits = []Gap{
-	{"refusals", "refused names are reported; a connection to an unlisted port or address fails unreported", ""},
-	{"ports", "an allowed host's port cannot also be bound on 0.0.0.0 inside, nor a listed localhost port at all", "let servers inside use other ports"},
+	{"refusals", "a refused name is reported to every command that runs, and a connection to an unlisted port or address fails unreported", ""},
+	{"connect", "a connection to an allowed host opens at once, and is reset if the real one fails", ""},
+	{"ports", "a listed localhost port cannot be served inside, and an allowed host's port takes SO_REUSEADDR to bind on 0.0.0.0", "let servers inside use other ports"},
 	{"sockets", "the host's Unix sockets and FIFOs are out of reach, even in a granted folder", ""},
+	{"CPU time", "cpu_time goes by gVisor's own count, which includes time spent waiting for a CPU", ""},
+	{"devices", "/dev, /proc and /sys are gVisor's own, and files made in /dev count only as memory", ""},
 	{"user", "commands see themselves as user 0, with no capabilities", ""},
 }
 
