@@ -33,6 +33,10 @@ func TestLiveSandbox(t *testing.T) {
 
 	t.Run("privileges", func(t *testing.T) {
 		const none = "0000000000000000"
+		if declared(t, "Linux's /proc") { // which has fewer lines
+			prints(t, box, `{ grep ^CapBnd /proc/self/status; grep -hE '^(Cap(Inh|Prm|Eff)|Seccomp):' /proc/{self,1/task/*}/status; } | cut -f2 | sort -u | xargs`, none+" 2")
+			return
+		}
 		each := `grep -hE '^(Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' /proc/self/status /proc/$PPID/task/*/status | sort -u | xargs`
 		prints(t, box, each, fmt.Sprintf("CapAmb: %[1]s CapEff: %[1]s CapInh: %[1]s CapPrm: %[1]s NoNewPrivs: 1 Seccomp: 2", none))
 		prints(t, box, `exec grep -E '^(SigBlk|SigIgn)' /proc/self/status`, fmt.Sprintf("SigBlk:\t%[1]s\nSigIgn:\t%[1]s", none))
@@ -41,7 +45,7 @@ func TestLiveSandbox(t *testing.T) {
 		}
 	})
 	t.Run("namespaces", func(t *testing.T) {
-		if declared(t, "namespaces") {
+		if declared(t, "namespaces") || declared(t, "Linux's /proc") {
 			return
 		}
 		for _, name := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
@@ -55,12 +59,21 @@ func TestLiveSandbox(t *testing.T) {
 	})
 	t.Run("descriptors", func(t *testing.T) {
 		prints(t, box, `ls /proc/$$/fd; :`, "0\n1\n2")
-		for _, script := range []string{"readlink -v %s/fd/3", "cat %s/exe", "cat %s/environ", "cat %s/mem", "ls %s/root/"} {
+		scripts := []string{"cat %s/exe", "cat %s/mem", "ls %s/root/", "readlink -v %s/fd/3", "cat %s/environ"}
+		if declared(t, "Linux's /proc") { // it shows PID 1's environment, which holds nothing, and names its descriptors
+			scripts = scripts[:3]
+		}
+		for _, script := range scripts {
 			fails(t, box, fmt.Sprintf(script, "/proc/$PPID"), "Permission denied")
 		}
 	})
 	t.Run("mounts", func(t *testing.T) {
 		if declared(t, "mounts") {
+			return
+		}
+		fails(t, box, "ls /run", "No such file")
+		fails(t, box, "mkdir /new", "Read-only file system")
+		if declared(t, "Linux's /proc") {
 			return
 		}
 		writable := []string{dir, "/tmp", "/dev/shm", "/dev/pts", "/proc", succeeds(t, box, "cd && pwd -P")}
@@ -72,8 +85,6 @@ func TestLiveSandbox(t *testing.T) {
 				t.Errorf("%s is mounted %v", at, options)
 			}
 		}
-		fails(t, box, "ls /run", "No such file")
-		fails(t, box, "mkdir /new", "Read-only file system")
 		fails(t, box, "echo x >/proc/sys/kernel/hostname", "Read-only file system")
 		prints(t, box, "cat /proc/keys /proc/kallsyms /proc/timer_list 2>/dev/null | wc -c", "0")
 	})
@@ -101,6 +112,10 @@ func TestLandlockHoldsWhereMountsDoNot(t *testing.T) {
 		p.ReadPaths[0].At = dir
 	}
 	open := "exec 3<>" + p.ReadPaths[0].At + "/fifo"
+	if declared(t, "host's FIFOs") {
+		fails(t, start(t, p), open, "Operation not permitted")
+		return
+	}
 	fails(t, start(t, p), open, "Permission denied")
 	p.WritePaths = append(p.WritePaths, p.ReadPaths...)
 	succeeds(t, start(t, p), open)
@@ -255,13 +270,14 @@ func eventually(t *testing.T, what string, holds func() bool) {
 }
 
 func TestCloseEndsEverything(t *testing.T) {
-	box, name := start(t, policy.ForTools(t.TempDir())), uniqueName()
+	dir := t.TempDir()
+	box, name := start(t, policy.ForTools(dir)), uniqueName()
 	succeeds(t, box, daemon(name))
-	if !runsOnHost(name) {
+	if !runs(t, box, name) || !lives(name, dir) {
 		t.Fatal("the daemon did not outlive its command")
 	}
 	must(t, box.Close())
-	if runsOnHost(name) {
+	if lives(name, dir) {
 		t.Error("the daemon outlived the sandbox")
 	}
 	if _, err := sh(t, box, "true"); !errors.Is(err, sandbox.ErrClosed) {
@@ -283,13 +299,13 @@ func TestKillingTheSupervisorEndsEverything(t *testing.T) {
 	must(t, err)
 	must(t, supervisor.Start())
 	line, _ := bufio.NewReader(stdout).ReadString('\n')
-	running := runsOnHost(name)
+	running := lives(name, supervisor.Dir)
 	must(t, supervisor.Process.Kill())
 	_ = supervisor.Wait()
 	if line != "ready\n" || !running {
 		t.Fatalf("the supervisor said %q; daemon running: %v", line, running)
 	}
-	eventually(t, "the daemon's end", func() bool { return !runsOnHost(name) })
+	eventually(t, "the daemon's end", func() bool { return !lives(name, supervisor.Dir) })
 }
 
 func TestManySandboxesShareAWorkspace(t *testing.T) {

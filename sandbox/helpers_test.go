@@ -19,7 +19,7 @@ import (
 var isolation = cmp.Or(os.Getenv("MITTEN_TEST_ISOLATION"), "namespaces")
 
 func tryStart(t testing.TB, p policy.Policy, options ...sandbox.Option) (*sandbox.Sandbox, error) {
-	kind := []sandbox.Option{sandbox.WithGVisor(os.Getenv("MITTEN_TEST_RUNSC")), sandbox.WithIsolation(isolation), sandbox.WithMaxABI(maxABI)}
+	kind := []sandbox.Option{sandbox.WithGVisor(runsc), sandbox.WithIsolation(isolation), sandbox.WithMaxABI(maxABI)}
 	return sandbox.Start(t.Context(), p, append(kind, options...)...)
 }
 

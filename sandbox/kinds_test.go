@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/mitten/mitten/internal/bundle"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
@@ -55,7 +56,7 @@ func declared(t *testing.T, promise string) bool {
 	}
 	checks, ok := reports.Load(isolation)
 	if !ok {
-		checks = supervise.Probe(t.Context(), policy.ForTools(t.TempDir()), supervise.Options{Isolation: isolation, MaxABI: maxABI})
+		checks = supervise.Probe(t.Context(), policy.ForTools(t.TempDir()), supervise.Options{Isolation: isolation, MaxABI: maxABI, GVisor: bundle.Runtime{Path: runsc}})
 		reports.Store(isolation, checks)
 	}
 	for _, check := range checks.([]supervise.Check) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -48,6 +49,9 @@ while time.process_time() < .4: pass"`
 			if c.limit == "tmp" && declared(t, "mounts") && refused(t, "tmp limit", policy.Policy{Limits: policy.Limits{Tmp: policy.MiB}}) {
 				return
 			}
+			if c.limit == "processes" && isolation == supervise.GVisor { // forks are slow there, and the crowd must last until it is seen
+				c.script = "for i in {1..60}; do sleep 60 & done; kill $(jobs -p)"
+			}
 			succeeds(t, start(t, p), c.script)
 			p.Limits = c.limits
 			box := start(t, p)
@@ -74,6 +78,9 @@ func TestProcessesLeftAtTheLimitAreEnded(t *testing.T) {
 func TestCPUShare(t *testing.T) {
 	p := policy.ForTools(t.TempDir())
 	p.Limits.CPUs = 0.1
+	if declared(t, "exact CPU times") { // the sandbox cannot measure its own share
+		return
+	}
 	out := succeeds(t, start(t, p), `TIMEFORMAT='%R %U %S'; time { for i in 1 2; do (while ((SECONDS < 3)); do :; done) & done; wait; }`)
 	var wall, user, system float64
 	if _, err := fmt.Sscan(out, &wall, &user, &system); err != nil || user+system == 0 || user+system > 0.25*wall {
@@ -98,8 +105,8 @@ func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
 	if out, err := cmd.Output(); string(out) != "a\n" || limitOf(err) != "timeout" {
 		t.Errorf("got %q and %v", out, err)
 	}
-	if runsOnHost(own) || !runsOnHost(earlier) {
-		t.Errorf("its own daemon runs: %v; the earlier one: %v", runsOnHost(own), runsOnHost(earlier))
+	if runs(t, box, own) || !runs(t, box, earlier) {
+		t.Errorf("its own daemon runs: %v; the earlier one: %v", runs(t, box, own), runs(t, box, earlier))
 	}
 	prints(t, box, "ps -o stat= --ppid $PPID | grep -c Z || :", "0")
 }
@@ -124,10 +131,10 @@ func TestCancelKillsTheTree(t *testing.T) {
 	defer cancel()
 	cmd := box.Command(ctx, "bash", "-c", daemon(name)+"; sleep 60")
 	must(t, cmd.Start())
-	eventually(t, "the daemon's start", func() bool { return runsOnHost(name) })
+	eventually(t, "the daemon's start", func() bool { return runs(t, box, name) })
 	cancel()
-	if err := cmd.Wait(); !errors.Is(err, context.Canceled) || runsOnHost(name) {
-		t.Errorf("got %v; daemon running: %v", err, runsOnHost(name))
+	if err := cmd.Wait(); !errors.Is(err, context.Canceled) || runs(t, box, name) {
+		t.Errorf("got %v; daemon running: %v", err, runs(t, box, name))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -105,6 +106,13 @@ func main() { r, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.C
 func TestRefusalsAreReported(t *testing.T) {
 	port, closed := webServer(t, "reply"), webServer(t, "canary")
 	box := start(t, allowing(t, "svc.test", port))
+	if declared(t, "every refusal") {
+		fails(t, box, fmt.Sprintf("exec 3<>/dev/tcp/svc.test/%d", closed), "Connection refused")
+		if got := refusals(t, box, fmt.Sprintf("curl -s svc.test:%[1]d other.test:%[1]d", port)); got != "other.test" {
+			t.Errorf("refused %q", got)
+		}
+		return
+	}
 	for script, want := range map[string]string{
 		fmt.Sprintf("curl -sf svc.test:%d", port):    "",
 		fmt.Sprintf("curl -s svc.test:%d", closed):   fmt.Sprintf("svc.test:%d", closed),
@@ -131,6 +139,9 @@ func TestRefusalsAreReported(t *testing.T) {
 }
 
 func TestRefusalsGoToTheirOwnCommand(t *testing.T) {
+	if declared(t, "every refusal") {
+		return
+	}
 	box := start(t, policy.ForTools(t.TempDir()))
 	beside := box.Command(t.Context(), "bash", "-c", "until test -e done; do sleep .01; done")
 	must(t, beside.Start())
@@ -165,10 +176,12 @@ func TestLocalhost(t *testing.T) {
 	box := start(t, allowing(t, "localhost", port))
 	prints(t, box, fmt.Sprintf("curl -sS localhost:%[1]d 127.0.0.1:%[1]d", port), "outsideoutside")
 	fails(t, box, fmt.Sprintf("exec 3<>/dev/tcp/localhost/%d", closed), "Connection refused")
-	if !declared(t, "loopback") {
+	if !declared(t, "loopback") && !declared(t, "localhost port") {
 		succeeds(t, box, fmt.Sprintf(serveInside, port))
 	}
-	prints(t, start(t, policy.ForTools(t.TempDir()).AllowLocalhost()), fmt.Sprintf("curl -sS localhost:%d", closed), "canary")
+	if p := policy.ForTools(t.TempDir()).AllowLocalhost(); !refused(t, "any port", p) {
+		prints(t, start(t, p), fmt.Sprintf("curl -sS localhost:%d", closed), "canary")
+	}
 	fails(t, start(t, policy.ForTools(t.TempDir()).AllowFullNetwork()), fmt.Sprintf("exec 3<>/dev/tcp/localhost/%d", closed), "Connection refused")
 }
 
@@ -178,7 +191,14 @@ func TestAnyTCPProtocolIsCarried(t *testing.T) {
 		n, _ := io.Copy(io.Discard, conn)
 		fmt.Fprint(conn, n)
 	})
-	box := start(t, allowing(t, "svc.test", policy.AnyPort))
+	unused, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	closed := unused.Addr().(*net.TCPAddr).Port
+	p := allowing(t, "svc.test", policy.AnyPort)
+	if refused(t, "any port", p) {
+		p.Network.Allow = []policy.Destination{{Host: "svc.test", Port: port}, {Host: "svc.test", Port: closed}}
+	}
+	box := start(t, p)
 	prints(t, box, fmt.Sprintf(`python3 -c "
 import concurrent.futures, socket
 def talk(_):
@@ -189,14 +209,21 @@ def talk(_):
     return (greeting + s.recv(9)).decode()
 print(*set(concurrent.futures.ThreadPoolExecutor(20).map(talk, range(200))))"`, port), "hello 300000")
 
-	unused, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
 	must(t, unused.Close())
-	fails(t, box, fmt.Sprintf("exec 3<>/dev/tcp/svc.test/%d", unused.Addr().(*net.TCPAddr).Port), "Connection refused")
+	if declared(t, "failed connect") {
+		fails(t, box, fmt.Sprintf("cat </dev/tcp/svc.test/%d", closed), "Connection reset")
+	} else {
+		fails(t, box, fmt.Sprintf("exec 3<>/dev/tcp/svc.test/%d", closed), "Connection refused")
+	}
 }
 
 func TestNamesAndConnectionsAreBounded(t *testing.T) {
-	port := tcpServer(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
+	var open, most atomic.Int64
+	port := tcpServer(t, func(conn net.Conn) {
+		most.Store(max(most.Load(), open.Add(1)))
+		_, _ = io.Copy(io.Discard, conn)
+		open.Add(-1)
+	})
 	box := start(t, allowing(t, "*.test", port))
 	const count = `python3 -c "
 import socket
@@ -204,7 +231,17 @@ held = []
 try:
     for i in range(5000): held.append(%s)
 except OSError: print(len(held))"`
-	prints(t, box, fmt.Sprintf(count, fmt.Sprintf("socket.create_connection(('svc.test', %d))", port)), "1024")
+	if declared(t, "failed connect") { // one too many waits its turn instead
+		succeeds(t, box, fmt.Sprintf("ulimit -n 2000; for i in {1..1030}; do exec {fd}<>/dev/tcp/svc.test/%d; done; sleep 600 &", port))
+		eventually(t, "1024 connections", func() bool { return open.Load() >= 1024 })
+		defer func() {
+			if most.Load() > 1024 {
+				t.Errorf("%d connections were open", most.Load())
+			}
+		}()
+	} else {
+		prints(t, box, fmt.Sprintf(count, fmt.Sprintf("socket.create_connection(('svc.test', %d))", port)), "1024")
+	}
 	prints(t, box, fmt.Sprintf(count, "socket.gethostbyname(f'n{i}.test')"), "4095")
 }
 

@@ -37,9 +37,11 @@ func TestReadAndWritePaths(t *testing.T) {
 
 	reader := start(t, base.AllowRead(dir))
 	prints(t, reader, "cat "+file, "canary")
-	for _, change := range []string{"echo x >>", "rm ", "chmod 777 ", "touch "} {
+	for _, change := range []string{"echo x >>", "rm "} {
 		fails(t, reader, change+file, "Read-only file system")
 	}
+	cannotTouch(t, reader, "chmod 777 "+file, file)
+	cannotTouch(t, reader, "touch "+file, file)
 	for _, granted := range []string{dir, file} {
 		succeeds(t, start(t, base.AllowRead(dir).AllowWrite(granted)), "printf ! >>"+file)
 	}
@@ -115,11 +117,13 @@ func TestHiddenPaths(t *testing.T) {
 	prints(t, box, "cat secrets-public/file; ls secrets", "plain")
 	for script, reason := range map[string]string{
 		"cat config/deep/key": "Permission denied", "cat secrets/token": "No such file", "touch secrets/new": "Read-only",
-		"chmod 644 config/deep/key": "Read-only", "ln config/deep/key copy": "failed to create hard link",
+		"ln config/deep/key copy": "failed to create hard link",
 		"mv config/deep/key copy": "mv: cannot", "mv config moved": "busy", "mv config/deep config/moved": "busy",
 	} {
 		fails(t, box, script, reason)
 	}
+
+	cannotTouch(t, box, "chmod 644 config/deep/key", key)
 
 	saveByRename(t, key, "canary")
 	put(t, dir, "later/key", "canary")
@@ -349,7 +353,7 @@ func TestASlowSaveFromOutsideIsKept(t *testing.T) {
 	succeeds(t, box, "true")
 	put(t, dir, "config", "new")
 	prints(t, box, "cat config", "new")
-	fails(t, box, "touch config", "Read-only")
+	fails(t, box, "echo x >config", "Read-only")
 }
 
 func TestLinkCannotHideTheSystem(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -125,13 +126,17 @@ func TestSeccompAllows(t *testing.T) {
 	if !declared(t, "datagrams") {
 		sockets = append(sockets, []any{unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM, 0})
 	}
+	other := firstPID(t, box)
+	if isolation == supervise.GVisor { // where PID 1 is another user's
+		other = 0
+	}
 	for _, call := range append(sockets, [][]any{
 		{unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_STREAM, 0, ""},
 		{unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE},
 		{unix.SYS_OPENAT, unix.AT_FDCWD, "new", unix.O_CREAT, 0o755},
 		{unix.SYS_OPENAT, unix.AT_FDCWD, ".", unix.O_DIRECTORY, 0o7777},
 		{unix.SYS_UNSHARE, unix.CLONE_FILES},
-		{unix.SYS_PRLIMIT64, firstPID(t, box), unix.RLIMIT_NOFILE, 0, ""},
+		{unix.SYS_PRLIMIT64, other, unix.RLIMIT_NOFILE, 0, ""},
 	}...) {
 		if got := probe(t, box, call...); got != "" {
 			t.Errorf("%v: %s", call, got)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"runtime"
@@ -59,7 +60,7 @@ func (r Runtime) Find(ctx context.Context, plan *layout.Plan) (*Installed, error
 
 func checkStatic(file string) error {
 	program, err := elf.Open(file)
-	if _, malformed := errors.AsType[*elf.FormatError](err); err != nil && !malformed {
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return err
 	} else if err == nil {
 		defer program.Close()
@@ -124,7 +125,7 @@ func (i *Installed) Stage(plan *layout.Plan) *wire.Setup {
 	own, programs := c.Mounts[:len(c.Mounts)-2], c.Mounts[len(c.Mounts)-2:]
 	volumes := append(plan.Volumes(), layout.Volume{Path: initDir})
 
-	mounts := []wire.Mount{{Kind: wire.Scaffold, Target: Root, Own: true}}
+	mounts := []wire.Mount{{Kind: wire.Scaffold, Target: Root, Own: true, Plain: true}}
 	scaffold := func(dir string) {
 		mounts = append(mounts, wire.Mount{Kind: wire.Scaffold, Target: Root + dir, Own: true})
 	}
@@ -175,7 +176,7 @@ func spec(volumes []layout.Volume) string {
 	capabilities := []string{"CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETPCAP"}
 	text, _ := json.Marshal(object{ // it holds nothing that JSON lacks
 		"ociVersion": "1.0.2", "hostname": "mitten", "mounts": mounts,
-		"root": object{"path": Root},
+		"root": object{"path": Root, "readonly": true},
 		"process": object{
 			"args": []string{confine.GuestName}, "cwd": "/", "user": object{"uid": 0, "gid": 0}, "noNewPrivileges": true,
 			"env":          []string{"PATH=" + Init, "HOME=/", "GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"},

@@ -127,6 +127,9 @@ func (b *builder) add(m wire.Mount) error {
 func (b *builder) source(m wire.Mount) (fd int, err error) {
 	switch m.Kind {
 	case wire.Scaffold:
+		if m.Plain {
+			return newFilesystem("tmpfs", 0, "mode", "755")
+		}
 		return newFilesystem("tmpfs", sealed, "mode", "755")
 	case wire.Proc, wire.WholeProc:
 		return newFilesystem("proc", sealed)

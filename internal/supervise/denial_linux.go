@@ -38,6 +38,10 @@ func (b *Box) explainFailure(file, dir string, errno unix.Errno) (Denial, bool) 
 	if !blocked && errno == unix.EACCES && !b.plan.MayStart(file) {
 		return Denial{Kind: "exec", Target: denial.Target, Hint: "allow it under policy.exec_paths"}, true
 	}
+	// gVisor checks a folder's mode before its mount, so a file that cannot be made is "denied".
+	if write, refused := b.Explain(file, true); !blocked && refused && errno == unix.EACCES && b.guest != nil && b.guest.lacks(file) {
+		return write, true
+	}
 	// What the sandbox cannot see is missing, never refused.
 	return denial, blocked && (denial.Kind != "read" || errno == unix.ENOENT)
 }

@@ -72,6 +72,12 @@ func (g *guest) ask(m *wire.Message) *wire.Message {
 	return reply
 }
 
+// lacks has PID 1 look a path up, and reports whether it is missing.
+func (g *guest) lacks(path string) bool {
+	failure := g.ask(&wire.Message{Op: wire.OpTry, Data: []byte(path)}).Failure
+	return failure != nil && unix.Errno(failure.Errno) == unix.ENOENT
+}
+
 // maxTable bounds the JSON of a process table: about 50,000 processes.
 const maxTable = 8 << 20
 

@@ -74,7 +74,7 @@ func (g *guest) build(ctx context.Context, p policy.Policy, o Options) (err erro
 	}
 	setup := wire.Setup{
 		Files: g.plan.Setup.Files, NoSpawn: g.plan.Setup.NoSpawn, NoSetgid: g.plan.Setup.NoSetgid,
-		OpenFiles: uint64(p.Limits.OpenFiles), FileSize: uint64(p.Limits.FileSize),
+		OpenFiles: uint64(p.Limits.OpenFiles), FileSize: uint64(p.Limits.FileSize), Processes: uint64(p.Limits.Processes),
 		Guest: &wire.Guest{Listen: slices.Collect(maps.Keys(literals))},
 	}
 	if err := step(&wire.Message{Op: wire.OpSetup, Setup: &setup}); err != nil {
@@ -131,7 +131,7 @@ func (g *guest) attachStage(p policy.Policy) error {
 	g.watchdog = limits.NewWatchdog(p.Limits, g.group, g.table, scratch)
 	g.keeper = newKeeper(g.plan, root, g.pidfd)
 	g.keeper.prefix = bundle.Root
-	g.keeper.lookUp = func(path string) { g.ask(&wire.Message{Op: wire.OpTry, Data: []byte(path)}) }
+	g.keeper.lookUp = g.lacks
 	return g.guard(false)
 }
 
@@ -143,9 +143,8 @@ func (g *guest) tryGuard() error {
 	if err != nil {
 		return &setupError{err}
 	}
-	reply, err := g.call(&wire.Message{Op: wire.OpTry, Data: []byte(bundle.InitProgram)})
-	if err == nil && (reply.Failure == nil || unix.Errno(reply.Failure.Errno) != unix.ENOENT) {
+	if !g.lacks(bundle.InitProgram) {
 		return errors.New("gVisor cannot enforce hidden paths: this runtime does not see new mounts\n  hint: remove gvisor.flags, or use another version of runsc")
 	}
-	return err
+	return nil
 }

@@ -26,7 +26,7 @@ type keeper struct {
 	root, pidfd int
 	// Under gVisor, prefix is where root lies in the mount namespace, and lookUp has PID 1 look a path up.
 	prefix string
-	lookUp func(path string)
+	lookUp func(path string) (missing bool)
 
 	guards  []layout.Guard
 	folders []string

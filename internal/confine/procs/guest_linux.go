@@ -41,6 +41,7 @@ func (t Table) Snapshot(pid int) []Process {
 	}
 	used := number(t.readFile("meminfo"), "AnonPages:", 0) << 10
 	for i := range list {
+		list[i].MaxTasks = 0 // it does not count our later threads, as the watchdog would assume
 		list[i].Resident = int64(float64(used) * float64(list[i].Resident) / float64(max(total, 1)))
 	}
 	return list

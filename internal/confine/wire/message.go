@@ -115,6 +115,8 @@ type Mount struct {
 	Writable bool `json:",omitempty"`
 	NoExec   bool `json:",omitempty"`
 	Devices  bool `json:",omitempty"`
+	// Plain leaves nosuid, nodev and noexec off a Scaffold, so that a runtime can remount it.
+	Plain bool `json:",omitempty"`
 	// Own says that Target lies in a folder of Mitten's, where it may be made.
 	// Nothing is ever made in a folder of the user's.
 	Own bool `json:",omitempty"`
