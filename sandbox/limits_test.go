@@ -101,7 +101,9 @@ func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
 	box, earlier, own := start(t, policy.ForTools(t.TempDir())), uniqueName(), uniqueName()
 	succeeds(t, box, daemon(earlier))
 	cmd := box.Command(t.Context(), "bash", "-c", daemon(own)+"; echo a; sleep 20")
-	cmd.Timeout = 2 * time.Second
+	if cmd.Timeout = 2 * time.Second; isolation == supervise.GVisor {
+		cmd.Timeout *= 5
+	}
 	if out, err := cmd.Output(); string(out) != "a\n" || limitOf(err) != "timeout" {
 		t.Errorf("got %q and %v", out, err)
 	}
