@@ -141,7 +141,8 @@ func TestBadBodiesAreRefusedWhileOthersGoOn(t *testing.T) {
 
 	// A call outlasts the patience that its body had.
 	const slowCall = `{"tool": "system:shell", "arguments": {"command": "sleep 1.5; echo done"}}`
-	reply := must(http.ReadResponse(bufio.NewReader(send(fmt.Sprintf("%s%sContent-Length: %d\r\n\r\n%s", header, auth, len(slowCall), slowCall))), nil))
+	reply, err := http.ReadResponse(bufio.NewReader(send(fmt.Sprintf("%s%sContent-Length: %d\r\n\r\n%s", header, auth, len(slowCall), slowCall))), nil)
+	succeed(t, err)
 	defer reply.Body.Close()
 	if body := must(io.ReadAll(reply.Body)); !bytes.Contains(body, []byte(`"done\n"`)) {
 		t.Errorf("a slow call got %s", body)

@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2154
+# Part of scripts/test: builds a release, installs Mitten outside the checkout in
+# each way that the docs give, and has each copy do its main job.
+
+test_installed() {
+	local out=$work/installed arch
+	arch=$(go env GOARCH)
+	scripts/release "$out/dist" >/dev/null 2>"$work/release.log" || { cat "$work/release.log"; return 1; }
+	(cd "$out/dist" && sha256sum --quiet --check SHA256SUMS && (($(wc -l <SHA256SUMS) == 5))) || return
+	go version -m "$out/dist/mitten-linux-arm64" | grep -q GOARCH=arm64 || return
+	! ldd "$out/dist/mitten-linux-$arch" &>/dev/null || { echo "the program is not static"; return 1; }
+
+	install -D "$out/dist/mitten-linux-$arch" "$out/program/mitten" || return
+	uv venv --quiet --python "$MITTEN_TEST_PYTHON" "$out/wheel" || return
+	uv pip install --quiet --python "$out/wheel/bin/python" "$out"/dist/*"$(uname -m)".whl || return
+	git clone --quiet --depth 1 "file://$PWD" "$out/clone" && GOBIN=$out/source go install -C "$out/clone" ./cmd/mitten || return
+	rm -rf "$out/clone"
+
+	# The tests of the main job take the program from the environment, and give it a home and a project of their own.
+	local program
+	for program in "$out"/{program,wheel/bin,source}/mitten; do
+		MITTEN_TEST_BINARY=$program test_as_self ./e2e -run "$main_job" || return
+	done
+	mkdir "$out/project"
+	env -i -C "$out/project" "HOME=$out" PATH=/usr/bin:/bin "$out/wheel/bin/python" -c '
+from mitten import Client
+with Client.local(workspace=".") as client, client.session() as s:
+    assert s.call("system:shell", {"command": "echo done > proof"}).ok
+' && grep -qx done "$out/project/proof"
+}
