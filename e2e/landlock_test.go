@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -97,5 +98,42 @@ func TestLandlockSaysWhatItLacks(t *testing.T) {
 		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != c.code || !regexp.MustCompile(c.want).Match(out) {
 			t.Errorf("mitten %s: exit code %d, want %d and %s\n%s", c.args, cmd.ProcessState.ExitCode(), c.code, c.want, out)
 		}
+	}
+}
+
+// Each host is simulated in a user namespace of the test's own, which the setting does not leave.
+func TestFailedNamespacesGiveTheWaysOut(t *testing.T) {
+	h := newMCPHost(t)
+	for want, spoil := range map[string]string{
+		"sysctl user.max_user_namespaces": "echo 0 >/proc/sys/user/max_user_namespaces",
+		"never shows the host's":          `python3 -c "import ctypes; exit(ctypes.CDLL(None).mount(b'/dev/null', b'/proc/uptime', None, 4096, None))"`,
+	} {
+		const script = ` && { "$0" run --state "$1" echo in namespaces; echo "exit $?"; "$0" run --state "$1" --isolation landlock echo under Landlock; }`
+		out, err := h.command("unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", "--mount", "sh", "-c", spoil+script, binary, h.state).CombinedOutput()
+		if err != nil || !regexp.MustCompile(`(?s)cannot start a sandbox.*`+want+`.*--isolation landlock\nexit 125\nunder Landlock\n$`).Match(out) {
+			t.Errorf("%s: %v\n%s", spoil, err, out)
+		}
+	}
+}
+
+func TestTerminalUnderLandlock(t *testing.T) {
+	h := newMCPHost(t)
+	out, err := h.command("python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])",
+		binary, "run", "--state", h.state, "--isolation", "landlock", "sh", "-c", "test -t 1 && echo on a terminal >/dev/stderr").CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "on a terminal") {
+		t.Errorf("%v: %s", err, out)
+	}
+}
+
+func TestASecretWorksUnderLandlock(t *testing.T) {
+	h := newNetworkHost(t)
+	url, _ := h.serveGit()
+	a := h.connect(append(h.configure(true), "--isolation", "landlock")...)
+	a.succeeds(`git clone -q ` + url + `; env >dump; cat "$GIT_CONFIG_SYSTEM" "${GIT_CONFIG_SYSTEM%/*}"/credentials >>dump`)
+	if dump, err := os.ReadFile(h.workspace + "/dump"); !strings.Contains(string(dump), "API_TOKEN=") || strings.Contains(string(dump), h.token) {
+		t.Errorf("%v: the sandbox sees\n%s", err, dump)
+	}
+	if reply := a.shell(fmt.Sprintf("wc -c /proc/%d/environ", a.server.Process.Pid)); !strings.Contains(reply.Stderr, "Permission denied") {
+		t.Errorf("Mitten's own variables: %s", reply.whole)
 	}
 }

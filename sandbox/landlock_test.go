@@ -117,6 +117,8 @@ func TestLandlockGuardsOtherProcesses(t *testing.T) {
 			t.Errorf("signalling the group of %s: %s", pid, got)
 		}
 	}
+	// One of PID 1's threads is confined as commands are, and a signal to it would reach them all.
+	prints(t, box, `for task in /proc/$PPID/task/*; do kill -CONT ${task##*/} 2>/dev/null && echo $task; done; :`, "")
 	fails(t, box, "ulimit -m 1000", "not permitted") // the tag
 
 	segment, err := unix.SysvShmGet(unix.IPC_PRIVATE, 4096, 0o600)

@@ -142,12 +142,13 @@ func (s *server) confineForker(ruleset, socket int) error {
 		return err
 	}
 	c := s.setup.Landlock
-	filter := seccomp.Landlocked(seccomp.LandlockOptions{
-		Truncate: handledBy(c.ABI).HandledAccessFS&landlock.AccessFSTruncate == 0,
-		Sockets:  !ConfinesSockets(c.ABI), Shm: c.Shm != "", Devices: c.Devices,
-	})
+	handled := handledBy(c.ABI)
 	var listener int
 	s.onForker(func() {
+		filter := seccomp.Landlocked(seccomp.LandlockOptions{
+			Truncate: handled.HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: handled.Scoped&landlock.ScopeSignal == 0,
+			Sockets: !ConfinesSockets(c.ABI), Shm: c.Shm != "", Devices: c.Devices, Forker: unix.Gettid(),
+		})
 		if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
 			err = fmt.Errorf("apply Landlock: %w", errno)
 		} else if listener, err = installProgram(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV); err != nil {

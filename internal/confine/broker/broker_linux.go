@@ -14,7 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/confine/wire"
 )
 
-// maxWaiting bounds the connect calls that wait for a busy server, each of which takes a thread.
+// maxWaiting bounds the calls that wait for a busy server or a child's end, each of which takes a thread.
 const maxWaiting = 256
 
 type broker struct {
@@ -72,7 +72,7 @@ func Serve(listener int, lines *wire.Conn, table procs.Table, setup *wire.Landlo
 func (c *call) handle() error {
 	switch c.number {
 	case unix.SYS_KILL:
-		return c.onProcessOrGroup(c.int(0))
+		return c.kill()
 	case unix.SYS_FCNTL:
 		return c.onProcessOrGroup(c.int(2))
 	case unix.SYS_TKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETPARAM,
@@ -156,6 +156,20 @@ func (c *call) answer(err error) {
 	_, _ = c.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response)) // the caller may have been killed
 }
 
+// later answers with the result of work that may wait, unless too many calls are waiting.
+func (c *call) later(work func() error) (taken bool) {
+	select {
+	case c.waiting <- struct{}{}:
+		go func() {
+			c.answer(work())
+			<-c.waiting
+		}()
+		return true
+	default:
+		return false
+	}
+}
+
 // give copies fd into the caller: as number at, or else as the call's result.
 func (c *call) give(fd, at, openFlags int) error {
 	request := struct { // seccomp_notif_addfd
@@ -202,42 +216,4 @@ func (c *call) text(arg int) (string, error) {
 		}
 	}
 	return "", unix.ENAMETOOLONG
-}
-
-// onProcess lets a call reach a command, and no other process.
-func (c *call) onProcess(pid int) error {
-	switch {
-	case pid <= 0:
-		return unix.EINVAL
-	case !c.table.Holds(pid):
-		if _, err := unix.Getsid(pid); err != nil {
-			return err
-		}
-		return unix.EPERM
-	}
-	// PID 1's threads have the tag too. So has a child that has yet to exec, and
-	// stopping that would stop PID 1. All of these share our memory.
-	var seen [len(witness)]byte
-	if _, _ = read(pid, uint64(uintptr(unsafe.Pointer(&witness))), seen[:]); seen == witness {
-		return unix.EPERM
-	}
-	return errProceed
-}
-
-// witness is random, so only a process with our memory holds it.
-var witness [16]byte
-
-// onProcessOrGroup takes a negative number for a process group. Each command
-// starts a session, so a group lies wholly inside the sandbox or wholly outside.
-func (c *call) onProcessOrGroup(pid int) error {
-	switch {
-	case pid > 0:
-		return c.onProcess(pid)
-	case pid == -1:
-		return unix.EPERM
-	}
-	if member := c.table.InGroup(-pid); member != 0 {
-		return c.onProcess(member)
-	}
-	return unix.ESRCH
 }

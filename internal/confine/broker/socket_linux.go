@@ -45,21 +45,15 @@ func (c *call) connectUnix(name string, flags int) error {
 		_ = unix.Close(t.fd)
 		return unix.EACCES
 	}
-	select {
-	case c.waiting <- struct{}{}:
-		go func() {
-			c.answer(c.connectTo(t, flags))
-			_ = unix.Close(t.fd)
-			<-c.waiting
-		}()
+	if c.later(func() error { return c.connectTo(t, flags) }) {
 		return errAnswered
-	default:
-		_ = unix.Close(t.fd)
-		return unix.EAGAIN
 	}
+	_ = unix.Close(t.fd)
+	return unix.EAGAIN
 }
 
 func (c *call) connectTo(t target, flags int) error {
+	defer unix.Close(t.fd)
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|flags&unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return err

@@ -12,9 +12,11 @@ import (
 
 // LandlockOptions are the parts of the Landlock kind's filter that depend on the kernel and the policy.
 type LandlockOptions struct {
-	// Truncate and Sockets say that this kernel's Landlock does not cover them.
-	Truncate, Sockets bool
-	Shm, Devices      bool
+	// Truncate, Sockets and Signals say that this kernel's Landlock does not cover them.
+	Truncate, Sockets, Signals bool
+	Shm, Devices               bool
+	// Forker is the one thread of PID 1 that shares the commands' Landlock domain.
+	Forker int
 }
 
 // ask holds a call until the broker has answered it.
@@ -74,15 +76,32 @@ var unshared = []refusal{
 	refuse(unix.SYS_SETPRIORITY, unix.EPERM, noneOf(0, unix.PRIO_PROCESS)),
 	refuse(unix.SYS_IOPRIO_SET, unix.EPERM, noneOf(0, 1)), // IOPRIO_WHO_PROCESS
 
-	// Calls on another process. 0 is the caller. Go preempts its threads with
-	// SIGURG, the broker's among them, and that signal is ignored by default.
-	ask(unix.SYS_KILL, noneOf(0, 0)), ask(unix.SYS_TKILL), ask(unix.SYS_TGKILL, noneOf(2, uint32(unix.SIGURG))),
-	ask(unix.SYS_RT_SIGQUEUEINFO), ask(unix.SYS_RT_TGSIGQUEUEINFO), ask(unix.SYS_FCNTL, oneOf(1, unix.F_SETOWN), noneOf(2, 0)),
+	// Calls on another process. 0 is the caller.
+	ask(unix.SYS_FCNTL, oneOf(1, unix.F_SETOWN), noneOf(2, 0)),
 	ask(unix.SYS_SETPRIORITY, noneOf(1, 0)), ask(unix.SYS_IOPRIO_SET, noneOf(1, 0)),
 	ask(unix.SYS_SCHED_SETAFFINITY, noneOf(0, 0)), ask(unix.SYS_SCHED_SETPARAM, noneOf(0, 0)),
 	ask(unix.SYS_SCHED_SETSCHEDULER, noneOf(0, 0)), ask(unix.SYS_SCHED_SETATTR, noneOf(0, 0)),
 
 	ask(unix.SYS_IOCTL, oneOf(1, unix.TIOCGPTPEER)),
+}
+
+// signalRules ask as little as they can, since a call that waits for the broker can be interrupted.
+func signalRules(o LandlockOptions) []refusal {
+	rules := []refusal{ask(unix.SYS_KILL, oneOf(0, ^uint32(0)))} // -1
+	for _, c := range []struct{ call, target, signal uint32 }{
+		{unix.SYS_KILL, 0, 1}, {unix.SYS_TKILL, 0, 1}, {unix.SYS_TGKILL, 1, 2},
+		{unix.SYS_RT_SIGQUEUEINFO, 0, 1}, {unix.SYS_RT_TGSIGQUEUEINFO, 1, 2},
+	} {
+		switch {
+		case !o.Signals: // SIGSTOP could catch a child of the forker before its exec
+			rules = append(rules, ask(c.call, oneOf(c.target, uint32(o.Forker))), ask(c.call, noneOf(c.target, 0), oneOf(c.signal, uint32(unix.SIGSTOP))))
+		case c.call == unix.SYS_TGKILL: // Go preempts its threads with SIGURG, which is ignored by default
+			rules = append(rules, ask(c.call, noneOf(c.signal, uint32(unix.SIGURG))))
+		default:
+			rules = append(rules, ask(c.call, noneOf(c.target, 0)))
+		}
+	}
+	return rules
 }
 
 // attributes are the changes to a file that Landlock does not cover.
@@ -102,7 +121,7 @@ const shmFlags = unix.O_NOFOLLOW | unix.O_EXCL
 
 // Landlocked returns the second filter of commands that have no namespaces. What it passes is left to the first.
 func Landlocked(o LandlockOptions) []unix.SockFilter {
-	rules := slices.Concat(unshared, legacyUnshared(o))
+	rules := slices.Concat(unshared, legacyUnshared(o), signalRules(o))
 	if !o.Devices {
 		rules = append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY, noneOf(1, harmlessIoctls...)))
 	} else {
