@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"time"
+)
+
+// program is a running child that speaks in lines. As an MCP client it does
+// next to nothing, so that the time is the server's.
+type program struct {
+	cmd    *exec.Cmd
+	in     io.WriteCloser
+	out    *bufio.Reader
+	said   *os.File
+	lastID int
+}
+
+func (r *rig) launch(dir string, args ...string) (p *program, err error) {
+	p = &program{cmd: r.command(dir, args...)}
+	if p.said, err = os.CreateTemp(r.dir, "stderr"); err != nil {
+		return nil, err
+	}
+	defer p.said.Close()
+	p.cmd.Stderr = p.said
+	if p.in, err = p.cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	out, err := p.cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	p.out = bufio.NewReaderSize(out, 64<<10)
+	return p, p.cmd.Start()
+}
+
+// stop closes the program's input, which is its cue to exit.
+func (p *program) stop() {
+	p.in.Close()
+	defer time.AfterFunc(10*time.Second, func() { _ = p.cmd.Process.Kill() }).Stop()
+	_ = p.cmd.Wait() // its work is measured already
+}
+
+func (p *program) line() ([]byte, error) {
+	line, err := p.out.ReadBytes('\n')
+	if err != nil {
+		return nil, p.ended()
+	}
+	return line, nil
+}
+
+func (p *program) ended() error {
+	said, _ := os.ReadFile(p.said.Name()) // it may have said nothing
+	return fmt.Errorf("it ended early: %s", said[max(0, len(said)-200):])
+}
+
+// request returns the milliseconds until the reply's last byte, and then decodes the result.
+func (p *program) request(method string, params, result any) (float64, error) {
+	p.lastID++
+	message, err := json.Marshal(map[string]any{"jsonrpc": "2.0", "id": p.lastID, "method": method, "params": params})
+	if err != nil {
+		return 0, err
+	}
+	message = append(message, '\n')
+	began := time.Now()
+	if _, err := p.in.Write(message); err != nil {
+		return 0, p.ended()
+	}
+	for {
+		line, err := p.line()
+		took := since(began)
+		var reply struct {
+			ID            int
+			Result, Error json.RawMessage
+		}
+		switch err = errors.Join(err, json.Unmarshal(line, &reply)); {
+		case err != nil:
+			return 0, err
+		case reply.Error != nil:
+			return 0, fmt.Errorf("%s: %s", method, reply.Error)
+		case reply.ID == p.lastID:
+			return took, json.Unmarshal(reply.Result, result)
+		}
+	}
+}
+
+func (p *program) initialize() error {
+	var result struct{ ProtocolVersion string }
+	if _, err := p.request("initialize", map[string]any{
+		"protocolVersion": "2025-06-18", "capabilities": struct{}{}, "clientInfo": map[string]string{"name": "bench", "version": "1"},
+	}, &result); err != nil {
+		return err
+	}
+	_, err := io.WriteString(p.in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
+	return err
+}
+
+// connect starts an MCP server that lasts as long as the measure.
+func (r *rig) connect(dir string, args ...string) (*program, error) {
+	p, err := r.launch(dir, args...)
+	if err != nil {
+		return nil, err
+	}
+	r.started = append(r.started, p.stop)
+	return p, p.initialize()
+}
+
+// outcome is what the measures check of a tool's structured result.
+type outcome struct {
+	Content  string
+	ExitCode *int `json:"exit_code"`
+	Matches  []json.RawMessage
+}
+
+func exitedWell(o outcome) bool { return o.ExitCode != nil && *o.ExitCode == 0 }
+
+// call returns the time of a call whose outcome is right.
+func (p *program) call(tool string, args map[string]any, right func(outcome) bool) (float64, error) {
+	var result struct {
+		IsError           bool
+		Content           json.RawMessage
+		StructuredContent outcome
+	}
+	took, err := p.request("tools/call", map[string]any{"name": tool, "arguments": args}, &result)
+	if err == nil && (result.IsError || !right(result.StructuredContent)) {
+		err = fmt.Errorf("%s gave a wrong result: %s", tool, result.Content)
+	}
+	return took, err
+}

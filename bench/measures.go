@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/sandbox"
+)
+
+var measures = []measure{
+	{"spawn", "warm `/bin/true`, Go `sandbox` API", "ms", 3000, spawn},
+	{"shell", "warm `system:shell` of `/bin/true`, MCP", "ms", 500, shell},
+	{"read", "`fs:read_file` of 4 KB, MCP", "ms", 3000, read},
+	{"initialize", "`mitten mcp`, start to initialized", "ms", 30, initialize},
+	{"run", "`mitten run -- /bin/true`, whole process", "ms", 200, wholeRun},
+	{"build", "`go build` with an empty cache", "ms", 7, build},
+	{"status", "`git status` in Go's source tree", "ms", 200, status},
+	{"grep-word", "`fs:grep` for a word in that tree, MCP", "ms", 30, grep("ErrShortWrite")},
+	{"grep-pattern", "`fs:grep` for `func \\w+Deadline\\(`", "ms", 30, grep(`func \w+Deadline\(`)},
+	{"idle-serve", "an idle session of `mitten serve`, PSS", "MiB", 1, idleServe},
+	{"idle-mcp", "an idle `mitten mcp` with its sandbox, PSS", "MiB", 1, idleMCP},
+}
+
+// warm starts a sandbox under the default policy, for as long as the measure lasts.
+func (r *rig) warm(dir string) (*sandbox.Sandbox, error) {
+	box, err := sandbox.Start(r.ctx, policy.ForTools(dir), sandbox.WithState(r.path("state")))
+	if err == nil {
+		r.started = append(r.started, func() { box.Close() })
+	}
+	return box, err
+}
+
+func spawn(r *rig) []*side {
+	box, err := r.warm(r.project)
+	return []*side{
+		{err: err, sample: timed(func() error { return box.Command(r.ctx, "/bin/true").Run() })},
+		{name: "`os/exec`", ratio: 1.3, sample: timed(func() error { return exec.Command("/bin/true").Run() })},
+	}
+}
+
+// calling is one tool call to a running MCP server.
+func (r *rig) calling(dir string, server []string, tool string, args map[string]any, right func(outcome) bool) *side {
+	p, err := r.connect(dir, server...)
+	return &side{err: err, sample: func() (float64, error) { return p.call(tool, args, right) }}
+}
+
+var runTrue = map[string]any{"command": "/bin/true", "args": []string{}}
+
+func shell(r *rig) []*side {
+	return r.withMitten(func(binary string) *side {
+		return r.calling(r.project, []string{binary, "mcp"}, "system_shell", runTrue, exitedWell)
+	}, r.starting(r.bubblewrap()).target(0.33), r.sandlockCall())
+}
+
+const fileServer = "filesystem server"
+
+func (r *rig) fileServer() []string {
+	return []string{r.nodeProgram("mcp-server-filesystem"), r.project}
+}
+
+func read(r *rig) []*side {
+	args, right := map[string]any{"path": filepath.Join(r.project, "page.txt")}, func(o outcome) bool { return o.Content == page }
+	peer := r.calling(r.project, r.fileServer(), "read_text_file", args, right)
+	peer.name = fileServer
+	return r.withMitten(func(binary string) *side {
+		return r.calling(r.project, []string{binary, "mcp"}, "fs_read_file", args, right)
+	}, peer.target(0.75))
+}
+
+func initialize(r *rig) []*side {
+	starting := func(server ...string) *side {
+		return &side{name: fileServer, sample: func() (float64, error) {
+			began := time.Now()
+			p, err := r.launch(r.project, server...)
+			if err != nil {
+				return 0, err
+			}
+			defer p.stop()
+			err = p.initialize()
+			return since(began), err
+		}}
+	}
+	return r.withMitten(func(binary string) *side { return starting(binary, "mcp") }, starting(r.fileServer()...).target(0.1))
+}
+
+func wholeRun(r *rig) []*side {
+	peers := []*side{r.starting(r.bubblewrap()).target(2.5)}
+	for _, w := range r.otherWrappers() {
+		peers = append(peers, r.starting(w))
+	}
+	return r.withMitten(func(binary string) *side { return r.starting(mittenRun(binary)) }, peers...)
+}
+
+// confinedAndBare is a command that should print nothing, in a warm sandbox and outside it.
+func (r *rig) confinedAndBare(dir string, args ...string) []*side {
+	silent := func(out []byte, err error) error {
+		if err != nil || len(out) > 0 {
+			return fmt.Errorf("%s: %v: %s", args[0], err, out)
+		}
+		return nil
+	}
+	box, err := r.warm(dir)
+	return []*side{
+		{err: err, sample: timed(func() error { return silent(box.Command(r.ctx, args[0], args[1:]...).CombinedOutput()) })},
+		{name: "bare", ratio: 1.05, sample: timed(func() error { return silent(r.command(dir, args...).CombinedOutput()) })},
+	}
+}
+
+// build compiles a program and the 60 or so packages of the standard library beneath it, and links it.
+func build(r *rig) []*side {
+	const source = "package main\n\nimport (\n\t\"encoding/json\"\n\t\"os\"\n)\n\nfunc main() { json.NewEncoder(os.Stdout).Encode(os.Args) }\n"
+	dir := r.path("build")
+	err := cmp.Or(os.Mkdir(dir, 0o755), os.WriteFile(dir+"/main.go", []byte(source), 0o644))
+	sides := r.confinedAndBare(dir, "sh", "-ec", `go telemetry off; export GOCACHE=$PWD/cache; go build -o program main.go; rm -r program cache`)
+	sides[0].failed(err)
+	return sides
+}
+
+func status(r *rig) []*side {
+	tree, err := r.tree()
+	sides := r.confinedAndBare(tree, "git", "status", "--short")
+	sides[0].failed(err)
+	return sides
+}
+
+// grep holds both sides to the same lines, found with the same options.
+func grep(pattern string) func(*rig) []*side {
+	return func(r *rig) []*side {
+		tree, err := r.tree()
+		ripgrep := []string{"rg", "--ignore-case", "--line-number", "--hidden", "--glob=!.git", pattern, "."}
+		found, missing := r.output(tree, ripgrep...)
+		lines := strings.Count(found, "\n")
+		peer := &side{name: "ripgrep, " + strconv.Itoa(lines) + " lines", ratio: 2, err: missing, sample: timed(func() error {
+			_, err := r.output(tree, ripgrep...)
+			return err
+		})}
+		return r.withMitten(func(binary string) *side {
+			return r.calling(tree, []string{binary, "mcp"}, "fs_grep", map[string]any{"pattern": pattern, "max_results": 1000}, func(o outcome) bool {
+				return len(o.Matches) == lines || missing != nil && len(o.Matches) > 0
+			}).failed(err)
+		}, peer)
+	}
+}
