@@ -131,6 +131,18 @@ func TestOneToolChoosesGVisor(t *testing.T) {
 	}
 }
 
+func TestNoSandboxReplacesTheGVisorRuntime(t *testing.T) {
+	h := newMCPHost(t)
+	h.write(h.workspace+"/runsc", "")
+	for config, want := range map[string]int{"": 0, "gvisor: {path: " + h.workspace + "/runsc}": 1} {
+		h.write(h.home+"/mitten.yaml", config)
+		run := h.command(binary, "run", "--state", h.state, "--config", h.home+"/mitten.yaml", "--", "cp", "sum.go", "runsc")
+		if out, _ := run.CombinedOutput(); run.ProcessState.ExitCode() != want || strings.Contains(string(out), "Read-only") != (want == 1) {
+			t.Errorf("with %q: %v: %s", config, run.ProcessState, out)
+		}
+	}
+}
+
 func TestDoctorAndReviewSayWhatGVisorRefuses(t *testing.T) {
 	h := newMCPHost(t)
 	h.write(h.home+"/tools/plain/tool.yaml", "{name: plain, description: Plain., run: [cat], isolation: namespaces}")

@@ -74,6 +74,7 @@ func TestLiveSandbox(t *testing.T) {
 		fails(t, box, "ls /run", "No such file")
 		fails(t, box, "mkdir /new", "Read-only file system")
 		if declared(t, "Linux's /proc") {
+			fails(t, box, "touch /dev/new", "Permission denied")
 			return
 		}
 		writable := []string{dir, "/tmp", "/dev/shm", "/dev/pts", "/proc", succeeds(t, box, "cd && pwd -P")}

@@ -173,7 +173,7 @@ func spec(volumes []layout.Volume) string {
 		})
 	}
 	// PID 1 gives these up before it starts a command.
-	capabilities := []string{"CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETPCAP"}
+	capabilities := []string{"CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETPCAP"}
 	text, _ := json.Marshal(object{ // it holds nothing that JSON lacks
 		"ociVersion": "1.0.2", "hostname": "mitten", "mounts": mounts,
 		"root": object{"path": Root, "readonly": true},

@@ -63,7 +63,7 @@ var Limits = []Gap{
 	{"ports", "a listed localhost port cannot be served inside, and an allowed host's port takes SO_REUSEADDR to bind on 0.0.0.0", "let servers inside use other ports"},
 	{"sockets", "the host's Unix sockets and FIFOs are out of reach, even in a granted folder", ""},
 	{"CPU time", "cpu_time goes by gVisor's own count, which includes time spent waiting for a CPU", ""},
-	{"devices", "/dev, /proc and /sys are gVisor's own, and files made in /dev count only as memory", ""},
+	{"devices", "/dev, /proc and /sys are gVisor's own", ""},
 	{"modes", "chmod and touch on a read-only file may report success, although they change nothing", ""},
 	{"user", "commands see themselves as user 0, with no capabilities", ""},
 }

@@ -48,6 +48,14 @@ func (r Runtime) Check() (key string, err error) {
 	return "", nil
 }
 
+// Places lists where the runtime may be taken from, and so what no sandbox may write.
+func (r Runtime) Places() []string {
+	if r.Path != "" {
+		return []string{r.Path}
+	}
+	return slices.Clone(usualPlaces)
+}
+
 // Program returns the runtime's path as it is configured or found, or "".
 func (r Runtime) Program() string {
 	if r.Path != "" {

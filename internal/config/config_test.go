@@ -150,7 +150,7 @@ func TestLocations(t *testing.T) {
 		t.Fatal(err)
 	}
 	program, _ := os.Executable()
-	if got, want := c.Protected(), []string{c.Path, DefaultPath(), program, extra}; !slices.Equal(got, want) {
+	if got, want := c.Protected(), []string{c.Path, DefaultPath(), program, extra, "/usr/local/bin/runsc", "/usr/bin/runsc"}; !slices.Equal(got, want) {
 		t.Errorf("protects %q, want %q", got, want)
 	}
 }

@@ -31,7 +31,7 @@ func userPath(variable, underHome, name string) string {
 // it is absent or unused: the next run may read it.
 func (c *Config) Protected() []string {
 	program, _ := os.Executable()
-	paths := union([]string{c.Path, DefaultPath(), program, c.GVisor.Path}, slices.Concat(c.PolicyFiles, c.Guardrail.Files()))
+	paths := union([]string{c.Path, DefaultPath(), program}, slices.Concat(c.PolicyFiles, c.Guardrail.Files(), c.GVisor.Places()))
 	// A file that came through a pipe, as with --policy <(…), has no place to protect.
 	return slices.DeleteFunc(paths, func(path string) bool {
 		info, err := os.Stat(path)

@@ -50,6 +50,7 @@ func runGuest() error {
 	err = runSteps([]step{
 		{"bring up the network", g.openNetwork},
 		{"open /proc", s.open},
+		{"close /dev to new files", closeDev},
 		{"step aside from commands", stepAside},
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
 		{"drop capabilities", func() error { return dropCapabilities(0) }},
@@ -65,6 +66,14 @@ func runGuest() error {
 	s.reply(&wire.Message{ID: request.ID})
 	s.serve()
 	return nil
+}
+
+// closeDev gives the folders of gVisor's /dev to another user, since it is a writable tmpfs of no fixed size.
+func closeDev() error {
+	if err := unix.Chown("/dev/net", 1, 1); err != nil && err != unix.ENOENT {
+		return err
+	}
+	return unix.Chown("/dev", 1, 1)
 }
 
 // stepAside keeps commands from signalling us, since gVisor gives PID 1 no

@@ -62,6 +62,12 @@ func (g *guest) take(m *wire.Message) (taken bool, err error) {
 	return true, nil
 }
 
+// send is for what has no reply. Windows see to it that an honest PID 1 can always take a frame.
+func (g *guest) send(m *wire.Message) error {
+	defer time.AfterFunc(6*patience, func() { g.end(errors.New("its PID 1 stopped listening")) }).Stop()
+	return g.conn.Send(m)
+}
+
 // ask is call for what PID 1 must answer, since limits depend on it.
 func (g *guest) ask(m *wire.Message) *wire.Message {
 	defer time.AfterFunc(6*patience, func() { g.end(errors.New("its PID 1 stopped answering")) }).Stop()
@@ -110,8 +116,7 @@ func (g *guest) Command(pid int) string {
 
 func (g *guest) Signal(pid int, signal unix.Signal) {
 	if signal != 0 {
-		defer time.AfterFunc(6*patience, func() { g.end(errors.New("its PID 1 stopped listening")) }).Stop()
-		_ = g.conn.Send(&wire.Message{Op: wire.OpPoke, PID: pid, Signal: int(signal)}) // it fails only when all is dead
+		_ = g.send(&wire.Message{Op: wire.OpPoke, PID: pid, Signal: int(signal)}) // it fails only when all is dead
 	}
 }
 

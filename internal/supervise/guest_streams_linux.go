@@ -102,7 +102,7 @@ func (g *guest) followSize(p *Process, terminal *os.File, last wire.Spawn) {
 		err = raw.Control(func(fd uintptr) {
 			if size, err := unix.IoctlGetWinsize(int(fd), unix.TIOCGWINSZ); err == nil && (size.Row != last.Rows || size.Col != last.Cols) {
 				last.Rows, last.Cols = size.Row, size.Col
-				_ = g.conn.Send(&wire.Message{Op: wire.OpResize, Target: p.request.id, Spawn: &last}) // it fails only when all is dead
+				_ = g.send(&wire.Message{Op: wire.OpResize, Target: p.request.id, Spawn: &last}) // it fails only when all is dead
 			}
 		})
 	}
@@ -135,7 +135,7 @@ func (b *bridge) Write(data []byte) (int, error) {
 	return n, err
 }
 
-// settle waits until the output that has arrived is in its pipe. Nothing that PID 1 does can make it wait.
+// settle waits until the output that has arrived is in its pipe. It waits for no more to arrive.
 func (b *bridge) settle() {
 	arrived, all := b.stream.Received()
 	b.mu.Lock()

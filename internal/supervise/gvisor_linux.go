@@ -27,9 +27,10 @@ func (b *Box) newGuest(p policy.Policy) (*guest, error) {
 	if gaps := bundle.Refusals(p); len(gaps) > 0 {
 		return nil, &gaps[0]
 	}
-	send := func(m *wire.Message) error { return b.conn.Send(m) }
+	g := &guest{Box: b}
 	// Twice what PID 1 keeps to, since a stream counts here until a moment after it has heard of the close.
-	return &guest{Box: b, mux: mux.New(mux.Supervisor, send, 2*(wire.MaxConnections+wire.MaxQueries))}, nil
+	g.mux = mux.New(mux.Supervisor, g.send, 2*(wire.MaxConnections+wire.MaxQueries))
+	return g, nil
 }
 
 // build makes the process that launch started into a stage, has that start the
