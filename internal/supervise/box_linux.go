@@ -119,6 +119,8 @@ func (b *Box) release() {
 
 // receive hands replies to those who wait for them. A PID 1 that breaks the protocol is killed.
 func (b *Box) receive() {
+	b.conn.Distrust()
+	defer b.conn.Discard()
 	if b.guest != nil {
 		defer b.guest.mux.Fail()
 	}

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -19,6 +20,8 @@ const MaxFrame = 64<<20 + 64<<10
 const (
 	headerSize = 12  // the sizes of the JSON and the data, and the number of descriptors
 	fdsPerSend = 250 // the kernel takes 253
+	// maxHead bounds the JSON of a distrusted message, apart from its Body: decoded, JSON can take a hundred times its size.
+	maxHead = 1 << 20
 )
 
 // Conn carries messages over a Unix stream socket. Any goroutine may Send;
@@ -28,11 +31,12 @@ type Conn struct {
 	raw  syscall.RawConn
 	send sync.Mutex
 
-	maxFDs  int
-	buffer  []byte
-	unread  []byte
-	control []byte
-	fds     []int
+	distrusted bool
+	maxFDs     int
+	buffer     []byte
+	unread     []byte
+	control    []byte
+	fds        []int
 }
 
 // NewConn takes over a socket. A message received may carry at most maxFDs descriptors.
@@ -46,6 +50,15 @@ func NewConn(fd, maxFDs int) (*Conn, error) {
 		file: file, raw: raw, maxFDs: maxFDs,
 		buffer: make([]byte, 16<<10), control: make([]byte, unix.CmsgSpace(4*fdsPerSend)),
 	}, nil
+}
+
+// Distrust makes Receive refuse what only a request needs room for. Call it before the first.
+func (c *Conn) Distrust() { c.distrusted = true }
+
+// Discard closes the descriptors that came ahead of their message. Call it when done with Receive.
+func (c *Conn) Discard() {
+	CloseAll(c.fds)
+	c.fds = nil
 }
 
 // Close ends the connection, and any Send or Receive that waits on it.
@@ -112,8 +125,7 @@ func (c *Conn) write(data []byte, fds []int) error {
 func (c *Conn) Receive() (*Message, error) {
 	m, err := c.receive()
 	if err != nil {
-		CloseAll(c.fds)
-		c.fds = nil
+		c.Discard()
 	}
 	return m, err
 }
@@ -132,9 +144,9 @@ func (c *Conn) receive() (*Message, error) {
 	if err := c.readFull(frame); err != nil {
 		return nil, err
 	}
-	m := new(Message)
-	if err := json.Unmarshal(frame[:textSize], m); err != nil {
-		return nil, fmt.Errorf("malformed message: %w", err)
+	m, err := c.decode(frame[:textSize])
+	if err != nil {
+		return nil, fmt.Errorf("malformed message: %.200q", err.Error()) // it may quote the message
 	}
 	if fdCount > min(len(c.fds), c.maxFDs) {
 		return nil, fmt.Errorf("a message names %d descriptors and brought %d", fdCount, len(c.fds))
@@ -142,6 +154,22 @@ func (c *Conn) receive() (*Message, error) {
 	m.Data = frame[textSize:]
 	m.FDs, c.fds = c.fds[:fdCount:fdCount], c.fds[fdCount:]
 	return m, nil
+}
+
+func (c *Conn) decode(text []byte) (*Message, error) {
+	m := new(Message)
+	if !c.distrusted || len(text) <= maxHead {
+		return m, json.Unmarshal(text, m)
+	}
+	// Send writes the Body last.
+	head, rest, _ := bytes.Cut(text, []byte(`,"body":`))
+	body, closed := bytes.CutSuffix(rest, []byte("}"))
+	if len(head) > maxHead || !closed || !json.Valid(body) {
+		return nil, errors.New("only its body may be long")
+	}
+	err := json.Unmarshal(append(bytes.Clone(head), '}'), m)
+	m.Body = body
+	return m, err
 }
 
 func (c *Conn) readFull(into []byte) error {
