@@ -23,6 +23,12 @@ func (binaryCodec) Marshal(message any) ([]byte, error) {
 	return proto.Marshal(message.(proto.Message))
 }
 
+// MarshalAppend lets connect reuse a buffer. Without it, connect pools each
+// message and takes none back, so memory grows with the length of a stream.
+func (binaryCodec) MarshalAppend(buffer []byte, message any) ([]byte, error) {
+	return proto.MarshalOptions{}.MarshalAppend(buffer, message.(proto.Message))
+}
+
 func (binaryCodec) Unmarshal(data []byte, message any) error {
 	// A level of a Struct is a map's entry, a Value and the next Struct.
 	return proto.UnmarshalOptions{RecursionLimit: 3 * maxDepth}.Unmarshal(data, message.(proto.Message))
@@ -30,8 +36,10 @@ func (binaryCodec) Unmarshal(data []byte, message any) error {
 
 func (c jsonCodec) Name() string { return string(c) }
 
-func (jsonCodec) Marshal(message any) ([]byte, error) {
-	return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(message.(proto.Message))
+func (c jsonCodec) Marshal(message any) ([]byte, error) { return c.MarshalAppend(nil, message) }
+
+func (jsonCodec) MarshalAppend(buffer []byte, message any) ([]byte, error) {
+	return protojson.MarshalOptions{EmitDefaultValues: true}.MarshalAppend(buffer, message.(proto.Message))
 }
 
 func (jsonCodec) Unmarshal(data []byte, message any) error {

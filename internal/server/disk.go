@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"iter"
 	"os"
 	"slices"
 	"sync"
@@ -78,8 +79,7 @@ func sizeOf(root *os.Root, depth int, quota int64) (size int64) {
 	if depth > 256 {
 		return quota
 	}
-	entries, _ := fs.ReadDir(root.FS(), ".") // files come and go
-	for _, entry := range entries {
+	for entry := range entriesOf(root) {
 		info, err := entry.Info()
 		if err != nil {
 			continue
@@ -98,6 +98,26 @@ func sizeOf(root *os.Root, depth int, quota int64) (size int64) {
 		}
 	}
 	return size
+}
+
+// entriesOf reads a folder in batches, since a user chooses how large it is.
+func entriesOf(root *os.Root) iter.Seq[fs.DirEntry] {
+	return func(yield func(fs.DirEntry) bool) {
+		dir, err := root.Open(".")
+		if err != nil {
+			return // files come and go
+		}
+		defer dir.Close()
+		for err == nil {
+			var entries []fs.DirEntry
+			entries, err = dir.ReadDir(256)
+			for _, entry := range entries {
+				if !yield(entry) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // removeTree also removes folders that were made read-only, as Go's module cache is.
