@@ -101,7 +101,8 @@ func printable(text string) string {
 // allowHint names the setting that allows t.
 func allowHint(t Target) string {
 	d := policy.Destination{Host: t.Host, Port: t.Port}
-	if isWebPort(t.Port) && t.Host != localhost {
+	// Without a port, a host called full would read as the setting that allows every host.
+	if isWebPort(t.Port) && !slices.Contains([]string{localhost, "none", "full"}, t.Host) {
 		d.Port = policy.WebPorts
 	}
 	return "allow it with --net " + d.String() + ", or under policy.network"

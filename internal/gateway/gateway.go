@@ -17,6 +17,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"unique"
 
 	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/policy"
@@ -68,7 +69,7 @@ type Gateway struct {
 
 	// Most sandboxes never connect anywhere, so all of these wait for first use.
 	proxy     func() (*proxy, error)
-	rootsPEM  func() ([]byte, error)
+	rootsPEM  func() (unique.Handle[string], error)
 	roots     func() (*x509.CertPool, error)
 	authority func() (*authority, error)
 	redactor  func() *redact.Redactor
@@ -118,7 +119,7 @@ func New(o Options) (*Gateway, error) {
 		g.getenv = os.Getenv
 	}
 	g.proxy = sync.OnceValues(func() (*proxy, error) { return proxyFromEnv(g.getenv) })
-	g.rootsPEM = sync.OnceValues(g.readRoots)
+	g.rootsPEM = sync.OnceValues(g.shareRoots)
 	g.roots = sync.OnceValues(g.parseRoots)
 	g.authority = sync.OnceValues(func() (*authority, error) { return newAuthority(g.secrets) })
 	g.redactor = sync.OnceValue(func() *redact.Redactor { return redact.New(g.pairs()...) })

@@ -19,6 +19,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 )
 
 const value, placeholder = "sk-real-0123456789", "mitten-placeholder-for-token"
@@ -45,7 +46,7 @@ func newSite(t *testing.T, host string, handler http.HandlerFunc) *site {
 
 func siteAt(t *testing.T, target Target, rootFile string) *site {
 	g, roots := withSecret(t, rootFile), x509.NewCertPool()
-	roots.AppendCertsFromPEM(must(g.TrustBundle()))
+	roots.AppendCertsFromPEM([]byte(must(g.TrustBundle())))
 	return &site{newDoor(t, g, target), g, target, &tls.Config{RootCAs: roots, ServerName: target.Host}}
 }
 
@@ -308,7 +309,7 @@ func TestStrictPythonTrustsTheAuthority(t *testing.T) {
 c = ssl.create_default_context(cafile=sys.argv[1])
 c.verify_flags |= ssl.VERIFY_X509_STRICT
 c.wrap_socket(socket.create_connection(("127.0.0.1", int(sys.argv[2]))), server_hostname=sys.argv[3])`,
-			writeFile(t, must(s.gateway.TrustBundle())), strconv.Itoa(s.port), host).CombinedOutput()
+			writeFile(t, []byte(must(s.gateway.TrustBundle()))), strconv.Itoa(s.port), host).CombinedOutput()
 		if err != nil {
 			t.Errorf("%s: %v: %s", host, err, out)
 		}
@@ -321,9 +322,15 @@ func TestTrustBundle(t *testing.T) {
 	withKey := writeFile(t, append(root, "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n"...))
 	for _, c := range [][3]string{{"full", withKey, string(root)}, {"full", "", ""}, {"", withKey, ""}} {
 		g := newGateway(t, Options{Network: network(c[0]), Getenv: env("SSL_CERT_FILE", c[1])})
-		if got := string(must(g.TrustBundle())); got != c[2] {
+		if got := must(g.TrustBundle()); got != c[2] {
 			t.Errorf("%q: got %q", c, got)
 		}
+	}
+	bundle := func() *byte {
+		return unsafe.StringData(must(newGateway(t, Options{Network: network("full"), Getenv: env("SSL_CERT_FILE", rootFile)}).TrustBundle()))
+	}
+	if first, second := bundle(), bundle(); first != second {
+		t.Error("each gateway holds a copy of the roots")
 	}
 }
 

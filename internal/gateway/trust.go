@@ -5,7 +5,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"os"
-	"slices"
+	"unique"
 )
 
 const certFileVariable = "SSL_CERT_FILE"
@@ -21,20 +21,26 @@ var systemBundles = []string{
 
 // TrustBundle returns, as PEM, the roots that a sandbox should trust: the
 // operator's, and the gateway's own authority if there are secrets. It returns
-// nil when the sandbox needs nothing but the system's.
-func (g *Gateway) TrustBundle() ([]byte, error) {
+// "" when the sandbox needs nothing but the system's.
+func (g *Gateway) TrustBundle() (string, error) {
 	if g.isNone() || len(g.secrets) == 0 && g.getenv(certFileVariable) == "" {
-		return nil, nil
+		return "", nil
 	}
 	roots, err := g.rootsPEM()
 	if err != nil || len(g.secrets) == 0 {
-		return slices.Clone(roots), err
+		return roots.Value(), err
 	}
 	a, err := g.authority()
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	return slices.Concat(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.cert.Raw})), nil
+	return roots.Value() + string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.cert.Raw})), nil
+}
+
+// shareRoots lets all gateways hold one copy, which is larger than the rest of a session together.
+func (g *Gateway) shareRoots() (unique.Handle[string], error) {
+	text, err := g.readRoots()
+	return unique.Make(string(text)), err
 }
 
 func (g *Gateway) readRoots() ([]byte, error) {
@@ -74,6 +80,6 @@ func (g *Gateway) parseRoots() (*x509.CertPool, error) {
 		return nil, err
 	}
 	pool := x509.NewCertPool()
-	pool.AppendCertsFromPEM(text)
+	pool.AppendCertsFromPEM([]byte(text.Value()))
 	return pool, nil
 }

@@ -18,7 +18,7 @@ const (
 // Network is what programs need in order to use the gateway.
 type Network struct {
 	// Trust holds the certificates to trust in place of the system's, if any.
-	Trust             []byte
+	Trust             string
 	Secrets, Withheld []Secret
 }
 
@@ -37,8 +37,8 @@ var trustVariables = []string{
 func (p *Plan) addNetwork(o Options) error {
 	resolver := "nameserver " + wire.Resolver.Addr().String() + "\n"
 	p.add(builtIn, wire.Mount{Kind: wire.File, Source: resolver, Target: resolverConfig})
-	if o.Network.Trust != nil {
-		p.add(builtIn, wire.Mount{Kind: wire.File, Source: string(o.Network.Trust), Target: trustBundle})
+	if o.Network.Trust != "" {
+		p.add(builtIn, wire.Mount{Kind: wire.File, Source: o.Network.Trust, Target: trustBundle})
 		for _, name := range trustVariables {
 			p.setEnv(name, trustBundle)
 		}
