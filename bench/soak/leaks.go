@@ -21,6 +21,9 @@ type stock struct {
 // heapSlack allows for tables that have grown, and for the goroutines and threads that Go keeps for reuse.
 const heapSlack = 4 << 20
 
+// settling lets the server measure each user's disk once more after the last call.
+const settling = 3 * time.Second
+
 // noteCgroups remembers the server's cgroups, to tell them from those of another Mitten.
 func (l *load) noteCgroups() {
 	for _, dir := range cgroupsOf(l.server.pid) {
@@ -50,7 +53,7 @@ func (l *load) look(ctx context.Context) (stock, error) {
 }
 
 func (l *load) takeStock(ctx context.Context, when string) (stock, error) {
-	time.Sleep(2 * time.Second) // the server measures a user's disk once more after the last call
+	time.Sleep(settling)
 	heap, err := l.server.liveHeap(ctx)
 	if err != nil {
 		return stock{}, err

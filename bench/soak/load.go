@@ -202,6 +202,7 @@ func (l *load) openSessions(ctx context.Context) error {
 
 // rest measures what the sessions cost while nobody calls.
 func (l *load) rest(ctx context.Context) {
+	time.Sleep(settling)
 	family, memory := l.server.family(), 0
 	for _, pid := range family {
 		memory += procNumber(pid, "smaps_rollup", "Pss") << 10

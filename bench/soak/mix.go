@@ -84,7 +84,7 @@ func (w *worker) read(ctx context.Context, s *session, _ string) error {
 
 func (w *worker) shell(ctx context.Context, s *session, word string) error {
 	code := w.random.IntN(100)
-	out, err := w.do(ctx, s, "system:shell", object{"command": fmt.Sprintf("head -n 1 lines; echo %s >&2; exit %d", word, code)})
+	out, err := w.do(ctx, s, "system:shell", object{"command": fmt.Sprintf(`read -r line <lines; echo "$line"; echo %s >&2; exit %d`, word, code)})
 	return expect(err, []any{out.Stdout, out.Stderr, out.ExitCode}, []any{ownLine(s, 1), word + "\n", code})
 }
 
@@ -109,11 +109,11 @@ func (w *worker) search(ctx context.Context, s *session, _ string) error {
 // streamed prints more than a result holds, so the output is saved too.
 func (w *worker) streamed(ctx context.Context, s *session, word string) error {
 	defer w.timed("system:shell")()
-	const lines = 6000
+	const spaces = 70_000
 	var heard strings.Builder
-	r := request(s.id, "system:shell", object{"command": fmt.Sprintf("printf '%s\\n%%.0s' {1..%d}", word, lines)})
+	r := request(s.id, "system:shell", object{"command": fmt.Sprintf("printf '%%%ds%s\\n'", spaces, word)})
 	out, err := w.stream(ctx, r, func(news *api.StreamCallResponse) { heard.Write(news.GetStdout()) })
-	return expect(err, []any{strings.HasSuffix(out.Stdout, word+"\n"), heard.String()}, []any{true, strings.Repeat(word+"\n", lines)})
+	return expect(err, []any{strings.HasSuffix(out.Stdout, word+"\n"), heard.String()}, []any{true, strings.Repeat(" ", spaces) + word + "\n"})
 }
 
 // repeat sends a call twice under one id. Running twice would print the word twice.

@@ -155,8 +155,11 @@ func (t *trial) manyFiles(ctx context.Context) error {
 	var last string
 	for n := 0; n < t.size && ctx.Err() == nil; n++ {
 		last = fmt.Sprintf("d%03d/d%02d/f%d.txt", n/perFolder/100, n/perFolder%100, n)
+		if n < t.size/10 { // a tenth lie in one folder, the top one
+			last = filepath.Base(last)
+		}
 		path := filepath.Join(t.session.Workspace, last)
-		if n%perFolder == 0 {
+		if n%perFolder == 0 || n == t.size/10 {
 			if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 				return err
 			}
@@ -167,6 +170,10 @@ func (t *trial) manyFiles(ctx context.Context) error {
 	}
 	t.firstCall(ctx, "first call")
 	t.firstCall(ctx, "second call")
+	t.measure("list the top folder, cut short", func() error {
+		out, err := t.do(ctx, "fs:list_dir", object{})
+		return expect(err, out.Truncated || len(out.Entries) > t.size/10, true)
+	})
 	t.measure("glob for one", func() error {
 		out, err := t.do(ctx, "fs:glob", object{"pattern": "**/" + filepath.Base(last)})
 		return expect(err, out.Paths, []string{last})
@@ -202,7 +209,7 @@ func (t *trial) manyTools(ctx context.Context) error {
 	t.measure("start the server and list them", list)
 	t.measure("list them again", list)
 	t.measure("export them for a model", func() error {
-		reply, err := t.ListTools(ctx, &api.ListToolsRequest{Session: t.session.Id, Format: "anthropic", Patterns: []string{"soak:*"}})
+		reply, err := t.ListTools(ctx, &api.ListToolsRequest{Session: t.session.Id, Format: "anthropic", Patterns: []string{"soak:*"}, Max: int32(t.size)})
 		return expect(err, strings.Count(reply.GetDefinitionsJson(), `"soak_echo_`), t.size)
 	})
 	t.measure("1,000 calls", func() (err error) {

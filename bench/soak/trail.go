@@ -1,13 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"syscall"
+	"os"
 	"time"
 
 	"github.com/mitten/mitten/internal/api"
@@ -37,13 +38,25 @@ func (t *trial) longTrail(ctx context.Context) error {
 		reply, err := t.ListAuditRecords(ctx, &api.ListAuditRecordsRequest{Tool: "git:*"})
 		return expect(err, len(reply.GetRecords()), 1)
 	})
-	start, verify := time.Now(), t.server.command(ctx, "audit", "verify")
-	if out, err := verify.CombinedOutput(); err != nil {
-		return fmt.Errorf("mitten audit verify: %w: %s", err, out)
+	return t.verify(ctx)
+}
+
+func (t *trial) verify(ctx context.Context) error {
+	start, verify, peak := time.Now(), t.server.command(ctx, "audit", "verify"), 0
+	verify.Stderr = os.Stderr
+	if err := verify.Start(); err != nil {
+		return err
 	}
-	ended := verify.ProcessState
-	fmt.Printf("  %-34s %11s, CPU %11s; peak: %s\n", "mitten audit verify", ms(time.Since(start)), ms(ended.UserTime()+ended.SystemTime()),
-		mib(int(ended.SysUsage().(*syscall.Rusage).Maxrss)<<10))
+	// The peak that Wait reports starts at this program's own.
+	for now := 1; now > 0; time.Sleep(10 * time.Millisecond) {
+		now = procNumber(verify.Process.Pid, "status", "VmHWM") << 10
+		peak = cmp.Or(now, peak)
+	}
+	if err := verify.Wait(); err != nil {
+		return fmt.Errorf("mitten audit verify: %w", err)
+	}
+	used := verify.ProcessState.UserTime() + verify.ProcessState.SystemTime()
+	fmt.Printf("  %-34s %11s, CPU %11s; peak: %s\n", "mitten audit verify", ms(time.Since(start)), ms(used), mib(peak))
 	return nil
 }
 
