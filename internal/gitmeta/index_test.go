@@ -4,6 +4,8 @@ package gitmeta
 
 import (
 	"os"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -77,4 +79,35 @@ func TestDamagedIndex(t *testing.T) {
 			t.Error("an index of zeros tracks something")
 		}
 	}
+}
+
+// An index that is cut short yields the same names as far as it goes, and no look-up finds a name that it lacks.
+func FuzzIndex(f *testing.F) {
+	entry := func(flags uint16, rest string) string {
+		return strings.Repeat("\x01", statBytes+20) + string([]byte{byte(flags >> 8), byte(flags)}) + rest
+	}
+	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x02"+entry(1, "a\x00")+entry(3, "b/c\x00\x00\x00\x00\x00\x00\x00")), uint16(80), "b")
+	f.Add([]byte("DIRC\x00\x00\x00\x03\x00\x00\x00\x01"+entry(flagExtended|7, "\x20\x00.env.id\x00")), uint16(75), ".env.id")
+	f.Add([]byte("DIRC\x00\x00\x00\x04\xff\xff\xff\xff"+entry(3, "\x00a/b\x00")+entry(3, "\x01c\x00")+entry(1, "\x80\x00d\x00")), uint16(100), "a/c")
+	r := Repo{GitDir: f.TempDir()}
+	f.Fuzz(func(t *testing.T, index []byte, cut uint16, wanted string) {
+		read := func(index []byte) (names []string) {
+			must(t, os.WriteFile(r.GitDir+"/index", index, 0o600))
+			for name := range r.entries() {
+				if names = append(names, string(name)); len(name) == 0 || len(name) > maxPath || slices.Contains(name, 0) {
+					t.Errorf("it yields %q", name)
+				}
+			}
+			return names
+		}
+		part, whole := read(index[:min(int(cut), len(index))]), read(index)
+		if len(part) > len(whole) || !slices.Equal(part, whole[:len(part)]) || len(whole) > len(index)/statBytes {
+			t.Errorf("a part holds %q, and the whole %q", part, whole)
+		}
+		wanted = path.Clean(wanted)
+		holds := func(name string) bool { return wanted == "." || strings.HasPrefix(name+"/", wanted+"/") }
+		if r.Tracks(wanted) && !slices.ContainsFunc(whole, holds) {
+			t.Errorf("%q is found among %q", wanted, whole)
+		}
+	})
 }

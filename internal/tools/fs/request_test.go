@@ -2,6 +2,7 @@ package fs
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,4 +41,35 @@ func TestToolsRegisterAndNeedASession(t *testing.T) {
 			t.Errorf("%s without a session: %v", fileTool.Name, err)
 		}
 	}
+}
+
+// A reply that is accepted is no larger than was asked for, and its names cannot pass for more lines of a listing.
+func FuzzReply(f *testing.F) {
+	f.Add([]byte(`{"name":"a","entries":[{"name":"a\nb","is_dir":true},{"name":"c","link":"d\n"}],"paths":["e"],"matches":[{"path":"f","text":"g"}]}`), "a\nb\n")
+	f.Add([]byte(`{"error":{"code":"approval_required","message":"m","hint":"h","path":"/x"}}`), "")
+	f.Add([]byte(`{"effect":{"split":2,"skipped":-5}}`), "a\nb")
+	const limit = 32
+	hidden := func(string, bool) (supervise.Denial, bool) { return supervise.Denial{Kind: "hidden"}, true }
+	f.Fuzz(func(t *testing.T, encoded []byte, data string) {
+		reply, err := parseReply(encoded, []byte(data), limit)
+		if err != nil {
+			return
+		}
+		if n := len(reply.Entries) + len(reply.Paths) + len(reply.Matches); n > 3*limit || len(data) > 2*limit {
+			t.Errorf("%d results and %d bytes were accepted", n, len(data))
+		}
+		if text := listing(reply.Entries).String(); strings.Count(strings.TrimSuffix(text, "\n"), "\n") >= max(len(reply.Entries), 1) {
+			t.Errorf("%d entries are listed as %q", len(reply.Entries), text)
+		}
+		split := min(max(reply.Effect.Split, 0), len(data))
+		if diff, err := unified("a", "a", data[:split], data[split:], reply.Effect.Skipped); err == nil && (diff == "") != (data[:split] == data[split:]) {
+			t.Errorf("%q and %q differ by %q", data[:split], data[split:], diff)
+		}
+		if reply.Error != nil {
+			e := refusal(hidden, files.Request{}, reply.Error)
+			if !slices.Contains([]tool.Code{tool.Failed, tool.InvalidArguments, tool.NotFound, tool.Denied, tool.LimitExceeded}, e.Code) || len(e.Message+e.Hint) > 3*maxProse {
+				t.Errorf("the error is %.200q, with the code %s", e.Message, e.Code)
+			}
+		}
+	})
 }
