@@ -9,12 +9,13 @@ python_servers=(mcp-server-git==2026.10.19)
 node_clients=(@modelcontextprotocol/conformance@0.2.0-alpha.12 @bufbuild/buf@1.76.0)
 grpcurl_version=1.9.3
 node_version=22.22.3
+browser_driver=playwright-core@1.66.1
 
 # Each entry is a program, then the Debian packages that bring it.
 system_packages=(
 	"git git" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux" "openssl openssl"
 	"node nodejs" "ruby ruby" "npm npm" "cargo cargo" "javac default-jdk-headless"
-	"redis-server redis-server" "redis-cli redis-tools" "runsc runsc"
+	"redis-server redis-server" "redis-cli redis-tools" "runsc runsc" "chromium chromium"
 	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs"
 )
 
@@ -132,6 +133,20 @@ install_runsc() {
 		) 9>"$cache/runsc.lock"
 	fi
 	[[ ! -x $folder/usr/bin/runsc ]] || export MITTEN_TEST_RUNSC=$folder/usr/bin/runsc
+}
+
+# What drives the system's Chromium for the console's test. It downloads no browser.
+install_browser_driver() {
+	command -v npm >/dev/null || return 0
+	local folder=$cache/${browser_driver/@/-}
+	(
+		flock 9
+		[[ ! -e $folder/complete ]] || exit 0
+		echo "== installing $browser_driver in $folder"
+		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "$browser_driver"
+		touch "$folder/complete"
+	) 9>"$cache/browser.lock"
+	export MITTEN_TEST_PLAYWRIGHT=$folder/node_modules/playwright-core
 }
 
 install_golangci_lint() {

@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/grpcreflect"
 
 	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/console"
 )
 
 // A route is one pattern of the server's mux.
@@ -43,6 +44,8 @@ func (s *Server) routes() []route {
 		private(healthPath, health),
 		{healthPath + "Check", health, true},
 		{"GET /healthz", http.HandlerFunc(s.healthz), true},
+		{"GET /{$}", http.HandlerFunc(console.Serve), true},
+		{"GET " + console.Assets, http.HandlerFunc(console.Serve), true},
 	}
 }
 

@@ -126,6 +126,8 @@ var routeTable = map[string]struct {
 	"/mcp":                                       {"/mcp", false},
 	"GET /metrics":                               {"/metrics", false},
 	"GET /healthz":                               {"/healthz", true},
+	"GET /{$}":                                   {"/", true},
+	"GET /console/":                              {"/console/main.js", true},
 }
 
 // furnish gives the user named canary one of everything.
