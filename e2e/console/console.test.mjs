@@ -169,7 +169,7 @@ describe("the console", { timeout: 600_000 }, () => {
 
     await server.call(agent, `${hostile}\u202e`, `{"${hostile.replaceAll('"', "")}\u202e": 1}`);
     await go("Timeline");
-    await page.getByLabel("Tool").fill("img");
+    await page.getByLabel("Tool", { exact: true }).fill("img");
     await see(/^1 call$/);
     await page.locator("summary", { hasText: "unknown tool" }).click();
     await page.locator(".call figure").waitFor();
@@ -180,13 +180,13 @@ describe("the console", { timeout: 600_000 }, () => {
 
   it("filters the timeline for refusals, and pages through it", async () => {
     for (let i = 0; i < 51; i++) await inFolder("fs:read_file", { path: `${server.root}/config.yaml`, offset: i + 1 });
-    await page.getByLabel("Tool").fill("fs:*");
+    await page.getByLabel("Tool", { exact: true }).fill("fs:*");
     await page.getByLabel("Outcome").selectOption("denied");
     await see(/^50 calls$/);
     await see("is outside the workspace");
     await button("Older").click();
     await see("1 call, page 2");
-    await page.getByLabel("Tool").fill("fs:[");
+    await page.getByLabel("Tool", { exact: true }).fill("fs:[");
     await see("tool must be a name, or a glob");
   });
 
@@ -225,8 +225,9 @@ describe("the console", { timeout: 600_000 }, () => {
 
     await page.getByLabel("Source").fill("\ufeffread -r line\r\nwc -w <<<'one two three'\r\n");
     await button("Check and ask for approval").click();
+    await page.locator(".count", { hasText: "1" }).waitFor();
     await button("Withdraw and edit").click();
-    await page.waitForFunction(() => !document.title.startsWith("("));
+    await page.locator(".count").waitFor({ state: "hidden" });
     await button("Check and ask for approval").click();
     assert.equal(await argument("source").textContent(), "read -r line\nwc -w <<<'one two three'\n");
     assert.match(await argument("parameters").textContent(), /9007199254740993/);
@@ -316,6 +317,21 @@ describe("the console", { timeout: 600_000 }, () => {
     assert.ok((await local()).ok);
     await see("The call finished");
     assert.ok(!existsSync(`${server.folder}/note.txt`));
+  });
+
+  it("holds no connection while its tab is hidden", async () => {
+    // A headless browser hides no tab, so the page is only told that it is hidden.
+    const hide = (value) => page.evaluate((value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+    }, value);
+    // The first round ends the stream. The second cuts the pause short, and the look that follows must end too.
+    for (let round = 0; round < 2; round++) {
+      await Promise.all([page.waitForEvent("requestfailed", (request) => request.url().endsWith("WatchApprovals")), hide(true)]);
+    }
+    await hide(false);
+    await ask("deploy later");
+    await see("deploy later");
   });
 
   it("says when runtime_tools is off", async () => {
