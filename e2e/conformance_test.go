@@ -19,6 +19,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -70,6 +71,12 @@ func (u *unprefixed) Read(p []byte) (int, error) {
 // A verdict is the outcome of one of a scenario's checks.
 type verdict struct{ Scenario, ID, Status, ErrorMessage string }
 
+func (v verdict) matches(glob string) bool {
+	whole, _ := path.Match(glob, v.Scenario)
+	one, _ := path.Match(glob, v.Scenario+":"+v.ID)
+	return whole || one
+}
+
 func conformanceVerdicts(t *testing.T, version string) (all []verdict) {
 	tools, h := clientTools(t), newMCPHost(t)
 	config := fmt.Sprintf("mcp_servers: {fixture: {command: %q}}\nrules: [{tool: 'fixture:*', action: allow}]", tools+"/bin/everything-server")
@@ -120,31 +127,34 @@ func exclusions(t *testing.T) (globs []string) {
 }
 
 func TestMCPConformance(t *testing.T) {
-	globs, needed := exclusions(t), map[string]bool{}
-	for _, version := range []string{"2025-11-25", "2026-07-28"} {
-		passed := map[string]int{}
-		for _, v := range conformanceVerdicts(t, version) {
-			i := slices.IndexFunc(globs, func(glob string) bool {
-				whole, _ := path.Match(glob, v.Scenario)
-				one, _ := path.Match(glob, v.Scenario+":"+v.ID)
-				return whole || one
-			})
-			switch bad := v.Status == "FAILURE" || v.Status == "WARNING"; {
-			case bad && i < 0:
-				t.Errorf("%s: %s:%s: %s: %s", version, v.Scenario, v.ID, v.Status, v.ErrorMessage)
-			case bad:
-				needed[globs[i]] = true
-			case i < 0 && v.Status == "SUCCESS":
-				passed[v.Scenario]++
+	clientTools(t)
+	globs := exclusions(t)
+	var needed sync.Map
+	t.Cleanup(func() { // once both versions have run
+		for _, glob := range globs {
+			if _, is := needed.Load(glob); !is {
+				t.Errorf("docs/mcp.md excludes %s, which did not fail", glob)
 			}
 		}
-		if t.Logf("%s: checks passed: %v", version, passed); passed["tools-list"] == 0 || passed["tools-call-simple-text"] == 0 {
-			t.Errorf("%s: the scenarios for tools did not run", version)
-		}
-	}
-	for _, glob := range globs {
-		if !needed[glob] {
-			t.Errorf("docs/mcp.md excludes %s, which passes", glob)
-		}
+	})
+	for _, version := range []string{"2025-11-25", "2026-07-28"} {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			passed := map[string]int{}
+			for _, v := range conformanceVerdicts(t, version) {
+				i := slices.IndexFunc(globs, v.matches)
+				switch bad := v.Status == "FAILURE" || v.Status == "WARNING"; {
+				case bad && i < 0:
+					t.Errorf("%s:%s: %s: %s", v.Scenario, v.ID, v.Status, v.ErrorMessage)
+				case bad:
+					needed.Store(globs[i], true)
+				case i < 0 && v.Status == "SUCCESS":
+					passed[v.Scenario]++
+				}
+			}
+			if t.Logf("checks passed: %v", passed); passed["tools-list"] == 0 || passed["tools-call-simple-text"] == 0 {
+				t.Error("the scenarios for tools did not run")
+			}
+		})
 	}
 }

@@ -20,7 +20,10 @@ const stateful, stateless = "2025-11-25", "2026-07-28"
 
 func inBothStyles(t *testing.T, test func(t *testing.T, version string)) {
 	for _, version := range []string{stateful, stateless} {
-		t.Run(version, func(t *testing.T) { test(t, version) })
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			test(t, version)
+		})
 	}
 }
 
