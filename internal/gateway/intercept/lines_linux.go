@@ -170,11 +170,11 @@ func tcpPair(ipv6 bool) (theirs, ours int, err error) {
 	}
 	_ = unix.SetsockoptInt(theirs, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0) // where it matters, a failure shows in the connect
 	// Only a connect that has returned 0 leaves the socket closed to listen for good.
-	for err = unix.EINTR; err == unix.EINTR; {
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		err = unix.Connect(theirs, to)
 	}
 	own, _ := unix.Getsockname(theirs)
-	for err == nil || err == unix.EINTR {
+	for err == nil || errors.Is(err, unix.EINTR) {
 		var peer unix.Sockaddr
 		if ours, peer, err = unix.Accept4(listener, unix.SOCK_CLOEXEC); err == nil && addrPort(peer) == addrPort(own) {
 			return theirs, ours, nil
