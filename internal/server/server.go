@@ -66,6 +66,9 @@ type Server struct {
 // New checks the options, and returns a server that does not listen yet.
 func New(o Options) (*Server, error) {
 	q := o.Config.Serve.Quotas
+	if o.Workspace != "" { // a private server has no other user to make room for
+		q.ConcurrentCalls = cmp.Or(q.ConcurrentCalls, 1024)
+	}
 	s := &Server{
 		Options: o, desk: approval.Desk{DB: o.DB}, trail: audit.New(o.DB, audit.Retention{}), patience: 10 * time.Second,
 		users: map[string]*user{}, sessions: map[string]*session{},

@@ -42,7 +42,9 @@ func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	case connect.CodeUnauthenticated:
 		w.Header().Set("WWW-Authenticate", `Bearer realm="mitten"`)
 	case connect.CodeResourceExhausted:
-		w.Header().Set("Retry-After", "1")
+		if !errors.Is(err, errTooLarge) { // waiting would not help
+			w.Header().Set("Retry-After", "1")
+		}
 	}
 	_ = connect.NewErrorWriter().Write(w, r, err) // the client has gone
 }

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 import time
+import uuid
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[3]
@@ -40,6 +41,12 @@ def running(marker):
             if marker.encode() in file.read_bytes():
                 return True
     return False
+
+
+def sleeper():
+    """Returns a marker, and a command that has it in its command line."""
+    marker = uuid.uuid4().hex
+    return marker, {"command": f"echo started; sleep 100; echo {marker}"}
 
 
 def run(*command, **options):

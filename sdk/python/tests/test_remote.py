@@ -1,12 +1,14 @@
+import asyncio
 import contextlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import scripted
-from support import Relay, eventually, run
+from support import SOURCE, Relay, eventually, run, running, sleeper
 
-from mitten import Client, MittenError
+from mitten import AsyncClient, Client, MittenError
 
 COUNTED = {
     "command": "echo x >> count; until [ -e go ]; do sleep 0.01; done; echo over"
@@ -145,6 +147,46 @@ def test_a_crashed_server_does_not_run_a_call_twice(server, relay):
         with pytest.raises(MittenError, match="aborted: .*will not run it again"):
             result.result(60)
         assert session.download("count") == b"x\n"
+
+
+async def test_giving_a_call_up_stops_it(server):
+    async with (
+        AsyncClient(server.url, server.agent) as client,
+        client.session() as session,
+    ):
+        marker, arguments = sleeper()
+        task = asyncio.create_task(session.call("system:shell", arguments))
+        await asyncio.to_thread(eventually, lambda: running(marker))
+        task.cancel()
+        await asyncio.to_thread(eventually, lambda: not running(marker))
+
+        for _ in session.sync.stream("system:shell", arguments):
+            assert running(marker)
+            break
+        eventually(lambda: not running(marker))
+
+
+def test_python_exits_with_a_stream_open(server):
+    code = """
+import sys, mitten
+events = mitten.Client(*sys.argv[1:]).session().stream("system:shell", {"command": "echo a; sleep 100"})
+print(next(events).text)
+"""
+    assert (
+        run(sys.executable, "-c", code, server.url, server.agent, cwd=SOURCE) == "a\n\n"
+    )
+
+
+def test_a_request_waits_for_the_rate_quota(server):
+    config = server.state.with_suffix(".yaml")
+    config.write_text("serve: {quotas: {requests_per_second: 5}}")
+    server.kill()
+    server.start("--config", config)
+    with (
+        Client(server.url, server.agent, reconnect=0) as client,
+        client.session() as session,
+    ):
+        assert all(session.call("process:list").ok for _ in range(14))
 
 
 def test_reconnecting_gives_up(server, relay):

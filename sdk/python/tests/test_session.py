@@ -3,10 +3,9 @@ import os
 import signal
 import subprocess
 import sys
-import uuid
 
 import pytest
-from support import SOURCE, alive, eventually, running
+from support import SOURCE, alive, eventually, running, sleeper
 
 from mitten import AsyncClient, Client, MittenError, Output, Result, ToolError
 
@@ -49,6 +48,15 @@ def test_bad_input_names_its_cause(session):
     assert session.call("fs:read_file", ["a"]).error.code == "invalid_arguments"
 
 
+def test_a_history_may_be_larger_than_a_request(session):
+    id, text = "i" * 2000, "é" * (9 << 20)
+    call = {"type": "function_call", "call_id": id, "name": "f", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": id, "output": text}
+    assert session.repair_history([call, output, output], "responses") == [call, output]
+    with pytest.raises(MittenError, match="resource_exhausted"):
+        session.call("fs:write_file", {"path": "a", "content": text}, timeout=20)
+
+
 def test_output_arrives_while_the_command_runs(session, workspace):
     command = r"printf '\342\202'; until [ -e go ]; do sleep 0.01; done; printf '\254'; echo no >&2"
     texts = {"stdout": "", "stderr": ""}
@@ -58,12 +66,6 @@ def test_output_arrives_while_the_command_runs(session, workspace):
             texts[event.stream] += event.text
     assert texts == {"stdout": "€", "stderr": "no\n"}
     assert isinstance(event, Result) and event.output["stdout"] == "€"
-
-
-def sleeper():
-    """Returns a marker, and a command that has it in its command line."""
-    marker = uuid.uuid4().hex
-    return marker, {"command": f"echo started; sleep 100; echo {marker}"}
 
 
 def test_leaving_a_stream_stops_the_command(session):

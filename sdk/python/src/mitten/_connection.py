@@ -3,7 +3,9 @@
 import contextlib
 import ipaddress
 import random
+import sys
 import time
+import uuid
 from collections.abc import Generator, Iterator
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -18,6 +20,7 @@ from ._types import MittenError
 M = TypeVar("M", bound=Message)
 
 _SERVICE = "/mitten.v1.MittenService/"
+_BUSY_SECONDS = 30
 _OPTIONS = [
     ("grpc.max_receive_message_length", 256 << 20),
     # A quiet call must still notice a peer that has vanished.
@@ -72,6 +75,10 @@ def clean_token(token: str) -> str:
     return token
 
 
+class _Busy(MittenError):
+    """The server turned a request away unread, and said to try again."""
+
+
 class Connection:
     def __init__(
         self, url: str, token: str, ca: bytes | None, reconnect: float
@@ -89,6 +96,10 @@ class Connection:
         self._channel.close()
         if self.server is not None:
             self.server.stop()
+
+    def new_id(self) -> str:
+        """Names a call, so that it can be sent again. The server must then store it."""
+        return uuid.uuid4().hex if self._reconnect > 0 else ""
 
     def ask(
         self,
@@ -112,16 +123,20 @@ class Connection:
         timeout: float | None = None,
         token: str | None = None,
     ) -> Generator[M, None, None]:
-        """Yields a request's replies, and sends it again if the connection is lost."""
+        """Yields a request's replies, and sends it again after an outage or a quota."""
         caller, now = _caller.current(), time.monotonic
         deadline = None if timeout is None else now() + timeout
-        lost_at, pause = None, 0.0
+        lost_at, busy_at, pause = None, None, 0.05
         while True:
             began = now()
             left = None if deadline is None else max(deadline - began, 0)
             try:
                 yield from self.once(method, request, reply, timeout=left, token=token)
                 return
+            except _Busy:
+                busy_at = busy_at or now()
+                if now() - busy_at >= _BUSY_SECONDS:
+                    raise
             except MittenError as error:
                 if error.code != "unavailable":
                     raise
@@ -144,7 +159,8 @@ class Connection:
     ) -> Generator[M, None, None]:
         """Yields the replies of one attempt. On the wire, unary is a stream of one."""
         caller = _caller.current()
-        if self.closed:
+        # At exit gRPC's threads are gone, and a request would wait for ever.
+        if self.closed or sys.is_finalizing():
             raise MittenError("cancelled", "the client is closed")
         if caller.cancelled.is_set():
             raise MittenError("cancelled", "the request was cancelled")
@@ -164,7 +180,12 @@ class Connection:
             code, message = call.code().name.lower(), call.details()
             if code == "unavailable":
                 message = f"{self._url}: {message}"
-            raise MittenError(code, message) from None
+            headers = (
+                *(call.initial_metadata() or ()),
+                *(call.trailing_metadata() or ()),
+            )
+            busy = any(key == "retry-after" for key, _ in headers)
+            raise (_Busy if busy else MittenError)(code, message) from None
         finally:
             call.cancel()
 

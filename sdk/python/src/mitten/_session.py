@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import json
 import os
-import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -23,7 +22,7 @@ from ._types import (
     Tool,
     ToolError,
 )
-from ._wire import dump_arguments, dump_messages, result_from
+from ._wire import dump_arguments, dump_messages, put_back, result_from, set_aside
 from .v1 import mitten_pb2 as pb
 
 if TYPE_CHECKING:
@@ -167,9 +166,9 @@ class Session:
             session=self.id,
             format=format,
             reply_json=reply if isinstance(reply, str) else dump_messages(reply),
-            id=uuid.uuid4().hex,
+            id=(id := self._connection.new_id()),
             wait_for_approval=self._approve is not None,
-            detach=True,
+            detach=bool(id),
         )
         stream = self._connection.stream(
             "Dispatch", request, pb.DispatchResponse, timeout=timeout
@@ -180,11 +179,13 @@ class Session:
 
     def repair_history(self, history: Iterable[object], format: Format) -> list[Any]:
         """Returns a history in which each call has one result, as plain dicts."""
+        kept: dict[str, str] = {}
+        light = set_aside(json.loads(dump_messages(list(history))), kept)
         request = pb.RepairHistoryRequest(
-            format=format, history_json=dump_messages(list(history))
+            format=format, history_json=dump_messages(light)
         )
         reply = self._connection.ask("RepairHistory", request, pb.RepairHistoryResponse)
-        return list(json.loads(reply.history_json))
+        return list(put_back(json.loads(reply.history_json), kept))
 
     def upload(self, path: StrPath, data: bytes | str) -> None:
         """Writes a file under the rules of fs:write_file, or raises `ToolError`."""
@@ -248,9 +249,9 @@ class Session:
             session=self.id,
             tool=tool,
             arguments_json=dump_arguments({} if arguments is None else arguments),
-            id=uuid.uuid4().hex,
+            id=(id := self._connection.new_id()),
             wait_for_approval=self._approve is not None,
-            detach=True,
+            detach=bool(id),
         )
 
     def _call(
@@ -286,10 +287,12 @@ class Session:
 
     @contextlib.contextmanager
     def _stopping(self, id: str) -> Iterator[None]:
-        """Stops a call that is given up, since it outlives its request."""
+        """Stops a call that is given up, since one with an id outlives its request."""
         try:
             yield
         except BaseException:
+            if not id:
+                raise
             request = pb.CancelCallRequest(session=self.id, id=id)
             attempt = self._connection.once(
                 "CancelCall", request, pb.CancelCallResponse, timeout=5

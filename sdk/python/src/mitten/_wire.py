@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -43,6 +44,34 @@ def _dump(value: object, default: Callable[[object], Any]) -> str:
     text = json.dumps(value, default=default, ensure_ascii=False, allow_nan=False)
     # Half of a surrogate pair has no UTF-8, but it has a JSON escape.
     return text.encode(errors="backslashreplace").decode()
+
+
+def set_aside(value: Any, kept: dict[str, str]) -> Any:
+    """Swaps each long string for a key in kept, so that images need not travel."""
+
+    def swap(text: str) -> str:
+        if len(text) <= 1024:
+            return text
+        kept[key := uuid.uuid4().hex] = text
+        return key
+
+    return _map_strings(value, swap)
+
+
+def put_back(value: Any, kept: dict[str, str]) -> Any:
+    return _map_strings(value, lambda text: kept.get(text, text))
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        # Ids must still match each other, and some servers make them long.
+        return {
+            key: item if key.endswith("id") else _map_strings(item, change)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def result_from(message: pb.Result) -> Result:
