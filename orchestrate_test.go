@@ -79,12 +79,12 @@ func TestDispatchRunsReadsTogetherAndWritesInOrder(t *testing.T) {
 		var mu sync.Mutex
 		var starts []int
 		begin := time.Now()
-		write := tool.New("write", "", func(ctx context.Context, in struct{ Seconds time.Duration }) (any, error) {
+		write := tool.New("write", "", func(ctx context.Context, in struct{ Seconds int }) (any, error) {
 			mu.Lock()
 			starts = append(starts, int(time.Since(begin).Seconds()))
 			mu.Unlock()
 			select {
-			case <-time.After(in.Seconds * time.Second):
+			case <-time.After(time.Duration(in.Seconds) * time.Second):
 			case <-ctx.Done():
 			}
 			return nil, ctx.Err()

@@ -95,7 +95,7 @@ func (gemini) calls(reply json.RawMessage) (calls []Call, _ error) {
 func (gemini) answer(calls []Call, outcomes []outcome) []object {
 	parts := make([]object, len(calls))
 	for i, o := range outcomes {
-		if calls[i].Unsound == errMalformed { //nolint:errorlint // It is never wrapped.
+		if calls[i].Unsound == errMalformed {
 			parts[i] = object{"text": o.text}
 			continue
 		}
