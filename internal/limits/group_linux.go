@@ -103,7 +103,7 @@ func (g *Group) Adopt(pid int) error {
 // Origin words where a limit's cgroup lies, given Memory, Processes or CPUs.
 func (g *Group) Origin(version string) string {
 	if version == "v2" {
-		return "cgroup v2, " + g.origin
+		return "cgroup v2 (" + g.origin + ")"
 	}
 	return "cgroup " + version
 }
