@@ -43,7 +43,7 @@ make_disk() {
 
 # run_guest [SETUP [PATTERN]] leaves the guest's output in $work/guest.
 run_guest() {
-	local kernel folder name files=$work/guest/files limit=12m
+	local kernel folder name files=$work/guest/files limit=15m
 	[[ -z ${2-} ]] || limit=60m
 	kernel=$(guest_kernel) || return
 	folder=$cache/guest-$({ echo "${guest_packages[*]}" && declare -f build_guest; } | sha256sum | cut -c-12)
