@@ -45,7 +45,7 @@ func (w *worker) attempt(ctx context.Context, j job, s *session) {
 		case isClear(err) && killed():
 			w.load.count("jobs that a kill failed")
 		default:
-			w.load.fail(fmt.Errorf("%s: %w", j.name, err))
+			w.load.fail(ctx, fmt.Errorf("%s: %w", j.name, err))
 			return
 		}
 	}
@@ -87,7 +87,7 @@ func (l *load) sabotage(ctx context.Context) {
 		w := pick(saboteurs[0].random, saboteurs)
 		f, s := pick(w.random, faults), pick(w.random, w.user.equipped)
 		if err := w.strike(ctx, f, s); err != nil {
-			l.fail(fmt.Errorf("%s: %w", f.name, err))
+			l.fail(ctx, fmt.Errorf("%s: %w", f.name, err))
 		}
 		l.count(f.name)
 	}

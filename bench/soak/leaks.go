@@ -38,7 +38,7 @@ func (l *load) look(ctx context.Context) (stock, error) {
 		return stock{}, err
 	}
 	now := stock{goroutines: metrics["go_goroutines"], threads: procNumber(s.pid, "status", "Threads"), processes: len(descendants(s.pid))}
-	// The one inotify instance is made when a command first runs for long, and the database's pool varies.
+	// The one inotify instance is made when a command first runs for long.
 	now.descriptors = slices.DeleteFunc(descriptors(s.pid), func(target string) bool { return target == "anon_inode:inotify" })
 	for dir := range l.cgroups {
 		if _, err := os.Stat(dir); err == nil {

@@ -26,6 +26,7 @@ type load struct {
 	// workers make the mixed calls. all also holds those that open sessions and cause faults.
 	workers, all []*worker
 	made         atomic.Int64
+	began        time.Time
 	// mounts remembers each sandbox's mounts, by its PID 1.
 	mounts map[int]string
 
@@ -118,7 +119,10 @@ func (l *load) newWorker(u *user) *worker {
 	return w
 }
 
-func (l *load) fail(err error) {
+func (l *load) fail(ctx context.Context, err error) {
+	if ctx.Err() != nil {
+		return // the run was interrupted
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.failures = append(l.failures, err)
@@ -133,7 +137,7 @@ func (l *load) count(what string) {
 func (l *load) through(ctx context.Context) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.made.Load() >= int64(l.calls) || len(l.failures) >= maxFailures || ctx.Err() != nil
+	return l.made.Load() >= int64(l.calls) || len(l.failures) >= maxFailures || time.Since(l.began) > l.span || ctx.Err() != nil
 }
 
 // open makes a session, and starts its sandbox with a first call.
@@ -222,7 +226,8 @@ func (l *load) mixCalls(ctx context.Context) {
 	}
 	l.made.Store(0)
 	l.noteCgroups()
-	start, used := time.Now(), cpuTime(l.server.family()...)
+	used := cpuTime(l.server.family()...)
+	l.began = time.Now()
 	var working sync.WaitGroup
 	for _, w := range l.workers {
 		working.Go(func() {
@@ -234,7 +239,7 @@ func (l *load) mixCalls(ctx context.Context) {
 	}
 	l.sabotage(ctx)
 	working.Wait()
-	took, calls := time.Since(start), l.made.Load()
+	took, calls := time.Since(l.began), l.made.Load()
 	used = cpuTime(l.server.family()...) - used
 	fmt.Printf("%d calls from %d clients in %.0f s: %.0f a second, %s of CPU each, %d wrong (load average %s)\n",
 		calls, l.clients, took.Seconds(), float64(calls)/took.Seconds(), ms(used/time.Duration(max(calls, 1))), len(l.failures), loadAverage())

@@ -25,7 +25,7 @@ type settings struct {
 	sessions, calls, clients, users int
 	faultEvery                      int
 	seed                            uint64
-	idle, limit                     time.Duration
+	idle, span, limit               time.Duration
 	bytes, files, tools, records    int
 }
 
@@ -45,6 +45,7 @@ func main() {
 	flag.IntVar(&o.faultEvery, "fault-every", 250, "calls between two faults; 0 for none")
 	flag.Uint64Var(&o.seed, "seed", 1, "the seed of each client's choices")
 	flag.DurationVar(&o.idle, "idle", 10*time.Second, "how long to measure the idle server")
+	flag.DurationVar(&o.span, "span", 30*time.Minute, "when to stop the mixed calls, if not all are made by then")
 	flag.DurationVar(&o.limit, "limit", time.Hour, "when to give up")
 	flag.IntVar(&o.bytes, "bytes", 1_000_000_000, "the size of the file, and of the command's output")
 	flag.IntVar(&o.files, "files", 500_000, "files in the workspace")
