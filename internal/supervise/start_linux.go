@@ -32,6 +32,9 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	if o.Isolation != "" && !slices.Contains(Kinds, o.Isolation) {
 		return nil, fmt.Errorf("there is no %q isolation", o.Isolation)
 	}
+	if err := checkRoom(); err != nil {
+		return nil, err
+	}
 	b := &Box{limits: p.Limits, done: make(chan struct{}), pending: map[uint64]*request{}}
 	b.running, b.kept, b.backlogs = map[uint64]*Process{}, map[uint64]bool{}, map[uint64]*backlog.Log{}
 	b.limits.Tmp = layout.ScratchSize(p.Limits)
