@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
 	"testing"
@@ -17,8 +18,14 @@ func TestConsoleInChromium(t *testing.T) {
 	}
 	node := exec.Command("node", "console/console.test.mjs")
 	node.Env = append(os.Environ(), "MITTEN_TEST_BINARY="+binary, "MITTEN_TEST_CHROMIUM="+chromium)
-	out, err := node.CombinedOutput()
-	if t.Logf("%s", out); err != nil {
+	var out bytes.Buffer
+	node.Stdout, node.Stderr = &out, &out
+	if err := node.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Parallel() // it waits much of the time, so the other tests go on meanwhile
+	err = node.Wait()
+	if t.Log(&out); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -247,10 +247,11 @@ describe("the console", { timeout: 600_000 }, () => {
   it("stops a process and closes a session", async () => {
     const { session } = await server.rpc(agent, "CreateSession", { name: "spare" });
     const spare = { session: "spare" };
-    const started = await server.call(agent, "process:start", { command: `tail -f /dev/null # ${hostile}` }, spare);
+    const started = await server.call(agent, "process:start", { command: `tail -f /dev/null # ${hostile}${"x".repeat(1000)}` }, spare);
     const running = async () => JSON.parse((await server.call(agent, "process:output", { id: JSON.parse(started.outputJson).id }, spare)).outputJson).running;
     await go("Sessions");
     await see(hostile);
+    await see(/x…$/);
     await button("Stop").click();
     await button("Cancel").click();
     assert.equal(await running(), true);

@@ -115,8 +115,11 @@ func (s *Server) describe(r store.Session) *api.Session {
 		all := owned.Jobs.List()
 		for _, j := range all[:min(len(all), maxListed)] {
 			command := owned.Redactor().String(j.Command)
+			if len(command) > maxCommand {
+				command = command[:maxCommand] + "…"
+			}
 			out.Processes = append(out.Processes, &api.Process{
-				Id: j.ID, Command: text(command[:min(len(command), maxCommand)]), Running: j.Running(), Ports: j.Ports,
+				Id: j.ID, Command: text(command), Running: j.Running(), Ports: j.Ports,
 			})
 		}
 	}

@@ -10,7 +10,7 @@ const draftKey = "mitten.draft";
 const maxSource = 64 << 10;
 const tones = { passed: "good", stopped: "bad", waiting: "warn", "not yet": "plain" };
 const gates = [
-  ["Switched on", "The config has runtime_tools: true."],
+  ["Switched on", "The config must have runtime_tools: true."],
   ["Approved", "A person reads the source and its permissions."],
   ["Validated", "Name, schema and syntax hold, before the question and again before saving."],
 ];
@@ -88,6 +88,7 @@ export function installPage(me) {
         mark("passed", "waiting");
         card = requestCard(approval, me, () => card?.conclude(h("p.quiet", "Finishing…")));
         form.hidden = true;
+        fill(notice);
         fill(asking, card.element, h("div.buttons", button("Withdraw and edit", () => cancel.abort())));
         card.shown();
         card.element.focus();
@@ -104,9 +105,11 @@ export function installPage(me) {
       fill(notice, h("p.notice.good", h("b", "Installed. "), `The user ${me.user} can now call `, h("code", JSON.parse(outputJson).tool_name), "."));
       return;
     }
-    if (error.code === "denied" && card) mark("passed", "stopped");
+    // The hint that comes with a person's no is meant for a model.
+    const declined = error.code === "denied" && card;
+    if (declined) mark("passed", "stopped");
     else if (error.code === "invalid_arguments") mark("passed", "not yet", "stopped");
-    fill(notice, h("div.notice.bad", h("b", "Not installed."), block(error.code.replaceAll("_", " "), [error.message, error.hint].filter(Boolean).join("\n"), { numbered: false })));
+    fill(notice, h("div.notice.bad", h("b", "Not installed."), block(error.code.replaceAll("_", " "), [error.message, !declined && error.hint].filter(Boolean).join("\n"), { numbered: false })));
   }
 
   async function submit(event) {

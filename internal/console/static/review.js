@@ -24,7 +24,8 @@ function table(tools) {
   const rows = [...alike.values()].map((group) => {
     const { read, write, reach, spend, approval, approver } = group[0];
     const cells = [read, write, reach, spend].map((items) => (items?.length ? items.join(", ") : h("span.quiet", "–")));
-    cells.push([badge(approval, tones[approval]), approver.map((text) => h("div", text))]);
+    const [who, ...exceptions] = approver;
+    cells.push([badge(approval, tones[approval]), who !== "nobody" && ` ${who}`, exceptions.map((text) => h("div", text))]);
     return h("tr",
       h("th", { scope: "row" }, group.map(({ name }) => h("div", h("code", name)))),
       cells.map((cell, i) => h("td", { "data-column": columns[i + 1] }, h("div", cell))));

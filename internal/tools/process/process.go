@@ -110,7 +110,10 @@ func start(ctx context.Context, in startInput) (status, error) {
 	}
 	// On a pipe Python would hold back the line that says a server is ready.
 	command.Env = slices.Insert(command.Env, 0, "PYTHONUNBUFFERED=1")
-	label := fmt.Sprintf("%.200s", strings.Join(append([]string{in.Command}, in.Args...), " "))
+	label := strings.Join(append([]string{in.Command}, in.Args...), " ")
+	if short := fmt.Sprintf("%.200s", label); len(short) < len(label) {
+		label = short + "…"
+	}
 	j, err := scope.From(ctx).Jobs.Start(ctx, box, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
 	if err != nil {
 		return status{}, notStarted(ctx, err)
