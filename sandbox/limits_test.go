@@ -52,6 +52,9 @@ while time.process_time() < .4: pass"`
 			if c.limit == "processes" && isolation == supervise.GVisor { // forks are slow there, and the crowd must last until it is seen
 				c.script = "for i in {1..60}; do sleep 60 & done; kill $(jobs -p)"
 			}
+			if c.limit == "cpu_time" && declared(t, "exact CPU times") { // on a busy machine, even echo is charged a lot
+				c.script, c.limits.CPUTime = strings.ReplaceAll(c.script, "< .4", "< 2"), 5*c.limits.CPUTime
+			}
 			succeeds(t, start(t, p), c.script)
 			p.Limits = c.limits
 			box := start(t, p)

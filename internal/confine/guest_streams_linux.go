@@ -3,6 +3,7 @@
 package confine
 
 import (
+	"errors"
 	"io"
 	"os"
 	"sync"
@@ -166,9 +167,9 @@ func (o *outlet) pump() {
 			if credit := o.stream.Credit(); credit > 0 { // a flush may have used it
 				_, failed = o.move(int(fd), credit)
 			}
-			return failed != unix.EAGAIN
+			return !errors.Is(failed, unix.EAGAIN)
 		})
-		if failed != nil && failed != unix.EINTR {
+		if failed != nil && !errors.Is(failed, unix.EINTR) {
 			return
 		}
 	}
@@ -181,7 +182,7 @@ func (o *outlet) flush() {
 	o.control(func(fd int) {
 		for left := mux.Overdraft; left > 0; {
 			n, err := o.move(fd, left)
-			if left -= n; err != nil && err != unix.EINTR {
+			if left -= n; err != nil && !errors.Is(err, unix.EINTR) {
 				return
 			}
 		}

@@ -30,6 +30,9 @@ type guest struct {
 	runtime *bundle.Installed
 	// backstops says which cgroups bind the runtime's memory and tasks.
 	backstops [2]string
+	// last is the latest list of processes, and still how many in a row showed no change. The monitor's lock guards both.
+	last  []procs.Process
+	still int
 }
 
 // maxRequest bounds a DNS query or an address from PID 1.
@@ -98,7 +101,22 @@ func (g *guest) processes(pid int) (list []procs.Process) {
 	return list
 }
 
-func (g *guest) List() []procs.Process { return g.processes(0) }
+func (g *guest) List() []procs.Process {
+	list := g.processes(0)
+	if g.still++; !slices.EqualFunc(list, g.last, func(a, b procs.Process) bool { return a.PID == b.PID && a.CPU == b.CPU }) {
+		g.still = 0
+	}
+	g.last = slices.Clone(list)
+	return list
+}
+
+// relax lengthens the watchdog's pause while every process sleeps, since a look wakes all of gVisor.
+func (g *guest) relax(pause time.Duration) time.Duration {
+	if g.limits.CPUs > 0 && g.group.CPUs == "" { // they may be still because the watchdog has stopped them
+		return pause
+	}
+	return max(pause, min(pause<<min(g.still/4, 8), time.Second))
+}
 
 func (g *guest) Get(pid int) (procs.Process, bool) {
 	if list := g.processes(pid); pid > 0 && len(list) == 1 {

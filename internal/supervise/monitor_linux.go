@@ -98,6 +98,9 @@ func (b *Box) begin(p *Process) error {
 	if p.background {
 		b.kept[p.request.id] = true
 	}
+	if b.guest != nil && b.guest.still > 0 {
+		b.guest.still, b.armed = 0, false // so that the timer is set anew
+	}
 	b.running[p.request.id] = p
 	if pause := b.watchdog.Begin(p.request.id, p.lasting); !b.armed {
 		b.arm(min(pause, firstLook))
@@ -143,6 +146,9 @@ func (b *Box) look() {
 		return
 	}
 	breaches, pause := b.watchdog.Check()
+	if b.guest != nil {
+		pause = b.guest.relax(pause)
+	}
 	for _, breach := range breaches {
 		if p := b.running[breach.Mark]; p != nil {
 			go p.kill(breach.Limit, nil)

@@ -24,7 +24,7 @@ func OpenTerminal(ptmx string, rows, cols uint16) (master, terminal int, err err
 		}
 		err = errno
 	}
-	if err == unix.ENOTTY { // gVisor opens the other side only by its name
+	if errors.Is(err, unix.ENOTTY) { // gVisor opens the other side only by its name
 		var number uint32
 		if number, err = unix.IoctlGetUint32(master, unix.TIOCGPTN); err == nil {
 			if terminal, err = unix.Open("/dev/pts/"+strconv.Itoa(int(number)), flags, 0); err == nil {
