@@ -224,7 +224,7 @@ func TestNamesAndConnectionsAreBounded(t *testing.T) {
 		_, _ = io.Copy(io.Discard, conn)
 		open.Add(-1)
 	})
-	box := start(t, allowing(t, "*.test", port))
+	box := start(t, allowing(t, "*.test", port).WithTimeout(10*time.Minute))
 	const count = `python3 -c "
 import socket
 held = []

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -110,7 +111,11 @@ func TestToolchainGoBuildsFromTheHostsModuleCache(t *testing.T) {
 	needsOnHost(t, "GOPROXY=off go list golang.org/x/sys/unix")
 	box := start(t, forBuilds(t.TempDir()).AllowRead(module))
 	cache := succeeds(t, box, "cd "+module+" && go list -f '{{.Dir}}' golang.org/x/sys/unix")
-	fails(t, box, "touch "+cache+"/x", "Read-only file system")
+	reason := "Read-only file system"
+	if isolation == supervise.GVisor { // which looks at the folder's mode before its mount
+		reason = "Permission denied"
+	}
+	fails(t, box, "touch "+cache+"/x", reason)
 }
 
 func TestToolchainCredentialsStayOut(t *testing.T) {
