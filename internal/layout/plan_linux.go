@@ -45,6 +45,9 @@ type Plan struct {
 	named, unlocked []string
 	programs        []string
 
+	// folders is set while the system is added, whose hundreds of paths share their parents.
+	folders map[string]bool
+
 	places   []place
 	links    []link
 	subjects []subject

@@ -38,7 +38,10 @@ type route struct {
 	err    error
 }
 
-func resolve(file string) route {
+func resolve(file string) route { return resolveKnowing(nil, file) }
+
+// resolveKnowing takes the paths in folders for real folders without a look, and adds those that it meets.
+func resolveKnowing(folders map[string]bool, file string) route {
 	r := route{real: "/", folder: true}
 	for rest := file; rest != ""; {
 		var name string
@@ -46,6 +49,10 @@ func resolve(file string) route {
 			continue
 		}
 		next := path.Join(r.real, name)
+		if folders[next] {
+			r.real, r.folder = next, true
+			continue
+		}
 		var stat unix.Stat_t
 		if r.err = unix.Lstat(next, &stat); errors.Is(r.err, unix.EACCES) {
 			return r
@@ -55,6 +62,9 @@ func resolve(file string) route {
 		}
 		if stat.Mode&unix.S_IFMT != unix.S_IFLNK {
 			r.real, r.folder = next, stat.Mode&unix.S_IFMT == unix.S_IFDIR
+			if r.folder && folders != nil {
+				folders[next] = true
+			}
 			continue
 		}
 		to, err := os.Readlink(next)

@@ -37,7 +37,7 @@ func (p *Plan) show(o origin, file string, devices bool) {
 }
 
 func (p *Plan) trusted(file string) (route, bool) {
-	r := resolve(file)
+	r := resolveKnowing(p.folders, file)
 	_, planted := r.planted(p.writable)
 	return r, path.IsAbs(file) && r.err == nil && !planted && !withinAny(r.real, p.writable) && r.real != "/" && utf8.ValidString(r.real)
 }
@@ -48,6 +48,8 @@ func (p *Plan) setEnv(name, value string) {
 }
 
 func (p *Plan) addSystem(o Options) error {
+	p.folders = map[string]bool{}
+	defer func() { p.folders = nil }()
 	p.addDevices()
 	p.add(builtIn, wire.Mount{Kind: wire.Proc, Target: "/proc"})
 	if p.policy.Flags.AllowTmp {

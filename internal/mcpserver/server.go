@@ -28,7 +28,9 @@ import (
 // ServeStdio serves one client on standard input and output, until it closes
 // its end, or ctx or the session ends. None is an error. The caller closes the session.
 func ServeStdio(ctx context.Context, session *mitten.Session, version string) error {
-	return newServer(session.Workspace(), version).serve(ctx, session, os.Stdin, os.Stdout)
+	in, restore := input()
+	defer restore()
+	return newServer(session.Workspace(), version).serve(ctx, session, in, os.Stdout)
 }
 
 // loadingTime stays within the ten seconds that some clients allow a server to start.
@@ -61,7 +63,7 @@ func newServer(workspace, version string) *server {
 		// Replies name this user's workspace and tools.
 		SetCacheable: func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { c.CacheScope = "private" },
 	})
-	s.sdk.AddReceivingMiddleware(s.routeOtherNames)
+	s.sdk.AddReceivingMiddleware(flattenText, s.routeOtherNames)
 	return s
 }
 

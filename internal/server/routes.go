@@ -11,7 +11,6 @@ import (
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
-	"connectrpc.com/grpcreflect"
 
 	"github.com/mitten/mitten/internal/api"
 	"github.com/mitten/mitten/internal/console"
@@ -33,12 +32,11 @@ func (s *Server) routes() []route {
 		connect.WithCodec(binaryCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
 	)
 	private := func(pattern string, handler http.Handler) route { return route{pattern: pattern, handler: handler} }
-	reflector := grpcreflect.NewStaticReflector(api.MittenServiceName, grpchealth.HealthV1ServiceName)
 	healthPath, health := grpchealth.NewHandler(healthChecker{s}, connect.WithReadMaxBytes(1<<10), connect.WithCompression("gzip", nil, nil))
 	return []route{
 		private(api.NewMittenServiceHandler(s, options)),
-		private(grpcreflect.NewHandlerV1(reflector, options)),
-		private(grpcreflect.NewHandlerV1Alpha(reflector, options)),
+		private(reflectionHandler("v1")),
+		private(reflectionHandler("v1alpha")),
 		private("/mcp", http.HandlerFunc(s.serveMCP)),
 		private("GET /metrics", s.metrics.handler()),
 		private(healthPath, health),

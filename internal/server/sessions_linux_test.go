@@ -94,7 +94,7 @@ func TestAClientNarrowsThePolicy(t *testing.T) {
 	c := start(t, anyCommand).as("bot", token.Agent)
 	for block, code := range map[*structpb.Struct]connect.Code{
 		must(structpb.NewStruct(object{"read_paths": []any{"/var"}})): connect.CodePermissionDenied,
-		must(structpb.NewStruct(object{"networks": "none"})):           connect.CodeInvalidArgument,
+		must(structpb.NewStruct(object{"networks": "none"})):          connect.CodeInvalidArgument,
 	} {
 		wantStatus(t, errorOf(c.CreateSession(t.Context(), &api.CreateSessionRequest{Policy: block})), code, "policy")
 	}

@@ -81,31 +81,12 @@ const (
 // Chain is the audit chain within one transaction.
 type Chain struct {
 	// Head is saved when a write commits.
-	Head   Head
-	tx     *sql.Tx
-	insert *sql.Stmt
-}
-
-// WriteChain runs f as the only writer, and keeps its changes unless it fails.
-func (db *DB) WriteChain(ctx context.Context, f func(*Chain) error) error {
-	var stmts [3]*sql.Stmt
-	for i, query := range [...]string{selectHead, insertEntry, updateHead} {
-		var err error
-		if stmts[i], err = db.prepared(ctx, query); err != nil {
-			return err
-		}
+	Head Head
+	tx   interface {
+		ExecContext(context.Context, string, ...any) (sql.Result, error)
+		QueryContext(context.Context, string, ...any) (*sql.Rows, error)
 	}
-	return db.write(ctx, func(tx *sql.Tx) error {
-		c := &Chain{tx: tx, insert: tx.Stmt(stmts[1])}
-		if err := db.scanHead(tx.Stmt(stmts[0]).QueryRow(), &c.Head); err != nil {
-			return err
-		}
-		if err := f(c); err != nil {
-			return err
-		}
-		_, err := tx.Stmt(stmts[2]).Exec(c.Head.Seq, c.Head.Hash, c.Head.Calls, c.Head.Oldest)
-		return err
-	})
+	insert *sql.Stmt
 }
 
 // ReadChain gives f the chain as it is at one moment. Writers go on meanwhile.
@@ -138,7 +119,7 @@ func (c *Chain) Insert(e Entry) error {
 
 // DeleteThrough removes the entries up to and including seq.
 func (c *Chain) DeleteThrough(seq int64) error {
-	_, err := c.tx.Exec("DELETE FROM audit WHERE seq <= ?", seq)
+	_, err := c.tx.ExecContext(context.Background(), "DELETE FROM audit WHERE seq <= ?", seq)
 	return err
 }
 
@@ -155,7 +136,7 @@ func (c *Chain) LastPrune() (last Entry, err error) {
 }
 
 func (c *Chain) walk(clauses string, visit func(Entry) bool) error {
-	rows, err := c.tx.Query("SELECT " + entryColumns + " FROM audit " + clauses)
+	rows, err := c.tx.QueryContext(context.Background(), "SELECT "+entryColumns+" FROM audit "+clauses)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,7 @@ type DB struct {
 	// All that have the file open share it.
 	turn       chan struct{}
 	statements sync.Map // from a query to its *sql.Stmt
+	scribe     scribe
 }
 
 // turns maps the path of a state file to its turn.
@@ -97,12 +98,28 @@ func create(path string) (fs.FileInfo, error) {
 func (db *DB) Close() error {
 	db.turn <- struct{}{}
 	defer func() { <-db.turn }()
+	db.scribe.close()
 	return db.failure("close", db.sql.Close())
 }
 
 // write runs f in a transaction that no other writer, in any process, overlaps.
 // It commits unless f fails. An error of f's own comes back unchanged.
 func (db *DB) write(ctx context.Context, f func(*sql.Tx) error) error {
+	return db.inTurn(ctx, func() error {
+		tx, err := db.sql.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback() //nolint:errcheck // It only matters when there is another error to report.
+		if err := f(tx); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}
+
+// inTurn runs f as this process's only writer.
+func (db *DB) inTurn(ctx context.Context, f func() error) error {
 	select {
 	case db.turn <- struct{}{}:
 		defer func() { <-db.turn }()
@@ -113,15 +130,7 @@ func (db *DB) write(ctx context.Context, f func(*sql.Tx) error) error {
 	if now, err := os.Stat(db.path); err != nil || !os.SameFile(now, db.file) {
 		return fmt.Errorf("cannot write to %s: it was moved or removed while in use\n  hint: put it back, or restart Mitten", db.path)
 	}
-	tx, err := db.sql.BeginTx(ctx, nil)
-	if err != nil {
-		return db.failure("write to", err)
-	}
-	defer tx.Rollback() //nolint:errcheck // It only matters when there is another error to report.
-	if err := f(tx); err != nil {
-		return db.failure("write to", err)
-	}
-	return db.failure("write to", tx.Commit())
+	return db.failure("write to", f())
 }
 
 // prepared returns a statement that is parsed once a connection. Call it outside

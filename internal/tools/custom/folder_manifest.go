@@ -5,13 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/lazy"
 	"github.com/mitten/mitten/internal/textfile"
 	"github.com/mitten/mitten/tool"
 )
@@ -22,7 +22,7 @@ const (
 	formatVersion = 1
 )
 
-var toolName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}(:[A-Za-z0-9_-]{1,64})?$`)
+var toolName = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_-]{0,63}(:[A-Za-z0-9_-]{1,64})?$`)
 
 // manifest is a tool.yaml.
 type manifest struct {
