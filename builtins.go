@@ -1,7 +1,9 @@
 package mitten
 
 import (
+	"errors"
 	"slices"
+	"sync"
 
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/tools/git"
@@ -21,20 +23,28 @@ func (rt *Runtime) registerBuiltins() error {
 	for i := range local {
 		local[i].OwnOutputLimit = true
 	}
-	for _, t := range slices.Concat(local, process.Tools(allowlist), repl.Tools(allowlist), rt.remoteTools(policy.Policy{})) {
-		// Each session works this out from its own policy.
-		t.Unavailable = ""
-		if err := rt.tools.Register(t); err != nil {
-			return err
-		}
+	all := slices.Concat(local, process.Tools(allowlist), repl.Tools(allowlist), rt.remoteTools(policy.Policy{}))
+	// Compiling their schemas is most of a start. No two of the names clash, so the order does not matter.
+	errs := make([]error, len(all))
+	var registering sync.WaitGroup
+	for half := range 2 {
+		registering.Go(func() {
+			for i := half; i < len(all); i += 2 {
+				all[i].Unavailable = "" // each session works this out from its own policy
+				errs[i] = rt.tools.Register(all[i])
+			}
+		})
 	}
-	return nil
+	registering.Wait()
+	return errors.Join(errs...)
 }
+
+var gitTools = sync.OnceValue(git.Tools)
 
 // remoteTools returns the git and web tools, marked unavailable where p leaves
 // them no way to work.
 func (rt *Runtime) remoteTools(p policy.Policy) []tool.Tool {
-	tools := git.Tools()
+	tools := slices.Clone(gitTools())
 	for i, t := range tools {
 		// These need no network, since a remote may be a folder.
 		if !p.Spawn && slices.Contains([]string{"git:clone", "git:pull", "git:push"}, t.Name) {

@@ -116,14 +116,22 @@ func (s *server) serve() {
 }
 
 func (s *server) startFileOp(m *wire.Message) {
+	if files.Brief(m.Body) { // it takes less time than waking another thread
+		s.fileOp(context.Background(), m)
+		return
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	s.fileOps.Store(m.ID, cancel)
 	go func() {
 		defer cancel()
 		defer s.fileOps.Delete(m.ID)
-		body, data := s.files.Serve(ctx, m.Body, m.Data)
-		s.reply(&wire.Message{ID: m.ID, Body: body, Data: data})
+		s.fileOp(ctx, m)
 	}()
+}
+
+func (s *server) fileOp(ctx context.Context, m *wire.Message) {
+	body, data := s.files.Serve(ctx, m.Body, m.Data)
+	s.reply(&wire.Message{ID: m.ID, Body: body, Data: data})
 }
 
 // reply sends m, or the reason why it cannot. If the socket is broken, serve is about to return.

@@ -10,7 +10,7 @@ import (
 )
 
 // The SDK wraps a result in three layers, and encoding/json scans all that each
-// one holds again. This file spares the usual result those scans.
+// one holds again. flattenText and encodeMessage spare the usual result that.
 
 // textResult is a [mcp.CallToolResult] of one text block.
 type textResult struct {
@@ -54,4 +54,13 @@ func encodeMessage(message jsonrpc.Message) ([]byte, error) {
 	}
 	id, err := json.Marshal(response.ID.Raw())
 	return slices.Concat([]byte(`{"jsonrpc":"2.0","id":`), id, []byte(`,"result":`), response.Result, []byte("}")), err
+}
+
+// growStack makes room for a call at once. Each request has a new goroutine,
+// whose stack would otherwise be copied several times, deep inside SQLite.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [12 << 10]byte
+	return room[i]
 }

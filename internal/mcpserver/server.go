@@ -193,6 +193,7 @@ func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 }
 
 func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	growStack(0)
 	if token := request.Params.GetProgressToken(); token != nil {
 		var stop func()
 		ctx, stop = s.reportProgress(ctx, request.Session, token)

@@ -191,7 +191,13 @@ func TestClientHearsOfChanges(t *testing.T) {
 		run := func(context.Context, json.RawMessage) (any, error) { return nil, nil }
 		f.check(f.tools.Register(tool.Tool{Name: "test:new", Parameters: json.RawMessage(`{"anyOf": [{}]}`), Run: run}))
 		f.tools.Remove("test:wait")
-		<-changed
+		// The newest protocol's client subscribes in the background, and misses what comes sooner.
+		for n := 0; len(changed) == 0; n++ {
+			if time.Sleep(50 * time.Millisecond); n == 1200 {
+				f.Fatal("the client heard of no change")
+			}
+			f.check(f.tools.Replace(tool.Tool{Name: "test:new", Description: strings.Repeat(".", n), Run: run}))
+		}
 		if got := f.list(client); !slices.Equal(got, []string{"test_echo", "test_new"}) {
 			f.Errorf("tools: %v", got)
 		}

@@ -58,6 +58,9 @@ func (k *keeper) check(suspect bool) (swept []Denial, err error) {
 		if k.guards, err = k.plan.Guards(); err != nil {
 			return swept, err
 		}
+		if !k.fresh && k.prefix == "" {
+			k.mountTogether(lacking, suspect)
+		}
 		k.key, k.fresh, k.folders = key, true, k.plan.Folders(k.guards)
 		for _, g := range k.guards {
 			var failed error
@@ -126,7 +129,51 @@ func (k *keeper) mount(g layout.Guard, suspect bool) error {
 	}
 	var script vfork.Script
 	target := k.enter(&script, g)
-	var tree vfork.Result
+	tree := k.copyFor(&script, g, target, &stat)
+	if suspect && k.lookUp != nil && g.Kind == layout.Protect {
+		err = k.mountOverMask(g, &script, target, tree)
+	} else {
+		attach(&script, tree, target)
+		err = script.Run(0)
+	}
+	if err != nil {
+		return err
+	}
+	k.mounts[stat.Mnt_id], k.present[g.Host] = g.Kind, true
+	return nil
+}
+
+// mountTogether puts a new sandbox's guards up with one helper. It only saves
+// time: check then looks at each, and mounts what is still lacking.
+func (k *keeper) mountTogether(lacking func(layout.Guard) bool, suspect bool) {
+	var script vfork.Script
+	k.join(&script)
+	kinds := map[*unix.Statx_t]layout.GuardKind{}
+	for _, g := range k.guards {
+		if !lacking(g) {
+			continue
+		}
+		stat, err := k.stat(g)
+		if err != nil || k.unwanted(g, suspect) {
+			return
+		}
+		target := k.open(&script, g)
+		tree := k.copyFor(&script, g, target, &stat)
+		attach(&script, tree, target)
+		script.Call("close", unix.SYS_CLOSE, tree)
+		script.Call("close", unix.SYS_CLOSE, target)
+		kinds[&stat] = g.Kind
+	}
+	if len(kinds) > 0 && script.Run(0) == nil {
+		for stat, kind := range kinds {
+			k.mounts[stat.Mnt_id] = kind
+		}
+	}
+}
+
+// copyFor makes the mount that a guard needs. stat describes the path, and
+// holds that mount's ID once the script has run.
+func (k *keeper) copyFor(script *vfork.Script, g layout.Guard, target vfork.Result, stat *unix.Statx_t) (tree vfork.Result) {
 	if g.Kind == layout.Hide {
 		mask := k.plan.Mask(g, stat.Mode&unix.S_IFMT == unix.S_IFDIR)
 		if !strings.HasPrefix(mask, path.Dir(wire.MaskFile)) { // masks lie outside the prefix, and covers inside
@@ -134,7 +181,7 @@ func (k *keeper) mount(g layout.Guard, suspect bool) error {
 		}
 		tree = script.Call("copy the mask", unix.SYS_OPEN_TREE, unix.AT_FDCWD, mask, unix.OPEN_TREE_CLONE)
 		if k.prefix != "" {
-			makePrivate(&script, tree)
+			makePrivate(script, tree)
 		}
 	} else {
 		tree = script.Call("copy", unix.SYS_OPEN_TREE, target, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
@@ -147,23 +194,25 @@ func (k *keeper) mount(g layout.Guard, suspect bool) error {
 		script.Call("make read-only", unix.SYS_MOUNT_SETATTR, tree, "", flags,
 			unsafe.Pointer(&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}), unix.MOUNT_ATTR_SIZE_VER0)
 	}
-	script.Call("identify", unix.SYS_STATX, tree, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, unsafe.Pointer(&stat))
-	if suspect && k.lookUp != nil && g.Kind == layout.Protect {
-		err = k.mountOverMask(g, &script, target, tree)
-	} else {
-		script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
-		err = script.Run(0)
-	}
-	if err != nil {
-		return err
-	}
-	k.mounts[stat.Mnt_id], k.present[g.Host] = g.Kind, true
-	return nil
+	script.Call("identify", unix.SYS_STATX, tree, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, unsafe.Pointer(stat))
+	return tree
+}
+
+func attach(script *vfork.Script, tree, target vfork.Result) {
+	script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
 // enter starts a script in the sandbox's namespaces, with a guard's path open.
 func (k *keeper) enter(script *vfork.Script, g layout.Guard) vfork.Result {
+	k.join(script)
+	return k.open(script, g)
+}
+
+func (k *keeper) join(script *vfork.Script) {
 	script.Call("enter the sandbox", unix.SYS_SETNS, k.pidfd, unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
+}
+
+func (k *keeper) open(script *vfork.Script, g layout.Guard) vfork.Result {
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
 	return script.Call("open", unix.SYS_OPENAT2, unix.AT_FDCWD, k.prefix+g.Path, unsafe.Pointer(how), unix.SizeofOpenHow)
 }

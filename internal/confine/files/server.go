@@ -55,6 +55,16 @@ func (s *Server) Serve(ctx context.Context, request, data []byte) (reply, replyD
 	return reply, replyData
 }
 
+// Brief reports whether a request's work is small whatever the files hold:
+// one path, and at most one page of content with no lines to count.
+func Brief(request []byte) bool {
+	var r Request
+	if len(request) > 4<<10 || json.Unmarshal(request, &r) != nil {
+		return false
+	}
+	return r.Op == Resolve || r.Op == Read && r.StartLine == 0 && r.EndLine == 0 && r.Limit <= DefaultLimit
+}
+
 func (s *Server) prepare() {
 	for i := range s.turns {
 		s.turns[i] = make(chan struct{}, 1)
