@@ -131,6 +131,18 @@ func TestOneToolChoosesGVisor(t *testing.T) {
 	}
 }
 
+func TestNoToolLeavesGVisor(t *testing.T) {
+	h := newMCPHost(t)
+	h.write(h.home+"/tools/plain/tool.yaml", "{description: Plain., run: [echo, '424242'], isolation: namespaces}")
+	h.write(h.home+"/mitten.yaml", "tools_dir: ./tools")
+	for kind, want := range map[string]string{"namespaces": "424242", "gvisor": "remove its isolation key"} {
+		out, err := h.command(binary, "call", "--state", h.state, "--config", h.home+"/mitten.yaml", "--isolation", kind, "plain", "{}").CombinedOutput()
+		if !strings.Contains(string(out), want) || (err == nil) != (kind == "namespaces") {
+			t.Errorf("under %s: %v: %s", kind, err, out)
+		}
+	}
+}
+
 func TestNoSandboxReplacesTheGVisorRuntime(t *testing.T) {
 	h := newMCPHost(t)
 	h.write(h.workspace+"/runsc", "")

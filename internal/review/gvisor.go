@@ -7,11 +7,11 @@ import (
 	"github.com/mitten/mitten/internal/supervise"
 )
 
-// checkGVisor says what gVisor refuses or narrows in a tool's policy, and names a tool that opts out of it.
+// checkGVisor says what gVisor refuses or narrows in a tool's policy, and names a tool that asks for less.
 func (r *reviewer) checkGVisor(t Tool) {
 	if cmp.Or(t.Isolation, r.Config.Isolation) != supervise.GVisor {
 		if r.Config.Isolation == supervise.GVisor {
-			r.add("isolation-lowered", Warning, t.Setting, "it runs on the host's kernel, although the config asks for gVisor", "remove its isolation key")
+			r.add("isolation-lowered", Error, t.Setting, "it will not run: it asks for the host's kernel, and the config for gVisor", "remove its isolation key")
 		}
 		return
 	}

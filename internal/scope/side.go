@@ -53,6 +53,10 @@ type side struct {
 // after one has died or the confinement has changed. The session closes it, and
 // so may the caller. Its errors are of type *tool.Error.
 func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*supervise.Box, error) {
+	if s.options.Isolation == supervise.GVisor && cmp.Or(c.Isolation, supervise.GVisor) != supervise.GVisor {
+		return nil, tool.Errorf(tool.Unavailable, "%s asks for isolation: %s, which is weaker than the runtime's gVisor", c.Name, c.Isolation).
+			WithHint("remove its isolation key")
+	}
 	granted, withheld, err := s.secretsFor(ctx, c)
 	if err != nil {
 		return nil, err
