@@ -80,6 +80,8 @@ func TestLandlockSaysWhatItLacks(t *testing.T) {
 	h.write(h.workspace+"/mitten.yaml", "isolation: landlock\n")
 	h.write(h.home+"/plain.yaml", "isolation: landlock\n")
 	h.write(h.home+"/exec.yaml", "isolation: landlock\npolicy: {exec_paths: [/usr/bin]}\n")
+	h.write(h.home+"/tool.yaml", "isolation: landlock\ntools_dir: tools\n")
+	h.write(h.home+"/tools/strict/tool.yaml", "{description: A test., run: [cat], policy: {limits: {tmp: 1MiB}}}")
 	for _, c := range []struct {
 		args string
 		code int
@@ -89,6 +91,8 @@ func TestLandlockSaysWhatItLacks(t *testing.T) {
 		{"doctor --apparmor", 0, `profile mitten "/.*" flags=\(unconfined\) \{\n  userns,`},
 		{"review --isolation landlock", 0, `(?s)isolation-gap.*\.env files`},
 		{"review --config ../home/exec.yaml", 1, `(?s)isolation-refuses.*exec_paths`},
+		{"review --config ../home/tool.yaml", 1, `(?s)isolation-refuses.*limits\.tmp`},
+		{"review --config mitten.yaml", 1, `(?s)isolation-unavailable.*cannot\s+keep`},
 		{"run --config ../home/exec.yaml true", 125, `(?s)cannot enforce exec_paths.*hint: leave out`},
 		{"run --config ../home/plain.yaml --read ../home cat ../home/exec.yaml ../home/plain.yaml", 1, `(?s)exec_paths.*it is Mitten's config`},
 		{"run --config mitten.yaml true", 125, `(?s)cannot keep .*mitten\.yaml read-only.*hint: move it`},

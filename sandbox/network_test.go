@@ -96,7 +96,7 @@ func main() { r, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.C
 	} {
 		prints(t, box, strings.ReplaceAll(script, "PORT", strconv.Itoa(port)), "reply")
 	}
-	if got := refusals(t, box, `node -e 'fetch("http://other.test/")'`); got != "other.test" {
+	if got := refusals(t, box, fmt.Sprintf(`node -e 'fetch("http://other.test:%d/")'`, port)); got != "other.test" {
 		t.Errorf("Node was refused %q", got)
 	}
 	prints(t, box, "env | grep -ci proxy || :", "0")
@@ -133,7 +133,7 @@ func TestRefusalsAreReported(t *testing.T) {
 		}
 	}
 	fails(t, box, fmt.Sprintf("exec 3<>/dev/tcp/svc.test/%d", closed), "Permission denied")
-	if got := refusals(t, start(t, policy.ForTools(t.TempDir())), "curl -s svc.test"); got != "svc.test" {
+	if got := refusals(t, start(t, policy.ForTools(t.TempDir())), fmt.Sprint("curl -s svc.test:", port)); got != "svc.test" {
 		t.Errorf("with no network, refused %q", got)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -110,12 +109,16 @@ func TestToolchainGoBuildsFromTheHostsModuleCache(t *testing.T) {
 	}
 	needsOnHost(t, "GOPROXY=off go list golang.org/x/sys/unix")
 	box := start(t, forBuilds(t.TempDir()).AllowRead(module))
-	cache := succeeds(t, box, "cd "+module+" && go list -f '{{.Dir}}' golang.org/x/sys/unix")
-	reason := "Read-only file system"
-	if isolation == supervise.GVisor { // which looks at the folder's mode before its mount
-		reason = "Permission denied"
-	}
-	fails(t, box, "touch "+cache+"/x", reason)
+	succeeds(t, box, "cd "+module+" && go list golang.org/x/sys/unix")
+
+	// A cache of the test's own shows that one is lent read-only.
+	cache := t.TempDir()
+	must(t, os.Chmod(cache, 0o777))
+	canary := put(t, cache, "canary", "lent")
+	t.Setenv("GOMODCACHE", cache)
+	box = start(t, forBuilds(t.TempDir()))
+	prints(t, box, "cat "+canary, "lent")
+	fails(t, box, "touch "+cache+"/x", "Read-only file system")
 }
 
 func TestToolchainCredentialsStayOut(t *testing.T) {

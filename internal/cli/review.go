@@ -81,7 +81,7 @@ func (s *setup) review(ctx context.Context, options ...mitten.SessionOption) (re
 		Resolve:   followLinks,
 	}
 	if s.config.Isolation == supervise.Landlock {
-		in.Gaps = supervise.LandlockGaps(s.options())
+		in.Gaps = supervise.LandlockFindings(ctx, s.policy(), s.options())
 	}
 	in.Home, _ = os.UserHomeDir()
 	p := s.policy()

@@ -21,6 +21,7 @@ import (
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/server"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/token"
 	"github.com/mitten/mitten/policy"
 )
@@ -165,6 +166,10 @@ func ownUser() string {
 // announceShared tells the operator where the server is, and the first time how to get in.
 func announceShared(ctx context.Context, o server.Options, url string) error {
 	o.Logger.Info("listening", "url", url, "version", o.Version)
+	if o.Config.Isolation == supervise.Landlock {
+		o.Logger.Warn("under isolation: landlock, users can read each other's command lines, and watch the names in each other's folders",
+			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
+	}
 	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 {
 		return err
 	}

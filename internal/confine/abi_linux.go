@@ -53,6 +53,9 @@ func ConfinesSockets(abi int) bool {
 	return handledBy(abi).HandledAccessFS&landlock.AccessFSResolveUnix != 0
 }
 
+// ConfinesSignals reports whether an ABI can keep a process from signalling the host's.
+func ConfinesSignals(abi int) bool { return handledBy(abi).Scoped&landlock.ScopeSignal != 0 }
+
 // Ruleset returns a Landlock ruleset that refuses all that abi can, except what rules grant.
 func Ruleset(abi int, rules []wire.Rule) (int, error) {
 	handled := handledBy(abi)

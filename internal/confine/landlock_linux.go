@@ -146,7 +146,7 @@ func (s *server) confineForker(ruleset, socket int) error {
 	var listener int
 	s.onForker(func() {
 		filter := seccomp.Landlocked(seccomp.LandlockOptions{
-			Truncate: handled.HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: handled.Scoped&landlock.ScopeSignal == 0,
+			Truncate: handled.HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: !ConfinesSignals(c.ABI),
 			Sockets: !ConfinesSockets(c.ABI), Shm: c.Shm != "", Devices: c.Devices, Forker: unix.Gettid(),
 		})
 		if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {

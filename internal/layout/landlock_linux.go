@@ -91,6 +91,10 @@ func (p *Plan) unmount(Options) error {
 			g.Source, g.Devices = resolve("/dev/ptmx").real, true
 		case g.Kind != wire.Bind:
 			continue
+		case g.Source == "/dev" || g.Source == "/dev/pts":
+			return &Unfit{"cannot grant " + g.Source + " without your terminals", "list single devices"}
+		case within(g.Source, "/dev/shm"):
+			g.Devices = false
 		}
 		switch {
 		case g.origin == home && g.Target == spareHome:

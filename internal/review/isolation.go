@@ -1,6 +1,10 @@
 package review
 
-import "github.com/mitten/mitten/internal/supervise"
+import (
+	"cmp"
+
+	"github.com/mitten/mitten/internal/supervise"
+)
 
 // checkIsolation lists what the config's kind of sandbox cannot promise on this host.
 func (r *reviewer) checkIsolation() {
@@ -8,13 +12,17 @@ func (r *reviewer) checkIsolation() {
 		if gap.Status == "failed" {
 			r.add("isolation-unavailable", Error, "isolation", gap.Detail, gap.Fix)
 		} else {
-			r.add("isolation-gap", Warning, gap.Name, "under isolation: "+r.Config.Isolation+", "+gap.Name+": "+gap.Detail, "use isolation: namespaces where the host allows it")
+			r.add("isolation-gap", Warning, gap.Name, "under isolation: "+r.Config.Isolation+", "+gap.Name+": "+gap.Detail, cmp.Or(gap.Fix, "use isolation: namespaces where the host allows it"))
 		}
 	}
-	if r.Config.Isolation != supervise.Landlock {
+}
+
+// checkLandlock says what the Landlock kind refuses in a tool's policy.
+func (r *reviewer) checkLandlock(t Tool) {
+	if cmp.Or(t.Isolation, r.Config.Isolation) != supervise.Landlock {
 		return
 	}
-	if reason, fix := supervise.FitsLandlock(r.Config.Policy.Policy); reason != "" {
-		r.add("isolation-refuses", Error, "policy", "isolation: landlock "+reason, fix+", or use isolation: namespaces")
+	if reason, fix := supervise.FitsLandlock(t.Policy); reason != "" {
+		r.add("isolation-refuses", Error, t.Setting, "isolation: landlock "+reason, fix+", or use isolation: namespaces")
 	}
 }

@@ -88,6 +88,7 @@ func Review(in Input) (Report, error) {
 			seen[t.Setting] = true
 			r.checkPolicy(t.Setting, t.Policy)
 			r.checkGVisor(t)
+			r.checkLandlock(t)
 		}
 	}
 	for _, t := range r.usable {

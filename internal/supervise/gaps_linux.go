@@ -6,14 +6,15 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/mitten/mitten/internal/confine"
 	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/policy"
 )
 
-// LandlockGaps lists what the Landlock kind cannot promise on this kernel.
-func LandlockGaps(o Options) []Check {
+// landlockGaps lists what the Landlock kind cannot promise on this kernel.
+func landlockGaps(o Options) []Check {
 	abi, err := usableABI(o)
 	if err != nil {
 		return []Check{failedCheck(err)}
@@ -34,6 +35,9 @@ func LandlockGaps(o Options) []Check {
 		{"session's end", "processes survive if Mitten and the sandbox's first process are both killed with SIGKILL", true},
 		{"Unix sockets", "only stream sockets with a path can be connected to, and pairs", true},
 		{"datagram pairs", "this kernel cannot keep them from the host's sockets, so they are refused", !confine.ConfinesSockets(abi)},
+		{"signals", "this kernel cannot scope them: SIGURG reaches your other processes, and so may a signal that races with the reuse of a PID", !confine.ConfinesSignals(abi)},
+		{"interrupted calls", "chmod, unlink and socket can fail with EINTR in a program whose signal handlers lack SA_RESTART", true},
+		{"a server's users", "each can read the others' command lines, and watch the names in their folders", true},
 		{"root", "commands run as root without capabilities, so outside /etc they can read root's own files in whatever is readable", os.Geteuid() == 0},
 	} {
 		if gap.applies {
@@ -41,6 +45,14 @@ func LandlockGaps(o Options) []Check {
 		}
 	}
 	return gaps
+}
+
+// LandlockFindings tries a sandbox under p, and lists all that is weaker or has failed.
+func LandlockFindings(ctx context.Context, p policy.Policy, o Options) []Check {
+	if layout.FitsLandlock(p) != nil { // which its caller reports
+		return landlockGaps(o)
+	}
+	return slices.DeleteFunc(Probe(ctx, p, o), func(c Check) bool { return c.Status == "ok" })
 }
 
 // FitsLandlock refuses the settings that the Landlock kind cannot enforce on any host.
@@ -62,5 +74,5 @@ func (b *Box) landlockChecks(ctx context.Context, p policy.Policy, o Options) []
 		b.limitCheck("processes", b.group.Processes, p.Limits.Processes > 0, "a watchdog, which a burst of forks can overshoot"),
 		b.limitCheck("cpus", b.group.CPUs, true, "a watchdog that pauses processes"),
 		{Name: "other limits", Status: "ok", Detail: "wall and CPU time by a watchdog; open files and file size by rlimits"},
-	}, LandlockGaps(o)...)
+	}, landlockGaps(o)...)
 }

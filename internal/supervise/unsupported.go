@@ -32,7 +32,9 @@ func Probe(context.Context, policy.Policy, Options) []Check {
 	return []Check{{Name: "sandbox", Status: "failed", Detail: unsupported, Fix: elsewhere}}
 }
 
-func LandlockGaps(o Options) []Check { return Probe(context.Background(), policy.Policy{}, o) }
+func LandlockFindings(ctx context.Context, p policy.Policy, o Options) []Check {
+	return Probe(ctx, p, o)
+}
 
 func FitsLandlock(policy.Policy) (reason, fix string) { return "", "" }
 

@@ -108,8 +108,15 @@ func chmod(mode int) func(target) error {
 	return func(t target) error { return unix.Fchmodat(unix.AT_FDCWD, t.name(), uint32(mode), 0) }
 }
 
+// chown gives no file to another of the user's groups, which a set-group-ID program would lend to every account.
 func chown(user, group int) func(target) error {
-	return func(t target) error { return unix.Fchownat(t.fd, "", user, group, unix.AT_EMPTY_PATH) }
+	return func(t target) error {
+		var stat unix.Stat_t
+		if group != -1 && group != int(int32(unix.Getegid())) && (unix.Fstat(t.fd, &stat) != nil || stat.Gid != uint32(group)) {
+			return unix.EPERM
+		}
+		return unix.Fchownat(t.fd, "", user, group, unix.AT_EMPTY_PATH)
+	}
 }
 
 func (c *call) setTimes(t target) error {

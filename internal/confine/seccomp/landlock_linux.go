@@ -41,6 +41,26 @@ var harmlessIoctls = []uint32{
 	unix.SIOCGIFNAME, unix.SIOCGIFINDEX, unix.SIOCGIFFLAGS, unix.SIOCGIFCONF,
 }
 
+// fileSystemIoctls are the types, or second bytes, of the requests that file systems take:
+// the common ones and ext4's, XFS's, Btrfs's, F2FS's, bcachefs's, FAT's, SMB's and Ceph's.
+var fileSystemIoctls = []uint32{'f', 'v', 'X', 0x94, 0xf5, 0xbc, 'r', 0xcf, 0x97}
+
+// ioctlRules pass the harmless requests. A granted device's are unknown, so then they pass all but file systems'.
+func ioctlRules(o LandlockOptions) []refusal {
+	rules := []refusal{{unix.SYS_IOCTL, unix.SECCOMP_RET_ALLOW, []condition{oneOf(1, harmlessIoctls...)}}}
+	if !o.Devices {
+		return append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY))
+	}
+	for _, kind := range fileSystemIoctls {
+		conditions := []condition{noBit(1, ^kind<<8&0xff00)}
+		for bits := kind << 8; bits != 0; bits &= bits - 1 {
+			conditions = append(conditions, anyBit(1, bits&-bits))
+		}
+		rules = append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY, conditions...))
+	}
+	return rules
+}
+
 // unshared are the rules that take the place of namespaces.
 var unshared = []refusal{
 	// The network is the host's, so an IP socket is one that the supervisor has connected to itself.
@@ -121,12 +141,7 @@ const shmFlags = unix.O_NOFOLLOW | unix.O_EXCL
 
 // Landlocked returns the second filter of commands that have no namespaces. What it passes is left to the first.
 func Landlocked(o LandlockOptions) []unix.SockFilter {
-	rules := slices.Concat(unshared, legacyUnshared(o), signalRules(o))
-	if !o.Devices {
-		rules = append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY, noneOf(1, harmlessIoctls...)))
-	} else {
-		rules = append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY, oneOf(1, unix.FS_IOC_SETFLAGS)))
-	}
+	rules := slices.Concat(unshared, legacyUnshared(o), signalRules(o), ioctlRules(o))
 	if o.Truncate {
 		rules = append(rules, ask(unix.SYS_TRUNCATE), refuse(unix.SYS_OPENAT, unix.EACCES, anyBit(2, unix.O_TRUNC), noBit(2, unix.O_ACCMODE)))
 	}

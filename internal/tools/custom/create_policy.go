@@ -69,6 +69,7 @@ func within(path, dir string) bool {
 }
 
 // IsCreated reports whether a tool is one that a model wrote.
+// It goes by where the tool sees its folder, which without mounts is that folder's own place.
 func IsCreated(t tool.Tool) bool {
-	return t.Policy != nil && slices.ContainsFunc(t.Policy.ReadPaths, func(p policy.Path) bool { return p.At == createdDir })
+	return t.Policy != nil && slices.ContainsFunc(t.Policy.ReadPaths, func(p policy.Path) bool { return p.At == createdDir || p.At == p.Path })
 }
