@@ -1,12 +1,13 @@
 import asyncio
 import contextlib
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import scripted
-from support import SOURCE, Relay, eventually, run, running, sleeper
+from support import BINARY, SOURCE, Relay, eventually, run, running, sleeper
 
 from mitten import AsyncClient, Client, MittenError
 
@@ -32,6 +33,14 @@ def test_tokens(server):
         pytest.raises(MittenError, match="approver_token"),
     ):
         client.session(approve=lambda _: True)
+    create = ("token", "create", "--state", server.state, "--user", "v", "--role")
+    with (
+        Client(
+            server.url, server.agent, approver_token=run(BINARY, *create, "approver")
+        ) as client,
+        pytest.raises(MittenError, match="cannot answer for u"),
+    ):
+        client.session(approve=lambda _: True)
     for tokens in (
         {"token": server.agent, "approver_token": server.approver},
         {"token": server.approver},
@@ -42,6 +51,17 @@ def test_tokens(server):
         ):
             session.upload("a", "")
             assert session.call("fs:delete", {"path": "a"}).ok
+
+
+async def test_sessions_that_were_left_open_can_be_closed(server):
+    with Client(server.url, server.agent) as client:
+        reply = json.dumps(scripted.chat(None, [("a", "fs_list_dir", {})]))
+        assert client.session(name="left").dispatch(reply.encode()).results[0].ok
+    async with AsyncClient(server.url, server.agent) as client:
+        (left,) = await client.sessions()
+        assert left.name == "left"
+        await left.close()
+        assert await client.sessions() == []
 
 
 @pytest.mark.parametrize(
@@ -186,7 +206,9 @@ def test_a_request_waits_for_the_rate_quota(server):
         Client(server.url, server.agent, reconnect=0) as client,
         client.session() as session,
     ):
-        assert all(session.call("process:list").ok for _ in range(14))
+        assert all(session.call("process:list").ok for _ in range(12))
+        session.upload("a", "x")
+        assert session.download("a") == b"x"
 
 
 def test_reconnecting_gives_up(server, relay):

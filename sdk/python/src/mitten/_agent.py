@@ -9,7 +9,7 @@ from typing import Any
 from ._async import AsyncSession
 from ._session import Session
 from ._types import Format, Messages, Result
-from ._wire import dump_messages
+from ._wire import dump_reply
 
 
 @dataclass
@@ -28,7 +28,7 @@ class AgentRun:
     """The last response, as the model's client returned it."""
 
     def _add(self, format: Format, reply: Any, answers: Messages) -> None:
-        plain = json.loads(reply if isinstance(reply, str) else dump_messages(reply))
+        plain = json.loads(dump_reply(reply))
         said = _messages_in(format, plain)
         self.messages = [*self.messages, *said, *answers]
         self.results += answers.results

@@ -195,3 +195,6 @@ class AsyncClient:
         self, session: str, *, approve: Approver | None = None
     ) -> Opening[AsyncSession]:
         return Opening(lambda: AsyncSession(self.sync.attach(session, approve=approve)))
+
+    async def sessions(self) -> list[AsyncSession]:
+        return [AsyncSession(found) for found in await in_thread(self.sync.sessions)]

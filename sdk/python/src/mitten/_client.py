@@ -112,6 +112,17 @@ class Client:
         found = self._find(session)
         return Session(self._connection, found, approve, self._approver_token, False)
 
+    def sessions(self) -> list[Session]:
+        """Joins each open session of this user, as a crashed program leaves them."""
+        ask = self._connection.ask
+        user = ask("GetIdentity", pb.GetIdentityRequest(), pb.GetIdentityResponse).user
+        reply = ask("ListSessions", pb.ListSessionsRequest(), pb.ListSessionsResponse)
+        return [
+            Session(self._connection, found, None, None, False)
+            for found in reply.sessions
+            if found.user == user  # an admin is told of everyone's
+        ]
+
     def _find(self, session: str) -> pb.Session:
         request = pb.GetSessionRequest(session=session)
         reply = self._connection.ask("GetSession", request, pb.GetSessionResponse)
@@ -135,3 +146,13 @@ class Client:
                 "approve= needs an approver's token: give Client an approver_token,"
                 " from mitten token create --role approver",
             )
+        if identity.role == "approver" and self._approver_token:
+            user = self._connection.ask(
+                "GetIdentity", pb.GetIdentityRequest(), pb.GetIdentityResponse
+            ).user
+            if user != identity.user:
+                raise MittenError(
+                    "permission_denied",
+                    f"approver_token is {identity.user}'s, and cannot answer for {user}:"
+                    f" use one from mitten token create --user {user} --role approver",
+                )

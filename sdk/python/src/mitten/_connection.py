@@ -6,7 +6,7 @@ import random
 import sys
 import time
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -146,6 +146,18 @@ class Connection:
                 if now() - lost_at >= self._reconnect:
                     raise
             caller.cancelled.wait(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, 2)
+
+    def patiently(self, attempt: Callable[[], M]) -> M:
+        """Repeats an attempt for as long as a quota turns it away unread."""
+        limit, pause = time.monotonic() + _BUSY_SECONDS, 0.05
+        while True:
+            try:
+                return attempt()
+            except _Busy:
+                if time.monotonic() >= limit:
+                    raise
+            _caller.current().cancelled.wait(pause * random.uniform(0.5, 1))
             pause = min(pause * 2, 2)
 
     def once(

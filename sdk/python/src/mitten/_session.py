@@ -22,7 +22,14 @@ from ._types import (
     Tool,
     ToolError,
 )
-from ._wire import dump_arguments, dump_messages, put_back, result_from, set_aside
+from ._wire import (
+    dump_arguments,
+    dump_messages,
+    dump_reply,
+    put_back,
+    result_from,
+    set_aside,
+)
 from .v1 import mitten_pb2 as pb
 
 if TYPE_CHECKING:
@@ -165,7 +172,7 @@ class Session:
         request = pb.DispatchRequest(
             session=self.id,
             format=format,
-            reply_json=reply if isinstance(reply, str) else dump_messages(reply),
+            reply_json=dump_reply(reply),
             id=(id := self._connection.new_id()),
             wait_for_approval=self._approve is not None,
             detach=bool(id),
@@ -231,7 +238,7 @@ class Session:
         # A transfer has no id to be sent again under, so only this waits out an outage.
         ask = self._connection.ask
         ask("GetIdentity", pb.GetIdentityRequest(), pb.GetIdentityResponse)
-        result = attempt()
+        result = self._connection.patiently(attempt)
         if result.error.approval_id and self._approve is not None:
             waiting = ask(
                 "ListApprovals", pb.ListApprovalsRequest(), pb.ListApprovalsResponse
@@ -239,7 +246,7 @@ class Session:
             for approval in waiting.approvals:
                 if approval.id == result.error.approval_id:
                     self._settle(approval.id, consult(self._approve, approval))
-            result = attempt()
+            result = self._connection.patiently(attempt)
         result_from(result).unwrap()
 
     def _request(
@@ -294,12 +301,16 @@ class Session:
             if not id:
                 raise
             request = pb.CancelCallRequest(session=self.id, id=id)
-            attempt = self._connection.once(
-                "CancelCall", request, pb.CancelCallResponse, timeout=5
-            )
+
+            def attempt() -> pb.CancelCallResponse:
+                (reply,) = self._connection.once(
+                    "CancelCall", request, pb.CancelCallResponse, timeout=5
+                )
+                return reply
+
             # In an empty context, the caller's cancellation does not cancel this too.
             with contextlib.suppress(MittenError):
-                contextvars.Context().run(list, attempt)
+                contextvars.Context().run(self._connection.patiently, attempt)
             raise
 
     def _settle(self, id: str, answer: Answer) -> None:

@@ -40,6 +40,13 @@ def dump_messages(value: object) -> str:
     return _dump(value, _plain_or_bytes)
 
 
+def dump_reply(reply: object) -> str:
+    """Leaves JSON text as it is, and takes it as the bytes of a response's body too."""
+    if isinstance(reply, bytes):
+        return reply.decode("utf-8-sig")
+    return reply if isinstance(reply, str) else dump_messages(reply)
+
+
 def _dump(value: object, default: Callable[[object], Any]) -> str:
     text = json.dumps(value, default=default, ensure_ascii=False, allow_nan=False)
     # Half of a surrogate pair has no UTF-8, but it has a JSON escape.
