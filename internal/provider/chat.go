@@ -19,6 +19,7 @@ func (chat) define(entries []tool.Entry) (tools []object) {
 
 type chatCall struct {
 	ID       *string `json:"id"`
+	Role     string  `json:"role"`
 	Function *struct {
 		Name      string          `json:"name"`
 		Arguments json.RawMessage `json:"arguments"`
@@ -77,6 +78,8 @@ func (chat) calls(reply json.RawMessage) ([]Call, error) {
 func (n chatNode) calls() (calls []Call, _ error) {
 	for _, c := range n.ToolCalls {
 		switch {
+		case c.Role != "":
+			return nil, errList
 		case c.ID == nil:
 			return nil, errNoID
 		case c.Custom != nil:

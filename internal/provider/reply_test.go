@@ -62,10 +62,12 @@ var replies = map[string]string{
 	`{"tool_calls":"f"}`:                     "! tool_calls must be an array, not string",
 	`{"tool_calls":[{"function":{}}]}`:       "! has no id",
 	`{"tool_calls":[{"id":"a","name":"f"}]}`: "! has no function",
-	`[` + chatMessage + `]`:                  "! has no id",
-	`{"role":"assistant","function_call":{"name":"f"}}`:        "! older function_call",
-	`[{"role":"assistant","content":[` + anthropicItem + `]}]`: "! list of messages",
-	`[{"role":"model","parts":[` + geminiItem + `]}]`:          "! list of messages",
+	`[` + chatMessage + `]`:                  "! list of messages",
+	`[{"role":"user","content":"go"},` + responsesItem + `]`:                            "! list of messages",
+	`[` + responsesItem + `,{"type":"function_call_output","call_id":"a","output":""}]`: "! list of messages",
+	`{"role":"assistant","function_call":{"name":"f"}}`:                                 "! older function_call",
+	`[{"role":"assistant","content":[` + anthropicItem + `]}]`:                          "! list of messages",
+	`[{"role":"model","parts":[` + geminiItem + `]}]`:                                   "! list of messages",
 }
 
 func summary(v Vendor, calls []Call, err error) string {

@@ -47,6 +47,10 @@ func (responses) calls(reply json.RawMessage) (calls []Call, _ error) {
 		}
 	}
 	for _, item := range items {
+		// The calls of a whole history would all run again.
+		if top.Output == nil && (item.isResult() || item.Role != "" && item.Role != "assistant") {
+			return nil, errList
+		}
 		found, err := item.calls()
 		if err != nil {
 			return nil, err
@@ -57,6 +61,10 @@ func (responses) calls(reply json.RawMessage) (calls []Call, _ error) {
 		calls[len(calls)-1].checkCut()
 	}
 	return calls, nil
+}
+
+func (item responseItem) isResult() bool {
+	return item.Type == "function_call_output" || item.Type == "custom_tool_call_output"
 }
 
 func (item responseItem) calls() ([]Call, error) {
@@ -97,7 +105,7 @@ func (responses) dissect(message json.RawMessage) (e entry, err error) {
 	if err := decode(message, &item); err != nil {
 		return e, err
 	}
-	if item.Type == "function_call_output" || item.Type == "custom_tool_call_output" {
+	if item.isResult() {
 		e.results = []reference{{raw: message}}
 		if item.CallID != nil {
 			e.results[0].id = *item.CallID
