@@ -216,7 +216,7 @@ func (c *call) request(ctx context.Context, definition string, intent tool.Inten
 	s, clean := c.session, c.session.scope.Redactor().String
 	r = ApprovalRequest{
 		ID: approval.NewID(), Tool: c.entry.Name, Arguments: redact.JSON(c.args, clean), User: s.user, Workspace: s.Workspace(),
-		Preview: clean(preview.Text), Expires: time.Now().Add(cmp.Or(s.runtime.settings.config.Approvals.Expiry, approval.DefaultExpiry)),
+		Session: s.id, Preview: clean(preview.Text), Expires: time.Now().Add(cmp.Or(s.runtime.settings.config.Approvals.Expiry, approval.DefaultExpiry)),
 	}
 	var scopes []string
 	for _, ask := range asks {

@@ -114,7 +114,7 @@ func (s *Session) Dispatch(ctx context.Context, format Format, reply json.RawMes
 	}
 	results := make([]tool.Result, len(calls))
 	var reading sync.WaitGroup
-	places := make(chan struct{}, sideBySide)
+	places := make(chan struct{}, min(sideBySide, cmp.Or(s.terms.MaxCalls, sideBySide)))
 	for i, c := range calls {
 		run := func() {
 			unsound := func(made *call) { made.unsound = c.Unsound }

@@ -21,6 +21,8 @@ type Request struct {
 	Arguments json.RawMessage `json:"arguments"`
 	User      string          `json:"user"`
 	Workspace string          `json:"workspace"`
+	// Session is the id of the one that asked first.
+	Session string `json:"session,omitempty"`
 	// Reasons say why it asks.
 	Reasons []string `json:"reasons"`
 	// Preview shows what would change, such as a diff.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -171,6 +172,9 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
 	}
 	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 {
+		if err == nil && !slices.ContainsFunc(tokens, func(t store.Token) bool { return t.Role != token.Agent && token.Holds(t) == nil }) {
+			o.Logger.Warn("no token can settle approvals", "hint", "make one with mitten token create --user NAME --role admin")
+		}
 		return err
 	}
 	secret, _, err := token.Issue(ctx, o.Own, ownUser(), token.Admin, 7*24*time.Hour)

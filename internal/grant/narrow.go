@@ -16,7 +16,7 @@ import (
 var ErrWider = errors.New("a client may only narrow the server's policy")
 
 // Narrow lays a client's policy block, as JSON, over base. Each key replaces
-// base's value, except that hidden paths add up.
+// base's value, except that hidden paths add up, and the workspace stays.
 func Narrow(base policy.Policy, block []byte) (policy.Policy, error) {
 	p := base.Clone()
 	p.HiddenPaths = nil
@@ -24,6 +24,7 @@ func Narrow(base policy.Policy, block []byte) (policy.Policy, error) {
 		return p, err
 	}
 	p.HiddenPaths = slices.Concat(base.HiddenPaths, p.HiddenPaths)
+	keepWorkspace(&p, base)
 	// A bound that was lowered takes along those that must stay beneath it.
 	if p.Timeout == base.Timeout && p.MaxTimeout > 0 {
 		p.Timeout = min(p.Timeout, p.MaxTimeout)
@@ -35,6 +36,24 @@ func Narrow(base policy.Policy, block []byte) (policy.Policy, error) {
 		return p, fmt.Errorf("%s: %w", key, ErrWider)
 	}
 	return p, p.Validate()
+}
+
+// keepWorkspace grants the workspace as base does, unless p lists it. A client
+// cannot know the path of one that is yet to be made, so "." stands for it.
+func keepWorkspace(p *policy.Policy, base policy.Policy) {
+	workspace := policy.Path{Path: base.Workspace}
+	for _, list := range [][]policy.Path{p.ReadPaths, p.WritePaths} {
+		if i := slices.Index(list, policy.Path{Path: "."}); i >= 0 && !slices.Contains(base.WritePaths, list[i]) {
+			list[i] = workspace
+		}
+	}
+	switch {
+	case slices.Contains(p.WritePaths, workspace), slices.Contains(p.ReadPaths, workspace):
+	case slices.Contains(base.WritePaths, workspace):
+		p.WritePaths = append(p.WritePaths, workspace)
+	case slices.Contains(base.ReadPaths, workspace):
+		p.ReadPaths = append(p.ReadPaths, workspace)
+	}
 }
 
 // widened returns a key under which p allows what base does not, or "".

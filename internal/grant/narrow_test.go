@@ -2,6 +2,7 @@ package grant
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -35,6 +36,20 @@ func TestNarrow(t *testing.T) {
 		p, err := Narrow(base, []byte(block))
 		if key == "" && (err != nil || len(p.HiddenPaths) != 1) || key != "" && (!errors.Is(err, ErrWider) || !strings.HasPrefix(err.Error(), key+":")) {
 			t.Errorf("%s: %v", block, err)
+		}
+	}
+
+	// Each block maps to the write paths that remain.
+	for block, want := range map[string]string{
+		`{"write_paths": []}`: "[/work]", `{"write_paths": [".", "/out"]}`: "[/work /out]", `{"write_paths": [], "read_paths": ["."]}`: "[]",
+	} {
+		p, err := Narrow(policy.ForTools("/work").AllowWrite("/out"), []byte(block))
+		var got []string
+		for _, entry := range p.WritePaths {
+			got = append(got, entry.Path)
+		}
+		if err != nil || fmt.Sprint(got) != want {
+			t.Errorf("%s leaves %v: %v", block, got, err)
 		}
 	}
 

@@ -22,6 +22,8 @@ type Terms struct {
 	Opened func(*scope.Scope, *tool.Registry)
 	// Admit may refuse a valid call. Otherwise it returns what to call when that has ended.
 	Admit func(tool.Entry) (release func(), err error)
+	// MaxCalls is how many calls Admit lets run at once.
+	MaxCalls int
 	// Observe sees every result. The entry is empty for an unknown tool.
 	Observe func(context.Context, tool.Entry, tool.Result, time.Duration)
 }

@@ -112,6 +112,26 @@ func (s *Server) pending(ctx context.Context, known []string) (ids []string, add
 	return ids, added, nil
 }
 
+// withdrawApprovals takes back what a closed session left waiting. A private
+// server's requests stay, as those of mitten call do, for the script's next run.
+func (s *Server) withdrawApprovals(ctx context.Context, closed store.Session) error {
+	if s.Workspace != "" {
+		return nil
+	}
+	ids, err := s.DB.PendingIDs(ctx, closed.User, time.Now())
+	for _, id := range ids {
+		r, failed := s.desk.Get(ctx, id)
+		if failed == nil && r.Session == closed.ID {
+			failed = s.desk.Withdraw(ctx, r)
+			s.approvals.ring()
+		}
+		if !errors.Is(failed, store.ErrNotPending) {
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
+}
+
 // ListApprovals lists the requests that wait, whichever process on the state folder left them.
 func (s *Server) ListApprovals(ctx context.Context, _ *api.ListApprovalsRequest) (*api.ListApprovalsResponse, error) {
 	_, list, err := s.pending(ctx, nil)

@@ -20,7 +20,7 @@ const recheckEvery = 2 * time.Second
 // caller is whose token a request came with.
 type caller struct {
 	*user
-	role string
+	role, secret string
 }
 
 type callerKey struct{}
@@ -61,8 +61,8 @@ func (s *Server) authenticate(next http.Handler) http.Handler {
 			s.refuse(w, r, s.failure(err))
 			return
 		}
-		c := caller{s.user(t.User), t.Role}
-		leave, err := c.request()
+		c := caller{s.user(t.User), t.Role, secret}
+		leave, err := c.request(c.mayApprove())
 		if err != nil {
 			s.refuse(w, r, err)
 			return
@@ -70,9 +70,8 @@ func (s *Server) authenticate(next http.Handler) http.Handler {
 		defer leave()
 
 		ctx := trace.WithParent(context.WithValue(r.Context(), callerKey{}, c), r.Header.Get("Traceparent"))
-		ctx, cancel := context.WithCancel(ctx)
+		ctx, cancel := s.whileTokenHolds(ctx)
 		defer cancel()
-		defer time.AfterFunc(recheckEvery, func() { s.recheck(ctx, secret, cancel) }).Stop()
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
@@ -81,17 +80,51 @@ func isBadToken(err error) bool {
 	return errors.Is(err, token.ErrUnknown) || errors.Is(err, token.ErrRevoked) || errors.Is(err, token.ErrExpired)
 }
 
-// recheck ends a long request when its token ends.
-func (s *Server) recheck(ctx context.Context, secret string, end func()) {
-	for ctx.Err() == nil {
-		if _, err := token.Verify(ctx, s.Own, secret); isBadToken(err) {
-			end()
+// whileTokenHolds returns a context that ends when the caller's token does.
+func (s *Server) whileTokenHolds(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, end := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(recheckEvery, func() {
+		for ctx.Err() == nil {
+			if _, err := token.Verify(ctx, s.Own, callerOf(ctx).secret); isBadToken(err) {
+				end(err)
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(recheckEvery):
+			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(recheckEvery):
-		}
+	})
+	return ctx, func() {
+		timer.Stop()
+		end(nil)
 	}
+}
+
+// tokenEnded tells an RPC that its token has ended, where it would only read "canceled".
+type tokenEnded struct{}
+
+func (tokenEnded) explain(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); isBadToken(cause) {
+		return status(connect.CodeUnauthenticated, "%v", cause)
+	}
+	return err
+}
+
+func (t tokenEnded) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, r connect.AnyRequest) (connect.AnyResponse, error) {
+		reply, err := next(ctx, r)
+		return reply, t.explain(ctx, err)
+	}
+}
+
+func (t tokenEnded) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
+		return t.explain(ctx, next(ctx, conn))
+	}
+}
+
+func (tokenEnded) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
 }
 
 // GetIdentity says whose token this is.

@@ -139,6 +139,24 @@ func TestDeadlinesAndCancellationStopTheCall(t *testing.T) {
 	}
 }
 
+func TestADetachedCallThatWasGivenUpDoesNotStart(t *testing.T) {
+	r := start(t, "")
+	r.as("bot", token.Agent).open(&api.CreateSessionRequest{})
+	ctx, giveUp := context.WithCancel(t.Context())
+	giveUp()
+	one, release := r.inUse(everyone)[0], make(chan struct{})
+	defer close(release)
+	_, err := r.once(ctx, one, &order{id: "late", detach: true, run: func(context.Context, *flight) (*api.Dispatched, error) {
+		<-release
+		return nil, context.Canceled
+	}})
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	if err == nil || len(one.flights) > 0 {
+		t.Errorf("%d calls started, and the request got %v", len(one.flights), err)
+	}
+}
+
 func TestACallSentAgainRunsOnce(t *testing.T) {
 	state := t.TempDir()
 	r := startIn(t, state, anyCommand)

@@ -16,15 +16,24 @@ import (
 // disk is a user's use of the disk. No file system quota can be set without
 // root, so it is measured, while the user is busy.
 type disk struct {
-	// used is the last measure. arriving is what uploads hold so far.
-	used, arriving    atomic.Int64
-	changed, watching atomic.Bool
-	measuring         sync.Mutex
+	// used is the last measure, and arriving is what uploads hold so far. guessed
+	// is what they have written since, though it may have replaced as much.
+	used, arriving, guessed atomic.Int64
+	changed, watching       atomic.Bool
+	measuring               sync.Mutex
 }
 
 // room returns how many more bytes the user may store.
 func (u *user) room() int64 {
-	return int64(u.server.quotas.Disk) - u.disk.used.Load() - u.disk.arriving.Load()
+	return int64(u.server.quotas.Disk) - u.disk.used.Load() - u.disk.guessed.Load() - u.disk.arriving.Load()
+}
+
+// full reports whether the user is over the quota, and never on a guess.
+func (u *user) full() bool {
+	if u.room() < 0 && u.disk.guessed.Load() > 0 {
+		u.measureDisk()
+	}
+	return u.room() < 0
 }
 
 // watchDisk measures until the user is idle. Once the quota is passed, no call
@@ -57,18 +66,23 @@ func (u *user) watchDisk() {
 func (u *user) measureDisk() (used int64) {
 	u.disk.measuring.Lock()
 	defer u.disk.measuring.Unlock()
+	guessed := u.disk.guessed.Load()
 	records, err := u.server.Own.Sessions(context.Background(), u.name)
 	if err != nil {
 		return u.disk.used.Load()
 	}
 	for _, record := range records {
 		for _, dir := range u.server.foldersOf(record) {
+			if info, err := os.Lstat(dir); err == nil && locked(info) {
+				_ = os.Chmod(dir, info.Mode()|0o500)
+			}
 			if root, err := os.OpenRoot(dir); err == nil { // it may not have been made yet
 				used += sizeOf(root, 0, int64(u.server.quotas.Disk))
 			}
 		}
 	}
 	u.disk.used.Store(used)
+	u.disk.guessed.Add(-guessed)
 	return used
 }
 
@@ -90,15 +104,22 @@ func sizeOf(root *os.Root, depth int, quota int64) (size int64) {
 			size += max(512, stat.Blocks*512/int64(max(stat.Nlink, 1)))
 			continue
 		}
-		if info.Mode()&0o500 != 0o500 && os.Geteuid() != 0 {
-			_ = root.Chmod(entry.Name(), info.Mode()|0o500) // or it would hide any amount
+		if locked(info) {
+			_ = root.Chmod(entry.Name(), info.Mode()|0o500)
 		}
-		if inner, err := root.OpenRoot(entry.Name()); err == nil {
+		if inner, err := enter(root, entry.Name()); err == nil {
 			size += stat.Blocks*512 + sizeOf(inner, depth+1, quota)
 		}
 	}
 	return size
 }
+
+// locked reports whether a folder's mode would hide what it holds.
+func locked(folder fs.FileInfo) bool { return folder.Mode()&0o500 != 0o500 && os.Geteuid() != 0 }
+
+// enter opens a folder, which may have become a FIFO since it was listed. By
+// its bare name, OpenRoot would then wait for ever, and nothing be measured again.
+func enter(root *os.Root, name string) (*os.Root, error) { return root.OpenRoot(name + "/.") }
 
 // entriesOf reads a folder in batches, since a user chooses how large it is.
 func entriesOf(root *os.Root) iter.Seq[fs.DirEntry] {

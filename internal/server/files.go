@@ -37,7 +37,7 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 	for more := true; more; more = stream.Receive() {
 		data := stream.Msg().Data
 		size += int64(len(data))
-		if u.disk.arriving.Add(int64(len(data))); u.room() < 0 {
+		if u.disk.arriving.Add(int64(len(data))); u.full() {
 			return nil, status(connect.CodeResourceExhausted, "the upload would take %s over the disk quota of %s (serve.quotas.disk)", u.name, policy.Size(s.quotas.Disk))
 		}
 		if _, err := spool.Write(data); err != nil {
@@ -49,7 +49,7 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 	}
 	result := running.Upload(ctx, path, io.NewSectionReader(spool, 0, size))
 	if result.OK && one.record.Folder == "" {
-		u.disk.used.Add(size) // until the next measure
+		u.disk.guessed.Add(size)
 		u.watchDisk()
 	}
 	return &api.UploadFileResponse{Result: resultOf(result)}, nil

@@ -98,11 +98,15 @@ func (s *Server) once(ctx context.Context, one *session, o *order) (*api.Dispatc
 	own := &flight{hash: hex.EncodeToString(hash.Sum(nil)), cancel: cancel, done: make(chan struct{})}
 	one.mu.Lock()
 	f := one.flights[o.id]
-	if f == nil {
+	// The CancelCall that follows a request given up may have come already, and found nothing.
+	if f == nil && ctx.Err() == nil {
 		f, one.flights[o.id] = own, own
 	}
 	one.mu.Unlock()
-	if f != own {
+	if f == nil {
+		cancel()
+		return nil, ctx.Err()
+	} else if f != own {
 		if cancel(); f.hash != own.hash {
 			return nil, errReused(o.id)
 		}
@@ -146,6 +150,11 @@ func (s *Server) fly(ctx context.Context, session string, o *order, f *flight) (
 		return nil, err
 	}
 	defer s.work.Done()
+	if o.detach {
+		var cancel context.CancelFunc
+		ctx, cancel = s.whileTokenHolds(ctx)
+		defer cancel()
+	}
 	lasting := context.WithoutCancel(ctx)
 	earlier, err := s.Own.BeginRequest(lasting, store.Request{Session: session, ID: o.id, Hash: f.hash})
 	switch {

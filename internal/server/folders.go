@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/policy"
 )
 
 // checkFolders refuses host folders that nest: a session in the outer one could
@@ -49,12 +51,39 @@ func within(path, dir string) bool {
 	return err == nil && filepath.IsLocal(rel)
 }
 
+// readOnly takes away the config's write paths in the workspace, such as .git.
+func readOnly(p policy.Policy) (policy.Policy, error) {
+	real := func(path string) string {
+		resolved, _ := filepath.EvalSymlinks(path) // it need not exist
+		return cmp.Or(resolved, path)
+	}
+	var outside []policy.Path
+	for _, entry := range p.WritePaths {
+		path := entry.Path
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(p.Workspace, path)
+		}
+		switch {
+		case within(path, p.Workspace) || within(real(path), real(p.Workspace)):
+			p.ReadPaths = append(slices.Clip(p.ReadPaths), entry)
+		case within(real(p.Workspace), real(path)):
+			return p, fmt.Errorf("read_only cannot hold while the server's write_paths has %s, around the workspace", entry.Path)
+		default:
+			outside = append(outside, entry)
+		}
+	}
+	p.WritePaths = outside
+	return p, nil
+}
+
 // allowFolder is asked whenever a session opens, since the config may have changed.
 func (s *Server) allowFolder(r store.Session) error {
 	if r.Folder == "" || r.Folder == s.Workspace || slices.ContainsFunc(s.folders, func(f config.Folder) bool {
 		return f.Path == r.Folder && (slices.Contains(f.Users, r.User) || slices.Contains(f.Users, "*"))
 	}) {
 		return nil
+	} else if s.Workspace != "" {
+		return status(connect.CodePermissionDenied, "a private server works only in %s: give no folder, or start another for %.200q", s.Workspace, r.Folder)
 	}
 	return status(connect.CodePermissionDenied, "%s may not work in %.200q: the operator can list that exact folder under serve.folders", r.User, r.Folder)
 }

@@ -3,12 +3,14 @@ package server
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -21,7 +23,7 @@ import (
 )
 
 func TestTokensEnd(t *testing.T) {
-	r := start(t, "")
+	r := start(t, anyCommand)
 	who := func(secret string) error {
 		return errorOf(r.with(secret).GetIdentity(t.Context(), &api.GetIdentityRequest{}))
 	}
@@ -33,6 +35,14 @@ func TestTokensEnd(t *testing.T) {
 	succeed(t, err)
 	wantStatus(t, who(brief), connect.CodeUnauthenticated, "expired")
 
+	s := c.open(&api.CreateSessionRequest{})
+	detached, ended := withID("detached", shell(s.Id, gated)), make(chan struct{})
+	detached.Detach = true
+	go func() {
+		_, _ = c.CallTool(t.Context(), detached)
+		close(ended)
+	}()
+	eventually(t, "it runs", exists(s.Workspace, "runs"))
 	watch := must(c.WatchApprovals(t.Context(), &api.WatchApprovalsRequest{}))
 	watch.Receive()
 	succeed(t, r.Own.RevokeToken(t.Context(), token.ID(c.token)))
@@ -40,6 +50,10 @@ func TestTokensEnd(t *testing.T) {
 	if watch.Receive() {
 		t.Error("the stream outlives its token")
 	}
+	wantStatus(t, watch.Err(), connect.CodeUnauthenticated, "revoked")
+	<-ended
+	// Sent again, it waits for the first one's end.
+	wantFailure(t, r.as("bot", token.Agent).call(detached), "failed", "cancelled")
 
 	r.stop()
 	file := must(os.ReadFile(store.Path(r.State)))
@@ -74,7 +88,11 @@ func TestQuotasBindEachUserAlone(t *testing.T) {
 	calm.sh("", "true")
 	release(t, first)
 	succeed(t, <-done)
-	busy.sh(second.Id, "true")
+	read := `{"type": "tool_use", "id": "t", "name": "fs_list_dir", "input": {}}`
+	stream := must(busy.Dispatch(t.Context(), &api.DispatchRequest{Session: second.Id, ReplyJson: "[" + strings.Repeat(read+",", 7) + read + "]"}))
+	if !stream.Receive() || strings.Count(stream.Msg().GetDone().GetMessagesJson(), `"is_error":false`) != 8 {
+		t.Errorf("a reply's reads, beyond the quota of calls, give %v: %v", stream.Msg(), stream.Err())
+	}
 	must(busy.CloseSession(t.Context(), &api.CloseSessionRequest{Session: first.Id}))
 	busy.open(&api.CreateSessionRequest{})
 
@@ -87,12 +105,18 @@ func TestQuotasBindEachUserAlone(t *testing.T) {
 	})
 	wantStatus(t, err, connect.CodeResourceExhausted, "requests_per_second")
 	must(calm.GetIdentity(t.Context(), &api.GetIdentityRequest{}))
+	must(r.as("busy", token.Approver).ListSessions(t.Context(), &api.ListSessionsRequest{}))
 }
 
 func TestTheDiskQuotaBinds(t *testing.T) {
 	r := start(t, anyCommand+"serve: {quotas: {disk: 2MiB}}\nrules: [{tool: 'fs:delete', action: allow}]")
 	c, calm := r.as("full", token.Agent), r.as("calm", token.Agent)
 	wantStatus(t, errorOf(c.upload("", "big", make([]byte, 3<<20))), connect.CodeResourceExhausted, "disk quota of 2MiB")
+	for range 5 { // each replaces the last
+		if result := must(calm.upload("", "same", make([]byte, 900<<10))); !result.Ok {
+			t.Error(result.Text)
+		}
+	}
 	refused := func() bool { return strings.Contains(c.call(shell("", "true")).Text, "over the disk quota") }
 
 	c.sh("", "mkdir locked; head -c 3M /dev/urandom > locked/big; chmod 0 locked")
@@ -112,6 +136,22 @@ func TestTheDiskQuotaBinds(t *testing.T) {
 	eventually(t, "the writer is ended", func() bool {
 		return len(must(c.GetSession(t.Context(), &api.GetSessionRequest{})).Session.Processes) == 0
 	})
+}
+
+func TestNothingHidesFromTheDiskQuota(t *testing.T) {
+	r := start(t, "")
+	workspace := r.as("bot", token.Agent).open(&api.CreateSessionRequest{}).Workspace
+	succeed(t, os.WriteFile(workspace+"/big", make([]byte, 64<<10), 0o644))
+	succeed(t, syscall.Mkfifo(workspace+"/fifo", 0o644))
+	succeed(t, os.Chmod(workspace, 0o300))
+	if used := r.user("bot").measureDisk(); used < 64<<10 {
+		t.Errorf("an unreadable workspace counts as %d bytes", used)
+	}
+	root := must(os.OpenRoot(workspace))
+	defer root.Close()
+	if _, err := enter(root, "fifo"); !errors.Is(err, syscall.ENOTDIR) {
+		t.Errorf("a FIFO in a folder's place gives %v", err)
+	}
 }
 
 func TestBadBodiesAreRefusedWhileOthersGoOn(t *testing.T) {

@@ -15,14 +15,21 @@ import (
 // user is what one user has in use. Nothing in it is shared with another, so a
 // busy user waits alone.
 type user struct {
-	server          *Server
-	name            string
-	rate            *rate.Limiter
-	requests, calls atomic.Int64
+	server *Server
+	name   string
+	// These are apart, so that a runaway agent cannot shut out the person who would stop it.
+	agents, people allowance
+	calls          atomic.Int64
 	// large holds a place for each request with a large body.
 	large chan struct{}
 	disk  disk
 	mcp   mcpserver.Clients
+}
+
+// An allowance bounds requests: their rate, and how many are open.
+type allowance struct {
+	rate *rate.Limiter
+	open atomic.Int64
 }
 
 func (s *Server) user(name string) *user {
@@ -33,22 +40,28 @@ func (s *Server) user(name string) *user {
 
 func (s *Server) userLocked(name string) *user {
 	if s.users[name] == nil {
-		perSecond := s.quotas.RequestsPerSecond
-		s.users[name] = &user{server: s, name: name, rate: rate.NewLimiter(rate.Limit(perSecond), 2*perSecond), large: make(chan struct{}, 4)}
-		s.users[name].mcp.Max, s.users[name].mcp.Idle = maxMCPSessions, mcpIdle
+		u := &user{server: s, name: name, large: make(chan struct{}, 4)}
+		for _, a := range []*allowance{&u.agents, &u.people} {
+			a.rate = rate.NewLimiter(rate.Limit(s.quotas.RequestsPerSecond), 2*s.quotas.RequestsPerSecond)
+		}
+		u.mcp.Max, u.mcp.Idle = maxMCPSessions, mcpIdle
+		s.users[name] = u
 	}
 	return s.users[name]
 }
 
 // request counts a request in.
-func (u *user) request() (leave func(), err error) {
-	q := u.server.quotas
-	if !u.rate.Allow() {
+func (u *user) request(byPerson bool) (leave func(), err error) {
+	q, a := u.server.quotas, &u.agents
+	if byPerson {
+		a = &u.people
+	}
+	if !a.rate.Allow() {
 		return nil, status(connect.CodeResourceExhausted, "%s is over the quota of %d requests a second (serve.quotas.requests_per_second)", u.name, q.RequestsPerSecond)
 	}
 	// Beside the calls, there is room for a stream on each session, and for settling approvals.
 	most := 2*q.ConcurrentCalls + q.Sessions + 16
-	leave, ok := take(&u.requests, most)
+	leave, ok := take(&a.open, most)
 	if !ok {
 		return nil, status(connect.CodeResourceExhausted, "%s has %d requests open already; that bound follows serve.quotas.concurrent_calls", u.name, most)
 	}
@@ -62,7 +75,7 @@ var freeing = []string{"fs:delete", "process:stop", "repl:reset"}
 func (u *user) admit(entry tool.Entry) (release func(), err error) {
 	q := u.server.quotas
 	defer u.watchDisk()
-	if u.room() < 0 && !entry.ReadOnly && !slices.Contains(freeing, entry.Name) {
+	if !entry.ReadOnly && !slices.Contains(freeing, entry.Name) && u.full() {
 		return nil, tool.Errorf(tool.LimitExceeded, "%s is over the disk quota of %s", u.name, policy.Size(q.Disk)).
 			WithHint("delete files with fs:delete, or close a session; the operator can raise serve.quotas.disk")
 	}

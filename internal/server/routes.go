@@ -26,7 +26,7 @@ type route struct {
 
 func (s *Server) routes() []route {
 	options := connect.WithHandlerOptions(
-		connect.WithReadMaxBytes(maxMessage),
+		connect.WithReadMaxBytes(maxMessage), connect.WithInterceptors(tokenEnded{}),
 		// Packed, a small body could stand for a large one.
 		connect.WithCompression("gzip", nil, nil),
 		connect.WithCodec(binaryCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),

@@ -120,7 +120,7 @@ func (s *Server) open(ctx context.Context, one *session) (*mitten.Session, error
 	ctx = hosting.With(ctx, hosting.Terms{
 		ID: r.ID, Resumed: !one.fresh, Apart: s.Workspace == "",
 		Opened: func(owned *scope.Scope, tools *tool.Registry) { one.scope, one.tools = owned, tools },
-		Admit:  one.user.admit, Observe: s.observer(r),
+		Admit:  one.user.admit, MaxCalls: s.quotas.ConcurrentCalls, Observe: s.observer(r),
 	})
 	running, err := s.Runtime.Open(ctx, p.Workspace, mitten.WithSessionPolicy(p), mitten.WithUser(r.User))
 	if err != nil {
@@ -140,10 +140,13 @@ func (s *Server) policyOf(r store.Session) (policy.Policy, error) {
 		c.Workspace = "read"
 	}
 	p := c.PolicyFor(s.workspaceOf(r))
-	if r.Policy == "" {
-		return p, nil
+	var err error
+	if r.Policy != "" {
+		p, err = grant.Narrow(p, []byte(r.Policy))
 	}
-	p, err := grant.Narrow(p, []byte(r.Policy))
+	if err == nil && r.ReadOnly {
+		p, err = readOnly(p)
+	}
 	if errors.Is(err, grant.ErrWider) {
 		return p, status(connect.CodePermissionDenied, "policy: %v", err)
 	} else if err != nil {

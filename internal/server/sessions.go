@@ -140,12 +140,13 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 
 // remove takes the record last, so that a crash leaves no files that belong to nobody.
 func (s *Server) remove(ctx context.Context, one *session) error {
-	err := one.end(true)
+	ctx = context.WithoutCancel(ctx)
+	err := errors.Join(one.end(true), s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
 	for _, dir := range s.foldersOf(one.record) {
 		err = errors.Join(err, removeTree(dir))
 	}
-	err = errors.Join(err, s.Own.RemoveSession(context.WithoutCancel(ctx), one.record.ID))
+	err = errors.Join(err, s.Own.RemoveSession(ctx, one.record.ID))
 	s.forget(one)
 	if one.user.room() < 0 {
 		one.user.measureDisk()
@@ -155,7 +156,7 @@ func (s *Server) remove(ctx context.Context, one *session) error {
 	return s.failure(err)
 }
 
-// StopProcess is a person's stop button, which no rule or quota holds back.
+// StopProcess is a person's stop button, which no rule or quota of calls holds back.
 func (s *Server) StopProcess(ctx context.Context, r *api.StopProcessRequest) (*api.StopProcessResponse, error) {
 	one, err := s.find(ctx, r.Session)
 	if err != nil {

@@ -35,6 +35,9 @@ func TestSessionsComeBackAfterARestart(t *testing.T) {
 	if list := must(c.ListSessions(t.Context(), &api.ListSessionsRequest{})).Sessions; len(list) != 1 || list[0].Id != s.Id || len(list[0].Processes) > 0 {
 		t.Fatalf("the sessions are %v", list)
 	}
+	if _, result := c.download(s.Id, "file"); result.Notice == "" {
+		t.Errorf("a transfer's result is %v", result)
+	}
 	first := c.call(shell(s.Id, "cat file private"))
 	if !strings.Contains(first.Notice, "processes") || !strings.Contains(first.Text, "lost]\nkept\n") || strings.Contains(first.Text, "hidden\n") {
 		t.Errorf("the first result is %v", first)
@@ -106,6 +109,37 @@ func TestAClientNarrowsThePolicy(t *testing.T) {
 	narrow := c.open(&api.CreateSessionRequest{ReadOnly: true, Policy: must(structpb.NewStruct(object{"timeout": "2s", "limits": object{"memory": "256MiB"}}))})
 	wantFailure(t, c.call(request(narrow.Id, "fs:write_file", write)), "denied", "")
 	wantFailure(t, c.call(shell(narrow.Id, "sleep 100")), "timeout", "2s")
+}
+
+func TestReadOnlyBeatsTheConfigsWritePaths(t *testing.T) {
+	around, out := t.TempDir(), t.TempDir()
+	folder := around + "/project"
+	succeed(t, os.MkdirAll(folder+"/part", 0o755))
+	under := func(paths string) *client {
+		return start(t, fmt.Sprintf("policy: {write_paths: [%s]}\nserve: {folders: [{path: %q, users: [bot]}]}", paths, folder)).as("bot", token.Agent)
+	}
+	write := func(s *api.Session, path string) *api.CallToolRequest {
+		return request(s.Id, "fs:write_file", object{"path": path, "content": "x"})
+	}
+	c := under("part, " + out)
+	s := c.open(&api.CreateSessionRequest{Folder: folder, ReadOnly: true})
+	c.output(write(s, out+"/a"))
+	wantFailure(t, c.call(write(s, "part/a")), "denied", "")
+	c.output(write(c.open(&api.CreateSessionRequest{Folder: folder}), "part/a"))
+
+	_, err := under(around).CreateSession(t.Context(), &api.CreateSessionRequest{Folder: folder, ReadOnly: true})
+	wantStatus(t, err, connect.CodeInvalidArgument, "around the workspace")
+}
+
+func TestClosingASessionWithdrawsItsApprovals(t *testing.T) {
+	c := start(t, "rules: [{tool: 'process:list', action: ask}]").as("bot", token.Agent)
+	closing, staying := c.open(&api.CreateSessionRequest{}), c.open(&api.CreateSessionRequest{})
+	wantFailure(t, c.call(request(closing.Id, "process:list", object{})), "approval_required", "")
+	kept := c.call(request(staying.Id, "process:list", object{})).GetError().GetApprovalId()
+	must(c.CloseSession(t.Context(), &api.CloseSessionRequest{Session: closing.Id}))
+	if list := must(c.ListApprovals(t.Context(), &api.ListApprovalsRequest{})).Approvals; len(list) != 1 || list[0].Id != kept {
+		t.Errorf("%v wait, want only %s", list, kept)
+	}
 }
 
 func TestHostFolders(t *testing.T) {
