@@ -110,6 +110,15 @@ func TestServerSurvivesBeingKilled(t *testing.T) {
 	h.check(d.cmd.Wait())
 }
 
+func TestServerSaysWhenNobodyCanApprove(t *testing.T) {
+	h := newMCPHost(t)
+	h.tokenFor("agent")
+	d := h.startDaemon(true, "--listen", "127.0.0.1:0")
+	if !strings.Contains(d.greeting, "no token can settle approvals") || tokenText.MatchString(d.greeting) {
+		t.Errorf("it said %s", d.greeting)
+	}
+}
+
 func TestServerUnderTLS(t *testing.T) {
 	h := newMCPHost(t)
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

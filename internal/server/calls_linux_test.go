@@ -75,6 +75,12 @@ func TestCallOverJSON(t *testing.T) {
 		}
 	}
 
+	for method, words := range map[string]string{url: "Content-Type: application/json", r.url + api.MittenServiceDispatchProcedure: "is a stream"} {
+		if code, body := c.fetch(http.MethodPost, method, "{}", "Content-Type", "application/x-www-form-urlencoded"); code != 415 || !strings.Contains(body, words) {
+			t.Errorf("a form sent to %s gives %d: %s", method, code, body)
+		}
+	}
+
 	wantFailure(t, c.call(request("", "system:shell", object{"command": "sleep 30", "timeout_seconds": 0.1})), "timeout", "")
 	_, metrics := c.fetch(http.MethodGet, r.url+"/metrics", "")
 	for _, line := range []string{

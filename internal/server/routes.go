@@ -33,8 +33,9 @@ func (s *Server) routes() []route {
 	)
 	private := func(pattern string, handler http.Handler) route { return route{pattern: pattern, handler: handler} }
 	healthPath, health := grpchealth.NewHandler(healthChecker{s}, connect.WithReadMaxBytes(1<<10), connect.WithCompression("gzip", nil, nil))
+	servicePath, service := api.NewMittenServiceHandler(s, options)
 	return []route{
-		private(api.NewMittenServiceHandler(s, options)),
+		private(servicePath, explainMediaType(service)),
 		private(reflectionHandler("v1")),
 		private(reflectionHandler("v1alpha")),
 		private("/mcp", http.HandlerFunc(s.serveMCP)),
@@ -45,6 +46,18 @@ func (s *Server) routes() []route {
 		{"GET /{$}", http.HandlerFunc(console.Serve), true},
 		{"GET " + console.Assets, http.HandlerFunc(console.Serve), true},
 	}
+}
+
+// explainMediaType gives a body to connect's 415, which has only a header.
+func explainMediaType(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r)
+		if accepted := w.Header().Get("Accept-Post"); strings.Contains(accepted, "application/json") {
+			_, _ = io.WriteString(w, "send the header Content-Type: application/json\n")
+		} else if accepted != "" {
+			_, _ = io.WriteString(w, "this method is a stream: use gRPC, or the Connect protocol's frames as application/connect+json\n")
+		}
+	})
 }
 
 func (s *Server) handler() http.Handler {
