@@ -96,3 +96,51 @@ func TestDocsNameTestsThatExist(t *testing.T) {
 		}
 	}
 }
+
+// prose returns a Markdown page without its code blocks.
+func prose(t *testing.T, page string) string {
+	t.Helper()
+	text, err := os.ReadFile(page)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(string(text), "")
+}
+
+// anchors returns the anchors of a page's headings, as GitHub spells them.
+func anchors(t *testing.T, page string) (all []string) {
+	t.Helper()
+	punctuation := regexp.MustCompile(`[^\pL\pN_ -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.+)$`).FindAllStringSubmatch(prose(t, page), -1) {
+		all = append(all, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return all
+}
+
+func TestDocsLinksResolve(t *testing.T) {
+	docs, _ := filepath.Glob("docs/*.md")
+	link, listed := regexp.MustCompile(`(?:\]\(|src=")([^)"]+)`), map[string]bool{}
+	for _, page := range append(docs, "README.md") {
+		for _, match := range link.FindAllStringSubmatch(prose(t, page), -1) {
+			if strings.Contains(match[1], "://") {
+				continue
+			}
+			target := page
+			file, anchor, _ := strings.Cut(match[1], "#")
+			if file != "" {
+				target = filepath.Join(filepath.Dir(page), file)
+			}
+			listed[target] = listed[target] || page == "README.md"
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s links to %s, which does not exist", page, target)
+			} else if anchor != "" && !slices.Contains(anchors(t, target), anchor) {
+				t.Errorf("%s links to %s, which is no heading", page, match[1])
+			}
+		}
+	}
+	for _, page := range docs {
+		if !listed[page] {
+			t.Errorf("the README does not list %s", page)
+		}
+	}
+}
