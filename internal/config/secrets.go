@@ -50,7 +50,7 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 		return secrets.Source{}, "", fmt.Errorf("secrets: %w", err)
 	}
 	entry := c.Secrets[name]
-	s := secrets.Source{Name: name, Env: entry.FromEnv, File: entry.FromFile, Command: entry.FromCommand}
+	s := secrets.Source{Name: name, Env: entry.FromEnv, File: entry.FromFile, Command: entry.FromCommand, ForTool: c.toolNames(name)}
 	given := slices.DeleteFunc([]bool{s.Env != "", s.File != "", s.Command != nil}, func(set bool) bool { return !set })
 	switch {
 	case len(given) != 1:
@@ -72,6 +72,18 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 		return s, key, fmt.Errorf("secrets.%s: %w", name, err)
 	}
 	return s, "", nil
+}
+
+// toolNames reports whether an MCP server or a Python tool names the secret.
+func (c *Config) toolNames(secret string) bool {
+	var named []string
+	for _, server := range c.MCPServers {
+		named = append(named, server.SecretNames()...)
+	}
+	for _, tool := range c.Tools {
+		named = append(named, tool.Secrets...)
+	}
+	return slices.Contains(named, secret)
 }
 
 func (c *Config) checkSecrets(root *yaml.Node) error {

@@ -113,7 +113,7 @@ func (s *Set) Confine(p policy.Policy) (policy.Policy, []Warning) {
 			})
 		}
 		for _, host := range source.Hosts {
-			if !reaches(p.Network, host) {
+			if !source.ForTool && !reaches(p.Network, host) {
 				warnings = append(warnings, Warning{
 					fmt.Sprintf("the secret %s is for %s, which the policy does not allow", source.Name, host),
 					fmt.Sprintf("allow it with --net %s, or under policy.network", host),

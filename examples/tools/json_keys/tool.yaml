@@ -5,5 +5,6 @@ parameters:
   properties:
     path: {type: string, description: "the file, from the top of the workspace"}
   required: [path]
+  additionalProperties: false
 run: [node, main.mjs]
 workspace: read

@@ -5,6 +5,7 @@ parameters:
   properties:
     item: {type: string, minLength: 1, description: what is to be done}
   required: [item]
+  additionalProperties: false
 run: [ruby, -EUTF-8, main.rb]
 workspace: write
 policy:

@@ -5,4 +5,5 @@ parameters:
   properties:
     text: {type: string, description: the text to count}
   required: [text]
+  additionalProperties: false
 run: [python3, main.py]
