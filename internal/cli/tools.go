@@ -25,10 +25,10 @@ func toolsCommand() *cobra.Command {
 	}
 	cmd.AddCommand(acceptCommand(), removeCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
-	format := cmd.Flags().String("format", "", "print definitions for a model: openai, responses, anthropic or gemini")
+	format := cmd.Flags().String("format", "", "print definitions in a vendor's `FORMAT`: openai, responses, anthropic or gemini")
 	var filter mitten.ToolFilter
-	cmd.Flags().StringArrayVar(&filter.Patterns, "only", nil, "with --format, keep the tools that match this glob; may be repeated")
-	cmd.Flags().IntVar(&filter.Max, "max", 0, "with --format, print at most this many tools (default 128)")
+	cmd.Flags().StringArrayVar(&filter.Patterns, "only", nil, "with --format, keep the tools that match `GLOB`; may be repeated")
+	cmd.Flags().IntVar(&filter.Max, "max", 0, "with --format, print at most `N` tools (default 128)")
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(provider.Names(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	f := addFlags(cmd)
