@@ -112,7 +112,7 @@ var resultFolder = regexp.MustCompile(`/server-([^/]+)-\d{4}-\d\d-\d\dT[^/]+/che
 
 // exclusions returns the globs in the first column of the manual's table, so that none goes unexplained.
 func exclusions(t *testing.T) (globs []string) {
-	page, err := os.ReadFile("../docs/mcp.md")
+	page, err := os.ReadFile("../docs/testing.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -133,7 +133,7 @@ func TestMCPConformance(t *testing.T) {
 	t.Cleanup(func() { // once both versions have run
 		for _, glob := range globs {
 			if _, is := needed.Load(glob); !is {
-				t.Errorf("docs/mcp.md excludes %s, which did not fail", glob)
+				t.Errorf("docs/testing.md excludes %s, which did not fail", glob)
 			}
 		}
 	})
