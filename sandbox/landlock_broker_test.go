@@ -77,3 +77,12 @@ func TestLandlockGivesNoFileToAnotherGroup(t *testing.T) {
 	allEnd(t, box, "ok", "open('own', 'w').close(); os.chown('own', -1, os.getegid())")
 	allEnd(t, box, "EPERM", fmt.Sprintf("os.chown('own', -1, %d)", other))
 }
+
+// The values are empty, so the kernel would turn each down or change nothing.
+func TestLandlockLinesStayOnTheLoopback(t *testing.T) {
+	set := func(level, option int) string { return fmt.Sprintf("socket().setsockopt(%d, %d, b'')", level, option) }
+	box := start(t, policy.ForTools(t.TempDir()), landlock)
+	allEnd(t, box, "ok", "socket().setsockopt(SOL_SOCKET, SO_KEEPALIVE, 1)", "socket().setsockopt(SOL_IP, IP_TOS, 16)")
+	allEnd(t, box, "EPERM", set(unix.SOL_IP, unix.MCAST_JOIN_GROUP), set(unix.SOL_IP, unix.IP_ADD_SOURCE_MEMBERSHIP),
+		set(unix.SOL_IPV6, unix.MCAST_JOIN_SOURCE_GROUP), set(unix.SOL_SOCKET, unix.SO_BINDTODEVICE), set(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX))
+}
