@@ -15,7 +15,6 @@ import (
 	"github.com/mitten/mitten/policy"
 )
 
-// If a signal interrupts the broker as it hands a descriptor over, the kernel has the call return 0.
 func TestLandlockHandsOverDescriptorsUnderSignals(t *testing.T) {
 	box := start(t, policy.ForTools(t.TempDir()), landlock)
 	first := firstPID(t, box)
@@ -68,7 +67,7 @@ func TestLandlockGrantsADeviceAndNoMore(t *testing.T) {
 func TestLandlockGivesNoFileToAnotherGroup(t *testing.T) {
 	groups, err := os.Getgroups()
 	must(t, err)
-	const other = 54321 // which only root can join, so otherwise the kernel refuses too
+	other := os.Getegid() + 4242 // which only root can join, so otherwise the kernel refuses too
 	if os.Geteuid() == 0 {
 		must(t, syscall.Setgroups([]int{other}))
 		defer func() { must(t, syscall.Setgroups(groups)) }()

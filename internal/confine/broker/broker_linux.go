@@ -5,6 +5,7 @@ package broker
 import (
 	"bytes"
 	"errors"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -178,6 +179,13 @@ func (c *call) give(fd, at, openFlags int) error {
 	}{id: c.id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, from: uint32(fd), newFlags: uint32(openFlags & unix.O_CLOEXEC)}
 	if at >= 0 {
 		request.flags, request.to = unix.SECCOMP_ADDFD_FLAG_SETFD, uint32(at)
+	}
+	// A kernel may count an interrupted hand-over as the answer, and the call would return descriptor 0.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before unix.Sigset_t
+	if unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, &before) == nil {
+		defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
 	}
 	_, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&request))
 	if err == nil && at < 0 {
