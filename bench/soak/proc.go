@@ -64,6 +64,14 @@ func cpuTime(pids ...int) (total time.Duration) {
 	return total
 }
 
+// diskReads adds up the bytes that processes did not find in the page cache.
+func diskReads(pids ...int) (total int) {
+	for _, pid := range pids {
+		total += procNumber(pid, "io", "read_bytes")
+	}
+	return total
+}
+
 // descriptors lists what a process has open.
 func descriptors(pid int) (targets []string) {
 	dir := fmt.Sprintf("/proc/%d/fd", pid)

@@ -84,7 +84,8 @@ func (t *trial) do(ctx context.Context, tool string, args object) (output, error
 
 // measure times a step. The peaks are those since the server, or the sandbox, started.
 func (t *trial) measure(name string, step func() error) {
-	start, used := time.Now(), cpuTime(t.server.family()...)
+	used, read := cpuTime(t.server.family()...), diskReads(t.server.family()...)
+	start := time.Now()
 	if err := step(); err != nil {
 		t.err = errors.Join(t.err, fmt.Errorf("%s: %w", name, err))
 	}
@@ -92,7 +93,8 @@ func (t *trial) measure(name string, step func() error) {
 	for _, pid := range children(t.server.pid) {
 		sandbox = max(sandbox, procNumber(pid, "status", "VmHWM")<<10)
 	}
-	fmt.Printf("  %-34s %11s, CPU %11s; peak: server %9s, PID 1 %9s\n", name, ms(took), ms(max(0, cpuTime(t.server.family()...)-used)),
+	fmt.Printf("  %-34s %11s, CPU %11s, %10s from disk; peak: server %9s, PID 1 %9s\n",
+		name, ms(took), ms(max(0, cpuTime(t.server.family()...)-used)), mib(max(0, diskReads(t.server.family()...)-read)),
 		mib(procNumber(t.server.pid, "status", "VmHWM")<<10), mib(sandbox))
 }
 
