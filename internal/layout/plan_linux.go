@@ -192,7 +192,7 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 	}
 
 	g := place{
-		Mount:  wire.Mount{Kind: wire.Bind, Source: r.real, Target: r.real, Writable: key == "write_paths", Devices: within(r.real, "/dev")},
+		Mount:  wire.Mount{Kind: wire.Bind, Source: r.real, Target: r.real, Writable: key == "write_paths", Devices: within(r.real, "/dev") && !within(r.real, "/dev/shm")},
 		origin: granted, shallow: entry.NonRecursive && r.folder,
 	}
 	if entry.At != "" {
