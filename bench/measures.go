@@ -113,7 +113,7 @@ func (r *rig) confinedAndBare(dir string, args ...string) []*side {
 	}
 }
 
-// build compiles a program and the 60 or so packages of the standard library beneath it, and links it.
+// build compiles a program and the packages of the standard library beneath it, and links it.
 func build(r *rig) []*side {
 	const source = "package main\n\nimport (\n\t\"encoding/json\"\n\t\"os\"\n)\n\nfunc main() { json.NewEncoder(os.Stdout).Encode(os.Args) }\n"
 	dir := r.path("build")
