@@ -157,7 +157,9 @@ func TestREPLTimeoutKeepsTheState(t *testing.T) {
 	} {
 		t.Run(language, func(t *testing.T) {
 			a := newAgent(t, "")
-			a.eval(language, "earlier = 42")
+			if a.eval(language, "earlier = 42"); language == "python" {
+				a.eval(language, "import asyncio, subprocess") // Python itself cannot resume an import that was interrupted
+			}
 			for _, code := range endless {
 				got := cellOf(a.try("repl:run", object{"language": language, "code": code, "timeout_seconds": 0.2}))
 				if !got.failed(tool.Timeout) || !got.Kept {

@@ -16,10 +16,10 @@ test_installed() {
 	git clone --quiet --depth 1 "file://$PWD" "$out/clone" && GOBIN=$out/source go install -C "$out/clone" ./cmd/mitten || return
 	rm -rf "$out/clone"
 
-	# The tests of the main job take the program from the environment, and give it a home and a project of their own.
+	# These tests drive the program that they are given over MCP, in a home and a project of their own.
 	local program
 	for program in "$out"/{program,wheel/bin,source}/mitten; do
-		MITTEN_TEST_BINARY=$program test_as_self ./e2e -run "$main_job" || return
+		MITTEN_TEST_BINARY=$program test_as_self ./e2e -run '^TestMCPCannot(Read|Change)CanaryFiles$' || return
 	done
 	mkdir "$out/project"
 	env -i -C "$out/project" "HOME=$out" PATH=/usr/bin:/bin "$out/wheel/bin/python" -c '

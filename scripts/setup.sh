@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Part of scripts/test: installs what the checks need, outside the source tree.
 
-golangci_lint_version=v2.15.0
+golangci_lint_version=2.12.2
 python_tools=(uv==0.13.15 ruff==0.17.8 mypy==2.5.0)
 runsc_version=0.0~20240729.0
 node_servers=(@modelcontextprotocol/server-{filesystem,everything,memory}@2026.8.31)
@@ -25,7 +25,7 @@ if ((EUID == 0)); then
 else
 	cache=${MITTEN_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mitten-test}
 fi
-golangci_lint=$cache/golangci-lint-$golangci_lint_version/golangci-lint
+golangci_lint=$cache/golangci-lint-$golangci_lint_version/bin/golangci-lint
 
 die() {
 	echo "scripts/test: $*" >&2
@@ -151,6 +151,10 @@ install_browser_driver() {
 
 install_golangci_lint() {
 	[[ ! -x $golangci_lint ]] || return 0
+	if command -v micromamba >/dev/null &&
+		micromamba create --quiet --yes --no-deps --always-copy --prefix "${golangci_lint%/bin/*}" --channel conda-forge "golangci-lint=$golangci_lint_version"; then
+		return
+	fi
 	echo "== building golangci-lint $golangci_lint_version, once; this takes a few minutes"
-	GOBIN=${golangci_lint%/*} go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$golangci_lint_version"
+	GOBIN=${golangci_lint%/*} go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_lint_version"
 }

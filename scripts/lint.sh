@@ -1,0 +1,41 @@
+# shellcheck shell=bash disable=SC2154
+# Part of scripts/test: formatting, linters, type checkers and cross builds.
+
+formatted() {
+	local files
+	files=$(gofmt -l .) || return
+	[[ -z $files ]] || {
+		printf 'run gofmt -w on:\n%s\n' "$files"
+		return 1
+	}
+}
+
+buf() { (cd proto && "${MITTEN_TEST_CLIENTS:?install npm}/node_modules/.bin/buf" "$@"); }
+
+# The output folders in buf.gen.yaml start with .., which leads from proto to the root.
+generated() {
+	buf generate --output "$work/generated/proto" || return
+	diff -rq "$work/generated/internal/api" internal/api | { ! grep -v '^Only in internal'; } || {
+		echo "run buf generate in proto"
+		return 1
+	}
+}
+
+lint() {
+	local python typed
+	mapfile -t python < <(find . -name '*.py' -not -name '*_pb2.py' -not -path '*/.*' -not -path '*/testdata/*' -not -path '*/node_modules/*')
+	# The SDK's tests need no annotations, and sdk_types checks the rest of it.
+	mapfile -t typed < <(printf '%s\n' "${python[@]}" | grep -vFf <(printf './%s\n' sdk/python/tests "${sdk_sources[@]}"))
+	install_golangci_lint
+	step gofmt formatted
+	step "go vet" compile go vet ./...
+	step golangci-lint compile "$golangci_lint" run ./...
+	step "buf lint" buf lint
+	step "generated code" generated
+	step ruff ruff check --no-cache "${python[@]}"
+	step "ruff format" ruff format --no-cache --check "${python[@]}"
+	step mypy mypy --strict --cache-dir "$cache/mypy" "${typed[@]}"
+	step "mypy on the SDK" sdk_types
+	step "build for linux/arm64" compile env GOOS=linux GOARCH=arm64 go build ./...
+	step "build for darwin/arm64" compile env GOOS=darwin GOARCH=arm64 go build ./...
+}
