@@ -33,7 +33,7 @@ run_as_user() {
 	for package in $listed; do
 		name=$work/bin/${package//\//_}.test
 		# Root compiles, with its warm build cache.
-		go test -vet=off -c -o "$name" "$package" >&2 || {
+		go test -vet=off -ldflags='-s -w' -c -o "$name" "$package" >&2 || {
 			echo "{\"Action\": \"fail\", \"Package\": \"$package\"}"
 			continue
 		}

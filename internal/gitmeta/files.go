@@ -64,11 +64,6 @@ func from(dir, path string) string {
 	return dir + "/" + path
 }
 
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
 func lstat(path string) fs.FileInfo {
 	info, err := os.Lstat(path)
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 const maxIgnoreBytes = 256 << 10
@@ -27,7 +29,7 @@ var carried = []string{
 // link-free paths in writable: a command could point those at any file.
 func Identity(workspace, home string, getenv func(string) string, writable ...string) (config, ignore string) {
 	in := newInspector(workspace, func(path string) bool {
-		return slices.ContainsFunc(writable, func(dir string) bool { return within(path, dir) })
+		return slices.ContainsFunc(writable, func(dir string) bool { return subpath.Within(path, dir) })
 	})
 	reader := configReader{home: home, files: maxConfigFiles, bytes: maxConfigBytes}
 	reader.open = func(path string) string {

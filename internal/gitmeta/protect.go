@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 const (
@@ -25,7 +27,7 @@ type settings struct {
 // mutable reports whether the sandbox could change path. Nothing else may be
 // listed as read-only, since mounting it would grant a read.
 func (in *inspector) mutable(path string) bool {
-	return in.writable(path) || in.repo.Shared != "" && within(path, in.repo.Shared)
+	return in.writable(path) || in.repo.Shared != "" && subpath.Within(path, in.repo.Shared)
 }
 
 // protect makes what path leads to read-only, with each link on the way.
@@ -38,7 +40,7 @@ func (in *inspector) protect(path string) route {
 	}
 	switch {
 	case r.real == "" || !in.mutable(r.real):
-	case within(in.workspace, r.real) || in.repo.GitDir != "" && within(in.repo.GitDir, r.real):
+	case subpath.Within(in.workspace, r.real) || in.repo.GitDir != "" && subpath.Within(in.repo.GitDir, r.real):
 		in.notice("git takes hooks or config from %q, which has to stay writable; check it before you run git outside", r.real)
 	default:
 		in.repo.ReadOnly = append(in.repo.ReadOnly, r.real)

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // Repo describes the repository at the top of a workspace. Its paths are
@@ -67,7 +69,7 @@ func newInspector(workspace string, writable func(string) bool) *inspector {
 	return &inspector{
 		workspace: workspace,
 		writable: func(path string) bool {
-			return within(path, workspace) || writable != nil && writable(path)
+			return subpath.Within(path, workspace) || writable != nil && writable(path)
 		},
 		folders: maxFolders,
 		configs: configReader{home: os.Getenv("HOME"), files: maxFolders + maxConfigFiles, bytes: maxConfigBytes},
@@ -149,7 +151,7 @@ func (in *inspector) distrust(dir route, common string) string {
 	others, _ := list(filepath.Dir(dir.real), maxFolders)
 	for _, other := range others {
 		tree := worktreeOf(filepath.Join(filepath.Dir(dir.real), other.Name()))
-		if tree != "" && tree != in.workspace && within(tree, common) {
+		if tree != "" && tree != in.workspace && subpath.Within(tree, common) {
 			return "it holds the files of other worktrees"
 		}
 	}

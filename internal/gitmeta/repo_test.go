@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 func TestNoRepository(t *testing.T) {
@@ -78,12 +80,12 @@ func TestNothingOutsideIsListed(t *testing.T) {
 	link(t, outside+"/sub", ws+"/.git/worktrees/w")
 	r := Inspect(ws, nothingElse)
 	for _, path := range slices.Concat(r.ReadOnly, r.Writable, r.Forbidden) {
-		if !within(path, ws) || follow(filepath.Dir(path)).real != filepath.Dir(path) {
+		if !subpath.Within(path, ws) || follow(filepath.Dir(path)).real != filepath.Dir(path) {
 			t.Errorf("%s is listed", path)
 		}
 	}
 	wantListed(t, r.ReadOnly, ws, ".git/hooks", ".git/modules")
-	wantListed(t, Inspect(ws, func(p string) bool { return within(p, outside) }).ReadOnly, outside, ".", "sub/config")
+	wantListed(t, Inspect(ws, func(p string) bool { return subpath.Within(p, outside) }).ReadOnly, outside, ".", "sub/config")
 }
 
 func TestHostileFilesNeitherBlockNorLoop(t *testing.T) {
@@ -137,7 +139,7 @@ func TestWorktree(t *testing.T) {
 	wantListed(t, r.ReadOnly, main, "inner/.git", ".git/worktrees/ws/commondir", ".git/worktrees/ws/gitdir", ".git/worktrees/ws/config.worktree")
 
 	// With the main repository granted, there is nothing to share, and still something to protect.
-	r = Inspect(ws, func(p string) bool { return within(p, main) })
+	r = Inspect(ws, func(p string) bool { return subpath.Within(p, main) })
 	if r.Shared != "" || r.GitDir == "" || r.Notices != nil {
 		t.Errorf("got %+v", r)
 	}
@@ -184,7 +186,7 @@ func TestForgedPointersShareNothing(t *testing.T) {
 				t.Errorf("got %+v", r)
 			}
 			for _, path := range slices.Concat(r.ReadOnly, r.Writable, r.Forbidden) {
-				if !within(path, ws) {
+				if !subpath.Within(path, ws) {
 					t.Errorf("%s is listed", path)
 				}
 			}

@@ -9,12 +9,13 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // around returns the deepest of these places that holds a path.
 func around(places []place, file string) (found place, ok bool) {
 	for _, g := range places {
-		if g.Kind != wire.Link && within(file, g.Target) && len(g.Target) >= len(found.Target) {
+		if g.Kind != wire.Link && subpath.Within(file, g.Target) && len(g.Target) >= len(found.Target) {
 			found, ok = g, true
 		}
 	}
@@ -74,12 +75,12 @@ func (p *Plan) put(g place) error {
 		return nil
 	}
 	// An exec list needs the dynamic loader, which would run any file that can be mapped executable.
-	g.NoExec = len(p.policy.ExecPaths) > 0 && g.origin >= private && !withinAny(g.Target, p.programs)
+	g.NoExec = len(p.policy.ExecPaths) > 0 && g.origin >= private && !subpath.WithinAny(g.Target, p.programs)
 
 	hosts := inside && outer.Kind == wire.Bind && outer.origin != home
 	same := hosts && g.Kind == wire.Bind && rebase(g.Target, outer.Target, outer.Source) == g.Source
 	switch {
-	case same && g.Source == p.workspace && p.state != "" && within(g.Source, p.state) && within(p.state, outer.Source):
+	case same && g.Source == p.workspace && p.state != "" && subpath.Within(g.Source, p.state) && subpath.Within(p.state, outer.Source):
 		// A server keeps workspaces in the state folder, and a mask over that would cover them.
 		if outer.Writable {
 			return fmt.Errorf("%s is writable and holds the state folder, where this workspace lies\n  hint: choose another with --state", outer.Source)
@@ -138,7 +139,7 @@ func (p *Plan) shutToStrangers(outer place, file string) string {
 func (p *Plan) setApart(g place, all []place) place {
 	outer, _ := around(p.places, g.Target)
 	if !g.shallow || !g.Writable || g.Target == p.Workspace || outer.origin != private && outer.origin != home && outer.Kind != wire.Scaffold ||
-		slices.ContainsFunc(all, func(other place) bool { return other != g && within(other.Target, g.Target) }) {
+		slices.ContainsFunc(all, func(other place) bool { return other != g && subpath.Within(other.Target, g.Target) }) {
 		return g
 	}
 	l := link{g.Target, path.Join("/.flat", g.Target)}
@@ -156,7 +157,7 @@ func (p *Plan) addScaffold(outer, g place) {
 	top := topBeneath(outer.Target, g.Target)
 	name := path.Base(top)
 	if top == g.Target || outer.origin == home && (g.origin < granted || name[0] == '.' || name == "go" ||
-		slices.ContainsFunc(p.places, func(earlier place) bool { return within(earlier.Target, top) })) {
+		slices.ContainsFunc(p.places, func(earlier place) bool { return subpath.Within(earlier.Target, top) })) {
 		return
 	}
 	p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: top, Own: true}})
@@ -164,9 +165,9 @@ func (p *Plan) addScaffold(outer, g place) {
 
 // isHidden reports whether a hidden path holds all of a place.
 func (p *Plan) isHidden(g place) bool {
-	return g.Kind == wire.Bind && g.origin != home && !within(g.Target, "/.mitten") &&
+	return g.Kind == wire.Bind && g.origin != home && !subpath.Within(g.Target, "/.mitten") &&
 		slices.ContainsFunc(p.subjects, func(s subject) bool {
-			return s.overrides && s.children == itself && within(g.Source, s.real)
+			return s.overrides && s.children == itself && subpath.Within(g.Source, s.real)
 		})
 }
 
@@ -203,7 +204,7 @@ func (p *Plan) addRules() {
 			c.Files.Read = append(c.Files.Read, g.Target)
 		case g.origin == private && g.Target == "/tmp":
 			c.Files.Private = append(c.Files.Private, g.Target)
-		case g.Kind != wire.File && (within(g.Target, "/tmp") || g.origin == home):
+		case g.Kind != wire.File && (subpath.Within(g.Target, "/tmp") || g.origin == home):
 			c.Files.Closed = append(c.Files.Closed, g.Target)
 		}
 	}

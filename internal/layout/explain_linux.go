@@ -4,6 +4,7 @@ import (
 	"path"
 
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // Explain says why the policy keeps a sandbox from reading or writing a path,
@@ -14,24 +15,24 @@ func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint stri
 		return p.explainLandlock(file, write)
 	}
 	for _, g := range guards {
-		if g.Kind == Hide && g.cover == "" && within(file, g.Path) {
+		if g.Kind == Hide && g.cover == "" && subpath.Within(file, g.Path) {
 			return "hidden", g.Hint
 		}
 	}
 	g, ok := around(p.places, file)
 	for _, guard := range guards {
-		if write && guard.cover == "" && (guard.Kind == Protect && within(file, guard.Path) && (!g.apart || within(guard.Path, g.Target)) || file == guard.Path) {
+		if write && guard.cover == "" && (guard.Kind == Protect && subpath.Within(file, guard.Path) && (!g.apart || subpath.Within(guard.Path, g.Target)) || file == guard.Path) {
 			return "protected", guard.Hint
 		}
 	}
 	switch {
 	case ok && g.origin == home && !write:
 		return "read", "the sandbox has a home folder of its own; show the real file with --read, or under policy.read_paths"
-	case ok && g.Writable, ok && !write && g.Kind != wire.Scaffold, within(file, "/proc"), within(file, "/.mitten"), ok && g.origin == builtIn && g.Devices:
+	case ok && g.Writable, ok && !write && g.Kind != wire.Scaffold, subpath.Within(file, "/proc"), subpath.Within(file, "/.mitten"), ok && g.origin == builtIn && g.Devices:
 		return "", ""
-	case within(file, "/dev") && !within(file, "/dev/shm"):
+	case subpath.Within(file, "/dev") && !subpath.Within(file, "/dev/shm"):
 		return verb(write), "allow the host's devices with policy.flags.allow_devices"
-	case !p.policy.Flags.AllowTmp && (within(file, "/dev/shm") || path.Dir(file) == "/tmp"):
+	case !p.policy.Flags.AllowTmp && (subpath.Within(file, "/dev/shm") || path.Dir(file) == "/tmp"):
 		return verb(write), "allow a private /tmp with policy.flags.allow_tmp"
 	case write:
 		return "write", "allow it with --write, or under policy.write_paths"
@@ -49,14 +50,14 @@ func verb(write bool) string {
 
 // MayStart reports whether the exec list lets a program start.
 func (p *Plan) MayStart(file string) bool {
-	return len(p.policy.ExecPaths) == 0 || withinAny(p.canonical(file), p.programs)
+	return len(p.policy.ExecPaths) == 0 || subpath.WithinAny(p.canonical(file), p.programs)
 }
 
 // canonical follows the links that the plan itself put in the sandbox.
 func (p *Plan) canonical(file string) string {
 	file = path.Clean(file)
 	for _, l := range p.links {
-		if to := l.to; within(file, l.at) {
+		if to := l.to; subpath.Within(file, l.at) {
 			if !path.IsAbs(to) {
 				to = path.Join(path.Dir(l.at), to)
 			}

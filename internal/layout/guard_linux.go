@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // GuardKind is what a Guard does to its path.
@@ -48,7 +49,7 @@ type view struct {
 func (p *Plan) views(file string) []view {
 	var views []view
 	for _, g := range p.places {
-		if g.Kind != wire.Bind || g.origin == home || within(g.Target, "/.mitten") || !within(file, g.Source) {
+		if g.Kind != wire.Bind || g.origin == home || subpath.Within(g.Target, "/.mitten") || !subpath.Within(file, g.Source) {
 			continue
 		}
 		at := rebase(file, g.Source, g.Target)
@@ -90,7 +91,7 @@ func (p *Plan) Guards() ([]Guard, error) {
 	})
 	var needed, covers []Guard
 	for _, g := range slices.CompactFunc(guards, func(a, b Guard) bool { return a.Path == b.Path }) {
-		if slices.ContainsFunc(covers, func(outer Guard) bool { return outer.Kind >= g.Kind && within(g.Path, outer.Path) }) {
+		if slices.ContainsFunc(covers, func(outer Guard) bool { return outer.Kind >= g.Kind && subpath.Within(g.Path, outer.Path) }) {
 			continue
 		}
 		if needed = append(needed, g); g.Kind > Pin && !g.Partly {
@@ -166,7 +167,7 @@ func (p *Plan) guardsFor(s subject) []Guard {
 				continue
 			}
 			g.Path, g.Host = v.path, file
-			g.Partly = slices.ContainsFunc(p.places, func(inner place) bool { return inner.apart && within(inner.Target, v.path) })
+			g.Partly = slices.ContainsFunc(p.places, func(inner place) bool { return inner.apart && subpath.Within(inner.Target, v.path) })
 			guards = append(guards, g)
 			for dir := path.Dir(file); v.outer.Writable && !errors.Is(r.err, unix.ENOENT) && len(dir) > len(v.outer.Source); dir = path.Dir(dir) {
 				guards = append(guards, Guard{Path: rebase(dir, v.outer.Source, v.outer.Target), Host: dir, Kind: Pin, Hint: s.hint})
@@ -183,7 +184,7 @@ func (p *Plan) guardsFor(s subject) []Guard {
 		}
 	}
 	// A link that a command made must not get the system hidden, or the file that it points at removed.
-	if _, planted := r.planted(p.writable); planted && (s.forbidden || withinAny(r.real, systemFolders) && !withinAny(r.real, p.writable)) {
+	if _, planted := r.planted(p.writable); planted && (s.forbidden || subpath.WithinAny(r.real, systemFolders) && !subpath.WithinAny(r.real, p.writable)) {
 		return guards
 	}
 	switch {
@@ -212,7 +213,7 @@ func (p *Plan) Mask(g Guard, folder bool) string {
 		return g.cover
 	case !folder:
 		return wire.MaskFile
-	case p.workspace != "" && within(g.Host, p.workspace) && p.repo.Tracks(rebase(g.Host, p.workspace, "/")[1:]):
+	case p.workspace != "" && subpath.Within(g.Host, p.workspace) && p.repo.Tracks(rebase(g.Host, p.workspace, "/")[1:]):
 		return wire.MaskFolder
 	default:
 		return wire.MaskEmpty

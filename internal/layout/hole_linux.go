@@ -14,6 +14,7 @@ import (
 
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // Landlock only grants, and a grant covers all beneath it. A hole is a path
@@ -42,8 +43,8 @@ func (p *Plan) addHoles(o Options) error {
 		}
 	}
 	p.places = slices.DeleteFunc(p.places, func(g place) bool {
-		return g.origin != home && !within(g.Source, p.private) && slices.ContainsFunc(p.holes, func(hole subject) bool {
-			return within(g.Source, hole.real) && (hole.children == itself || path.Dir(g.Source) == hole.real && !resolve(g.Source).folder)
+		return g.origin != home && !subpath.Within(g.Source, p.private) && slices.ContainsFunc(p.holes, func(hole subject) bool {
+			return subpath.Within(g.Source, hole.real) && (hole.children == itself || path.Dir(g.Source) == hole.real && !resolve(g.Source).folder)
 		})
 	})
 	if p.state != "" {
@@ -96,7 +97,7 @@ func statOf(file string) (stat unix.Stat_t, ok bool) { return stat, unix.Lstat(f
 // what is there now, so a file that appears later cannot be read.
 func (p *Plan) readable(g place) []wire.Rule {
 	holes := slices.DeleteFunc(slices.Clone(p.holes), func(hole subject) bool {
-		return !within(hole.real, g.Source) || hole.real == g.Source && !hole.overrides
+		return !subpath.Within(hole.real, g.Source) || hole.real == g.Source && !hole.overrides
 	})
 	if len(holes) == 0 && !g.shallow {
 		return []wire.Rule{{Path: g.Source, Access: wire.Read | wire.Execute}}
@@ -111,7 +112,7 @@ func (p *Plan) readable(g place) []wire.Rule {
 			hidden, around := false, false
 			for _, hole := range holes {
 				hidden = hidden || hole.real == file && hole.children == itself
-				around = around || within(hole.real, file)
+				around = around || subpath.Within(hole.real, file)
 			}
 			switch {
 			case hidden, entry.Type() == fs.ModeSymlink, !utf8.ValidString(file), entry.IsDir() && g.shallow, !entry.IsDir() && noFiles:

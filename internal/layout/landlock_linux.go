@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -74,7 +75,7 @@ func (p *Plan) unmount(Options) error {
 	var places []place
 	for _, g := range p.places {
 		switch {
-		case g.Kind == wire.File && within(g.Target, "/.mitten") && g.Target != resolverConfig:
+		case g.Kind == wire.File && subpath.Within(g.Target, "/.mitten") && g.Target != resolverConfig:
 			file := own.Replace(g.Target)
 			if err := errors.Join(os.MkdirAll(path.Dir(file), 0o700), os.WriteFile(file, []byte(own.Replace(g.Source)), 0o600)); err != nil {
 				return err
@@ -93,7 +94,7 @@ func (p *Plan) unmount(Options) error {
 			continue
 		case g.Source == "/dev" || g.Source == "/dev/pts":
 			return &Unfit{"cannot grant " + g.Source + " without your terminals", "list single devices"}
-		case within(g.Source, "/dev/shm"):
+		case subpath.Within(g.Source, "/dev/shm"):
 			g.Devices = false
 		}
 		switch {
@@ -116,7 +117,7 @@ func (p *Plan) unmount(Options) error {
 	// Grants add up: what lies in a writable place is writable.
 	p.places = slices.DeleteFunc(slices.Clone(places), func(g place) bool {
 		return g.origin != home && g.origin != private && !g.Writable && slices.ContainsFunc(places, func(outer place) bool {
-			return outer.Writable && within(g.Source, outer.Source)
+			return outer.Writable && subpath.Within(g.Source, outer.Source)
 		})
 	})
 	for i, entry := range p.Env {
@@ -133,7 +134,7 @@ func (p *Plan) unmount(Options) error {
 // writableAround returns the writable grant that holds a path, or a link on the way to it.
 func (p *Plan) writableAround(r route) (string, bool) {
 	for _, g := range p.places {
-		if _, planted := r.planted([]string{g.Source}); g.Writable && g.origin >= granted && (planted || within(r.real, g.Source)) {
+		if _, planted := r.planted([]string{g.Source}); g.Writable && g.origin >= granted && (planted || subpath.Within(r.real, g.Source)) {
 			return g.Source, true
 		}
 	}
@@ -144,8 +145,8 @@ func (p *Plan) writableAround(r route) (string, bool) {
 func (p *Plan) checkProtected(o Options) error {
 	for _, g := range p.places {
 		// A server keeps its users' workspaces there.
-		served := o.Owner != "" && p.workspace != "" && within(g.Source, p.workspace)
-		if g.Writable && g.origin >= granted && p.state != "" && within(g.Source, p.state) && !served {
+		served := o.Owner != "" && p.workspace != "" && subpath.Within(g.Source, p.workspace)
+		if g.Writable && g.origin >= granted && p.state != "" && subpath.Within(g.Source, p.state) && !served {
 			return &Unfit{fmt.Sprintf("cannot let %s be written, since it is part of Mitten's state", g.Source), "choose another folder with --state"}
 		}
 	}
@@ -154,7 +155,7 @@ func (p *Plan) checkProtected(o Options) error {
 		r := resolve(file)
 		grant, open := p.writableAround(r)
 		for _, g := range p.places {
-			if g.Writable && g.origin >= granted && within(g.Source, r.real) {
+			if g.Writable && g.origin >= granted && subpath.Within(g.Source, r.real) {
 				grant, open = g.Source, true
 			}
 		}
@@ -206,7 +207,7 @@ func (p *Plan) linkHome(Options) error {
 	slices.Sort(shown)
 	host := resolve(hostHome()).real
 	for _, file := range shown {
-		if file != host && within(file, host) && (p.state == "" || !within(file, p.state)) {
+		if file != host && subpath.Within(file, host) && (p.state == "" || !subpath.Within(file, p.state)) {
 			name := rebase(file, host, "/")[1:]
 			_ = root.MkdirAll(path.Dir(name), 0o700)
 			_ = root.Symlink(file, name)
@@ -221,7 +222,7 @@ func (p *Plan) trimPath() {
 	i := slices.IndexFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
 	dirs := slices.DeleteFunc(filepath.SplitList(p.Env[i][len("PATH="):]), func(dir string) bool {
 		r := resolve(dir)
-		return path.IsAbs(dir) && !slices.ContainsFunc(p.places, func(g place) bool { return within(r.real, g.Source) || path.Dir(g.Source) == r.real })
+		return path.IsAbs(dir) && !slices.ContainsFunc(p.places, func(g place) bool { return subpath.Within(r.real, g.Source) || path.Dir(g.Source) == r.real })
 	})
 	p.setEnv("PATH", strings.Join(dirs, ":"))
 }
@@ -264,12 +265,12 @@ func (p *Plan) addLandlockRules() {
 func (p *Plan) explainLandlock(file string, write bool) (kind, hint string) {
 	g, ok := around(p.places, file)
 	for _, hole := range p.holes {
-		if ok && within(file, hole.real) && within(hole.real, g.Source) {
+		if ok && subpath.Within(file, hole.real) && subpath.Within(hole.real, g.Source) {
 			return "hidden", hole.hint
 		}
 	}
 	switch {
-	case ok && (g.Writable || !write), within(file, "/proc"), ok && g.Devices:
+	case ok && (g.Writable || !write), subpath.Within(file, "/proc"), ok && g.Devices:
 		return "", ""
 	case !ok && (path.Dir(file) == "/tmp" || path.Dir(file) == "/dev/shm") && p.policy.Flags.AllowTmp:
 		return "write", "under isolation: landlock, temporary files go in $TMPDIR"

@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
 	"github.com/mitten/mitten/internal/gitmeta"
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -177,7 +178,7 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 	switch {
 	case r.err != nil && slices.Contains(systemFolders, file):
 		return nil // not every system has /lib64
-	case r.err != nil && withinAny(r.real, p.writable):
+	case r.err != nil && subpath.WithinAny(r.real, p.writable):
 		// A command may have removed it, which must not stop the next one.
 		p.notice("%s: left out %s: %v", key, entry.Path, r.err)
 		return nil
@@ -185,18 +186,18 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		return fmt.Errorf("%w\n  hint: a granted path must exist; a relative one starts at the workspace", r.err)
 	case !utf8.ValidString(r.real):
 		return errors.New("its name is not valid UTF-8")
-	case p.state != "" && (r.real == p.state || withinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions")})):
+	case p.state != "" && (r.real == p.state || subpath.WithinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions")})):
 		return errors.New("it is Mitten's state folder, which no sandbox may reach; choose another with --state")
-	case withinAny(r.real, []string{"/proc", "/sys/fs/cgroup"}):
+	case subpath.WithinAny(r.real, []string{"/proc", "/sys/fs/cgroup"}):
 		return errors.New("the host's processes and cgroups cannot be granted")
 	}
 
 	g := place{
-		Mount:  wire.Mount{Kind: wire.Bind, Source: r.real, Target: r.real, Writable: key == "write_paths", Devices: within(r.real, "/dev") && !within(r.real, "/dev/shm")},
+		Mount:  wire.Mount{Kind: wire.Bind, Source: r.real, Target: r.real, Writable: key == "write_paths", Devices: subpath.Within(r.real, "/dev") && !subpath.Within(r.real, "/dev/shm")},
 		origin: granted, shallow: entry.NonRecursive && r.folder,
 	}
 	if entry.At != "" {
-		if g.Target = path.Clean(entry.At); g.Target == "/" || withinAny(g.Target, []string{"/proc", "/.mitten"}) {
+		if g.Target = path.Clean(entry.At); g.Target == "/" || subpath.WithinAny(g.Target, []string{"/proc", "/.mitten"}) {
 			return fmt.Errorf("cannot be shown at %s", g.Target)
 		}
 	} else {
@@ -205,7 +206,7 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 	if key == "exec_paths" {
 		p.addPrograms(g)
 		g.origin = system
-	} else if !within(p.workspace, r.real) {
+	} else if !subpath.Within(p.workspace, r.real) {
 		if p.named = append(p.named, r.real); g.Writable {
 			p.unlocked = append(p.unlocked, r.real)
 		}
@@ -250,13 +251,15 @@ func (p *Plan) addPrograms(g place) {
 
 // addRepository finds the workspace's repository, and shows it if it lies elsewhere.
 func (p *Plan) addRepository(Options) error {
-	i := slices.IndexFunc(p.places, func(g place) bool { return p.workspace != "" && g.origin == granted && within(p.workspace, g.Source) })
+	i := slices.IndexFunc(p.places, func(g place) bool {
+		return p.workspace != "" && g.origin == granted && subpath.Within(p.workspace, g.Source)
+	})
 	if i < 0 {
 		return nil
 	}
 	around := p.places[i] // write grants come first
 	p.Workspace = rebase(p.workspace, around.Source, around.Target)
-	p.repo = gitmeta.Inspect(p.workspace, func(file string) bool { return withinAny(file, p.writable) })
+	p.repo = gitmeta.Inspect(p.workspace, func(file string) bool { return subpath.WithinAny(file, p.writable) })
 	p.Notices = append(p.Notices, p.repo.Notices...)
 	if p.repo.Shared == "" {
 		return nil
@@ -289,7 +292,7 @@ func (p *Plan) owned(g place) bool {
 		return false
 	}
 	if g.origin == system {
-		return within(g.Source, hostHome())
+		return subpath.Within(g.Source, hostHome())
 	}
 	return g.Writable || !slices.Contains(systemFolders, g.Source) && !slices.Contains([]string{"/var", "/opt", "/boot", "/sys"}, g.Source) &&
 		path.Dir(g.Source) != "/usr"

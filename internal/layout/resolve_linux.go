@@ -4,21 +4,12 @@ import (
 	"errors"
 	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
-
-// within reports whether a clean absolute path is root or lies beneath it.
-func within(file, root string) bool {
-	rest, ok := strings.CutPrefix(file, root)
-	return ok && (rest == "" || rest[0] == '/' || root == "/")
-}
-
-func withinAny(file string, roots []string) bool {
-	return slices.ContainsFunc(roots, func(root string) bool { return within(file, root) })
-}
 
 // rebase moves a path from beneath one root to beneath another.
 func rebase(file, from, to string) string {
@@ -86,7 +77,7 @@ func resolveKnowing(folders map[string]bool, file string) route {
 // planted returns the first link on the route that lies in one of these folders.
 func (r route) planted(writable []string) (string, bool) {
 	for _, l := range r.links {
-		if withinAny(l.at, writable) {
+		if subpath.WithinAny(l.at, writable) {
 			return l.at, true
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // A subject is a host path to hide or protect wherever the sandbox would see it.
@@ -75,7 +76,7 @@ func (p *Plan) addSubjects(o Options) error {
 		s := &p.subjects[i]
 		r := resolve(s.path)
 		s.real, s.links = r.real, r.links
-		if _, planted := r.planted(p.writable); planted && withinAny(r.real, systemFolders) {
+		if _, planted := r.planted(p.writable); planted && subpath.WithinAny(r.real, systemFolders) {
 			s.overrides = false
 		}
 	}
@@ -88,8 +89,8 @@ func (p *Plan) addSubjects(o Options) error {
 func (p *Plan) ownFolder(file string) string {
 	dir := path.Dir(file)
 	r := resolve(file)
-	if !errors.Is(r.err, unix.ENOENT) || path.Base(dir) != "mitten" || !withinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
-		p.workspace != "" && within(r.real, p.workspace) || os.MkdirAll(dir, 0o755) != nil {
+	if !errors.Is(r.err, unix.ENOENT) || path.Base(dir) != "mitten" || !subpath.WithinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
+		p.workspace != "" && subpath.Within(r.real, p.workspace) || os.MkdirAll(dir, 0o755) != nil {
 		return file
 	}
 	return dir
@@ -124,7 +125,7 @@ func (p *Plan) addWorkspaceSubjects(o Options) (err error) {
 		return nil
 	}
 	protect := func(s subject) {
-		if s.kind = Protect; !withinAny(s.path, p.unlocked) {
+		if s.kind = Protect; !subpath.WithinAny(s.path, p.unlocked) {
 			p.subjects = append(p.subjects, s)
 		}
 	}
@@ -154,7 +155,7 @@ func (p *Plan) dotenvRecord(o Options) string {
 	switch {
 	case p.state == "":
 		return ""
-	case o.Owner != "" && within(p.workspace, p.state):
+	case o.Owner != "" && subpath.Within(p.workspace, p.state):
 		return path.Join(p.state, "homes", o.Owner, "workspace.json") // it goes when that workspace does
 	default:
 		return path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")

@@ -15,6 +15,7 @@ import (
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
 	"github.com/mitten/mitten/internal/gitmeta"
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/internal/toolchain"
 	"github.com/mitten/mitten/policy"
 )
@@ -39,7 +40,7 @@ func (p *Plan) show(o origin, file string, devices bool) {
 func (p *Plan) trusted(file string) (route, bool) {
 	r := resolveKnowing(p.folders, file)
 	_, planted := r.planted(p.writable)
-	return r, path.IsAbs(file) && r.err == nil && !planted && !withinAny(r.real, p.writable) && r.real != "/" && utf8.ValidString(r.real)
+	return r, path.IsAbs(file) && r.err == nil && !planted && !subpath.WithinAny(r.real, p.writable) && r.real != "/" && utf8.ValidString(r.real)
 }
 
 func (p *Plan) setEnv(name, value string) {
@@ -72,7 +73,7 @@ func (p *Plan) addSystem(o Options) error {
 	for _, dir := range systemFolders {
 		if r := resolve(dir); p.policy.Flags.AllowSystemRead {
 			p.show(system, dir, false)
-		} else if slices.ContainsFunc(p.places, func(g place) bool { return g.Kind == wire.Bind && within(r.real, g.Target) }) {
+		} else if slices.ContainsFunc(p.places, func(g place) bool { return g.Kind == wire.Bind && subpath.Within(r.real, g.Target) }) {
 			// Programs under /usr find their loader through /lib64.
 			p.links = append(p.links, r.links...)
 		}
@@ -157,7 +158,7 @@ func (p *Plan) addEtc() {
 		files["/etc/passwd"] = fmt.Sprintf("%s:x:%s:%d::%s:/bin/bash\n%s", name, uid, os.Getegid(), hostHome(), passwd)
 	}
 	for file, text := range files {
-		if _, err := os.Lstat(file); err == nil && !withinAny(file, p.writable) {
+		if _, err := os.Lstat(file); err == nil && !subpath.WithinAny(file, p.writable) {
 			p.add(builtIn, wire.Mount{Kind: wire.File, Source: text, Target: file})
 		}
 	}
@@ -172,11 +173,11 @@ func (p *Plan) addGitIdentity(credentials string) {
 	ignore = dotenv.Ignore + "\n" + ignore + "\n"
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
 	for _, entry := range p.policy.HiddenPaths {
-		if file := resolve(p.absolute(entry.Path)).real; within(file, p.workspace) && !entry.NonRecursive {
+		if file := resolve(p.absolute(entry.Path)).real; subpath.Within(file, p.workspace) && !entry.NonRecursive {
 			ignore += escape.Replace(rebase(file, p.workspace, "/")) + "\n"
 		}
 	}
-	if within(p.state, p.workspace) {
+	if subpath.Within(p.state, p.workspace) {
 		ignore += escape.Replace(rebase(p.state, p.workspace, "/")) + "\n"
 	}
 	config = "[include]\n\tpath = /etc/gitconfig\n" + config + "\n[core]\n\texcludesFile = " + gitIgnore + "\n" + credentials
@@ -189,7 +190,7 @@ func (p *Plan) addGitIdentity(credentials string) {
 func hostHome() string {
 	dir := filepath.Clean(os.Getenv("HOME"))
 	if !path.IsAbs(dir) || dir == "/" || dir == "/tmp" || !utf8.ValidString(dir) ||
-		withinAny(dir, []string{"/dev", "/proc", "/sys"}) || slices.Contains(systemFolders, dir) {
+		subpath.WithinAny(dir, []string{"/dev", "/proc", "/sys"}) || slices.Contains(systemFolders, dir) {
 		return "/home/mitten"
 	}
 	return dir
@@ -210,7 +211,7 @@ func (p *Plan) addHome(o Options) error {
 
 	m := wire.Mount{Kind: wire.Scratch, Source: "home", Target: r.real, Writable: true}
 	for _, g := range p.places {
-		if g.Kind != wire.Bind || !within(r.real, g.Target) || g.origin != granted && r.folder {
+		if g.Kind != wire.Bind || !subpath.Within(r.real, g.Target) || g.origin != granted && r.folder {
 			continue
 		}
 		if g.Writable {

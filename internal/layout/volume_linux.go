@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // Volume is a tree of the sandbox whose files change while it runs, so that a
@@ -20,7 +21,7 @@ func (p *Plan) Volumes() (volumes []Volume) {
 		if g.origin < private || g.Kind != wire.Bind && g.Kind != wire.Scratch {
 			continue
 		}
-		if i := slices.IndexFunc(volumes, func(v Volume) bool { return within(g.Target, v.Path) }); i >= 0 {
+		if i := slices.IndexFunc(volumes, func(v Volume) bool { return subpath.Within(g.Target, v.Path) }); i >= 0 {
 			volumes[i].Writable = volumes[i].Writable || g.Writable
 		} else {
 			volumes = append(volumes, Volume{g.Target, g.Writable})
@@ -34,5 +35,5 @@ func (p *Plan) Volumes() (volumes []Volume) {
 func (p *Plan) Locate(file string) (found string, writable bool, err error) {
 	r := resolve(file)
 	_, planted := r.planted(p.writable)
-	return r.real, planted || withinAny(r.real, p.writable), r.err
+	return r.real, planted || subpath.WithinAny(r.real, p.writable), r.err
 }

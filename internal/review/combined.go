@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -161,7 +162,7 @@ func (r *reviewer) overlaps(effect Effect, t, o Tool) bool {
 		return slices.ContainsFunc(ours, func(a policy.Path) bool {
 			return slices.ContainsFunc(theirs, func(b policy.Path) bool {
 				x, y := r.resolve(absolute(t.Policy, a)), r.resolve(absolute(o.Policy, b))
-				return within(x, y) || within(y, x)
+				return subpath.Within(x, y) || subpath.Within(y, x)
 			})
 		})
 	}

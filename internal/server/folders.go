@@ -11,6 +11,7 @@ import (
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 )
@@ -31,24 +32,19 @@ func checkFolders(folders []config.Folder, state string) ([]config.Folder, error
 		if info, err := os.Stat(real); err != nil || !info.IsDir() {
 			return nil, fmt.Errorf("serve.folders: %s is not a folder", folder.Path)
 		}
-		if within(real, state) || within(state, real) {
+		if subpath.Within(real, state) || subpath.Within(state, real) {
 			return nil, fmt.Errorf("serve.folders: %s overlaps the state folder, %s\n  hint: choose another with --state", folder.Path, state)
 		}
 		folders[i].Path, places = filepath.Clean(folder.Path), append(places, real)
 	}
 	for i, inner := range folders {
 		for j, outer := range folders {
-			if inner.Path != outer.Path && (within(inner.Path, outer.Path) || within(inner.Path, places[j]) || within(places[i], places[j])) {
+			if inner.Path != outer.Path && (subpath.Within(inner.Path, outer.Path) || subpath.Within(inner.Path, places[j]) || subpath.Within(places[i], places[j])) {
 				return nil, fmt.Errorf("serve.folders: %s lies in %s\n  hint: list only one of them", inner.Path, outer.Path)
 			}
 		}
 	}
 	return folders, nil
-}
-
-func within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
 }
 
 // readOnly takes away the config's write paths in the workspace, such as .git.
@@ -64,9 +60,9 @@ func readOnly(p policy.Policy) (policy.Policy, error) {
 			path = filepath.Join(p.Workspace, path)
 		}
 		switch {
-		case within(path, p.Workspace) || within(real(path), real(p.Workspace)):
+		case subpath.Within(path, p.Workspace) || subpath.Within(real(path), real(p.Workspace)):
 			p.ReadPaths = append(slices.Clip(p.ReadPaths), entry)
-		case within(real(p.Workspace), real(path)):
+		case subpath.Within(real(p.Workspace), real(path)):
 			return p, fmt.Errorf("read_only cannot hold while the server's write_paths has %s, around the workspace", entry.Path)
 		default:
 			outside = append(outside, entry)

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 )
@@ -14,15 +13,6 @@ const (
 	maxEntries   = 1024
 	maxFileBytes = 64 << 10
 )
-
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
-func withinAny(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })
-}
 
 func lstat(path string) fs.FileInfo {
 	info, err := os.Lstat(path)

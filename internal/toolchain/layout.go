@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 var (
@@ -46,7 +48,7 @@ func (d *finder) pathEntry(dir string) {
 			}
 		}
 	}
-	if selfContained := d.binFolder(dir); selfContained || withinAny(real, packaged) {
+	if selfContained := d.binFolder(dir); selfContained || subpath.WithinAny(real, packaged) {
 		return
 	}
 	for _, e := range d.list(dir) {
@@ -70,7 +72,7 @@ func (d *finder) binFolder(dir string) bool {
 	if d.installation(dir, real) {
 		return true
 	}
-	if !withinAny(real, system) {
+	if !subpath.WithinAny(real, system) {
 		d.hideCredentials(real)
 	}
 	return false
@@ -115,7 +117,7 @@ func (d *finder) installation(dir, real string) bool {
 		d.virtualEnv(filepath.Dir(real))
 		return true
 	}
-	if withinAny(real, system) {
+	if subpath.WithinAny(real, system) {
 		return false
 	}
 	if d.first("folder", real) {

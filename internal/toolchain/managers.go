@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // A manager keeps toolchains under one root. It is shown when PATH leads there.
@@ -78,7 +80,7 @@ func (d *finder) onPath(name string) string {
 
 // managed shows the manager whose root holds path, if there is one.
 func (d *finder) managed(path, real string) bool {
-	i := slices.IndexFunc(d.roots, func(r root) bool { return within(path, r.path) || within(real, r.real) })
+	i := slices.IndexFunc(d.roots, func(r root) bool { return subpath.Within(path, r.path) || subpath.Within(real, r.real) })
 	if i >= 0 {
 		d.showRoot(d.roots[i])
 	}
@@ -237,7 +239,7 @@ func (d *finder) rust() {
 	d.hide(cargo, "credentials.toml", "credentials", "config.toml", "config")
 	// Cargo takes a lock in its home, so that must lie in the sandbox's own
 	// writable one. Any other is left out, and cargo falls back to ~/.cargo.
-	if within(cargo, d.home) && d.lend(filepath.Join(cargo, "registry")) && cargo != usual {
+	if subpath.Within(cargo, d.home) && d.lend(filepath.Join(cargo, "registry")) && cargo != usual {
 		d.pass("CARGO_HOME")
 	}
 }

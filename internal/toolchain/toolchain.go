@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // Set is what a sandbox needs to run the programs on PATH.
@@ -124,7 +126,7 @@ func (d *finder) first(step, path string) bool {
 // showable resolves path, and refuses it if it holds more than a toolchain.
 func (d *finder) showable(path string) (real string, ok bool) {
 	real, ok = d.resolve(path)
-	if !ok || withinAny(real, d.private) || slices.ContainsFunc(d.broad, func(b string) bool { return within(b, real) }) {
+	if !ok || subpath.WithinAny(real, d.private) || slices.ContainsFunc(d.broad, func(b string) bool { return subpath.Within(b, real) }) {
 		return "", false
 	}
 	info := lstat(real)
@@ -133,7 +135,7 @@ func (d *finder) showable(path string) (real string, ok bool) {
 
 func (d *finder) show(path string) bool {
 	real, ok := d.showable(path)
-	if ok && (!withinAny(path, system) || !withinAny(real, system)) {
+	if ok && (!subpath.WithinAny(path, system) || !subpath.WithinAny(real, system)) {
 		d.set.Dirs = append(d.set.Dirs, path)
 	}
 	return ok
@@ -180,13 +182,13 @@ func (d *finder) result() Set {
 	all := slices.Clone(s.Dirs)
 	s.Dirs = slices.DeleteFunc(s.Dirs, func(path string) bool {
 		return slices.ContainsFunc(all, func(dir string) bool {
-			return dir != path && within(path, dir) && d.resolved[path] == d.resolved[dir]+path[len(dir):]
+			return dir != path && subpath.Within(path, dir) && d.resolved[path] == d.resolved[dir]+path[len(dir):]
 		})
 	})
 	visible := slices.Clone(system)
 	for _, path := range slices.Concat(s.Dirs, s.Caches) {
 		visible = append(visible, d.resolved[path])
 	}
-	s.Hidden = slices.DeleteFunc(s.Hidden, func(path string) bool { return !withinAny(path, visible) })
+	s.Hidden = slices.DeleteFunc(s.Hidden, func(path string) bool { return !subpath.WithinAny(path, visible) })
 	return s
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // A layout describes a fake home folder in words separated by spaces. A file is
@@ -164,7 +166,7 @@ func resolverAvoiding(workspace string) func(string) (string, bool) {
 			name, path, _ = strings.Cut(path, "/")
 			next := filepath.Join(real, name)
 			info := lstat(next)
-			if info == nil || within(next, workspace) || steps > 200 {
+			if info == nil || subpath.Within(next, workspace) || steps > 200 {
 				return "", false
 			}
 			if info.Mode()&fs.ModeSymlink == 0 {
@@ -181,9 +183,9 @@ func resolverAvoiding(workspace string) func(string) (string, bool) {
 }
 
 func readable(t *testing.T, set Set, path string) bool {
-	return !withinAny(path, set.Hidden) && slices.ContainsFunc(slices.Concat(set.Dirs, set.Caches), func(dir string) bool {
+	return !subpath.WithinAny(path, set.Hidden) && slices.ContainsFunc(slices.Concat(set.Dirs, set.Caches), func(dir string) bool {
 		real, err := filepath.EvalSymlinks(dir)
 		must(t, err)
-		return within(path, real)
+		return subpath.Within(path, real)
 	})
 }

@@ -2,11 +2,11 @@ package custom
 
 import (
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -54,18 +54,13 @@ func inWorkspace(session policy.Policy, grants []policy.Path) []policy.Path {
 	var parts []policy.Path
 	for _, g := range grants {
 		switch path := absolute(session, g); {
-		case !g.NonRecursive && within(session.Workspace, path):
+		case !g.NonRecursive && subpath.Within(session.Workspace, path):
 			return []policy.Path{{Path: session.Workspace}}
-		case within(path, session.Workspace):
+		case subpath.Within(path, session.Workspace):
 			parts = append(parts, policy.Path{Path: path, NonRecursive: g.NonRecursive})
 		}
 	}
 	return parts
-}
-
-func within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
 }
 
 // IsCreated reports whether a tool is one that a model wrote.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // program is where a server's code lies on the host.
@@ -124,7 +126,7 @@ func (p *program) addProgram(file string) {
 // addPython adds an installation of Python, if file is the interpreter of one.
 func (p *program) addPython(file string) {
 	lib := filepath.Join(filepath.Dir(filepath.Dir(file)), "lib")
-	if found, _ := filepath.Glob(lib + "/python3*/os.py"); found != nil && strings.HasPrefix(filepath.Base(file), "python") && !within(file, "/usr") {
+	if found, _ := filepath.Glob(lib + "/python3*/os.py"); found != nil && strings.HasPrefix(filepath.Base(file), "python") && !subpath.Within(file, "/usr") {
 		p.code = append(p.code, file, lib)
 	}
 }
@@ -200,30 +202,28 @@ func (p program) readable(writable []string) []string {
 		paths = append(paths, p.cwd)
 	}
 	for _, root := range p.roots {
-		if !slices.ContainsFunc(writable, func(dir string) bool { return within(dir, root) || within(root, dir) }) {
+		if !slices.ContainsFunc(writable, func(dir string) bool { return subpath.Within(dir, root) || subpath.Within(root, dir) }) {
 			paths = append(paths, root)
 		}
 	}
-	if !slices.ContainsFunc(writable, func(dir string) bool { return within(p.args[0], dir) }) {
+	if !slices.ContainsFunc(writable, func(dir string) bool { return subpath.Within(p.args[0], dir) }) {
 		paths = append(paths, p.linked...)
 	}
 	// The system is the policy's to show.
-	return outermost(slices.DeleteFunc(paths, func(path string) bool { return !exists(path) || within(path, "/usr/bin") || within(path, "/bin") }))
+	return outermost(slices.DeleteFunc(paths, func(path string) bool {
+		return !exists(path) || subpath.Within(path, "/usr/bin") || subpath.Within(path, "/bin")
+	}))
 }
 
 // outermost drops the paths that lie within another.
 func outermost(paths []string) []string {
 	var kept []string
 	for _, path := range slices.Sorted(slices.Values(paths)) {
-		if !slices.ContainsFunc(kept, func(dir string) bool { return within(path, dir) }) {
+		if !slices.ContainsFunc(kept, func(dir string) bool { return subpath.Within(path, dir) }) {
 			kept = append(kept, path)
 		}
 	}
 	return kept
-}
-
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
 func from(dir, path string) string {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/internal/supervise"
 )
 
@@ -142,7 +143,7 @@ func (k *keeper) explain(d supervise.Denial) string {
 		what = "a connection to " + d.Target
 	case "read", "write":
 		what = map[string]string{"read": "reading ", "write": "writing "}[d.Kind] + d.Target
-		if hint = "allow it under " + k.key("policy."+d.Kind+"_paths"); within(d.Target, k.scope.Policy.Workspace) {
+		if hint = "allow it under " + k.key("policy."+d.Kind+"_paths"); subpath.Within(d.Target, k.scope.Policy.Workspace) {
 			hint = fmt.Sprintf("allow it with %s: %s, or under %s", k.key("workspace"), d.Kind, k.key("policy."+d.Kind+"_paths"))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -19,7 +20,7 @@ func (s source) checkElsewhere(session, own policy.Policy, places []string) erro
 		if link, err := os.Readlink(target); err == nil { // it dangles
 			target = anchor(link, filepath.Dir(place))
 		}
-		holds := func(dir string) bool { return within(target, realPath(anchor(dir, session.Workspace))) }
+		holds := func(dir string) bool { return subpath.Within(target, realPath(anchor(dir, session.Workspace))) }
 		granted := func(grants ...[]policy.Path) bool {
 			return slices.ContainsFunc(slices.Concat(grants...), func(g policy.Path) bool { return holds(g.Path) })
 		}

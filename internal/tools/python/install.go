@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/subpath"
 )
 
 // An installation is an interpreter and the files that it needs. It is worked
@@ -74,7 +76,7 @@ func prefixOf(program string) string { return filepath.Dir(filepath.Dir(program)
 // leave follows a link until it is out of dir. The result keeps the spelling
 // that the link uses, which the sandbox must be able to follow too.
 func leave(file, dir string) string {
-	for hops := 0; hops < 40 && within(file, dir); hops++ {
+	for hops := 0; hops < 40 && subpath.Within(file, dir); hops++ {
 		target, err := os.Readlink(file)
 		if err != nil {
 			break
@@ -140,9 +142,4 @@ func anchor(file, dir string) string {
 func exists(file string) bool {
 	_, err := os.Stat(file)
 	return err == nil
-}
-
-func within(file, dir string) bool {
-	rest, err := filepath.Rel(dir, file)
-	return err == nil && filepath.IsLocal(rest)
 }

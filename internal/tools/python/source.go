@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -55,7 +56,7 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 	named := slices.Concat(p.ReadPaths, p.WritePaths)
 	for _, file := range s.files {
 		// Granting part of the system would make it the sandbox's own, root's files included.
-		if !p.Flags.AllowSystemRead || file == s.Path || !within(realPath(file), "/usr") || exists(filepath.Join(file, "pyvenv.cfg")) {
+		if !p.Flags.AllowSystemRead || file == s.Path || !subpath.Within(realPath(file), "/usr") || exists(filepath.Join(file, "pyvenv.cfg")) {
 			p = p.AllowRead(file)
 		}
 	}
@@ -67,7 +68,7 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 		err = s.checkElsewhere(session, p, links)
 	}
 	// The config may hold secrets, and path: . is an easy thing to write.
-	if within(realPath(s.configFile), realPath(s.Path)) {
+	if subpath.Within(realPath(s.configFile), realPath(s.Path)) {
 		private = append(private, s.configFile)
 	}
 	for _, file := range private {
@@ -87,11 +88,11 @@ func (s source) checkWritable(workspace string, writable []policy.Path) error {
 	}
 	for _, g := range writable {
 		dir := realPath(anchor(g.Path, workspace))
-		if s.searched && within(realPath(filepath.Dir(s.program)), dir) {
+		if s.searched && subpath.Within(realPath(filepath.Dir(s.program)), dir) {
 			return fmt.Errorf("PATH leads to %s, where a sandbox may write; if that is the interpreter you mean, name it under the tool's python key", s.program)
 		}
 		for _, file := range code {
-			if file = realPath(file); file != dir && within(dir, file) {
+			if file = realPath(file); file != dir && subpath.Within(dir, file) {
 				return fmt.Errorf("the writable folder %s lies inside its code at %s; move one of them", dir, file)
 			}
 		}
