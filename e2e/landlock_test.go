@@ -108,6 +108,7 @@ func TestLandlockSaysWhatItLacks(t *testing.T) {
 // Each host is simulated in a user namespace of the test's own, which the setting does not leave.
 func TestFailedNamespacesGiveTheWaysOut(t *testing.T) {
 	h := newMCPHost(t)
+	h.env = append(h.env, "TMPDIR="+t.TempDir()) // the one in /tmp belongs to the real user of that id
 	for want, spoil := range map[string]string{
 		"sysctl user.max_user_namespaces": "echo 0 >/proc/sys/user/max_user_namespaces",
 		"never shows the host's":          `python3 -c "import ctypes; exit(ctypes.CDLL(None).mount(b'/dev/null', b'/proc/uptime', None, 4096, None))"`,
