@@ -8,7 +8,7 @@ unused_id() {
 	echo "$id"
 }
 
-# run_as_user PATTERN PKG... prints what go test -json would.
+# run_as_user PATTERN PKG... prints what go test -json would. It leaves out the tests that match $skip.
 run_as_user() {
 	local pattern=$1 home=$work/home uid module listed package name
 	shift
@@ -41,7 +41,7 @@ run_as_user() {
 			unshare --mount --propagation private bash -ec "$(declare -f mount_then_run)"'; mount_then_run "$@"' bash "${lent[@]}" -- \
 			setpriv --reuid "$uid" --regid "$uid" --clear-groups --inh-caps=-all \
 			env -i -C "$work/src${package#"$module"}" "${environment[@]}" \
-			"$name" -test.v=test2json -test.paniconexit0 -test.timeout 15m -test.run "$pattern" </dev/null || true
+			"$name" -test.v=test2json -test.paniconexit0 -test.timeout 15m -test.run "$pattern" -test.skip "${skip-}" </dev/null || true
 	done
 }
 
