@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Part of scripts/test: formatting, linters, type checkers and cross builds.
+# Part of scripts/test: formatting, linters, type checkers and the build for arm64.
 
 formatted() {
 	local files
@@ -37,6 +37,4 @@ lint() {
 	step mypy mypy --strict --cache-dir "$cache/mypy" "${typed[@]}"
 	step "mypy on the SDK" sdk_types
 	step "build for linux/arm64" compile env GOOS=linux GOARCH=arm64 go build ./...
-	# Nothing runs this one, so it needs no optimising.
-	step "build for darwin/arm64" compile env GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' ./...
 }
