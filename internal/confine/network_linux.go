@@ -42,6 +42,8 @@ func openNetwork() (fds []int, err error) {
 			return nil, fmt.Errorf("bind %v: %w", at, err)
 		}
 	}
+	// This hop has no congestion, and a host's default such as BBR would pace it by timers.
+	_ = unix.SetsockoptString(doorway, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	return fds, unix.Listen(doorway, 128)
 }
 
