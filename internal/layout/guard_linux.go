@@ -35,6 +35,8 @@ type Guard struct {
 	Sweep, Forbidden bool
 	// Partly says that a writable mount beneath it must stay writable.
 	Partly bool
+	// Absent says that it did not exist when it was listed, so its folders have no pins.
+	Absent bool
 	Hint   string
 
 	cover string // a file to show in place of a mask
@@ -193,6 +195,7 @@ func (p *Plan) guardsFor(s subject) []Guard {
 		g.Sweep, g.Forbidden = false, false
 		add(r.real, g)
 	case s.children == itself:
+		g.Absent = errors.Is(r.err, unix.ENOENT)
 		add(r.real, g)
 	default:
 		for _, file := range s.entries(r.real) {

@@ -3,6 +3,7 @@
 package supervise
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -62,6 +63,7 @@ func (k *keeper) check(suspect bool) (swept []Denial, err error) {
 			k.mountTogether(lacking, suspect)
 		}
 		k.key, k.fresh, k.folders = key, true, k.plan.Folders(k.guards)
+		stale := false
 		for _, g := range k.guards {
 			var failed error
 			switch {
@@ -71,17 +73,17 @@ func (k *keeper) check(suspect bool) (swept []Denial, err error) {
 					swept = append(swept, Denial{Kind: "protected", Target: g.Path, Hint: "it was removed: " + g.Hint})
 				}
 			default:
-				failed = k.mount(g, suspect)
+				failed, stale = k.mount(g, suspect), stale || g.Absent
 			}
 			if failed != nil {
 				err = fmt.Errorf("%s: %w", g.Path, failed)
 			}
 		}
-		if err == nil {
-			break
+		if err == nil && !stale {
+			return swept, nil
 		}
 	}
-	return swept, err
+	return swept, cmp.Or(err, errors.New("they keep changing"))
 }
 
 func (k *keeper) unwanted(g layout.Guard, suspect bool) bool {
@@ -150,7 +152,7 @@ func (k *keeper) mountTogether(lacking func(layout.Guard) bool, suspect bool) {
 	k.join(&script)
 	kinds := map[*unix.Statx_t]layout.GuardKind{}
 	for _, g := range k.guards {
-		if !lacking(g) {
+		if g.Absent || !lacking(g) {
 			continue
 		}
 		stat, err := k.stat(g)
