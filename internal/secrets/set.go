@@ -90,7 +90,11 @@ func (s *Set) Protected() []string {
 }
 
 // A Warning is a setting that will not do what it seems to.
-type Warning struct{ Message, Hint string }
+type Warning struct {
+	Message, Hint string
+	// Unreachable names the secret, if the trouble is a host that the policy does not allow.
+	Unreachable string
+}
 
 // Confine returns p with the secrets' files hidden, and without their variables.
 // A variable that a pattern matches is dropped later, by its value, as the
@@ -108,15 +112,16 @@ func (s *Set) Confine(p policy.Policy) (policy.Policy, []Warning) {
 		}) {
 			p.EnvPassthrough = slices.DeleteFunc(p.EnvPassthrough, func(name string) bool { return name == source.Env })
 			warnings = append(warnings, Warning{
-				fmt.Sprintf("not passing %s in, because it holds the secret %s", source.Env, source.Name),
-				fmt.Sprintf("commands get a placeholder in %s; leave %s out of --env and policy.env_passthrough", source.Name, source.Env),
+				Message: fmt.Sprintf("not passing %s in, because it holds the secret %s", source.Env, source.Name),
+				Hint:    fmt.Sprintf("commands get a placeholder in %s; leave %s out of --env and policy.env_passthrough", source.Name, source.Env),
 			})
 		}
 		for _, host := range source.Hosts {
 			if !source.ForTool && !reaches(p.Network, host) {
 				warnings = append(warnings, Warning{
-					fmt.Sprintf("the secret %s is for %s, which the policy does not allow", source.Name, host),
-					fmt.Sprintf("allow it with --net %s, or under policy.network", host),
+					Message:     fmt.Sprintf("the secret %s is for %s, which the policy does not allow", source.Name, host),
+					Hint:        fmt.Sprintf("allow it with --net %s, or under policy.network", host),
+					Unreachable: source.Name,
 				})
 			}
 		}
