@@ -175,3 +175,69 @@ func TestAPeerIsHeldToItsBounds(t *testing.T) {
 		t.Errorf("after a close: %v", err)
 	}
 }
+
+// Each three bytes are a step, a stream and a size. The guest's frames mingle
+// with the supervisor's own reads, writes and closes. A stream must give back
+// just what was taken in, and never hold or send more than its bounds.
+func FuzzFramesOfAGuest(f *testing.F) {
+	const accept, open, data, credit, end, letGo, read, write, shut, steps = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+	f.Add([]byte{accept, 1, 0, data, 1, 128, read, 1, 100, data, 1, 100, end, 1, 0, read, 1, 255, shut, 1, 0, accept, 1, 0})
+	f.Add([]byte{open, 0, 0, write, 2, 255, credit, 2, 64, write, 2, 255, letGo, 2, 0, data, 2, 255, credit, 2, 255})
+	f.Add([]byte{accept, 1, 0, accept, 3, 0, shut, 1, 0, data, 1, 1, accept, 5, 0, accept, 7, 0})
+	f.Fuzz(func(t *testing.T, script []byte) {
+		type account struct {
+			*Stream
+			held   bytes.Buffer
+			unpaid int
+		}
+		streams := map[uint64]*account{}
+		x := New(Supervisor, func(m *wire.Message) error {
+			if a := streams[m.Target]; m.Op == wire.OpData {
+				if a.unpaid += len(m.Data); a.unpaid > window {
+					t.Fatalf("%d bytes were sent ahead", a.unpaid)
+				}
+			}
+			return nil
+		}, 2)
+		for script = script[:min(len(script), 600)]; len(script) >= 3; script = script[3:] {
+			step, id, size := script[0]%steps, uint64(script[1]%8), int(script[2])<<10
+			a := streams[id]
+			switch {
+			case step == accept:
+				s, err := x.Accept(id)
+				if err != nil {
+					return
+				} else if a != nil || id%2 == 0 || x.accepted > 2 {
+					t.Fatalf("stream %d was accepted", id)
+				}
+				streams[id] = &account{Stream: s}
+			case step == open:
+				s := x.Open()
+				streams[s.ID()] = &account{Stream: s}
+			case step <= letGo:
+				m := &wire.Message{Op: [...]wire.Op{data: wire.OpData, credit: wire.OpCredit, end: wire.OpEnd, letGo: wire.OpClose}[step], Target: id, Size: size}
+				m.Data = bytes.Repeat([]byte{byte(len(script))}, size)
+				if _, err := x.Handle(m); err != nil {
+					return
+				} else if a != nil && step == credit {
+					a.unpaid -= size
+				} else if a != nil && step == data {
+					if a.held.Write(m.Data); a.held.Len() > window+Overdraft*int(1-id%2) {
+						t.Fatalf("stream %d holds %d bytes", id, a.held.Len())
+					}
+				}
+			case a == nil:
+			case step == read && a.held.Len() > 0:
+				got := make([]byte, size)
+				if n, err := a.Read(got); err != nil || !bytes.Equal(got[:n], a.held.Next(size)) {
+					t.Fatalf("stream %d gave other bytes than it took: %v", id, err)
+				}
+			case step == write:
+				_, _ = a.Write(make([]byte, min(size, a.Credit()))) // the guest may have let go
+			case step == shut:
+				must(t, a.Close())
+				delete(streams, id)
+			}
+		}
+	})
+}
