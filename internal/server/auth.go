@@ -62,7 +62,12 @@ func (s *Server) authenticate(next http.Handler) http.Handler {
 			return
 		}
 		c := caller{s.user(t.User), t.Role, secret}
-		leave, err := c.request(c.mayApprove())
+		a := &c.agents
+		if c.mayApprove() {
+			a = &c.people
+		}
+		defer s.clients.use(r, &a.idle)()
+		leave, err := c.request(a)
 		if err != nil {
 			s.refuse(w, r, err)
 			return

@@ -26,10 +26,11 @@ type user struct {
 	mcp   mcpserver.Clients
 }
 
-// An allowance bounds requests: their rate, and how many are open.
+// An allowance bounds requests: their rate, how many are open, and how many connections wait for the next.
 type allowance struct {
 	rate *rate.Limiter
 	open atomic.Int64
+	idle lobby
 }
 
 func (s *Server) user(name string) *user {
@@ -43,6 +44,7 @@ func (s *Server) userLocked(name string) *user {
 		u := &user{server: s, name: name, large: make(chan struct{}, 4)}
 		for _, a := range []*allowance{&u.agents, &u.people} {
 			a.rate = rate.NewLimiter(rate.Limit(s.quotas.RequestsPerSecond), 2*s.quotas.RequestsPerSecond)
+			a.idle.most = s.mostOpen()
 		}
 		u.mcp.Max, u.mcp.Idle = maxMCPSessions, mcpIdle
 		s.users[name] = u
@@ -50,17 +52,15 @@ func (s *Server) userLocked(name string) *user {
 	return s.users[name]
 }
 
+// mostOpen leaves room, beside the calls, for a stream on each session and for settling approvals.
+func (s *Server) mostOpen() int { return 2*s.quotas.ConcurrentCalls + s.quotas.Sessions + 16 }
+
 // request counts a request in.
-func (u *user) request(byPerson bool) (leave func(), err error) {
-	q, a := u.server.quotas, &u.agents
-	if byPerson {
-		a = &u.people
-	}
+func (u *user) request(a *allowance) (leave func(), err error) {
+	q, most := u.server.quotas, u.server.mostOpen()
 	if !a.rate.Allow() {
 		return nil, status(connect.CodeResourceExhausted, "%s is over the quota of %d requests a second (serve.quotas.requests_per_second)", u.name, q.RequestsPerSecond)
 	}
-	// Beside the calls, there is room for a stream on each session, and for settling approvals.
-	most := 2*q.ConcurrentCalls + q.Sessions + 16
 	leave, ok := take(&a.open, most)
 	if !ok {
 		return nil, status(connect.CodeResourceExhausted, "%s has %d requests open already; that bound follows serve.quotas.concurrent_calls", u.name, most)

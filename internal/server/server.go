@@ -47,6 +47,7 @@ type Server struct {
 	desk    approval.Desk
 	trail   *audit.Log
 	metrics *metrics
+	clients connections
 	// patience is how long a client may keep the server waiting for its next bytes.
 	patience time.Duration
 
@@ -77,6 +78,7 @@ func New(o Options) (*Server, error) {
 			RequestsPerSecond: cmp.Or(q.RequestsPerSecond, 1000), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),
 		},
 	}
+	s.clients.all, s.clients.strangers.most = map[net.Conn]*connection{}, maxStrangers
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)
 	var err error
@@ -88,7 +90,7 @@ func New(o Options) (*Server, error) {
 // calls finish for as long as serve.drain allows, and ends the rest.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	web := &http.Server{
-		Handler: s.handler(), Protocols: new(http.Protocols),
+		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,
 		ReadHeaderTimeout: s.patience, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
 		HTTP2:    &http.HTTP2Config{SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.patience},
 		ErrorLog: slog.NewLogLogger(s.Logger.Handler(), slog.LevelInfo),

@@ -1,0 +1,96 @@
+package server
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+)
+
+// maxStrangers bounds the connections that have shown no good token.
+const maxStrangers = 1024
+
+// connections keeps idle clients from using up the descriptors that sandboxes
+// need. A connection with no request open waits in a lobby: the strangers', or
+// that of the user it last served.
+type connections struct {
+	mu        sync.Mutex
+	all       map[net.Conn]*connection
+	strangers lobby
+}
+
+// A lobby that overflows closes the connection that has waited longest, so a
+// flood cannot keep a newcomer out.
+type lobby struct {
+	most    int
+	waiting list.List
+}
+
+type connection struct {
+	net.Conn
+	requests int
+	lobby    *lobby
+	place    *list.Element
+}
+
+type connectionKey struct{}
+
+// arrive is an [http.Server.ConnContext].
+func (cs *connections) arrive(ctx context.Context, conn net.Conn) context.Context {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	c := &connection{Conn: conn}
+	cs.all[conn] = c
+	c.wait(&cs.strangers)
+	return context.WithValue(ctx, connectionKey{}, c)
+}
+
+// changed is an [http.Server.ConnState].
+func (cs *connections) changed(conn net.Conn, state http.ConnState) {
+	if state != http.StateClosed {
+		return
+	}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.all[conn].leave()
+	delete(cs.all, conn)
+}
+
+// use keeps a request's connection open until done is called. It then waits in the lobby after.
+func (cs *connections) use(r *http.Request, after *lobby) (done func()) {
+	c := r.Context().Value(connectionKey{}).(*connection)
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	c.leave()
+	c.requests++
+	return func() {
+		cs.mu.Lock()
+		defer cs.mu.Unlock()
+		// Under HTTP/2, a handler can outlast its connection.
+		if c.requests--; c.requests == 0 && cs.all[c.Conn] != nil {
+			c.wait(after)
+		}
+	}
+}
+
+func (c *connection) wait(in *lobby) {
+	if c.lobby, c.place = in, in.waiting.PushBack(c); in.waiting.Len() <= in.most {
+		return
+	}
+	oldest := in.waiting.Front().Value.(*connection)
+	oldest.leave()
+	conn := oldest.Conn
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn() // saying goodbye would wait for a client that does not read
+	}
+	conn.Close()
+}
+
+func (c *connection) leave() {
+	if c.lobby != nil {
+		c.lobby.waiting.Remove(c.place)
+		c.lobby = nil
+	}
+}
