@@ -8,8 +8,10 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -120,6 +122,29 @@ func useEveryTool(t *testing.T, runtime string) {
 		h.eventually(command+" has ended", func() bool { return commandLine(pid) == "" && !h.hasMounts(pid) })
 	}
 	h.wantUnpublished(server.Ports["8000"])
+}
+
+func TestAServerKeepsUsersApartUnderGVisor(t *testing.T) {
+	h := newMCPHost(t)
+	h.write(h.home+"/mitten.yaml", fmt.Sprintf("isolation: gvisor\ngvisor: {path: %q}", runsc(t)))
+	d := h.startDaemon(true, "--listen", "127.0.0.1:0", "--config", h.home+"/mitten.yaml")
+	out, err := h.command(binary, "token", "create", "--state", h.state, "--user", "stranger").Output()
+	h.check(err)
+	owner, stranger := tokenText.FindString(d.greeting), tokenText.FindString(string(out))
+	shell := func(line string) string {
+		return fmt.Sprintf(`{"tool": "system:shell", "arguments": {"command": %q}}`, line)
+	}
+
+	d.want(owner, "CallTool", shell("echo canary > note; grep -c ' / 9p ' /proc/mounts"), `"1\n"`)
+	notes, _ := filepath.Glob(h.state + "/users/*/*/note")
+	if len(notes) != 1 {
+		t.Fatalf("the host has %q", notes)
+	}
+	read := shell("cat '" + notes[0] + "'")
+	d.want(owner, "CallTool", read, `"canary\n"`)
+	d.want(stranger, "CallTool", read, "No such file")
+	h.check(d.cmd.Process.Signal(syscall.SIGTERM))
+	h.check(d.cmd.Wait())
 }
 
 func TestOneToolChoosesGVisor(t *testing.T) {

@@ -110,6 +110,17 @@ func TestServerSurvivesBeingKilled(t *testing.T) {
 	h.check(d.cmd.Wait())
 }
 
+func TestAStateFolderHasOneServer(t *testing.T) {
+	h := newMCPHost(t)
+	first := h.startDaemon(true, "--listen", "127.0.0.1:0")
+	second := h.startDaemon(false, "--listen", "127.0.0.1:0")
+	if second.url != "" || !strings.Contains(second.greeting, "another mitten serve is using the state folder") {
+		t.Fatalf("the second said %s", second.greeting)
+	}
+	h.check(first.cmd.Process.Signal(syscall.SIGTERM))
+	h.startDaemon(false, "--listen", "127.0.0.1:0").want(tokenText.FindString(first.greeting), "GetIdentity", "{}", `"admin"`)
+}
+
 func TestServerSaysWhenNobodyCanApprove(t *testing.T) {
 	h := newMCPHost(t)
 	h.tokenFor("agent")

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -126,6 +127,12 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 		o.Workspace, o.Logger, announce = s.workspace, slog.New(warnings{}), announceLocal
 		s.config.Serve.Listen = "unix:" + filepath.Join(private, "socket")
 		ctx = untilStdinCloses(ctx)
+	} else {
+		claim, err := claimState(s.state)
+		if err != nil {
+			return err
+		}
+		defer claim.Close()
 	}
 	o.Runtime, err = mitten.New(mitten.WithConfig(s.config), mitten.WithState(s.state), mitten.WithLogger(o.Logger), mitten.WithProtected(private))
 	if err != nil {
@@ -145,6 +152,23 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 		return err
 	}
 	return srv.Serve(ctx, listener)
+}
+
+// claimState keeps a second server out of a state folder: each would run the other's sessions, unseen by it.
+func claimState(state string) (*os.File, error) {
+	lock, err := os.OpenFile(filepath.Join(state, "serve.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	// A restart may find the last server still on its way out.
+	for range 40 {
+		if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
+			return lock, nil // a file system without locks does without
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	lock.Close()
+	return nil, fmt.Errorf("another mitten serve is using the state folder %s\n  hint: wait until it has stopped, or choose another folder with --state", state)
 }
 
 func untilStdinCloses(ctx context.Context) context.Context {
