@@ -15,7 +15,7 @@ run_as_user() {
 	uid=$(unused_id)
 
 	# A copy, since the checkout may lie where only root can go.
-	mkdir -p "$home/.cargo" "$work/bin" && cp -a . "$work/src" || return
+	mkdir -p "$home/.cargo" "$work/bin" && cp -aT . "$work/src" || return
 	chown -hR "$uid:$uid" "$home" "$work/src" || return
 
 	local lent=() path=

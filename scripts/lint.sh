@@ -36,5 +36,6 @@ lint() {
 	step "ruff format" ruff format --no-cache --check "${python[@]}"
 	step mypy mypy --strict --cache-dir "$cache/mypy" "${typed[@]}"
 	step "mypy on the SDK" sdk_types
-	step "build for linux/arm64" compile env GOOS=linux GOARCH=arm64 go build ./...
 }
+
+build_for_arm64() { step "build for linux/arm64" compile env GOOS=linux GOARCH=arm64 go build ./...; }
