@@ -18,8 +18,9 @@ type stock struct {
 	goroutines, threads, processes, cgroups, heap int
 }
 
-// heapSlack allows for tables that have grown, and for the goroutines and threads that Go keeps for reuse.
-const heapSlack = 4 << 20
+// heapSlack allows for tables that have grown, the buffers of the clients' open
+// connections, and the goroutines and threads that Go keeps for reuse.
+const heapSlack = 6 << 20
 
 // settling lets the server measure each user's disk once more after the last call.
 const settling = 3 * time.Second
