@@ -150,6 +150,8 @@ func TestSwappedLinkGainsNothing(t *testing.T) {
 	if notices := strings.Join(box.Notices(), "\n"); !strings.Contains(notices, "may write the link") {
 		t.Errorf("notices: %q", notices)
 	}
+	const whoAmI = "cat /proc/self/uid_map"
+	user, _ := sh(t, box, whoAmI)
 	fails(t, box, "cat out/file", "No such file")
 	prints(t, start(t, p.AllowRead(outside)), "cat out/file", "canary")
 
@@ -176,6 +178,9 @@ func TestSwappedLinkGainsNothing(t *testing.T) {
 		if box, err := tryStart(t, p); err == nil {
 			if out, _ := sh(t, box, "cat /mnt/out/file out/file spare/file"); strings.Contains(out, "canary") {
 				t.Error("read the canary")
+			}
+			if got, _ := sh(t, box, whoAmI); got != user {
+				t.Errorf("the user map is %q, and without the swap %q", got, user)
 			}
 			must(t, box.Close())
 		}

@@ -32,6 +32,10 @@ func (b *Box) chooseUser() (trees []int, err error) {
 			mapping := fmt.Sprintf("0 %d 1", stranger)
 			return trees, writeMaps(b.pid, mapping, mapping)
 		}
+		// Or whoever can swap a granted path for a link could make the sandbox run as root.
+		if why := b.whyNoStranger; errors.Is(why, unix.ELOOP) || errors.Is(why, unix.ENOENT) || errors.Is(why, unix.ENOTDIR) {
+			return nil, hinted{why, "the path changed while the sandbox was starting; try again"}
+		}
 		b.plan.HidePrivileged()
 	}
 	if err := os.WriteFile("/proc/"+strconv.Itoa(b.pid)+"/setgroups", []byte("deny"), 0); err != nil {
@@ -59,7 +63,7 @@ func (b *Box) lendTrees() (trees []int, err error) {
 		}
 	}()
 	if _, err := ownerMapping(0, 0); err != nil {
-		return nil, fmt.Errorf("root here has no other user to hand out: %w", err)
+		return nil, fmt.Errorf("root here has no other user to hand out: %v", err)
 	}
 	for i, m := range mounts {
 		if m.Kind != wire.Bind {
