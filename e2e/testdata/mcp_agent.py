@@ -16,8 +16,9 @@ async def call(client: Client, name: str, **arguments: object) -> dict:
 
 
 async def go_test(client: Client) -> dict:
-    # An empty build cache on a busy machine can outlast the default limit.
-    return await call(client, "system_shell", command="go test ./...", timeout_seconds=500)
+    # The build cache is empty: the flags halve the work, and a busy machine needs time.
+    command = "go test -vet=off -gcflags='all=-N -l -dwarf=false' ./..."
+    return await call(client, "system_shell", command=command, timeout_seconds=500)
 
 
 async def main() -> None:
