@@ -148,7 +148,7 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 		return err
 	}
 	defer listener.Close()
-	if err := announce(ctx, o, url); err != nil {
+	if err := announce(context.WithoutCancel(ctx), o, url); err != nil { // being told to stop is no failure
 		return err
 	}
 	return srv.Serve(ctx, listener)

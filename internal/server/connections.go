@@ -7,10 +7,15 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 )
 
 // maxStrangers bounds the connections that have shown no good token.
-const maxStrangers = 1024
+func maxStrangers() int {
+	limit := syscall.Rlimit{Cur: 1 << 20}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // it fails only for an unknown resource
+	return int(min(1024, limit.Cur/8))
+}
 
 // connections keeps idle clients from using up the descriptors that sandboxes
 // need. A connection with no request open waits in a lobby: the strangers', or

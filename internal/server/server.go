@@ -78,7 +78,7 @@ func New(o Options) (*Server, error) {
 			RequestsPerSecond: cmp.Or(q.RequestsPerSecond, 1000), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),
 		},
 	}
-	s.clients.all, s.clients.strangers.most = map[net.Conn]*connection{}, maxStrangers
+	s.clients.all, s.clients.strangers.most = map[net.Conn]*connection{}, maxStrangers()
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)
 	var err error
