@@ -82,7 +82,6 @@ func TestValidate(t *testing.T) {
 		"workspace:":                      func(p *Policy) { p.Workspace = "relative" },
 		"read_paths: a path is empty":     func(p *Policy) { *p = p.AllowRead("") },
 		"NUL byte":                        func(p *Policy) { *p = p.Hide("a\x00b") },
-		"would hide the system":           func(p *Policy) { *p = p.Hide("/") },
 		"longer than 4095":                func(p *Policy) { *p = p.AllowRead(strings.Repeat("a", 4096)) },
 		`at: "mnt" must be`:               func(p *Policy) { p.ReadPaths = []Path{{Path: "/a", At: "mnt"}} },
 		`at: "/a/.." must be`:             func(p *Policy) { p.WritePaths = []Path{{Path: "/a", At: "/a/.."}} },

@@ -34,7 +34,7 @@ func (p Policy) Validate() error {
 		checkEach("read_paths", p.ReadPaths, Path.check),
 		checkEach("write_paths", p.WritePaths, Path.check),
 		checkEach("exec_paths", p.ExecPaths, Path.checkInPlace),
-		checkEach("hidden_paths", p.HiddenPaths, Path.checkHidden),
+		checkEach("hidden_paths", p.HiddenPaths, Path.checkInPlace),
 		checkEach("network", p.Network.Allow, Destination.check),
 		checkEach("hosts", slices.Sorted(maps.Keys(p.Hosts)), func(name string) error { return checkPin(name, p.Hosts[name]) }),
 		checkEach("env_passthrough", p.EnvPassthrough, checkEnvName),
@@ -85,13 +85,6 @@ func (p Path) checkInPlace() error {
 		return fmt.Errorf("%q cannot have an at; only read_paths and write_paths appear at another place", p.Path)
 	}
 	return p.check()
-}
-
-func (p Path) checkHidden() error {
-	if filepath.Clean(p.Path) == "/" {
-		return errors.New(`"/" would hide the system's programs too; remove it, since what is not granted is hidden already`)
-	}
-	return p.checkInPlace()
 }
 
 func (d Destination) check() error {

@@ -4,6 +4,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // openDirect opens path for reading without following a link at any level, and
@@ -20,6 +22,7 @@ func openDirect(path string) (*os.File, error) {
 			return os.NewFile(uintptr(fd), path), nil
 		}
 		if err != unix.EINTR {
+			shortage.Note(err)
 			return nil, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 )
 
@@ -147,7 +148,8 @@ func (p *Plan) Folders(guards []Guard) []string {
 }
 
 func (s subject) entries(dir string) []string {
-	entries, _ := os.ReadDir(dir) // guardsFor covers a folder that cannot be listed
+	entries, err := os.ReadDir(dir)
+	shortage.Note(err) // guardsFor covers a folder that we may not list
 	var files []string
 	for _, entry := range entries {
 		if entry.IsDir() == (s.children == subfolders) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 )
 
@@ -76,7 +77,7 @@ func (p *Plan) addRootOnlyHoles() {
 		return
 	}
 	_ = filepath.WalkDir("/etc", func(file string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Type() == fs.ModeSymlink {
+		if shortage.Note(err); err != nil || entry.Type() == fs.ModeSymlink {
 			return nil //nolint:nilerr // what root cannot read, the sandbox cannot
 		}
 		needed := uint32(0o004)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 )
 
@@ -54,8 +55,10 @@ const (
 func (p *Plan) addSubjects(o Options) error {
 	for _, entry := range p.policy.HiddenPaths {
 		s := subject{path: p.absolute(entry.Path), kind: Hide, overrides: true, hint: "it is listed under policy.hidden_paths"}
-		if entry.NonRecursive && resolve(s.path).folder {
+		if r := resolve(s.path); entry.NonRecursive && r.folder {
 			s.children = plainFiles
+		} else if _, planted := r.planted(p.writable); r.real == "/" && !planted {
+			return fmt.Errorf("hidden_paths: %s leads to /, and would hide the system's programs too\n  hint: remove it, since what is not granted is hidden already", entry.Path)
 		}
 		p.subjects = append(p.subjects, s)
 	}
@@ -104,7 +107,8 @@ func lockedFolder(dir string, depth int) string {
 	}
 	names := []string{"modules", "worktrees"}
 	if depth > 0 && unix.Access(path.Join(dir, "HEAD"), unix.F_OK) != nil {
-		entries, _ := os.ReadDir(dir) // most do not exist
+		entries, err := os.ReadDir(dir)
+		shortage.Note(err) // most do not exist
 		names = nil
 		for _, entry := range entries {
 			names = append(names, entry.Name())
@@ -171,7 +175,7 @@ func (p *Plan) HidePrivileged() {
 			continue
 		}
 		_ = filepath.WalkDir(g.Source, func(file string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.Type() == fs.ModeSymlink {
+			if shortage.Note(err); err != nil || entry.Type() == fs.ModeSymlink {
 				return nil //nolint:nilerr // what root cannot read, the sandbox cannot
 			}
 			if inner, _ := around(p.places, rebase(file, g.Source, g.Target)); inner.Target != g.Target {

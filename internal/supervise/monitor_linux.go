@@ -3,6 +3,7 @@
 package supervise
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/mitten/mitten/internal/confine/procs"
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/limits"
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // firstLook is how long commands may run before their guarded paths are
@@ -54,7 +56,9 @@ func (b *Box) guardLocked(after bool) error {
 	if b.stopped {
 		return b.cause
 	}
+	short := shortage.Watch()
 	swept, err := b.keeper.check(after || b.busy())
+	err = cmp.Or(err, short())
 	for _, denial := range swept {
 		b.unreported, _ = addDenial(b.unreported, denial)
 		if slices.Contains(b.planted, denial.Target) {

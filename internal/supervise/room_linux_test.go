@@ -3,24 +3,35 @@
 package supervise
 
 import (
+	"errors"
 	"io"
+	"os"
+	"os/exec"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/gitmeta"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
-func TestRunningSandboxesKeepTheLastDescriptors(t *testing.T) {
+func limitDescriptors(t *testing.T, n uint64) (restore func()) {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		t.Fatal(err)
 	}
-	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: limit.Max}); err != nil {
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: n, Max: limit.Max}); err != nil {
 		t.Fatal(err)
 	}
-	defer unix.Setrlimit(unix.RLIMIT_NOFILE, &limit) //nolint:errcheck // It was so before.
+	return func() { _ = unix.Setrlimit(unix.RLIMIT_NOFILE, &limit) } // it was so before
+}
+
+func TestRunningSandboxesKeepTheLastDescriptors(t *testing.T) {
+	defer limitDescriptors(t, 128)()
 	p, o := policy.ForTools(t.TempDir()), Options{State: t.TempDir()}
 	var boxes []*Box
 	b, err := Start(t.Context(), p, o)
@@ -43,4 +54,87 @@ func TestRunningSandboxesKeepTheLastDescriptors(t *testing.T) {
 		t.Fatalf("after one was closed: %v", err)
 	}
 	_ = b.Close()
+}
+
+func TestStartsAtOnceShareTheLastDescriptors(t *testing.T) {
+	p, o := policy.ForTools(t.TempDir()), Options{State: t.TempDir()}
+	defer limitDescriptors(t, 384)()
+	boxes := make([]*Box, 40)
+	var starts sync.WaitGroup
+	for i := range boxes {
+		starts.Go(func() {
+			var err error
+			if boxes[i], err = Start(t.Context(), p, o); err != nil && !strings.Contains(err.Error(), "limit of 384 open files") {
+				t.Error(err)
+			}
+		})
+	}
+	starts.Wait()
+	started := slices.DeleteFunc(boxes, func(b *Box) bool { return b == nil })
+	if len(started) == 0 || len(started) == 40 {
+		t.Errorf("%d started", len(started))
+	}
+	for _, b := range started {
+		if got := bash(t, b, "echo works"); got != "works" {
+			t.Error(got)
+		}
+		_ = b.Close()
+	}
+}
+
+func TestALackOfDescriptorsChangesNoUser(t *testing.T) {
+	p, o := policy.ForTools(t.TempDir()), Options{State: t.TempDir()}
+	for range 150 {
+		p = p.AllowRead(t.TempDir())
+	}
+	userMap := func() (string, error) {
+		b, err := Start(t.Context(), p, o)
+		if err != nil {
+			return "", err
+		}
+		defer b.Close()
+		return bash(t, b, "cat /proc/self/uid_map"), nil
+	}
+	want, err := userMap()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer limitDescriptors(t, 150)()
+	if got, err := userMap(); err == nil && got != want || err != nil && !strings.Contains(err.Error(), "ulimit -n") {
+		t.Errorf("got %q and %v, want %q", got, err, want)
+	}
+}
+
+func TestALackOfDescriptorsDropsNoGuard(t *testing.T) {
+	keys := t.TempDir()
+	p := policy.ForTools(keys).AllowRead(keys)
+	p.Workspace, p.WritePaths = "", nil // or the search for .env files would fail first
+	p.HiddenPaths = []policy.Path{{Path: keys, NonRecursive: true}}
+	b, err := Start(t.Context(), p, Options{State: t.TempDir()})
+	if err == nil {
+		defer b.Close()
+		err = exec.Command("git", "init", "-q", keys+"/repo").Run()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, look := range map[string]func(){
+		"a repository": func() { gitmeta.Inspect(keys+"/repo", nil) },
+		"hidden files": func() { _, _ = b.plan.Guards() },
+		"root's files": b.plan.HidePrivileged,
+	} {
+		short, restore := shortage.Watch(), limitDescriptors(t, 0)
+		look()
+		if restore(); short() == nil {
+			t.Errorf("%s: the shortage went unnoticed", name)
+		}
+	}
+	if err := errors.Join(os.WriteFile(keys+"/key", nil, 0o644), b.guard(false)); err != nil {
+		t.Errorf("control: %v", err)
+	}
+	restore := limitDescriptors(t, 0)
+	err = b.guard(false)
+	if restore(); err == nil {
+		t.Error("the sandbox goes on without knowing what to hide")
+	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/limits"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -32,9 +33,21 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	if o.Isolation != "" && !slices.Contains(Kinds, o.Isolation) {
 		return nil, fmt.Errorf("there is no %q isolation", o.Isolation)
 	}
-	if err := checkRoom(); err != nil {
+	started, err := takeRoom()
+	if err != nil {
 		return nil, err
 	}
+	defer started()
+	short := shortage.Watch()
+	b, err := start(ctx, p, o)
+	if err == nil && short() != nil {
+		_ = b.Close()
+		return nil, fmt.Errorf("cannot start a sandbox: %w", short())
+	}
+	return b, err
+}
+
+func start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	b := &Box{limits: p.Limits, done: make(chan struct{}), pending: map[uint64]*request{}}
 	b.running, b.kept, b.backlogs = map[uint64]*Process{}, map[uint64]bool{}, map[uint64]*backlog.Log{}
 	b.limits.Tmp = layout.ScratchSize(p.Limits)

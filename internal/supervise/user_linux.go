@@ -32,9 +32,13 @@ func (b *Box) chooseUser() (trees []int, err error) {
 			mapping := fmt.Sprintf("0 %d 1", stranger)
 			return trees, writeMaps(b.pid, mapping, mapping)
 		}
-		// Or whoever can swap a granted path for a link could make the sandbox run as root.
-		if why := b.whyNoStranger; errors.Is(why, unix.ELOOP) || errors.Is(why, unix.ENOENT) || errors.Is(why, unix.ENOTDIR) {
-			return nil, hinted{why, "the path changed while the sandbox was starting; try again"}
+		// Only a host that cannot do it gets the weaker way. A swapped path, or a lack of descriptors, can be arranged.
+		switch errno, _ := errors.AsType[unix.Errno](b.whyNoStranger); errno {
+		case unix.EPERM, unix.EACCES, unix.EINVAL, unix.ENOSYS, unix.EOPNOTSUPP:
+		case unix.EMFILE:
+			return nil, hinted{b.whyNoStranger, "grant fewer paths, or raise the limit with ulimit -n or LimitNOFILE"}
+		default:
+			return nil, hinted{b.whyNoStranger, "a path may have changed while the sandbox was starting; try again"}
 		}
 		b.plan.HidePrivileged()
 	}
@@ -63,7 +67,7 @@ func (b *Box) lendTrees() (trees []int, err error) {
 		}
 	}()
 	if _, err := ownerMapping(0, 0); err != nil {
-		return nil, fmt.Errorf("root here has no other user to hand out: %v", err)
+		return nil, fmt.Errorf("root here has no other user to hand out: %w", err)
 	}
 	for i, m := range mounts {
 		if m.Kind != wire.Bind {
