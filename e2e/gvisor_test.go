@@ -128,9 +128,7 @@ func TestAServerKeepsUsersApartUnderGVisor(t *testing.T) {
 	h := newMCPHost(t)
 	h.write(h.home+"/mitten.yaml", fmt.Sprintf("isolation: gvisor\ngvisor: {path: %q}", runsc(t)))
 	d := h.startDaemon(true, "--listen", "127.0.0.1:0", "--config", h.home+"/mitten.yaml")
-	out, err := h.command(binary, "token", "create", "--state", h.state, "--user", "stranger").Output()
-	h.check(err)
-	owner, stranger := tokenText.FindString(d.greeting), tokenText.FindString(string(out))
+	owner, stranger := tokenText.FindString(d.greeting), h.tokenFor("agent")
 	shell := func(line string) string {
 		return fmt.Sprintf(`{"tool": "system:shell", "arguments": {"command": %q}}`, line)
 	}

@@ -16,7 +16,7 @@ async def call(client: Client, name: str, **arguments: object) -> dict:
 
 
 async def go_test(client: Client) -> dict:
-    # The build cache is empty: the flags halve the work, and a busy machine needs time.
+    # The build cache is empty: the flags cut the work, and a busy machine needs time.
     command = "go test -vet=off -gcflags='all=-N -l -dwarf=false' ./..."
     return await call(client, "system_shell", command=command, timeout_seconds=500)
 

@@ -14,7 +14,6 @@ import (
 
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/dotenv"
-	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 )
 
@@ -76,19 +75,8 @@ func (p *Plan) addRootOnlyHoles() {
 	if g, ok := around(p.places, "/etc"); !ok || g.Writable {
 		return
 	}
-	_ = filepath.WalkDir("/etc", func(file string, entry fs.DirEntry, err error) error {
-		if shortage.Note(err); err != nil || entry.Type() == fs.ModeSymlink {
-			return nil //nolint:nilerr // what root cannot read, the sandbox cannot
-		}
-		needed := uint32(0o004)
-		if entry.IsDir() {
-			needed = 0o005
-		}
-		if stat, ok := statOf(file); !ok || stat.Mode&needed == needed {
-			return nil
-		}
-		p.holes = append(p.holes, subject{real: file, hint: "only root may read it"})
-		return skip(entry)
+	findRootOnly("/etc", func(string) bool { return true }, func(file string) {
+		p.holes = append(p.holes, subject{real: file, hint: rootOnlyHint})
 	})
 }
 

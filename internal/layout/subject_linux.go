@@ -48,8 +48,9 @@ var clientConfigs = []string{
 }
 
 const (
-	gitHint    = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
-	dotenvHint = "untracked .env files are hidden; show this one with --read, or under policy.read_paths"
+	gitHint      = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
+	rootOnlyHint = "only root may read it"
+	dotenvHint   = "untracked .env files are hidden; show this one with --read, or under policy.read_paths"
 )
 
 func (p *Plan) addSubjects(o Options) error {
@@ -174,24 +175,35 @@ func (p *Plan) HidePrivileged() {
 		if g.Kind != wire.Bind || g.origin == builtIn || p.owned(g) {
 			continue
 		}
-		_ = filepath.WalkDir(g.Source, func(file string, entry fs.DirEntry, err error) error {
-			if shortage.Note(err); err != nil || entry.Type() == fs.ModeSymlink {
-				return nil //nolint:nilerr // what root cannot read, the sandbox cannot
-			}
-			if inner, _ := around(p.places, rebase(file, g.Source, g.Target)); inner.Target != g.Target {
-				return skip(entry)
-			}
-			needed := os.FileMode(0o004)
-			if entry.IsDir() {
-				needed = 0o005
-			}
-			if info, err := entry.Info(); err != nil || info.Mode()&needed == needed {
-				return nil //nolint:nilerr // it has gone
-			}
-			p.subjects = append(p.subjects, subject{path: file, real: file, kind: Hide, hint: "only root may read it"})
-			return skip(entry)
+		shown := func(file string) bool {
+			inner, _ := around(p.places, rebase(file, g.Source, g.Target))
+			return inner.Target == g.Target
+		}
+		findRootOnly(g.Source, shown, func(file string) {
+			p.subjects = append(p.subjects, subject{path: file, real: file, kind: Hide, hint: rootOnlyHint})
 		})
 	}
+}
+
+// findRootOnly reports the topmost paths beneath dir that others may not read. It enters only what is wanted.
+func findRootOnly(dir string, wanted func(file string) bool, found func(file string)) {
+	_ = filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
+		if shortage.Note(err); err != nil || entry.Type() == fs.ModeSymlink {
+			return nil //nolint:nilerr // what root cannot read, the sandbox cannot
+		}
+		if !wanted(file) {
+			return skip(entry)
+		}
+		needed := uint32(0o004)
+		if entry.IsDir() {
+			needed = 0o005
+		}
+		if stat, ok := statOf(file); !ok || stat.Mode&needed == needed {
+			return nil
+		}
+		found(file)
+		return skip(entry)
+	})
 }
 
 func skip(entry fs.DirEntry) error {

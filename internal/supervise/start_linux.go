@@ -40,11 +40,14 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	defer started()
 	short := shortage.Watch()
 	b, err := start(ctx, p, o)
-	if err == nil && short() != nil {
-		_ = b.Close()
-		return nil, fmt.Errorf("cannot start a sandbox: %w", short())
+	if err != nil {
+		return nil, err
 	}
-	return b, err
+	if err := short(); err != nil {
+		_ = b.Close()
+		return nil, fmt.Errorf("cannot start a sandbox: %w", err)
+	}
+	return b, nil
 }
 
 func start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
