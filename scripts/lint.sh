@@ -21,6 +21,10 @@ generated() {
 	}
 }
 
+# Each checkout gets a cache of its own. Under -trimpath a shared one replays
+# another checkout's findings, and filters them by files that may be gone.
+lint_go() { GOLANGCI_LINT_CACHE=$cache/lint/$(pwd -P | cksum | cut -d ' ' -f 1) compile "$golangci_lint" run ./...; }
+
 lint() {
 	local python typed
 	mapfile -t python < <(find . -name '*.py' -not -name '*_pb2.py' -not -path '*/.*' -not -path '*/testdata/*' -not -path '*/node_modules/*')
@@ -29,7 +33,7 @@ lint() {
 	install_golangci_lint
 	step gofmt formatted
 	step "go vet" compile go vet ./...
-	step golangci-lint compile "$golangci_lint" run ./...
+	step golangci-lint lint_go
 	step "buf lint" buf lint
 	step "generated code" generated
 	step ruff ruff check --no-cache "${python[@]}"
