@@ -15,6 +15,7 @@ import (
 	"github.com/mitten/mitten/internal/dotenv"
 	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
+	"github.com/mitten/mitten/policy"
 )
 
 // A subject is a host path to hide or protect wherever the sandbox would see it.
@@ -53,13 +54,32 @@ const (
 	dotenvHint   = "untracked .env files are hidden; show this one with --read, or under policy.read_paths"
 )
 
+// CheckHidden refuses the hidden paths that [New] would, for a caller that
+// starts its sandbox much later. The workspace need not exist yet.
+func CheckHidden(p policy.Policy) error {
+	plan := &Plan{policy: p, workspace: resolve(p.Workspace).real}
+	_ = plan.findRoots(Options{}) // what is wrong with the workspace is New's to report
+	return plan.checkHidden()
+}
+
+func (p *Plan) checkHidden() error {
+	for _, entry := range p.policy.HiddenPaths {
+		r := resolve(p.absolute(entry.Path))
+		if _, planted := r.planted(p.writable); r.real == "/" && !planted && !entry.NonRecursive {
+			return fmt.Errorf("hidden_paths: %s leads to /, and would hide the system's programs too\n  hint: remove it, since what is not granted is hidden already", entry.Path)
+		}
+	}
+	return nil
+}
+
 func (p *Plan) addSubjects(o Options) error {
+	if err := p.checkHidden(); err != nil {
+		return err
+	}
 	for _, entry := range p.policy.HiddenPaths {
 		s := subject{path: p.absolute(entry.Path), kind: Hide, overrides: true, hint: "it is listed under policy.hidden_paths"}
-		if r := resolve(s.path); entry.NonRecursive && r.folder {
+		if entry.NonRecursive && resolve(s.path).folder {
 			s.children = plainFiles
-		} else if _, planted := r.planted(p.writable); r.real == "/" && !planted {
-			return fmt.Errorf("hidden_paths: %s leads to /, and would hide the system's programs too\n  hint: remove it, since what is not granted is hidden already", entry.Path)
 		}
 		p.subjects = append(p.subjects, s)
 	}

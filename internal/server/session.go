@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/hosting"
 	"github.com/mitten/mitten/internal/jobs"
+	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/mcpserver"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/store"
@@ -146,6 +147,9 @@ func (s *Server) policyOf(r store.Session) (policy.Policy, error) {
 	}
 	if err == nil && r.ReadOnly {
 		p, err = readOnly(p)
+	}
+	if err == nil {
+		err = layout.CheckHidden(p)
 	}
 	if errors.Is(err, grant.ErrWider) {
 		return p, status(connect.CodePermissionDenied, "policy: %v", err)

@@ -111,6 +111,24 @@ func TestAClientNarrowsThePolicy(t *testing.T) {
 	wantFailure(t, c.call(shell(narrow.Id, "sleep 100")), "timeout", "2s")
 }
 
+func TestASessionCannotHideTheRootFolder(t *testing.T) {
+	c := start(t, anyCommand).as("bot", token.Agent)
+	hiding := func(path any) *api.CreateSessionRequest {
+		return &api.CreateSessionRequest{Policy: must(structpb.NewStruct(object{"hidden_paths": []any{path}}))}
+	}
+	link := t.TempDir() + "/top"
+	succeed(t, os.Symlink("/", link))
+	for _, path := range []string{"/", "/usr/..", strings.Repeat("../", 40), link} {
+		wantStatus(t, errorOf(c.CreateSession(t.Context(), hiding(path))), connect.CodeInvalidArgument, "would hide the system's programs")
+	}
+	if list := must(c.ListSessions(t.Context(), &api.ListSessionsRequest{})).Sessions; len(list) > 0 {
+		t.Errorf("the refusals left %v", list)
+	}
+	for _, path := range []any{"private", object{"path": "/", "recursive": false}} {
+		c.output(shell(c.open(hiding(path)).Id, "true"))
+	}
+}
+
 func TestReadOnlyBeatsTheConfigsWritePaths(t *testing.T) {
 	around, out := t.TempDir(), t.TempDir()
 	folder := around + "/project"

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package layout
+
+import "github.com/mitten/mitten/policy"
+
+// CheckHidden refuses nothing here, where no sandbox starts.
+func CheckHidden(policy.Policy) error { return nil }
