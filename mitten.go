@@ -40,13 +40,15 @@ type Runtime struct {
 	settings settings
 	sandbox  supervise.Options
 	// searchKey is used by web:search alone, and enters no sandbox.
-	searchKey  string
-	tools      tool.Registry
-	rules      *rules.Set
-	guardrails []Guardrail
-	checker    *guardrail.Checker // the config's guardrail, if any
-	providers  []scope.Provider
-	families   []string
+	searchKey string
+	// toolSecrets names the secrets that tools use over networks of their own.
+	toolSecrets []string
+	tools       tool.Registry
+	rules       *rules.Set
+	guardrails  []Guardrail
+	checker     *guardrail.Checker // the config's guardrail, if any
+	providers   []scope.Provider
+	families    []string
 	// The check waits for the first session, by when a program has registered
 	// its own tools.
 	checkNames sync.Once
@@ -77,7 +79,9 @@ func New(options ...Option) (*Runtime, error) {
 	if err = errors.Join(s.err, err); err != nil {
 		return nil, err
 	}
-	s.secrets = secrets.Add(configured, s.secrets...)
+	if s.secrets = secrets.Add(configured, s.secrets...); len(s.secrets) > 0 {
+		rt.toolSecrets = s.config.ToolSecrets()
+	}
 	if rt.sandbox, err = s.sandboxOptions(); err != nil {
 		return nil, err
 	}

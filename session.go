@@ -70,8 +70,7 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		return nil, err
 	}
 	terms := hosting.From(ctx)
-	owned, warnings := rt.newScope(p, terms)
-	remote := rt.remoteTools(p)
+	owned, remote := rt.newScope(p, terms), rt.remoteTools(p)
 	bounds := rt.settings.config.Session
 	owned.User, owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts = settings.user, bounds.MaxProcesses, bounds.MaxPorts
 	life, end := context.WithCancelCause(context.Background())
@@ -90,7 +89,6 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		return err
 	})
 	s.provide()
-	s.warnOfSecrets(warnings)
 	if terms.Opened != nil {
 		terms.Opened(owned, s.tools)
 	}
@@ -110,9 +108,9 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 
 // newScope puts the secrets' sources out of reach. It fetches no value, so that
 // listing tools never waits for a secret's command.
-func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) (*scope.Scope, []secrets.Warning) {
+func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) *scope.Scope {
 	set := secrets.New(rt.settings.secrets, p, map[string]string{secrets.SearchKey: rt.searchKey})
-	p, warnings := set.Confine(p)
+	p, warnings := set.Confine(p, rt.toolSecrets...)
 	options := rt.sandbox
 	options.Protected = slices.Concat(options.Protected, set.Protected())
 	if terms.Apart {
@@ -123,16 +121,10 @@ func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) (*scope.Scope,
 		s.Jobs.Resume()
 	}
 	s.Secrets, s.Logger = set, redact.Logger(rt.settings.logger, set.Redactor)
-	return s, warnings
-}
-
-// warnOfSecrets passes over a secret that a tool names: that tool has a network of its own.
-func (s *Session) warnOfSecrets(warnings []secrets.Warning) {
 	for _, warning := range warnings {
-		if !slices.ContainsFunc(s.tools.List(), func(e tool.Entry) bool { return slices.Contains(e.Secrets, warning.Unreachable) }) {
-			s.scope.Logger.Warn(warning.Message, "hint", warning.Hint)
-		}
+		s.Logger.Warn(warning.Message, "hint", warning.Hint)
 	}
+	return s
 }
 
 func (rt *Runtime) policyFor(workspace string, given *policy.Policy) (policy.Policy, error) {

@@ -19,7 +19,7 @@ func (s *setup) withSecrets(ctx context.Context) (policy.Policy, supervise.Optio
 		return p, options, nil, err
 	}
 	set := secrets.New(sources, p, map[string]string{secrets.SearchKey: os.Getenv(secrets.SearchKey)})
-	p, warnings := set.Confine(p)
+	p, warnings := set.Confine(p, s.config.ToolSecrets()...)
 	for _, warning := range warnings {
 		report(warning.Message, warning.Hint)
 	}

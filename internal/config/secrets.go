@@ -12,6 +12,7 @@ import (
 
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/tools/custom"
 )
 
 // Secret is one entry under secrets. It has exactly one source.
@@ -50,7 +51,7 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 		return secrets.Source{}, "", fmt.Errorf("secrets: %w", err)
 	}
 	entry := c.Secrets[name]
-	s := secrets.Source{Name: name, Env: entry.FromEnv, File: entry.FromFile, Command: entry.FromCommand, ForTool: c.toolNames(name)}
+	s := secrets.Source{Name: name, Env: entry.FromEnv, File: entry.FromFile, Command: entry.FromCommand}
 	given := slices.DeleteFunc([]bool{s.Env != "", s.File != "", s.Command != nil}, func(set bool) bool { return !set })
 	switch {
 	case len(given) != 1:
@@ -74,16 +75,17 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 	return s, "", nil
 }
 
-// toolNames reports whether an MCP server or a Python tool names the secret.
-func (c *Config) toolNames(secret string) bool {
-	var named []string
+// ToolSecrets lists the secrets that MCP servers, Python tools and the tools
+// under tools_dir name. It reads those tools' folders.
+func (c *Config) ToolSecrets() []string {
+	named := custom.SecretNames(c.ToolsFolder())
 	for _, server := range c.MCPServers {
 		named = append(named, server.SecretNames()...)
 	}
 	for _, tool := range c.Tools {
 		named = append(named, tool.Secrets...)
 	}
-	return slices.Contains(named, secret)
+	return named
 }
 
 func (c *Config) checkSecrets(root *yaml.Node) error {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
@@ -168,7 +169,7 @@ func (r *reviewer) overlaps(effect Effect, t, o Tool) bool {
 	}
 	writes := share(t.Policy.WritePaths, o.Policy.WritePaths)
 	connects := t.Policy.Network.Full && !o.Policy.Network.IsNone() ||
-		slices.ContainsFunc(t.Policy.Network.Allow, func(d policy.Destination) bool { return allows(o.Policy.Network, d) })
+		slices.ContainsFunc(t.Policy.Network.Allow, func(d policy.Destination) bool { return secrets.Reaches(o.Policy.Network, d) })
 	switch effect {
 	case Read:
 		return share(readable(t.Policy), readable(o.Policy))

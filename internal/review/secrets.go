@@ -54,7 +54,7 @@ func (r *reviewer) checkSecrets() error {
 	for _, source := range sources {
 		for _, host := range source.Hosts {
 			allowed := r.Config.Policy.Network
-			if !allows(allowed, host) && !slices.ContainsFunc(r.usable, func(t Tool) bool { return allows(t.Policy.Network, host) }) {
+			if !secrets.Reaches(allowed, host) && !slices.ContainsFunc(r.usable, func(t Tool) bool { return secrets.Reaches(t.Policy.Network, host) }) {
 				r.add("secret-host-not-allowed", Warning, source.Name,
 					fmt.Sprintf("the secret is for %s, which the network policy does not allow", host),
 					fmt.Sprintf("add %s to policy.network, or remove it from secrets.%s.hosts", host, source.Name))
@@ -77,17 +77,9 @@ func (r *reviewer) secretsOf(t Tool) []string {
 	for _, name := range slices.Sorted(maps.Keys(r.Config.Secrets)) {
 		// checkSecrets has refused malformed hosts.
 		hosts, _ := secrets.ParseHosts(r.Config.Secrets[name].Hosts)
-		if (t.Entry.Policy == nil || slices.Contains(t.Secrets, name)) && slices.ContainsFunc(hosts, func(d policy.Destination) bool { return allows(t.Policy.Network, d) }) {
+		if (t.Entry.Policy == nil || slices.Contains(t.Secrets, name)) && slices.ContainsFunc(hosts, func(d policy.Destination) bool { return secrets.Reaches(t.Policy.Network, d) }) {
 			list = append(list, "secret "+name)
 		}
 	}
 	return list
-}
-
-// allows reports whether n allows any part of a secret's host, by the test
-// that a session applies as it opens.
-func allows(n policy.Network, host policy.Destination) bool {
-	p := policy.Policy{Network: n}
-	_, warnings := secrets.New([]secrets.Source{{Hosts: []policy.Destination{host}}}, p, nil).Confine(p)
-	return len(warnings) == 0
 }

@@ -90,16 +90,13 @@ func (s *Set) Protected() []string {
 }
 
 // A Warning is a setting that will not do what it seems to.
-type Warning struct {
-	Message, Hint string
-	// Unreachable names the secret, if the trouble is a host that the policy does not allow.
-	Unreachable string
-}
+type Warning struct{ Message, Hint string }
 
 // Confine returns p with the secrets' files hidden, and without their variables.
 // A variable that a pattern matches is dropped later, by its value, as the
-// sandbox starts.
-func (s *Set) Confine(p policy.Policy) (policy.Policy, []Warning) {
+// sandbox starts. forTools names the secrets that tools use over networks of
+// their own, whose hosts p need not allow.
+func (s *Set) Confine(p policy.Policy, forTools ...string) (policy.Policy, []Warning) {
 	p = p.Clone()
 	var warnings []Warning
 	for _, source := range s.sources {
@@ -117,11 +114,10 @@ func (s *Set) Confine(p policy.Policy) (policy.Policy, []Warning) {
 			})
 		}
 		for _, host := range source.Hosts {
-			if !source.ForTool && !reaches(p.Network, host) {
+			if !slices.Contains(forTools, source.Name) && !Reaches(p.Network, host) {
 				warnings = append(warnings, Warning{
-					Message:     fmt.Sprintf("the secret %s is for %s, which the policy does not allow", source.Name, host),
-					Hint:        fmt.Sprintf("allow it with --net %s, or under policy.network", host),
-					Unreachable: source.Name,
+					Message: fmt.Sprintf("the secret %s is for %s, which the policy does not allow", source.Name, host),
+					Hint:    fmt.Sprintf("allow it with --net %s, or under policy.network", host),
 				})
 			}
 		}
@@ -129,8 +125,8 @@ func (s *Set) Confine(p policy.Policy) (policy.Policy, []Warning) {
 	return p, warnings
 }
 
-// reaches reports whether n allows any part of d.
-func reaches(n policy.Network, d policy.Destination) bool {
+// Reaches reports whether n allows any part of d.
+func Reaches(n policy.Network, d policy.Destination) bool {
 	// The gateway gives a secret to any allowed port of a host that names none.
 	if d.Port == policy.WebPorts {
 		d.Port = policy.AnyPort

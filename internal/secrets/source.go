@@ -32,9 +32,6 @@ type Source struct {
 	// Name is the variable that holds the placeholder in a sandbox.
 	Name  string
 	Hosts []policy.Destination
-	// ForTool says that a tool with a network of its own uses it, so the
-	// session need not reach its hosts.
-	ForTool bool
 
 	Value string
 	Env   string

@@ -58,6 +58,15 @@ func New(o Options) scope.Provider {
 // Code lists what the tools in dir are made of, which no sandbox may change.
 func Code(dir string) []string { return New(Options{Dir: dir}).Code() }
 
+// SecretNames lists the secrets that the tools in dir name.
+func SecretNames(dir string) (names []string) {
+	folders, _ := readFolders(dir) // a session reports a folder that cannot be read
+	for _, f := range folders {
+		names = append(names, f.Secrets...)
+	}
+	return names
+}
+
 func (p *provider) Code() []string {
 	if p.Dir == "" {
 		return nil // the state folder is hidden already
