@@ -137,7 +137,8 @@ func decodeScalar(node *yaml.Node, v reflect.Value) error {
 			return mismatch(node, "true or false")
 		}
 	case v.CanInt():
-		n, err := strconv.ParseInt(node.Value, 10, v.Type().Bits())
+		// Some exporters write 443.0. Further zeros stay an error: 1.000 may be a thousand.
+		n, err := strconv.ParseInt(strings.TrimSuffix(node.Value, ".0"), 10, v.Type().Bits())
 		if err != nil {
 			return mismatch(node, "a whole number")
 		}

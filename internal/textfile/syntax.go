@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/mitten/mitten/internal/lazy"
 )
 
 func parse(text string) (*yaml.Node, error) {
@@ -58,7 +61,20 @@ func explainSyntax(lines []string, err error) error {
 			return errorf(i+1, "%s", cause)
 		}
 	}
+	// The parser takes a comment at the top for the start of a long value.
+	if first := slices.IndexFunc(lines, func(line string) bool { return strings.TrimSpace(line) != "" }); first >= 0 && startsComment(lines[first]) {
+		return errorf(first+1, commentAdvice)
+	}
 	return errorf(from, "not valid YAML or JSON, here or just below: %s; check the indentation, quotes and brackets", message)
+}
+
+const commentAdvice = "a comment starts with #, not // or /*"
+
+var trailingComment = lazy.Regexp(`[",\[\]{}]\s+/[/*]`)
+
+func startsComment(text string) bool {
+	text = strings.TrimSpace(text)
+	return strings.HasPrefix(text, "//") || strings.HasPrefix(text, "/*")
 }
 
 func likelyCause(line, message string) string {
@@ -68,8 +84,8 @@ func likelyCause(line, message string) string {
 		return "YAML does not allow a tab in indentation; use spaces"
 	}
 	switch text := strings.TrimSpace(code); {
-	case strings.HasPrefix(text, "//"):
-		return "a comment starts with #, not //"
+	case startsComment(text) || trailingComment().MatchString(text):
+		return commentAdvice
 	case strings.HasPrefix(text, "```"):
 		return "this is a Markdown code fence; remove it"
 	case strings.Contains(code, "\u00a0"):
@@ -87,14 +103,19 @@ func likelyCause(line, message string) string {
 	return ""
 }
 
-// checkQuotes refuses the quotes that word processors put in. YAML takes them
-// for part of the value, so a policy would hide a path that does not exist.
-func checkQuotes(node *yaml.Node) error {
+// checkPlain refuses the quotes that word processors put in, and the comments
+// that people add to JSON. YAML takes both for part of a value, so a policy
+// would hide a path that does not exist.
+func checkPlain(node *yaml.Node) error {
+	// A comment runs on into the next value, after a space. //src:all is a value.
+	if node.Style == 0 && startsComment(node.Value) && strings.ContainsAny(node.Value, " \n") {
+		return errorf(node.Line, "%s; if this is a value, put it in quotes", commentAdvice)
+	}
 	if node.Style == 0 && strings.IndexAny(node.Value, "“”‘’„") == 0 {
 		return errorf(node.Line, `%.60s has typographic quotes; use straight ones (")`, node.Value)
 	}
 	for _, child := range node.Content {
-		if err := checkQuotes(child); err != nil {
+		if err := checkPlain(child); err != nil {
 			return err
 		}
 	}

@@ -113,7 +113,7 @@ func Parse(data []byte) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkQuotes(root); err != nil {
+	if err := checkPlain(root); err != nil {
 		return nil, err
 	}
 	return flatten(root)
