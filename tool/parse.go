@@ -35,6 +35,9 @@ func parse(data []byte) (any, error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, errors.New("the JSON is cut off")
 	}
+	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
+		return nil, explainSyntax(data, err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -42,6 +45,26 @@ func parse(data []byte) (any, error) {
 		return nil, errors.New("more text follows the JSON value")
 	}
 	return value, nil
+}
+
+// explainSyntax gives the place of a fault, and its cause if that is a usual one.
+func explainSyntax(data []byte, err error) error {
+	// A Decoder's offsets leave out the brackets and commas that Token has read.
+	fault, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage)))
+	if !ok || fault.Offset == 0 {
+		return err
+	}
+	before, at := data[:fault.Offset-1], data[fault.Offset-1]
+	cause := fault.Error()
+	switch {
+	case at == '`' && len(before) == 0:
+		cause = "remove the Markdown code fence"
+	case at == '/':
+		cause = "remove the comment, or put the text in quotes"
+	case (at == '}' || at == ']') && bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")):
+		cause = fmt.Sprintf("remove the comma before the %c", at)
+	}
+	return fmt.Errorf("line %d is not valid JSON: %s", 1+bytes.Count(before, []byte("\n")), cause)
 }
 
 type parser struct {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -31,7 +32,7 @@ func compile(parameters json.RawMessage) (*schema, error) {
 	}
 	var library jsonschema.Schema
 	if err := json.Unmarshal(parameters, &library); err != nil {
-		return nil, err
+		return nil, explainKeyword(err)
 	}
 	// The library knows two dialects, each by exact spelling.
 	if strings.Contains(library.Schema, "/draft-0") {
@@ -55,6 +56,30 @@ func compile(parameters json.RawMessage) (*schema, error) {
 	}
 	s.resolved, err = library.Resolve(nil)
 	return s, err
+}
+
+// explainKeyword rewords the decoder's complaint, which names Go's types.
+func explainKeyword(err error) error {
+	// The library reads counts itself, and does not say which one failed.
+	if strings.Contains(err.Error(), "into an int") {
+		return errors.New("a keyword that counts, such as maxLength or minItems, needs a whole number, without quotes")
+	}
+	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err
+	}
+	want := "an object"
+	switch wrong.Type.Kind() {
+	case reflect.Float64:
+		want = "a number, without quotes"
+	case reflect.Bool:
+		want = "true or false"
+	case reflect.String:
+		want = "a string"
+	case reflect.Slice:
+		want = "a list"
+	}
+	return fmt.Errorf("the keyword %s has a JSON %s where it needs %s", wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], wrong.Value, want)
 }
 
 // eachSchema visits every subschema, beside the JSON that it was read from.

@@ -121,6 +121,7 @@ func TestBrokenToolsAreListedAndShadowNothing(t *testing.T) {
 		{"newer", "novelty: 1\nversion: 2", "newer", "upgrade Mitten"},
 		{"array", "parameters: {type: array}", "array", "must describe an object"},
 		{"flat", "parameters: {text: {type: string}}", "flat", "looks like a parameter"},
+		{"typed", "parameters: {properties: {type: {type: [array, 'null'], items: {type: str}}}}", "typed", `"str" is not a type`},
 		{"octal", "parameters: {type: object, maxProperties: 010}", "octal", "ambiguous"},
 		{"a_copy", "name: good", "tools_dir:a_copy", "belongs to the tool in"},
 		{"plain", "name: fs_read_file", "tools_dir:plain", "built-in"},
