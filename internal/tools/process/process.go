@@ -3,7 +3,6 @@ package process
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -123,20 +122,12 @@ func start(ctx context.Context, in startInput) (status, error) {
 }
 
 func notStarted(ctx context.Context, err error) error {
-	failed, ok := errors.AsType[*supervise.StartError](err)
-	if _, coded := errors.AsType[*tool.Error](err); coded {
-		return err
-	}
-	switch {
-	case !ok:
-		return shell.Interrupted(ctx, err)
-	case failed.Denial != nil:
-		return tool.Errorf(tool.Denied, "%s", failed.Message).WithHint("%s", failed.Denial.Hint)
-	case failed.Code == 126:
-		return tool.Errorf(tool.Failed, "%s", failed.Message)
-	default:
+	return shell.NotStarted(ctx, err, func(failed *supervise.StartError) error {
+		if failed.Code == 126 {
+			return tool.Errorf(tool.Failed, "%s", failed.Message)
+		}
 		return tool.Errorf(tool.NotFound, "%s", failed.Message)
-	}
+	})
 }
 
 type idInput struct {

@@ -70,18 +70,9 @@ func start(ctx context.Context, box *supervise.Box, l language) (*interpreter, e
 }
 
 func notStarted(ctx context.Context, l language, err error) error {
-	failed, ok := errors.AsType[*supervise.StartError](err)
-	if _, coded := errors.AsType[*tool.Error](err); coded || err == nil {
-		return err
-	}
-	switch {
-	case !ok:
-		return shell.Interrupted(ctx, err)
-	case failed.Denial != nil:
-		return tool.Errorf(tool.Denied, "%s", failed.Message).WithHint("%s", failed.Denial.Hint)
-	default:
+	return shell.NotStarted(ctx, err, func(failed *supervise.StartError) error {
 		return tool.Errorf(tool.Unavailable, "%s", failed.Message).WithHint("the REPL needs %s", l.needs)
-	}
+	})
 }
 
 func spawn(ctx context.Context, box *supervise.Box, l language, program string) (*interpreter, error) {

@@ -26,6 +26,22 @@ func CheckCwd(box *supervise.Box, workspace, cwd string) error {
 	return nil
 }
 
+// NotStarted words the failure to start a lasting process, and keeps nil as
+// nil. unusable words that of a program which is missing or cannot be run.
+func NotStarted(ctx context.Context, err error, unusable func(*supervise.StartError) error) error {
+	if _, coded := errors.AsType[*tool.Error](err); coded || err == nil {
+		return err
+	}
+	switch failed, ok := errors.AsType[*supervise.StartError](err); {
+	case !ok:
+		return Interrupted(ctx, err)
+	case failed.Denial != nil:
+		return tool.Errorf(tool.Denied, "%s", failed.Message).WithHint("%s", failed.Denial.Hint)
+	default:
+		return unusable(failed)
+	}
+}
+
 // Interrupted words a failure that is not the command's own.
 func Interrupted(ctx context.Context, err error) error {
 	switch {
