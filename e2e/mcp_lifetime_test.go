@@ -60,12 +60,14 @@ func (a *mcpAgent) startSleepers(ctx context.Context) {
 	a.eventually("both sleepers run", func() bool { return a.sleepers() == 2 })
 }
 
+var waysToEnd = map[string]func(*mcpAgent) error{
+	"SIGKILL": func(a *mcpAgent) error { return a.server.Process.Kill() },
+	"SIGTERM": func(a *mcpAgent) error { return a.server.Process.Signal(syscall.SIGTERM) },
+	"EOF":     func(a *mcpAgent) error { return a.stdin.Close() },
+}
+
 func TestMCPLeavesNothingBehind(t *testing.T) {
-	for name, end := range map[string]func(*mcpAgent) error{
-		"SIGKILL": func(a *mcpAgent) error { return a.server.Process.Kill() },
-		"SIGTERM": func(a *mcpAgent) error { return a.server.Process.Signal(syscall.SIGTERM) },
-		"EOF":     func(a *mcpAgent) error { return a.stdin.Close() },
-	} {
+	for name, end := range waysToEnd {
 		t.Run(name, func(t *testing.T) {
 			h := newMCPHost(t)
 			agent := h.connect()

@@ -95,11 +95,7 @@ func (h *mcpHost) hasMounts(pid string) bool {
 }
 
 func TestProcessesEndWithMitten(t *testing.T) {
-	for name, end := range map[string]func(*mcpAgent) error{
-		"SIGKILL": func(a *mcpAgent) error { return a.server.Process.Kill() },
-		"SIGTERM": func(a *mcpAgent) error { return a.server.Process.Signal(syscall.SIGTERM) },
-		"EOF":     func(a *mcpAgent) error { return a.stdin.Close() },
-	} {
+	for name, end := range waysToEnd {
 		t.Run(name, func(t *testing.T) {
 			h := newMCPHost(t)
 			h.write(h.home+"/tools/leave/tool.yaml", leavingTool)

@@ -313,30 +313,3 @@ func TestKillingTheSupervisorEndsEverything(t *testing.T) {
 	}
 	eventually(t, "the daemon's end", func() bool { return !lives(name, supervisor.Dir) })
 }
-
-func TestManySandboxesShareAWorkspace(t *testing.T) {
-	dir, state := t.TempDir(), t.TempDir()
-	must(t, exec.Command("git", "init", "-q", dir).Run())
-	put(t, dir, ".env", "KEY=canary")
-	script := "git status --porcelain"
-	if !declared(t, ".env hiding") {
-		script += " && ! test -r .env"
-	}
-	var runs sync.WaitGroup
-	for range 4 {
-		runs.Go(func() {
-			for range 10 {
-				box, err := tryStart(t, policy.ForTools(dir), sandbox.WithState(state))
-				if err != nil {
-					t.Error(err)
-					return
-				}
-				if out, err := sh(t, box, script); err != nil || out != "" {
-					t.Errorf("%v: %s", err, out)
-				}
-				_ = box.Close()
-			}
-		})
-	}
-	runs.Wait()
-}

@@ -237,6 +237,13 @@ func TestGitRewrittenPointerGainsNothing(t *testing.T) {
 			t.Fatalf("after %s: %v", forge, err)
 		}
 	}
+
+	// A real worktree's pointer can be rewritten once .git is granted.
+	for _, gitdir := range []string{victim + "/.git", victim + "/.git/worktrees/" + filepath.Base(honest)} {
+		p := policy.ForTools(gitWorktree(t, gitRepo(t))).AllowWrite(".git")
+		succeeds(t, start(t, p), "echo gitdir: "+gitdir+" > .git")
+		fails(t, start(t, p), "cat "+canary, "No such file")
+	}
 }
 
 func TestGitStatusShowsNothingOfOurs(t *testing.T) {
@@ -280,7 +287,7 @@ func TestGitManyRunsAtOnce(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				out, err := sh(t, box, "cat .env 2>/dev/null; git status --porcelain")
+				out, err := sh(t, box, "! test -r .env && git status --porcelain")
 				if err := errors.Join(err, box.Close()); err != nil || out != "" {
 					t.Errorf("%v: %s", err, out)
 				}

@@ -157,7 +157,7 @@ func TestRefusalsGoToTheirOwnCommand(t *testing.T) {
 }
 
 // The last request is for when the server began to listen in the midst of the one before, which then counts as refused.
-const serveInside = `echo inside >index.html; python3 -m http.server %[1]d >/dev/null 2>&1 &
+const serveInside = `echo inside >index.html; python3 -m http.server --bind 0.0.0.0 %[1]d >/dev/null 2>&1 &
 until test "$(curl -s localhost:%[1]d)" = inside; do sleep .02; done; curl -s localhost:%[1]d >/dev/null`
 
 func TestAServerInsideKeepsItsPort(t *testing.T) {

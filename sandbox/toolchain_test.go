@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -34,6 +35,10 @@ func TestToolchainsWorkWithNoFlags(t *testing.T) {
 		name, needs  string
 		files        map[string]string
 		script, want string
+		// makes lists what the tool itself adds to the workspace.
+		makes []string
+		// cached succeeds in a later sandbox if the first one's work was kept.
+		cached string
 	}{
 		{name: "mktemp", needs: "true", script: `f=$(mktemp) && d=$(mktemp -d) && echo ok > $f && mv $f $d/x && cat $d/x`, want: "ok"},
 		{name: "multiprocessing", needs: "python3 -V", script: "python3 main.py", want: "[4, 5] 1",
@@ -45,10 +50,11 @@ if __name__ == "__main__":
 `}},
 		// The thread wakes the loop through a socket pair; without one this hangs.
 		{name: "asyncio", needs: "python3 -V", want: "ok",
-			script: `timeout 60 python3 -c 'import asyncio, time; asyncio.run(asyncio.to_thread(time.sleep, .5)); print("ok")'`},
-		{name: "venv", needs: "python3 -c 'import venv, ensurepip'", want: "True",
+			script: `timeout 60 python3 -c 'import asyncio, time; t = time.monotonic(); asyncio.run(asyncio.to_thread(time.sleep, .5)); t = time.monotonic() - t; print("ok" if t < 5 else t)'`},
+		{name: "venv", needs: "python3 -c 'import venv, ensurepip'", want: "True", makes: []string{".venv"},
 			script: `python3 -m venv .venv && .venv/bin/python -c 'import pip, sys; print(sys.prefix.endswith(".venv"))'`},
 		{name: "uv", needs: "uv -V && python3 -V", script: "uv run -q main.py", want: "ok",
+			makes: []string{".venv", "uv.lock"}, cached: `test -e "$(uv cache dir)/CACHEDIR.TAG"`,
 			files: map[string]string{"pyproject.toml": "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.8'\n", "main.py": "print('ok')"}},
 		{name: "node", needs: "node -v", script: "node main.js" + tcp, want: "child\nunix" + strings.ReplaceAll(tcp, " ", "\n"),
 			files: map[string]string{"main.js": `
@@ -65,20 +71,34 @@ echo("unix", require("os").tmpdir() + "/s").then(() => process.argv[2] && echo("
 		{name: "npm", needs: "npm -v", script: "npm run -s hello", want: "ok",
 			files: map[string]string{"package.json": `{"scripts": {"hello": "echo ok"}}`}},
 		{name: "cargo", needs: "cargo -V && cc --version", script: "cargo build -q && target/debug/app", want: "ok",
+			makes: []string{"Cargo.lock", "target"}, cached: "cargo build -v 2>&1 | grep Fresh",
 			files: map[string]string{"Cargo.toml": "[package]\nname = 'app'\nversion = '0.1.0'\nedition = '2021'\n", "src/main.rs": `fn main() { println!("ok") }`}},
-		{name: "javac", needs: "javac -version", script: "javac Main.java && java Main", want: "ok",
+		{name: "javac", needs: "javac -version", script: "javac Main.java && java Main", want: "ok", makes: []string{"Main.class"},
 			files: map[string]string{"Main.java": `class Main { public static void main(String[] a) { System.out.println("ok"); } }`}},
 		{name: "make", needs: "make -v && gcc -v", script: "make -s -j2 CC=gcc app && ./app", want: "ok",
+			makes: []string{"app", "app.o"}, cached: "make -q app",
 			files: map[string]string{"Makefile": "app: app.o\n", "app.c": "#include <stdio.h>\nint main(void) { puts(\"ok\"); }\n"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			needsOnHost(t, c.needs)
-			dir := t.TempDir()
+			dir, state, expected := t.TempDir(), sandbox.WithState(t.TempDir()), c.makes
 			for name, content := range c.files {
 				put(t, dir, name, content)
+				top, _, _ := strings.Cut(name, "/")
+				expected = append(expected, top)
 			}
-			prints(t, start(t, forBuilds(dir), sandbox.WithState(t.TempDir())), c.script, c.want)
+			prints(t, start(t, forBuilds(dir), state), c.script, c.want)
+			if c.cached != "" {
+				succeeds(t, start(t, forBuilds(dir), state), c.cached)
+			}
+			entries, err := os.ReadDir(dir)
+			must(t, err)
+			for _, entry := range entries {
+				if !slices.Contains(expected, entry.Name()) {
+					t.Errorf("%s was left in the workspace", entry.Name())
+				}
+			}
 		})
 	}
 }

@@ -41,6 +41,24 @@ func TestServersThatShareANameAreBothCallable(t *testing.T) {
 	h.ok(tools[slices.IndexFunc(tools, func(e tool.Entry) bool { return strings.HasPrefix(e.Name, "fs:read_file_") })].Name, "", "read_file")
 }
 
+func TestNamesDoNotDependOnWhichServerStartsFirst(t *testing.T) {
+	for first, second := range map[string]string{"a": "b", "b": "a"} {
+		h := newHost(t)
+		h.write("gate/shut", "")
+		h.open(fmt.Sprintf(`mcp_servers:
+  %s: {RUN, env: {LABEL: %[1]s-}}
+  %s: {RUN, env: {LABEL: %[2]s-, AWAITS: ROOT/gate/open}, policy: {read_paths: [ROOT/gate]}}`, first, second))
+		h.ok(first+"_search", "", first+"-search")
+		h.write("gate/open", "")
+		for _, name := range []string{second, first} {
+			h.ok(name+"_search", "", name+"-search")
+			if got := h.entry(name + ":search").Advertised; got != name+"_search" {
+				t.Errorf("with %s first, %s:search is advertised as %s", first, name, got)
+			}
+		}
+	}
+}
+
 const listed = "mcp_servers: {s: {RUN, env: {TOOLS: ROOT/tools.json}, policy: {read_paths: [ROOT/tools.json]}}}"
 
 func TestOddNamesAreLegalAndRouted(t *testing.T) {

@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path"
 	"path/filepath"
@@ -63,6 +66,21 @@ func (s session) want(a args, stdout string, code int) *output {
 	return out
 }
 
+// promptly leaves room for a busy machine.
+const promptly = 5 * time.Second
+
+// wantPromptly is want for a call that must wait for nothing.
+func (s session) wantPromptly(a args, stdout string, code int) *output {
+	s.t.Helper()
+	s.want(line("true"), "", 0) // so that the sandbox's start is not timed
+	began := time.Now()
+	out := s.want(a, stdout, code)
+	if took := time.Since(began); took > promptly {
+		s.t.Errorf("%.200v took %s", a, took)
+	}
+	return out
+}
+
 func line(command string) args { return args{"command": command} }
 
 func TestOutputAndExitCodes(t *testing.T) {
@@ -70,7 +88,7 @@ func TestOutputAndExitCodes(t *testing.T) {
 	s.want(line(`printf abc`), "abc", 0)
 	s.want(line(`printf 'a\0b'`), "a\x00b", 0)
 	s.want(line(`echo 'x != y'`), "x != y\n", 0)
-	s.want(line(`cat; echo end`), "end\n", 0)
+	s.wantPromptly(line(`cat; echo end`), "end\n", 0)
 	s.want(line(`kill -TERM $$`), "", 143)
 	s.want(line(`--version`), "", 127)
 
@@ -137,6 +155,22 @@ func TestDenialsAreReported(t *testing.T) {
 	}
 }
 
+func TestAnUnlistedNameFailsAtOnceAndNamesTheSetting(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "reply") }))
+	defer server.Close()
+	port := server.Listener.Addr().(*net.TCPAddr).Port
+	s := start(t, func(p *policy.Policy) {
+		p.Network.Allow = []policy.Destination{{Host: "svc.test", Port: port}}
+		p.Hosts = map[string]string{"svc.test": "127.0.0.1", "other.test": "127.0.0.1"}
+	})
+	s.want(line(fmt.Sprint("curl -s svc.test:", port)), "reply", 0)
+	const unresolved = 6 // curl's exit code
+	out := s.wantPromptly(line(fmt.Sprint("curl -s other.test:", port)), "", unresolved)
+	if len(out.Denials) != 1 || out.Denials[0].Target != "other.test" || !strings.Contains(out.Render(), "policy.network") {
+		t.Errorf("got %q", out.Render())
+	}
+}
+
 func TestLongOutput(t *testing.T) {
 	s := start(t)
 	for _, lead := range []string{"", "a", "ab"} {
@@ -162,8 +196,13 @@ func TestLongOutput(t *testing.T) {
 
 func TestTimeoutKeepsOutput(t *testing.T) {
 	s := start(t, func(p *policy.Policy) { p.Timeout = time.Second })
+	s.want(args{"command": "true", "timeout_seconds": 60}, "", 0) // so that the sandbox's start is not timed
+	began := time.Now()
 	out, err := s.call(line("echo a; sleep 20; echo b"))
 	wantError(t, err, tool.Timeout, "")
+	if took := time.Since(began); took < time.Second || took > time.Second+promptly {
+		t.Errorf("a limit of 1s took %s", took)
+	}
 	if out == nil || out.Stdout != "a\n" {
 		t.Errorf("got %+v", out)
 	}
@@ -187,7 +226,7 @@ func TestMemoryLimit(t *testing.T) {
 
 func TestBackgroundChildIsReported(t *testing.T) {
 	s := start(t)
-	out := s.want(line("sleep 300 & echo started"), "started\n", 0)
+	out := s.wantPromptly(line("sleep 300 & echo started"), "started\n", 0)
 	if len(out.LeftRunning) != 1 || out.LeftRunning[0].ID == "" || !strings.Contains(out.Render(), "sleep") {
 		t.Fatalf("got %+v", out)
 	}

@@ -2,7 +2,7 @@
 
 Its tools are the JSON list in the file $TOOLS, or else one for each behaviour.
 """
-import json, os, socket, subprocess, sys
+import json, os, socket, subprocess, sys, time
 
 MODE = os.environ.get("MODE", "")
 NAMES = "count search big read write dial env image fail progress hang cancelled crash child grow"
@@ -62,6 +62,8 @@ def call(name, args, meta):
     return text(os.environ.get("LABEL", "") + name)
 
 
+while "AWAITS" in os.environ and not os.path.exists(os.environ["AWAITS"]):
+    time.sleep(0.01)
 if MODE == "needs":
     open(os.environ["NEEDS"]).close()
 for line in sys.stdin:
