@@ -141,7 +141,11 @@ func (f *file) seek(ctx context.Context, path string, e encoding, offset, line i
 	if len(last) == 0 || e.lineEnd(last) >= 0 {
 		lines--
 	}
-	return at, failure(Invalid, "start_line %d is past the end of %s, which has %d lines", line, path, lines)
+	unit := "lines"
+	if lines == 1 {
+		unit = "line"
+	}
+	return at, failure(Invalid, "start_line %d is past the end of %s, which has %d %s", line, path, lines, unit)
 }
 
 // advance moves a cursor on to an offset, the start of a line or the end of
