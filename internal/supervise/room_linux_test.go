@@ -16,6 +16,7 @@ import (
 
 	"github.com/mitten/mitten/internal/gitmeta"
 	"github.com/mitten/mitten/internal/shortage"
+	"github.com/mitten/mitten/internal/toolchain"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -122,6 +123,10 @@ func TestALackOfDescriptorsDropsNoGuard(t *testing.T) {
 		"a repository": func() { gitmeta.Inspect(keys+"/repo", nil) },
 		"hidden files": func() { _, _ = b.plan.Guards() },
 		"root's files": b.plan.HidePrivileged,
+		"a toolchain's credentials": func() {
+			env := map[string]string{"PATH": keys + "/repo"}
+			toolchain.Discover(keys, func(name string) string { return env[name] }, func(path string) (string, bool) { return path, true })
+		},
 	} {
 		short, restore := shortage.Watch(), limitDescriptors(t, 0)
 		look()

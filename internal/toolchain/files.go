@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 const (
@@ -22,17 +24,32 @@ func lstat(path string) fs.FileInfo {
 	return info
 }
 
-func exists(path string) bool { return lstat(path) != nil }
+func has(dir, name string) bool { return lstat(filepath.Join(dir, name)) != nil }
 
-func has(dir, name string) bool { return exists(filepath.Join(dir, name)) }
+// mode describes what a path leads to, if the resolver accepts it.
+func (d *finder) mode(path string) (real string, mode fs.FileMode, ok bool) {
+	if real, ok = d.resolve(path); !ok {
+		return "", 0, false
+	}
+	if mode, ok = d.modes[real]; ok {
+		return real, mode, true
+	}
+	info := lstat(real)
+	if info == nil {
+		return "", 0, false
+	}
+	d.modes[real] = info.Mode()
+	return real, info.Mode(), true
+}
 
 // open opens a folder or a regular file that the resolver accepts.
 func (d *finder) open(path string) (*os.File, bool) {
-	real, ok := d.resolve(path)
-	if info := lstat(real); !ok || info == nil || !info.IsDir() && !info.Mode().IsRegular() {
+	real, mode, ok := d.mode(path)
+	if !ok || !mode.IsDir() && !mode.IsRegular() {
 		return nil, false
 	}
 	f, err := os.OpenFile(real, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	shortage.Note(err) // or an installation would seem to hold no credentials
 	return f, err == nil
 }
 
@@ -43,7 +60,8 @@ func (d *finder) list(dir string) []fs.DirEntry {
 		return nil
 	}
 	defer f.Close()
-	entries, _ := f.ReadDir(maxEntries)
+	entries, err := f.ReadDir(maxEntries)
+	shortage.Note(err)
 	return entries
 }
 

@@ -32,8 +32,8 @@ var (
 )
 
 func (d *finder) pathEntry(dir string) {
-	real, _ := d.resolve(dir)
-	if info := lstat(real); info == nil || !info.IsDir() {
+	real, mode, ok := d.mode(dir)
+	if !ok || !mode.IsDir() {
 		return
 	}
 	if _, ok := d.showable(dir); !ok {
@@ -81,11 +81,8 @@ func (d *finder) binFolder(dir string) bool {
 // program shows what a link to a program leads to: its installation if it has
 // one, or else that file alone.
 func (d *finder) program(link string) {
-	real, ok := d.resolve(link)
-	if !ok || real == link {
-		return
-	}
-	if info := lstat(real); info == nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+	real, mode, ok := d.mode(link)
+	if !ok || real == link || !mode.IsRegular() || mode&0o111 == 0 {
 		return
 	}
 	target := real

@@ -6,6 +6,7 @@
 package toolchain
 
 import (
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -37,7 +38,8 @@ var system = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64
 // for one that is missing or passes through a path that a sandbox can write.
 // Nothing is read or returned unless resolve accepts it.
 func Discover(home string, getenv func(string) string, resolve func(path string) (real string, ok bool)) Set {
-	d := &finder{home: filepath.Clean(home), getenv: getenv, resolver: resolve, resolved: map[string]string{}, done: map[string]bool{}}
+	d := &finder{home: filepath.Clean(home), getenv: getenv, resolver: resolve}
+	d.resolved, d.modes, d.done = map[string]string{}, map[string]fs.FileMode{}, map[string]bool{}
 	d.setBounds()
 	d.findRoots()
 	entries := filepath.SplitList(getenv("PATH"))
@@ -61,6 +63,7 @@ type finder struct {
 	resolver func(string) (string, bool)
 
 	resolved map[string]string // "" for a failure
+	modes    map[string]fs.FileMode
 	done     map[string]bool
 	broad    []string // neither these nor their parents are ever shown
 	private  []string // nothing in these is ever shown
@@ -104,8 +107,7 @@ func (d *finder) onWindowsDrive(dir string) bool {
 func (d *finder) resolve(path string) (string, bool) {
 	real, ok := d.resolved[path]
 	if !ok {
-		// One lstat rules out most candidates, where the resolver takes one an element.
-		if filepath.IsAbs(path) && exists(path) {
+		if filepath.IsAbs(path) {
 			if r, ok := d.resolver(path); ok {
 				real = r
 			}
@@ -125,12 +127,11 @@ func (d *finder) first(step, path string) bool {
 
 // showable resolves path, and refuses it if it holds more than a toolchain.
 func (d *finder) showable(path string) (real string, ok bool) {
-	real, ok = d.resolve(path)
+	real, mode, ok := d.mode(path)
 	if !ok || subpath.WithinAny(real, d.private) || slices.ContainsFunc(d.broad, func(b string) bool { return subpath.Within(b, real) }) {
 		return "", false
 	}
-	info := lstat(real)
-	return real, info != nil && (info.IsDir() || info.Mode().IsRegular())
+	return real, mode.IsDir() || mode.IsRegular()
 }
 
 func (d *finder) show(path string) bool {
