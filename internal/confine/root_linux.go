@@ -3,12 +3,12 @@
 package confine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -185,17 +185,16 @@ func (b *builder) mountPoint(m wire.Mount, folder bool) (int, error) {
 
 // makePath opens a path of the new root, and makes what is missing of it.
 func (b *builder) makePath(target string, kind uint32) (int, error) {
-	fd, err := unix.FcntlInt(uintptr(b.root), unix.F_DUPFD_CLOEXEC, 0)
-	names := strings.FieldsFunc(target, func(r rune) bool { return r == '/' })
-	for i := 0; i < len(names) && err == nil; i++ {
-		dir, wanted := fd, uint32(unix.S_IFDIR)
-		if i == len(names)-1 {
-			wanted = kind
-		}
-		fd, err = makeEntry(dir, names[i], wanted)
-		_ = unix.Close(dir)
+	parent, name := path.Split(target)
+	dir, err := openLinkFree(b.root, "."+parent, unix.O_DIRECTORY)
+	if err != nil && len(parent) > 1 {
+		dir, err = b.makePath(path.Clean(parent), unix.S_IFDIR)
 	}
-	return fd, err
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(dir)
+	return makeEntry(dir, cmp.Or(name, "."), kind)
 }
 
 // makeEntry opens a file or folder, or makes it. The home folder lasts between

@@ -82,9 +82,9 @@ func (p *Plan) Guards() ([]Guard, error) {
 			subjects = append(subjects, s)
 		}
 	}
-	guards := p.resolverGuard()
+	guards, folders := p.resolverGuard(), map[string]bool{}
 	for _, s := range subjects {
-		guards = append(guards, p.guardsFor(s)...)
+		guards = append(guards, p.guardsFor(s, resolveKnowing(folders, s.path))...)
 	}
 	slices.SortStableFunc(guards, func(a, b Guard) int {
 		if c := strings.Compare(a.Path, b.Path); c != 0 {
@@ -159,8 +159,7 @@ func (s subject) entries(dir string) []string {
 	return files
 }
 
-func (p *Plan) guardsFor(s subject) []Guard {
-	r := resolve(s.path)
+func (p *Plan) guardsFor(s subject, r route) []Guard {
 	if len(r.links) == 0 && len(p.views(r.real)) == 0 {
 		return nil
 	}

@@ -46,7 +46,7 @@ type Plan struct {
 	named, unlocked []string
 	programs        []string
 
-	// folders is set while the system is added, whose hundreds of paths share their parents.
+	// folders is set while the plan is made, whose hundreds of paths share their parents.
 	folders map[string]bool
 
 	places   []place
@@ -85,7 +85,8 @@ var systemFolders = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", 
 
 // New works out the sandbox for a valid policy. It makes the home folder under o.State.
 func New(p policy.Policy, o Options) (*Plan, error) {
-	plan := &Plan{policy: p, Workspace: "/"}
+	plan := &Plan{policy: p, Workspace: "/", folders: map[string]bool{}}
+	defer func() { plan.folders = nil }()
 	for _, step := range []func(Options) error{
 		plan.findRoots, plan.addGrants, plan.addRepository, plan.addSystem, plan.addHome, plan.addNetwork,
 		plan.addSubjects, plan.arrange,

@@ -98,7 +98,7 @@ func (p *Plan) addSubjects(o Options) error {
 	}
 	for i := range p.subjects {
 		s := &p.subjects[i]
-		r := resolve(s.path)
+		r := resolveKnowing(p.folders, s.path)
 		s.real, s.links = r.real, r.links
 		if _, planted := r.planted(p.writable); planted && subpath.WithinAny(r.real, systemFolders) {
 			s.overrides = false
@@ -112,7 +112,7 @@ func (p *Plan) addSubjects(o Options) error {
 // leave it there for a moment.
 func (p *Plan) ownFolder(file string) string {
 	dir := path.Dir(file)
-	r := resolve(file)
+	r := resolveKnowing(p.folders, file)
 	if !errors.Is(r.err, unix.ENOENT) || path.Base(dir) != "mitten" || !subpath.WithinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
 		p.workspace != "" && subpath.Within(r.real, p.workspace) || os.MkdirAll(dir, 0o755) != nil {
 		return file

@@ -49,8 +49,6 @@ func (p *Plan) setEnv(name, value string) {
 }
 
 func (p *Plan) addSystem(o Options) error {
-	p.folders = map[string]bool{}
-	defer func() { p.folders = nil }()
 	p.addDevices()
 	p.add(builtIn, wire.Mount{Kind: wire.Proc, Target: "/proc"})
 	if p.policy.Flags.AllowTmp {
@@ -71,7 +69,7 @@ func (p *Plan) addSystem(o Options) error {
 	}
 
 	for _, dir := range systemFolders {
-		if r := resolve(dir); p.policy.Flags.AllowSystemRead {
+		if r := resolveKnowing(p.folders, dir); p.policy.Flags.AllowSystemRead {
 			p.show(system, dir, false)
 		} else if slices.ContainsFunc(p.places, func(g place) bool { return g.Kind == wire.Bind && subpath.Within(r.real, g.Target) }) {
 			// Programs under /usr find their loader through /lib64.
