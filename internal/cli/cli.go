@@ -12,11 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/cli/headstart"
 	"github.com/mitten/mitten/internal/suggest"
 )
 
 // Main runs the command that args name, and returns its exit code.
 func Main(args []string) int {
+	defer headstart.End()
 	// Left alone, a write to a closed stdout would end the program before it
 	// has closed its sandboxes.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

@@ -10,8 +10,10 @@
 // subreaper. It is called PID 1 there too.
 package confine
 
+import "github.com/mitten/mitten/internal/confine/launch"
+
 // Name is argv[0] of PID 1.
-const Name = "mitten-init"
+const Name = launch.Name
 
 // GuestName is argv[0] of PID 1 under gVisor. The process named [Name] is then
 // only a stage: it builds the root, and starts the runtime beside it.

@@ -44,7 +44,8 @@ func runGuest() error {
 	if request.Setup == nil || request.Setup.Guest == nil {
 		return errors.New("the first message holds no set-up")
 	}
-	s := newServer(request.Setup, nil)
+	s := newServer(request.Setup)
+	s.cgroups.Processes = request.Setup.Guest.Processes
 	g := &guest{server: s, mux: mux.New(mux.Guest, conn.Send, 1<<20)}
 	s.conn, s.guest, s.table.Guest = conn, g, true
 	err = runSteps([]step{

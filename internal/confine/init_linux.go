@@ -42,6 +42,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	wire.Warm() // the supervisor is still planning
 	request, err := conn.Receive()
 	if err != nil {
 		return err
@@ -71,8 +72,7 @@ func setUp(c *wire.Setup, fds []int) (*server, error) {
 	if c.Landlock != nil {
 		return setUpLandlock(c, fds)
 	}
-	trees, cgroups := fds[:len(fds)-c.Cgroups], fds[len(fds)-c.Cgroups:]
-	s := newServer(c, cgroups)
+	s := newServer(c)
 	return s, runSteps([]step{
 		// First, because a leaked folder would lead back to the host's files.
 		{"close inherited descriptors", closeInherited},
@@ -82,7 +82,7 @@ func setUp(c *wire.Setup, fds []int) (*server, error) {
 		// this one also works when PID 1 is stuck.
 		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},
 		{"bring up the network", func() (err error) { s.network, err = openNetwork(); return err }},
-		{"build the root", func() error { return buildRoot(c, trees) }},
+		{"build the root", func() error { return buildRoot(c, fds) }},
 		{"open /proc", s.open},
 		// Commands share our user. This keeps them out of our memory, descriptors and binary.
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},

@@ -50,7 +50,7 @@ type landlocked struct {
 func setUpLandlock(c *wire.Setup, fds []int) (*server, error) {
 	ruleset := fds[0]
 	defer unix.Close(ruleset)
-	s := newServer(c, fds[2:])
+	s := newServer(c)
 	s.landlocked = &landlocked{forker: make(chan func())}
 	s.table.First, s.table.Tag, s.files.Ignore = os.Getpid(), c.Landlock.Tag, c.Landlock.Ignore
 	err := runSteps([]step{

@@ -19,7 +19,8 @@ type server struct {
 	conn    *wire.Conn
 	guest   *guest // nil on the supervisor's own kernel
 	setup   *wire.Setup
-	cgroups []int
+	cgroups wire.Cgroups
+	join    []int // their files
 	network []int // for the supervisor
 	noSpawn *unix.SockFprog
 	files   *files.Server
@@ -39,10 +40,9 @@ type server struct {
 	fileOps sync.Map // cancel functions by request ID
 }
 
-func newServer(c *wire.Setup, cgroups []int) *server {
+func newServer(c *wire.Setup) *server {
 	s := &server{
-		setup: c, cgroups: cgroups,
-		spawned: make(chan struct{}, 1), commands: map[int]uint64{},
+		setup: c, spawned: make(chan struct{}, 1), commands: map[int]uint64{},
 		files: &files.Server{
 			Workspace: c.Files.Workspace, Read: c.Files.Read, Write: c.Files.Write,
 			Private: c.Files.Private, Closed: c.Files.Closed, MaxFileSize: int64(c.FileSize),
@@ -93,6 +93,8 @@ func (s *server) serve() {
 			continue
 		}
 		switch m.Op {
+		case wire.OpCgroups:
+			s.cgroups, s.join, m.FDs = *m.Cgroups, m.FDs, nil
 		case wire.OpSpawn:
 			s.spawn(m)
 		case wire.OpSignal:

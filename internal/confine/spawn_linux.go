@@ -82,7 +82,7 @@ func (s *server) start(c command, program string) (int, error) {
 	}
 	exactly := func(n uint64) unix.Rlimit { return unix.Rlimit{Cur: n, Max: n} }
 
-	for _, fd := range s.cgroups {
+	for _, fd := range s.join {
 		script.Call("join a cgroup", unix.SYS_WRITE, fd, "0", 1)
 	}
 	if s.guest != nil {
@@ -104,7 +104,7 @@ func (s *server) start(c command, program string) (int, error) {
 	if n := s.setup.FileSize; n > 0 {
 		limit("file size", unix.RLIMIT_FSIZE, exactly(min(n, hardLimit(unix.RLIMIT_FSIZE))))
 	}
-	if n := s.setup.Processes; n > 0 {
+	if n := s.cgroups.Processes; n > 0 {
 		// The kernel counts our threads too. One task more than the limit lets the watchdog see it passed.
 		self, _ := s.table.Get(1)
 		limit("processes", unix.RLIMIT_NPROC, exactly(min(n+uint64(self.Threads)+1, hardLimit(unix.RLIMIT_NPROC))))
@@ -117,7 +117,7 @@ func (s *server) start(c command, program string) (int, error) {
 	pid, err := s.fork(&script)
 	if err == nil {
 		s.commands[pid] = c.id
-		if s.setup.SharesMemory { // when memory runs out, the kernel should pick a command
+		if s.cgroups.SharesMemory { // when memory runs out, the kernel should pick a command
 			// The file is root's until the exec has finished, which is a moment after we wake.
 			file := "/proc/" + strconv.Itoa(pid) + "/oom_score_adj"
 			for try := 0; try < 200 && errors.Is(os.WriteFile(file, []byte("1000"), 0), unix.EACCES); try++ {

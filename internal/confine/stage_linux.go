@@ -18,7 +18,7 @@ import (
 // which it does when the runtime or the supervisor has gone.
 func runStage(conn *wire.Conn, request *wire.Message) error {
 	c := request.Setup
-	trees, cgroups := request.FDs[:len(request.FDs)-c.Cgroups], request.FDs[len(request.FDs)-c.Cgroups:]
+	trees, cgroups := request.FDs[:len(request.FDs)-c.Stage.Cgroups], request.FDs[len(request.FDs)-c.Stage.Cgroups:]
 	done := func(err error) error {
 		reply := &wire.Message{ID: request.ID, Op: wire.OpDone}
 		if err != nil {

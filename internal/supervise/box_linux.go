@@ -192,13 +192,21 @@ func (b *Box) forget(r *request) {
 
 // exchange sends a request and returns its first reply.
 func (b *Box) exchange(r *request, m *wire.Message) (*wire.Message, error) {
+	if err := b.send(r, m); err != nil {
+		return nil, err
+	}
+	return b.await(r)
+}
+
+// send leaves a broken connection for await to report.
+func (b *Box) send(r *request, m *wire.Message) error {
 	m.ID = r.id
 	if err := b.conn.Send(m); errors.Is(err, wire.ErrTooLarge) {
-		return nil, err
+		return err
 	} else if err != nil {
 		b.end(b.lastWords(err))
 	}
-	return b.await(r)
+	return nil
 }
 
 func (b *Box) await(r *request) (*wire.Message, error) {
@@ -234,7 +242,8 @@ func (b *Box) insist(finished <-chan struct{}) {
 }
 
 // Files carries one request to the file server in PID 1. Each way holds at most 64 MiB.
-func (b *Box) Files(ctx context.Context, request, data []byte) (reply, replyData []byte, err error) {
+// changes says that the request may make or replace a file, and so plant a protected path.
+func (b *Box) Files(ctx context.Context, request, data []byte, changes bool) (reply, replyData []byte, err error) {
 	if err := errors.Join(ctx.Err(), b.guard(false)); err != nil {
 		return nil, nil, err
 	}
@@ -252,7 +261,9 @@ func (b *Box) Files(ctx context.Context, request, data []byte) (reply, replyData
 		return nil, nil, err
 	}
 	wire.CloseAll(m.FDs)
-	_ = b.guard(true) // a failure ends the sandbox, which the next call finds
+	if changes {
+		_ = b.guard(true) // a failure ends the sandbox, which the next call finds
+	}
 	if m.Failure != nil {
 		return nil, nil, failureError{m.Failure}
 	}

@@ -49,7 +49,7 @@ func (g *guest) build(ctx context.Context, p policy.Policy, o Options) (err erro
 		return &setupError{fmt.Errorf("join a cgroup: %w", err)}
 	}
 	stage := g.runtime.Stage(g.plan)
-	stage.Cgroups = len(g.group.Join)
+	stage.Stage.Cgroups = len(g.group.Join)
 
 	defer context.AfterFunc(ctx, func() { g.end(ctx.Err()) })()
 	step := func(m *wire.Message) error {
@@ -75,8 +75,8 @@ func (g *guest) build(ctx context.Context, p policy.Policy, o Options) (err erro
 	}
 	setup := wire.Setup{
 		Files: g.plan.Setup.Files, NoSpawn: g.plan.Setup.NoSpawn, NoSetgid: g.plan.Setup.NoSetgid,
-		OpenFiles: uint64(p.Limits.OpenFiles), FileSize: uint64(p.Limits.FileSize), Processes: uint64(p.Limits.Processes),
-		Guest: &wire.Guest{Listen: slices.Collect(maps.Keys(literals))},
+		OpenFiles: uint64(p.Limits.OpenFiles), FileSize: uint64(p.Limits.FileSize),
+		Guest: &wire.Guest{Listen: slices.Collect(maps.Keys(literals)), Processes: uint64(p.Limits.Processes)},
 	}
 	if err := step(&wire.Message{Op: wire.OpSetup, Setup: &setup}); err != nil {
 		return fmt.Errorf("gVisor did not start: %w\n  hint: check gvisor.path and gvisor.flags; --platform=ptrace asks least of the host", err)

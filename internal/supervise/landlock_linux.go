@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine"
+	"github.com/mitten/mitten/internal/confine/launch"
 	"github.com/mitten/mitten/internal/confine/procs"
 	"github.com/mitten/mitten/internal/confine/vfork"
 	"github.com/mitten/mitten/internal/confine/wire"
@@ -97,12 +98,12 @@ func (b *Box) launchLandlock(p policy.Policy, o Options) (ruleset int, err error
 		return -1, landlockError("make a Landlock ruleset", err)
 	}
 	defer unix.Close(outer)
-	err = b.launchAs(confine.LandlockName, 0, func(script *vfork.Script) {
+	err = b.adopt(launch.OnHost(confine.LandlockName, func(script *vfork.Script) {
 		script.Call("leave the current folder", unix.SYS_CHDIR, "/")
 		script.Call("take the tag", unix.SYS_PRLIMIT64, 0, procs.TagLimit, unsafe.Pointer(&unix.Rlimit{Cur: tag, Max: tag}), 0)
 		script.Call("give up new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 		script.Call("apply Landlock", unix.SYS_LANDLOCK_RESTRICT_SELF, outer, 0)
-	})
+	}))
 	if err != nil {
 		return -1, landlockError("start its first process", err)
 	}
@@ -178,15 +179,6 @@ func (b *Box) outerRuleset() (int, error) {
 }
 
 func (b *Box) buildLandlock(ctx context.Context, p policy.Policy, ruleset int) error {
-	b.group = limits.NewGroup(p.Limits)
-	if err := b.group.Adopt(b.pid); err != nil {
-		return landlockError("join a cgroup", err)
-	}
-	// There is no RLIMIT_NPROC: it would count all of the user's processes.
-	setup := &b.plan.Setup
-	setup.Cgroups, setup.SharesMemory = len(b.group.Join), b.group.Memory == "v2"
-	setup.OpenFiles, setup.FileSize = uint64(p.Limits.OpenFiles), uint64(p.Limits.FileSize)
-
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return err
@@ -199,9 +191,7 @@ func (b *Box) buildLandlock(ctx context.Context, p policy.Policy, ruleset int) e
 	b.landlocked.lines = intercept.StartLines(b.gateway, conn, observer{b})
 
 	defer context.AfterFunc(ctx, func() { b.end(ctx.Err()) })()
-	r := b.newRequest()
-	defer b.forget(r)
-	reply, err := b.exchange(r, &wire.Message{Op: wire.OpSetup, Setup: setup, FDs: append([]int{ruleset, pair[1]}, b.group.Join...)})
+	reply, err := b.setUp(p.Limits, []int{ruleset, pair[1]})
 	if err != nil {
 		return errors.Join(ctx.Err(), err)
 	}

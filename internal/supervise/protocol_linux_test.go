@@ -88,7 +88,7 @@ func FuzzRepliesOfPID1(f *testing.F) {
 			return err
 		})
 		ask(func() error {
-			_, _, err := b.Files(context.Background(), []byte("{}"), nil)
+			_, _, err := b.Files(context.Background(), []byte("{}"), nil, true)
 			return err
 		})
 

@@ -6,18 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
-	"sync"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/backlog"
-	"github.com/mitten/mitten/internal/confine"
+	"github.com/mitten/mitten/internal/confine/launch"
 	"github.com/mitten/mitten/internal/confine/procs"
-	"github.com/mitten/mitten/internal/confine/vfork"
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/limits"
@@ -64,7 +60,7 @@ func start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 		return b.startLandlock(ctx, p, o)
 	}
 	// PID 1 boots while the plan is worked out.
-	if err := b.launch(); err != nil {
+	if err := b.adopt(launch.InNamespaces()); err != nil {
 		b.release()
 		return nil, &setupError{fmt.Errorf("make namespaces: %w", err)}
 	}
@@ -90,27 +86,14 @@ func (b *Box) build(ctx context.Context, p policy.Policy, o Options) error {
 	if b.guest != nil {
 		return b.guest.build(ctx, p, o)
 	}
-	setup := &b.plan.Setup
 	trees, err := b.chooseUser()
 	defer wire.CloseAll(trees)
 	if err != nil {
 		return &setupError{fmt.Errorf("map the user: %w", err)}
 	}
 
-	b.group = limits.NewGroup(p.Limits)
-	if err := b.group.Adopt(b.pid); err != nil {
-		return &setupError{fmt.Errorf("join a cgroup: %w", err)}
-	}
-	setup.Cgroups, setup.SharesMemory = len(b.group.Join), b.group.Memory == "v2"
-	setup.OpenFiles, setup.FileSize = uint64(p.Limits.OpenFiles), uint64(p.Limits.FileSize)
-	if b.group.Processes == "" {
-		setup.Processes = uint64(p.Limits.Processes)
-	}
-
 	defer context.AfterFunc(ctx, func() { b.end(ctx.Err()) })()
-	r := b.newRequest()
-	defer b.forget(r)
-	reply, err := b.exchange(r, &wire.Message{Op: wire.OpSetup, Setup: setup, FDs: slices.Concat(trees, b.group.Join)})
+	reply, err := b.setUp(p.Limits, trees)
 	if err != nil {
 		return errors.Join(ctx.Err(), err)
 	}
@@ -122,6 +105,40 @@ func (b *Box) build(ctx context.Context, p policy.Policy, o Options) error {
 		return err
 	}
 	return b.attach(p)
+}
+
+// setUp sends PID 1 the plan, and makes the cgroups while it works. Unless the
+// reply holds a failure, every command will then be under the limits.
+func (b *Box) setUp(l policy.Limits, fds []int) (*wire.Message, error) {
+	setup := &b.plan.Setup
+	setup.OpenFiles, setup.FileSize = uint64(l.OpenFiles), uint64(l.FileSize)
+	r := b.newRequest()
+	defer b.forget(r)
+	if err := b.send(r, &wire.Message{Op: wire.OpSetup, Setup: setup, FDs: fds}); err != nil {
+		return nil, err
+	}
+	b.group = limits.NewGroup(l)
+	unjoined := b.group.Adopt(b.pid)
+	reply, err := b.await(r)
+	if err != nil || reply.Failure != nil {
+		return reply, err
+	}
+
+	cgroups := &wire.Cgroups{SharesMemory: b.group.Memory == "v2"}
+	// Without a user namespace, RLIMIT_NPROC would count all of the user's processes.
+	if b.group.Processes == "" && b.landlocked == nil {
+		cgroups.Processes = uint64(l.Processes)
+	}
+	if unjoined != nil {
+		err = &setupError{fmt.Errorf("join a cgroup: %w", unjoined)}
+	} else if err = b.conn.Send(&wire.Message{Op: wire.OpCgroups, Cgroups: cgroups, FDs: b.group.Join}); err != nil {
+		err = b.lastWords(err)
+	}
+	if err != nil {
+		wire.CloseAll(reply.FDs)
+		return nil, err
+	}
+	return reply, nil
 }
 
 // attach opens our windows on the finished sandbox, and puts up its guards.
@@ -153,99 +170,19 @@ func (b *Box) open(dir int, path string) (int, error) {
 	return fd, err
 }
 
-const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
-	unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
-
-// setupCapabilities are what PID 1 keeps across its exec, in its own namespaces, until it has built them.
-var setupCapabilities = []int{
-	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SETPCAP,
-	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_DAC_OVERRIDE,
-	unix.CAP_SETFCAP, // for a stage, to map user 0 into the runtime's namespace
-}
-
-// launch starts this program again as PID 1 of fresh namespaces.
-func (b *Box) launch() error { return b.launchAs(confine.Name, namespaces, keepCapabilities) }
-
-func keepCapabilities(script *vfork.Script) {
-	var kept uint32
-	for _, capability := range setupCapabilities {
-		kept |= 1 << capability
-	}
-	script.Call("keep capabilities", unix.SYS_CAPSET,
-		unsafe.Pointer(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
-		unsafe.Pointer(&[2]unix.CapUserData{{Effective: kept, Permitted: kept, Inheritable: kept}}))
-	for _, capability := range setupCapabilities {
-		script.Call("keep a capability", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
-	}
-}
-
-// launchAs starts this program again. It has none of our environment, and waits for its set-up.
-func (b *Box) launchAs(name string, flags uintptr, prepare func(*vfork.Script)) error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+// adopt takes over a first process that has just been launched.
+func (b *Box) adopt(child launch.Child, err error) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Close(pair[1])
-	if err := unix.SetNonblock(pair[0], true); err != nil {
-		return errors.Join(err, unix.Close(pair[0]))
-	}
-	if b.conn, err = wire.NewConn(pair[0], wire.NetworkFDs); err != nil {
+	if b.conn, err = wire.NewConn(child.Socket, wire.NetworkFDs); err != nil {
+		child.Socket = -1
+		child.Discard()
 		return err
 	}
-	var stderr [2]int
-	if err := unix.Pipe2(stderr[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return err
-	}
-	defer unix.Close(stderr[1])
-	b.stderr, b.fds = stderr[0], append(b.fds, stderr[0])
-
-	var script vfork.Script
-	script.Call("start a session", unix.SYS_SETSID)
-	// By way of high numbers, in case these two are themselves below 4.
-	socket := script.Call("copy the socket", unix.SYS_FCNTL, pair[1], unix.F_DUPFD_CLOEXEC, 4)
-	pipe := script.Call("copy the pipe", unix.SYS_FCNTL, stderr[1], unix.F_DUPFD_CLOEXEC, 4)
-	for to, from := range []vfork.Result{pipe, pipe, pipe, socket} {
-		script.Call("place a descriptor", unix.SYS_DUP3, from, to, 0)
-	}
-	prepare(&script)
-	// A fixed GOMAXPROCS also keeps Go from holding the host's cgroup files open.
-	script.Exec("/proc/self/exe", []string{name},
-		[]string{"GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"})
-
-	onLastingThread(func() { b.pid, err = script.Start(flags) })
-	if err == nil {
-		if b.pidfd, err = unix.PidfdOpen(b.pid, 0); err == nil {
-			b.fds = append(b.fds, b.pidfd)
-			return nil
-		}
-	}
-	if b.pid != 0 {
-		_ = unix.Kill(b.pid, unix.SIGKILL)
-		vfork.Reap(b.pid)
-	}
-	return err
-}
-
-// The parent-death signal fires when the thread that forked ends, so every
-// PID 1 is forked by one that never does.
-var lastingThread = sync.OnceValue(func() chan func() {
-	jobs := make(chan func())
-	go func() {
-		runtime.LockOSThread()
-		for job := range jobs {
-			job()
-		}
-	}()
-	return jobs
-})
-
-func onLastingThread(job func()) {
-	done := make(chan struct{})
-	lastingThread() <- func() {
-		defer close(done)
-		job()
-	}
-	<-done
+	b.pid, b.pidfd, b.stderr = child.PID, child.PidFD, child.Stderr
+	b.fds = append(b.fds, child.PidFD, child.Stderr)
+	return nil
 }
 
 // failureError is a failure that PID 1 reported.

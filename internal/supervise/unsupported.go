@@ -43,7 +43,7 @@ func (*Box) Done() <-chan struct{}                            { return nil }
 func (*Box) Close() error                                     { return nil }
 func (*Box) Spawn(context.Context, Command) (*Process, error) { return nil, errUnsupported }
 func (*Box) Explain(string, bool) (Denial, bool)              { return Denial{}, false }
-func (*Box) Files(context.Context, []byte, []byte) ([]byte, []byte, error) {
+func (*Box) Files(context.Context, []byte, []byte, bool) ([]byte, []byte, error) {
 	return nil, nil, errUnsupported
 }
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }

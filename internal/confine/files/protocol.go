@@ -18,6 +18,9 @@ const (
 	Delete  Op = "delete"
 )
 
+// Changes reports whether the operation can alter the file system.
+func (o Op) Changes() bool { return o != Resolve && o != Read && o != List && o != Glob && o != Grep }
+
 // Bounds on [Request.Limit]. The largest still fits in a message when JSON
 // spends six bytes on each of its bytes.
 const (

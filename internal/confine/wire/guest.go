@@ -42,12 +42,16 @@ const WholeProc Kind = "wholeproc"
 type Stage struct {
 	// Args start with the runtime's path.
 	Args []string
+	// Cgroups counts the last descriptors of the message, by which the runtime joins its cgroups.
+	Cgroups int
 }
 
 // Guest is the part of a Setup that only a guest needs.
 type Guest struct {
 	// Listen holds the addresses to stand in for from the start.
 	Listen []netip.AddrPort
+	// Processes is a resource limit of each command; zero for none.
+	Processes uint64
 }
 
 // Answer is the supervisor's reply to a query.

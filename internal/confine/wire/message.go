@@ -12,12 +12,13 @@ type Op string
 
 // Requests, and the two kinds of reply.
 const (
-	OpSetup  Op = "setup"  // build the sandbox; always first
-	OpSpawn  Op = "spawn"  // start a command; OpDone when it runs, OpExit when it ends
-	OpSignal Op = "signal" // signal the process group of command Target; no reply
-	OpKill   Op = "kill"   // end all that command Target started
-	OpFiles  Op = "files"  // a file operation, in Body and Data
-	OpCancel Op = "cancel" // give up file operation Target; no reply
+	OpSetup   Op = "setup"   // build the sandbox; always first
+	OpCgroups Op = "cgroups" // what commands join, in FDs; second, except to a guest; no reply
+	OpSpawn   Op = "spawn"   // start a command; OpDone when it runs, OpExit when it ends
+	OpSignal  Op = "signal"  // signal the process group of command Target; no reply
+	OpKill    Op = "kill"    // end all that command Target started
+	OpFiles   Op = "files"   // a file operation, in Body and Data
+	OpCancel  Op = "cancel"  // give up file operation Target; no reply
 
 	OpDone Op = "done"
 	OpExit Op = "exit"
@@ -37,6 +38,7 @@ type Message struct {
 	Port    int      `json:"port,omitempty"`
 
 	Setup   *Setup          `json:"setup,omitempty"`
+	Cgroups *Cgroups        `json:"cgroups,omitempty"`
 	Spawn   *Spawn          `json:"spawn,omitempty"`
 	Exit    *Exit           `json:"exit,omitempty"`
 	Failure *Failure        `json:"failure,omitempty"`
@@ -68,16 +70,19 @@ type Setup struct {
 	// NoSetgid is for files that belong to a privileged group on the host.
 	NoSetgid bool
 
-	// Cgroups counts the last descriptors of the message. A command joins a
-	// cgroup by writing 0 to one.
-	Cgroups int
-	// SharesMemory says that PID 1 is under the commands' memory limit.
-	SharesMemory bool
 	// Resource limits of each command; zero for none.
-	OpenFiles, FileSize, Processes uint64
+	OpenFiles, FileSize uint64
 
 	Stage *Stage `json:",omitempty"`
 	Guest *Guest `json:",omitempty"`
+}
+
+// Cgroups comes with the files of the commands' cgroups. A command joins one by writing 0 to it.
+type Cgroups struct {
+	// SharesMemory says that PID 1 is under the commands' memory limit.
+	SharesMemory bool
+	// Processes is a resource limit that stands in for a cgroup; zero for none.
+	Processes uint64
 }
 
 // NetworkFDs counts the descriptors in the reply to a Setup: the resolver's UDP

@@ -89,7 +89,7 @@ func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byt
 	if err != nil {
 		return files.Reply{}, nil, err
 	}
-	encoded, replyData, err := box.Files(ctx, request, data)
+	encoded, replyData, err := box.Files(ctx, request, data, r.Op.Changes())
 	if ctx.Err() != nil && err != nil {
 		return files.Reply{}, nil, ctx.Err()
 	}
