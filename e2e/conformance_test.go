@@ -118,7 +118,7 @@ func exclusions(t *testing.T) (globs []string) {
 	}
 	_, table, _ := strings.Cut(string(page), "| Excluded |")
 	table, _, _ = strings.Cut(table, "\n\n")
-	for _, row := range strings.Split(table, "\n")[1:] {
+	for _, row := range strings.Split(strings.TrimSpace(table), "\n")[2:] { // past the heading and its rule
 		for _, quoted := range regexp.MustCompile("`(.+?)`").FindAllStringSubmatch(strings.Split(row, "|")[1], -1) {
 			globs = append(globs, quoted[1])
 		}
