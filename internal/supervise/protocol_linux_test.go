@@ -16,6 +16,7 @@ import (
 
 	"github.com/mitten/mitten/internal/backlog"
 	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/limits"
 	"github.com/mitten/mitten/policy"
 )
@@ -143,4 +144,28 @@ func awaitHangUp(fd int) (ready int, err error) {
 		ready, err = unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 10_000)
 	}
 	return ready, err
+}
+
+// PID 1 exits after a failed set-up, perhaps while its cgroups are still being made.
+func TestAFailedSetUpKeepsItsReason(t *testing.T) {
+	// The message is too long for the socket, which holds the supervisor up as slow cgroups would.
+	plan := &layout.Plan{Setup: wire.Setup{Mounts: []wire.Mount{{Source: strings.Repeat("x", 1<<20)}}}}
+	for round := range 30 {
+		answers := round > 0 // the control dies without a word
+		b, socket := standIn(t, &Box{plan: plan})
+		go b.receive()
+		go func() {
+			first, _ := wire.NewConn(socket, 0)
+			defer first.Close()
+			if _, _ = unix.Read(socket, make([]byte, 1)); answers {
+				_ = first.Send(&wire.Message{ID: 1, Op: wire.OpDone, Failure: &wire.Failure{Step: "mount /proc"}})
+			}
+			_ = unix.Shutdown(socket, unix.SHUT_WR)
+			<-b.done
+		}()
+		reply, err := b.setUp(policy.Limits{}, nil)
+		if b.release(); (err == nil && reply.Failure != nil) != answers {
+			t.Fatalf("round %d: got %+v, %v", round, reply, err)
+		}
+	}
 }

@@ -120,8 +120,18 @@ func (b *Box) setUp(l policy.Limits, fds []int) (*wire.Message, error) {
 	b.group = limits.NewGroup(l)
 	unjoined := b.group.Adopt(b.pid)
 	reply, err := b.await(r)
-	if err != nil || reply.Failure != nil {
-		return reply, err
+	// PID 1 exits once it has sent a failure, and await may have seen the exit first.
+	if err != nil && len(r.replies) > 0 {
+		if reply = <-r.replies; reply.Failure != nil {
+			return reply, nil
+		}
+		wire.CloseAll(reply.FDs)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if reply.Failure != nil {
+		return reply, nil
 	}
 
 	cgroups := &wire.Cgroups{SharesMemory: b.group.Memory == "v2"}
@@ -129,7 +139,9 @@ func (b *Box) setUp(l policy.Limits, fds []int) (*wire.Message, error) {
 	if b.group.Processes == "" && b.landlocked == nil {
 		cgroups.Processes = uint64(l.Processes)
 	}
-	if unjoined != nil {
+	if unjoined != nil && b.landlocked != nil {
+		err = landlockError("join a cgroup", unjoined)
+	} else if unjoined != nil {
 		err = &setupError{fmt.Errorf("join a cgroup: %w", unjoined)}
 	} else if err = b.conn.Send(&wire.Message{Op: wire.OpCgroups, Cgroups: cgroups, FDs: b.group.Join}); err != nil {
 		err = b.lastWords(err)
