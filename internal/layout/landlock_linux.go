@@ -27,7 +27,8 @@ func NewLandlock(p policy.Policy, o Options, private string) (*Plan, error) {
 	if unfit := FitsLandlock(p); unfit != nil {
 		return nil, unfit
 	}
-	plan := &Plan{policy: p, Workspace: "/", private: private}
+	plan := &Plan{policy: p, Workspace: "/", private: private, folders: map[string]bool{}}
+	defer func() { plan.folders = nil }()
 	plan.Setup.Landlock = &wire.Landlock{}
 	// What a sandbox of this kind leaves in its home folder must not run in one of another.
 	o.Name += "\x00landlock"
