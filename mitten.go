@@ -30,6 +30,7 @@ import (
 	"github.com/mitten/mitten/internal/rules"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/tool"
 )
@@ -82,10 +83,11 @@ func New(options ...Option) (*Runtime, error) {
 	if s.secrets = secrets.Add(configured, s.secrets...); len(s.secrets) > 0 {
 		rt.toolSecrets = s.config.ToolSecrets()
 	}
+	short := shortage.Watch() // the code to protect is looked for only once
 	if rt.sandbox, err = s.sandboxOptions(); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(rt.registerBuiltins(), rt.addProviders()); err != nil {
+	if err := errors.Join(rt.registerBuiltins(), rt.addProviders(), short()); err != nil {
 		return nil, err
 	}
 	for _, globs := range [][]string{s.config.EnabledTools, s.enabled} {

@@ -18,6 +18,7 @@ import (
 	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -70,11 +71,14 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 		return nil, err
 	}
 	terms := hosting.From(ctx)
-	owned, remote := rt.newScope(p, terms), rt.remoteTools(p)
+	owned, err := rt.newScope(p, terms)
+	if err != nil {
+		return nil, err
+	}
 	bounds := rt.settings.config.Session
 	owned.User, owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts = settings.user, bounds.MaxProcesses, bounds.MaxPorts
 	life, end := context.WithCancelCause(context.Background())
-	s := &Session{runtime: rt, scope: owned, remote: remote, life: life, end: end, user: settings.user, approver: settings.approver}
+	s := &Session{runtime: rt, scope: owned, remote: rt.remoteTools(p), life: life, end: end, user: settings.user, approver: settings.approver}
 	s.id, s.terms = cmp.Or(terms.ID, rand.Text()), terms
 	s.resumed.Store(terms.Resumed)
 	s.close = sync.OnceValue(func() error {
@@ -108,11 +112,14 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 
 // newScope puts the secrets' sources out of reach. It fetches no value, so that
 // listing tools never waits for a secret's command.
-func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) *scope.Scope {
+func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) (*scope.Scope, error) {
 	set := secrets.New(rt.settings.secrets, p, map[string]string{secrets.SearchKey: rt.searchKey})
 	p, warnings := set.Confine(p, rt.toolSecrets...)
-	options := rt.sandbox
+	options, short := rt.sandbox, shortage.Watch()
 	options.Protected = slices.Concat(options.Protected, set.Protected())
+	if err := short(); err != nil {
+		return nil, err
+	}
 	if terms.Apart {
 		options.Owner = terms.ID
 	}
@@ -124,7 +131,7 @@ func (rt *Runtime) newScope(p policy.Policy, terms hosting.Terms) *scope.Scope {
 	for _, warning := range warnings {
 		s.Logger.Warn(warning.Message, "hint", warning.Hint)
 	}
-	return s
+	return s, nil
 }
 
 func (rt *Runtime) policyFor(workspace string, given *policy.Policy) (policy.Policy, error) {

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os"
 
 	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 )
@@ -13,10 +15,11 @@ import (
 // withSecrets fetches the secrets for a sandbox that no session owns, and
 // returns what to start it with.
 func (s *setup) withSecrets(ctx context.Context) (policy.Policy, supervise.Options, *redact.Redactor, error) {
+	short := shortage.Watch() // the code to protect is looked for before a sandbox starts
 	p, options := s.policy(), s.options()
 	sources, err := s.config.Sources()
 	if err != nil || len(sources) == 0 {
-		return p, options, nil, err
+		return p, options, nil, cmp.Or(err, short())
 	}
 	set := secrets.New(sources, p, map[string]string{secrets.SearchKey: os.Getenv(secrets.SearchKey)})
 	p, warnings := set.Confine(p, s.config.ToolSecrets()...)
@@ -28,7 +31,7 @@ func (s *setup) withSecrets(ctx context.Context) (policy.Policy, supervise.Optio
 	defer stop()
 	options.Protected = append(options.Protected, set.Protected()...)
 	options.Secrets, err = set.Resolve(ctx)
-	return p, options, set.Redactor(), err
+	return p, options, set.Redactor(), cmp.Or(err, short())
 }
 
 // redactStreams redacts c's piped output. Call flush once c has ended.

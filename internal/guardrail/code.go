@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // systemPath stands in for the user's PATH, which may lead into a workspace.
@@ -68,6 +70,7 @@ func interpreter(script string) []string {
 	}
 	file, err := os.Open(script)
 	if err != nil {
+		shortage.Note(err)
 		return nil
 	}
 	defer file.Close()

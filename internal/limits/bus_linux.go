@@ -13,6 +13,8 @@ import (
 
 	"github.com/godbus/dbus/v5"
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // patience is how long a sandbox's start waits for an answer from systemd.
@@ -29,6 +31,7 @@ type bus struct {
 func dialBus(socket string) (*bus, error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	if err != nil {
+		shortage.Note(err)
 		return nil, err
 	}
 	b := &bus{conn, bufio.NewReader(conn)}

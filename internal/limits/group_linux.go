@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -126,7 +127,7 @@ func (g *Group) makeV1(controller string, wanted bool, file, value string) (stri
 }
 
 func (g *Group) join(dir, name string) bool {
-	fd, err := unix.Open(path.Join(dir, name), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, err := open(path.Join(dir, name), unix.O_WRONLY)
 	if err == nil {
 		g.Join = append(g.Join, fd)
 	}
@@ -143,6 +144,7 @@ func (g *Group) make(dir string) bool {
 	}
 	for range 5 { // another Mitten may sweep it before we hold the lock
 		if err := os.Mkdir(dir, 0o755); err != nil && !os.IsExist(err) {
+			shortage.Note(err)
 			return false
 		}
 		fd, ok := lock(dir, 0)
@@ -159,11 +161,12 @@ func (g *Group) make(dir string) bool {
 		}
 		return true
 	}
+	_ = remove(dir) // Close would not know of it
 	return false
 }
 
 func lock(dir string, flags int) (int, bool) {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	fd, err := open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return -1, false
 	}

@@ -6,21 +6,34 @@ import (
 	"path"
 	"strconv"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // unified is the key of the cgroup v2 hierarchy, beside v1's controller names.
 const unified = ""
 
 // ownCgroups maps each hierarchy to the folder of the cgroup that Mitten started in.
-var ownCgroups = sync.OnceValue(func() map[string]string { return cgroupsOf("self") })
+var ownCgroups = shortage.Once(func() map[string]string { return cgroupsOf("self") })
 
 func cgroupsOf(process string) map[string]string {
-	membership, _ := os.ReadFile("/proc/" + process + "/cgroup") // without these, there are no cgroups to use
-	mounts, _ := os.ReadFile("/proc/self/mountinfo")
-	return findCgroups(string(membership), string(mounts))
+	return findCgroups(contents("/proc/"+process+"/cgroup"), contents("/proc/self/mountinfo"))
+}
+
+// contents and open note a shortage, which would pass for a host that has no
+// cgroups to give, and leave a limit to the watchdog.
+func contents(file string) string {
+	text, err := os.ReadFile(file)
+	shortage.Note(err)
+	return string(text)
+}
+
+func open(file string, flags int) (int, error) {
+	fd, err := unix.Open(file, flags|unix.O_CLOEXEC, 0)
+	shortage.Note(err)
+	return fd, err
 }
 
 func findCgroups(membership, mounts string) map[string]string {
@@ -55,20 +68,18 @@ func findCgroups(membership, mounts string) map[string]string {
 }
 
 // read returns the words in one of a cgroup's files, and none if it is missing.
-func read(dir, name string) []string {
-	text, _ := os.ReadFile(path.Join(dir, name))
-	return strings.Fields(string(text))
-}
+func read(dir, name string) []string { return strings.Fields(contents(path.Join(dir, name))) }
 
 func exists(file string) bool { return unix.Access(file, unix.F_OK) == nil }
 
 func write(dir, name, value string) error {
-	fd, err := unix.Open(path.Join(dir, name), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, err := open(path.Join(dir, name), unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
 	_, err = unix.Write(fd, []byte(value))
+	shortage.Note(err)
 	return err
 }
 
@@ -79,7 +90,7 @@ type counter struct {
 }
 
 func openCounter(dir, name, key string) *counter {
-	fd, err := unix.Open(path.Join(dir, name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := open(path.Join(dir, name), unix.O_RDONLY)
 	if err != nil {
 		return nil
 	}

@@ -5,11 +5,11 @@ import (
 	"path"
 	"slices"
 	"strconv"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/procs"
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // leaf is where Mitten steps aside to, in a cgroup that is its own.
@@ -107,7 +107,7 @@ func handsDown(dir string) bool {
 	return unix.Access(dir, unix.W_OK) == nil && len(useful(read(dir, "cgroup.subtree_control"))) > 0
 }
 
-var claimOwn = sync.OnceValue(func() bool {
+var claimOwn = shortage.Once(func() bool {
 	own := ownCgroups()[unified]
 	if m, _ := findManager(ancestry(own), os.Geteuid()); allOurs(read(own, "cgroup.procs")) && m.keeps(own) {
 		return false
@@ -147,7 +147,7 @@ func vacate(dir string) bool {
 // allOurs reports whether each process is this one or its child. We are never
 // alone by now, because a sandbox's PID 1 starts before its cgroups are made.
 func allOurs(pids []string) bool {
-	fd, err := unix.Open("/proc", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	fd, err := open("/proc", unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return false
 	}

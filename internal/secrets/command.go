@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // timeLimit leaves a person time to unlock a password manager.
@@ -49,7 +51,9 @@ func (s Source) command(w writable) command {
 	if c.args[0], c.err = c.find(c.args[0]); c.err != nil {
 		return c
 	}
+	short := shortage.Watch()
 	c.files = c.named()
+	c.err = short()
 	for _, file := range c.files {
 		if c.err == nil {
 			c.err = w.checkLinks(file)
@@ -98,6 +102,7 @@ func (c command) named() []string {
 func interpreter(script string) []string {
 	file, err := os.OpenFile(script, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
+		shortage.Note(err)
 		return nil
 	}
 	defer file.Close()

@@ -6,19 +6,45 @@ package shortage
 
 import (
 	"errors"
+	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 )
 
 var count atomic.Uint64
 
-var errShort = errors.New("too few descriptors or too little memory were left to see what must be guarded\n" +
+var errShort = errors.New("too few descriptors or too little memory were left to see what must be guarded or limited\n" +
 	"  hint: close a session, or raise the limit with ulimit -n or LimitNOFILE")
 
 // Note takes an error that its caller will pass over.
 func Note(err error) {
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) {
 		count.Add(1)
+	}
+}
+
+// ReadDir lists what it can of a folder, and notes a shortage.
+func ReadDir(dir string) []os.DirEntry {
+	entries, err := os.ReadDir(dir)
+	Note(err)
+	return entries
+}
+
+// Once is like [sync.OnceValue], but keeps no value that was found during a shortage.
+func Once[T any](find func() T) func() T {
+	var mu sync.Mutex
+	var value T
+	var known bool
+	return func() T {
+		mu.Lock()
+		defer mu.Unlock()
+		if !known {
+			short := Watch()
+			value = find()
+			known = short() == nil
+		}
+		return value
 	}
 }
 

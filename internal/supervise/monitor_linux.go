@@ -149,7 +149,14 @@ func (b *Box) look() {
 	if b.armed = false; b.stopped {
 		return
 	}
+	short := shortage.Watch()
 	breaches, pause := b.watchdog.Check()
+	if err := short(); err != nil {
+		// Processes that could not be listed would pass for none, and never be looked at again.
+		b.end(fmt.Errorf("cannot watch its processes: %w", err))
+		go b.Close()
+		return
+	}
 	if b.guest != nil {
 		pause = b.guest.relax(pause)
 	}

@@ -143,3 +143,28 @@ func TestALackOfDescriptorsDropsNoGuard(t *testing.T) {
 		t.Error("the sandbox goes on without knowing what to hide")
 	}
 }
+
+func TestALackOfDescriptorsHidesNoProcess(t *testing.T) {
+	p := policy.ForTools(t.TempDir())
+	p.Workspace, p.WritePaths = "", nil // or the search for .env files could fail first
+	b, err := Start(t.Context(), p, Options{State: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	command, err := b.Spawn(t.Context(), Command{Args: []string{"sh", "-c", "sleep 600 >/dev/null 2>&1 &"}})
+	if err == nil {
+		_, err = command.Wait()
+	}
+	if b.look(); err != nil || b.Idle() {
+		t.Fatalf("control: the process is not watched: %v", err)
+	}
+	restore := limitDescriptors(t, 0)
+	b.look()
+	restore()
+	select {
+	case <-b.Done():
+	default:
+		t.Errorf("the sandbox goes on with its process unseen, and idle is %v", b.Idle())
+	}
+}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // MarkLimit is the resource limit that records which command a process comes
@@ -132,6 +134,7 @@ func (t Table) read(pid int, name string) []byte {
 func (t Table) readFile(file string) []byte {
 	fd, err := unix.Openat(t.FD, file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
+		shortage.Note(err)
 		return nil
 	}
 	defer unix.Close(fd)

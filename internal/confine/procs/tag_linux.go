@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/shortage"
 )
 
 // TagLimit is the resource limit that tells a sandbox's processes from the
@@ -31,6 +33,7 @@ func (t Table) hostPID(pid int) int {
 func (t Table) numbers() []int {
 	fd, err := unix.Openat(t.FD, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
+		shortage.Note(err)
 		return nil
 	}
 	dir := os.NewFile(uintptr(fd), "proc")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -39,6 +40,7 @@ func (f *folder) file() string { return filepath.Join(f.dir, manifestFile) }
 // copy of a folder does not take the original's name.
 func readFolders(dir string) ([]*folder, error) {
 	entries, err := os.ReadDir(dir)
+	shortage.Note(err)
 	var named, others []*folder
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
@@ -82,7 +84,9 @@ func readSmall(path string) ([]byte, error) {
 	if !info.Mode().IsRegular() || info.Size() > maxSmall {
 		return nil, errors.New("it must be an ordinary file of at most 1MiB")
 	}
-	return os.ReadFile(path)
+	data, err := os.ReadFile(path)
+	shortage.Note(err)
+	return data, err
 }
 
 // bulky folders hold what a package manager or an interpreter made. Reading them would slow every start.
@@ -95,6 +99,7 @@ func (f *folder) survey() error {
 	err := filepath.WalkDir(f.dir+"/", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
+			shortage.Note(err)
 			return nil // what we cannot read, the tool cannot either
 		case entry.IsDir() && path != f.dir+"/" && slices.Contains(bulky, entry.Name()):
 			return fs.SkipDir
@@ -170,8 +175,8 @@ func (f *folder) policy(session policy.Policy) (policy.Policy, error) {
 		return p, fmt.Errorf("%s: %w", f.file(), err)
 	}
 	// Look again, since people add a .env file after they have seen the tool fail.
-	files := slices.Clone(f.dotenv)
-	entries, _ := os.ReadDir(f.dir) // the sandbox reports a folder that has gone
+	files, short := slices.Clone(f.dotenv), shortage.Watch()
+	entries := shortage.ReadDir(f.dir) // the sandbox reports a folder that has gone
 	for _, entry := range entries {
 		if path := filepath.Join(f.dir, entry.Name()); !entry.IsDir() && isDotenv(entry.Name()) && !slices.Contains(files, path) {
 			files = append(files, path)
@@ -179,7 +184,7 @@ func (f *folder) policy(session policy.Policy) (policy.Policy, error) {
 	}
 	return p.Hide(slices.DeleteFunc(files, func(file string) bool {
 		return slices.ContainsFunc(p.ReadPaths, func(granted policy.Path) bool { return absolute(p, granted) == file })
-	})...), nil
+	})...), short()
 }
 
 func absolute(p policy.Policy, path policy.Path) string {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 )
 
@@ -126,7 +127,10 @@ func (p *program) addProgram(file string) {
 // addPython adds an installation of Python, if file is the interpreter of one.
 func (p *program) addPython(file string) {
 	lib := filepath.Join(filepath.Dir(filepath.Dir(file)), "lib")
-	if found, _ := filepath.Glob(lib + "/python3*/os.py"); found != nil && strings.HasPrefix(filepath.Base(file), "python") && !subpath.Within(file, "/usr") {
+	standard := func(e os.DirEntry) bool {
+		return strings.HasPrefix(e.Name(), "python3") && exists(filepath.Join(lib, e.Name(), "os.py"))
+	}
+	if strings.HasPrefix(filepath.Base(file), "python") && !subpath.Within(file, "/usr") && slices.ContainsFunc(shortage.ReadDir(lib), standard) {
 		p.code = append(p.code, file, lib)
 	}
 }
@@ -254,6 +258,7 @@ func head(path string, size int64) string {
 	}
 	f, err := os.Open(path)
 	if err != nil {
+		shortage.Note(err)
 		return ""
 	}
 	defer f.Close()

@@ -1,16 +1,17 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 
 	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -110,8 +111,9 @@ func (s Server) confine(session policy.Policy, code program) (policy.Policy, err
 	shown := code.readable(append(places(session, session.WritePaths), session.Workspace))
 	p, err := grant.Policy(session, s.Workspace, s.Policy, shown...)
 	named := places(p, slices.Concat(p.ReadPaths, p.WritePaths))
+	short := shortage.Watch()
 	p = p.Hide(slices.DeleteFunc(private(shown, s.Source), func(file string) bool { return slices.Contains(named, file) })...)
-	return p, err
+	return p, cmp.Or(err, short())
 }
 
 func places(p policy.Policy, grants []policy.Path) []string {
@@ -129,7 +131,7 @@ func private(shown []string, configFile string) []string {
 		if subpath.Within(configFile, dir) && isFile(configFile) {
 			files = append(files, configFile)
 		}
-		entries, _ := os.ReadDir(dir) // it may be a file
+		entries := shortage.ReadDir(dir) // it may be a file
 		for _, e := range entries {
 			if file := filepath.Join(dir, e.Name()); grant.IsDotenv(file) {
 				files = append(files, file)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
@@ -35,13 +36,13 @@ func (s source) checkElsewhere(session, own policy.Policy, places []string) erro
 // editables lists the places that an environment's editable installs point to.
 func editables(prefix string) []string {
 	var places []string
-	versions, _ := os.ReadDir(filepath.Join(prefix, "lib")) // an interpreter need not have one
+	versions := shortage.ReadDir(filepath.Join(prefix, "lib")) // an interpreter need not have one
 	for _, version := range versions {
 		if !strings.HasPrefix(version.Name(), "py") {
 			continue
 		}
 		site := filepath.Join(prefix, "lib", version.Name(), "site-packages")
-		entries, _ := os.ReadDir(site)
+		entries := shortage.ReadDir(site)
 		for _, e := range entries {
 			finder := strings.HasPrefix(e.Name(), "__editable__") && filepath.Ext(e.Name()) == ".py"
 			if !finder && filepath.Ext(e.Name()) != ".pth" {
@@ -65,6 +66,6 @@ func editables(prefix string) []string {
 // isCode reports whether a link stands for a module or a package, and not for data.
 func isCode(link string) bool {
 	isSource := func(name string) bool { return filepath.Ext(name) == ".py" }
-	entries, _ := os.ReadDir(link + "/.") // the dot keeps a FIFO from being opened
+	entries := shortage.ReadDir(link + "/.") // the dot keeps a FIFO from being opened
 	return isSource(link) || slices.ContainsFunc(entries, func(e os.DirEntry) bool { return isSource(e.Name()) })
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 )
 
@@ -105,6 +106,7 @@ func libraries(prefix string) []string {
 		dir := filepath.Join(prefix, name)
 		entries, err := os.ReadDir(dir)
 		if err != nil {
+			shortage.Note(err)
 			continue
 		}
 		found = append(found, dir)
@@ -125,6 +127,7 @@ func readStart(name string, limit int64) []byte {
 	}
 	file, err := os.Open(name)
 	if err != nil {
+		shortage.Note(err)
 		return nil
 	}
 	defer file.Close()

@@ -1,6 +1,7 @@
 package python
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
@@ -60,8 +62,9 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 			p = p.AllowRead(file)
 		}
 	}
+	short := shortage.Watch()
 	if err := s.checkElsewhere(session, p, editables(prefixOf(s.program))); err != nil || s.Path == "" {
-		return p, nil, err
+		return p, nil, cmp.Or(err, short())
 	}
 	private, links, digest, err := survey(realPath(s.Path))
 	if err == nil {
@@ -76,7 +79,7 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 			p.HiddenPaths = append(p.HiddenPaths, policy.Path{Path: file})
 		}
 	}
-	return p, digest, err
+	return p, digest, cmp.Or(err, short())
 }
 
 // checkWritable refuses the layouts in which read-only mounts cannot keep a
@@ -107,7 +110,7 @@ func survey(dir string) (dotenvs, links []string, digest []byte, err error) {
 		if usual := filepath.Join(at, ".env"); !exists(usual) {
 			dotenvs = append(dotenvs, usual)
 		}
-		entries, _ := os.ReadDir(at) // the sandbox cannot list it either
+		entries := shortage.ReadDir(at) // the sandbox cannot list it either
 		for _, e := range entries {
 			if file := filepath.Join(at, e.Name()); at != dir && grant.IsDotenv(file) {
 				dotenvs = append(dotenvs, file)
@@ -124,6 +127,7 @@ func survey(dir string) (dotenvs, links []string, digest []byte, err error) {
 		}
 		switch seen++; {
 		case err != nil: // the sandbox cannot read it either
+			shortage.Note(err)
 		case seen > maxEntries:
 			return fmt.Errorf("%s holds too many files to search for .env files; set path to the folder of the code alone", dir)
 		case e.IsDir() && file != dir:

@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/shortage/shortagetest"
+)
+
+func TestALackOfDescriptorsLeavesRunNoCodeWritable(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"config.yaml": "mcp_servers: {s: {command: python3, args: [server.py]}}", "server.py": "import helper", "helper.py": "",
+	} {
+		check(t, os.WriteFile(dir+"/"+name, []byte(text), 0o644))
+	}
+	s := &setup{workspace: dir, config: must(config.Load(dir + "/config.yaml"))}
+	protects := func() (bool, error) {
+		_, options, _, err := s.withSecrets(t.Context())
+		return slices.Contains(options.Protected, dir+"/helper.py"), err
+	}
+	if protected, err := protects(); !protected || err != nil {
+		t.Fatalf("control: %v, %v", protected, err)
+	}
+	shortagetest.During(t, func() {
+		if protected, err := protects(); !protected && err == nil {
+			t.Error("the command may write what the server imports")
+		}
+	})
+}

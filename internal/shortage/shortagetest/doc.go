@@ -1,0 +1,2 @@
+// Package shortagetest makes a test's own process run out of descriptors.
+package shortagetest

@@ -1,0 +1,30 @@
+package mcp
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/mitten/mitten/internal/shortage/shortagetest"
+	"github.com/mitten/mitten/policy"
+)
+
+func TestALackOfDescriptorsShowsNoDotenvFile(t *testing.T) {
+	dir, session := t.TempDir(), policy.ForTools(t.TempDir())
+	for _, name := range []string{"package.json", "index.js", ".env"} {
+		put(t, dir+"/"+name, "")
+	}
+	server := Server{Command: "node", Args: []string{dir + "/index.js"}}
+	code := locate(server)
+	hides := func() (bool, error) {
+		p, err := server.confine(session, code)
+		return slices.Contains(p.HiddenPaths, policy.Path{Path: dir + "/.env"}), err
+	}
+	if hidden, err := hides(); !hidden || err != nil {
+		t.Fatalf("control: %v, %v", hidden, err)
+	}
+	shortagetest.During(t, func() {
+		if hidden, err := hides(); !hidden && err == nil {
+			t.Error("the server may read .env")
+		}
+	})
+}
