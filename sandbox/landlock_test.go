@@ -3,6 +3,7 @@
 package sandbox_test
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -259,6 +260,20 @@ func TestLandlockEndsWhatRunsFromIt(t *testing.T) {
 		succeeds(t, box, daemon(name))
 		must(t, unix.Kill(firstPID(t, box), unix.SIGKILL))
 		eventually(t, "the daemon's end", func() bool { return !runsOnHost(name) })
+	})
+	t.Run("its first process is killed while no descriptor is free", func(t *testing.T) {
+		box, name := start(t, policy.ForTools(t.TempDir()), landlock), uniqueName()
+		succeeds(t, box, daemon(name))
+		first := firstPID(t, box)
+		var limit unix.Rlimit
+		must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+		must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1, Max: limit.Max})) // at 0, poll would fail too
+		err := unix.Kill(first, unix.SIGKILL)
+		time.Sleep(200 * time.Millisecond)
+		must(t, errors.Join(unix.Setrlimit(unix.RLIMIT_NOFILE, &limit), err, box.Close()))
+		if runsOnHost(name) {
+			t.Error("the daemon outlived the sandbox")
+		}
 	})
 	// The chain holds a lock for as long as it lasts, which is 20 seconds at most.
 	t.Run("a chain of forks", func(t *testing.T) {

@@ -23,6 +23,7 @@ import (
 	"github.com/mitten/mitten/internal/gateway/intercept"
 	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/limits"
+	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -232,8 +233,11 @@ func (b *Box) dissolve() {
 		}
 	}
 	_ = unix.PidfdSendSignal(b.pidfd, unix.SIGKILL, nil, 0) // it should be dead already
-	runs := func(p procs.Process) bool { return !p.Zombie }
-	for deadline := time.Now().Add(patience); slices.ContainsFunc(b.table.List(), runs) && time.Now().Before(deadline); {
+	mayRun := func() bool {
+		short := shortage.Watch() // during one, the list is empty whatever runs
+		return slices.ContainsFunc(b.table.List(), func(p procs.Process) bool { return !p.Zombie }) || short() != nil
+	}
+	for deadline := time.Now().Add(patience); mayRun() && time.Now().Before(deadline); {
 		b.landlocked.table.KillAll()
 		time.Sleep(time.Millisecond)
 	}
