@@ -27,9 +27,10 @@ func (w *Watchdog) End(mark uint64, exit wire.Exit, stderr string) (limit string
 	}
 	// The counts are the sandbox's. A command that succeeded beside another gets the benefit of the doubt.
 	blamed := failed || !c.crowded
-	refused := w.group.refused.read() > c.refused
+	refusals := w.group.refused.read()
+	refused := refusals > c.refused
 	if len(exit.Left) > 0 && (refused || w.watchesProcesses()) {
-		breaches = w.checkProcesses(w.table.List(), 1) // the command itself took a place too
+		breaches = w.checkProcesses(refusals, w.table.List(), 1) // the command itself took a place too
 	}
 
 	switch {

@@ -111,8 +111,9 @@ func (w *Watchdog) pause(memory int64) time.Duration {
 func (w *Watchdog) Check() ([]Breach, time.Duration) {
 	began := time.Now()
 	var list []procs.Process
+	refused := w.group.refused.read()
 	if w.watchesMemory() || w.watchesCPUs() || w.watchesProcesses() || w.watchesCPUTime() ||
-		len(w.running) == 0 || w.group.refused.read() > w.refused {
+		len(w.running) == 0 || refused > w.refused {
 		list = w.table.List()
 	}
 	if _, full := w.scratchUse(); full {
@@ -120,7 +121,7 @@ func (w *Watchdog) Check() ([]Breach, time.Duration) {
 			c.filledTmp = true
 		}
 	}
-	breaches := w.checkProcesses(list, 0)
+	breaches := w.checkProcesses(refused, list, 0)
 	memory, hog := w.checkMemory(list)
 	breaches = append(append(breaches, hog...), w.checkCPUTime(list)...)
 	if w.watchesCPUs() {
@@ -148,10 +149,10 @@ func heaviest(list []procs.Process, weigh func(procs.Process) int64) (mark uint6
 }
 
 // checkProcesses counts the listed tasks, and those that ran beside them until a moment ago.
-func (w *Watchdog) checkProcesses(list []procs.Process, ended int64) []Breach {
+// A refused fork is acted on once, so its count must be read before the list that shows whose it was.
+func (w *Watchdog) checkProcesses(refused int64, list []procs.Process, ended int64) []Breach {
 	mark, tasks := heaviest(list, func(p procs.Process) int64 { return int64(p.Threads) })
 	tasks += ended
-	refused := w.group.refused.read()
 	full := refused > w.refused
 	if w.watchesProcesses() && tasks > 1 {
 		// The rlimit counts PID 1's threads too, and they may have grown since it was set.

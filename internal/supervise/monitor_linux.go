@@ -131,6 +131,9 @@ func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, e
 		}
 		b.strays = b.strays || len(exit.Left) > 0
 		limit, breaches = b.watchdog.End(p.request.id, exit, stderr)
+		if p.breached != "" { // it may have ended too soon to be killed, and left its children
+			limit, breaches = p.breached, append(breaches, limits.Breach{Mark: p.request.id, Limit: p.breached})
+		}
 		_ = b.guardLocked(true) // a failure ends the sandbox, which the next call finds
 	}
 	p.denials, b.unreported = append(p.denials, b.unreported...), nil
@@ -162,6 +165,7 @@ func (b *Box) look() {
 	}
 	for _, breach := range breaches {
 		if p := b.running[breach.Mark]; p != nil {
+			p.breached = cmp.Or(p.breached, breach.Limit)
 			go p.kill(breach.Limit, nil)
 		} else {
 			go b.killMark(breach.Mark)

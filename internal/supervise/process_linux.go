@@ -31,10 +31,11 @@ type Process struct {
 	bridges             []*bridge // for a guest
 	lasting, background bool
 	denied              func(Denial)
-	// While the command runs, the monitor's lock guards these three.
-	pid     int
-	denials []Denial
-	reached []string
+	// While the command runs, the monitor's lock guards these four.
+	pid      int
+	denials  []Denial
+	reached  []string
+	breached string // the limit for which the watchdog wants it killed
 	service
 
 	mu sync.Mutex
