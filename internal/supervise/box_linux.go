@@ -214,6 +214,9 @@ func (b *Box) await(r *request) (*wire.Message, error) {
 	case m := <-r.replies:
 		return m, nil
 	case <-b.done:
+		if len(r.replies) > 0 { // such as the failure that PID 1 sends before it exits
+			return <-r.replies, nil
+		}
 		return nil, b.cause
 	}
 }

@@ -120,18 +120,8 @@ func (b *Box) setUp(l policy.Limits, fds []int) (*wire.Message, error) {
 	b.group = limits.NewGroup(l)
 	unjoined := b.group.Adopt(b.pid)
 	reply, err := b.await(r)
-	// PID 1 exits once it has sent a failure, and await may have seen the exit first.
-	if err != nil && len(r.replies) > 0 {
-		if reply = <-r.replies; reply.Failure != nil {
-			return reply, nil
-		}
-		wire.CloseAll(reply.FDs)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if reply.Failure != nil {
-		return reply, nil
+	if err != nil || reply.Failure != nil {
+		return reply, err
 	}
 
 	cgroups := &wire.Cgroups{SharesMemory: b.group.Memory == "v2"}
