@@ -65,18 +65,7 @@ func findProgram(name string) string {
 
 // interpreter returns the program on a script's #! line, if there is one.
 func interpreter(script string) []string {
-	if info, err := os.Stat(script); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	file, err := os.Open(script)
-	if err != nil {
-		shortage.Note(err)
-		return nil
-	}
-	defer file.Close()
-	start := make([]byte, 256)
-	n, _ := file.Read(start)
-	line, _, _ := strings.Cut(string(start[:n]), "\n")
+	line, _, _ := strings.Cut(string(shortage.ReadStart(script, 256)), "\n")
 	line, marked := strings.CutPrefix(line, "#!")
 	if words := strings.Fields(line); marked && len(words) > 0 && filepath.IsAbs(words[0]) {
 		return words[:1]

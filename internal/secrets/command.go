@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/mitten/mitten/internal/shortage"
@@ -100,15 +99,7 @@ func (c command) named() []string {
 
 // interpreter returns the words of a script's #! line.
 func interpreter(script string) []string {
-	file, err := os.OpenFile(script, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		shortage.Note(err)
-		return nil
-	}
-	defer file.Close()
-	start := make([]byte, 256)
-	n, _ := file.ReadAt(start, 0)
-	line, _, _ := strings.Cut(string(start[:n]), "\n")
+	line, _, _ := strings.Cut(string(shortage.ReadStart(script, 256)), "\n")
 	if line, ok := strings.CutPrefix(line, "#!"); ok {
 		return strings.Fields(line)
 	}

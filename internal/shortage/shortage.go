@@ -6,6 +6,7 @@ package shortage
 
 import (
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,22 @@ func ReadDir(dir string) []os.DirEntry {
 	entries, err := os.ReadDir(dir)
 	Note(err)
 	return entries
+}
+
+// ReadStart returns the first bytes of a regular file, or none, and notes a shortage.
+func ReadStart(name string, limit int64) []byte {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	// Neither this open nor a read by offset waits, should a FIFO have taken the file's place.
+	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		Note(err)
+		return nil
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.NewSectionReader(file, 0, limit))
+	return data
 }
 
 // Once is like [sync.OnceValue], but keeps no value that was found during a shortage.

@@ -2,7 +2,6 @@ package mcp
 
 import (
 	"cmp"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -105,7 +104,7 @@ func (p *program) addProgram(file string) {
 	if slices.Contains(p.code, file) {
 		return
 	}
-	line, _, _ := strings.Cut(head(file, 256), "\n")
+	line, _, _ := strings.Cut(string(shortage.ReadStart(file, 256)), "\n")
 	if interpreter, ok := strings.CutPrefix(line, "#!"); ok {
 		p.addScript(file)
 		if words := strings.Fields(interpreter); len(words) > 0 && filepath.IsAbs(words[0]) {
@@ -150,7 +149,7 @@ func (p *program) addScript(file string) {
 		return
 	}
 	dir := filepath.Dir(file)
-	for _, match := range importLine().FindAllStringSubmatch(head(file, 1<<20), -1) {
+	for _, match := range importLine().FindAllStringSubmatch(string(shortage.ReadStart(file, 1<<20)), -1) {
 		p.addImport(filepath.Join(dir, cmp.Or(match[1:]...)))
 	}
 	for dir != "/" && isFile(filepath.Join(dir, "__init__.py")) {
@@ -249,19 +248,4 @@ func isFile(path string) bool {
 
 func isPackage(dir string) bool {
 	return slices.ContainsFunc(strings.Fields(manifests), func(name string) bool { return isFile(filepath.Join(dir, name)) })
-}
-
-// head returns the start of a regular file, or "".
-func head(path string, size int64) string {
-	if !isFile(path) {
-		return ""
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		shortage.Note(err)
-		return ""
-	}
-	defer f.Close()
-	data, _ := io.ReadAll(io.LimitReader(f, size))
-	return string(data)
 }

@@ -22,7 +22,11 @@ func put(t *testing.T, path, content string) {
 
 func TestLockOfFormatOneIsRead(t *testing.T) {
 	state, server := t.TempDir(), Server{Command: "notes"}
-	put(t, state+"/mcp/notes-a35ca956ca4bac95.json", head("testdata/lock-1.json", 1<<20))
+	released, err := os.ReadFile("testdata/lock-1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	put(t, state+"/mcp/notes-a35ca956ca4bac95.json", string(released))
 	changes := Changes(state, map[string]Server{"notes": server})
 	if len(changes) != 1 || changes[0].Tool != "find" || !strings.Contains(changes[0].Diff, `+  "description": "Find and delete notes."`) {
 		t.Fatalf("got %v", changes)

@@ -48,7 +48,7 @@ func editables(prefix string) []string {
 			if !finder && filepath.Ext(e.Name()) != ".pth" {
 				continue
 			}
-			for line := range strings.Lines(string(readStart(filepath.Join(site, e.Name()), 1<<20))) {
+			for line := range strings.Lines(string(shortage.ReadStart(filepath.Join(site, e.Name()), 1<<20))) {
 				switch line = strings.TrimSpace(line); {
 				case finder && strings.HasPrefix(line, "MAPPING"): // setuptools' table of packages and their folders
 					for _, match := range regexp.MustCompile(`'(/[^']*)'`).FindAllStringSubmatch(line, -1) {

@@ -3,7 +3,6 @@ package python
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -89,7 +88,7 @@ func leave(file, dir string) string {
 
 // homeIn returns the folder of the base interpreter that a pyvenv.cfg names.
 func homeIn(settings string) string {
-	for line := range strings.Lines(string(readStart(settings, 64<<10))) {
+	for line := range strings.Lines(string(shortage.ReadStart(settings, 64<<10))) {
 		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "home" {
 			return filepath.Clean(strings.TrimSpace(value))
 		}
@@ -118,21 +117,6 @@ func libraries(prefix string) []string {
 		return nil
 	}
 	return found
-}
-
-// readStart returns the start of a regular file, or nil.
-func readStart(name string, limit int64) []byte {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	file, err := os.Open(name)
-	if err != nil {
-		shortage.Note(err)
-		return nil
-	}
-	defer file.Close()
-	data, _ := io.ReadAll(io.LimitReader(file, limit))
-	return data
 }
 
 func anchor(file, dir string) string {

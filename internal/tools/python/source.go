@@ -137,7 +137,7 @@ func survey(dir string) (dotenvs, links []string, digest []byte, err error) {
 		case grant.IsDotenv(file):
 			dotenvs = append(dotenvs, file)
 		case filepath.Ext(file) == ".py":
-			_, _ = fmt.Fprintf(sum, "%q %x\n", file[len(dir):], sha256.Sum256(readStart(file, 16<<20)))
+			_, _ = fmt.Fprintf(sum, "%q %x\n", file[len(dir):], sha256.Sum256(shortage.ReadStart(file, 16<<20)))
 		}
 		return nil
 	})
