@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/shortage/shortagetest"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -265,12 +266,11 @@ func TestLandlockEndsWhatRunsFromIt(t *testing.T) {
 		box, name := start(t, policy.ForTools(t.TempDir()), landlock), uniqueName()
 		succeeds(t, box, daemon(name))
 		first := firstPID(t, box)
-		var limit unix.Rlimit
-		must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-		must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1, Max: limit.Max})) // at 0, poll would fail too
+		restore := shortagetest.Limit(t, 1) // at 0, poll would fail too
 		err := unix.Kill(first, unix.SIGKILL)
 		time.Sleep(200 * time.Millisecond)
-		must(t, errors.Join(unix.Setrlimit(unix.RLIMIT_NOFILE, &limit), err, box.Close()))
+		restore()
+		must(t, errors.Join(err, box.Close()))
 		if runsOnHost(name) {
 			t.Error("the daemon outlived the sandbox")
 		}

@@ -17,16 +17,8 @@ func TestALackOfDescriptorsLeavesRunNoCodeWritable(t *testing.T) {
 		check(t, os.WriteFile(dir+"/"+name, []byte(text), 0o644))
 	}
 	s := &setup{workspace: dir, config: must(config.Load(dir + "/config.yaml"))}
-	protects := func() (bool, error) {
+	shortagetest.FailsClosed(t, "the command may write what the server imports", func() (bool, error) {
 		_, options, _, err := s.withSecrets(t.Context())
 		return slices.Contains(options.Protected, dir+"/helper.py"), err
-	}
-	if protected, err := protects(); !protected || err != nil {
-		t.Fatalf("control: %v, %v", protected, err)
-	}
-	shortagetest.During(t, func() {
-		if protected, err := protects(); !protected && err == nil {
-			t.Error("the command may write what the server imports")
-		}
 	})
 }

@@ -12,27 +12,15 @@ import (
 	"sync"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mitten/mitten/internal/gitmeta"
 	"github.com/mitten/mitten/internal/shortage"
+	"github.com/mitten/mitten/internal/shortage/shortagetest"
 	"github.com/mitten/mitten/internal/toolchain"
 	"github.com/mitten/mitten/policy"
 )
 
-func limitDescriptors(t *testing.T, n uint64) (restore func()) {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		t.Fatal(err)
-	}
-	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: n, Max: limit.Max}); err != nil {
-		t.Fatal(err)
-	}
-	return func() { _ = unix.Setrlimit(unix.RLIMIT_NOFILE, &limit) } // it was so before
-}
-
 func TestRunningSandboxesKeepTheLastDescriptors(t *testing.T) {
-	defer limitDescriptors(t, 128)()
+	defer shortagetest.Limit(t, 128)()
 	p, o := policy.ForTools(t.TempDir()), Options{State: t.TempDir()}
 	var boxes []*Box
 	b, err := Start(t.Context(), p, o)
@@ -59,7 +47,7 @@ func TestRunningSandboxesKeepTheLastDescriptors(t *testing.T) {
 
 func TestStartsAtOnceShareTheLastDescriptors(t *testing.T) {
 	p, o := policy.ForTools(t.TempDir()), Options{State: t.TempDir()}
-	defer limitDescriptors(t, 384)()
+	defer shortagetest.Limit(t, 384)()
 	boxes := make([]*Box, 40)
 	var starts sync.WaitGroup
 	for i := range boxes {
@@ -100,7 +88,7 @@ func TestALackOfDescriptorsChangesNoUser(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer limitDescriptors(t, 150)()
+	defer shortagetest.Limit(t, 150)()
 	if got, err := userMap(); err == nil && got != want || err != nil && !strings.Contains(err.Error(), "ulimit -n") {
 		t.Errorf("got %q and %v, want %q", got, err, want)
 	}
@@ -128,7 +116,7 @@ func TestALackOfDescriptorsDropsNoGuard(t *testing.T) {
 			toolchain.Discover(keys, func(name string) string { return env[name] }, func(path string) (string, bool) { return path, true })
 		},
 	} {
-		short, restore := shortage.Watch(), limitDescriptors(t, 0)
+		short, restore := shortage.Watch(), shortagetest.Limit(t, 0)
 		look()
 		if restore(); short() == nil {
 			t.Errorf("%s: the shortage went unnoticed", name)
@@ -137,7 +125,7 @@ func TestALackOfDescriptorsDropsNoGuard(t *testing.T) {
 	if err := errors.Join(os.WriteFile(keys+"/key", nil, 0o644), b.guard(false)); err != nil {
 		t.Errorf("control: %v", err)
 	}
-	restore := limitDescriptors(t, 0)
+	restore := shortagetest.Limit(t, 0)
 	err = b.guard(false)
 	if restore(); err == nil {
 		t.Error("the sandbox goes on without knowing what to hide")
@@ -159,7 +147,7 @@ func TestALackOfDescriptorsHidesNoProcess(t *testing.T) {
 	if b.look(); err != nil || b.Idle() {
 		t.Fatalf("control: the process is not watched: %v", err)
 	}
-	restore := limitDescriptors(t, 0)
+	restore := shortagetest.Limit(t, 0)
 	b.look()
 	restore()
 	select {

@@ -15,16 +15,8 @@ func TestALackOfDescriptorsShowsNoDotenvFile(t *testing.T) {
 	}
 	server := Server{Command: "node", Args: []string{dir + "/index.js"}}
 	code := locate(server)
-	hides := func() (bool, error) {
+	shortagetest.FailsClosed(t, "the server may read .env", func() (bool, error) {
 		p, err := server.confine(session, code)
 		return slices.Contains(p.HiddenPaths, policy.Path{Path: dir + "/.env"}), err
-	}
-	if hidden, err := hides(); !hidden || err != nil {
-		t.Fatalf("control: %v, %v", hidden, err)
-	}
-	shortagetest.During(t, func() {
-		if hidden, err := hides(); !hidden && err == nil {
-			t.Error("the server may read .env")
-		}
 	})
 }

@@ -13,17 +13,9 @@ func TestALackOfDescriptorsShowsNoDotenvFile(t *testing.T) {
 	s := newSession(t)
 	s.write("src/.env", "canary")
 	src := locate(entry{Use: "m:f", Path: "src", Python: basePython(t)}, s.dir+"/config.yaml")
-	hides := func() (bool, error) {
+	shortagetest.FailsClosed(t, "the tool may read .env", func() (bool, error) {
 		p, _, err := src.confine(policy.ForTools(s.dir))
 		return slices.Contains(p.HiddenPaths, policy.Path{Path: s.dir + "/src/.env"}), err
-	}
-	if hidden, err := hides(); !hidden || err != nil {
-		t.Fatalf("control: %v, %v", hidden, err)
-	}
-	shortagetest.During(t, func() {
-		if hidden, err := hides(); !hidden && err == nil {
-			t.Error("the tool may read .env")
-		}
 	})
 }
 
