@@ -47,6 +47,9 @@ const (
 	// MittenServiceCloseSessionProcedure is the fully-qualified name of the MittenService's
 	// CloseSession RPC.
 	MittenServiceCloseSessionProcedure = "/mitten.v1.MittenService/CloseSession"
+	// MittenServicePreviewCloseProcedure is the fully-qualified name of the MittenService's
+	// PreviewClose RPC.
+	MittenServicePreviewCloseProcedure = "/mitten.v1.MittenService/PreviewClose"
 	// MittenServiceStopProcessProcedure is the fully-qualified name of the MittenService's StopProcess
 	// RPC.
 	MittenServiceStopProcessProcedure = "/mitten.v1.MittenService/StopProcess"
@@ -77,6 +80,9 @@ const (
 	// MittenServiceWatchApprovalsProcedure is the fully-qualified name of the MittenService's
 	// WatchApprovals RPC.
 	MittenServiceWatchApprovalsProcedure = "/mitten.v1.MittenService/WatchApprovals"
+	// MittenServiceGetApprovalProcedure is the fully-qualified name of the MittenService's GetApproval
+	// RPC.
+	MittenServiceGetApprovalProcedure = "/mitten.v1.MittenService/GetApproval"
 	// MittenServiceSettleApprovalProcedure is the fully-qualified name of the MittenService's
 	// SettleApproval RPC.
 	MittenServiceSettleApprovalProcedure = "/mitten.v1.MittenService/SettleApproval"
@@ -98,6 +104,8 @@ type MittenServiceClient interface {
 	// CloseSession ends all that runs in a session, and removes a workspace that
 	// the server made for it.
 	CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error)
+	// PreviewClose says what CloseSession would end and delete, and changes nothing.
+	PreviewClose(context.Context, *PreviewCloseRequest) (*PreviewCloseResponse, error)
 	StopProcess(context.Context, *StopProcessRequest) (*StopProcessResponse, error)
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	CallTool(context.Context, *CallToolRequest) (*CallToolResponse, error)
@@ -120,6 +128,8 @@ type MittenServiceClient interface {
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals sends those that wait now, and then each change.
 	WatchApprovals(context.Context, *WatchApprovalsRequest) (*connect.ServerStreamForClient[WatchApprovalsResponse], error)
+	// GetApproval says what has become of a request, also after it has ended.
+	GetApproval(context.Context, *GetApprovalRequest) (*GetApprovalResponse, error)
 	// SettleApproval needs the role approver or admin.
 	SettleApproval(context.Context, *SettleApprovalRequest) (*SettleApprovalResponse, error)
 	// ListAuditRecords reads the caller's calls, or everyone's for an admin.
@@ -167,6 +177,12 @@ func NewMittenServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			httpClient,
 			baseURL+MittenServiceCloseSessionProcedure,
 			connect.WithSchema(mittenServiceMethods.ByName("CloseSession")),
+			connect.WithClientOptions(opts...),
+		),
+		previewClose: connect.NewClient[PreviewCloseRequest, PreviewCloseResponse](
+			httpClient,
+			baseURL+MittenServicePreviewCloseProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("PreviewClose")),
 			connect.WithClientOptions(opts...),
 		),
 		stopProcess: connect.NewClient[StopProcessRequest, StopProcessResponse](
@@ -235,6 +251,12 @@ func NewMittenServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(mittenServiceMethods.ByName("WatchApprovals")),
 			connect.WithClientOptions(opts...),
 		),
+		getApproval: connect.NewClient[GetApprovalRequest, GetApprovalResponse](
+			httpClient,
+			baseURL+MittenServiceGetApprovalProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("GetApproval")),
+			connect.WithClientOptions(opts...),
+		),
 		settleApproval: connect.NewClient[SettleApprovalRequest, SettleApprovalResponse](
 			httpClient,
 			baseURL+MittenServiceSettleApprovalProcedure,
@@ -263,6 +285,7 @@ type mittenServiceClient struct {
 	getSession       *connect.Client[GetSessionRequest, GetSessionResponse]
 	listSessions     *connect.Client[ListSessionsRequest, ListSessionsResponse]
 	closeSession     *connect.Client[CloseSessionRequest, CloseSessionResponse]
+	previewClose     *connect.Client[PreviewCloseRequest, PreviewCloseResponse]
 	stopProcess      *connect.Client[StopProcessRequest, StopProcessResponse]
 	listTools        *connect.Client[ListToolsRequest, ListToolsResponse]
 	callTool         *connect.Client[CallToolRequest, CallToolResponse]
@@ -274,6 +297,7 @@ type mittenServiceClient struct {
 	downloadFile     *connect.Client[DownloadFileRequest, DownloadFileResponse]
 	listApprovals    *connect.Client[ListApprovalsRequest, ListApprovalsResponse]
 	watchApprovals   *connect.Client[WatchApprovalsRequest, WatchApprovalsResponse]
+	getApproval      *connect.Client[GetApprovalRequest, GetApprovalResponse]
 	settleApproval   *connect.Client[SettleApprovalRequest, SettleApprovalResponse]
 	listAuditRecords *connect.Client[ListAuditRecordsRequest, ListAuditRecordsResponse]
 	getReview        *connect.Client[GetReviewRequest, GetReviewResponse]
@@ -318,6 +342,15 @@ func (c *mittenServiceClient) ListSessions(ctx context.Context, req *ListSession
 // CloseSession calls mitten.v1.MittenService.CloseSession.
 func (c *mittenServiceClient) CloseSession(ctx context.Context, req *CloseSessionRequest) (*CloseSessionResponse, error) {
 	response, err := c.closeSession.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// PreviewClose calls mitten.v1.MittenService.PreviewClose.
+func (c *mittenServiceClient) PreviewClose(ctx context.Context, req *PreviewCloseRequest) (*PreviewCloseResponse, error) {
+	response, err := c.previewClose.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -403,6 +436,15 @@ func (c *mittenServiceClient) WatchApprovals(ctx context.Context, req *WatchAppr
 	return c.watchApprovals.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// GetApproval calls mitten.v1.MittenService.GetApproval.
+func (c *mittenServiceClient) GetApproval(ctx context.Context, req *GetApprovalRequest) (*GetApprovalResponse, error) {
+	response, err := c.getApproval.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // SettleApproval calls mitten.v1.MittenService.SettleApproval.
 func (c *mittenServiceClient) SettleApproval(ctx context.Context, req *SettleApprovalRequest) (*SettleApprovalResponse, error) {
 	response, err := c.settleApproval.CallUnary(ctx, connect.NewRequest(req))
@@ -441,6 +483,8 @@ type MittenServiceHandler interface {
 	// CloseSession ends all that runs in a session, and removes a workspace that
 	// the server made for it.
 	CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error)
+	// PreviewClose says what CloseSession would end and delete, and changes nothing.
+	PreviewClose(context.Context, *PreviewCloseRequest) (*PreviewCloseResponse, error)
 	StopProcess(context.Context, *StopProcessRequest) (*StopProcessResponse, error)
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	CallTool(context.Context, *CallToolRequest) (*CallToolResponse, error)
@@ -463,6 +507,8 @@ type MittenServiceHandler interface {
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals sends those that wait now, and then each change.
 	WatchApprovals(context.Context, *WatchApprovalsRequest, *connect.ServerStream[WatchApprovalsResponse]) error
+	// GetApproval says what has become of a request, also after it has ended.
+	GetApproval(context.Context, *GetApprovalRequest) (*GetApprovalResponse, error)
 	// SettleApproval needs the role approver or admin.
 	SettleApproval(context.Context, *SettleApprovalRequest) (*SettleApprovalResponse, error)
 	// ListAuditRecords reads the caller's calls, or everyone's for an admin.
@@ -506,6 +552,12 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 		MittenServiceCloseSessionProcedure,
 		svc.CloseSession,
 		connect.WithSchema(mittenServiceMethods.ByName("CloseSession")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServicePreviewCloseHandler := connect.NewUnaryHandlerSimple(
+		MittenServicePreviewCloseProcedure,
+		svc.PreviewClose,
+		connect.WithSchema(mittenServiceMethods.ByName("PreviewClose")),
 		connect.WithHandlerOptions(opts...),
 	)
 	mittenServiceStopProcessHandler := connect.NewUnaryHandlerSimple(
@@ -574,6 +626,12 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(mittenServiceMethods.ByName("WatchApprovals")),
 		connect.WithHandlerOptions(opts...),
 	)
+	mittenServiceGetApprovalHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceGetApprovalProcedure,
+		svc.GetApproval,
+		connect.WithSchema(mittenServiceMethods.ByName("GetApproval")),
+		connect.WithHandlerOptions(opts...),
+	)
 	mittenServiceSettleApprovalHandler := connect.NewUnaryHandlerSimple(
 		MittenServiceSettleApprovalProcedure,
 		svc.SettleApproval,
@@ -604,6 +662,8 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 			mittenServiceListSessionsHandler.ServeHTTP(w, r)
 		case MittenServiceCloseSessionProcedure:
 			mittenServiceCloseSessionHandler.ServeHTTP(w, r)
+		case MittenServicePreviewCloseProcedure:
+			mittenServicePreviewCloseHandler.ServeHTTP(w, r)
 		case MittenServiceStopProcessProcedure:
 			mittenServiceStopProcessHandler.ServeHTTP(w, r)
 		case MittenServiceListToolsProcedure:
@@ -626,6 +686,8 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 			mittenServiceListApprovalsHandler.ServeHTTP(w, r)
 		case MittenServiceWatchApprovalsProcedure:
 			mittenServiceWatchApprovalsHandler.ServeHTTP(w, r)
+		case MittenServiceGetApprovalProcedure:
+			mittenServiceGetApprovalHandler.ServeHTTP(w, r)
 		case MittenServiceSettleApprovalProcedure:
 			mittenServiceSettleApprovalHandler.ServeHTTP(w, r)
 		case MittenServiceListAuditRecordsProcedure:
@@ -659,6 +721,10 @@ func (UnimplementedMittenServiceHandler) ListSessions(context.Context, *ListSess
 
 func (UnimplementedMittenServiceHandler) CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.CloseSession is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) PreviewClose(context.Context, *PreviewCloseRequest) (*PreviewCloseResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.PreviewClose is not implemented"))
 }
 
 func (UnimplementedMittenServiceHandler) StopProcess(context.Context, *StopProcessRequest) (*StopProcessResponse, error) {
@@ -703,6 +769,10 @@ func (UnimplementedMittenServiceHandler) ListApprovals(context.Context, *ListApp
 
 func (UnimplementedMittenServiceHandler) WatchApprovals(context.Context, *WatchApprovalsRequest, *connect.ServerStream[WatchApprovalsResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.WatchApprovals is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) GetApproval(context.Context, *GetApprovalRequest) (*GetApprovalResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.GetApproval is not implemented"))
 }
 
 func (UnimplementedMittenServiceHandler) SettleApproval(context.Context, *SettleApprovalRequest) (*SettleApprovalResponse, error) {

@@ -66,6 +66,9 @@ type GetIdentityResponse struct {
 	// One of agent, approver and admin.
 	Role          string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
 	ServerVersion string `protobuf:"bytes,3,opt,name=server_version,json=serverVersion,proto3" json:"server_version,omitempty"`
+	// For an approver or admin: the command that makes an agent's token for this
+	// user, to run on the server's machine.
+	TokenCommand  string `protobuf:"bytes,4,opt,name=token_command,json=tokenCommand,proto3" json:"token_command,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -117,6 +120,13 @@ func (x *GetIdentityResponse) GetRole() string {
 func (x *GetIdentityResponse) GetServerVersion() string {
 	if x != nil {
 		return x.ServerVersion
+	}
+	return ""
+}
+
+func (x *GetIdentityResponse) GetTokenCommand() string {
+	if x != nil {
+		return x.TokenCommand
 	}
 	return ""
 }
@@ -641,6 +651,211 @@ func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
 	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{11}
 }
 
+type PreviewCloseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Session       string `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewCloseRequest) Reset() {
+	*x = PreviewCloseRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewCloseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewCloseRequest) ProtoMessage() {}
+
+func (x *PreviewCloseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewCloseRequest.ProtoReflect.Descriptor instead.
+func (*PreviewCloseRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PreviewCloseRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+type PreviewCloseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What would be deleted. The first is unset for a host folder, and the second
+	// where the home folders are shared with other runs: those stay.
+	Workspace *FolderSize `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Home      *FolderSize `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
+	// The calls that run, and the background processes that do.
+	Calls     int32 `protobuf:"varint,3,opt,name=calls,proto3" json:"calls,omitempty"`
+	Processes int32 `protobuf:"varint,4,opt,name=processes,proto3" json:"processes,omitempty"`
+	// The requests for approval that would be withdrawn.
+	Requests int32 `protobuf:"varint,5,opt,name=requests,proto3" json:"requests,omitempty"`
+	// What a person has approved for the session.
+	ApprovedScopes []string `protobuf:"bytes,6,rep,name=approved_scopes,json=approvedScopes,proto3" json:"approved_scopes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PreviewCloseResponse) Reset() {
+	*x = PreviewCloseResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewCloseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewCloseResponse) ProtoMessage() {}
+
+func (x *PreviewCloseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewCloseResponse.ProtoReflect.Descriptor instead.
+func (*PreviewCloseResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PreviewCloseResponse) GetWorkspace() *FolderSize {
+	if x != nil {
+		return x.Workspace
+	}
+	return nil
+}
+
+func (x *PreviewCloseResponse) GetHome() *FolderSize {
+	if x != nil {
+		return x.Home
+	}
+	return nil
+}
+
+func (x *PreviewCloseResponse) GetCalls() int32 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *PreviewCloseResponse) GetProcesses() int32 {
+	if x != nil {
+		return x.Processes
+	}
+	return 0
+}
+
+func (x *PreviewCloseResponse) GetRequests() int32 {
+	if x != nil {
+		return x.Requests
+	}
+	return 0
+}
+
+func (x *PreviewCloseResponse) GetApprovedScopes() []string {
+	if x != nil {
+		return x.ApprovedScopes
+	}
+	return nil
+}
+
+type FolderSize struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All but folders, at any depth.
+	Files int64 `protobuf:"varint,1,opt,name=files,proto3" json:"files,omitempty"`
+	Bytes int64 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The first few names at the top, sorted.
+	Names []string `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	// Not all could be counted, so there may be more.
+	Partial       bool `protobuf:"varint,4,opt,name=partial,proto3" json:"partial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FolderSize) Reset() {
+	*x = FolderSize{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FolderSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FolderSize) ProtoMessage() {}
+
+func (x *FolderSize) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FolderSize.ProtoReflect.Descriptor instead.
+func (*FolderSize) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *FolderSize) GetFiles() int64 {
+	if x != nil {
+		return x.Files
+	}
+	return 0
+}
+
+func (x *FolderSize) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *FolderSize) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *FolderSize) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
 type StopProcessRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -651,7 +866,7 @@ type StopProcessRequest struct {
 
 func (x *StopProcessRequest) Reset() {
 	*x = StopProcessRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[12]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +878,7 @@ func (x *StopProcessRequest) String() string {
 func (*StopProcessRequest) ProtoMessage() {}
 
 func (x *StopProcessRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[12]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +891,7 @@ func (x *StopProcessRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProcessRequest.ProtoReflect.Descriptor instead.
 func (*StopProcessRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{12}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StopProcessRequest) GetSession() string {
@@ -701,7 +916,7 @@ type StopProcessResponse struct {
 
 func (x *StopProcessResponse) Reset() {
 	*x = StopProcessResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[13]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +928,7 @@ func (x *StopProcessResponse) String() string {
 func (*StopProcessResponse) ProtoMessage() {}
 
 func (x *StopProcessResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[13]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +941,7 @@ func (x *StopProcessResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProcessResponse.ProtoReflect.Descriptor instead.
 func (*StopProcessResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{13}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{16}
 }
 
 type Tool struct {
@@ -747,7 +962,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[14]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +974,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[14]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +987,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{14}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Tool) GetName() string {
@@ -832,7 +1047,7 @@ type ListToolsRequest struct {
 
 func (x *ListToolsRequest) Reset() {
 	*x = ListToolsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[15]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +1059,7 @@ func (x *ListToolsRequest) String() string {
 func (*ListToolsRequest) ProtoMessage() {}
 
 func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[15]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +1072,7 @@ func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListToolsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{15}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListToolsRequest) GetSession() string {
@@ -899,7 +1114,7 @@ type ListToolsResponse struct {
 
 func (x *ListToolsResponse) Reset() {
 	*x = ListToolsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[16]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1126,7 @@ func (x *ListToolsResponse) String() string {
 func (*ListToolsResponse) ProtoMessage() {}
 
 func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[16]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1139,7 @@ func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListToolsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{16}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListToolsResponse) GetTools() []*Tool {
@@ -965,7 +1180,7 @@ type CallToolRequest struct {
 
 func (x *CallToolRequest) Reset() {
 	*x = CallToolRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1192,7 @@ func (x *CallToolRequest) String() string {
 func (*CallToolRequest) ProtoMessage() {}
 
 func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1205,7 @@ func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolRequest.ProtoReflect.Descriptor instead.
 func (*CallToolRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{17}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CallToolRequest) GetSession() string {
@@ -1051,7 +1266,7 @@ type CallToolResponse struct {
 
 func (x *CallToolResponse) Reset() {
 	*x = CallToolResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1278,7 @@ func (x *CallToolResponse) String() string {
 func (*CallToolResponse) ProtoMessage() {}
 
 func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1291,7 @@ func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolResponse.ProtoReflect.Descriptor instead.
 func (*CallToolResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{18}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CallToolResponse) GetResult() *Result {
@@ -1108,7 +1323,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +1335,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +1348,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{19}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Result) GetId() string {
@@ -1213,7 +1428,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1440,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1453,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{20}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Error) GetCode() string {
@@ -1278,7 +1493,7 @@ type StreamCallRequest struct {
 
 func (x *StreamCallRequest) Reset() {
 	*x = StreamCallRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1505,7 @@ func (x *StreamCallRequest) String() string {
 func (*StreamCallRequest) ProtoMessage() {}
 
 func (x *StreamCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1518,7 @@ func (x *StreamCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamCallRequest.ProtoReflect.Descriptor instead.
 func (*StreamCallRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{21}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StreamCallRequest) GetCall() *CallToolRequest {
@@ -1331,7 +1546,7 @@ type StreamCallResponse struct {
 
 func (x *StreamCallResponse) Reset() {
 	*x = StreamCallResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1343,7 +1558,7 @@ func (x *StreamCallResponse) String() string {
 func (*StreamCallResponse) ProtoMessage() {}
 
 func (x *StreamCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1356,7 +1571,7 @@ func (x *StreamCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamCallResponse.ProtoReflect.Descriptor instead.
 func (*StreamCallResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{22}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StreamCallResponse) GetEvent() isStreamCallResponse_Event {
@@ -1458,7 +1673,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +1685,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +1698,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{23}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Progress) GetDone() float64 {
@@ -1523,7 +1738,7 @@ type DispatchRequest struct {
 
 func (x *DispatchRequest) Reset() {
 	*x = DispatchRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1535,7 +1750,7 @@ func (x *DispatchRequest) String() string {
 func (*DispatchRequest) ProtoMessage() {}
 
 func (x *DispatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1548,7 +1763,7 @@ func (x *DispatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchRequest.ProtoReflect.Descriptor instead.
 func (*DispatchRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{24}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DispatchRequest) GetSession() string {
@@ -1606,7 +1821,7 @@ type DispatchResponse struct {
 
 func (x *DispatchResponse) Reset() {
 	*x = DispatchResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1833,7 @@ func (x *DispatchResponse) String() string {
 func (*DispatchResponse) ProtoMessage() {}
 
 func (x *DispatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1846,7 @@ func (x *DispatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchResponse.ProtoReflect.Descriptor instead.
 func (*DispatchResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{25}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DispatchResponse) GetEvent() isDispatchResponse_Event {
@@ -1688,7 +1903,7 @@ type Dispatched struct {
 
 func (x *Dispatched) Reset() {
 	*x = Dispatched{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1700,7 +1915,7 @@ func (x *Dispatched) String() string {
 func (*Dispatched) ProtoMessage() {}
 
 func (x *Dispatched) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +1928,7 @@ func (x *Dispatched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispatched.ProtoReflect.Descriptor instead.
 func (*Dispatched) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{26}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Dispatched) GetFormat() string {
@@ -1747,7 +1962,7 @@ type CancelCallRequest struct {
 
 func (x *CancelCallRequest) Reset() {
 	*x = CancelCallRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1974,7 @@ func (x *CancelCallRequest) String() string {
 func (*CancelCallRequest) ProtoMessage() {}
 
 func (x *CancelCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1987,7 @@ func (x *CancelCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelCallRequest.ProtoReflect.Descriptor instead.
 func (*CancelCallRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{27}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CancelCallRequest) GetSession() string {
@@ -1799,7 +2014,7 @@ type CancelCallResponse struct {
 
 func (x *CancelCallResponse) Reset() {
 	*x = CancelCallResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +2026,7 @@ func (x *CancelCallResponse) String() string {
 func (*CancelCallResponse) ProtoMessage() {}
 
 func (x *CancelCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +2039,7 @@ func (x *CancelCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelCallResponse.ProtoReflect.Descriptor instead.
 func (*CancelCallResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{28}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CancelCallResponse) GetCancelled() bool {
@@ -1844,7 +2059,7 @@ type RepairHistoryRequest struct {
 
 func (x *RepairHistoryRequest) Reset() {
 	*x = RepairHistoryRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +2071,7 @@ func (x *RepairHistoryRequest) String() string {
 func (*RepairHistoryRequest) ProtoMessage() {}
 
 func (x *RepairHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +2084,7 @@ func (x *RepairHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairHistoryRequest.ProtoReflect.Descriptor instead.
 func (*RepairHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{29}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RepairHistoryRequest) GetFormat() string {
@@ -1895,7 +2110,7 @@ type RepairHistoryResponse struct {
 
 func (x *RepairHistoryResponse) Reset() {
 	*x = RepairHistoryResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1907,7 +2122,7 @@ func (x *RepairHistoryResponse) String() string {
 func (*RepairHistoryResponse) ProtoMessage() {}
 
 func (x *RepairHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1920,7 +2135,7 @@ func (x *RepairHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairHistoryResponse.ProtoReflect.Descriptor instead.
 func (*RepairHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{30}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RepairHistoryResponse) GetHistoryJson() string {
@@ -1943,7 +2158,7 @@ type UploadFileRequest struct {
 
 func (x *UploadFileRequest) Reset() {
 	*x = UploadFileRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2170,7 @@ func (x *UploadFileRequest) String() string {
 func (*UploadFileRequest) ProtoMessage() {}
 
 func (x *UploadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2183,7 @@ func (x *UploadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadFileRequest.ProtoReflect.Descriptor instead.
 func (*UploadFileRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{31}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UploadFileRequest) GetSession() string {
@@ -2002,7 +2217,7 @@ type UploadFileResponse struct {
 
 func (x *UploadFileResponse) Reset() {
 	*x = UploadFileResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2014,7 +2229,7 @@ func (x *UploadFileResponse) String() string {
 func (*UploadFileResponse) ProtoMessage() {}
 
 func (x *UploadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2027,7 +2242,7 @@ func (x *UploadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadFileResponse.ProtoReflect.Descriptor instead.
 func (*UploadFileResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{32}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *UploadFileResponse) GetResult() *Result {
@@ -2047,7 +2262,7 @@ type DownloadFileRequest struct {
 
 func (x *DownloadFileRequest) Reset() {
 	*x = DownloadFileRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2274,7 @@ func (x *DownloadFileRequest) String() string {
 func (*DownloadFileRequest) ProtoMessage() {}
 
 func (x *DownloadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2287,7 @@ func (x *DownloadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadFileRequest.ProtoReflect.Descriptor instead.
 func (*DownloadFileRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{33}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DownloadFileRequest) GetSession() string {
@@ -2102,7 +2317,7 @@ type DownloadFileResponse struct {
 
 func (x *DownloadFileResponse) Reset() {
 	*x = DownloadFileResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2114,7 +2329,7 @@ func (x *DownloadFileResponse) String() string {
 func (*DownloadFileResponse) ProtoMessage() {}
 
 func (x *DownloadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2127,7 +2342,7 @@ func (x *DownloadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadFileResponse.ProtoReflect.Descriptor instead.
 func (*DownloadFileResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{34}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DownloadFileResponse) GetEvent() isDownloadFileResponse_Event {
@@ -2187,14 +2402,29 @@ type Approval struct {
 	Scope   string                 `protobuf:"bytes,8,opt,name=scope,proto3" json:"scope,omitempty"`
 	Expires *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires,proto3" json:"expires,omitempty"`
 	// All of the above, worded safely for a terminal.
-	Text          string `protobuf:"bytes,10,opt,name=text,proto3" json:"text,omitempty"`
+	Text string `protobuf:"bytes,10,opt,name=text,proto3" json:"text,omitempty"`
+	// One of these:
+	//
+	//	waiting    nobody has answered
+	//	approved   the answer is yes, and no call has taken it yet
+	//	denied     the answer is no, and no call has taken it yet
+	//	used       a call has taken the answer
+	//	withdrawn  its call or session ended before that
+	//	expired    its time ran out before that
+	State string `protobuf:"bytes,11,opt,name=state,proto3" json:"state,omitempty"`
+	// A call is waiting for the answer now. Otherwise the agent must repeat the call.
+	CallWaits bool `protobuf:"varint,12,opt,name=call_waits,json=callWaits,proto3" json:"call_waits,omitempty"`
+	// Unset until someone answers.
+	Answer *ApprovalAnswer `protobuf:"bytes,13,opt,name=answer,proto3" json:"answer,omitempty"`
+	// The id of the session that asked first.
+	Session       string `protobuf:"bytes,14,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2206,7 +2436,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2219,7 +2449,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{35}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Approval) GetId() string {
@@ -2292,6 +2522,190 @@ func (x *Approval) GetText() string {
 	return ""
 }
 
+func (x *Approval) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Approval) GetCallWaits() bool {
+	if x != nil {
+		return x.CallWaits
+	}
+	return false
+}
+
+func (x *Approval) GetAnswer() *ApprovalAnswer {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *Approval) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+type ApprovalAnswer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Approve       bool                   `protobuf:"varint,1,opt,name=approve,proto3" json:"approve,omitempty"`
+	ForSession    bool                   `protobuf:"varint,2,opt,name=for_session,json=forSession,proto3" json:"for_session,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	By            string                 `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApprovalAnswer) Reset() {
+	*x = ApprovalAnswer{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApprovalAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApprovalAnswer) ProtoMessage() {}
+
+func (x *ApprovalAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApprovalAnswer.ProtoReflect.Descriptor instead.
+func (*ApprovalAnswer) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ApprovalAnswer) GetApprove() bool {
+	if x != nil {
+		return x.Approve
+	}
+	return false
+}
+
+func (x *ApprovalAnswer) GetForSession() bool {
+	if x != nil {
+		return x.ForSession
+	}
+	return false
+}
+
+func (x *ApprovalAnswer) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ApprovalAnswer) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+type GetApprovalRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetApprovalRequest) Reset() {
+	*x = GetApprovalRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetApprovalRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetApprovalRequest) ProtoMessage() {}
+
+func (x *GetApprovalRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetApprovalRequest.ProtoReflect.Descriptor instead.
+func (*GetApprovalRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *GetApprovalRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type GetApprovalResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Approval      *Approval              `protobuf:"bytes,1,opt,name=approval,proto3" json:"approval,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetApprovalResponse) Reset() {
+	*x = GetApprovalResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetApprovalResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetApprovalResponse) ProtoMessage() {}
+
+func (x *GetApprovalResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetApprovalResponse.ProtoReflect.Descriptor instead.
+func (*GetApprovalResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *GetApprovalResponse) GetApproval() *Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
+}
+
 type ListApprovalsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2300,7 +2714,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2726,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2739,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{36}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{42}
 }
 
 type ListApprovalsResponse struct {
@@ -2337,7 +2751,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2349,7 +2763,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2362,7 +2776,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{37}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -2380,7 +2794,7 @@ type WatchApprovalsRequest struct {
 
 func (x *WatchApprovalsRequest) Reset() {
 	*x = WatchApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2806,7 @@ func (x *WatchApprovalsRequest) String() string {
 func (*WatchApprovalsRequest) ProtoMessage() {}
 
 func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2819,7 @@ func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{38}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{44}
 }
 
 // The first message comes at once, even when nothing waits.
@@ -2420,7 +2834,7 @@ type WatchApprovalsResponse struct {
 
 func (x *WatchApprovalsResponse) Reset() {
 	*x = WatchApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2432,7 +2846,7 @@ func (x *WatchApprovalsResponse) String() string {
 func (*WatchApprovalsResponse) ProtoMessage() {}
 
 func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2445,7 +2859,7 @@ func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{39}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchApprovalsResponse) GetAdded() []*Approval {
@@ -2475,7 +2889,7 @@ type SettleApprovalRequest struct {
 
 func (x *SettleApprovalRequest) Reset() {
 	*x = SettleApprovalRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +2901,7 @@ func (x *SettleApprovalRequest) String() string {
 func (*SettleApprovalRequest) ProtoMessage() {}
 
 func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2500,7 +2914,7 @@ func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalRequest.ProtoReflect.Descriptor instead.
 func (*SettleApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{40}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SettleApprovalRequest) GetId() string {
@@ -2539,7 +2953,7 @@ type SettleApprovalResponse struct {
 
 func (x *SettleApprovalResponse) Reset() {
 	*x = SettleApprovalResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2551,7 +2965,7 @@ func (x *SettleApprovalResponse) String() string {
 func (*SettleApprovalResponse) ProtoMessage() {}
 
 func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2564,7 +2978,7 @@ func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalResponse.ProtoReflect.Descriptor instead.
 func (*SettleApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{41}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{47}
 }
 
 type ListAuditRecordsRequest struct {
@@ -2575,17 +2989,24 @@ type ListAuditRecordsRequest struct {
 	// A glob.
 	Tool string `protobuf:"bytes,3,opt,name=tool,proto3" json:"tool,omitempty"`
 	User string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	// Either ok, started or an error's code.
+	// Either ok, started or an error's code. A command that exits with another
+	// code than 0 is ok as a call: nonzero_exit picks those, and unsuccessful
+	// picks them and every error.
 	Outcome string `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// How many of the newest: 100 by default, 1000 at most.
-	Limit         int32 `protobuf:"varint,6,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,6,opt,name=limit,proto3" json:"limit,omitempty"`
+	// A session's id, or the name of one that is open.
+	Session string `protobuf:"bytes,7,opt,name=session,proto3" json:"session,omitempty"`
+	// Text in the arguments or the error, in any case, or in the id of the call,
+	// its session or its approval. Up to 256 bytes.
+	Search        string `protobuf:"bytes,8,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +3018,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +3031,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{42}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListAuditRecordsRequest) GetSince() *timestamppb.Timestamp {
@@ -2655,6 +3076,20 @@ func (x *ListAuditRecordsRequest) GetLimit() int32 {
 	return 0
 }
 
+func (x *ListAuditRecordsRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *ListAuditRecordsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
 type ListAuditRecordsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest first.
@@ -2665,7 +3100,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2677,7 +3112,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2690,7 +3125,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{43}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -2728,7 +3163,7 @@ type AuditRecord struct {
 
 func (x *AuditRecord) Reset() {
 	*x = AuditRecord{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +3175,7 @@ func (x *AuditRecord) String() string {
 func (*AuditRecord) ProtoMessage() {}
 
 func (x *AuditRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +3188,7 @@ func (x *AuditRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRecord.ProtoReflect.Descriptor instead.
 func (*AuditRecord) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{44}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *AuditRecord) GetId() string {
@@ -2890,7 +3325,7 @@ type GetReviewRequest struct {
 
 func (x *GetReviewRequest) Reset() {
 	*x = GetReviewRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2902,7 +3337,7 @@ func (x *GetReviewRequest) String() string {
 func (*GetReviewRequest) ProtoMessage() {}
 
 func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2915,7 +3350,7 @@ func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewRequest.ProtoReflect.Descriptor instead.
 func (*GetReviewRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{45}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{51}
 }
 
 type GetReviewResponse struct {
@@ -2928,7 +3363,7 @@ type GetReviewResponse struct {
 
 func (x *GetReviewResponse) Reset() {
 	*x = GetReviewResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2940,7 +3375,7 @@ func (x *GetReviewResponse) String() string {
 func (*GetReviewResponse) ProtoMessage() {}
 
 func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2953,7 +3388,7 @@ func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewResponse.ProtoReflect.Descriptor instead.
 func (*GetReviewResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{46}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *GetReviewResponse) GetReportJson() string {
@@ -2968,11 +3403,12 @@ var File_mitten_v1_mitten_proto protoreflect.FileDescriptor
 const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\n" +
 	"\x16mitten/v1/mitten.proto\x12\tmitten.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x14\n" +
-	"\x12GetIdentityRequest\"d\n" +
+	"\x12GetIdentityRequest\"\x89\x01\n" +
 	"\x13GetIdentityResponse\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12%\n" +
-	"\x0eserver_version\x18\x03 \x01(\tR\rserverVersion\"\xc7\x01\n" +
+	"\x0eserver_version\x18\x03 \x01(\tR\rserverVersion\x12#\n" +
+	"\rtoken_command\x18\x04 \x01(\tR\ftokenCommand\"\xc7\x01\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -3005,7 +3441,22 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\bsessions\x18\x01 \x03(\v2\x12.mitten.v1.SessionR\bsessions\"/\n" +
 	"\x13CloseSessionRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\"\x16\n" +
-	"\x14CloseSessionResponse\"H\n" +
+	"\x14CloseSessionResponse\"/\n" +
+	"\x13PreviewCloseRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\"\xef\x01\n" +
+	"\x14PreviewCloseResponse\x123\n" +
+	"\tworkspace\x18\x01 \x01(\v2\x15.mitten.v1.FolderSizeR\tworkspace\x12)\n" +
+	"\x04home\x18\x02 \x01(\v2\x15.mitten.v1.FolderSizeR\x04home\x12\x14\n" +
+	"\x05calls\x18\x03 \x01(\x05R\x05calls\x12\x1c\n" +
+	"\tprocesses\x18\x04 \x01(\x05R\tprocesses\x12\x1a\n" +
+	"\brequests\x18\x05 \x01(\x05R\brequests\x12'\n" +
+	"\x0fapproved_scopes\x18\x06 \x03(\tR\x0eapprovedScopes\"h\n" +
+	"\n" +
+	"FolderSize\x12\x14\n" +
+	"\x05files\x18\x01 \x01(\x03R\x05files\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12\x14\n" +
+	"\x05names\x18\x03 \x03(\tR\x05names\x12\x18\n" +
+	"\apartial\x18\x04 \x01(\bR\apartial\"H\n" +
 	"\x12StopProcessRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x18\n" +
 	"\aprocess\x18\x02 \x01(\tR\aprocess\"\x15\n" +
@@ -3104,7 +3555,7 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x14DownloadFileResponse\x12\x14\n" +
 	"\x04data\x18\x01 \x01(\fH\x00R\x04data\x12+\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.mitten.v1.ResultH\x00R\x06resultB\a\n" +
-	"\x05event\"\x9b\x02\n" +
+	"\x05event\"\x9d\x03\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12%\n" +
@@ -3116,7 +3567,22 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x05scope\x18\b \x01(\tR\x05scope\x124\n" +
 	"\aexpires\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x12\n" +
 	"\x04text\x18\n" +
-	" \x01(\tR\x04text\"\x16\n" +
+	" \x01(\tR\x04text\x12\x14\n" +
+	"\x05state\x18\v \x01(\tR\x05state\x12\x1d\n" +
+	"\n" +
+	"call_waits\x18\f \x01(\bR\tcallWaits\x121\n" +
+	"\x06answer\x18\r \x01(\v2\x19.mitten.v1.ApprovalAnswerR\x06answer\x12\x18\n" +
+	"\asession\x18\x0e \x01(\tR\asession\"s\n" +
+	"\x0eApprovalAnswer\x12\x18\n" +
+	"\aapprove\x18\x01 \x01(\bR\aapprove\x12\x1f\n" +
+	"\vfor_session\x18\x02 \x01(\bR\n" +
+	"forSession\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x0e\n" +
+	"\x02by\x18\x04 \x01(\tR\x02by\"$\n" +
+	"\x12GetApprovalRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"F\n" +
+	"\x13GetApprovalResponse\x12/\n" +
+	"\bapproval\x18\x01 \x01(\v2\x13.mitten.v1.ApprovalR\bapproval\"\x16\n" +
 	"\x14ListApprovalsRequest\"J\n" +
 	"\x15ListApprovalsResponse\x121\n" +
 	"\tapprovals\x18\x01 \x03(\v2\x13.mitten.v1.ApprovalR\tapprovals\"\x17\n" +
@@ -3130,14 +3596,16 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\vfor_session\x18\x03 \x01(\bR\n" +
 	"forSession\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x18\n" +
-	"\x16SettleApprovalResponse\"\xd5\x01\n" +
+	"\x16SettleApprovalResponse\"\x87\x02\n" +
 	"\x17ListAuditRecordsRequest\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x12\n" +
 	"\x04tool\x18\x03 \x01(\tR\x04tool\x12\x12\n" +
 	"\x04user\x18\x04 \x01(\tR\x04user\x12\x18\n" +
 	"\aoutcome\x18\x05 \x01(\tR\aoutcome\x12\x14\n" +
-	"\x05limit\x18\x06 \x01(\x05R\x05limit\"L\n" +
+	"\x05limit\x18\x06 \x01(\x05R\x05limit\x12\x18\n" +
+	"\asession\x18\a \x01(\tR\asession\x12\x16\n" +
+	"\x06search\x18\b \x01(\tR\x06search\"L\n" +
 	"\x18ListAuditRecordsResponse\x120\n" +
 	"\arecords\x18\x01 \x03(\v2\x16.mitten.v1.AuditRecordR\arecords\"\xc8\x04\n" +
 	"\vAuditRecord\x12\x0e\n" +
@@ -3167,14 +3635,15 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x10GetReviewRequest\"4\n" +
 	"\x11GetReviewResponse\x12\x1f\n" +
 	"\vreport_json\x18\x01 \x01(\tR\n" +
-	"reportJson2\xf5\v\n" +
+	"reportJson2\x94\r\n" +
 	"\rMittenService\x12L\n" +
 	"\vGetIdentity\x12\x1d.mitten.v1.GetIdentityRequest\x1a\x1e.mitten.v1.GetIdentityResponse\x12R\n" +
 	"\rCreateSession\x12\x1f.mitten.v1.CreateSessionRequest\x1a .mitten.v1.CreateSessionResponse\x12I\n" +
 	"\n" +
 	"GetSession\x12\x1c.mitten.v1.GetSessionRequest\x1a\x1d.mitten.v1.GetSessionResponse\x12O\n" +
 	"\fListSessions\x12\x1e.mitten.v1.ListSessionsRequest\x1a\x1f.mitten.v1.ListSessionsResponse\x12O\n" +
-	"\fCloseSession\x12\x1e.mitten.v1.CloseSessionRequest\x1a\x1f.mitten.v1.CloseSessionResponse\x12L\n" +
+	"\fCloseSession\x12\x1e.mitten.v1.CloseSessionRequest\x1a\x1f.mitten.v1.CloseSessionResponse\x12O\n" +
+	"\fPreviewClose\x12\x1e.mitten.v1.PreviewCloseRequest\x1a\x1f.mitten.v1.PreviewCloseResponse\x12L\n" +
 	"\vStopProcess\x12\x1d.mitten.v1.StopProcessRequest\x1a\x1e.mitten.v1.StopProcessResponse\x12F\n" +
 	"\tListTools\x12\x1b.mitten.v1.ListToolsRequest\x1a\x1c.mitten.v1.ListToolsResponse\x12C\n" +
 	"\bCallTool\x12\x1a.mitten.v1.CallToolRequest\x1a\x1b.mitten.v1.CallToolResponse\x12K\n" +
@@ -3188,7 +3657,8 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"UploadFile\x12\x1c.mitten.v1.UploadFileRequest\x1a\x1d.mitten.v1.UploadFileResponse(\x01\x12Q\n" +
 	"\fDownloadFile\x12\x1e.mitten.v1.DownloadFileRequest\x1a\x1f.mitten.v1.DownloadFileResponse0\x01\x12R\n" +
 	"\rListApprovals\x12\x1f.mitten.v1.ListApprovalsRequest\x1a .mitten.v1.ListApprovalsResponse\x12W\n" +
-	"\x0eWatchApprovals\x12 .mitten.v1.WatchApprovalsRequest\x1a!.mitten.v1.WatchApprovalsResponse0\x01\x12U\n" +
+	"\x0eWatchApprovals\x12 .mitten.v1.WatchApprovalsRequest\x1a!.mitten.v1.WatchApprovalsResponse0\x01\x12L\n" +
+	"\vGetApproval\x12\x1d.mitten.v1.GetApprovalRequest\x1a\x1e.mitten.v1.GetApprovalResponse\x12U\n" +
 	"\x0eSettleApproval\x12 .mitten.v1.SettleApprovalRequest\x1a!.mitten.v1.SettleApprovalResponse\x12[\n" +
 	"\x10ListAuditRecords\x12\".mitten.v1.ListAuditRecordsRequest\x1a#.mitten.v1.ListAuditRecordsResponse\x12F\n" +
 	"\tGetReview\x12\x1b.mitten.v1.GetReviewRequest\x1a\x1c.mitten.v1.GetReviewResponseB.Z,github.com/mitten/mitten/internal/apib\x06proto3"
@@ -3205,7 +3675,7 @@ func file_mitten_v1_mitten_proto_rawDescGZIP() []byte {
 	return file_mitten_v1_mitten_proto_rawDescData
 }
 
-var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 48)
+var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*GetIdentityRequest)(nil),       // 0: mitten.v1.GetIdentityRequest
 	(*GetIdentityResponse)(nil),      // 1: mitten.v1.GetIdentityResponse
@@ -3219,120 +3689,134 @@ var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*ListSessionsResponse)(nil),     // 9: mitten.v1.ListSessionsResponse
 	(*CloseSessionRequest)(nil),      // 10: mitten.v1.CloseSessionRequest
 	(*CloseSessionResponse)(nil),     // 11: mitten.v1.CloseSessionResponse
-	(*StopProcessRequest)(nil),       // 12: mitten.v1.StopProcessRequest
-	(*StopProcessResponse)(nil),      // 13: mitten.v1.StopProcessResponse
-	(*Tool)(nil),                     // 14: mitten.v1.Tool
-	(*ListToolsRequest)(nil),         // 15: mitten.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),        // 16: mitten.v1.ListToolsResponse
-	(*CallToolRequest)(nil),          // 17: mitten.v1.CallToolRequest
-	(*CallToolResponse)(nil),         // 18: mitten.v1.CallToolResponse
-	(*Result)(nil),                   // 19: mitten.v1.Result
-	(*Error)(nil),                    // 20: mitten.v1.Error
-	(*StreamCallRequest)(nil),        // 21: mitten.v1.StreamCallRequest
-	(*StreamCallResponse)(nil),       // 22: mitten.v1.StreamCallResponse
-	(*Progress)(nil),                 // 23: mitten.v1.Progress
-	(*DispatchRequest)(nil),          // 24: mitten.v1.DispatchRequest
-	(*DispatchResponse)(nil),         // 25: mitten.v1.DispatchResponse
-	(*Dispatched)(nil),               // 26: mitten.v1.Dispatched
-	(*CancelCallRequest)(nil),        // 27: mitten.v1.CancelCallRequest
-	(*CancelCallResponse)(nil),       // 28: mitten.v1.CancelCallResponse
-	(*RepairHistoryRequest)(nil),     // 29: mitten.v1.RepairHistoryRequest
-	(*RepairHistoryResponse)(nil),    // 30: mitten.v1.RepairHistoryResponse
-	(*UploadFileRequest)(nil),        // 31: mitten.v1.UploadFileRequest
-	(*UploadFileResponse)(nil),       // 32: mitten.v1.UploadFileResponse
-	(*DownloadFileRequest)(nil),      // 33: mitten.v1.DownloadFileRequest
-	(*DownloadFileResponse)(nil),     // 34: mitten.v1.DownloadFileResponse
-	(*Approval)(nil),                 // 35: mitten.v1.Approval
-	(*ListApprovalsRequest)(nil),     // 36: mitten.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),    // 37: mitten.v1.ListApprovalsResponse
-	(*WatchApprovalsRequest)(nil),    // 38: mitten.v1.WatchApprovalsRequest
-	(*WatchApprovalsResponse)(nil),   // 39: mitten.v1.WatchApprovalsResponse
-	(*SettleApprovalRequest)(nil),    // 40: mitten.v1.SettleApprovalRequest
-	(*SettleApprovalResponse)(nil),   // 41: mitten.v1.SettleApprovalResponse
-	(*ListAuditRecordsRequest)(nil),  // 42: mitten.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 43: mitten.v1.ListAuditRecordsResponse
-	(*AuditRecord)(nil),              // 44: mitten.v1.AuditRecord
-	(*GetReviewRequest)(nil),         // 45: mitten.v1.GetReviewRequest
-	(*GetReviewResponse)(nil),        // 46: mitten.v1.GetReviewResponse
-	nil,                              // 47: mitten.v1.Process.PortsEntry
-	(*timestamppb.Timestamp)(nil),    // 48: google.protobuf.Timestamp
-	(*structpb.Struct)(nil),          // 49: google.protobuf.Struct
-	(*structpb.Value)(nil),           // 50: google.protobuf.Value
-	(*durationpb.Duration)(nil),      // 51: google.protobuf.Duration
+	(*PreviewCloseRequest)(nil),      // 12: mitten.v1.PreviewCloseRequest
+	(*PreviewCloseResponse)(nil),     // 13: mitten.v1.PreviewCloseResponse
+	(*FolderSize)(nil),               // 14: mitten.v1.FolderSize
+	(*StopProcessRequest)(nil),       // 15: mitten.v1.StopProcessRequest
+	(*StopProcessResponse)(nil),      // 16: mitten.v1.StopProcessResponse
+	(*Tool)(nil),                     // 17: mitten.v1.Tool
+	(*ListToolsRequest)(nil),         // 18: mitten.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),        // 19: mitten.v1.ListToolsResponse
+	(*CallToolRequest)(nil),          // 20: mitten.v1.CallToolRequest
+	(*CallToolResponse)(nil),         // 21: mitten.v1.CallToolResponse
+	(*Result)(nil),                   // 22: mitten.v1.Result
+	(*Error)(nil),                    // 23: mitten.v1.Error
+	(*StreamCallRequest)(nil),        // 24: mitten.v1.StreamCallRequest
+	(*StreamCallResponse)(nil),       // 25: mitten.v1.StreamCallResponse
+	(*Progress)(nil),                 // 26: mitten.v1.Progress
+	(*DispatchRequest)(nil),          // 27: mitten.v1.DispatchRequest
+	(*DispatchResponse)(nil),         // 28: mitten.v1.DispatchResponse
+	(*Dispatched)(nil),               // 29: mitten.v1.Dispatched
+	(*CancelCallRequest)(nil),        // 30: mitten.v1.CancelCallRequest
+	(*CancelCallResponse)(nil),       // 31: mitten.v1.CancelCallResponse
+	(*RepairHistoryRequest)(nil),     // 32: mitten.v1.RepairHistoryRequest
+	(*RepairHistoryResponse)(nil),    // 33: mitten.v1.RepairHistoryResponse
+	(*UploadFileRequest)(nil),        // 34: mitten.v1.UploadFileRequest
+	(*UploadFileResponse)(nil),       // 35: mitten.v1.UploadFileResponse
+	(*DownloadFileRequest)(nil),      // 36: mitten.v1.DownloadFileRequest
+	(*DownloadFileResponse)(nil),     // 37: mitten.v1.DownloadFileResponse
+	(*Approval)(nil),                 // 38: mitten.v1.Approval
+	(*ApprovalAnswer)(nil),           // 39: mitten.v1.ApprovalAnswer
+	(*GetApprovalRequest)(nil),       // 40: mitten.v1.GetApprovalRequest
+	(*GetApprovalResponse)(nil),      // 41: mitten.v1.GetApprovalResponse
+	(*ListApprovalsRequest)(nil),     // 42: mitten.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),    // 43: mitten.v1.ListApprovalsResponse
+	(*WatchApprovalsRequest)(nil),    // 44: mitten.v1.WatchApprovalsRequest
+	(*WatchApprovalsResponse)(nil),   // 45: mitten.v1.WatchApprovalsResponse
+	(*SettleApprovalRequest)(nil),    // 46: mitten.v1.SettleApprovalRequest
+	(*SettleApprovalResponse)(nil),   // 47: mitten.v1.SettleApprovalResponse
+	(*ListAuditRecordsRequest)(nil),  // 48: mitten.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 49: mitten.v1.ListAuditRecordsResponse
+	(*AuditRecord)(nil),              // 50: mitten.v1.AuditRecord
+	(*GetReviewRequest)(nil),         // 51: mitten.v1.GetReviewRequest
+	(*GetReviewResponse)(nil),        // 52: mitten.v1.GetReviewResponse
+	nil,                              // 53: mitten.v1.Process.PortsEntry
+	(*timestamppb.Timestamp)(nil),    // 54: google.protobuf.Timestamp
+	(*structpb.Struct)(nil),          // 55: google.protobuf.Struct
+	(*structpb.Value)(nil),           // 56: google.protobuf.Value
+	(*durationpb.Duration)(nil),      // 57: google.protobuf.Duration
 }
 var file_mitten_v1_mitten_proto_depIdxs = []int32{
-	48, // 0: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
+	54, // 0: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
 	3,  // 1: mitten.v1.Session.processes:type_name -> mitten.v1.Process
-	47, // 2: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
-	49, // 3: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
+	53, // 2: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
+	55, // 3: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
 	2,  // 4: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
 	2,  // 5: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
 	2,  // 6: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
-	14, // 7: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
-	49, // 8: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
-	19, // 9: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
-	50, // 10: mitten.v1.Result.output:type_name -> google.protobuf.Value
-	20, // 11: mitten.v1.Result.error:type_name -> mitten.v1.Error
-	17, // 12: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
-	23, // 13: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
-	35, // 14: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
-	19, // 15: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
-	35, // 16: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
-	26, // 17: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
-	19, // 18: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
-	19, // 19: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
-	19, // 20: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
-	48, // 21: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
-	35, // 22: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
-	35, // 23: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
-	48, // 24: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	48, // 25: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	44, // 26: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
-	48, // 27: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	51, // 28: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
-	0,  // 29: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
-	4,  // 30: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
-	6,  // 31: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
-	8,  // 32: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
-	10, // 33: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
-	12, // 34: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
-	15, // 35: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
-	17, // 36: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
-	21, // 37: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
-	24, // 38: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
-	27, // 39: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
-	29, // 40: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
-	31, // 41: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
-	33, // 42: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
-	36, // 43: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
-	38, // 44: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
-	40, // 45: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
-	42, // 46: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
-	45, // 47: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
-	1,  // 48: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
-	5,  // 49: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
-	7,  // 50: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
-	9,  // 51: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
-	11, // 52: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
-	13, // 53: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
-	16, // 54: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
-	18, // 55: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
-	22, // 56: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
-	25, // 57: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
-	28, // 58: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
-	30, // 59: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
-	32, // 60: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
-	34, // 61: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
-	37, // 62: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
-	39, // 63: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
-	41, // 64: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
-	43, // 65: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
-	46, // 66: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
-	48, // [48:67] is the sub-list for method output_type
-	29, // [29:48] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	14, // 7: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
+	14, // 8: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
+	17, // 9: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
+	55, // 10: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
+	22, // 11: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
+	56, // 12: mitten.v1.Result.output:type_name -> google.protobuf.Value
+	23, // 13: mitten.v1.Result.error:type_name -> mitten.v1.Error
+	20, // 14: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
+	26, // 15: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
+	38, // 16: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
+	22, // 17: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
+	38, // 18: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
+	29, // 19: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
+	22, // 20: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
+	22, // 21: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
+	22, // 22: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
+	54, // 23: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
+	39, // 24: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
+	38, // 25: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
+	38, // 26: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
+	38, // 27: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
+	54, // 28: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	54, // 29: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	50, // 30: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
+	54, // 31: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	57, // 32: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
+	0,  // 33: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
+	4,  // 34: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
+	6,  // 35: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
+	8,  // 36: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
+	10, // 37: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
+	12, // 38: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
+	15, // 39: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
+	18, // 40: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
+	20, // 41: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
+	24, // 42: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
+	27, // 43: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
+	30, // 44: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
+	32, // 45: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
+	34, // 46: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
+	36, // 47: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
+	42, // 48: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
+	44, // 49: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
+	40, // 50: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
+	46, // 51: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
+	48, // 52: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
+	51, // 53: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
+	1,  // 54: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
+	5,  // 55: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
+	7,  // 56: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
+	9,  // 57: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
+	11, // 58: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
+	13, // 59: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
+	16, // 60: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
+	19, // 61: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
+	21, // 62: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
+	25, // 63: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
+	28, // 64: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
+	31, // 65: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
+	33, // 66: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
+	35, // 67: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
+	37, // 68: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
+	43, // 69: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
+	45, // 70: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
+	41, // 71: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
+	47, // 72: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
+	49, // 73: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
+	52, // 74: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
+	54, // [54:75] is the sub-list for method output_type
+	33, // [33:54] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_mitten_v1_mitten_proto_init() }
@@ -3340,29 +3824,29 @@ func file_mitten_v1_mitten_proto_init() {
 	if File_mitten_v1_mitten_proto != nil {
 		return
 	}
-	file_mitten_v1_mitten_proto_msgTypes[22].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[25].OneofWrappers = []any{
 		(*StreamCallResponse_Stdout)(nil),
 		(*StreamCallResponse_Stderr)(nil),
 		(*StreamCallResponse_Progress)(nil),
 		(*StreamCallResponse_Approval)(nil),
 		(*StreamCallResponse_Result)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[25].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[28].OneofWrappers = []any{
 		(*DispatchResponse_Approval)(nil),
 		(*DispatchResponse_Done)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[34].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[37].OneofWrappers = []any{
 		(*DownloadFileResponse_Data)(nil),
 		(*DownloadFileResponse_Result)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[44].OneofWrappers = []any{}
+	file_mitten_v1_mitten_proto_msgTypes[50].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mitten_v1_mitten_proto_rawDesc), len(file_mitten_v1_mitten_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   48,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -129,7 +129,7 @@ func (s *Server) describe(r store.Session) *api.Session {
 // CloseSession ends a session for good.
 func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (*api.CloseSessionResponse, error) {
 	if r.Session == "" {
-		return nil, status(connect.CodeInvalidArgument, "name the session to close, since its files go with it")
+		return nil, errNameSession
 	}
 	one, err := s.find(ctx, r.Session)
 	if err != nil {

@@ -10,28 +10,48 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Approval(_message.Message):
-    __slots__ = ["arguments_json", "expires", "id", "preview", "reasons", "scope", "text", "tool", "user", "workspace"]
+    __slots__ = ["answer", "arguments_json", "call_waits", "expires", "id", "preview", "reasons", "scope", "session", "state", "text", "tool", "user", "workspace"]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_JSON_FIELD_NUMBER: _ClassVar[int]
+    CALL_WAITS_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     PREVIEW_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
     SCOPE_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     TOOL_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    answer: ApprovalAnswer
     arguments_json: str
+    call_waits: bool
     expires: _timestamp_pb2.Timestamp
     id: str
     preview: str
     reasons: _containers.RepeatedScalarFieldContainer[str]
     scope: str
+    session: str
+    state: str
     text: str
     tool: str
     user: str
     workspace: str
-    def __init__(self, id: _Optional[str] = ..., tool: _Optional[str] = ..., arguments_json: _Optional[str] = ..., user: _Optional[str] = ..., workspace: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., preview: _Optional[str] = ..., scope: _Optional[str] = ..., expires: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., text: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., tool: _Optional[str] = ..., arguments_json: _Optional[str] = ..., user: _Optional[str] = ..., workspace: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., preview: _Optional[str] = ..., scope: _Optional[str] = ..., expires: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., text: _Optional[str] = ..., state: _Optional[str] = ..., call_waits: bool = ..., answer: _Optional[_Union[ApprovalAnswer, _Mapping]] = ..., session: _Optional[str] = ...) -> None: ...
+
+class ApprovalAnswer(_message.Message):
+    __slots__ = ["approve", "by", "for_session", "reason"]
+    APPROVE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    FOR_SESSION_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    approve: bool
+    by: str
+    for_session: bool
+    reason: str
+    def __init__(self, approve: bool = ..., for_session: bool = ..., reason: _Optional[str] = ..., by: _Optional[str] = ...) -> None: ...
 
 class AuditRecord(_message.Message):
     __slots__ = ["approval_id", "arguments_json", "arguments_sha256", "decided_by", "decision", "duration", "error", "exit_code", "id", "outcome", "reached", "refused", "session", "time", "tool", "traceparent", "user", "workspace"]
@@ -201,19 +221,45 @@ class Error(_message.Message):
     message: str
     def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., hint: _Optional[str] = ..., approval_id: _Optional[str] = ...) -> None: ...
 
+class FolderSize(_message.Message):
+    __slots__ = ["bytes", "files", "names", "partial"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    files: int
+    names: _containers.RepeatedScalarFieldContainer[str]
+    partial: bool
+    def __init__(self, files: _Optional[int] = ..., bytes: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., partial: bool = ...) -> None: ...
+
+class GetApprovalRequest(_message.Message):
+    __slots__ = ["id"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class GetApprovalResponse(_message.Message):
+    __slots__ = ["approval"]
+    APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    approval: Approval
+    def __init__(self, approval: _Optional[_Union[Approval, _Mapping]] = ...) -> None: ...
+
 class GetIdentityRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
 class GetIdentityResponse(_message.Message):
-    __slots__ = ["role", "server_version", "user"]
+    __slots__ = ["role", "server_version", "token_command", "user"]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     SERVER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_COMMAND_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     role: str
     server_version: str
+    token_command: str
     user: str
-    def __init__(self, user: _Optional[str] = ..., role: _Optional[str] = ..., server_version: _Optional[str] = ...) -> None: ...
+    def __init__(self, user: _Optional[str] = ..., role: _Optional[str] = ..., server_version: _Optional[str] = ..., token_command: _Optional[str] = ...) -> None: ...
 
 class GetReviewRequest(_message.Message):
     __slots__ = []
@@ -248,20 +294,24 @@ class ListApprovalsResponse(_message.Message):
     def __init__(self, approvals: _Optional[_Iterable[_Union[Approval, _Mapping]]] = ...) -> None: ...
 
 class ListAuditRecordsRequest(_message.Message):
-    __slots__ = ["limit", "outcome", "since", "tool", "until", "user"]
+    __slots__ = ["limit", "outcome", "search", "session", "since", "tool", "until", "user"]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
     TOOL_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     limit: int
     outcome: str
+    search: str
+    session: str
     since: _timestamp_pb2.Timestamp
     tool: str
     until: _timestamp_pb2.Timestamp
     user: str
-    def __init__(self, since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., tool: _Optional[str] = ..., user: _Optional[str] = ..., outcome: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+    def __init__(self, since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., tool: _Optional[str] = ..., user: _Optional[str] = ..., outcome: _Optional[str] = ..., limit: _Optional[int] = ..., session: _Optional[str] = ..., search: _Optional[str] = ...) -> None: ...
 
 class ListAuditRecordsResponse(_message.Message):
     __slots__ = ["records"]
@@ -298,6 +348,28 @@ class ListToolsResponse(_message.Message):
     definitions_json: str
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
     def __init__(self, tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., definitions_json: _Optional[str] = ...) -> None: ...
+
+class PreviewCloseRequest(_message.Message):
+    __slots__ = ["session"]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    def __init__(self, session: _Optional[str] = ...) -> None: ...
+
+class PreviewCloseResponse(_message.Message):
+    __slots__ = ["approved_scopes", "calls", "home", "processes", "requests", "workspace"]
+    APPROVED_SCOPES_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    HOME_FIELD_NUMBER: _ClassVar[int]
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    approved_scopes: _containers.RepeatedScalarFieldContainer[str]
+    calls: int
+    home: FolderSize
+    processes: int
+    requests: int
+    workspace: FolderSize
+    def __init__(self, workspace: _Optional[_Union[FolderSize, _Mapping]] = ..., home: _Optional[_Union[FolderSize, _Mapping]] = ..., calls: _Optional[int] = ..., processes: _Optional[int] = ..., requests: _Optional[int] = ..., approved_scopes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Process(_message.Message):
     __slots__ = ["command", "id", "ports", "running"]

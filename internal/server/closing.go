@@ -1,0 +1,146 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/supervise"
+)
+
+// A person waits for the count of a folder, whose size and depth an agent chooses.
+const maxCounted, maxCountDepth, maxNames = 100_000, 64, 8
+
+var errNameSession = status(connect.CodeInvalidArgument, "name the session to close, since its files go with it")
+
+// PreviewClose says what CloseSession would take from a session.
+func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (*api.PreviewCloseResponse, error) {
+	if r.Session == "" {
+		return nil, errNameSession
+	}
+	one, err := s.find(ctx, r.Session)
+	if err != nil {
+		return nil, err
+	}
+	loss := new(api.PreviewCloseResponse)
+	if one.record.Folder == "" {
+		loss.Workspace = countFolder(s.workspaceOf(one.record), maxCounted)
+	}
+	// A private server shares its home folders, and leaves its requests waiting.
+	if s.Workspace == "" {
+		loss.Home = countFolder(supervise.Homes(s.State, one.record.ID), maxCounted)
+		loss.Home.Names = nil // the folders at the top are Mitten's own
+		if loss.Requests, err = s.countRequests(ctx, one.record); err != nil {
+			return nil, s.failure(err)
+		}
+	}
+	if owned := one.owned(); owned != nil {
+		for _, job := range owned.Jobs.List() {
+			if job.Running() {
+				loss.Processes++
+			}
+		}
+	}
+	return loss, nil
+}
+
+func (s *Server) countRequests(ctx context.Context, session store.Session) (n int32, err error) {
+	ids, err := s.DB.PendingIDs(ctx, session.User, time.Now())
+	for _, id := range ids {
+		r, err := s.desk.Get(ctx, id)
+		if err == nil && r.Session == session.ID {
+			n++
+		} else if err != nil && !errors.Is(err, store.ErrNotPending) {
+			return 0, err
+		}
+	}
+	return n, err
+}
+
+// countFolder looks at no more than limit entries. It follows no link out of the folder, and changes nothing.
+func countFolder(path string, limit int) *api.FolderSize {
+	c := &folderCount{size: new(api.FolderSize), left: limit}
+	root, err := os.OpenRoot(path)
+	if err == nil {
+		err = c.add(root, 0)
+	}
+	c.note(err)
+	return c.size
+}
+
+type folderCount struct {
+	size *api.FolderSize
+	left int
+}
+
+var errUncounted = errors.New("too large to count")
+
+// note takes in an error. What is not there cannot be lost.
+func (c *folderCount) note(err error) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		c.size.Partial = true
+	}
+}
+
+// add counts what lies beneath root, and closes it.
+func (c *folderCount) add(root *os.Root, depth int) error {
+	defer root.Close()
+	if depth > maxCountDepth {
+		return errUncounted
+	}
+	dir, err := root.Open(".")
+	if err != nil {
+		return err
+	}
+	entries, err := dir.ReadDir(c.left + 1)
+	dir.Close()
+	if len(entries) > c.left {
+		entries, err = entries[:c.left], errUncounted
+	} else if errors.Is(err, io.EOF) {
+		return nil
+	}
+	c.left -= len(entries)
+	if depth == 0 {
+		c.size.Names = firstNames(entries)
+	}
+	for _, entry := range entries {
+		c.note(c.addEntry(root, entry, depth))
+	}
+	return err
+}
+
+func (c *folderCount) addEntry(root *os.Root, entry fs.DirEntry, depth int) error {
+	if entry.IsDir() {
+		inner, err := enter(root, entry.Name())
+		if err != nil {
+			return err
+		}
+		return c.add(inner, depth+1)
+	}
+	info, err := root.Lstat(entry.Name())
+	if err == nil {
+		c.size.Files++
+		// Sparse files can claim more than a number holds.
+		c.size.Bytes += min(info.Size(), 1<<62-c.size.Bytes)
+	}
+	return err
+}
+
+func firstNames(entries []fs.DirEntry) []string {
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		if names[i] = text(entry.Name()); entry.IsDir() {
+			names[i] += "/"
+		}
+	}
+	slices.Sort(names)
+	return names[:min(len(names), maxNames)]
+}
