@@ -16,7 +16,9 @@ type Terms struct {
 	ID string
 	// Resumed says that the session has run before, and has lost its processes.
 	Resumed bool
-	// Apart keeps its home folders and published ports from every other session.
+	// Life, when set, ends the session's calls with its cause. The server still closes the session.
+	Life context.Context
+	// Apart keeps its home folders from every other session.
 	Apart bool
 	// Opened is given what the session owns, and its tools, without making them load.
 	Opened func(*scope.Scope, *tool.Registry)
