@@ -12,6 +12,18 @@ import (
 var migrations = []string{
 	auditSchema + approvalsSchema,
 	tokensSchema + sessionsSchema + requestsSchema,
+	// How many calls each user has on record, so that pruning need not count them.
+	`CREATE TABLE audit_users (user TEXT PRIMARY KEY, calls INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+INSERT INTO audit_users SELECT user, count(*) FROM audit WHERE kind = 'call' GROUP BY user;
+CREATE TRIGGER audit_added AFTER INSERT ON audit WHEN new.kind = 'call' BEGIN
+	INSERT INTO audit_users VALUES (new.user, 1) ON CONFLICT DO UPDATE SET calls = calls + 1;
+END;
+CREATE TRIGGER audit_deleted AFTER DELETE ON audit WHEN old.kind = 'call' BEGIN
+	UPDATE audit_users SET calls = calls - 1 WHERE user = old.user;
+END;
+CREATE TRIGGER audit_emptied AFTER UPDATE OF kind ON audit WHEN old.kind = 'call' BEGIN
+	UPDATE audit_users SET calls = calls - 1 WHERE user = old.user;
+END;`,
 }
 
 // migrate runs the steps that the file lacks, all or none.
