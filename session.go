@@ -77,7 +77,7 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	}
 	bounds := rt.settings.config.Session
 	owned.User, owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts = settings.user, bounds.MaxProcesses, bounds.MaxPorts
-	life, end := context.WithCancelCause(context.Background())
+	life, end := context.WithCancelCause(cmp.Or(terms.Life, context.Background()))
 	s := &Session{runtime: rt, scope: owned, remote: rt.remoteTools(p), life: life, end: end, user: settings.user, approver: settings.approver}
 	s.id, s.terms = cmp.Or(terms.ID, rand.Text()), terms
 	s.resumed.Store(terms.Resumed)
