@@ -45,11 +45,19 @@ func openRegular(dir int, name string, flags int) (*file, error) {
 	if err = unix.Fstat(fd, &f.stat); err == nil && f.stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		err = errChanged
 	}
+	if err == nil && isStandIn(&f.stat) {
+		err = unix.EACCES
+	}
 	if err != nil {
 		f.close()
 		return nil, err
 	}
 	return f, nil
+}
+
+// isStandIn says whether a file is the empty one that covers a hidden secret.
+func isStandIn(st *unix.Stat_t) bool {
+	return st.Size == 0 && st.Mode == unix.S_IFREG|0o444 && st.Mtim == unix.Timespec{Sec: HiddenTime}
 }
 
 func (f *file) close() { unix.Close(f.fd) }

@@ -29,6 +29,10 @@ const (
 	minLimit     = 16
 )
 
+// HiddenTime is the modification time, in Unix seconds, of the empty file that
+// programs see in place of a hidden secret. The file tools know it by that.
+const HiddenTime = 1_000_000_000
+
 // Request is one file operation. Each Op reads only the fields that name it.
 type Request struct {
 	Op Op `json:"op"`
