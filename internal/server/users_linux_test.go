@@ -63,6 +63,9 @@ var rpcs = map[string]attempt{
 	"CloseSession": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return does(c.CloseSession(ctx, &api.CloseSessionRequest{Session: b.doomed}))
 	},
+	"PreviewClose": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.PreviewClose(ctx, &api.PreviewCloseRequest{Session: b.session}))
+	},
 	"StopProcess": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return does(c.StopProcess(ctx, &api.StopProcessRequest{Session: b.session, Process: b.process}))
 	},
@@ -98,6 +101,9 @@ var rpcs = map[string]attempt{
 		defer cancel()
 		stream := must(c.WatchApprovals(ctx, &api.WatchApprovalsRequest{}))
 		return stream.Receive() && strings.Contains(stream.Msg().String(), canary), stream.Err()
+	},
+	"GetApproval": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return sees(c.GetApproval(ctx, &api.GetApprovalRequest{Id: b.approval}))
 	},
 	"SettleApproval": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return does(c.SettleApproval(ctx, &api.SettleApprovalRequest{Id: b.approval, Approve: true}))
@@ -237,7 +243,7 @@ func TestUsersAreKeptApart(t *testing.T) {
 func TestAdminOverseesButDoesNotAct(t *testing.T) {
 	r, _, b := furnish(t)
 	admin := r.as("operator", token.Admin)
-	for _, name := range []string{"GetSession", "ListSessions", "ListApprovals", "WatchApprovals", "ListAuditRecords", "SettleApproval", "StopProcess", "CancelCall", "CloseSession"} {
+	for _, name := range []string{"GetSession", "ListSessions", "ListApprovals", "WatchApprovals", "GetApproval", "ListAuditRecords", "PreviewClose", "SettleApproval", "StopProcess", "CancelCall", "CloseSession"} {
 		if reached, err := rpcs[name](t.Context(), admin, b); !reached {
 			t.Errorf("%s does not work for an admin: %v", name, err)
 		}
