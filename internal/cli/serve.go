@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -205,15 +204,7 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 	if err != nil {
 		return err
 	}
-	text := "\nThis is the first start. Here is an admin token for " + ownUser() + ". It lasts 7 days, and is not shown again:\n\n  " + secret + "\n\n"
-	if strings.HasPrefix(url, "http") {
-		text += "Open the console at " + url + "/ and paste it there.\n"
-	}
-	text += "Give each agent a token of its own:\n\n  mitten token create --user NAME --role agent"
-	if o.State != config.DefaultState() {
-		text += " --state " + escape(o.State, "")
-	}
-	_, err = fmt.Fprint(os.Stderr, text+"\n\n")
+	_, err = fmt.Fprint(os.Stderr, greeting(secret, reachable(url, o.Config.Serve.Hosts), o.State))
 	return err
 }
 

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/mitten/mitten/internal/server"
+)
+
+// greeting tells the operator how to get in, and how to connect an agent.
+func greeting(secret, url, state string) string {
+	text := "\nThis is the first start. Here is an admin token for " + ownUser() + ". It lasts 7 days, and is not shown again:\n\n  " + secret + "\n\n"
+	onWeb := strings.HasPrefix(url, "http")
+	if onWeb {
+		text += "Open the console at " + url + "/ and paste it there.\n"
+	}
+	text += "Give each agent a token of its own:\n\n  " + escape(server.TokenCommand(state, ownUser()), "") + "\n\n"
+	if onWeb {
+		text += "Put that token in an MCP client's config:\n\n" +
+			`  {"mcpServers": {"mitten": {"type": "http", "url": "` + url + `/mcp", "headers": {"Authorization": "Bearer TOKEN"}}}}` + "\n\n"
+	}
+	return text + fmt.Sprintf("From Python:\n\n  mitten.Client(%q, token=\"TOKEN\")\n\n", url)
+}
+
+// reachable replaces the address that stands for every interface by a name that the server answers to.
+func reachable(url string, hosts []string) string {
+	scheme, address, _ := strings.Cut(url, "://")
+	at, err := netip.ParseAddrPort(address)
+	if err != nil || !at.Addr().IsUnspecified() {
+		return url
+	}
+	host := "localhost"
+	if len(hosts) > 0 {
+		host = hosts[0]
+	} else if name, err := os.Hostname(); err == nil && scheme == "https" {
+		host = name
+	}
+	return scheme + "://" + net.JoinHostPort(host, strconv.Itoa(int(at.Port())))
+}
