@@ -128,7 +128,8 @@ type MittenServiceClient interface {
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals sends those that wait now, and then each change.
 	WatchApprovals(context.Context, *WatchApprovalsRequest) (*connect.ServerStreamForClient[WatchApprovalsResponse], error)
-	// GetApproval says what has become of a request, also after it has ended.
+	// GetApproval says what has become of a request. One that has ended keeps
+	// no arguments and no preview.
 	GetApproval(context.Context, *GetApprovalRequest) (*GetApprovalResponse, error)
 	// SettleApproval needs the role approver or admin.
 	SettleApproval(context.Context, *SettleApprovalRequest) (*SettleApprovalResponse, error)
@@ -507,7 +508,8 @@ type MittenServiceHandler interface {
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals sends those that wait now, and then each change.
 	WatchApprovals(context.Context, *WatchApprovalsRequest, *connect.ServerStream[WatchApprovalsResponse]) error
-	// GetApproval says what has become of a request, also after it has ended.
+	// GetApproval says what has become of a request. One that has ended keeps
+	// no arguments and no preview.
 	GetApproval(context.Context, *GetApprovalRequest) (*GetApprovalResponse, error)
 	// SettleApproval needs the role approver or admin.
 	SettleApproval(context.Context, *SettleApprovalRequest) (*SettleApprovalResponse, error)

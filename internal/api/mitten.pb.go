@@ -68,7 +68,9 @@ type GetIdentityResponse struct {
 	ServerVersion string `protobuf:"bytes,3,opt,name=server_version,json=serverVersion,proto3" json:"server_version,omitempty"`
 	// For an approver or admin: the command that makes an agent's token for this
 	// user, to run on the server's machine.
-	TokenCommand  string `protobuf:"bytes,4,opt,name=token_command,json=tokenCommand,proto3" json:"token_command,omitempty"`
+	TokenCommand string `protobuf:"bytes,4,opt,name=token_command,json=tokenCommand,proto3" json:"token_command,omitempty"`
+	// When the server started, and so read its config.
+	ServerStarted *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=server_started,json=serverStarted,proto3" json:"server_started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -129,6 +131,13 @@ func (x *GetIdentityResponse) GetTokenCommand() string {
 		return x.TokenCommand
 	}
 	return ""
+}
+
+func (x *GetIdentityResponse) GetServerStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ServerStarted
+	}
+	return nil
 }
 
 type Session struct {
@@ -702,7 +711,7 @@ type PreviewCloseResponse struct {
 	// where the home folders are shared with other runs: those stay.
 	Workspace *FolderSize `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	Home      *FolderSize `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
-	// The calls that run, and the background processes that do.
+	// The calls that run or wait, and the background processes that run.
 	Calls     int32 `protobuf:"varint,3,opt,name=calls,proto3" json:"calls,omitempty"`
 	Processes int32 `protobuf:"varint,4,opt,name=processes,proto3" json:"processes,omitempty"`
 	// The requests for approval that would be withdrawn.
@@ -2399,7 +2408,8 @@ type Approval struct {
 	// What would change, such as a diff.
 	Preview string `protobuf:"bytes,7,opt,name=preview,proto3" json:"preview,omitempty"`
 	// What an approval for the session would cover. Empty if there can be none.
-	Scope   string                 `protobuf:"bytes,8,opt,name=scope,proto3" json:"scope,omitempty"`
+	Scope string `protobuf:"bytes,8,opt,name=scope,proto3" json:"scope,omitempty"`
+	// When the request ends, or its answer once it has one.
 	Expires *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires,proto3" json:"expires,omitempty"`
 	// All of the above, worded safely for a terminal.
 	Text string `protobuf:"bytes,10,opt,name=text,proto3" json:"text,omitempty"`
@@ -2408,7 +2418,8 @@ type Approval struct {
 	//	waiting    nobody has answered
 	//	approved   the answer is yes, and no call has taken it yet
 	//	denied     the answer is no, and no call has taken it yet
-	//	used       a call has taken the answer
+	//	used       a call has taken the answer; or, with no answer, the same
+	//	           call was made again and decided without this request
 	//	withdrawn  its call or session ended before that
 	//	expired    its time ran out before that
 	State string `protobuf:"bytes,11,opt,name=state,proto3" json:"state,omitempty"`
@@ -2416,7 +2427,7 @@ type Approval struct {
 	CallWaits bool `protobuf:"varint,12,opt,name=call_waits,json=callWaits,proto3" json:"call_waits,omitempty"`
 	// Unset until someone answers.
 	Answer *ApprovalAnswer `protobuf:"bytes,13,opt,name=answer,proto3" json:"answer,omitempty"`
-	// The id of the session that asked first.
+	// The id of the session that asked last.
 	Session       string `protobuf:"bytes,14,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2990,14 +3001,14 @@ type ListAuditRecordsRequest struct {
 	Tool string `protobuf:"bytes,3,opt,name=tool,proto3" json:"tool,omitempty"`
 	User string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	// Either ok, started or an error's code. A command that exits with another
-	// code than 0 is ok as a call: nonzero_exit picks those, and unsuccessful
-	// picks them and every error.
+	// code than 0 is ok as a call: nonzero_exit picks those, succeeded the
+	// other ok calls, and unsuccessful those and every error.
 	Outcome string `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// How many of the newest: 100 by default, 1000 at most.
 	Limit int32 `protobuf:"varint,6,opt,name=limit,proto3" json:"limit,omitempty"`
 	// A session's id, or the name of one that is open.
 	Session string `protobuf:"bytes,7,opt,name=session,proto3" json:"session,omitempty"`
-	// Text in the arguments or the error, in any case, or in the id of the call,
+	// Text in the arguments, error or hosts, in any case, or in the id of the call,
 	// its session or its approval. Up to 256 bytes.
 	Search        string `protobuf:"bytes,8,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3403,12 +3414,13 @@ var File_mitten_v1_mitten_proto protoreflect.FileDescriptor
 const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\n" +
 	"\x16mitten/v1/mitten.proto\x12\tmitten.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x14\n" +
-	"\x12GetIdentityRequest\"\x89\x01\n" +
+	"\x12GetIdentityRequest\"\xcc\x01\n" +
 	"\x13GetIdentityResponse\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12%\n" +
 	"\x0eserver_version\x18\x03 \x01(\tR\rserverVersion\x12#\n" +
-	"\rtoken_command\x18\x04 \x01(\tR\ftokenCommand\"\xc7\x01\n" +
+	"\rtoken_command\x18\x04 \x01(\tR\ftokenCommand\x12A\n" +
+	"\x0eserver_started\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rserverStarted\"\xc7\x01\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -3737,86 +3749,87 @@ var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),      // 57: google.protobuf.Duration
 }
 var file_mitten_v1_mitten_proto_depIdxs = []int32{
-	54, // 0: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
-	3,  // 1: mitten.v1.Session.processes:type_name -> mitten.v1.Process
-	53, // 2: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
-	55, // 3: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
-	2,  // 4: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
-	2,  // 5: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
-	2,  // 6: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
-	14, // 7: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
-	14, // 8: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
-	17, // 9: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
-	55, // 10: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
-	22, // 11: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
-	56, // 12: mitten.v1.Result.output:type_name -> google.protobuf.Value
-	23, // 13: mitten.v1.Result.error:type_name -> mitten.v1.Error
-	20, // 14: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
-	26, // 15: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
-	38, // 16: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
-	22, // 17: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
-	38, // 18: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
-	29, // 19: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
-	22, // 20: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
-	22, // 21: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
-	22, // 22: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
-	54, // 23: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
-	39, // 24: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
-	38, // 25: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
-	38, // 26: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
-	38, // 27: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
-	54, // 28: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	54, // 29: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	50, // 30: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
-	54, // 31: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	57, // 32: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
-	0,  // 33: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
-	4,  // 34: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
-	6,  // 35: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
-	8,  // 36: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
-	10, // 37: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
-	12, // 38: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
-	15, // 39: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
-	18, // 40: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
-	20, // 41: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
-	24, // 42: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
-	27, // 43: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
-	30, // 44: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
-	32, // 45: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
-	34, // 46: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
-	36, // 47: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
-	42, // 48: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
-	44, // 49: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
-	40, // 50: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
-	46, // 51: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
-	48, // 52: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
-	51, // 53: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
-	1,  // 54: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
-	5,  // 55: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
-	7,  // 56: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
-	9,  // 57: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
-	11, // 58: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
-	13, // 59: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
-	16, // 60: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
-	19, // 61: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
-	21, // 62: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
-	25, // 63: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
-	28, // 64: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
-	31, // 65: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
-	33, // 66: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
-	35, // 67: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
-	37, // 68: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
-	43, // 69: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
-	45, // 70: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
-	41, // 71: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
-	47, // 72: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
-	49, // 73: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
-	52, // 74: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
-	54, // [54:75] is the sub-list for method output_type
-	33, // [33:54] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	54, // 0: mitten.v1.GetIdentityResponse.server_started:type_name -> google.protobuf.Timestamp
+	54, // 1: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
+	3,  // 2: mitten.v1.Session.processes:type_name -> mitten.v1.Process
+	53, // 3: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
+	55, // 4: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
+	2,  // 5: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
+	2,  // 6: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
+	2,  // 7: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
+	14, // 8: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
+	14, // 9: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
+	17, // 10: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
+	55, // 11: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
+	22, // 12: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
+	56, // 13: mitten.v1.Result.output:type_name -> google.protobuf.Value
+	23, // 14: mitten.v1.Result.error:type_name -> mitten.v1.Error
+	20, // 15: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
+	26, // 16: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
+	38, // 17: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
+	22, // 18: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
+	38, // 19: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
+	29, // 20: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
+	22, // 21: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
+	22, // 22: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
+	22, // 23: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
+	54, // 24: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
+	39, // 25: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
+	38, // 26: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
+	38, // 27: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
+	38, // 28: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
+	54, // 29: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	54, // 30: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	50, // 31: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
+	54, // 32: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	57, // 33: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
+	0,  // 34: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
+	4,  // 35: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
+	6,  // 36: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
+	8,  // 37: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
+	10, // 38: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
+	12, // 39: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
+	15, // 40: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
+	18, // 41: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
+	20, // 42: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
+	24, // 43: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
+	27, // 44: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
+	30, // 45: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
+	32, // 46: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
+	34, // 47: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
+	36, // 48: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
+	42, // 49: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
+	44, // 50: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
+	40, // 51: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
+	46, // 52: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
+	48, // 53: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
+	51, // 54: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
+	1,  // 55: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
+	5,  // 56: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
+	7,  // 57: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
+	9,  // 58: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
+	11, // 59: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
+	13, // 60: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
+	16, // 61: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
+	19, // 62: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
+	21, // 63: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
+	25, // 64: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
+	28, // 65: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
+	31, // 66: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
+	33, // 67: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
+	35, // 68: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
+	37, // 69: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
+	43, // 70: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
+	45, // 71: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
+	41, // 72: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
+	47, // 73: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
+	49, // 74: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
+	52, // 75: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
+	55, // [55:76] is the sub-list for method output_type
+	34, // [34:55] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_mitten_v1_mitten_proto_init() }

@@ -20,8 +20,13 @@ type Filter struct {
 	// Since is included and Until is not. They apply to when a call began.
 	Since, Until time.Time
 	// Tool is a glob, for either spelling of the name.
-	Tool          string
-	User, Outcome string
+	Tool, User string
+	// Outcome is a record's, or [Succeeded], [NonzeroExit] or [Unsuccessful].
+	Outcome string
+	// Sessions are ids.
+	Sessions []string
+	// Search is text, in any case, in a call's arguments, error, hosts or ids.
+	Search string
 	// Limit keeps that many of the newest.
 	Limit int
 }
@@ -36,7 +41,10 @@ func (l *Log) list(ctx context.Context, f Filter, visit func(Record) error) (asO
 	if !doublestar.ValidatePattern(f.Tool) {
 		return 0, fmt.Errorf("%q is not a glob\n  hint: write a tool's name, or a pattern such as fs:*", f.Tool)
 	}
-	pick := store.CallFilter{User: f.User, Outcome: f.Outcome, Open: f.Outcome == Started}
+	pick := store.CallFilter{User: f.User, Outcome: f.storedOutcome(), Open: f.Outcome == Started}
+	if f.readsBodies() {
+		pick.Keep = f.hasBody
+	}
 	pick.Since, pick.Until = f.span()
 	if pick.AsOf, err = l.db.LastEntry(ctx); err != nil {
 		return 0, err
@@ -98,8 +106,9 @@ func (f Filter) has(c store.Call) bool {
 	since, until := f.span()
 	return since <= c.Time && c.Time < until &&
 		(f.User == "" || f.User == c.User) &&
-		(f.Outcome == "" || f.Outcome == cmp.Or(c.Outcome, Started)) &&
-		(f.Tool == "" || f.hasTool(c.Tool))
+		(f.storedOutcome() == "" || f.storedOutcome() == cmp.Or(c.Outcome, Started)) &&
+		(f.Tool == "" || f.hasTool(c.Tool)) &&
+		(!f.readsBodies() || f.hasBody(c))
 }
 
 func (f Filter) hasTool(name string) bool {
@@ -111,6 +120,14 @@ func (f Filter) hasTool(name string) bool {
 
 // pass decodes a call for visit.
 func pass(c store.Call, visit func(Record) error) error {
+	r, err := decode(c)
+	if err != nil {
+		return err
+	}
+	return visit(r)
+}
+
+func decode(c store.Call) (Record, error) {
 	var body struct {
 		opening
 		ending
@@ -120,13 +137,13 @@ func pass(c store.Call, visit func(Record) error) error {
 		err = json.Unmarshal([]byte(c.EndBody), &body.ending)
 	}
 	if err != nil {
-		return fmt.Errorf("the call at entry %d of the audit trail is damaged: %v\n  hint: mitten audit verify checks the whole trail; --since and --until read around the call", c.Seq, err)
+		return Record{}, fmt.Errorf("the call at entry %d of the audit trail is damaged: %v\n  hint: mitten audit verify checks the whole trail; --since and --until read around the call", c.Seq, err)
 	}
-	return visit(Record{
+	return Record{
 		ID: body.ID, Time: time.UnixMicro(c.Time), User: c.User, Session: body.Session, Workspace: body.Workspace, Tool: c.Tool,
 		Arguments: body.Arguments, ArgumentsSHA256: body.ArgumentsSHA256, ArgumentsBytes: body.ArgumentsBytes,
 		Decision: body.Decision, DecidedBy: body.DecidedBy, ApprovalID: body.ApprovalID, Traceparent: body.Traceparent,
 		Outcome: cmp.Or(c.Outcome, Started), Error: body.Error, ExitCode: body.ExitCode, Duration: body.Duration,
 		Reached: body.Reached, Refused: body.Refused,
-	})
+	}, nil
 }

@@ -68,6 +68,64 @@ func TestFilters(t *testing.T) {
 	}
 }
 
+func TestFiltersByExitCodeSessionAndText(t *testing.T) {
+	l, _ := newLog(t, Retention{})
+	run(t, l, Record{ID: "1", Session: "work", Outcome: "ok", ExitCode: new(0), Arguments: []byte(`{"command":"make Test"}`)})
+	run(t, l, Record{ID: "2", Session: "work", Outcome: "ok", ExitCode: new(2), Arguments: []byte(`{"command":"grep \"\u00c9t\u00e9\" 100%"}`)})
+	run(t, l, Record{ID: "3", Session: "workshop", Outcome: "ok", ApprovalID: "abcxyz", Arguments: []byte(`{"n":1e999,"in":[{"k":"a\/b"}]}`)})
+	run(t, l, Record{ID: "4", Session: "play", Outcome: "denied", Error: "not a test", Refused: []string{"example.com:443"}})
+	must(t, l.Begin(t.Context(), &Record{ID: "5", Session: "play"}))
+
+	for _, c := range []struct {
+		Filter
+		want string
+	}{
+		{Filter{Outcome: "ok"}, "123"},
+		{Filter{Outcome: Succeeded}, "13"},
+		{Filter{Outcome: NonzeroExit}, "2"},
+		{Filter{Outcome: Unsuccessful}, "24"},
+		{Filter{Outcome: Unsuccessful, Limit: 1}, "4"},
+		{Filter{Sessions: []string{"work"}}, "12"},
+		{Filter{Sessions: []string{"work", "play"}, Limit: 3}, "245"},
+		{Filter{Sessions: []string{"work"}, Outcome: Unsuccessful}, "2"},
+		{Filter{Search: "TEST"}, "14"},
+		{Filter{Search: `"été" 100%`}, "2"},
+		{Filter{Search: `"command":"make`}, "1"},
+		{Filter{Search: "a/b"}, "3"},
+		{Filter{Search: "cxy"}, "3"},
+		{Filter{Search: "shop"}, "3"},
+		{Filter{Search: "example.com"}, "4"},
+		{Filter{Search: "5"}, "5"},
+		{Filter{Search: "duration_ns"}, ""},
+		{Filter{Search: "%e"}, ""},
+	} {
+		if got := ids(list(t, l, c.Filter)); got != c.want {
+			t.Errorf("%+v lists %q, want %q", c.Filter, got, c.want)
+		}
+		var followed []Record
+		_, err := l.catchUp(t.Context(), c.Filter, 0, func(r Record) error {
+			followed = append(followed, r)
+			return nil
+		})
+		if want := strings.ReplaceAll(c.want, "5", ""); err != nil || c.Limit == 0 && ids(followed) != want {
+			t.Errorf("%+v follows %q, want %q: %v", c.Filter, ids(followed), want, err)
+		}
+	}
+}
+
+func TestASearchReachesPastManyPages(t *testing.T) {
+	l, _ := newLog(t, Retention{})
+	for i, start := 0, time.Now(); i < 1100; i++ {
+		r := Record{ID: fmt.Sprint(i, " "), Time: start.Add(time.Duration(i/3) * time.Microsecond), Session: fmt.Sprint(i % 500), Outcome: "denied"}
+		must(t, l.Refuse(t.Context(), &r))
+	}
+	for limit, want := range map[int]string{0: "76 576 1076 ", 2: "576 1076 ", 9: "76 576 1076 "} {
+		if got := ids(list(t, l, Filter{Sessions: []string{"76"}, Limit: limit})); got != want {
+			t.Errorf("the newest %d are %q, want %q", limit, got, want)
+		}
+	}
+}
+
 func TestALongListingMissesAndRepeatsNothing(t *testing.T) {
 	l, _ := newLog(t, Retention{})
 	var all []Record
@@ -75,7 +133,7 @@ func TestALongListingMissesAndRepeatsNothing(t *testing.T) {
 		all = append(all, Record{ID: fmt.Sprint(i, " "), Time: now, Tool: fmt.Sprint("t", i%3), Outcome: "denied"})
 		must(t, l.Refuse(t.Context(), &all[i]))
 	}
-	for _, f := range []Filter{{Limit: 1100}, {Limit: 1024, Tool: "t*"}, {Limit: 513, Outcome: "denied"}} {
+	for _, f := range []Filter{{Limit: 1100}, {Limit: 1024, Tool: "t*"}, {Limit: 513, Outcome: "denied"}, {Limit: 1030, Search: " "}, {Limit: 600, Outcome: "denied", Search: " "}} {
 		if got := list(t, l, f); ids(got) != ids(all[len(all)-f.Limit:]) {
 			t.Errorf("%+v lists the wrong %d calls", f, len(got))
 		}

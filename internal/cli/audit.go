@@ -23,12 +23,13 @@ var auditOutcomes = []string{
 	"ok", audit.Started, string(tool.Denied), string(tool.ApprovalRequired), string(tool.InvalidArguments),
 	string(tool.UnknownTool), string(tool.NotFound), string(tool.Timeout), string(tool.LimitExceeded),
 	string(tool.Unavailable), string(tool.Failed), string(tool.Internal),
+	audit.Succeeded, audit.NonzeroExit, audit.Unsuccessful,
 }
 
 type auditFlags struct {
-	state, since, until string
-	filter              audit.Filter
-	asJSON, follow      bool
+	state, since, until, session string
+	filter                       audit.Filter
+	asJSON, follow               bool
 }
 
 func auditCommand() *cobra.Command {
@@ -36,6 +37,7 @@ func auditCommand() *cobra.Command {
 		Use:   "audit",
 		Short: "Show the record of calls, oldest first",
 		Example: `  mitten audit --since 1h --outcome denied
+  mitten audit --outcome nonzero_exit --search 'npm test'
   mitten audit --tool 'fs:*' --limit 20 --follow
   mitten audit verify`,
 		Args:              noArguments,
@@ -47,7 +49,9 @@ func auditCommand() *cobra.Command {
 	set.Var(text{&f.until}, "until", "only calls before `TIME`")
 	set.Var(text{&f.filter.Tool}, "tool", "only tools that match `GLOB`, in either spelling")
 	set.Var(text{&f.filter.User}, "user", "only calls by the user `NAME`")
-	set.Var(text{&f.filter.Outcome}, "outcome", "only calls with this `OUTCOME`: ok, started or an error code")
+	set.Var(text{&f.filter.Outcome}, "outcome", "only calls with this `OUTCOME`: ok, started or an error code; or, by the exit code too, succeeded, nonzero_exit or unsuccessful")
+	set.Var(text{&f.session}, "session", "only calls in the session with this `ID`, or with this name on the server")
+	set.Var(text{&f.filter.Search}, "search", "only calls with `TEXT`, in any case, in their arguments, error, hosts or ids")
 	set.IntVarP(&f.filter.Limit, "limit", "n", 0, "only the newest `N` calls")
 	set.BoolVarP(&f.follow, "follow", "f", false, "go on to print each call as it ends")
 
@@ -80,6 +84,9 @@ func (f *auditFlags) list(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
+	if f.filter.Sessions, err = audit.SessionIDs(ctx, db, f.filter.User, f.session); err != nil {
+		return err
+	}
 
 	trail, out := audit.New(db, audit.Retention{}), bufio.NewWriter(os.Stdout)
 	line := auditLine
@@ -126,6 +133,8 @@ func (f *auditFlags) finishFilter(now time.Time) (err error) {
 		return withHint(fmt.Errorf("--since %s is later than --until %s", f.since, f.until), "swap them")
 	case f.filter.Limit < 0:
 		return withHint(fmt.Errorf("--limit: %d is negative", f.filter.Limit), "write how many of the newest calls to show, or 0 for all")
+	case len(f.filter.Search) > audit.MaxSearch:
+		return withHint(fmt.Errorf("--search: the text has more than %d bytes", audit.MaxSearch), "look for a part of it")
 	case outcome != "" && !slices.Contains(auditOutcomes, outcome):
 		return withHint(fmt.Errorf("--outcome: there is no outcome %q", outcome), "write one of %s", strings.Join(auditOutcomes, ", "))
 	}

@@ -27,8 +27,14 @@ func (s *Server) ListAuditRecords(ctx context.Context, r *api.ListAuditRecordsRe
 		return nil, status(connect.CodeInvalidArgument, "limit goes from 1 to %d", maxRecords)
 	case len(r.Tool) > maxPattern || !doublestar.ValidatePattern(r.Tool):
 		return nil, status(connect.CodeInvalidArgument, "tool must be a name, or a glob such as fs:*, of at most %d bytes", maxPattern)
+	case len(r.Search) > audit.MaxSearch:
+		return nil, status(connect.CodeInvalidArgument, "search has at most %d bytes", audit.MaxSearch)
 	}
-	filter := audit.Filter{Tool: r.Tool, User: cmp.Or(r.User, c.filter()), Outcome: r.Outcome, Limit: int(cmp.Or(r.Limit, 100))}
+	filter := audit.Filter{Tool: r.Tool, User: cmp.Or(r.User, c.filter()), Outcome: r.Outcome, Search: r.Search, Limit: int(cmp.Or(r.Limit, 100))}
+	var err error
+	if filter.Sessions, err = audit.SessionIDs(ctx, s.Own, filter.User, r.Session); err != nil {
+		return nil, s.failure(err)
+	}
 	if r.Since != nil {
 		filter.Since = r.Since.AsTime()
 	}
@@ -36,7 +42,7 @@ func (s *Server) ListAuditRecords(ctx context.Context, r *api.ListAuditRecordsRe
 		filter.Until = r.Until.AsTime()
 	}
 	list := new(api.ListAuditRecordsResponse)
-	err := s.trail.List(ctx, filter, func(record audit.Record) error {
+	err = s.trail.List(ctx, filter, func(record audit.Record) error {
 		list.Records = append(list.Records, recordOf(record))
 		return nil
 	})

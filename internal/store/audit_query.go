@@ -26,6 +26,8 @@ type CallFilter struct {
 	Open bool
 	// AsOf is the last entry to look at, so that many queries see one chain.
 	AsOf int64
+	// Keep, if set, picks among the calls that the other fields have picked.
+	Keep func(Call) bool
 }
 
 // pageSize bounds a read. A long one, as when the output goes to a pager,
@@ -45,8 +47,16 @@ func (db *DB) Calls(ctx context.Context, f CallFilter, limit int, visit func(Cal
 	since, after := f.Since, int64(math.MinInt64)
 	// The test of time alone is what lets SQLite seek in an index.
 	from += " AND " + position[0] + " >= :since AND " + position[0] + " < :until AND (" + position[0] + " > :since OR " + position[1] + " > :after)"
-	bounds := func() []any { return append(args, sql.Named("since", since), sql.Named("after", after)) }
-	if limit > 0 {
+	bounds := func() []any {
+		return append(args, sql.Named("since", since), sql.Named("after", after), sql.Named("until", f.Until))
+	}
+	if limit > 0 && f.Keep != nil {
+		kept, err := db.newestKept(ctx, from, position, args, f, limit)
+		for i := len(kept) - 1; i >= 0 && err == nil; i-- {
+			err = visit(kept[i])
+		}
+		return err
+	} else if limit > 0 {
 		// Start just after the newest call that the limit leaves out, if there is one.
 		query := "SELECT c.time, c.seq" + from + " ORDER BY " + position[0] + " DESC, " + position[1] + " DESC LIMIT 1 OFFSET :skip"
 		err := db.sql.QueryRowContext(ctx, query, append(bounds(), sql.Named("skip", limit))...).Scan(&since, &after)
@@ -61,14 +71,39 @@ func (db *DB) Calls(ctx context.Context, f CallFilter, limit int, visit func(Cal
 			return err
 		}
 		for _, c := range page {
+			since, after = c.Time, c.Seq
+			if f.Keep != nil && !f.Keep(c) {
+				continue
+			}
 			if err := visit(c); err != nil {
 				return err
 			}
-			since, after = c.Time, c.Seq
 		}
 		if len(page) < pageSize {
 			return nil
 		}
+	}
+}
+
+// newestKept walks back through the calls of a query until f.Keep has picked limit of them.
+func (db *DB) newestKept(ctx context.Context, from string, position [2]string, args []any, f CallFilter, limit int) (kept []Call, err error) {
+	// Each page lowers :until, since SQLite seeks by one upper bound alone.
+	query := callColumns + from + " AND (" + position[0] + " < :until - 1 OR " + position[1] + " < :before)" +
+		" ORDER BY " + position[0] + " DESC, " + position[1] + " DESC LIMIT :page"
+	args = append(args, sql.Named("since", f.Since), sql.Named("after", int64(math.MinInt64)), sql.Named("page", pageSize))
+	for until, before := f.Until, int64(math.MaxInt64); ; {
+		page, err := db.calls(ctx, query, append(args, sql.Named("until", until), sql.Named("before", before))...)
+		for _, c := range page {
+			if f.Keep(c) {
+				if kept = append(kept, c); len(kept) == limit {
+					return kept, nil
+				}
+			}
+		}
+		if err != nil || len(page) < pageSize {
+			return kept, err
+		}
+		until, before = page[pageSize-1].Time+1, page[pageSize-1].Seq
 	}
 }
 
@@ -124,8 +159,7 @@ func (f CallFilter) clauses(byTool bool) (from string, position [2]string, args 
 		from += " AND c.tool IN (SELECT value FROM json_each(:tools))"
 	}
 	return from, position, []any{
-		sql.Named("asof", f.AsOf), sql.Named("until", f.Until),
-		sql.Named("outcome", f.Outcome), sql.Named("user", f.User), sql.Named("tools", tools),
+		sql.Named("asof", f.AsOf), sql.Named("outcome", f.Outcome), sql.Named("user", f.User), sql.Named("tools", tools),
 	}
 }
 

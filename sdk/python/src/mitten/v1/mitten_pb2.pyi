@@ -250,16 +250,18 @@ class GetIdentityRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetIdentityResponse(_message.Message):
-    __slots__ = ["role", "server_version", "token_command", "user"]
+    __slots__ = ["role", "server_started", "server_version", "token_command", "user"]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    SERVER_STARTED_FIELD_NUMBER: _ClassVar[int]
     SERVER_VERSION_FIELD_NUMBER: _ClassVar[int]
     TOKEN_COMMAND_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     role: str
+    server_started: _timestamp_pb2.Timestamp
     server_version: str
     token_command: str
     user: str
-    def __init__(self, user: _Optional[str] = ..., role: _Optional[str] = ..., server_version: _Optional[str] = ..., token_command: _Optional[str] = ...) -> None: ...
+    def __init__(self, user: _Optional[str] = ..., role: _Optional[str] = ..., server_version: _Optional[str] = ..., token_command: _Optional[str] = ..., server_started: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class GetReviewRequest(_message.Message):
     __slots__ = []
