@@ -1,7 +1,6 @@
 package mitten
 
 import (
-	"errors"
 	"slices"
 	"sync"
 
@@ -24,19 +23,14 @@ func (rt *Runtime) registerBuiltins() error {
 		local[i].OwnOutputLimit = true
 	}
 	all := slices.Concat(local, process.Tools(allowlist), repl.Tools(allowlist), rt.remoteTools(policy.Policy{}))
-	// Compiling their schemas is most of a start. No two of the names clash, so the order does not matter.
-	errs := make([]error, len(all))
-	var registering sync.WaitGroup
-	for half := range 2 {
-		registering.Go(func() {
-			for i := half; i < len(all); i += 2 {
-				all[i].Unavailable = "" // each session works this out from its own policy
-				errs[i] = rt.tools.Register(all[i])
-			}
-		})
+	for _, t := range all {
+		t.Unavailable = "" // each session works this out from its own policy
+		// Compiling every schema would be most of a start.
+		if err := rt.tools.RegisterLazily(t); err != nil {
+			return err
+		}
 	}
-	registering.Wait()
-	return errors.Join(errs...)
+	return nil
 }
 
 var gitTools = sync.OnceValue(git.Tools)

@@ -20,7 +20,7 @@ func TestPID1TakesOverBeforeTheHeavyPackages(t *testing.T) {
 		t.Fatalf("%v: %s", err, trace)
 	}
 	for _, name := range []string{
-		"modernc.org/libc", "net/http", "github.com/google/jsonschema-go/jsonschema",
+		"modernc.org/libc", "net/http", "github.com/google/jsonschema-go/jsonschema", "github.com/santhosh-tekuri/jsonschema/v6",
 		"github.com/modelcontextprotocol/go-sdk/mcp", "github.com/prometheus/client_golang/prometheus",
 	} {
 		if line := "init " + name + " @"; strings.Contains(before, line) || !strings.Contains(after, line) {

@@ -23,28 +23,48 @@ const (
 	maxDigits = 400
 )
 
-// parse reads JSON into maps, slices and json.Numbers. It refuses what two
-// decoders could read differently, so that a handler sees what was validated.
-func parse(data []byte) (any, error) {
+// parse reads JSON into maps, slices and json.Numbers, and counts them. It refuses
+// what two decoders could read differently, so that a handler sees what was validated.
+func parse(data []byte) (value any, size int, err error) {
 	if !utf8.Valid(data) {
-		return nil, errors.New("the text is not UTF-8")
+		return nil, 0, errors.New("the text is not UTF-8")
 	}
-	p := parser{Decoder: json.NewDecoder(bytes.NewReader(data))}
+	// Counted first, since a parsed value takes many times the room of its text.
+	if size = countValues(data); size > maxValues {
+		return nil, 0, fmt.Errorf("there are more than %d values", maxValues)
+	}
+	p := parser{json.NewDecoder(bytes.NewReader(data))}
 	p.UseNumber()
-	value, err := p.value(0)
+	value, err = p.value(0)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return nil, errors.New("the JSON is cut off")
+		return nil, 0, errors.New("the JSON is cut off")
 	}
 	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
-		return nil, explainSyntax(data, err)
+		return nil, 0, explainSyntax(data, err)
 	}
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	if _, err := p.Token(); !errors.Is(err, io.EOF) {
-		return nil, errors.New("more text follows the JSON value")
+		return nil, 0, errors.New("more text follows the JSON value")
 	}
-	return value, nil
+	return value, size, nil
+}
+
+// countValues counts the values in JSON without decoding it. An empty array or object counts twice.
+func countValues(text []byte) int {
+	n, quoted := 1, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == ',' || c == '[' || c == '{'):
+			n++
+		}
+	}
+	return n
 }
 
 // explainSyntax gives the place of a fault, and its cause if that is a usual one.
@@ -67,17 +87,11 @@ func explainSyntax(data []byte, err error) error {
 	return fmt.Errorf("line %d is not valid JSON: %s", 1+bytes.Count(before, []byte("\n")), cause)
 }
 
-type parser struct {
-	*json.Decoder
-	values int
-}
+type parser struct{ *json.Decoder }
 
 func (p *parser) value(depth int) (any, error) {
 	if depth > maxDepth {
 		return nil, fmt.Errorf("values are nested more than %d deep", maxDepth)
-	}
-	if p.values++; p.values > maxValues {
-		return nil, fmt.Errorf("there are more than %d values", maxValues)
 	}
 	token, err := p.Token()
 	switch token {

@@ -94,14 +94,18 @@ func (r *Registry) allRestrictions() [][]string {
 }
 
 // Register adds a tool. It fails if the name is taken or the schema is unsound.
-func (r *Registry) Register(t Tool) error { return r.add(t, false) }
+func (r *Registry) Register(t Tool) error { return r.add(t, prepare, false) }
+
+// RegisterLazily is Register for a schema that is known to be sound. It is
+// compiled at the first call, which fails as [Internal] if it is not.
+func (r *Registry) RegisterLazily(t Tool) error { return r.add(t, newEntry, false) }
 
 // Replace adds a tool, in place of any with the same canonical name. Calls in
 // progress finish on the old one, and if Replace fails the old one stays.
-func (r *Registry) Replace(t Tool) error { return r.add(t, true) }
+func (r *Registry) Replace(t Tool) error { return r.add(t, prepare, true) }
 
-func (r *Registry) add(t Tool, replace bool) error {
-	entry, err := prepare(t)
+func (r *Registry) add(t Tool, enter func(Tool) (Entry, error), replace bool) error {
+	entry, err := enter(t)
 	if err != nil {
 		return fmt.Errorf("tool %q: %w", clip(t.Name), err)
 	}
@@ -136,7 +140,29 @@ func (r *Registry) add(t Tool, replace bool) error {
 	return nil
 }
 
+// prepare returns an entry whose schemas have been compiled.
 func prepare(t Tool) (Entry, error) {
+	entry, err := newEntry(t)
+	if err != nil {
+		return Entry{}, err
+	}
+	field := "parameters"
+	if len(entry.Accepts) > 0 && !bytes.Equal(t.Accepts, t.Parameters) {
+		t.Accepts = nil
+		if _, err := prepare(t); err != nil {
+			return Entry{}, err
+		}
+		field = "accepts"
+	}
+	c, err := entry.schema.checker()
+	if err != nil {
+		return Entry{}, fmt.Errorf("%s: %w", field, err)
+	}
+	entry.schema.idle.Put(c)
+	return entry, nil
+}
+
+func newEntry(t Tool) (Entry, error) {
 	const maxName = 256
 	odd := func(c rune) bool { return c == ' ' || c == utf8.RuneError || !unicode.IsPrint(c) }
 	if t.Name == "" || len(t.Name) > maxName || strings.ContainsFunc(t.Name, odd) {
@@ -149,22 +175,22 @@ func prepare(t Tool) (Entry, error) {
 	if len(t.Parameters) == 0 {
 		t.Parameters = json.RawMessage(`{"type":"object","properties":{},"additionalProperties":false}`)
 	}
-	compiled, err := compile(t.Parameters)
+	s, err := readSchema(t.Parameters)
 	if err != nil {
 		return Entry{}, fmt.Errorf("parameters: %w", err)
 	}
 	// MCP and the vendors want the type spelled out.
-	if top := compiled.root.(map[string]any); len(top) == 0 {
+	if len(s.root) == 0 {
 		t.Parameters = json.RawMessage(`{"type":"object"}`)
-	} else if top["type"] == nil {
+	} else if s.root["type"] == nil {
 		t.Parameters = append(json.RawMessage(`{"type":"object",`), t.Parameters[1:]...)
 	}
 	if t.Accepts = bytes.Clone(t.Accepts); len(t.Accepts) > 0 {
-		if compiled, err = compile(t.Accepts); err != nil {
+		if s, err = readSchema(t.Accepts); err != nil {
 			return Entry{}, fmt.Errorf("accepts: %w", err)
 		}
 	}
-	return Entry{Tool: t, schema: compiled}, nil
+	return Entry{Tool: t, schema: s}, nil
 }
 
 // advertise returns a name that matches ^[A-Za-z_][A-Za-z0-9_-]{0,63}$. A name

@@ -5,24 +5,28 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
-	"reflect"
-	"regexp"
-	"strconv"
+	"maps"
+	"slices"
 	"strings"
+	"sync"
 
-	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/santhosh-tekuri/jsonschema/v6"
 )
+
+// schemaURL is what a schema's relative references start from. Nothing is there.
+const schemaURL = "https://mitten.invalid/"
 
 // schema is a tool's parameters, ready to check arguments against.
 type schema struct {
+	written json.RawMessage
 	// root is the schema as written, with exact numbers.
-	root     any
-	resolved *jsonschema.Resolved
+	root map[string]any
+	// idle holds checkers. Each counts the work of one call, so calls do not share one.
+	idle sync.Pool
 }
 
-func compile(parameters json.RawMessage) (*schema, error) {
-	root, err := parse(parameters)
+func readSchema(written json.RawMessage) (*schema, error) {
+	root, _, err := parse(written)
 	if err != nil {
 		return nil, err
 	}
@@ -30,177 +34,96 @@ func compile(parameters json.RawMessage) (*schema, error) {
 	if kind, typed := top["type"]; !ok || typed && kind != "object" {
 		return nil, errors.New(`the schema must describe an object: start it with {"type": "object"`)
 	}
-	var library jsonschema.Schema
-	if err := json.Unmarshal(parameters, &library); err != nil {
-		return nil, explainKeyword(err)
+	return &schema{written: bytes.Clone(written), root: top}, nil
+}
+
+// checker returns one that is idle, or compiles another.
+func (s *schema) checker() (*checker, error) {
+	if c, ok := s.idle.Get().(*checker); ok {
+		return c, nil
 	}
-	// The library knows two dialects, each by exact spelling.
-	if strings.Contains(library.Schema, "/draft-0") {
-		library.Schema = "http://json-schema.org/draft-07/schema#"
-	} else {
-		library.Schema = ""
-	}
-	s := &schema{root: root}
-	checked := map[string]bool{}
-	err = eachSchema(&library, root, func(node *jsonschema.Schema, written map[string]any) error {
-		keepIntegersExact(node, written)
-		if node != &library {
-			// Every reference starts at the root, so that the check below
-			// follows the same path as the library will.
-			node.ID = ""
-		}
-		return s.checkReferences(written, checked)
-	})
-	if err != nil {
+	document, _, _ := parse(s.written) // a copy, for the dialect to change
+	var d dialect
+	if err := d.settle(document.(map[string]any), ""); err != nil {
 		return nil, err
 	}
-	s.resolved, err = library.Resolve(nil)
-	return s, err
+	c := &checker{nodes: map[string]*jsonschema.Schema{}}
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(nil) // the default one opens files
+	compiler.UseRegexpEngine(c.compilePattern)
+	if err := compiler.AddResource(schemaURL, document); err != nil {
+		return nil, err
+	}
+	for _, pointer := range append([]string{""}, d.defined...) {
+		node, err := compiler.Compile(schemaURL + "#" + pointer)
+		if err != nil {
+			return nil, explainSchema(err, document)
+		}
+		if pointer == "" {
+			c.root = node
+		}
+		c.adopt(node)
+	}
+	followed := map[*jsonschema.Schema]bool{}
+	for _, node := range c.nodes {
+		if err := refuseLoops(node, followed); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
 }
 
-// explainKeyword rewords the decoder's complaint, which names Go's types.
-func explainKeyword(err error) error {
-	// The library reads counts itself, and does not say which one failed.
-	if strings.Contains(err.Error(), "into an int") {
-		return errors.New("a keyword that counts, such as maxLength or minItems, needs a whole number, without quotes")
+// explainSchema rewords the library's complaint about a schema.
+func explainSchema(err error, document any) error {
+	relative := func(text string) string { return clip(strings.ReplaceAll(text, schemaURL, "")) }
+	switch e := err.(type) { //nolint:errorlint // the library does not wrap these
+	case *jsonschema.LoadURLError:
+		return fmt.Errorf("$ref %q does not point into this schema, and nothing is loaded from elsewhere: put it under #/$defs", relative(e.URL))
+	case *jsonschema.JSONPointerNotFoundError:
+		return fmt.Errorf("$ref %q does not point at anything in this schema: below an $id, # means the subschema with that $id", relative(e.URL))
+	case *jsonschema.SchemaValidationError:
+		if invalid, ok := errors.AsType[*jsonschema.ValidationError](e.Err); ok && e.URL == schemaURL+"#" {
+			return errors.New(strings.Join(faults{noun: "the keyword", value: document}.of(invalid), "; "))
+		}
 	}
-	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
-	if !ok {
-		return err
-	}
-	want := "an object"
-	switch wrong.Type.Kind() {
-	case reflect.Float64:
-		want = "a number, without quotes"
-	case reflect.Bool:
-		want = "true or false"
-	case reflect.String:
-		want = "a string"
-	case reflect.Slice:
-		want = "a list"
-	}
-	return fmt.Errorf("the keyword %s has a JSON %s where it needs %s", wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], wrong.Value, want)
+	return errors.New(relative(err.Error()))
 }
 
-// eachSchema visits every subschema, beside the JSON that it was read from.
-func eachSchema(s *jsonschema.Schema, written any, visit func(*jsonschema.Schema, map[string]any) error) error {
-	node, ok := written.(map[string]any)
-	if s == nil || !ok {
+// refuseLoops finds references that lead back to themselves and consume no
+// input, which no value can satisfy. done is false for the nodes being followed.
+func refuseLoops(node *jsonschema.Schema, done map[*jsonschema.Schema]bool) error {
+	if finished, seen := done[node]; finished {
 		return nil
+	} else if seen {
+		return fmt.Errorf("$ref %q leads back to itself", clip(strings.TrimPrefix(node.Location, schemaURL)))
 	}
-	var errs []error
-	for key, child := range map[string]*jsonschema.Schema{
-		"items": s.Items, "additionalItems": s.AdditionalItems, "unevaluatedItems": s.UnevaluatedItems,
-		"additionalProperties": s.AdditionalProperties, "unevaluatedProperties": s.UnevaluatedProperties,
-		"contains": s.Contains, "propertyNames": s.PropertyNames, "contentSchema": s.ContentSchema,
-		"not": s.Not, "if": s.If, "then": s.Then, "else": s.Else,
-	} {
-		errs = append(errs, eachSchema(child, node[key], visit))
-	}
-	for key, children := range map[string][]*jsonschema.Schema{
-		"allOf": s.AllOf, "anyOf": s.AnyOf, "oneOf": s.OneOf, "prefixItems": s.PrefixItems, "items": s.ItemsArray,
-	} {
-		for i, child := range children {
-			errs = append(errs, eachSchema(child, step(node[key], strconv.Itoa(i)), visit))
-		}
-	}
-	for key, children := range map[string]map[string]*jsonschema.Schema{
-		"properties": s.Properties, "patternProperties": s.PatternProperties, "$defs": s.Defs,
-		"definitions": s.Definitions, "dependentSchemas": s.DependentSchemas, "dependencies": s.DependencySchemas,
-	} {
-		for name, child := range children {
-			errs = append(errs, eachSchema(child, step(node[key], name), visit))
-		}
-	}
-	return errors.Join(append(errs, visit(s, node))...)
-}
-
-// structural lists the keywords that lead to another schema. The library reads
-// them in any case, and would follow a $REF that nothing here has checked.
-const structural = `$ref $dynamicRef $defs definitions allOf anyOf oneOf not if then else
-	items prefixItems additionalItems unevaluatedItems contains contentSchema properties patternProperties
-	additionalProperties unevaluatedProperties propertyNames dependentSchemas dependencies`
-
-// checkReferences refuses references that leave the schema, and loops that
-// consume no input: the library would follow one until the stack overflows,
-// which no recover catches. checked is false for references being followed.
-func (s *schema) checkReferences(written any, checked map[string]bool) error {
-	node, _ := written.(map[string]any)
-	if node["$dynamicRef"] != nil {
-		return errors.New("$dynamicRef is not supported: use $ref")
-	}
-	for key := range node {
-		for keyword := range strings.FieldsSeq(structural) {
-			if key != keyword && strings.EqualFold(key, keyword) {
-				return fmt.Errorf("%s is not a keyword: write %s", key, keyword)
-			}
-		}
-	}
-	if ref, ok := node["$ref"].(string); ok && !checked[ref] {
-		if _, following := checked[ref]; following {
-			return fmt.Errorf("$ref %q leads back to itself", ref)
-		}
-		target := s.follow(ref)
-		if target == nil {
-			return fmt.Errorf("$ref %q does not point into this schema, and nothing is loaded from elsewhere: put it under #/$defs", ref)
-		}
-		checked[ref] = false
-		if err := s.checkReferences(target, checked); err != nil {
-			return err
-		}
-		checked[ref] = true
-	}
+	done[node] = false
 	for _, branch := range branches(node) {
-		if err := s.checkReferences(branch, checked); err != nil {
+		if err := refuseLoops(branch, done); err != nil {
 			return err
 		}
 	}
+	done[node] = true
 	return nil
 }
 
-// branches lists the subschemas that apply to the same value as node.
-func branches(node map[string]any) []any {
-	var all []any
-	for key, child := range node {
-		switch key {
-		case "not", "if", "then", "else":
-			all = append(all, child)
-		case "allOf", "anyOf", "oneOf":
-			list, _ := child.([]any)
-			all = append(all, list...)
-		case "dependentSchemas", "dependencies":
-			named, _ := child.(map[string]any)
-			for _, branch := range named {
-				all = append(all, branch)
-			}
+// branches lists the subschemas that apply to the same value as n, whatever the dynamic scope.
+func branches(n *jsonschema.Schema) []*jsonschema.Schema {
+	all := slices.Concat(n.AllOf, n.AnyOf, n.OneOf, subschemas(n.Ref, n.Not, n.If, n.Then, n.Else))
+	all = slices.AppendSeq(all, maps.Values(n.DependentSchemas))
+	return append(all, subschemas(slices.Collect(maps.Values(n.Dependencies))...)...)
+}
+
+// subschemas collects the schemas in fields that hold one, a list, or something else.
+func subschemas(fields ...any) (all []*jsonschema.Schema) {
+	for _, field := range fields {
+		if one, _ := field.(*jsonschema.Schema); one != nil {
+			all = append(all, one)
 		}
+		list, _ := field.([]*jsonschema.Schema)
+		all = append(all, list...)
 	}
 	return all
-}
-
-// follow returns what a JSON pointer such as #/$defs/x names, or nil.
-func (s *schema) follow(ref string) any {
-	pointer, err := url.PathUnescape(ref)
-	if err != nil || ref != "#" && !strings.HasPrefix(ref, "#/") {
-		return nil
-	}
-	target := s.root
-	for _, part := range strings.Split(pointer, "/")[1:] {
-		target = step(target, strings.ReplaceAll(strings.ReplaceAll(part, "~1", "/"), "~0", "~"))
-	}
-	return target
-}
-
-func step(value any, key string) any {
-	switch v := value.(type) {
-	case map[string]any:
-		return v[key]
-	case []any:
-		if i, err := strconv.Atoi(key); err == nil && i >= 0 && i < len(v) {
-			return v[i]
-		}
-	}
-	return nil
 }
 
 // Validate checks arguments against the tool's schema, and returns the bytes
@@ -211,46 +134,68 @@ func (e Entry) Validate(args json.RawMessage) (json.RawMessage, error) {
 		return nil, Errorf(InvalidArguments, "the arguments take %d bytes, and the most is %d MiB", len(args), MaxArguments>>20).
 			WithHint("send the data in several calls")
 	}
-	args = bytes.Clone(bytes.Trim(args, " \t\r\n"))
+	args = bytes.Trim(args, " \t\r\n")
 	if len(args) == 0 || string(args) == "null" {
 		args = json.RawMessage("{}")
 	}
-	value, err := parse(args)
+	value, size, err := parse(args)
 	if err != nil {
 		return nil, Errorf(InvalidArguments, "cannot read the arguments: %v", err).WithHint("%s", e.schema.usage())
 	}
 	if _, ok := value.(map[string]any); !ok {
 		return nil, Errorf(InvalidArguments, "the arguments must be a JSON object, not %s", describe(value)).WithHint("%s", e.schema.usage())
 	}
-	// The common faults are found first, to word them for a model. The library
-	// then has the last word on every keyword.
-	if faults := e.schema.faults(value); len(faults) > 0 {
-		return nil, Errorf(InvalidArguments, "%s", strings.Join(faults, "; ")).WithHint("%s", e.schema.usage())
+	c, err := e.schema.checker()
+	if err != nil {
+		return nil, Errorf(Internal, "the schema of %s is unsound: %v", e.Name, err)
 	}
-	if err := e.schema.resolved.Validate(mapNumbers(value, native)); err != nil {
-		return nil, Errorf(InvalidArguments, "%s", reword(err)).WithHint("%s", e.schema.usage())
+	defer e.schema.idle.Put(c)
+	found, err := c.check(value, size)
+	if err != nil {
+		return nil, err
+	} else if len(found) > 0 {
+		return nil, Errorf(InvalidArguments, "%s", strings.Join(found, "; ")).WithHint("%s", e.schema.usage())
 	}
-	return args, nil
+	return bytes.Clone(args), nil
 }
 
-// reword turns the library's trail through the schema into a parameter's name.
-func reword(err error) string {
-	trail := regexp.MustCompile(`^validating (\S+): `)
-	property := regexp.MustCompile(`/properties/([^/]+)$`)
-	text := err.Error()
-	var names []string
-	for m := trail.FindStringSubmatch(text); m != nil; m = trail.FindStringSubmatch(text) {
-		if name := property.FindStringSubmatch(m[1]); name != nil {
-			names = append(names, name[1])
+// usage lists the parameters, those that are required first.
+func (s *schema) usage() string {
+	properties, _ := s.root["properties"].(map[string]any)
+	if len(properties) == 0 {
+		if s.root["additionalProperties"] == false && s.root["patternProperties"] == nil {
+			return "this tool takes no parameters: send {}"
 		}
-		text = text[len(m[0]):]
+		return "send a JSON object that fits the tool's schema"
 	}
-	if strings.HasPrefix(text, "anyOf: ") {
-		_, reasons, _ := strings.Cut(text, "\n")
-		text = "fits none of the allowed forms: " + strings.ReplaceAll(reasons, "\n", "; ")
+	required := words(s.root["required"])
+	var first, rest []string
+	for _, name := range slices.Sorted(maps.Keys(properties)) {
+		property, _ := properties[name].(map[string]any)
+		kind := strings.Join(words(property["type"]), " or ")
+		if kind == "" {
+			kind = "see the schema"
+		}
+		if slices.Contains(required, name) {
+			first = append(first, fmt.Sprintf("%s (%s, required)", name, kind))
+		} else {
+			rest = append(rest, fmt.Sprintf("%s (%s)", name, kind))
+		}
 	}
-	if len(names) == 0 {
-		return clip(text)
+	return "the parameters are " + strings.Join(append(first, rest...), ", ")
+}
+
+// words reads a keyword that holds a string or a list of them.
+func words(value any) []string {
+	if word, ok := value.(string); ok {
+		return []string{word}
 	}
-	return fmt.Sprintf("parameter %q: %s", strings.Join(names, "."), clip(text))
+	var all []string
+	list, _ := value.([]any)
+	for _, item := range list {
+		if word, ok := item.(string); ok {
+			all = append(all, word)
+		}
+	}
+	return all
 }

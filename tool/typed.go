@@ -97,7 +97,7 @@ func decode[In any](args json.RawMessage) (in In, err error) {
 }
 
 func withPlainIntegers(args json.RawMessage) json.RawMessage {
-	value, err := parse(args)
+	value, _, err := parse(args)
 	if err != nil {
 		return args
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -93,28 +92,6 @@ func (s *schema) UnmarshalYAML(node *yaml.Node) error {
 	var trial tool.Registry
 	if err := trial.Register(tool.Tool{Name: "trial", Unavailable: "a trial", Parameters: text.Bytes()}); err != nil {
 		return errors.New(strings.TrimPrefix(errors.Unwrap(err).Error(), "parameters: "))
-	}
-	return checkTypes(node)
-}
-
-var typeNames = []string{"string", "number", "integer", "boolean", "array", "object", "null"}
-
-// checkTypes refuses a type such as str or String, which no argument would ever match.
-func checkTypes(node *yaml.Node) error {
-	if given := textfile.Find(node, "type"); given != nil {
-		for _, name := range append([]*yaml.Node{given}, given.Content...) {
-			if name.Kind == yaml.ScalarNode && !slices.Contains(typeNames, name.Value) {
-				return textfile.At(name, fmt.Errorf("%q is not a type in JSON Schema: write one of %s", name.Value, strings.Join(typeNames, ", ")))
-			}
-		}
-	}
-	for _, property := range textfile.Pairs(textfile.Find(node, "properties")) {
-		if err := checkTypes(property); err != nil {
-			return err
-		}
-	}
-	if items := textfile.Find(node, "items"); items != nil {
-		return checkTypes(items)
 	}
 	return nil
 }

@@ -131,7 +131,7 @@ func (s *shelf) put(t tool.Tool, had string) string {
 	}
 	// A tool that has the name keeps it.
 	for range 3 {
-		if s.registry.Register(t) == nil {
+		if s.registry.RegisterLazily(t) == nil {
 			return t.Name
 		}
 		t.Name += suffix(t.Name)

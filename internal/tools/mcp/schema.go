@@ -3,9 +3,7 @@ package mcp
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 
 	vendors "github.com/mitten/mitten/internal/provider"
@@ -33,11 +31,8 @@ func schemas(written json.RawMessage) (advertised, checked json.RawMessage) {
 		return written, written // the registry says what is wrong
 	}
 	checked = written
-	types, listed := top["type"].([]any)
-	if listed && slices.Contains(types, any("object")) {
+	if types, _ := top["type"].([]any); slices.Contains(types, any("object")) {
 		top["type"] = "object"
-	}
-	if dropped := dropForeignPatterns(top); dropped || listed {
 		checked, _ = json.Marshal(top)
 	}
 	advertised = checked
@@ -45,23 +40,4 @@ func schemas(written json.RawMessage) (advertised, checked json.RawMessage) {
 		advertised, _ = json.Marshal(flat)
 	}
 	return advertised, checked
-}
-
-// dropForeignPatterns removes the patterns that only JavaScript's engine can
-// run, such as the look-ahead in Zod's e-mail check. Those are left to the server.
-func dropForeignPatterns(value any) (dropped bool) {
-	children, _ := value.([]any)
-	if node, ok := value.(object); ok {
-		if pattern, ok := node["pattern"].(string); ok {
-			if _, err := regexp.Compile(pattern); err != nil {
-				delete(node, "pattern")
-				dropped = true
-			}
-		}
-		children = slices.Collect(maps.Values(node))
-	}
-	for _, child := range children {
-		dropped = dropForeignPatterns(child) || dropped
-	}
-	return dropped
 }

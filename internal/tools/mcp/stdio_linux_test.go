@@ -97,6 +97,7 @@ func TestSchemasAreAdvertisedPlainlyAndCheckedAsWritten(t *testing.T) {
 	}
 	h.ok("s:union", `{"name": "a"}`, "union")
 	h.fails("s:union", `{}`, tool.InvalidArguments)
+	h.fails("s:union", `{"name": "x"}`, tool.InvalidArguments, "does not match ^(?!x)")
 	h.fails("s:loop", `{}`, tool.Unavailable, "schema")
 }
 
