@@ -38,7 +38,9 @@ type Guard struct {
 	Partly bool
 	// Absent says that it did not exist when it was listed, so its folders have no pins.
 	Absent bool
-	Hint   string
+	// Blank says that a hidden file reads as empty, where others cannot be opened.
+	Blank bool
+	Hint  string
 
 	cover string // a file to show in place of a mask
 }

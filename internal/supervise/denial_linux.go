@@ -94,6 +94,28 @@ func (b *Box) denialsIn(denials []Denial, stderr, dir string) []Denial {
 	return denials
 }
 
+// hiddenIn adds the hidden files that a command's arguments name. Such a file
+// reads as empty with no error, which must not pass for its content.
+func (b *Box) hiddenIn(denials []Denial, args []string, dir string) []Denial {
+	named := map[string]bool{}
+	for _, arg := range args {
+		for word := range strings.FieldsFuncSeq(arg, func(r rune) bool { return strings.ContainsRune(" \t\n'\"`;&|<>()=,", r) }) {
+			if !path.IsAbs(word) {
+				word = path.Join(dir, word)
+			}
+			named[word] = true
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, g := range b.keeper.guards {
+		if g.Blank && named[g.Path] {
+			denials, _ = addDenial(denials, Denial{Kind: "hidden", Target: g.Path, Hint: g.Hint})
+		}
+	}
+	return denials
+}
+
 // triedToStart tells a refused program from a file that could not be read, since both give EACCES.
 func triedToStart(line, file string) bool {
 	return strings.HasSuffix(path.Dir(file), "bin") || strings.Contains(line, "sh: ") || strings.Contains(line, "exec") || strings.HasPrefix(line, "env: ")
