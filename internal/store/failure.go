@@ -11,6 +11,8 @@ import (
 	codes "modernc.org/sqlite/lib"
 )
 
+const restoreHint = "restore it from a backup, or move it away with its -wal and -shm files to start afresh"
+
 // failure words an error of SQLite or the file system, with the path and a fix.
 // Any other error, and nil, it returns as it is.
 func (db *DB) failure(verb string, err error) error {
@@ -27,7 +29,7 @@ func (db *DB) failure(verb string, err error) error {
 	case kind == codes.SQLITE_BUSY:
 		cause, hint = fmt.Sprintf("another process has kept it locked for %v", patience), "end that process, or resume it if it is suspended"
 	case kind == codes.SQLITE_CORRUPT, kind == codes.SQLITE_NOTADB:
-		cause, hint = "the file is damaged", "restore it from a backup, or move it away with its -wal and -shm files to start afresh"
+		cause, hint = "the file is damaged", restoreHint
 	case kind == codes.SQLITE_ERROR:
 		hint = "if another program changed its tables, restore it from a backup, or move it away to start afresh"
 	case pathError != nil:

@@ -48,8 +48,11 @@ func Open(stateDir string) (*DB, error) {
 	}
 	turn, _ := turns.LoadOrStore(path, make(chan struct{}, 1))
 	db := &DB{path: path, turn: turn.(chan struct{})}
-	if db.file, err = create(path); err != nil {
+	if db.file, err = db.create(); err != nil {
 		return nil, db.failure("open", err)
+	}
+	if err := db.checkSize("open", db.file); err != nil {
+		return nil, err
 	}
 	options := url.Values{"mode": {"rw"}, "_txlock": {"immediate"}, "_pragma": {
 		fmt.Sprintf("busy_timeout(%d)", patience.Milliseconds()),
@@ -69,29 +72,6 @@ func Open(stateDir string) (*DB, error) {
 		return nil, err
 	}
 	return db, nil
-}
-
-// creating keeps other goroutines from a new file until its descriptor is
-// closed: closing any descriptor of a file drops all the process's locks on it.
-var creating sync.Mutex
-
-// create makes the file private before SQLite sees it. SQLite gives its side
-// files the same mode.
-func create(path string) (fs.FileInfo, error) {
-	creating.Lock()
-	defer creating.Unlock()
-	if info, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return info, err
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
-	}
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return f.Stat()
 }
 
 // Close waits for a write in progress, and closes the file.
@@ -127,8 +107,12 @@ func (db *DB) inTurn(ctx context.Context, f func() error) error {
 		return ctx.Err()
 	}
 	// SQLite would go on writing to a file that nobody can read any more.
-	if now, err := os.Stat(db.path); err != nil || !os.SameFile(now, db.file) {
+	now, err := os.Stat(db.path)
+	if err != nil || !os.SameFile(now, db.file) {
 		return fmt.Errorf("cannot write to %s: it was moved or removed while in use\n  hint: put it back, or restart Mitten", db.path)
+	}
+	if err := db.checkSize("write to", now); err != nil {
+		return err
 	}
 	return db.failure("write to", f())
 }
