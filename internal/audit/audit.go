@@ -80,7 +80,7 @@ func (l *Log) append(ctx context.Context, e store.Entry) (seq int64, err error) 
 		if err := link(c, e); err != nil || e.Kind != store.KindCall {
 			return err
 		}
-		return l.prune(c, e.Call)
+		return l.prune(c, e)
 	})
 	if err != nil {
 		return 0, err

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/mitten/mitten/internal/store"
@@ -8,7 +9,8 @@ import (
 
 // Retention says which calls to keep. A zero field has its default.
 type Retention struct {
-	MaxAge     time.Duration
+	MaxAge time.Duration
+	// MaxRecords binds each user alone.
 	MaxRecords int
 }
 
@@ -21,48 +23,85 @@ const (
 	maxPruned = 2048
 )
 
-// cut is the body of a prune entry: the last entry removed, which the first
-// that remains is chained to.
+// cut is the body of a prune entry. The newest accounts for all that was ever pruned.
 type cut struct {
+	// Seq and Hash are of the last entry removed from the start, which the first that remains is chained to.
 	Seq  int64  `json:"through"`
 	Hash string `json:"hash"`
+	// InGaps is how many later entries were removed.
+	InGaps int64 `json:"in_gaps,omitempty"`
 }
 
-// prune removes the oldest entries once a limit is passed, up to the entry
-// newest. It goes a little further than it must, so that it runs seldom.
-func (l *Log) prune(c *store.Chain, newest int64) error {
-	now := l.now()
-	expiry, most := now.Add(-l.keep.MaxAge), int64(l.keep.MaxRecords)
-	if c.Head.Calls <= most && c.Head.Oldest >= expiry.UnixMicro() {
-		return nil
+// lastCut returns what has been pruned so far. damaged is the entry that should have said so, or 0.
+func lastCut(c *store.Chain) (last cut, damaged int64, err error) {
+	last.Hash = origin
+	prune, err := c.LastPrune()
+	if prune.Seq != 0 && json.Unmarshal([]byte(prune.Body), &last) != nil {
+		damaged = prune.Seq
 	}
-	if c.Head.Calls > most {
-		most -= min(most/20, 128)
-	}
-	expiry = expiry.Add(min(l.keep.MaxAge/20, time.Minute))
+	return last, damaged, err
+}
 
-	var last cut
+// prune removes the calls that are too old, and those that the user of the
+// newest has too many. It goes a little further than it must, so that it runs seldom.
+func (l *Log) prune(c *store.Chain, newest store.Entry) error {
+	now := l.now()
+	expiry := now.Add(-l.keep.MaxAge)
+	excess, err := l.excess(c, newest.User)
+	if err != nil || excess == 0 && c.Head.Oldest >= expiry.UnixMicro() {
+		return err
+	}
+	before, _, err := lastCut(c) // verifying reports the damage, whatever is pruned now
+	if err != nil {
+		return err
+	}
+	after := before
+	if excess > 0 {
+		calls, entries, err := c.DropCalls(newest.User, min(excess, maxPruned), newest.Call)
+		if err != nil {
+			return err
+		}
+		c.Head.Calls -= calls
+		after.InGaps += entries
+	}
+	if err := trimStart(c, &after, expiry.Add(min(l.keep.MaxAge/20, time.Minute)), newest.Call); err != nil || after == before {
+		return err
+	}
+	// The chain itself says what it has lost, so any other loss shows.
+	return link(c, store.Entry{Kind: store.KindPrune, Time: now.UnixMicro(), Body: encode(after)})
+}
+
+// excess returns how many of a user's calls should go.
+func (l *Log) excess(c *store.Chain, user string) (int64, error) {
+	most := int64(l.keep.MaxRecords)
+	if c.Head.Calls <= most {
+		return 0, nil
+	}
+	calls, err := c.CallsOf(user)
+	if err != nil || calls <= most {
+		return 0, err
+	}
+	return calls - most + min(most/20, 128), nil
+}
+
+// trimStart removes all that comes before the first call that has not expired, or before the entry newest.
+func trimStart(c *store.Chain, last *cut, expiry time.Time, newest int64) error {
 	removed := 0
 	err := c.Walk(func(e store.Entry) bool {
-		isCall := e.Kind == store.KindCall
-		if isCall {
-			c.Head.Oldest = e.Time
-		}
-		if e.Seq >= newest || isCall && (removed >= maxPruned || c.Head.Calls <= most && e.Time >= expiry.UnixMicro()) {
-			return false
-		}
-		if isCall {
+		switch e.Kind {
+		case store.KindCall:
+			if c.Head.Oldest = e.Time; e.Seq >= newest || removed >= maxPruned || e.Time >= expiry.UnixMicro() {
+				return false
+			}
 			c.Head.Calls--
+		case store.KindGap:
+			last.InGaps -= e.Seq - last.Seq
 		}
-		last, removed = cut{e.Seq, e.Hash}, removed+1
+		last.Seq, last.Hash, removed = e.Seq, e.Hash, removed+1
 		return true
 	})
 	if err != nil || removed == 0 {
 		return err
 	}
-	if err := c.DeleteThrough(last.Seq); err != nil {
-		return err
-	}
-	// The chain itself says where it now starts, so any other loss there shows.
-	return link(c, store.Entry{Kind: store.KindPrune, Time: now.UnixMicro(), Body: encode(last)})
+	return c.DeleteThrough(last.Seq)
 }

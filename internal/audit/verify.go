@@ -2,7 +2,6 @@ package audit
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -22,8 +21,11 @@ type Report struct {
 	// Head is the hash of the last entry, which depends on every one before it.
 	Head           string
 	Calls, Entries int64
-	// Pruned is how many entries have been pruned from the start.
+	// Pruned is how many entries have been pruned.
 	Pruned int64
+	// Unlinked is how many calls lie before a gap that pruning one user left. No
+	// hash leads across it, so the head (the given one, if any) does not vouch for them.
+	Unlinked int64
 	// Oldest is when the first call that is kept began.
 	Oldest time.Time
 }
@@ -43,17 +45,18 @@ type verifier struct {
 	Report
 	// kept becomes empty once the chain has passed through it.
 	kept string
-	seq  int64
+	// passed says that it has.
+	passed bool
+	seq    int64
 }
 
 func (v *verifier) check(c *store.Chain) error {
-	start := cut{Hash: origin}
-	prune, err := c.LastPrune()
+	start, damaged, err := lastCut(c)
 	if err != nil {
 		return err
 	}
-	if prune.Seq != 0 && json.Unmarshal([]byte(prune.Body), &start) != nil {
-		v.Problem = fmt.Sprintf("entry %d was changed", prune.Seq)
+	if damaged != 0 {
+		v.Problem = fmt.Sprintf("entry %d was changed", damaged)
 		return nil
 	}
 	v.Pruned = start.Seq
@@ -64,6 +67,8 @@ func (v *verifier) check(c *store.Chain) error {
 	switch {
 	case v.seq < c.Head.Seq:
 		v.Problem = missing(v.seq+1, c.Head.Seq) + " from the end"
+	case v.Pruned != start.Seq+start.InGaps:
+		v.Problem = fmt.Sprintf("%d entries were pruned, but %d are gone", start.Seq+start.InGaps, v.Pruned)
 	case v.seq != c.Head.Seq || v.Head != c.Head.Hash || v.Calls != c.Head.Calls:
 		v.Problem = fmt.Sprintf("the chain ends at entry %d, which does not match the head stored with it", v.seq)
 	case v.kept != "" && v.Pruned > 0:
@@ -76,6 +81,11 @@ func (v *verifier) check(c *store.Chain) error {
 
 func (v *verifier) next(e store.Entry) bool {
 	switch {
+	case e.Kind == store.KindGap && e.Seq > v.seq:
+		if v.Pruned += e.Seq - v.seq; !v.passed {
+			v.Unlinked = v.Calls
+		}
+		v.advance(e.Seq, e.Hash)
 	case e.Seq > v.seq+1:
 		v.Problem = missing(v.seq+1, e.Seq-1)
 	case e.Seq <= v.seq || hash(v.Head, e) != e.Hash:
@@ -95,7 +105,7 @@ func (v *verifier) next(e store.Entry) bool {
 func (v *verifier) advance(seq int64, hash string) {
 	v.seq, v.Head = seq, hash
 	if hash == v.kept {
-		v.kept = ""
+		v.kept, v.passed = "", true
 	}
 }
 

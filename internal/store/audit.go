@@ -42,6 +42,8 @@ const (
 	KindCall  = "call"
 	KindEnd   = "end"
 	KindPrune = "prune"
+	// KindGap stands for the pruned entries since the row before it. It keeps only the Seq and Hash of the last.
+	KindGap = "gap"
 )
 
 // Entry is one link of the audit chain.
@@ -114,12 +116,6 @@ func (db *DB) scanHead(row *sql.Row, h *Head) error {
 // Insert adds an entry. It is for use within [DB.WriteChain].
 func (c *Chain) Insert(e Entry) error {
 	_, err := c.insert.Exec(e.Seq, e.Kind, e.Call, e.Time, e.User, e.Tool, e.Outcome, e.Body, e.Hash)
-	return err
-}
-
-// DeleteThrough removes the entries up to and including seq.
-func (c *Chain) DeleteThrough(seq int64) error {
-	_, err := c.tx.ExecContext(context.Background(), "DELETE FROM audit WHERE seq <= ?", seq)
 	return err
 }
 
