@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mitten/mitten/internal/api"
 	"github.com/mitten/mitten/internal/token"
@@ -135,5 +136,7 @@ func (tokenEnded) WrapStreamingClient(next connect.StreamingClientFunc) connect.
 // GetIdentity says whose token this is.
 func (s *Server) GetIdentity(ctx context.Context, _ *api.GetIdentityRequest) (*api.GetIdentityResponse, error) {
 	c := callerOf(ctx)
-	return &api.GetIdentityResponse{User: c.name, Role: c.role, ServerVersion: s.Version}, nil
+	return &api.GetIdentityResponse{
+		User: c.name, Role: c.role, ServerVersion: s.Version, TokenCommand: s.tokenCommandFor(c), ServerStarted: timestamppb.New(s.started),
+	}, nil
 }

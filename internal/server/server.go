@@ -48,6 +48,7 @@ type Server struct {
 	trail   *audit.Log
 	metrics *metrics
 	clients connections
+	started time.Time
 	// patience is how long a client may keep the server waiting for its next bytes.
 	patience time.Duration
 
@@ -72,7 +73,7 @@ func New(o Options) (*Server, error) {
 	}
 	s := &Server{
 		Options: o, desk: approval.Desk{DB: o.DB}, trail: audit.New(o.DB, audit.Retention{}), patience: 10 * time.Second,
-		users: map[string]*user{}, sessions: map[string]*session{},
+		started: time.Now(), users: map[string]*user{}, sessions: map[string]*session{},
 		quotas: config.Quotas{
 			Sessions: cmp.Or(q.Sessions, 100), ConcurrentCalls: cmp.Or(q.ConcurrentCalls, 32),
 			RequestsPerSecond: cmp.Or(q.RequestsPerSecond, 1000), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),
