@@ -230,7 +230,8 @@ type Process struct {
 	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Command string                 `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
 	Running bool                   `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
-	// From a port in the sandbox to its address on the server's loopback.
+	// From a port of the sandbox to a URL that expires. Under --local, to an
+	// address on the host's loopback.
 	Ports         map[string]string `protobuf:"bytes,4,rep,name=ports,proto3" json:"ports,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2893,7 +2894,10 @@ type SettleApprovalRequest struct {
 	Approve    bool                   `protobuf:"varint,2,opt,name=approve,proto3" json:"approve,omitempty"`
 	ForSession bool                   `protobuf:"varint,3,opt,name=for_session,json=forSession,proto3" json:"for_session,omitempty"`
 	// Goes to the model with a no. Up to 4 KiB.
-	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Nobody could be asked, for the reason given: the request is withdrawn, and
+	// no person is said to have declined.
+	Unanswered    bool `protobuf:"varint,5,opt,name=unanswered,proto3" json:"unanswered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2954,6 +2958,13 @@ func (x *SettleApprovalRequest) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *SettleApprovalRequest) GetUnanswered() bool {
+	if x != nil {
+		return x.Unanswered
+	}
+	return false
 }
 
 type SettleApprovalResponse struct {
@@ -3601,13 +3612,16 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x15WatchApprovalsRequest\"]\n" +
 	"\x16WatchApprovalsResponse\x12)\n" +
 	"\x05added\x18\x01 \x03(\v2\x13.mitten.v1.ApprovalR\x05added\x12\x18\n" +
-	"\aremoved\x18\x02 \x03(\tR\aremoved\"z\n" +
+	"\aremoved\x18\x02 \x03(\tR\aremoved\"\x9a\x01\n" +
 	"\x15SettleApprovalRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aapprove\x18\x02 \x01(\bR\aapprove\x12\x1f\n" +
 	"\vfor_session\x18\x03 \x01(\bR\n" +
 	"forSession\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x18\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1e\n" +
+	"\n" +
+	"unanswered\x18\x05 \x01(\bR\n" +
+	"unanswered\"\x18\n" +
 	"\x16SettleApprovalResponse\"\x87\x02\n" +
 	"\x17ListAuditRecordsRequest\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +

@@ -455,16 +455,18 @@ class Session(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., workspace: _Optional[str] = ..., created: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., processes: _Optional[_Iterable[_Union[Process, _Mapping]]] = ...) -> None: ...
 
 class SettleApprovalRequest(_message.Message):
-    __slots__ = ["approve", "for_session", "id", "reason"]
+    __slots__ = ["approve", "for_session", "id", "reason", "unanswered"]
     APPROVE_FIELD_NUMBER: _ClassVar[int]
     FOR_SESSION_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    UNANSWERED_FIELD_NUMBER: _ClassVar[int]
     approve: bool
     for_session: bool
     id: str
     reason: str
-    def __init__(self, id: _Optional[str] = ..., approve: bool = ..., for_session: bool = ..., reason: _Optional[str] = ...) -> None: ...
+    unanswered: bool
+    def __init__(self, id: _Optional[str] = ..., approve: bool = ..., for_session: bool = ..., reason: _Optional[str] = ..., unanswered: bool = ...) -> None: ...
 
 class SettleApprovalResponse(_message.Message):
     __slots__ = []
