@@ -190,12 +190,15 @@ func ownUser() string {
 // announceShared tells the operator where the server is, and the first time how to get in.
 func announceShared(ctx context.Context, o server.Options, url string) error {
 	o.Logger.Info("listening", "url", url, "version", o.Version)
+	settles := func(t store.Token) bool {
+		return (t.Role == token.Approver || t.Role == token.Admin) && token.Holds(t) == nil
+	}
 	if o.Config.Isolation == supervise.Landlock {
 		o.Logger.Warn("under isolation: landlock, users can read each other's command lines, and watch the names in each other's folders",
 			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
 	}
 	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 {
-		if err == nil && !slices.ContainsFunc(tokens, func(t store.Token) bool { return t.Role != token.Agent && token.Holds(t) == nil }) {
+		if err == nil && !slices.ContainsFunc(tokens, settles) {
 			o.Logger.Warn("no token can settle approvals", "hint", "make one with mitten token create --user NAME --role admin")
 		}
 		return err
