@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -36,8 +37,7 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 	}
 	// A private server shares its home folders, and leaves its requests waiting.
 	if s.Workspace == "" {
-		loss.Home = countFolder(supervise.Homes(s.State, one.record.ID), maxCounted)
-		loss.Home.Names = nil // the folders at the top are Mitten's own
+		loss.Home = countHomes(supervise.Homes(s.State, one.record.ID))
 		if loss.Requests, err = s.countRequests(ctx, one.record); err != nil {
 			return nil, s.failure(err)
 		}
@@ -68,11 +68,20 @@ func (s *Server) countRequests(ctx context.Context, session store.Session) (n in
 // countFolder looks at no more than limit entries. It follows no link out of the folder, and changes nothing.
 func countFolder(path string, limit int) *api.FolderSize {
 	c := &folderCount{size: new(api.FolderSize), left: limit}
-	root, err := os.OpenRoot(path)
-	if err == nil {
-		err = c.add(root, 0)
-	}
+	c.addPath(path, 0)
+	return c.size
+}
+
+// countHomes counts the home folders in a folder. The files beside them are Mitten's own.
+func countHomes(path string) *api.FolderSize {
+	c := &folderCount{size: new(api.FolderSize), left: maxCounted}
+	entries, err := os.ReadDir(path)
 	c.note(err)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			c.addPath(filepath.Join(path, entry.Name()), 1)
+		}
+	}
 	return c.size
 }
 
@@ -88,6 +97,14 @@ func (c *folderCount) note(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		c.size.Partial = true
 	}
+}
+
+func (c *folderCount) addPath(path string, depth int) {
+	root, err := os.OpenRoot(path)
+	if err == nil {
+		err = c.add(root, depth)
+	}
+	c.note(err)
 }
 
 // add counts what lies beneath root, and closes it.
