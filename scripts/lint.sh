@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2154
 # Part of scripts/test: formatting, linters, type checkers and the build for arm64.
 
+js_linter=oxlint@1.97.0
+
 formatted() {
 	local files
 	files=$(gofmt -l .) || return
@@ -25,6 +27,13 @@ generated() {
 # another checkout's findings, and filters them by files that may be gone.
 lint_go() { GOLANGCI_LINT_CACHE=$cache/lint/$(pwd -P | cksum | cut -d ' ' -f 1) compile "$golangci_lint" run ./...; }
 
+lint_js() {
+	local folder=$cache/${js_linter/@/-}
+	[[ -x $folder/node_modules/.bin/oxlint ]] ||
+		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "$js_linter" || return
+	"$folder/node_modules/.bin/oxlint" --deny-warnings internal/console/static e2e/console
+}
+
 lint() {
 	local python typed
 	mapfile -t python < <(find . -name '*.py' -not -name '*_pb2.py' -not -path '*/.*' -not -path '*/testdata/*' -not -path '*/node_modules/*')
@@ -36,6 +45,7 @@ lint() {
 	step golangci-lint lint_go
 	step "buf lint" buf lint
 	step "generated code" generated
+	step oxlint lint_js
 	step ruff ruff check --no-cache "${python[@]}"
 	step "ruff format" ruff format --no-cache --check "${python[@]}"
 	step mypy mypy --strict --cache-dir "$cache/mypy" "${typed[@]}"

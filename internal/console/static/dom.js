@@ -57,7 +57,7 @@ const shownFor = new WeakMap();
 export function sync(parent, items, render) {
   const keys = items.map((item) => JSON.stringify(item));
   const wanted = new Set(keys);
-  for (const child of [...parent.children]) {
+  for (const child of Array.from(parent.children)) {
     if (!wanted.has(shownFor.get(child))) child.remove();
   }
   let next = parent.firstElementChild;
