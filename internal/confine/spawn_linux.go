@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/confine/seccomp"
 	"github.com/mitten/mitten/internal/confine/vfork"
 	"github.com/mitten/mitten/internal/confine/wire"
 )
@@ -109,6 +110,8 @@ func (s *server) start(c command, program string) (int, error) {
 		self, _ := s.table.Get(1)
 		limit("processes", unix.RLIMIT_NPROC, exactly(min(n+uint64(self.Threads)+1, hardLimit(unix.RLIMIT_NPROC))))
 	}
+	keep := seccomp.KeepLimit(uint32(resource))
+	script.Call("fix the mark", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(keep)), Filter: &keep[0]}))
 	if s.noSpawn != nil {
 		script.Call("forbid spawning", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(s.noSpawn))
 	}

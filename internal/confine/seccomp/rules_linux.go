@@ -161,3 +161,15 @@ func NoSpawn() []unix.SockFilter {
 	p.answer(errno(unix.EPERM), legacyForks)
 	return p.end(unix.SECCOMP_RET_ALLOW)
 }
+
+// KeepLimit returns a filter that keeps a process from changing a resource limit
+// which the kernel ignores. So that a script's ulimit does not fail, a plain
+// change succeeds and does nothing. One that also asks for the old value cannot.
+func KeepLimit(resource uint32) []unix.SockFilter {
+	return begin([]refusal{
+		refuse(unix.SYS_SETRLIMIT, 0, oneOf(0, resource)),
+		refuse(unix.SYS_PRLIMIT64, 0, oneOf(1, resource), oneOf(3, 0), oneOf(3, 0).high()),
+		refuse(unix.SYS_PRLIMIT64, unix.EPERM, oneOf(1, resource), noneOf(2, 0)),
+		refuse(unix.SYS_PRLIMIT64, unix.EPERM, oneOf(1, resource), noneOf(2, 0).high()),
+	}).end(unix.SECCOMP_RET_ALLOW)
+}
