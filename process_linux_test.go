@@ -145,7 +145,7 @@ func TestStopEndsTheWholeTree(t *testing.T) {
 	t.Parallel()
 	a, name := newAgent(t, anyCommand), uniqueName()
 	id := a.do("process:start", object{
-		"command": fmt.Sprintf(`(trap '' TERM; setsid bash -c 'echo ready; exec -a %s sleep 60' &); trap 'echo polite; exit' TERM; sleep 60 & wait`, name),
+		"command": fmt.Sprintf(`(trap '' INT TERM; setsid bash -c 'echo ready; exec -a %s sleep 60' &); trap 'echo polite; exit' INT; sleep 60 & wait`, name),
 	}).ID
 	a.until(id, "ready")
 	a.do("system:shell", object{"command": "until pgrep -f ^" + name + "; do sleep .01; done"})

@@ -18,7 +18,7 @@ import (
 )
 
 // lastingCode runs as a Python tool, in an MCP server and in the REPL.
-const lastingCode = `import signal, socket, subprocess, time
+const lastingCode = `import os, signal, socket, subprocess, time
 kept = []
 def act(how: str = "daemon", port: int = 0) -> dict:
     """Act."""
@@ -32,10 +32,16 @@ def act(how: str = "daemon", port: int = 0) -> dict:
         if how == "deaf":
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         subprocess.run(["sleep", "987"])
-    elif how == "burn":
-        end = time.process_time() + 0.3
+    elif how == "lock":
+        os.mkdir("/tmp/lock")
+        try:
+            subprocess.run(["sleep", "987"])
+        finally:
+            os.rmdir("/tmp/lock")
+    elif how in ("burn", "blaze"):
+        end = time.process_time() + (0.3 if how == "burn" else 5)
         while time.process_time() < end: pass
-    return {"children": len(kept)}
+    return {"children": len(kept), "locked": os.path.exists("/tmp/lock")}
 `
 
 const lastingServer = `import json, sys
@@ -110,13 +116,29 @@ func TestACallThatIsCutShortSparesWhatEarlierOnesLeft(t *testing.T) {
 	}
 }
 
-func TestALastingProcessHasNoLimitOnCPUTime(t *testing.T) {
-	agent := newMCPHost(t).connectLasting("{limits: {cpu_time: 100ms}}")
+func TestCPUTimeBindsEachCallToALastingProcess(t *testing.T) {
+	agent := newMCPHost(t).connectLasting("{limits: {cpu_time: 1s}}")
 	for _, name := range lastingTools {
-		agent.process(name, actArgs(name, "burn", 0))
+		for range 4 { // together they pass the limit
+			agent.process(name, actArgs(name, "burn", 0))
+		}
+		if reply := agent.call(name, actArgs(name, "blaze", 0)); !strings.Contains(reply.Error.Message, "cpu_time") {
+			t.Errorf("%s gave %s", name, reply.whole)
+		}
+		agent.process(name, actArgs(name, "nothing", 0))
 	}
-	if reply := agent.call("system_shell", map[string]any{"command": "python3 -c 'while True: pass'"}); !strings.Contains(reply.Error.Message, "cpu_time") {
-		t.Errorf("control: a command beside the REPL gave %s", reply.whole)
+}
+
+func TestACancelledPythonToolCleansUp(t *testing.T) {
+	agent := newMCPHost(t).connectLasting("{}")
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		_, _ = agent.client.CallTool(ctx, &mcp.CallToolParams{Name: "act", Arguments: actArgs("act", "lock", 0)}) // it is cancelled
+	}()
+	agent.eventually("the tool holds its lock", func() bool { return agent.sleepers() == 1 })
+	cancel()
+	if reply := agent.call("act", actArgs("act", "nothing", 0)); !strings.Contains(reply.whole, `"locked":false`) {
+		t.Errorf("got %s", reply.whole)
 	}
 }
 

@@ -36,8 +36,8 @@ type Cmd struct {
 	denials []Denial
 }
 
-// Command returns a command that is yet to start. When ctx ends, it is killed
-// with all that it started.
+// Command returns a command that is yet to start. When ctx ends or its time is
+// up, it and all that it started get SIGINT, then SIGTERM, and SIGKILL after 3 seconds.
 func (s *Sandbox) Command(ctx context.Context, name string, args ...string) *Cmd {
 	return &Cmd{Args: append([]string{name}, args...), Timeout: s.timeout, ctx: ctx, box: s.box}
 }

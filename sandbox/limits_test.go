@@ -34,8 +34,12 @@ while time.process_time() < .4: pass"`
 		limit, script string
 		limits        policy.Limits
 	}{
-		"one large process":    {"memory", fmt.Sprintf(hold, 256, 0), policy.Limits{Memory: 128 * policy.MiB}},
-		"several small ones":   {"memory", "for i in 1 2 3 4; do " + fmt.Sprintf(hold, 60, 2) + " & done; wait", policy.Limits{Memory: 128 * policy.MiB}},
+		"one large process":  {"memory", fmt.Sprintf(hold, 256, 0), policy.Limits{Memory: 128 * policy.MiB}},
+		"several small ones": {"memory", "for i in 1 2 3 4; do " + fmt.Sprintf(hold, 60, 2) + " & done; wait", policy.Limits{Memory: 128 * policy.MiB}},
+		"a memfd": {"memory", `python3 -c "import os, time
+fd = os.memfd_create('hog')
+for _ in range(256): os.write(fd, bytes(1 << 20))
+time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 		"processes":            {"processes", "for i in {1..60}; do sleep 1 & done; wait", policy.Limits{Processes: 20}},
 		"CPU time of the tree": {"cpu_time", "for i in 1 2 3; do " + burn + "; done", policy.Limits{CPUTime: 600 * time.Millisecond}},
 		"open files":           {"open_files", `python3 -c "x = [open('/dev/null') for _ in range(100)]"`, policy.Limits{OpenFiles: 64}},

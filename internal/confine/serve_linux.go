@@ -104,6 +104,8 @@ func (s *server) serve() {
 				s.kill(m.Target)
 				s.reply(&wire.Message{ID: m.ID})
 			}()
+		case wire.OpSegments, wire.OpFreeSegments:
+			s.segments(m)
 		case wire.OpFiles:
 			s.startFileOp(m)
 		case wire.OpCancel:

@@ -51,7 +51,10 @@ type command struct {
 	oom, refused int64 // the cgroups' counts when it began
 	filledTmp    bool  // the private tmpfs was seen all but full
 	crowded      bool  // another command ran beside it
-	lasting      bool
+	// charged chooses the processes whose CPU time counts, beyond the part that
+	// is free. It is nil for a lasting command between calls.
+	charged func([]procs.Process) []procs.Process
+	free    time.Duration
 	// orphans is the CPU time of its processes that PID 1 will reap, as last seen.
 	orphans map[int]time.Duration
 	reaped  time.Duration
@@ -69,14 +72,32 @@ func NewWatchdog(l policy.Limits, group *Group, table procs.View, scratch int) *
 }
 
 // Begin opens the account of a command that is about to start. A lasting
-// one has no limit on its CPU time. It returns how soon to Check.
+// one has no limit on its CPU time outside calls. It returns how soon to Check.
 func (w *Watchdog) Begin(mark uint64, lasting bool) time.Duration {
-	c := &command{lasting: lasting, oom: w.group.oom.read(), refused: w.group.refused.read(), crowded: len(w.running) > 0}
+	c := &command{oom: w.group.oom.read(), refused: w.group.refused.read(), crowded: len(w.running) > 0}
+	if !lasting {
+		c.charged = procs.WithMark(mark)
+	}
 	for _, other := range w.running {
 		other.crowded = true
 	}
 	w.running[mark] = c
 	return w.pause(0)
+}
+
+// BeginCall allows some processes of a lasting command the CPU time of one command, from now.
+func (w *Watchdog) BeginCall(mark uint64, charged func([]procs.Process) []procs.Process) {
+	if c := w.running[mark]; c != nil && w.limits.CPUTime > 0 {
+		c.charged, c.orphans, c.reaped = charged, nil, 0
+		c.free = c.cpuTime(w.table.List())
+	}
+}
+
+// EndCall lifts that limit.
+func (w *Watchdog) EndCall(mark uint64) {
+	if c := w.running[mark]; c != nil {
+		c.charged = nil
+	}
 }
 
 func (w *Watchdog) watchesMemory() bool { return w.limits.Memory > 0 && w.group.Memory == "" }
@@ -87,7 +108,7 @@ func (w *Watchdog) watchesProcesses() bool {
 
 func (w *Watchdog) watchesCPUTime() bool {
 	for _, c := range w.running {
-		if !c.lasting {
+		if c.charged != nil {
 			return w.limits.CPUTime > 0
 		}
 	}
@@ -106,9 +127,9 @@ func (w *Watchdog) pause(memory int64) time.Duration {
 	return max(pause, shortestPause)
 }
 
-// Check looks at the sandbox once. It returns how soon to look again, which is
-// 0 when nothing runs.
-func (w *Watchdog) Check() ([]Breach, time.Duration) {
+// Check looks at the sandbox once, given the bytes of its System V shared memory.
+// It returns how soon to look again, which is 0 when nothing runs.
+func (w *Watchdog) Check(segments int64) ([]Breach, time.Duration) {
 	began := time.Now()
 	var list []procs.Process
 	refused := w.group.refused.read()
@@ -122,7 +143,7 @@ func (w *Watchdog) Check() ([]Breach, time.Duration) {
 		}
 	}
 	breaches := w.checkProcesses(refused, list, 0)
-	memory, hog := w.checkMemory(list)
+	memory, hog := w.checkMemory(list, segments)
 	breaches = append(append(breaches, hog...), w.checkCPUTime(list)...)
 	if w.watchesCPUs() {
 		w.throttle(list)
@@ -168,23 +189,6 @@ func (w *Watchdog) checkProcesses(refused int64, list []procs.Process, ended int
 	return []Breach{{mark, Processes}}
 }
 
-func (w *Watchdog) checkMemory(list []procs.Process) (int64, []Breach) {
-	if !w.watchesMemory() {
-		return 0, nil
-	}
-	files, _ := w.scratchUse()
-	_, total := heaviest(list, func(p procs.Process) int64 { return p.Resident })
-	if total+files <= int64(w.limits.Memory) {
-		return total + files, nil
-	}
-	// Resident sizes count shared pages many times. The exact figure costs more to get.
-	mark, total := heaviest(list, w.table.Private)
-	if total+files <= int64(w.limits.Memory) {
-		return total + files, nil
-	}
-	return 0, []Breach{{mark, Memory}}
-}
-
 // scratchUse returns the bytes in the private tmpfs, and whether it is all but full.
 func (w *Watchdog) scratchUse() (used int64, full bool) {
 	var stat unix.Statfs_t
@@ -199,27 +203,28 @@ func (w *Watchdog) checkCPUTime(list []procs.Process) (breaches []Breach) {
 		return nil
 	}
 	for mark, c := range w.running {
-		if c.lasting {
-			continue
-		}
-		var live time.Duration
-		orphans := map[int]time.Duration{}
-		for _, p := range list {
-			if p.Mark == mark {
-				live += p.CPU
-				if delete(c.orphans, p.PID); p.Parent == 1 {
-					orphans[p.PID] = p.CPU
-				}
-			}
-		}
-		for _, gone := range c.orphans {
-			c.reaped += gone
-		}
-		if c.orphans = orphans; live+c.reaped > w.limits.CPUTime {
+		if c.charged != nil && c.cpuTime(list)-c.free > w.limits.CPUTime {
 			breaches = append(breaches, Breach{mark, CPUTime})
 		}
 	}
 	return breaches
+}
+
+// cpuTime brings the account up to date, and returns its total.
+func (c *command) cpuTime(list []procs.Process) time.Duration {
+	var live time.Duration
+	orphans := map[int]time.Duration{}
+	for _, p := range c.charged(slices.Clone(list)) {
+		live += p.CPU
+		if delete(c.orphans, p.PID); p.Parent == 1 {
+			orphans[p.PID] = p.CPU
+		}
+	}
+	for _, gone := range c.orphans {
+		c.reaped += gone
+	}
+	c.orphans = orphans
+	return live + c.reaped
 }
 
 // throttle holds the sandbox to its CPU share by stopping its processes while they are ahead of it.

@@ -37,10 +37,10 @@ func TestABurstOfForksDuringALookIsFoundByTheNext(t *testing.T) {
 		events("max 1\n")
 		return seen
 	}}, -1)
-	if breaches, _ := w.Check(); breaches != nil {
+	if breaches, _ := w.Check(0); breaches != nil {
 		t.Errorf("control: one task is a breach: %v", breaches)
 	}
-	if breaches, _ := w.Check(); !slices.Equal(breaches, []Breach{{7, Processes}}) {
+	if breaches, _ := w.Check(0); !slices.Equal(breaches, []Breach{{7, Processes}}) {
 		t.Errorf("got %v", breaches)
 	}
 }

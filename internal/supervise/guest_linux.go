@@ -71,16 +71,6 @@ func (g *guest) send(m *wire.Message) error {
 	return g.conn.Send(m)
 }
 
-// ask is call for what PID 1 must answer, since limits depend on it.
-func (g *guest) ask(m *wire.Message) *wire.Message {
-	defer time.AfterFunc(6*patience, func() { g.end(errors.New("its PID 1 stopped answering")) }).Stop()
-	reply, err := g.call(m)
-	if err != nil {
-		return new(wire.Message)
-	}
-	return reply
-}
-
 // lacks has PID 1 look a path up, and reports whether it is missing.
 func (g *guest) lacks(path string) bool {
 	failure := g.ask(&wire.Message{Op: wire.OpTry, Data: []byte(path)}).Failure
@@ -127,6 +117,10 @@ func (g *guest) Get(pid int) (procs.Process, bool) {
 
 // Private has nothing to add: PID 1 has shared the memory out already.
 func (*guest) Private(p procs.Process) int64 { return p.Resident }
+
+// Held and Mapped have nothing to add either: that memory includes memfds.
+func (*guest) Held([]procs.Process) procs.Held        { return procs.Held{} }
+func (*guest) Mapped(procs.Process, procs.Held) int64 { return 0 }
 
 func (g *guest) Command(pid int) string {
 	return string(g.ask(&wire.Message{Op: wire.OpName, PID: pid}).Data)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +20,8 @@ type service struct {
 	// left holds the strays that have been reported, which no later call takes with it.
 	left  map[int]uint64
 	calls []*lastingCall
+	// interrupted says that the children of the latest call have had their SIGINT.
+	interrupted bool
 }
 
 type lastingCall struct {
@@ -70,43 +71,44 @@ func (p *Process) noteLeftLocked(strays []Stray) {
 	}
 }
 
-// signalCall signals a lasting process and all that it started, except what earlier calls left.
-func (p *Process) signalCall(signal unix.Signal) (found, spared bool) {
-	b := p.box
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	list := b.processesLocked()
+// ofCallLocked chooses a lasting process and all that it started, except what earlier calls left.
+func (p *Process) ofCallLocked(list []procs.Process) []procs.Process {
 	left := descendants(slices.Clone(list), maps.Clone(p.left))
-	for _, one := range list {
-		if one.Mark == p.request.id && !slices.Contains(left, one) {
-			b.table.Signal(one.PID, signal)
-			found = true
-		}
-	}
-	return found, len(left) > 0
+	return slices.DeleteFunc(list, func(one procs.Process) bool { return one.Mark != p.request.id || slices.Contains(left, one) })
 }
 
 // Interrupt sends SIGINT to a lasting process, and to what the call in progress has started.
-func (p *Process) Interrupt() { p.signalCall(unix.SIGINT) }
+// It may be repeated. What the call started is signalled only once, so that it can finish cleaning up.
+func (p *Process) Interrupt() {
+	p.box.signal(func(list []procs.Process) []procs.Process {
+		again := p.interrupted
+		list = slices.DeleteFunc(p.ofCallLocked(list), func(one procs.Process) bool { return again && p.own[one.PID] != one.Started })
+		p.interrupted = again || slices.ContainsFunc(list, func(one procs.Process) bool { return p.own[one.PID] != one.Started })
+		return list
+	}, unix.SIGINT)
+}
+
+// StopCall interrupts as a timeout does, and then aborts.
+func (p *Process) StopCall() {
+	p.box.interrupt(context.Background(), p.ofCallLocked)
+	p.Abort()
+}
 
 // Abort kills a lasting process, with all that it started but what earlier calls left.
 func (p *Process) Abort() {
 	// With nothing to spare, PID 1 does it: no look at the table is as thorough.
-	_, spares := p.signalCall(0)
-	for round := 0; spares && round < 200; round++ {
-		if found, _ := p.signalCall(unix.SIGKILL); !found {
-			p.box.insist(p.exited)
-			<-p.done
-			return
-		}
-		time.Sleep(time.Millisecond)
+	left := p.box.signal(func(list []procs.Process) []procs.Process { return descendants(list, maps.Clone(p.left)) })
+	if len(left) > 0 && p.box.killEach(p.ofCallLocked) {
+		p.box.insist(p.exited)
+	} else {
+		p.kill("", context.Canceled)
 	}
-	p.kill("", context.Canceled)
 	<-p.done
 }
 
 // Call does around one call to a lasting process what its start and end do for a
-// command. It checks the guards. end checks them again, notes the connections on
+// command. It checks the guards, and once the process is ready, allows it the CPU
+// time of a command. end checks the guards again, notes the connections on
 // ctx's trace and returns the denials, which are reported again if they recur.
 //
 // A connection counts for every call in progress, or else for the next one.
@@ -118,7 +120,10 @@ func (p *Process) Call(ctx context.Context) (end func() []Denial) {
 	if len(p.calls) > 0 && b.running[p.request.id] == p {
 		p.shareLocked()
 	}
-	p.calls = append(p.calls, c)
+	p.calls, p.interrupted = append(p.calls, c), false
+	if p.own != nil && !b.stopped {
+		b.watchdog.BeginCall(p.request.id, p.ofCallLocked)
+	}
 	return func() []Denial {
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -133,6 +138,9 @@ func (p *Process) Call(ctx context.Context) (end func() []Denial) {
 		}
 		p.shareLocked()
 		p.calls = slices.DeleteFunc(p.calls, func(other *lastingCall) bool { return other == c })
+		if len(p.calls) == 0 {
+			b.watchdog.EndCall(p.request.id)
+		}
 		return c.denials
 	}
 }

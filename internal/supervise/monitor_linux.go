@@ -4,6 +4,7 @@ package supervise
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -57,7 +58,7 @@ func (b *Box) guardLocked(after bool) error {
 		return b.cause
 	}
 	short := shortage.Watch()
-	swept, err := b.keeper.check(after || b.busy())
+	swept, err := b.checkGuards(after)
 	err = cmp.Or(err, short())
 	for _, denial := range swept {
 		b.unreported, _ = addDenial(b.unreported, denial)
@@ -142,18 +143,22 @@ func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, e
 		b.killMark(breach.Mark)
 		emptied = emptied || breach.Mark == p.request.id
 	}
+	if limit == limits.Memory {
+		b.freeSegments()
+	}
 	return limit, emptied
 }
 
 // look is the timer's round.
 func (b *Box) look() {
+	segments := b.segments()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.armed = false; b.stopped {
 		return
 	}
 	short := shortage.Watch()
-	breaches, pause := b.watchdog.Check()
+	breaches, pause := b.watchdog.Check(segments)
 	if err := short(); err != nil {
 		// Processes that could not be listed would pass for none, and never be looked at again.
 		b.end(fmt.Errorf("cannot watch its processes: %w", err))
@@ -166,9 +171,18 @@ func (b *Box) look() {
 	for _, breach := range breaches {
 		if p := b.running[breach.Mark]; p != nil {
 			p.breached = cmp.Or(p.breached, breach.Limit)
-			go p.kill(breach.Limit, nil)
+			if breach.Limit == limits.CPUTime {
+				go p.stop(breach.Limit, nil)
+			} else { // what has run out cannot be spared for a while longer
+				go p.kill(breach.Limit, nil)
+			}
 		} else {
-			go b.killMark(breach.Mark)
+			go func() {
+				b.killMark(breach.Mark)
+				if breach.Limit == limits.Memory {
+					b.freeSegments()
+				}
+			}()
 		}
 	}
 	if pause > 0 {
@@ -184,12 +198,34 @@ func (b *Box) look() {
 	b.strays = pause > 0 && (b.strays || len(b.running) == 0)
 }
 
+// segments returns the bytes of System V shared memory, if the watchdog needs
+// them. Only PID 1 is in the namespace that has them. A guest's are in its table.
+func (b *Box) segments() int64 {
+	if b.limits.Memory == 0 || b.group.Memory != "" || b.guest != nil {
+		return 0
+	}
+	return int64(max(b.ask(&wire.Message{Op: wire.OpSegments}).Size, 0))
+}
+
+// freeSegments makes room for the next command: a segment outlasts the processes that filled it.
+func (b *Box) freeSegments() { b.ask(&wire.Message{Op: wire.OpFreeSegments}) }
+
+// ask is call for what PID 1 must answer, since limits depend on it.
+func (b *Box) ask(m *wire.Message) *wire.Message {
+	defer time.AfterFunc(6*patience, func() { b.end(errors.New("its PID 1 stopped answering")) }).Stop()
+	reply, err := b.call(m)
+	if err != nil {
+		return new(wire.Message)
+	}
+	return reply
+}
+
 // changed runs when an entry appears in a folder that holds guarded paths.
 func (b *Box) changed() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.busy() {
-		_ = b.guardLocked(false) // a failure ends the sandbox
+		_ = b.guardLocked(true) // a failure ends the sandbox
 	}
 }
 

@@ -25,6 +25,7 @@ import (
 type Process struct {
 	box                 *Box
 	request             *request
+	args                []string
 	dir                 string
 	timeout             time.Duration
 	streams             *streams
@@ -50,11 +51,11 @@ type Process struct {
 	exit   Exit
 }
 
-// Spawn starts a command. When ctx ends, the command's whole tree is killed and
+// Spawn starts a command. When ctx ends, the command's whole tree is stopped and
 // Wait returns ctx's error.
 func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 	p := &Process{
-		box: b, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied, lasting: c.Lasting || c.Background, background: c.Background,
+		box: b, args: c.Args, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied, lasting: c.Lasting || c.Background, background: c.Background,
 		exited: make(chan struct{}), done: make(chan struct{}),
 	}
 	if path.IsAbs(c.Dir) {
@@ -167,10 +168,10 @@ func (p *Process) startError(name string, f *wire.Failure) error {
 func (p *Process) supervise(ctx context.Context) {
 	b := p.box
 	defer close(p.done)
-	stopWatching := context.AfterFunc(ctx, func() { p.kill("", ctx.Err()) })
+	stopWatching := context.AfterFunc(ctx, func() { p.stop("", ctx.Err()) })
 	defer stopWatching()
 	if p.timeout > 0 {
-		defer time.AfterFunc(p.timeout, func() { p.kill(limits.Timeout, nil) }).Stop()
+		defer time.AfterFunc(p.timeout, func() { p.stop(limits.Timeout, nil) }).Stop()
 	}
 
 	m, err := b.await(p.request)
@@ -207,7 +208,7 @@ func (p *Process) supervise(ctx context.Context) {
 	if p.err == nil && p.limit == "" {
 		p.err = errors.Join(err, copyErr)
 	}
-	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(p.denials, stderr, p.dir)}
+	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(b.hiddenIn(p.denials, p.args, p.dir), stderr, p.dir)}
 	call := trace.From(ctx)
 	call.Exit(exit.Code)
 	for _, target := range p.reached {
@@ -236,28 +237,6 @@ func (p *Process) describe() *Limit {
 		message, hint := limits.Describe(p.limit, p.box.limits)
 		return &Limit{Name: p.limit, Message: message, Hint: hint}
 	}
-}
-
-// kill ends the command's tree, for a limit or an error. The first reason stands.
-func (p *Process) kill(limit string, err error) {
-	p.mu.Lock()
-	if p.ended || p.killed != nil {
-		p.mu.Unlock()
-		return
-	}
-	p.limit, p.err, p.killed = limit, err, make(chan struct{})
-	p.mu.Unlock()
-	defer close(p.killed)
-	p.box.killMark(p.request.id)
-	p.box.insist(p.exited)
-}
-
-// killMark ends all that one command started.
-func (b *Box) killMark(mark uint64) {
-	finished := make(chan struct{})
-	defer close(finished)
-	go b.insist(finished)
-	_, _ = b.call(&wire.Message{Op: wire.OpKill, Target: mark}) // it fails only when all is dead
 }
 
 // Wait returns when the command's first process has ended, and its output so far is written.

@@ -6,20 +6,13 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/backlog"
 	"github.com/mitten/mitten/internal/confine/procs"
 )
 
-const (
-	// stopGrace is how long a process has between SIGTERM and SIGKILL.
-	stopGrace = 3 * time.Second
-	// maxBacklogs bounds the ended commands whose later output is kept.
-	maxBacklogs = 64
-)
+// maxBacklogs bounds the ended commands whose later output is kept.
+const maxBacklogs = 64
 
 // processesLocked lists the sandbox's live processes.
 func (b *Box) processesLocked() []procs.Process {
@@ -101,7 +94,9 @@ func (b *Box) Stop(ctx context.Context, s Stray) {
 	}
 	// A child stays known after its parent has died, and it has become PID 1's.
 	known := map[int]uint64{s.PID: s.started}
-	b.stop(ctx, func(list []procs.Process) []procs.Process { return descendants(list, known) })
+	tree := func(list []procs.Process) []procs.Process { return descendants(list, known) }
+	b.interrupt(ctx, tree)
+	b.killEach(tree)
 }
 
 // descendants keeps the processes in known, by PID and start time, and adds their descendants to it.
@@ -115,42 +110,6 @@ func descendants(list []procs.Process, known map[int]uint64) []procs.Process {
 		}
 	}
 	return slices.DeleteFunc(list, func(p procs.Process) bool { started, ok := known[p.PID]; return !ok || started != p.Started })
-}
-
-func (b *Box) stopMark(ctx context.Context, mark uint64) {
-	b.stop(ctx, func(list []procs.Process) []procs.Process {
-		return slices.DeleteFunc(list, func(p procs.Process) bool { return p.Mark != mark })
-	})
-	b.killMark(mark)
-}
-
-// stop asks some processes to end, and kills them if they do not, or as soon as ctx ends.
-func (b *Box) stop(ctx context.Context, choose func([]procs.Process) []procs.Process) {
-	signal := func(signals ...unix.Signal) (found bool) {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		chosen := choose(b.processesLocked())
-		for _, p := range chosen {
-			for _, signal := range signals {
-				b.table.Signal(p.PID, signal)
-			}
-		}
-		return len(chosen) > 0
-	}
-	signal(unix.SIGTERM, unix.SIGCONT)
-	pause := time.Millisecond
-	for deadline := time.Now().Add(stopGrace); signal() && time.Now().Before(deadline) && ctx.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
-		time.Sleep(pause)
-	}
-	for round := 0; round < 200 && signal(unix.SIGKILL); round++ {
-		time.Sleep(5 * time.Millisecond)
-	}
-}
-
-// Stop ends the command and all that it started, politely and then by force.
-func (p *Process) Stop(ctx context.Context) {
-	p.box.stopMark(ctx, p.request.id)
-	<-p.done
 }
 
 // Runs reports whether a background command, or anything that it started, has not ended.

@@ -82,7 +82,8 @@ type Command struct {
 	Terminal *Terminal
 	// Timeout is the wall time allowed. Zero means no limit, whatever the policy says.
 	Timeout time.Duration
-	// Lasting spares it the limit on CPU time, as a server or an interpreter needs.
+	// Lasting is for a server or an interpreter. The limit on CPU time binds each
+	// [Process.Call] and not its life, and the end of its context kills it at once.
 	Lasting bool
 	// Background is Lasting with its output in [Process.Backlog]. What it starts stays its own, and never counts as stray.
 	Background bool

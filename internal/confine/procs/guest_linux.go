@@ -7,6 +7,8 @@ type View interface {
 	List() []Process
 	Get(pid int) (Process, bool)
 	Private(Process) int64
+	Held([]Process) Held
+	Mapped(Process, Held) int64
 	Command(pid int) string
 	Signal(pid int, signal unix.Signal)
 }

@@ -3,6 +3,7 @@ package procs
 import (
 	"bytes"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,8 +15,7 @@ import (
 
 // MarkLimit is the resource limit that records which command a process comes
 // from. The kernel has ignored it since 2.4, and it survives fork, exec, setsid
-// and the death of a parent. A process can lower it, so it is bookkeeping: the
-// end of the sandbox is the guarantee.
+// and the death of a parent. Seccomp keeps a command from changing it.
 const MarkLimit = unix.RLIMIT_LOCKS
 
 const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture
@@ -40,12 +40,21 @@ type Process struct {
 	// Started tells it from a later process with the same number.
 	Started uint64
 	Zombie  bool
-	Threads int
+	// IgnoresInterrupt is set for SIGINT, as in what a shell script starts with &.
+	IgnoresInterrupt bool
+	Threads          int
 	// MaxTasks is its RLIMIT_NPROC, or 0 for none.
 	MaxTasks int64
 	// CPU includes the children that it has waited for.
 	CPU      time.Duration
 	Resident int64
+}
+
+// WithMark returns a function that keeps, of a list, the processes of one command.
+func WithMark(mark uint64) func([]Process) []Process {
+	return func(list []Process) []Process {
+		return slices.DeleteFunc(list, func(p Process) bool { return p.Mark != mark })
+	}
 }
 
 // List returns every process but PID 1.
@@ -64,7 +73,7 @@ func (t Table) Get(pid int) (Process, bool) {
 	stat := t.read(pid, "stat")
 	// The name comes first, and may hold spaces and brackets.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) < 22 || !t.Holds(t.hostPID(pid)) {
+	if len(fields) < 31 || !t.Holds(t.hostPID(pid)) {
 		return Process{}, false
 	}
 	field := func(number int) int64 { // as proc(5) numbers them
@@ -82,11 +91,12 @@ func (t Table) Get(pid int) (Process, bool) {
 	}
 	return Process{
 		PID: pid, Parent: parent, Threads: threads, Started: uint64(field(22)),
-		Zombie:   fields[0] == "Z" && threads <= 1,
-		Mark:     mark,
-		MaxTasks: number(limits, "Max processes", 1),
-		CPU:      time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
-		Resident: field(24) * int64(os.Getpagesize()),
+		Zombie:           fields[0] == "Z" && threads <= 1,
+		IgnoresInterrupt: field(33)&(1<<(unix.SIGINT-1)) != 0,
+		Mark:             mark,
+		MaxTasks:         number(limits, "Max processes", 1),
+		CPU:              time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
+		Resident:         field(24) * int64(os.Getpagesize()),
 	}, true
 }
 

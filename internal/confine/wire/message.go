@@ -20,6 +20,9 @@ const (
 	OpFiles   Op = "files"   // a file operation, in Body and Data
 	OpCancel  Op = "cancel"  // give up file operation Target; no reply
 
+	OpSegments     Op = "segments"      // the bytes of System V shared memory, in Size
+	OpFreeSegments Op = "free segments" // remove those that no process has attached
+
 	OpDone Op = "done"
 	OpExit Op = "exit"
 )
@@ -32,7 +35,7 @@ type Message struct {
 	// PID is that of a command that has started.
 	PID    int `json:"pid,omitempty"`
 	Signal int `json:"signal,omitempty"`
-	// Streams stand in for FDs with a guest. Size and Port are for a guest too.
+	// Streams stand in for FDs with a guest. Port is for a guest too.
 	Streams []uint64 `json:"streams,omitempty"`
 	Size    int      `json:"size,omitempty"`
 	Port    int      `json:"port,omitempty"`

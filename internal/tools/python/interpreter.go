@@ -131,7 +131,8 @@ func (in *interpreter) ask(ctx context.Context, request []byte) (r reply, err er
 			return r, errEnded
 		}
 	case <-ctx.Done():
-		in.process.Abort()
+		_ = in.input.Close() // so that the host exits once the tool has cleaned up
+		in.process.StopCall()
 		in.stop()
 		return r, context.Cause(ctx)
 	}
