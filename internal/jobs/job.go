@@ -30,6 +30,7 @@ type Job struct {
 
 	process   *supervise.Process
 	input     *inbox
+	addresses map[string]func() string
 	unpublish []func()
 	ended     chan struct{}
 

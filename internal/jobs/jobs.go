@@ -29,6 +29,8 @@ const (
 type Table struct {
 	// MaxProcesses and MaxPorts bound what Start adds. Set them before use.
 	MaxProcesses, MaxPorts int
+	// Publish, when set, opens a port in place of a listener on the host's loopback. Its address may change with time.
+	Publish func(box *supervise.Box, port int) (address func() string, stop func(), err error)
 
 	starting sync.Mutex // makes the check of the bounds and the start one step
 	mu       sync.Mutex
@@ -40,6 +42,9 @@ type Table struct {
 // Resume says that the session had jobs before, and lost them. New ids then
 // differ from theirs. Call it before use.
 func (t *Table) Resume() { t.suffix = "-" + strings.ToLower(rand.Text()[:4]) }
+
+// Resumed reports whether Resume was called.
+func (t *Table) Resumed() bool { return t.suffix != "" }
 
 // Left is how a call's result names a process that outlived it.
 type Left struct {
@@ -110,23 +115,21 @@ func (t *Table) Find(id string) (*Job, error) {
 	return nil, missing.WithHint("it has %s; see process:list", strings.Join(ids[max(0, len(ids)-20):], ", "))
 }
 
-// Start runs a command until it ends, is stopped, or the session ends. ports
-// are published on free ports of the host: one that a sandbox chose could stand
-// in for a service of the user's.
+// Start runs a command until it ends, is stopped, or the session ends.
 func (t *Table) Start(ctx context.Context, box *supervise.Box, c supervise.Command, label string, ports []int) (*Job, error) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
 	if err := t.checkRoom(len(ports)); err != nil {
 		return nil, err
 	}
-	j := &Job{Command: label, Ports: map[string]string{}, box: box, input: newInbox(), ended: make(chan struct{})}
+	j := &Job{Command: label, addresses: map[string]func() string{}, box: box, input: newInbox(), ended: make(chan struct{})}
 	for _, port := range ports {
-		address, stop, err := box.Publish(port, 0)
+		address, stop, err := t.publish(box, port)
 		if err != nil {
 			j.release()
 			return nil, tool.Errorf(tool.Failed, "cannot publish port %d: %v", port, err)
 		}
-		j.Ports[strconv.Itoa(port)], j.unpublish = address, append(j.unpublish, stop)
+		j.addresses[strconv.Itoa(port)], j.unpublish = address, append(j.unpublish, stop)
 	}
 	c.Stdin, c.Background, c.Denied = j.input, true, j.deny
 	var err error
@@ -139,11 +142,29 @@ func (t *Table) Start(ctx context.Context, box *supervise.Box, c supervise.Comma
 	return t.add(j), nil
 }
 
+// publish takes a free port of the host: one that a sandbox chose could stand in for a service of the user's.
+func (t *Table) publish(box *supervise.Box, port int) (func() string, func(), error) {
+	if t.Publish != nil {
+		return t.Publish(box, port)
+	}
+	address, stop, err := box.Publish(port, 0)
+	return func() string { return address }, stop, err
+}
+
+// Addresses maps each port that the job published to where it can be reached now.
+func (j *Job) Addresses() map[string]string {
+	now := map[string]string{}
+	for port, address := range j.addresses {
+		now[port] = address()
+	}
+	return now
+}
+
 func (t *Table) checkRoom(ports int) error {
 	processes := 1
 	for _, j := range t.List() {
 		if !j.Adopted && j.Running() {
-			processes, ports = processes+1, ports+len(j.Ports)
+			processes, ports = processes+1, ports+len(j.addresses)
 		}
 	}
 	if limit := cmp.Or(t.MaxProcesses, DefaultProcesses); processes > limit {

@@ -17,12 +17,20 @@ const maxPublished = 256
 
 var errNoPorts = errors.New("under isolation: landlock no command can listen on a port")
 
+// CheckPorts returns why no port of the sandbox can be reached, or nil.
+func (b *Box) CheckPorts() error {
+	if !b.hasPorts() {
+		return errNoPorts
+	}
+	return nil
+}
+
 // Publish opens a port of the sandbox on the host's loopback, and returns its
 // address. hostPort 0 takes any free one. stop closes the port and its
 // connections; so does the end of the sandbox.
 func (b *Box) Publish(port, hostPort int) (address string, stop func(), err error) {
-	if !b.hasPorts() {
-		return "", nil, errNoPorts
+	if err := b.CheckPorts(); err != nil {
+		return "", nil, err
 	}
 	listener, err := net.Listen("tcp4", "127.0.0.1:"+strconv.Itoa(hostPort))
 	if err != nil {

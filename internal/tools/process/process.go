@@ -35,7 +35,7 @@ func Tools(options shell.Options) []tool.Tool {
 	tools := []tool.Tool{
 		begin, read, all,
 		tool.New("process:input", "Send text to the standard input of a process from process:start. No newline is added.", input),
-		tool.New("process:stop", "End a background process and all that it started: SIGTERM, then SIGKILL after 3 seconds.", stop),
+		tool.New("process:stop", "End a background process and all that it started: SIGINT as from Ctrl-C, then SIGTERM, and SIGKILL after 3 seconds.", stop),
 	}
 	for i := range tools {
 		tools[i].OwnOutputLimit = true
@@ -48,7 +48,7 @@ type startInput struct {
 	Args    []string          `json:"args,omitempty" jsonschema:"Arguments passed exactly as given. When present, even empty, no shell runs."`
 	Cwd     string            `json:"cwd,omitempty" jsonschema:"The folder to start in. Default: the workspace."`
 	Env     map[string]string `json:"env,omitempty" jsonschema:"Variables to add."`
-	Publish []int             `json:"publish,omitempty" jsonschema:"TCP ports to open to the user on the host's loopback. Other calls reach them without this."`
+	Publish []int             `json:"publish,omitempty" jsonschema:"TCP ports to open to the user, at the addresses that the result gives. Other calls reach them without this."`
 }
 
 func (in startInput) launch() shell.Launch {
@@ -78,7 +78,7 @@ func statusOf(j *jobs.Job) status {
 		s.ExitCode = &exit.Code
 	}
 	if s.Running {
-		maps.Copy(s.Ports, j.Ports)
+		s.Ports = j.Addresses()
 	}
 	return s
 }
@@ -86,7 +86,7 @@ func statusOf(j *jobs.Job) status {
 func (s status) Render() string {
 	text := fmt.Sprintf("%s %s: %s", s.ID, state(s.Running, s.ExitCode), s.Command)
 	for _, port := range slices.Sorted(maps.Keys(s.Ports)) {
-		text += fmt.Sprintf("\n  its port %s is %s on the host", port, s.Ports[port])
+		text += fmt.Sprintf("\n  its port %s is published at %s", port, s.Ports[port])
 	}
 	return text
 }
@@ -118,7 +118,7 @@ func start(ctx context.Context, in startInput) (status, error) {
 		return status{}, notStarted(ctx, err)
 	}
 	// However fast it ends, the caller learns what was published.
-	return status{ID: j.ID, Command: j.Command, Running: true, Ports: j.Ports}, nil
+	return status{ID: j.ID, Command: j.Command, Running: true, Ports: j.Addresses()}, nil
 }
 
 func notStarted(ctx context.Context, err error) error {
