@@ -43,6 +43,9 @@ func auditVerifyCommand(f *auditFlags) *cobra.Command {
 		if found.Pruned > 0 {
 			summary += "; older ones were pruned"
 		}
+		if found.Unlinked > 0 {
+			summary += fmt.Sprintf("\nthe head does not vouch for the oldest %d: pruning another user's calls cut their link to it", found.Unlinked)
+		}
 		_, err = fmt.Printf("%s\nhead: %s\n", summary, found.Head)
 		return err
 	}
@@ -74,11 +77,12 @@ func printVerdict(found audit.Report, failure error) error {
 		return exitCode(1)
 	}
 	return printJSON(struct {
-		OK      bool      `json:"ok"`
-		Head    string    `json:"head"`
-		Calls   int64     `json:"calls"`
-		Entries int64     `json:"entries"`
-		Pruned  int64     `json:"pruned_entries"`
-		Oldest  time.Time `json:"oldest,omitzero"`
-	}{true, found.Head, found.Calls, found.Entries, found.Pruned, found.Oldest.UTC()})
+		OK       bool      `json:"ok"`
+		Head     string    `json:"head"`
+		Calls    int64     `json:"calls"`
+		Entries  int64     `json:"entries"`
+		Pruned   int64     `json:"pruned_entries"`
+		Unlinked int64     `json:"unlinked_calls,omitempty"`
+		Oldest   time.Time `json:"oldest,omitzero"`
+	}{true, found.Head, found.Calls, found.Entries, found.Pruned, found.Unlinked, found.Oldest.UTC()})
 }
