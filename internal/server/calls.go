@@ -81,7 +81,7 @@ func (s *Server) call(ctx context.Context, r *api.CallToolRequest, listen func(*
 	}
 	result := reply.Results[0]
 	// What no Value can hold, such as a repeated key, stays in output_json.
-	if output := new(structpb.Value); r.ArgumentsJson == "" && protojson.Unmarshal([]byte(result.OutputJson), output) == nil {
+	if output := new(structpb.Value); r.ArgumentsJson == "" && !tooManyValues(result.OutputJson) && protojson.Unmarshal([]byte(result.OutputJson), output) == nil {
 		result = proto.CloneOf(result) // other requests may share it
 		result.Output, result.OutputJson = output, ""
 	}
@@ -92,6 +92,8 @@ func argumentsOf(r *api.CallToolRequest) (string, error) {
 	switch {
 	case r.GetTool() == "":
 		return "", status(connect.CodeInvalidArgument, "name the tool to call; ListTools lists them")
+	case tooManyValues(r.ArgumentsJson):
+		return "", errManyJSONValues
 	case r.Arguments == nil:
 		return r.ArgumentsJson, nil
 	case r.ArgumentsJson != "":
@@ -127,6 +129,9 @@ func resultOf(r tool.Result) *api.Result {
 
 // Dispatch runs the calls in a model's reply.
 func (s *Server) Dispatch(ctx context.Context, r *api.DispatchRequest, stream *connect.ServerStream[api.DispatchResponse]) error {
+	if tooManyValues(r.ReplyJson) {
+		return errManyJSONValues
+	}
 	one, running, err := s.use(ctx, r.Session)
 	if err != nil {
 		return err
@@ -157,6 +162,9 @@ func (s *Server) Dispatch(ctx context.Context, r *api.DispatchRequest, stream *c
 
 // RepairHistory makes a conversation fit to send again.
 func (s *Server) RepairHistory(_ context.Context, r *api.RepairHistoryRequest) (*api.RepairHistoryResponse, error) {
+	if tooManyValues(r.HistoryJson) {
+		return nil, errManyJSONValues
+	}
 	history, err := mitten.RepairHistory(mitten.Format(r.Format), []byte(r.HistoryJson))
 	return &api.RepairHistoryResponse{HistoryJson: text(string(history))}, s.failure(err)
 }

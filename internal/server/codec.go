@@ -10,8 +10,8 @@ import (
 // maxDepth bounds how deeply the JSON in a request nests.
 const maxDepth = 100
 
-// binaryCodec and jsonCodec replace connect's own, which take any depth, and
-// pass over a mistyped field in silence.
+// binaryCodec and jsonCodec replace connect's own, which take any depth and
+// number of values, and pass over a mistyped field in silence.
 type (
 	binaryCodec struct{}
 	jsonCodec   string
@@ -31,7 +31,13 @@ func (binaryCodec) MarshalAppend(buffer []byte, message any) ([]byte, error) {
 
 func (binaryCodec) Unmarshal(data []byte, message any) error {
 	// A level of a Struct is a map's entry, a Value and the next Struct.
-	return proto.UnmarshalOptions{RecursionLimit: 3 * maxDepth}.Unmarshal(data, message.(proto.Message))
+	const depth = 3 * maxDepth
+	into := message.(proto.Message)
+	// The decoder counts no level for a map's entry.
+	if countElements(data, into.ProtoReflect().Descriptor(), 2*depth) > maxValues {
+		return errManyValues
+	}
+	return proto.UnmarshalOptions{RecursionLimit: depth}.Unmarshal(data, into)
 }
 
 func (c jsonCodec) Name() string { return string(c) }
@@ -45,6 +51,9 @@ func (jsonCodec) MarshalAppend(buffer []byte, message any) ([]byte, error) {
 func (jsonCodec) Unmarshal(data []byte, message any) error {
 	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
 		return nil
+	}
+	if tooManyValues(data) {
+		return errManyValues
 	}
 	return protojson.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(data, message.(proto.Message))
 }

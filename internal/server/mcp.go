@@ -22,6 +22,7 @@ const (
 func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
 	endpoint, err := s.endpointFor(r)
 	if err == nil {
+		r.Body = &countedBody{ReadCloser: r.Body}
 		err = endpoint.Serve(w, r)
 	}
 	if errors.Is(err, mcpserver.ErrClosed) {
