@@ -53,7 +53,7 @@ func (s *server) start(ctx context.Context, config object) error {
 	if err := os.WriteFile(file, text, 0o600); err != nil {
 		return err
 	}
-	token, err := s.token(ctx, "watcher")
+	token, err := s.tokenAs(ctx, "watcher", "metrics")
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,11 @@ func (s *server) command(ctx context.Context, args ...string) *exec.Cmd {
 }
 
 func (s *server) token(ctx context.Context, user string) (string, error) {
-	out, err := s.command(ctx, "token", "create", "--user", user, "--role", "agent").Output()
+	return s.tokenAs(ctx, user, "agent")
+}
+
+func (s *server) tokenAs(ctx context.Context, user, role string) (string, error) {
+	out, err := s.command(ctx, "token", "create", "--user", user, "--role", role).Output()
 	if err != nil {
 		return "", fmt.Errorf("create a token: %w", err)
 	}

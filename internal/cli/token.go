@@ -43,13 +43,14 @@ func (f *tokenFlags) createCommand() *cobra.Command {
 		Short: "Print a new token, which is not shown again",
 		Long: `Print a new token, which is not shown again. An agent calls tools in its user's
 sessions. An approver also settles that user's approvals. An admin also sees,
-settles and stops what every user has.`,
+settles and stops what every user has. A metrics token reads /metrics, and
+nothing else.`,
 		Args:              noArguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var user, role, expires string
 	cmd.Flags().Var(text{&user}, "user", "the `NAME` of its user")
-	cmd.Flags().StringVar(&role, "role", token.Agent, "its `ROLE`: agent, approver or admin")
+	cmd.Flags().StringVar(&role, "role", token.Agent, "its `ROLE`: agent, approver, admin or metrics")
 	cmd.Flags().Var(text{&expires}, "expires", "end it after `TIME`, such as 12h or 90d (default: never)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if user == "" {

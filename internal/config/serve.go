@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"strings"
 	"time"
@@ -21,9 +22,15 @@ type Serve struct {
 	// AllowPlainHTTP lets it listen off loopback without TLS.
 	AllowPlainHTTP bool `yaml:"allow_plain_http"`
 	// Hosts are the names, beside localhost, by which plain HTTP may reach it.
-	Hosts   []string `yaml:"hosts"`
-	Folders []Folder `yaml:"folders"`
-	Quotas  Quotas   `yaml:"quotas"`
+	Hosts []string `yaml:"hosts"`
+	// URL is where clients reach it, and so how the links to published ports begin.
+	URL string `yaml:"url"`
+	// PortsDomain has a wildcard that leads here, beneath which each published port gets a name.
+	PortsDomain string `yaml:"ports_domain"`
+	// LinkLifetime is how long such a link lasts.
+	LinkLifetime time.Duration `yaml:"link_lifetime"`
+	Folders      []Folder      `yaml:"folders"`
+	Quotas       Quotas        `yaml:"quotas"`
 	// Drain is how long a shutdown waits for running calls.
 	Drain time.Duration `yaml:"drain"`
 }
@@ -70,6 +77,12 @@ func (s Serve) check(node *yaml.Node) error {
 		if !isWord(host) || strings.ContainsAny(host, ":/*") {
 			return atKey(node, "hosts", fmt.Errorf("serve.hosts: %q is not a host's name; write it alone, as in mitten.example.com", host))
 		}
+	}
+	if u, err := url.Parse(s.URL); s.URL != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(s.URL, "?#")) {
+		return atKey(node, "url", errors.New("serve.url: write the server's address alone, as in https://mitten.example.com"))
+	}
+	if s.PortsDomain != "" && (!isWord(s.PortsDomain) || strings.ContainsAny(s.PortsDomain, ":/*") || strings.Trim(s.PortsDomain, ".") != s.PortsDomain) {
+		return atKey(node, "ports_domain", fmt.Errorf("serve.ports_domain: %q is not a domain; write it alone, as in ports.example.net", s.PortsDomain))
 	}
 	for i, folder := range s.Folders {
 		if folder.Path == "" || len(folder.Users) == 0 {

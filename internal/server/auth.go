@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,19 +47,19 @@ func (c caller) mayApprove() bool { return c.role == token.Approver || c.role ==
 
 var errAgent = status(connect.CodePermissionDenied, "an agent's token cannot do this: use one with the role approver or admin")
 
-// authenticate passes on requests with a good token, within their user's quotas.
-func (s *Server) authenticate(next http.Handler) http.Handler {
+// authenticate passes on requests with a good token of one of some roles, within their user's quotas.
+func (s *Server) authenticate(roles []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
-			s.refuse(w, r, status(connect.CodeUnauthenticated, "send the header Authorization: Bearer TOKEN; the operator makes one with mitten token create"))
+			s.refuseStranger(w, r, status(connect.CodeUnauthenticated, "send the header Authorization: Bearer TOKEN; the operator makes one with mitten token create"))
 			return
 		}
-		t, err := token.Verify(r.Context(), s.Own, secret)
+		t, err := s.verify(r.Context(), secret)
 		if isBadToken(err) {
-			err = status(connect.CodeUnauthenticated, "%v", err)
-		}
-		if err != nil {
+			s.refuseStranger(w, r, status(connect.CodeUnauthenticated, "%v", err))
+			return
+		} else if err != nil {
 			s.refuse(w, r, s.failure(err))
 			return
 		}
@@ -74,6 +75,10 @@ func (s *Server) authenticate(next http.Handler) http.Handler {
 			return
 		}
 		defer leave()
+		if !slices.Contains(roles, t.Role) {
+			s.refuse(w, r, status(connect.CodePermissionDenied, "a token with the role %s cannot do this: use one with the role %s", t.Role, strings.Join(roles, " or ")))
+			return
+		}
 
 		ctx := trace.WithParent(context.WithValue(r.Context(), callerKey{}, c), r.Header.Get("Traceparent"))
 		ctx, cancel := s.whileTokenHolds(ctx)
@@ -91,7 +96,7 @@ func (s *Server) whileTokenHolds(ctx context.Context) (context.Context, context.
 	ctx, end := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(recheckEvery, func() {
 		for ctx.Err() == nil {
-			if _, err := token.Verify(ctx, s.Own, callerOf(ctx).secret); isBadToken(err) {
+			if _, err := s.verify(ctx, callerOf(ctx).secret); isBadToken(err) {
 				end(err)
 			}
 			select {

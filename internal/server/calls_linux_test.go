@@ -82,7 +82,7 @@ func TestCallOverJSON(t *testing.T) {
 	}
 
 	wantFailure(t, c.call(request("", "system:shell", object{"command": "sleep 30", "timeout_seconds": 0.1})), "timeout", "")
-	_, metrics := c.fetch(http.MethodGet, r.url+"/metrics", "")
+	_, metrics := r.as("monitor", token.Metrics).fetch(http.MethodGet, r.url+"/metrics", "")
 	for _, line := range []string{
 		`mitten_tool_calls_total{tool="system:shell"} 3`, `mitten_tool_timeouts_total{tool="system:shell"} 1`,
 		`mitten_tool_errors_total{code="unknown_tool",tool="(unknown)"} 1`, `mitten_tool_duration_seconds_count{tool="system:shell"} 3`,

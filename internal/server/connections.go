@@ -54,7 +54,7 @@ func (cs *connections) arrive(ctx context.Context, conn net.Conn) context.Contex
 
 // changed is an [http.Server.ConnState].
 func (cs *connections) changed(conn net.Conn, state http.ConnState) {
-	if state != http.StateClosed {
+	if state != http.StateClosed && state != http.StateHijacked {
 		return
 	}
 	cs.mu.Lock()

@@ -6,21 +6,24 @@ import (
 	"io/fs"
 	"iter"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 )
 
 // disk is a user's use of the disk. No file system quota can be set without
-// root, so it is measured, while the user is busy.
+// root, so it is measured, while a session of theirs runs.
 type disk struct {
 	// used is the last measure, and arriving is what uploads hold so far. guessed
 	// is what they have written since, though it may have replaced as much.
 	used, arriving, guessed atomic.Int64
 	changed, watching       atomic.Bool
-	measuring               sync.Mutex
+	// blamed says that the user was writing when the disk ran low.
+	blamed    atomic.Bool
+	measuring sync.Mutex
+	first     sync.Once
+	// watch belongs to whoever set watching.
+	watch diskWatch
 }
 
 // room returns how many more bytes the user may store.
@@ -34,33 +37,6 @@ func (u *user) full() bool {
 		u.measureDisk()
 	}
 	return u.room() < 0
-}
-
-// watchDisk measures until the user is idle. Once the quota is passed, no call
-// may add to it; if it grows all the same, the user's processes are ended.
-func (u *user) watchDisk() {
-	s, d := u.server, &u.disk
-	if d.changed.Store(true); s.Workspace != "" || !d.watching.CompareAndSwap(false, true) {
-		return
-	}
-	mine := func(other *session) bool { return other.user == u }
-	go func() {
-		for d.changed.Swap(false) || u.calls.Load() > 0 || slices.ContainsFunc(s.inUse(mine), (*session).busy) {
-			start, before := time.Now(), d.used.Load()
-			if used := u.measureDisk(); used > before && before > int64(s.quotas.Disk) {
-				s.Logger.Warn("ending the processes of a user who goes on writing over the disk quota", "user", u.name, "bytes", used)
-				s.interrupt(mine)
-			}
-			select {
-			case <-time.After(max(time.Second, 20*time.Since(start))):
-			case <-s.draining.Done():
-				return
-			}
-		}
-		if d.watching.Store(false); d.changed.Load() {
-			u.watchDisk()
-		}
-	}()
 }
 
 func (u *user) measureDisk() (used int64) {

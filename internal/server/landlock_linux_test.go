@@ -32,7 +32,7 @@ func TestLandlockKeepsUsersFilesApart(t *testing.T) {
 	must(owner.SettleApproval(t.Context(), &api.SettleApprovalRequest{Id: owner.call(create).Error.ApprovalId, Approve: true}))
 	owner.output(create)
 	owner.output(request(session, canary, object{}))
-	if _, metrics := stranger.fetch("GET", r.url+"/metrics", ""); strings.Contains(metrics, canary) || !strings.Contains(metrics, "(created)") {
+	if _, metrics := r.as("monitor", token.Metrics).fetch("GET", r.url+"/metrics", ""); strings.Contains(metrics, canary) || !strings.Contains(metrics, "(created)") {
 		t.Errorf("the metrics name another user's tool:\n%s", metrics)
 	}
 }

@@ -45,6 +45,7 @@ func TestTokensEnd(t *testing.T) {
 	eventually(t, "it runs", exists(s.Workspace, "runs"))
 	watch := must(c.WatchApprovals(t.Context(), &api.WatchApprovalsRequest{}))
 	watch.Receive()
+	other := r.as("bot", token.Agent) // or the whole session would end
 	succeed(t, r.Own.RevokeToken(t.Context(), token.ID(c.token)))
 	wantStatus(t, who(c.token), connect.CodeUnauthenticated, "revoked")
 	if watch.Receive() {
@@ -53,7 +54,7 @@ func TestTokensEnd(t *testing.T) {
 	wantStatus(t, watch.Err(), connect.CodeUnauthenticated, "revoked")
 	<-ended
 	// Sent again, it waits for the first one's end.
-	wantFailure(t, r.as("bot", token.Agent).call(detached), "failed", "cancelled")
+	wantFailure(t, other.call(detached), "failed", "cancelled")
 
 	r.stop()
 	file := must(os.ReadFile(store.Path(r.State)))
@@ -119,13 +120,16 @@ func TestTheDiskQuotaBinds(t *testing.T) {
 	}
 	refused := func() bool { return strings.Contains(c.call(shell("", "true")).Text, "over the disk quota") }
 
-	c.sh("", "mkdir locked; head -c 3M /dev/urandom > locked/big; chmod 0 locked")
+	// A command that wrote this much might be stopped midway.
+	locked := defaultWorkspace(c) + "/locked"
+	succeed(t, os.Mkdir(locked, 0o700))
+	succeed(t, errors.Join(os.WriteFile(locked+"/big", make([]byte, 3<<20), 0o644), os.Chmod(locked, 0)))
 	eventually(t, "the quota binds", refused)
 	calm.sh("", "true")
 	c.output(request("", "fs:list_dir", object{}))
 	must(c.CloseSession(t.Context(), &api.CloseSessionRequest{Session: "default"}))
 
-	c.sh("", "head -c 3M /dev/urandom > big")
+	c.call(shell("", "head -c 3M /dev/urandom > big"))
 	eventually(t, "the quota binds", refused)
 	if c.output(request("", "fs:delete", object{"path": "big"})); refused() {
 		t.Error("deleting the file did not lift the refusal")

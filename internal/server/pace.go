@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -87,10 +88,10 @@ func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 var errTooLarge = status(connect.CodeResourceExhausted, "the request is over %d MiB; send large content with UploadFile", maxMessage>>20)
 
-// limitBody bounds every body but an upload's, which the disk quota does.
+// limitBody bounds every body but an upload's, which the disk quota does, and one that only passes through to a port.
 func (s *Server) limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == api.MittenServiceUploadFileProcedure {
+		if r.URL.Path == api.MittenServiceUploadFileProcedure || strings.HasPrefix(r.URL.Path, portPath) {
 			next.ServeHTTP(w, r)
 			return
 		}

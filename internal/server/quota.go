@@ -8,7 +8,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/mitten/mitten/internal/mcpserver"
-	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -19,7 +18,9 @@ type user struct {
 	name   string
 	// These are apart, so that a runaway agent cannot shut out the person who would stop it.
 	agents, people allowance
-	calls          atomic.Int64
+	// visitors come by a link to a published port.
+	visitors allowance
+	calls    atomic.Int64
 	// large holds a place for each request with a large body.
 	large chan struct{}
 	disk  disk
@@ -42,7 +43,7 @@ func (s *Server) user(name string) *user {
 func (s *Server) userLocked(name string) *user {
 	if s.users[name] == nil {
 		u := &user{server: s, name: name, large: make(chan struct{}, 4)}
-		for _, a := range []*allowance{&u.agents, &u.people} {
+		for _, a := range []*allowance{&u.agents, &u.people, &u.visitors} {
 			a.rate = rate.NewLimiter(rate.Limit(s.quotas.RequestsPerSecond), 2*s.quotas.RequestsPerSecond)
 			a.idle.most = s.mostOpen()
 		}
@@ -74,10 +75,11 @@ var freeing = []string{"fs:delete", "process:stop", "repl:reset"}
 // admit counts a call in, by whichever route it came.
 func (u *user) admit(entry tool.Entry) (release func(), err error) {
 	q := u.server.quotas
-	defer u.watchDisk()
-	if !entry.ReadOnly && !slices.Contains(freeing, entry.Name) && u.full() {
-		return nil, tool.Errorf(tool.LimitExceeded, "%s is over the disk quota of %s", u.name, policy.Size(q.Disk)).
-			WithHint("delete files with fs:delete, or close a session; the operator can raise serve.quotas.disk")
+	u.watchDisk()
+	if !entry.ReadOnly && !slices.Contains(freeing, entry.Name) {
+		if err := u.checkDisk(); err != nil {
+			return nil, err
+		}
 	}
 	leave, ok := take(&u.calls, q.ConcurrentCalls)
 	if !ok {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -14,14 +15,15 @@ import (
 
 	"github.com/mitten/mitten/internal/api"
 	"github.com/mitten/mitten/internal/console"
+	"github.com/mitten/mitten/internal/token"
 )
 
 // A route is one pattern of the server's mux.
 type route struct {
 	pattern string
 	handler http.Handler
-	// open says that it needs no token. Such a route must show nothing of any user.
-	open bool
+	// roles are those of the tokens that may use it. With none it needs no token, and must show nothing of any user.
+	roles []string
 }
 
 func (s *Server) routes() []route {
@@ -31,20 +33,24 @@ func (s *Server) routes() []route {
 		connect.WithCompression("gzip", nil, nil),
 		connect.WithCodec(binaryCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
 	)
-	private := func(pattern string, handler http.Handler) route { return route{pattern: pattern, handler: handler} }
+	private := func(pattern string, handler http.Handler) route {
+		return route{pattern, handler, []string{token.Agent, token.Approver, token.Admin}}
+	}
 	healthPath, health := grpchealth.NewHandler(healthChecker{s}, connect.WithReadMaxBytes(1<<10), connect.WithCompression("gzip", nil, nil))
 	servicePath, service := api.NewMittenServiceHandler(s, options)
+	pages := s.limitStrangers(kindConsole, http.HandlerFunc(console.Serve))
 	return []route{
 		private(servicePath, explainMediaType(service)),
 		private(reflectionHandler("v1")),
 		private(reflectionHandler("v1alpha")),
 		private("/mcp", http.HandlerFunc(s.serveMCP)),
-		private("GET /metrics", s.metrics.handler()),
+		private(portPath+"{session}/{port}/", http.HandlerFunc(s.servePort)),
+		{"GET /metrics", s.metrics.handler(), []string{token.Admin, token.Metrics}},
 		private(healthPath, health),
-		{healthPath + "Check", health, true},
-		{"GET /healthz", http.HandlerFunc(s.healthz), true},
-		{"GET /{$}", http.HandlerFunc(console.Serve), true},
-		{"GET " + console.Assets, http.HandlerFunc(console.Serve), true},
+		{healthPath + "Check", s.limitStrangers(kindHealth, health), nil},
+		{"GET /healthz", s.limitStrangers(kindHealth, http.HandlerFunc(s.healthz)), nil},
+		{"GET /{$}", pages, nil},
+		{"GET " + console.Assets, pages, nil},
 	}
 }
 
@@ -63,22 +69,28 @@ func explainMediaType(next http.Handler) http.Handler {
 func (s *Server) handler() http.Handler {
 	mux := http.NewServeMux()
 	for _, r := range s.routes() {
-		if r.handler = s.limitBody(r.handler); !r.open {
-			r.handler = s.authenticate(r.handler)
+		if r.roles == nil {
+			mux.Handle(r.pattern, s.limitBody(r.handler))
+		} else {
+			mux.Handle(r.pattern, s.authenticate(r.roles, s.limitBody(r.handler)))
 		}
-		mux.Handle(r.pattern, r.handler)
 	}
 	sameOrigin := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w, r = s.pace(w, r)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		switch {
+		_, pattern := mux.Handler(r)
+		switch label := s.labelOf(r); {
+		case label != "":
+			s.serveOrigin(w, r, label)
 		case !s.knownHost(r) && r.URL.Path != "/healthz":
-			s.refuse(w, r, status(connect.CodePermissionDenied, "this server is not known as %.100q: list that name under serve.hosts", r.Host))
+			s.refuseStranger(w, r, status(connect.CodePermissionDenied, "this server is not known as %.100q: list that name under serve.hosts", r.Host))
+		case strings.HasPrefix(r.URL.Path, linkPath): // its key is in the URL, so another site has nothing to borrow
+			s.serveLink(w, r)
 		case sameOrigin.Check(r) != nil:
-			s.refuse(w, r, status(connect.CodePermissionDenied, "requests from another site are refused"))
-		default:
+			s.refuseStranger(w, r, status(connect.CodePermissionDenied, "requests from another site are refused"))
+		case pattern != "" || s.admitStranger(w, r, kindRefused):
 			mux.ServeHTTP(w, r)
 		}
 	})
@@ -90,13 +102,14 @@ func (s *Server) knownHost(r *http.Request) bool {
 	if _, unix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); unix || r.TLS != nil {
 		return true
 	}
-	host, _, err := net.SplitHostPort(r.Host)
-	if err != nil {
-		host = strings.Trim(r.Host, "[]")
-	}
-	is := func(name string) bool { return strings.EqualFold(name, strings.TrimSuffix(host, ".")) }
-	_, err = netip.ParseAddr(host)
-	return err == nil || is("localhost") || slices.ContainsFunc(s.Config.Serve.Hosts, is)
+	host := hostOf(r)
+	is := func(name string) bool { return strings.EqualFold(name, host) }
+	_, err := netip.ParseAddr(host)
+	return err == nil || is("localhost") || is(s.ports.base.Hostname()) || slices.ContainsFunc(s.Config.Serve.Hosts, is)
+}
+
+func hostOf(r *http.Request) string {
+	return strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), ".")
 }
 
 func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) {

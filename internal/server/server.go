@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mitten/mitten"
@@ -42,13 +43,17 @@ type Options struct {
 // Server serves one runtime.
 type Server struct {
 	Options
-	quotas  config.Quotas
-	folders []config.Folder
-	desk    approval.Desk
-	trail   *audit.Log
-	metrics *metrics
-	clients connections
-	started time.Time
+	quotas    config.Quotas
+	folders   []config.Folder
+	desk      approval.Desk
+	trail     *audit.Log
+	metrics   *metrics
+	clients   connections
+	strangers *strangers
+	ports     ports
+	// lastBlamed is when a user was last found to be filling the disk, in nanoseconds since 1970.
+	lastBlamed atomic.Int64
+	started    time.Time
 	// patience is how long a client may keep the server waiting for its next bytes.
 	patience time.Duration
 
@@ -80,6 +85,7 @@ func New(o Options) (*Server, error) {
 		},
 	}
 	s.clients.all, s.clients.strangers.most = map[net.Conn]*connection{}, maxStrangers()
+	s.strangers, s.ports.open, s.ports.links = newStrangers(), map[*port]bool{}, map[string]*link{}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)
 	var err error
@@ -90,6 +96,8 @@ func New(o Options) (*Server, error) {
 // Serve answers requests until ctx ends. Then it takes no more, lets running
 // calls finish for as long as serve.drain allows, and ends the rest.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	s.ports.base = s.baseURL(listener.Addr())
+	s.work.Go(s.watchTokens)
 	web := &http.Server{
 		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,
 		ReadHeaderTimeout: s.patience, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,

@@ -33,8 +33,10 @@ type session struct {
 
 	mu      sync.Mutex
 	running *mitten.Session
-	scope   *scope.Scope
-	tools   *tool.Registry
+	// abort ends the calls of running, which then give its cause as their error.
+	abort context.CancelCauseFunc
+	scope *scope.Scope
+	tools *tool.Registry
 	// fresh says that it has never run.
 	fresh, closed bool
 	flights       map[string]*flight
@@ -118,10 +120,17 @@ func (s *Server) open(ctx context.Context, one *session) (*mitten.Session, error
 			return nil, s.failure(err)
 		}
 	}
+	life, abort := context.WithCancelCause(context.Background())
+	one.abort = abort
 	ctx = hosting.With(ctx, hosting.Terms{
-		ID: r.ID, Resumed: !one.fresh, Apart: s.Workspace == "",
-		Opened: func(owned *scope.Scope, tools *tool.Registry) { one.scope, one.tools = owned, tools },
-		Admit:  one.user.admit, MaxCalls: s.quotas.ConcurrentCalls, Observe: s.observer(r),
+		ID: r.ID, Resumed: !one.fresh, Apart: s.Workspace == "", Life: life,
+		Opened: func(owned *scope.Scope, tools *tool.Registry) {
+			one.scope, one.tools = owned, tools
+			if s.Workspace == "" { // a private server has no address that a browser could open
+				owned.Jobs.Publish = one.publish
+			}
+		},
+		Admit: one.user.admit, MaxCalls: s.quotas.ConcurrentCalls, Observe: s.observer(r),
 	})
 	running, err := s.Runtime.Open(ctx, p.Workspace, mitten.WithSessionPolicy(p), mitten.WithUser(r.User))
 	if err != nil {
@@ -212,15 +221,27 @@ func (s *Server) inUse(pick func(*session) bool) (list []*session) {
 	return list
 }
 
-// interrupt ends the processes of some sessions. Their files stay.
-func (s *Server) interrupt(pick func(*session) bool) {
+// interruptFor is interrupt, with the error that running calls are to give.
+func (s *Server) interruptFor(why error, pick func(*session) bool) {
 	var ending sync.WaitGroup
 	for _, one := range s.inUse(pick) {
 		ending.Go(func() {
-			if err := one.end(false); err != nil {
+			one.mu.Lock()
+			running, abort := one.running, one.abort
+			one.mu.Unlock()
+			if running == nil {
+				return
+			}
+			if why != nil {
+				abort(why)
+			}
+			if err := running.Close(); err != nil {
 				s.Logger.Error("cannot end a session", "session", one.record.ID, "error", err)
 			}
 		})
 	}
 	ending.Wait()
 }
+
+// interrupt ends the processes of some sessions. Their files stay.
+func (s *Server) interrupt(pick func(*session) bool) { s.interruptFor(nil, pick) }

@@ -20,7 +20,7 @@ import (
 
 // belongings are one user's things, for another to reach for.
 type belongings struct {
-	session, doomed, workspace, process, port, approval, call string
+	session, doomed, workspace, process, approval, call string
 }
 
 // canary is in every name and text that the owner chose.
@@ -130,6 +130,7 @@ var routeTable = map[string]struct {
 	"/grpc.health.v1.Health/":                    {"/grpc.health.v1.Health/Watch", false},
 	"/grpc.health.v1.Health/Check":               {"/grpc.health.v1.Health/Check", true},
 	"/mcp":                                       {"/mcp", false},
+	"/ports/{session}/{port}/":                   {"/ports/work/8000/", false},
 	"GET /metrics":                               {"/metrics", false},
 	"GET /healthz":                               {"/healthz", true},
 	"GET /{$}":                                   {"/", true},
@@ -152,7 +153,7 @@ mcp_servers:
 	owner.sh(b.session, "echo "+canary+" | tee note doomed ~/kept")
 
 	started := owner.output(request(b.session, "process:start", object{"command": "python3 -m http.server 8000", "publish": []int{8000}}))
-	b.process, b.port = started["id"].(string), started["ports"].(object)["8000"].(string)
+	b.process = started["id"].(string)
 	create := request(b.session, "tools:create", object{
 		"name": canary, "description": "Say so.", "language": "shell", "source": "echo '{}'", "parameters": object{"type": "object"},
 	})
@@ -174,7 +175,7 @@ func TestUsersAreKeptApart(t *testing.T) {
 	own := stranger.open(&api.CreateSessionRequest{Name: "work"}).Id
 
 	t.Run("inside a sandbox", func(t *testing.T) {
-		fetch := "curl -sS -m 20 " + strings.Replace(b.port, "127.0.0.1", "localhost", 1) + "/note"
+		fetch := "curl -sS -m 20 " + "localhost:8000/note"
 		eventually(t, "the owner's port answers", func() bool { return strings.Contains(owner.sh(b.session, fetch), canary) })
 		for _, line := range []string{"cat " + b.workspace + "/note", "cat ~/kept", fetch} {
 			if got := owner.sh(b.session, line); got != canary+"\n" {
@@ -183,6 +184,10 @@ func TestUsersAreKeptApart(t *testing.T) {
 			if got := stranger.sh(own, line); strings.HasPrefix(got, canary) {
 				t.Errorf("%s gives a stranger %q", line, got)
 			}
+		}
+		byToken := "curl -sS -H 'Authorization: Bearer '%s " + strings.Replace(r.url, "127.0.0.1", "localhost", 1) + portPath + b.session + "/8000/note"
+		if mine, theirs := owner.sh(b.session, fmt.Sprintf(byToken, owner.token)), stranger.sh(own, fmt.Sprintf(byToken, stranger.token)); mine != canary+"\n" || strings.Contains(theirs, canary) {
+			t.Errorf("the published port gives its owner %q, and a stranger %q", mine, theirs)
 		}
 		if got := stranger.sh(own, "curl -sS "+strings.Replace(r.url, "127.0.0.1", "localhost", 1)+"/healthz"); got != "ok\n" {
 			t.Errorf("another port of the host gives %q", got)
@@ -196,6 +201,7 @@ func TestUsersAreKeptApart(t *testing.T) {
 	})
 
 	t.Run("routes", func(t *testing.T) {
+		stranger.output(request(own, "process:start", object{"command": "sleep 300", "publish": []int{8000}}))
 		for _, route := range r.routes() {
 			entry, listed := routeTable[route.pattern]
 			if !listed {
@@ -241,8 +247,13 @@ func TestUsersAreKeptApart(t *testing.T) {
 }
 
 func TestAdminOverseesButDoesNotAct(t *testing.T) {
-	r, _, b := furnish(t)
+	r, owner, b := furnish(t)
 	admin := r.as("operator", token.Admin)
+	for who, path := range map[*client]string{owner: linkPath, admin: portPath} {
+		if got := must(who.GetSession(t.Context(), &api.GetSessionRequest{Session: b.session})).Session.Processes[0].Ports["8000"]; !strings.HasPrefix(got, r.url+path) {
+			t.Errorf("the port is shown at %s, want it beneath %s", got, path)
+		}
+	}
 	for _, name := range []string{"GetSession", "ListSessions", "ListApprovals", "WatchApprovals", "GetApproval", "ListAuditRecords", "PreviewClose", "SettleApproval", "StopProcess", "CancelCall", "CloseSession"} {
 		if reached, err := rpcs[name](t.Context(), admin, b); !reached {
 			t.Errorf("%s does not work for an admin: %v", name, err)

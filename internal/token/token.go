@@ -15,15 +15,19 @@ import (
 	"github.com/mitten/mitten/internal/store"
 )
 
-// The roles. Each may do all that the one before it may.
+// Prefix begins every token.
+const Prefix = "mitten_"
+
+// The roles. Each of the first three may do all that the one before it may. The last only reads /metrics.
 const (
 	Agent    = "agent"
 	Approver = "approver"
 	Admin    = "admin"
+	Metrics  = "metrics"
 )
 
 // Roles lists them in that order.
-var Roles = []string{Agent, Approver, Admin}
+var Roles = []string{Agent, Approver, Admin, Metrics}
 
 // The reasons why a token is refused.
 var (
@@ -47,7 +51,7 @@ func Check(user, role string) error {
 		return fmt.Errorf("%.80q cannot name a user: %s", user, NameRule)
 	}
 	if !slices.Contains(Roles, role) {
-		return fmt.Errorf("%.80q is not a role: write agent, approver or admin", role)
+		return fmt.Errorf("%.80q is not a role: write agent, approver, admin or metrics", role)
 	}
 	return nil
 }
@@ -61,14 +65,14 @@ func Issue(ctx context.Context, db *store.DB, user, role string, lifetime time.D
 	if lifetime > 0 {
 		t.Expires = t.Created.Add(lifetime)
 	}
-	text := "mitten_" + t.ID + "_" + rand.Text()
+	text := Prefix + t.ID + "_" + rand.Text()
 	t.Hash = hash(text)
 	return text, t, db.AddToken(ctx, t)
 }
 
 // ID returns the id within a token's text. Any other text it returns as it is.
 func ID(text string) string {
-	id, _, _ := strings.Cut(strings.TrimPrefix(text, "mitten_"), "_")
+	id, _, _ := strings.Cut(strings.TrimPrefix(text, Prefix), "_")
 	return id
 }
 

@@ -1,0 +1,124 @@
+package server
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/token"
+)
+
+func TestManyValuesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
+	r := start(t, "")
+	c := r.as("bot", token.Agent)
+	array := func(n int) string { return `{"a":[` + strings.Repeat("0,", n-1) + `0]}` }
+	quoted := func(n int) string { return `"` + strings.ReplaceAll(array(n), `"`, `\"`) + `"` }
+	field := func(number protowire.Number, content string) string {
+		return string(protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), content))
+	}
+	frame := func(message string) string {
+		n := len(message)
+		return string([]byte{0, byte(n >> 24), byte(n >> 16), byte(n >> 8), byte(n)}) + message
+	}
+	const json, call = "application/json", api.MittenServiceCallToolProcedure
+	for name, try := range map[string]struct {
+		path, kind string
+		body       func(n int) string
+	}{
+		"arguments":      {call, json, func(n int) string { return `{"tool":"fs:glob","arguments":` + array(n) + "}" }},
+		"arguments_json": {call, json, func(n int) string { return `{"tool":"fs:glob","argumentsJson":` + quoted(n) + "}" }},
+		"protobuf": {call, "application/proto", func(n int) string {
+			return field(2, "fs:glob") + field(3, field(1, field(1, "a")+field(2, field(6, strings.Repeat(field(1, ""), n)))))
+		}},
+		"policy":   {api.MittenServiceCreateSessionProcedure, json, func(n int) string { return `{"policy":` + array(n) + "}" }},
+		"patterns": {api.MittenServiceListToolsProcedure, "application/proto", func(n int) string { return strings.Repeat(field(3, ""), n) }},
+		"history":  {api.MittenServiceRepairHistoryProcedure, json, func(n int) string { return `{"historyJson":` + quoted(n) + "}" }},
+		"dispatch": {api.MittenServiceDispatchProcedure, "application/connect+json", func(n int) string { return frame(`{"replyJson":` + quoted(n) + "}") }},
+		"mcp": {"/mcp", json, func(n int) string {
+			return `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"fs_glob","arguments":` + array(n) + "}}"
+		}},
+	} {
+		send := func(n int) (refused bool, times float64) {
+			request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, r.url+try.path, strings.NewReader(try.body(n))))
+			request.Header.Set("Content-Type", try.kind)
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			reply := must(c.web.Do(request))
+			defer reply.Body.Close()
+			said := must(io.ReadAll(reply.Body))
+			runtime.ReadMemStats(&after)
+			return bytes.Contains(said, []byte("more than 200000 values")), float64(after.TotalAlloc-before.TotalAlloc) / float64(request.ContentLength)
+		}
+		if refused, _ := send(1000); refused {
+			t.Errorf("%s: a thousand values are refused", name)
+		}
+		if refused, times := send(4_000_000); !refused || times > 10 {
+			t.Errorf("%s: refused: %v, with %.1f times the body's size", name, refused, times)
+		}
+	}
+	// Commas in a string are no values.
+	c.output(request("", "fs:write_file", object{"path": "a.csv", "content": strings.Repeat(`"\",[{`, maxValues)}))
+}
+
+func TestMetricsNeedTheirRole(t *testing.T) {
+	r := start(t, "")
+	for role, want := range map[string][2]int{token.Agent: {403, 200}, token.Approver: {403, 200}, token.Admin: {200, 200}, token.Metrics: {200, 403}} {
+		c := r.as("bot", role)
+		metrics, _ := c.fetch(http.MethodGet, r.url+"/metrics", "")
+		sessions, _ := c.fetch(http.MethodPost, r.url+api.MittenServiceListSessionsProcedure, "{}")
+		if got := [2]int{metrics, sessions}; got != want {
+			t.Errorf("%s gets %v for the metrics and the sessions, want %v", role, got, want)
+		}
+	}
+}
+
+func TestRequestsWithNoGoodTokenAreBounded(t *testing.T) {
+	for _, try := range [][2]string{{"", "/metrics"}, {"mitten_wrong", "/metrics"}, {"", "/link/wrong/"}, {"", "/nothing"}, {"", "/console/main.js"}} {
+		r := start(t, "", func(s *Server) {
+			for _, limiter := range s.strangers.limiters {
+				limiter.SetLimit(0.001) // so that the slowest machine outruns it
+			}
+		})
+		stranger := r.with(try[0])
+		var limited atomic.Int64
+		var flood sync.WaitGroup
+		for range 2*strangerRate + 10 {
+			flood.Go(func() {
+				if code, _ := stranger.fetch(http.MethodGet, r.url+try[1], ""); code == http.StatusTooManyRequests {
+					limited.Add(1)
+				}
+			})
+		}
+		if flood.Wait(); limited.Load() != 10 {
+			t.Errorf("%q: %d requests were limited, want 10", try, limited.Load())
+		}
+		must(r.as("bot", token.Agent).GetIdentity(t.Context(), &api.GetIdentityRequest{}))
+		if code, _ := stranger.fetch(http.MethodGet, r.url+"/healthz", ""); code != http.StatusOK {
+			t.Errorf("%q: after the flood, the health check gives %d", try, code)
+		}
+	}
+}
+
+func TestAFastWriterIsStoppedNearTheQuota(t *testing.T) {
+	const quota = 50 << 20
+	r := start(t, anyCommand+"serve: {quotas: {disk: 50MiB}}")
+	c := r.as("fast", token.Agent)
+	c.sh("", "head -c 40M /dev/zero > fits")
+	// It stops by itself at 500 MiB, and heeds no polite signal.
+	result := c.call(shell("", "trap '' INT TERM; for i in 1 2 3 4 5; do head -c 100M /dev/zero > big$i; done"))
+	wantFailure(t, result, "limit_exceeded", "disk quota of 50MiB")
+	eventually(t, "the session has ended", func() bool { return !r.inUse(everyone)[0].busy() })
+	used := r.user("fast").measureDisk()
+	if t.Logf("stopped at %d MiB", used>>20); used < quota || used > 3*quota {
+		t.Errorf("the writer got to %d MiB", used>>20)
+	}
+	c.output(request("", "fs:list_dir", object{}))
+}

@@ -1,0 +1,41 @@
+package server
+
+import (
+	"time"
+
+	"github.com/mitten/mitten/internal/token"
+)
+
+// watchTokens ends what outlives a request, once its user has no token left.
+// It has to look, since mitten token revoke is another process.
+func (s *Server) watchTokens() {
+	revoked := map[string]bool{}
+	for {
+		// Sessions first: one that a new token opens meanwhile must not be judged by the older list.
+		running := s.inUse(func(one *session) bool { return one.owned() != nil })
+		// Every request reports a broken database.
+		if tokens, err := s.Own.Tokens(s.draining); err == nil {
+			holders := map[string]bool{}
+			for _, t := range tokens {
+				if t.Role != token.Metrics && token.Holds(t) == nil {
+					holders[t.User] = true
+				} else if t.Revoked && !revoked[t.ID] {
+					// Whoever held it may have taken a link.
+					revoked[t.ID] = true
+					s.ports.withdrawLinks(s.user(t.User))
+				}
+			}
+			for _, one := range running {
+				if !holders[one.user.name] {
+					s.Logger.Info("ending the processes of a user who has no token left", "user", one.user.name, "session", one.record.ID)
+					s.work.Go(func() { s.interrupt(func(other *session) bool { return other == one }) })
+				}
+			}
+		}
+		select {
+		case <-time.After(recheckEvery):
+		case <-s.draining.Done():
+			return
+		}
+	}
+}
