@@ -1,12 +1,15 @@
 package mcp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -101,9 +104,13 @@ func (k *keeper) read(raw json.RawMessage) (*result, *tool.Error) {
 		Type, Text, MimeType, URI string
 		Resource                  struct{ URI, Text string }
 	}
-	err := json.Unmarshal([]byte(strings.ToValidUTF8(string(raw), "\uFFFD")), &reply)
+	raw = bytes.ToValidUTF8(raw, []byte("\uFFFD"))
+	err := json.Unmarshal(raw, &reply)
 	if err == nil && reply.Content != nil {
 		err = json.Unmarshal(reply.Content, &blocks)
+	}
+	if !bytes.HasPrefix(raw, []byte("{")) {
+		err = errors.New("it is not an object")
 	}
 	if err != nil {
 		return nil, tool.Errorf(tool.Failed, "MCP server %s sent a malformed result: %v", k.name, err)
@@ -117,16 +124,41 @@ func (k *keeper) read(raw json.RawMessage) (*result, *tool.Error) {
 	if string(reply.StructuredContent) != "null" {
 		r.structured = reply.StructuredContent
 	}
+	// What a server puts under a name of its own, such as the early toolResult, is still its answer.
+	if reply.Content == nil && r.structured == nil && string(raw) != "{}" {
+		r.structured = raw
+	}
 	lines := make([]string, len(blocks))
 	for i, block := range blocks {
 		if lines[i] = cmp.Or(block.Text, block.Resource.Text); lines[i] == "" && block.Type != "text" {
 			lines[i] = fmt.Sprintf("[%s %s]", block.Type, cmp.Or(block.URI, block.Resource.URI, block.MimeType))
 		}
 	}
-	if r.text = strings.Join(lines, "\n"); reply.IsError {
-		return r, tool.Errorf(tool.Failed, "%s", cmp.Or(printable(k.scope.Redactor().String(r.text), 4000), "the tool failed, and gave no reason"))
+	said := strings.Join(lines, "\n")
+	if r.text = said; said != "" && r.structured != nil && !repeats(r.structured, lines, r.content) {
+		r.text += "\n" + string(r.structured)
+	}
+	if reply.IsError {
+		return r, tool.Errorf(tool.Failed, "%s", cmp.Or(printable(k.scope.Redactor().String(said), 4000), "the tool failed, and gave no reason"))
 	}
 	return r, nil
+}
+
+// repeats reports whether structured content only says again what the blocks do, given the
+// text of each. The protocol asks for such a copy, and SDKs wrap it, as in {"result": …}.
+func repeats(structured json.RawMessage, lines []string, blocks json.RawMessage) bool {
+	says := func(line string, value any) bool {
+		return value == line || json.Valid([]byte(line)) && reflect.DeepEqual(decode(json.RawMessage(line)), value)
+	}
+	forms := []any{decode(structured)}
+	if wrapper, _ := forms[0].(object); len(wrapper) == 1 {
+		forms = append(forms, wrapper["result"], wrapper["content"])
+	}
+	return slices.ContainsFunc(forms, func(value any) bool {
+		list, isList := value.([]any)
+		return value != nil && slices.ContainsFunc(lines, func(line string) bool { return says(line, value) }) ||
+			isList && (slices.EqualFunc(lines, list, says) || reflect.DeepEqual(value, decode(blocks)))
+	})
 }
 
 // MarshalJSON gives the structured content, or else the blocks under "content".

@@ -35,7 +35,7 @@ func request(ctx context.Context, send func(context.Context) (any, error)) (raw 
 	defer func() {
 		// The SDK trusts a result's shape, such as that a list holds no null.
 		if recover() != nil {
-			raw, err = nil, errors.New("its reply is malformed")
+			raw, err = nil, errMalformed
 		}
 	}()
 	decoded, err := send(context.WithValue(ctx, exchangeKey{}, e))
@@ -44,8 +44,8 @@ func request(ctx context.Context, send func(context.Context) (any, error)) (raw 
 		return *result, nil
 	case err == nil:
 		return json.Marshal(decoded)
-	case errors.Is(context.Cause(ctx), errTooLarge):
-		return nil, errTooLarge
+	case errors.Is(context.Cause(ctx), errTooLarge), errors.Is(context.Cause(ctx), errMalformed):
+		return nil, context.Cause(ctx)
 	}
 	return nil, err
 }
@@ -57,7 +57,7 @@ func (l *link) observe(message jsonrpc.Message, e *exchange) {
 	switch m := message.(type) {
 	case *jsonrpc.Response:
 		if e != nil && m.Error == nil && m.Result != nil {
-			e.result.Store(&m.Result)
+			e.result.Store(new(m.Result))
 		}
 	case *jsonrpc.Request:
 		var news struct {

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -24,8 +25,9 @@ const (
 )
 
 var (
-	errEnded    = errors.New("it stopped")
-	errTooLarge = fmt.Errorf("its reply is over the limit of %v", policy.Size(maxMessage))
+	errEnded     = errors.New("it stopped")
+	errMalformed = errors.New("its reply is malformed")
+	errTooLarge  = fmt.Errorf("its reply is over the limit of %v", policy.Size(maxMessage))
 )
 
 // link is one connection to a server, from its start to its end.
@@ -118,35 +120,50 @@ func (k *keeper) connect(life, ctx context.Context, version string) (*link, map[
 
 // list fetches every page of the server's tools.
 func (l *link) list(ctx context.Context) (map[string]definition, error) {
-	seen, size := map[string]definition{}, 0
-	for cursor, pages := "", 0; ; pages++ {
+	seen, size, skipped, followed := map[string]definition{}, 0, 0, map[string]bool{"": true}
+	for cursor := ""; ; {
 		raw, err := request(ctx, func(ctx context.Context) (any, error) {
 			return l.session.ListTools(ctx, &sdk.ListToolsParams{Cursor: cursor})
 		})
 		var page struct {
-			Tools []struct {
-				Name, Description string
-				InputSchema       json.RawMessage
-			}
+			Tools      []json.RawMessage
 			NextCursor string
 		}
-		if err == nil {
-			err = json.Unmarshal(raw, &page)
+		if err == nil && (json.Unmarshal(raw, &page) != nil || page.Tools == nil && !bytes.Contains(raw, []byte(`"tools"`))) {
+			err = fmt.Errorf("%w: it must hold a list named tools, and any nextCursor as a string", errMalformed)
 		}
 		if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeMethodNotFound {
 			return seen, nil // it has only prompts or resources
 		} else if err != nil {
 			return nil, fmt.Errorf("cannot list its tools: %w", err)
 		}
-		for _, t := range page.Tools {
-			seen[t.Name] = definition{t.Description, t.InputSchema}
+		for _, listed := range page.Tools {
+			var t struct {
+				Name, Description string
+				InputSchema       json.RawMessage
+			}
+			// One bad entry does not take the others with it.
+			if json.Unmarshal(listed, &t) != nil || t.Name == "" {
+				skipped++
+			} else {
+				seen[t.Name] = definition{t.Description, t.InputSchema}
+			}
 		}
-		if size += len(raw); size > maxMessage || len(seen) > maxTools || pages > maxTools {
+		if size += len(raw); size > maxMessage || len(seen) > maxTools || len(followed) > maxTools {
 			return nil, fmt.Errorf("its list of tools goes on past %d tools or pages, or %v", maxTools, policy.Size(maxMessage))
 		}
-		if cursor = page.NextCursor; cursor == "" {
-			return seen, nil
+		if cursor = page.NextCursor; !followed[cursor] {
+			followed[cursor] = true
+			continue
 		}
+		k := l.witness.keeper
+		if cursor != "" {
+			k.scope.Logger.Warn(fmt.Sprintf("MCP server %s repeats a cursor in its list of tools: Mitten offers the %d that came before", k.name, len(seen)))
+		}
+		if skipped > 0 {
+			k.scope.Logger.Warn(fmt.Sprintf("MCP server %s lists %d tools whose name or description is not a string: they are left out", k.name, skipped))
+		}
+		return seen, nil
 	}
 }
 

@@ -4,8 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -91,23 +94,59 @@ func (p *pipes) Read(context.Context) (jsonrpc.Message, error) {
 		}
 		if err != nil {
 			p.stray(line)
+			p.failAddressee(line, "it is not valid JSON-RPC, as when it holds NaN or lacks the member jsonrpc")
 			continue
 		}
 		var e *exchange
 		reply, isReply := message.(*jsonrpc.Response)
 		if isReply {
-			found, _ := p.waiting.Load(reply.ID)
-			e, _ = found.(*exchange)
+			found, _ := p.waiting.LoadAndDelete(reply.ID)
+			if e, _ = found.(*exchange); e == nil {
+				p.failAddressee(line, "its id is not the request's, in the same type")
+			}
 		}
 		switch {
+		case e != nil && reply.Result == nil && reply.Error == nil:
+			e.abort(fmt.Errorf("%w: it has neither a result nor an error", errMalformed))
 		case !cut:
-			p.link.observe(message, e)
+			if p.link.observe(message, e); e != nil && e.result.Load() != nil {
+				// The SDK would decode it for nothing, into many times its size.
+				reply.Result = json.RawMessage("{}")
+			}
 			return message, nil
 		case e != nil:
 			e.abort(errTooLarge)
 		case isReply:
 			return &jsonrpc.Response{ID: reply.ID, Error: errTooLarge}, nil
 		}
+	}
+}
+
+// failAddressee fails the request that a line tries to answer, which would otherwise wait out its time.
+func (p *pipes) failAddressee(line []byte, fault string) {
+	var o outline
+	o.add(line)
+	var reply struct{ JSONRPC, ID, Result, Error json.RawMessage }
+	if json.Unmarshal(o.kept, &reply) != nil || reply.Result == nil && reply.Error == nil {
+		return
+	}
+	id := strings.Trim(string(reply.ID), `"`)
+	// An error with a null id says that the server could not read a request, and not which.
+	unread := id == "null" && reply.Error != nil && reply.JSONRPC != nil
+	var addressees []any
+	for key := range p.waiting.Range {
+		if unread || fmt.Sprint(key.(jsonrpc.ID).Raw()) == id {
+			addressees = append(addressees, key)
+		}
+	}
+	if unread {
+		fault = "it is an error without an id, so the server could not read the request"
+	}
+	if len(addressees) != 1 {
+		return
+	}
+	if e, ok := p.waiting.LoadAndDelete(addressees[0]); ok {
+		e.(*exchange).abort(fmt.Errorf("%w: %s", errMalformed, fault))
 	}
 }
 

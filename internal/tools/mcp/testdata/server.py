@@ -5,7 +5,7 @@ Its tools are the JSON list in the file $TOOLS, or else one for each behaviour.
 import json, os, socket, subprocess, sys, time
 
 MODE = os.environ.get("MODE", "")
-NAMES = "count search big read write dial env image fail progress hang cancelled crash child grow"
+NAMES = "count search big read write dial env image fail progress hang cancelled crash child grow reply"
 count, cancelled, extra = 0, [], []
 
 
@@ -43,6 +43,8 @@ def call(name, args, meta):
         return text("connected")
     if name == "env":
         return text(os.environ.get(args["name"], ""))
+    if name == "reply":
+        return print(args["line"].replace("ID", str(request["id"])), flush=True)
     if name == "image":
         return {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}, {"type": "hologram"}], "structuredContent": {"n": 2**63 + 1}}
     if name == "fail":
@@ -76,6 +78,10 @@ for line in sys.stdin:
         result = {"tools": tools()[at:at + 2]}
         if at + 2 < len(tools()):
             result["nextCursor"] = str(at + 2)
+        elif "LAST_CURSOR" in os.environ:
+            result["nextCursor"] = os.environ["LAST_CURSOR"]
+        if "LIST" in os.environ:
+            result = json.loads(os.environ["LIST"])
     elif method == "tools/call":
         try:
             result = call(params["name"], params["arguments"], params["_meta"])
