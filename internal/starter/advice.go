@@ -23,7 +23,7 @@ func (s *server) decide(transport string, disabled bool) {
 	case program == "mitten":
 		s.off = "it is Mitten itself"
 		s.command, s.cwd, s.url, s.protocolVersion, s.startTimeout = "", "", "", "", ""
-		s.args, s.tools, s.excluded, s.env, s.headers, s.notes = nil, nil, nil, nil, nil, nil
+		s.args, s.tools, s.excluded, s.asked, s.env, s.headers, s.notes = nil, nil, nil, nil, nil, nil, nil
 	case disabled:
 		s.off = "it is disabled in the client"
 	case s.url != "" && (transport == "sse" || !strings.Contains(transport, "http") && path.Base(address) == "sse"):

@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,7 +23,7 @@ type server struct {
 
 	command, cwd, url, protocolVersion string
 	startTimeout                       string
-	args, tools, excluded              []string
+	args, tools, excluded, asked       []string
 	env, headers                       map[string]string
 
 	// off is why the entry is written as a comment, if it is.
@@ -52,6 +53,7 @@ func newServer(e entry, taken map[string]bool, withheld map[string]string) (*ser
 		delete(f.left, "startup_timeout_sec")
 	}
 	s.excluded = f.list("excludeTools", "disabledTools", "disabled_tools")
+	s.takeToolSettings(f)
 	s.tools = f.list("includeTools", "enabled_tools", "tools")
 	for i, name := range s.tools {
 		s.tools[i] = escape(name)
@@ -150,8 +152,48 @@ func (s *server) inProject(path string) string {
 	return s.projectFolder() + "/" + path
 }
 
+// takeToolSettings reads Codex's tables for single tools. Under "writes" it asks unless the
+// server calls the tool read-only, a claim that Mitten does not trust.
+func (s *server) takeToolSettings(f *fields) {
+	asks := func(mode string) bool { return mode == "prompt" || mode == "writes" }
+	if asks(f.text("default_tools_approval_mode")) {
+		s.asked = append(s.asked, "*")
+		s.note("Codex asked before its tools by default; a rule now asks before all of them.")
+	}
+	tools, ok := f.left["tools"].(object)
+	if !ok {
+		return
+	}
+	delete(f.left, "tools")
+	for _, name := range sortedKeys(tools) {
+		settings, ok := tools[name].(object)
+		if !ok {
+			f.expected("tools."+name, "a table")
+		}
+		own := newFields(settings)
+		if asks(own.text("approval_mode")) {
+			s.asked = append(s.asked, name)
+		}
+		if own.is("enabled", false) {
+			s.excluded = append(s.excluded, name)
+		}
+		for key, value := range own.left {
+			f.left["tools."+name+"."+key] = value
+		}
+		f.err = cmp.Or(f.err, own.err)
+	}
+}
+
 // takeVariables reads the keys with which Codex names variables in place of values.
 func (s *server) takeVariables(f *fields) {
+	variables, _ := f.left["env_vars"].([]any)
+	for i, item := range variables {
+		if described, ok := item.(object); ok {
+			if variables[i] = described["name"]; described["source"] == "remote" {
+				s.note("Codex took %s from a remote machine's environment.", label(fmt.Sprint(described["name"])))
+			}
+		}
+	}
 	for _, name := range f.list("env_vars") {
 		if _, given := s.env[name]; !given {
 			s.env[name] = s.variable(name)

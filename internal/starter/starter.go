@@ -103,10 +103,13 @@ func convert(document any, project string) (string, error) {
 		for _, name := range s.excluded {
 			fmt.Fprintf(&rules, "  - {tool: %s, action: deny}\n", strconv.Quote(s.name+":"+escape(name)))
 		}
+		for _, name := range s.asked {
+			fmt.Fprintf(&rules, "  - {tool: %s, action: ask}\n", strconv.Quote(s.name+":"+escape(name)))
+		}
 	}
 	text := opening + exampleRules
 	if rules.Len() > 0 {
-		text = opening + "\n# Tools that were turned off in the client.\nrules:\n" + rules.String()
+		text = opening + "\n# Tools that the client had turned off, or asked about.\nrules:\n" + rules.String()
 	}
 	text += serversHeading
 	if len(found.unread) > 0 {

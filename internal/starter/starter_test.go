@@ -210,3 +210,43 @@ func TestImportRefusesWhatItCannotRead(t *testing.T) {
 		}
 	}
 }
+
+func TestImportReadsCodexsTablesForToolsAndVariables(t *testing.T) {
+	t.Setenv("A", "1")
+	t.Setenv("B", "2")
+	t.Setenv("C", "3")
+	text, servers := imported(t, save(t, "config.toml", `
+[mcp_servers.x]
+command = "x"
+enabled_tools = ["drop", "find", "off"]
+env_vars = ["A", {name = "B", source = "local"}, {name = "C", source = "remote"}]
+[mcp_servers.x.tools.drop]
+approval_mode = "prompt"
+[mcp_servers.x.tools.find]
+approval_mode = "approve"
+output_token_limit = 100
+[mcp_servers.x.tools.off]
+enabled = false
+
+[mcp_servers.y]
+command = "y"
+default_tools_approval_mode = "writes"
+tools.any.approval_mode = "auto"
+`))
+	if want := `{"x":{"command":"x","env":{"A":"1","B":"2","C":"3"},"tools":["drop","find","off"]},"y":{"command":"y"}}`; servers != want {
+		t.Errorf("got %s from\n%s", servers, text)
+	}
+	for _, phrase := range []string{
+		"rules:\n  - {tool: \"x:off\", action: deny}\n  - {tool: \"x:drop\", action: ask}\n  - {tool: \"y:*\", action: ask}\n\n",
+		`"tools.find.output_token_limit"`, `"C" from a remote`,
+	} {
+		if !strings.Contains(text, phrase) {
+			t.Errorf("no %q in\n%s", phrase, text)
+		}
+	}
+	for _, wrong := range []string{`env_vars = [{source = "local"}]`, `tools.a = 1`, `tools.a.enabled = "no"`} {
+		if _, err := starter.Import(save(t, "config.toml", "[mcp_servers.x]\ncommand = 'x'\n"+wrong)); err == nil || !strings.Contains(err.Error(), "wrong type") {
+			t.Errorf("%s: got %v", wrong, err)
+		}
+	}
+}
