@@ -48,11 +48,11 @@ func TestDispatchGivesEachCallOneResult(t *testing.T) {
 	register(t, rt, count, asks)
 
 	no := mitten.AskWith(func(context.Context, mitten.ApprovalRequest) (mitten.Answer, error) { return mitten.Answer{}, nil })
-	out, err := session.Dispatch(t.Context(), "", chatReply("length", "t_count {}", `t_count {"a`, "t_count [1]", "t_cuont {}", "t_asks {}", "t_count", "t_count"), no)
+	out, err := session.Dispatch(t.Context(), "", chatReply("tool_calls", "t_count {}", `t_count {"a`, "t_count [1]", "t_cuont {}", "t_asks {}", "t_count"), no)
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := []string{`"1"`, "cut off", "must be a JSON object", "did you mean t_count", "declined", `"2"`, "ended before this call was complete"}
+	want := []string{`"1"`, "cut off", "must be a JSON object", "did you mean t_count", "declined", `"2"`}
 	if out.Format != mitten.OpenAI || len(out.Messages) != len(want) || len(out.Results) != len(want) || ran != 2 {
 		t.Fatalf("%d calls ran, and gave %s %s", ran, out.Format, out.Messages)
 	}
@@ -62,6 +62,10 @@ func TestDispatchGivesEachCallOneResult(t *testing.T) {
 		}
 	}
 
+	out, err = session.Dispatch(t.Context(), "", chatReply("length", "t_count {}", "t_count"))
+	if err != nil || len(out.Messages) != 2 || !strings.Contains(string(out.Messages[0]), "was cut off") || ran != 2 {
+		t.Errorf("a reply that was cut off gave %v, %v, and %d ran", out, err, ran-2)
+	}
 	_, err = session.Dispatch(t.Context(), "", chatReply("tool_calls", slices.Repeat([]string{"t_count {}"}, 257)...))
 	if failure, ok := errors.AsType[*tool.Error](err); !ok || failure.Code != tool.InvalidArguments || ran != 2 {
 		t.Errorf("too many calls gave %v, and %d ran", err, ran-2)

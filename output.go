@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/mitten/mitten/internal/provider"
 	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/tool"
 )
@@ -39,9 +40,22 @@ func encode(value any, failure error) (output, error) {
 		out.text = renderer.Render()
 	}
 	if rich, ok := value.(tool.ContentHolder); ok {
-		out.content = rich.Content()
+		out.setContent(rich.Content())
 	}
 	return out, failure
+}
+
+// setContent takes a tool's blocks, with their images made fit for any front end to hand to a model.
+func (out *output) setContent(content json.RawMessage) {
+	if content == nil {
+		return
+	}
+	if out.text == "" {
+		out.text = provider.Word(out.json, content)
+	}
+	var notes []string
+	out.content, notes = provider.FitImages(content)
+	out.text = strings.Join(append([]string{out.text}, notes...), "\n")
 }
 
 // marshal leaves <, > and & alone, since a model may read the JSON as it is.
@@ -98,15 +112,20 @@ func capResult(r *tool.Result, limit int) {
 		const least = 4 << 10
 		r.Error.Message, r.Error.Hint = ends(r.Error.Message, max(limit, least)), ends(r.Error.Hint, max(limit, least))
 	}
-	if len(r.Output) <= limit {
+	size := max(len(r.Output), len(r.Content))
+	if size <= limit {
 		return
 	}
+	// A front end shows the blocks in place of the text, which says what is left.
+	r.Content = nil
 	if r.OK {
 		r.OK = false
-		r.Error = tool.Errorf(tool.LimitExceeded, "%s ran, but its output of %d bytes is over the limit of %d", r.Tool, len(r.Output), limit).
+		r.Error = tool.Errorf(tool.LimitExceeded, "%s ran, but its output of %d bytes is over the limit of %d", r.Tool, size, limit).
 			WithHint("ask for less, or raise policy.limits.output")
 	}
-	r.Output, _ = marshal(map[string]any{"truncated": true, "text": ends(string(r.Output), limit)})
+	if len(r.Output) > limit {
+		r.Output, _ = marshal(map[string]any{"truncated": true, "text": ends(string(r.Output), limit)})
+	}
 }
 
 func ends(text string, limit int) string {

@@ -2,7 +2,7 @@ package provider
 
 import (
 	"encoding/json"
-	"slices"
+	"maps"
 
 	"github.com/mitten/mitten/tool"
 )
@@ -22,11 +22,13 @@ type anthropicNode struct {
 	Type       string          `json:"type"`
 	Role       string          `json:"role"`
 	Content    json.RawMessage `json:"content"`
-	StopReason string          `json:"stop_reason"`
+	StopReason json.RawMessage `json:"stop_reason"`
 	ID         *string         `json:"id"`
 	Name       string          `json:"name"`
 	Input      json.RawMessage `json:"input"`
 	ToolUseID  string          `json:"tool_use_id"`
+	Toolset    string          `json:"toolset_name"`
+	Status     string          `json:"status"`
 }
 
 func (anthropic) calls(reply json.RawMessage) (calls []Call, _ error) {
@@ -44,9 +46,7 @@ func (anthropic) calls(reply json.RawMessage) (calls []Call, _ error) {
 			return nil, err
 		}
 	}
-	// An SDK closes the JSON of a block that was cut off, so it may look whole.
-	cut := slices.Contains([]string{"max_tokens", "model_context_window_exceeded", "refusal"}, top.StopReason)
-	for i, block := range blocks {
+	for _, block := range blocks {
 		if block.Role != "" && isArray(top.Content) {
 			return nil, errList
 		} else if block.Type != "tool_use" {
@@ -55,18 +55,24 @@ func (anthropic) calls(reply json.RawMessage) (calls []Call, _ error) {
 			return nil, errNoID
 		}
 		call := Call{ID: *block.ID, Name: block.Name, Arguments: block.Input}
-		if cut && i == len(blocks)-1 {
-			call.Unsound = errCutOff
+		if block.Toolset != "" {
+			call.echo = object{"toolset_name": block.Toolset}
+			call.foreign("toolset", block.Toolset)
 		}
 		calls = append(calls, call)
 	}
-	return calls, nil
+	reason, _ := stringIn(top.StopReason)
+	if top.Type == "message" && string(top.StopReason) == "null" {
+		reason = "null" // a stream that broke off
+	}
+	return stopped(calls, reason), nil
 }
 
 func (anthropic) answer(calls []Call, outcomes []outcome) []object {
 	blocks := make([]object, len(calls))
 	for i, o := range outcomes {
 		blocks[i] = object{"type": "tool_result", "tool_use_id": calls[i].ID, "content": o.text, "is_error": o.failed}
+		maps.Copy(blocks[i], calls[i].echo)
 		if len(o.images) == 0 || o.failed { // an error may hold only text
 			continue
 		}
@@ -94,7 +100,7 @@ func (a anthropic) dissect(message json.RawMessage) (e entry, err error) {
 	return split(top.Content, func(raw json.RawMessage) (reference, bool, error) {
 		var block anthropicNode
 		err := decode(raw, &block)
-		return reference{id: block.ToolUseID}, block.Type == "tool_result", err
+		return reference{id: block.ToolUseID, interim: block.Status == "running"}, block.Type == "tool_result", err
 	})
 }
 

@@ -69,10 +69,7 @@ func (chat) calls(reply json.RawMessage) ([]Call, error) {
 		return nil, errors.New("it has the older function_call: give the model tools, not functions")
 	}
 	calls, err := node.calls()
-	if len(calls) > 0 && (finish == "length" || finish == "content_filter") {
-		calls[len(calls)-1].checkCut()
-	}
-	return calls, err
+	return stopped(calls, finish), err
 }
 
 func (n chatNode) calls() (calls []Call, _ error) {

@@ -83,13 +83,11 @@ func (gemini) calls(reply json.RawMessage) (calls []Call, _ error) {
 		}
 		calls = append(calls, call)
 	}
-	if len(calls) > 0 && finish == "MAX_TOKENS" {
-		calls[len(calls)-1].checkCut()
-	} else if len(calls) == 0 && finish == "MALFORMED_FUNCTION_CALL" {
+	if len(calls) == 0 && finish == "MALFORMED_FUNCTION_CALL" {
 		// Gemini drops a call that it cannot parse. The model must still hear of it.
-		calls = []Call{{Unsound: errMalformed}}
+		return []Call{{Unsound: errMalformed}}, nil
 	}
-	return calls, nil
+	return stopped(calls, finish), nil
 }
 
 func (gemini) answer(calls []Call, outcomes []outcome) []object {

@@ -1,63 +1,45 @@
 package provider
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"net/http"
+	"image"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/tool"
 )
 
-// A vendor rejects a whole request over one image that it dislikes, and so
-// every later one with that history. These bounds are the strictest vendor's.
-const (
-	maxImages    = 20      // in the results of one reply
-	maxImageSize = 5 << 20 // as base64
-)
-
 // outcome is a result as a model is shown it. Its text is never empty.
 type outcome struct {
 	text   string
 	failed bool
-	images []image
+	images []picture
 }
 
-type image struct{ mediaType, base64 string }
+type picture struct{ mediaType, base64 string }
 
-func (i image) url() string { return "data:" + i.mediaType + ";base64," + i.base64 }
+func (p picture) url() string { return "data:" + p.mediaType + ";base64," + p.base64 }
 
 // outcomeOf words a result, with as many of its images as there is room for.
 func outcomeOf(result tool.Result, room *int) outcome {
-	var blocks []struct {
-		Type, Text, Data string
-		Resource         struct{ Blob, MimeType string }
-	}
+	var blocks []block
 	if json.Unmarshal(result.Content, &blocks) != nil {
 		blocks = nil
 	}
 	o := outcome{failed: !result.OK}
-	var said, notes []string
-	for _, block := range blocks {
-		if block.Text != "" {
-			said = append(said, block.Text)
-		}
-		if block.Type != "image" && (block.Resource.Blob == "" || !strings.HasPrefix(block.Resource.MimeType, "image/")) {
+	var notes []string
+	for _, b := range blocks {
+		if encoded, ok := b.image(); !ok {
 			continue
-		}
-		if picture, fault := readImage(cmp.Or(block.Data, block.Resource.Blob), *room); fault != "" {
+		} else if p, fault := readImage(encoded, *room); fault != "" {
 			notes = append(notes, "\n[an image was left out: "+fault+"]")
 		} else {
-			o.images = append(o.images, picture)
+			o.images = append(o.images, p)
 			*room--
 		}
-	}
-	if result.Rendered == "" && len(said)+len(notes)+len(o.images) > 0 {
-		// The output's JSON may spell the images out.
-		result.Output, result.Rendered = nil, strings.Join(said, "\n")
 	}
 	if o.text = result.Text(); strings.TrimSpace(o.text) == "" {
 		o.text = "done"
@@ -66,17 +48,41 @@ func outcomeOf(result tool.Result, room *int) outcome {
 	return o
 }
 
+// Word is the text of an output that has content blocks and does not word
+// itself: what the blocks say, and then the output without their images.
+func Word(output, content json.RawMessage) string {
+	var blocks []block
+	_ = json.Unmarshal(content, &blocks) // without any, the output speaks for itself
+	var lines []string
+	rest := string(output)
+	for _, b := range blocks {
+		if b.Text != "" {
+			lines = append(lines, b.Text)
+		}
+		if encoded, ok := b.image(); ok && encoded != "" {
+			rest = strings.ReplaceAll(rest, `"`+encoded+`"`, `"[image]"`)
+		}
+	}
+	if said := strings.Join(lines, "\n"); rest != "{}" && rest != said && rest != string(encode(said)) && !bytes.Equal(output, content) {
+		lines = append(lines, rest)
+	}
+	if len(lines) == 0 {
+		return rest
+	}
+	return strings.Join(lines, "\n")
+}
+
 // readImage takes the media type from the bytes, since a tool may have it wrong.
-func readImage(encoded string, room int) (_ image, fault string) {
+func readImage(encoded string, room int) (_ picture, fault string) {
 	if room == 0 {
-		return image{}, fmt.Sprintf("one turn carries at most %d", maxImages)
+		return picture{}, fmt.Sprintf("one turn carries at most %d", maxImages)
 	} else if len(encoded) > maxImageSize {
-		return image{}, fmt.Sprintf("it is over %d MiB as base64", maxImageSize>>20)
+		return picture{}, fmt.Sprintf("it is over %d MiB as base64", maxImageSize>>20)
 	}
 	data, err := base64.StdEncoding.DecodeString(encoded)
-	mediaType := http.DetectContentType(data)
-	if err != nil || !slices.Contains([]string{"image/png", "image/jpeg", "image/webp"}, mediaType) {
-		return image{}, "it is not PNG, JPEG or WebP"
+	_, format, unreadable := image.DecodeConfig(bytes.NewReader(data))
+	if err != nil || unreadable != nil || !slices.Contains([]string{"png", "jpeg", "webp"}, format) {
+		return picture{}, "it is not PNG, JPEG or WebP"
 	}
-	return image{mediaType, base64.StdEncoding.EncodeToString(data)}, ""
+	return picture{"image/" + format, base64.StdEncoding.EncodeToString(data)}, ""
 }

@@ -35,6 +35,8 @@ type entry struct {
 type reference struct {
 	id, name string
 	raw      json.RawMessage
+	// interim says that it keeps its call open for more results, and later that it is one of those.
+	interim, later bool
 }
 
 // slot is a call's place for its result.
@@ -67,7 +69,7 @@ func split(list json.RawMessage, read func(json.RawMessage) (_ reference, isResu
 	return e, nil
 }
 
-// Repair returns a history in which each call has exactly one result, in its place.
+// Repair returns a history in which each call has a result in its place, and at most one that is final.
 func (v Vendor) Repair(history json.RawMessage) (json.RawMessage, error) {
 	history, err := admit("history", history)
 	if err != nil {
@@ -110,7 +112,7 @@ func pair(entries []entry, l layout) [][]*slot {
 		}
 		return q.slots[0]
 	}
-	turn, rank := 0, 0
+	turn, rank, running := 0, 0, map[string]bool{}
 	for i := range entries {
 		if !continues(entries, i) {
 			turn++
@@ -132,9 +134,13 @@ func pair(entries []entry, l layout) [][]*slot {
 			if s := take(key{result.id, result.name}); s != nil {
 				rank++
 				s.result, s.rank = result.raw, rank
+			} else if running[result.id] {
+				entries[i].results[j].later = true
 			} else {
 				entries[i].results[j].raw = nil
+				continue
 			}
+			running[result.id] = result.interim
 		}
 	}
 	return slots
@@ -150,6 +156,7 @@ func (v Vendor) rebuild(entries []entry, slots [][]*slot) []json.RawMessage {
 	var turn []*slot
 	var due []json.RawMessage // results for the head of the next message
 	for i, e := range entries {
+		due = e.withLater(due)
 		switch {
 		case len(e.results) == 0 || l.loose && e.results[0].raw != nil:
 			out = append(out, e.raw)
@@ -170,6 +177,25 @@ func (v Vendor) rebuild(entries []entry, slots [][]*slot) []json.RawMessage {
 		}
 	}
 	return out
+}
+
+// withLater adds the message's further results of open calls to those due in it, and keeps the order that they had.
+func (e entry) withLater(due []json.RawMessage) []json.RawMessage {
+	if !slices.ContainsFunc(e.results, func(r reference) bool { return r.later }) {
+		return due
+	}
+	unplaced := map[string]bool{}
+	for _, raw := range due {
+		unplaced[string(raw)] = true
+	}
+	var own []json.RawMessage
+	for _, r := range e.results {
+		if r.later || unplaced[string(r.raw)] {
+			own = append(own, r.raw)
+			delete(unplaced, string(r.raw))
+		}
+	}
+	return append(slices.DeleteFunc(due, func(raw json.RawMessage) bool { return !unplaced[string(raw)] }), own...)
 }
 
 // resultsOf returns what must follow a turn.

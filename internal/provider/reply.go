@@ -24,6 +24,8 @@ type Call struct {
 
 	custom bool // OpenAI's kind of call that carries free text
 	snake  bool // Gemini's fields were spelled as its Python SDK dumps them
+	// echo holds the fields of the call that its result must repeat.
+	echo object
 }
 
 var (
@@ -137,10 +139,31 @@ func unquote(arguments json.RawMessage) json.RawMessage {
 	return arguments
 }
 
-// checkCut marks a call from the end of a reply that was cut off, unless its
-// arguments were closed in time. Nothing at all would otherwise read as {}.
-func (c *Call) checkCut() {
-	if c.Unsound == nil && (!present(c.Arguments) || !json.Valid(c.Arguments)) {
-		c.Unsound = errCutOff
+// complete lists the stop reasons after which a reply's calls are what the model
+// meant. Servers that imitate one vendor often pass on another's word.
+var complete = []string{"", "stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "completed"}
+
+// stopped keeps all of a reply's calls from running, unless the reply is known to
+// be complete. An SDK closes JSON that was cut off, so a call may look whole, and
+// a whole one may be the first half of a change.
+func stopped(calls []Call, reason string) []Call {
+	reason = strings.ToLower(reason)
+	if slices.Contains(complete, reason) {
+		return calls
 	}
+	unsound := invalid("the reply stopped as %.64q, and not as a complete one does, so none of its calls ran", reason)
+	if slices.Contains([]string{"length", "max_tokens", "max_output_tokens"}, reason) {
+		unsound = invalid("the reply was cut off at its limit of tokens, so none of its calls ran").
+			WithHint("send them again, fewer at a time; split long content over several calls")
+	}
+	for i := range calls {
+		calls[i].Unsound = unsound
+	}
+	return calls
+}
+
+// foreign marks a call to a member of a group of tools, which may share a name with one of Mitten's.
+func (c *Call) foreign(kind, group string) {
+	c.Unsound = tool.Errorf(tool.UnknownTool, "%.64q of the %s %.64q is not one of these tools, which are in no %[2]s", c.Name, kind, group)
+	c.Name = group + "." + c.Name
 }

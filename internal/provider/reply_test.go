@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"image"
 	"slices"
 	"strings"
 	"testing"
@@ -31,14 +32,14 @@ var replies = map[string]string{
 	chatItem:                                        "openai" + theCall,
 	`{"role":"assistant","content":"done"}`:         "openai",
 	`{"tool_calls":[{"id":"a","function":{"name":"f","arguments":{"n":9007199254740993}}}]}`:                         "openai" + theCall,
-	`{"finish_reason":"length","message":` + chatMessage + `}`:                                                       "openai" + theCall,
+	`{"finish_reason":"length","message":` + chatMessage + `}`:                                                       "openai a f unsound",
 	`{"finish_reason":"length","message":{"tool_calls":[{"id":"a","function":{"name":"f","arguments":""}}]}}`:        "openai a f unsound",
 	`{"tool_calls":[{"id":"a","type":"custom","custom":{"name":"f","input":"ls"}}]}`:                                 "openai a f unsound",
 	`{"output":[{"type":"reasoning"},{"type":"web_search_call"},` + responsesItem + `]}`:                             "responses" + theCall,
 	`[{"type":"message","role":"assistant","content":[{"type":"output_text"}]}]`:                                     "responses",
 	`{"output":[{"type":"function_call","call_id":"a","name":"f","arguments":"{}","status":"incomplete"}]}`:          "responses a f unsound",
 	`{"type":"message","role":"assistant","stop_reason":"tool_use","content":[` + anthropicItem + `]}`:               "anthropic" + theCall,
-	`{"role":"assistant","stop_reason":"max_tokens","content":[` + anthropicItem + `,` + anthropicItem + `]}`:        "anthropic" + theCall + " a f unsound",
+	`{"role":"assistant","stop_reason":"max_tokens","content":[` + anthropicItem + `,` + anthropicItem + `]}`:        "anthropic a f unsound a f unsound",
 	`{"role":"assistant","content":[{"type":"server_tool_use","id":"a","name":"f"},{"type":"text","text":"found"}]}`: "anthropic",
 	`{"candidates":[{"content":{"role":"model","parts":[` + geminiItem + `]}}]}`:                                     "gemini" + theCall,
 	`{"finish_reason":"STOP","content":{"parts":[` + snakeItem + `]}}`:                                               "gemini" + theCall,
@@ -115,11 +116,11 @@ func TestReadHasLimits(t *testing.T) {
 	}
 }
 
-var png = base64.StdEncoding.EncodeToString([]byte("\x89PNG\r\n\x1a\n"))
+var dot = pngOf(image.NewGray(image.Rect(0, 0, 1, 1)))
 
 func TestAnswer(t *testing.T) {
 	results := []tool.Result{
-		{OK: true, Output: encode(png), Content: encode([]object{{"type": "text", "text": "<a>"}, {"type": "image", "mimeType": "image/jpeg", "data": png}})},
+		{OK: true, Rendered: "<a>", Content: encode([]object{{"type": "text", "text": "<a>"}, {"type": "image", "mimeType": "image/jpeg", "data": dot}})},
 		{Error: tool.Errorf(tool.Denied, "no")},
 	}
 	for name, want := range map[string]string{
@@ -134,7 +135,7 @@ func TestAnswer(t *testing.T) {
 	} {
 		v, _ := Named(name)
 		got := encode(v.Answer([]Call{{ID: "a", Name: "f"}, {ID: "b", Name: "g", snake: true}}, results))
-		if want = strings.ReplaceAll(want, "PNG", png); string(got) != want {
+		if want = strings.ReplaceAll(want, "PNG", dot); string(got) != want {
 			t.Errorf("%s\n got %s\nwant %s", name, got, want)
 		}
 	}
@@ -142,9 +143,9 @@ func TestAnswer(t *testing.T) {
 
 func TestImagesThatAVendorWouldRejectBecomeNotes(t *testing.T) {
 	for want, data := range map[string][]string{
-		"at most 20": slices.Repeat([]string{png}, maxImages+1),
-		"over 5 MiB": {png, strings.Repeat("A", maxImageSize+4)},
-		"not PNG":    {png, base64.StdEncoding.EncodeToString([]byte("<svg/>"))},
+		"at most 20": slices.Repeat([]string{dot}, maxImages+1),
+		"over 5 MiB": {dot, strings.Repeat("A", maxImageSize+4)},
+		"not PNG":    {dot, base64.StdEncoding.EncodeToString([]byte("<svg/>"))},
 	} {
 		var blocks []object
 		for _, each := range data {

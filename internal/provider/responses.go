@@ -1,7 +1,9 @@
 package provider
 
 import (
+	"cmp"
 	"encoding/json"
+	"maps"
 	"strings"
 
 	"github.com/mitten/mitten/tool"
@@ -21,13 +23,16 @@ func (responses) define(entries []tool.Entry) (tools []object) {
 }
 
 type responseItem struct {
-	Type      string          `json:"type"`
-	Role      string          `json:"role"`
-	CallID    *string         `json:"call_id"`
-	Name      string          `json:"name"`
-	Arguments json.RawMessage `json:"arguments"`
-	Status    string          `json:"status"`
-	Output    json.RawMessage `json:"output"`
+	Type       string                  `json:"type"`
+	Role       string                  `json:"role"`
+	CallID     *string                 `json:"call_id"`
+	Name       string                  `json:"name"`
+	Arguments  json.RawMessage         `json:"arguments"`
+	Status     string                  `json:"status"`
+	Output     json.RawMessage         `json:"output"`
+	Namespace  string                  `json:"namespace"`
+	Caller     json.RawMessage         `json:"caller"`
+	Incomplete struct{ Reason string } `json:"incomplete_details"`
 }
 
 func (responses) calls(reply json.RawMessage) (calls []Call, _ error) {
@@ -57,10 +62,10 @@ func (responses) calls(reply json.RawMessage) (calls []Call, _ error) {
 		}
 		calls = append(calls, found...)
 	}
-	if len(calls) > 0 && top.Status == "incomplete" {
-		calls[len(calls)-1].checkCut()
+	if top.Status == "incomplete" {
+		top.Status = cmp.Or(top.Incomplete.Reason, top.Status)
 	}
-	return calls, nil
+	return stopped(calls, top.Status), nil
 }
 
 func (item responseItem) isResult() bool {
@@ -74,9 +79,16 @@ func (item responseItem) calls() ([]Call, error) {
 		return nil, errNoID
 	}
 	call := Call{ID: *item.CallID, Name: item.Name, Arguments: unquote(item.Arguments), custom: item.Type == "custom_tool_call"}
-	if call.custom {
+	if present(item.Caller) {
+		call.echo = object{"caller": item.Caller}
+	}
+	switch {
+	// A function that was loaded late may have its own name for a namespace.
+	case item.Namespace != "" && item.Namespace != item.Name:
+		call.foreign("namespace", item.Namespace)
+	case call.custom:
 		call.Unsound = errCustom
-	} else if item.Status == "incomplete" || item.Status == "in_progress" {
+	case item.Status != "" && item.Status != "completed":
 		call.Unsound = errCutOff
 	}
 	return []Call{call}, nil
@@ -85,6 +97,7 @@ func (item responseItem) calls() ([]Call, error) {
 func (responses) answer(calls []Call, outcomes []outcome) (items []object) {
 	for i, o := range outcomes {
 		item := object{"type": "function_call_output", "call_id": calls[i].ID, "output": o.text}
+		maps.Copy(item, calls[i].echo)
 		if calls[i].custom {
 			item["type"] = "custom_tool_call_output"
 		}
@@ -105,8 +118,9 @@ func (responses) dissect(message json.RawMessage) (e entry, err error) {
 	if err := decode(message, &item); err != nil {
 		return e, err
 	}
-	if item.isResult() {
-		e.results = []reference{{raw: message}}
+	// An output may name its tool in place of a call.
+	if item.isResult() && (item.CallID != nil || item.Name == "") {
+		e.results = []reference{{raw: message, interim: item.Status == "in_progress"}}
 		if item.CallID != nil {
 			e.results[0].id = *item.CallID
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,7 @@ func definition(e tool.Entry, key string, legal func(parameter string) bool) obj
 	decoder := json.NewDecoder(bytes.NewReader(e.Parameters))
 	decoder.UseNumber()
 	_ = decoder.Decode(&written) // the registry has checked it
+	Localize(written)
 	schema := Flatten(modernize(written).(object))
 
 	description := cmp.Or(e.Description, e.Name)
@@ -58,6 +60,14 @@ func modernize(written any) any {
 	}
 	for _, key := range []string{"$schema", "$id", "$comment"} {
 		delete(node, key)
+	}
+	// Vendors that check patterns take no look-around or back-reference.
+	if pattern, ok := node["pattern"].(string); ok {
+		if _, err := regexp.Compile(pattern); err != nil {
+			description, _ := node["description"].(string)
+			node["description"] = strings.TrimSpace(description + " It must match " + pattern)
+			delete(node, "pattern")
+		}
 	}
 	if tuple, ok := node["items"].([]any); ok { // draft 7
 		node["prefixItems"], node["items"] = tuple, node["additionalItems"]

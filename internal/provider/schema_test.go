@@ -10,6 +10,10 @@ import (
 
 var schemas = map[string]string{
 	`{}`: `{"properties":{},"type":"object"}`,
+	`{"properties":{"a":{"pattern":"^(?!x)"},"b":{"pattern":"^x"}}}`:                                                                `{"a":{"description":"It must match ^(?!x)"},"b":{"pattern":"^x"}}`,
+	`{"properties":{"a":{"$id":"a","$defs":{"n":{"type":"null"}},"$ref":"#/$defs/n"}}}`:                                             `{"a":{"$defs":{"n":{"type":"null"}},"$ref":"#/properties/a/$defs/n"}}`,
+	`{"$ref":"#top","$defs":{"a/b":{"$dynamicAnchor":"top","properties":{"next":{"$dynamicRef":"#top"}}}}}`:                         `"properties":{"next":{"$ref":"#/$defs/a~1b"}},"type":"object"}`,
+	`{"properties":{"default":{"$ref":"n"},"enum":{"$id":"n","const":{"$ref":"n"}}}}`:                                               `{"default":{"$ref":"#/properties/enum"},"enum":{"const":{"$ref":"n"}}}`,
 	`{"$schema":"http://json-schema.org/draft-07/schema#","properties":{"pair":{"type":"array","items":[{"type":"string"},true]}}}`: `{"properties":{"pair":{"items":{},"prefixItems":[{"type":"string"},{}],"type":"array"}},"type":"object"}`,
 	`{"anyOf":[{"properties":{"a":true},"required":["a"]},{"properties":{"b":{"type":["array","null"]}},"required":["b"]}]}`:        `{"properties":{"a":{},"b":{"items":{},"type":["array","null"]}},"type":"object"}`,
 	`{"properties":{"items":{"maximum":9007199254740993,"default":{"$id":1}}},"required":["items","unlisted"]}`:                     `{"properties":{"items":{"default":{"$id":1},"maximum":9007199254740993}},"required":["items"],"type":"object"}`,

@@ -36,7 +36,8 @@ func schemas(written json.RawMessage) (advertised, checked json.RawMessage) {
 		checked, _ = json.Marshal(top)
 	}
 	advertised = checked
-	if flat := vendors.Flatten(top); !reflect.DeepEqual(flat, top) {
+	vendors.Localize(top)
+	if flat := vendors.Flatten(top); !reflect.DeepEqual(flat, decode(checked)) {
 		advertised, _ = json.Marshal(flat)
 	}
 	return advertised, checked
