@@ -3,6 +3,7 @@ package tool
 import (
 	"errors"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -17,8 +18,9 @@ import (
 // a pattern that backtracks takes time, exponential in the size of the input.
 const (
 	baseSteps     = 100_000
-	stepsPerValue = 64
-	maxSteps      = 8 << 20
+	stepsPerValue = 128
+	maxSteps      = 16 << 20
+	maxRepeated   = 100_000 // of those steps, each of which may leave an error behind
 	patternTime   = 2 * time.Second
 	patternStack  = 8 << 20 // slots; a repeated group takes a few for each repeat
 	longArray     = 1000
@@ -30,9 +32,18 @@ type checker struct {
 	nodes map[string]*jsonschema.Schema // by location
 	// anchored are the nodes at which a dynamic reference may arrive.
 	anchored []*jsonschema.Schema
+	// referred are the nodes that any reference leads to.
+	referred map[*jsonschema.Schema]bool
 
-	steps    int
-	matching time.Duration
+	steps, repeats int
+	visited        map[visit]bool
+	matching       time.Duration
+}
+
+// visit is a node, and the address of an object or array that it was applied to.
+type visit struct {
+	node  *jsonschema.Schema
+	value uintptr
 }
 
 // adopt records a node and all that it leads to.
@@ -42,7 +53,10 @@ func (c *checker) adopt(n *jsonschema.Schema) {
 	}
 	c.nodes[n.Location] = n
 	if n.DynamicAnchor != "" || n.RecursiveAnchor {
-		c.anchored = append(c.anchored, n)
+		c.anchored, c.referred[n] = append(c.anchored, n), true
+	}
+	for _, target := range subschemas(n.Ref, dynamicTargets(n)) {
+		c.referred[target] = true
 	}
 	// A format is the library's one hook on the way into a node. The schema's own
 	// is thereby an annotation in draft 7, as it is in the later drafts.
@@ -66,9 +80,11 @@ func dynamicTargets(n *jsonschema.Schema) []*jsonschema.Schema {
 
 // check returns what is wrong with arguments that hold size values.
 func (c *checker) check(value any, size int) (found []string, err error) {
-	c.steps, c.matching = min(baseSteps+stepsPerValue*size, maxSteps), patternTime
+	c.steps, c.repeats, c.matching = min(baseSteps+stepsPerValue*size, maxSteps), maxRepeated, patternTime
+	c.visited = map[visit]bool{}
 	// The library takes no context. A hook that merely failed would pass under "not".
 	defer func() {
+		c.visited = nil
 		if p := recover(); p != nil {
 			if spent, ok := p.(*Error); ok {
 				err = spent
@@ -89,13 +105,22 @@ type badItem struct {
 	error
 }
 
-// enter counts a step. It also stops a long array at its first bad item, since
-// the library would keep an error for each, at a hundred times their size.
+// enter counts a step for a value and for each of its members. It also stops a long array at
+// its first bad item, since the library would keep an error for each, at a hundred times their size.
 func (c *checker) enter(n *jsonschema.Schema, value any) error {
-	if c.steps--; c.steps < 0 {
+	list, _ := value.([]any)
+	object, _ := value.(map[string]any)
+	cost := 1 + len(list) + len(object)
+	if c.steps -= cost; cost > 1 && c.referred[n] {
+		v := visit{n, reflect.ValueOf(value).Pointer()}
+		if c.visited[v] {
+			c.repeats -= cost
+		}
+		c.visited[v] = true
+	}
+	if c.steps < 0 || c.repeats < 0 {
 		panic(Errorf(LimitExceeded, "checking the arguments against the schema takes too many steps").WithHint("nest them less deeply, or send less at a time"))
 	}
-	list, _ := value.([]any)
 	each, _ := n.Items.(*jsonschema.Schema)
 	if each == nil {
 		each = n.Items2020
@@ -104,6 +129,9 @@ func (c *checker) enter(n *jsonschema.Schema, value any) error {
 	if len(list) < longArray || each == nil || len(c.anchored) > 0 {
 		return nil
 	}
+	// The library will go over good items again, which is no repeat.
+	defer func(outer map[visit]bool) { c.visited = outer }(c.visited)
+	c.visited = map[visit]bool{}
 	for i := len(n.PrefixItems); i < len(list); i++ {
 		if err := each.Validate(list[i]); err != nil {
 			return badItem{i, err}

@@ -144,6 +144,10 @@ func TestCheckingIsBounded(t *testing.T) {
 	const next = `{"properties": {"v": {"$ref": "#"}}}`
 	deep := func(n int) string { return strings.Repeat(`{"v":`, n) + "{}" + strings.Repeat("}", n) }
 	wantVerdicts(t, `{"allOf": [`+next+`, `+next+`]}`, deep(8), deep(60), "too many steps")
+	// Bulk beside the nesting buys no repeats, and bulk alone is none.
+	bulk := `{"bulk": [{"a": 0}` + strings.Repeat(`,{"a": 0}`, 60_000) + `], "v": `
+	wantVerdicts(t, `{"allOf": [`+next+`, `+next+`], "properties": {"bulk": {"items": {"$ref": "#/$defs/a"}}}, "$defs": {"a": {"type": "object"}}}`,
+		bulk+deep(8)+`}`, bulk+deep(17)+`}`, "too many steps")
 
 	many := func(n int) tool.Tool { return withSchema(`{"allOf": [true` + strings.Repeat(",true", n) + `]}`) }
 	entry(t, many(1000))

@@ -47,7 +47,7 @@ func (s *schema) checker() (*checker, error) {
 	if err := d.settle(document.(map[string]any), ""); err != nil {
 		return nil, err
 	}
-	c := &checker{nodes: map[string]*jsonschema.Schema{}}
+	c := &checker{nodes: map[string]*jsonschema.Schema{}, referred: map[*jsonschema.Schema]bool{}}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(nil) // the default one opens files
 	compiler.UseRegexpEngine(c.compilePattern)
