@@ -46,7 +46,7 @@ func (s *Server) CreateSession(ctx context.Context, r *api.CreateSessionRequest)
 	if _, err := s.open(ctx, one); err != nil {
 		return nil, errors.Join(err, s.remove(ctx, one))
 	}
-	return &api.CreateSessionResponse{Session: s.describe(one.record)}, nil
+	return &api.CreateSessionResponse{Session: s.describe(ctx, one.record)}, nil
 }
 
 func (s *Server) create(ctx context.Context, r store.Session) (*session, error) {
@@ -87,7 +87,7 @@ func (s *Server) GetSession(ctx context.Context, r *api.GetSessionRequest) (*api
 	if err != nil {
 		return nil, err
 	}
-	return &api.GetSessionResponse{Session: s.describe(one.record)}, nil
+	return &api.GetSessionResponse{Session: s.describe(ctx, one.record)}, nil
 }
 
 // ListSessions describes those that the caller oversees.
@@ -98,12 +98,12 @@ func (s *Server) ListSessions(ctx context.Context, _ *api.ListSessionsRequest) (
 	}
 	list := new(api.ListSessionsResponse)
 	for _, record := range records {
-		list.Sessions = append(list.Sessions, s.describe(record))
+		list.Sessions = append(list.Sessions, s.describe(ctx, record))
 	}
 	return list, nil
 }
 
-func (s *Server) describe(r store.Session) *api.Session {
+func (s *Server) describe(ctx context.Context, r store.Session) *api.Session {
 	out := &api.Session{Id: r.ID, Name: r.Name, User: r.User, Workspace: text(s.workspaceOf(r)), Created: timestamppb.New(r.Created)}
 	s.mu.Lock()
 	one := s.sessions[r.ID]
@@ -119,7 +119,7 @@ func (s *Server) describe(r store.Session) *api.Session {
 				command = command[:maxCommand] + "…"
 			}
 			out.Processes = append(out.Processes, &api.Process{
-				Id: j.ID, Command: text(command), Running: j.Running(), Ports: j.Ports,
+				Id: j.ID, Command: text(command), Running: j.Running(), Ports: s.addressesOf(ctx, one, j),
 			})
 		}
 	}
