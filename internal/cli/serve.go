@@ -112,7 +112,7 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 	}
 	defer func() { err = errors.Join(err, o.DB.Close()) }()
 	o.Own = o.DB
-	announce, private := announceShared, ""
+	private := ""
 	if local {
 		// Its tokens and sessions must not outlive it, nor meet those of another server.
 		if private, err = os.MkdirTemp("", "mitten-"); err != nil {
@@ -123,7 +123,7 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 			return err
 		}
 		defer o.Own.Close()
-		o.Workspace, o.Logger, announce = s.workspace, slog.New(warnings{}), announceLocal
+		o.Workspace, o.Logger = s.workspace, slog.New(warnings{})
 		s.config.Serve.Listen = "unix:" + filepath.Join(private, "socket")
 		ctx = untilStdinCloses(ctx)
 	} else {
@@ -147,7 +147,14 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 		return err
 	}
 	defer listener.Close()
-	if err := announce(context.WithoutCancel(ctx), o, url); err != nil { // being told to stop is no failure
+	lasting := context.WithoutCancel(ctx) // being told to stop is no failure
+	if local {
+		err = announceLocal(lasting, o, url)
+	} else {
+		o.Logger.Info("listening", "url", url, "version", o.Version)
+		err = announceShared(lasting, o, srv.Address(listener.Addr()))
+	}
+	if err != nil {
 		return err
 	}
 	return srv.Serve(ctx, listener)
@@ -187,9 +194,8 @@ func ownUser() string {
 	return "operator"
 }
 
-// announceShared tells the operator where the server is, and the first time how to get in.
+// announceShared warns the operator of what is amiss, and the first time says how to get in.
 func announceShared(ctx context.Context, o server.Options, url string) error {
-	o.Logger.Info("listening", "url", url, "version", o.Version)
 	settles := func(t store.Token) bool {
 		return (t.Role == token.Approver || t.Role == token.Admin) && token.Holds(t) == nil
 	}
@@ -207,7 +213,7 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprint(os.Stderr, greeting(secret, reachable(url, o.Config.Serve.Hosts), o.State))
+	_, err = fmt.Fprint(os.Stderr, greeting(secret, url, o.State))
 	return err
 }
 

@@ -2,10 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
-	"os"
-	"strconv"
 	"strings"
 
 	"github.com/mitten/mitten/internal/server"
@@ -24,20 +20,4 @@ func greeting(secret, url, state string) string {
 			`  {"mcpServers": {"mitten": {"type": "http", "url": "` + url + `/mcp", "headers": {"Authorization": "Bearer TOKEN"}}}}` + "\n\n"
 	}
 	return text + fmt.Sprintf("From Python:\n\n  mitten.Client(%q, token=\"TOKEN\")\n\n", url)
-}
-
-// reachable replaces the address that stands for every interface by a name that the server answers to.
-func reachable(url string, hosts []string) string {
-	scheme, address, _ := strings.Cut(url, "://")
-	at, err := netip.ParseAddrPort(address)
-	if err != nil || !at.Addr().IsUnspecified() {
-		return url
-	}
-	host := "localhost"
-	if len(hosts) > 0 {
-		host = hosts[0]
-	} else if name, err := os.Hostname(); err == nil && scheme == "https" {
-		host = name
-	}
-	return scheme + "://" + net.JoinHostPort(host, strconv.Itoa(int(at.Port())))
 }

@@ -1,30 +1,34 @@
 package cli
 
 import (
-	"os"
+	"net"
 	"strings"
 	"testing"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/server"
 )
 
 func TestTheGreetingNamesAnAddressThatAClientCanUse(t *testing.T) {
-	name, err := os.Hostname()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, c := range []struct{ url, hosts, want string }{
-		{"http://127.0.0.1:7420", "a.example", "http://127.0.0.1:7420"},
-		{"http://[::]:80", "", "http://localhost:80"},
-		{"https://0.0.0.0:8443", "", "https://" + name + ":8443"},
-		{"https://[::]:8443", "a.example b.example", "https://a.example:8443"},
-		{"unix:///run/m.sock", "a.example", "unix:///run/m.sock"},
+	everywhere, socket := &net.TCPAddr{IP: net.IPv6unspecified, Port: 8080}, &net.UnixAddr{Name: "/run/m.sock"}
+	for _, c := range []struct {
+		listening net.Addr
+		serve     config.Serve
+		want      string
+	}{
+		{everywhere, config.Serve{}, "http://127.0.0.1:8080"},
+		{everywhere, config.Serve{Hosts: []string{"a.example"}}, "http://a.example:8080"},
+		{socket, config.Serve{}, "unix:///run/m.sock"},
+		{socket, config.Serve{URL: "https://a.example/"}, "https://a.example"},
 	} {
-		text := greeting("secret", reachable(c.url, strings.Fields(c.hosts)), "/srv/my state")
+		srv := &server.Server{Options: server.Options{Config: &config.Config{Serve: c.serve}}}
+		text := greeting("secret", srv.Address(c.listening), "/srv/my state")
 		if !strings.Contains(text, `mitten.Client("`+c.want+`"`) || !strings.Contains(text, "--role agent --state '/srv/my state'\n") {
-			t.Errorf("%s gives:%s", c.url, text)
+			t.Errorf("for %s it is:%s", c.want, text)
 		}
 		// No MCP client takes a Unix socket.
-		if strings.Contains(text, `"url": "`+c.want+`/mcp"`) == strings.HasPrefix(c.url, "unix") {
-			t.Errorf("%s gives the wrong entry for MCP:%s", c.url, text)
+		if strings.Contains(text, `"url": "`+c.want+`/mcp"`) == strings.HasPrefix(c.want, "unix") {
+			t.Errorf("for %s the entry for MCP is wrong:%s", c.want, text)
 		}
 	}
 }

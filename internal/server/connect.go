@@ -1,10 +1,21 @@
 package server
 
 import (
+	"net"
+
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/mitten/mitten/internal/token"
 )
+
+// Address is the URL to give a client of the server that listens there.
+func (s *Server) Address(listening net.Addr) string {
+	if socket, ok := listening.(*net.UnixAddr); ok && s.Config.Serve.URL == "" {
+		return "unix://" + socket.Name
+	}
+	base := s.baseURL(listening)
+	return base.String()
+}
 
 // TokenCommand is the command line that makes an agent's token for a user. It
 // always names the state folder, since the operator's shell may have another default.
