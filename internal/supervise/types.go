@@ -38,6 +38,9 @@ type Options struct {
 	Withheld []gateway.Secret
 	// Name gives it a home folder apart from other sandboxes with the same policy.
 	Name string
+	// Program identifies the one program, chosen by the user, that it runs. Its
+	// home folder then outlasts the user's changes to its policy.
+	Program string
 	// Owner keeps its home folder, in [Homes], and its published ports from the sandboxes of other owners.
 	Owner string
 }
