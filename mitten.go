@@ -141,11 +141,7 @@ func (s *settings) sandboxOptions() (supervise.Options, error) {
 	if state == "" {
 		return supervise.Options{}, errors.New("there is no home folder to keep state in: set $XDG_STATE_HOME, or pass --state")
 	}
-	paths := slices.Concat([]string{state}, s.config.Protected(), s.protected)
-	// Another Mitten's approvals may wait there.
-	if _, err := os.Stat(config.DefaultState()); err == nil && state != config.DefaultState() {
-		paths = append(paths, config.DefaultState())
-	}
+	paths := slices.Concat([]string{state}, s.config.Protected(), s.protected, config.OtherState(state))
 	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 	for i, path := range paths {
 		var err error

@@ -287,7 +287,7 @@ func TestGitManyRunsAtOnce(t *testing.T) {
 					t.Error(err)
 					return
 				}
-				out, err := sh(t, box, "! test -r .env && git status --porcelain")
+				out, err := sh(t, box, "! test -s .env && git status --porcelain")
 				if err := errors.Join(err, box.Close()); err != nil || out != "" {
 					t.Errorf("%v: %s", err, out)
 				}
@@ -310,7 +310,7 @@ func TestDotenvIsHiddenAndNotStaged(t *testing.T) {
 	prints(t, start(t, policy.ForTools(repo).AllowRead(".env")), "cat .env", "CANARY")
 
 	box := start(t, policy.ForTools(repo))
-	fails(t, box, "cat .env", "Permission denied")
+	prints(t, box, "cat .env", "")
 	wantHint(t, box, "cat .env", "read_paths")
 	fails(t, box, "mv .env moved", "busy")
 	prints(t, box, "cat .env.test .env.example", "trackedexample")
@@ -327,9 +327,9 @@ func TestDotenvChangedFromOutside(t *testing.T) {
 	succeeds(t, box, "true")
 	for range 5 {
 		put(t, repo, ".env", "CANARY")
-		fails(t, box, "cat .env", "Permission denied")
+		prints(t, box, "cat .env", "")
 		must(t, os.Rename(put(t, repo, "saving", "CANARY"), repo+"/.env"))
-		fails(t, box, "cat .env", "Permission denied")
+		prints(t, box, "cat .env", "")
 		must(t, os.Rename(repo+"/.env", repo+"/plain"))
 		fails(t, box, "cat .env", "No such file")
 	}
@@ -349,8 +349,7 @@ func TestDotenvForgedIndexRevealsNothing(t *testing.T) {
 	put(t, repo, ".env.later", "CANARY")
 	for _, box := range []*sandbox.Sandbox{start(t, policy.ForTools(repo), state), box} {
 		prints(t, box, "git ls-files '.env*'", ".env\n.env.later")
-		fails(t, box, "cat .env", "Permission denied")
-		fails(t, box, "cat .env.later", "Permission denied")
+		prints(t, box, "test -e .env && test -e .env.later && cat .env .env.later 2>/dev/null | wc -c", "0")
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/tools/mcp"
@@ -85,6 +86,11 @@ func (s *setup) review(ctx context.Context, options ...mitten.SessionOption) (re
 	}
 	in.Home, _ = os.UserHomeDir()
 	p := s.policy()
+	if !s.throwaway {
+		if in.Secrets, err = layout.Survey(p, s.state); err != nil {
+			in.Secrets.Missed = err.Error()
+		}
+	}
 	for _, entry := range session.Tools() {
 		in.Tools = append(in.Tools, review.Describe(entry, p, s.config.Web))
 	}

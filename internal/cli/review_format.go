@@ -32,6 +32,17 @@ func formatReview(found review.Report, width int) string {
 			writeParagraph(&out, "  ", "    ", t.Name+": "+t.Reason, width)
 		}
 	}
+	for _, list := range []struct {
+		heading string
+		files   []string
+	}{{"Hidden from every tool (--read FILE shows one)", found.Hidden}, {"Shown without their credentials", found.Scrubbed}} {
+		if len(list.files) > 0 {
+			out.WriteString("\n" + list.heading + "\n")
+		}
+		for _, file := range list.files {
+			out.WriteString("  " + escape(file, "") + "\n")
+		}
+	}
 
 	counts := map[string]int{}
 	for _, f := range found.Findings {

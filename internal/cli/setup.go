@@ -30,7 +30,7 @@ func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) 
 
 func (s *setup) options() supervise.Options {
 	options := supervise.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: s.state, Config: s.config.Path, Protected: s.config.Protected()}
-	options.Protected = slices.Concat(options.Protected, s.toolCode(), python.Code(s.config.Tools, s.config.Path), mcp.Code(s.config.MCPServers))
+	options.Protected = slices.Concat(options.Protected, config.OtherState(s.state), s.toolCode(), python.Code(s.config.Tools, s.config.Path), mcp.Code(s.config.MCPServers))
 	if s.throwaway {
 		options.State = "" // or it would keep a home folder for that workspace
 	}

@@ -26,6 +26,19 @@ func userPath(variable, underHome, name string) string {
 	return ""
 }
 
+// OtherState returns what to protect of the default state folder while state is the one in use.
+// Another Mitten's approvals may wait there, and the next run takes its tools from it.
+func OtherState(state string) []string {
+	other := DefaultState()
+	if other == "" || other == state {
+		return nil
+	}
+	if _, err := os.Stat(other); err != nil {
+		other = filepath.Join(other, "state.db") // a sandbox that could make the folder finds it made, and read-only
+	}
+	return []string{other}
+}
+
 // Protected lists the files that no sandbox may change, because they decide
 // what this one or the next may do. The default config is among them even when
 // it is absent or unused: the next run may read it.

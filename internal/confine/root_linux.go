@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/confine/files"
 	"github.com/mitten/mitten/internal/confine/wire"
 )
 
@@ -19,6 +20,17 @@ const (
 	sealed = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOEXEC
 	// scratchDir holds the private tmpfs while its folders are handed out.
 	scratchDir = ".mitten/scratch"
+)
+
+// More paths for the supervisor's guards, beside those in wire.
+const (
+	// MaskBlank is an empty file that anyone may read. The file tools know it by its time.
+	MaskBlank = "/.mitten/mask/blank"
+	// PinsDir and DraftDir are mount points in a folder that no command can enter.
+	PinsDir  = lockedDir + "/pins"
+	DraftDir = lockedDir + "/draft"
+
+	lockedDir = "/.mitten/mask/locked"
 )
 
 // Parts of /proc that describe or steer the host, and that no namespace separates.
@@ -83,10 +95,17 @@ func (b *builder) begin(scratchSize int64) (err error) {
 			return err
 		}
 	}
-	if err := unix.Mkdir(wire.MaskFolder[1:], 0); err != nil {
-		return err
+	for _, dir := range []string{wire.MaskFolder, lockedDir, PinsDir, DraftDir} {
+		if err := unix.Mkdir(dir[1:], 0); err != nil {
+			return err
+		}
 	}
-	if err := unix.Mknod(wire.MaskFile[1:], unix.S_IFREG, 0); err != nil {
+	hidden := unix.Timespec{Sec: files.HiddenTime}
+	if err := errors.Join(
+		unix.Mknod(wire.MaskFile[1:], unix.S_IFREG, 0),
+		unix.Mknod(MaskBlank[1:], unix.S_IFREG|0o444, 0),
+		unix.UtimesNano(MaskBlank[1:], []unix.Timespec{hidden, hidden}),
+	); err != nil {
 		return err
 	}
 	options := "mode=755"

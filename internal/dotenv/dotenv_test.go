@@ -54,6 +54,7 @@ func (f fixture) git(args ...string) string {
 
 func (f fixture) write(name, text string) {
 	f.Helper()
+	f.must(os.MkdirAll(filepath.Dir(filepath.Join(f.ws, name)), 0o755))
 	f.must(os.WriteFile(filepath.Join(f.ws, name), []byte(text), 0o644))
 }
 
@@ -71,16 +72,25 @@ func (f fixture) track(name, text string) {
 
 func (f fixture) open() *Set {
 	f.Helper()
-	s, err := Open(f.ws, gitmeta.Inspect(f.ws, nil), f.record)
+	s, err := Open(f.ws, gitmeta.Inspect(f.ws, nil), f.record, "")
 	f.must(err)
+	f.Cleanup(s.Close)
 	return s
 }
 
 func (f fixture) wantHidden(s *Set, names ...string) {
 	f.Helper()
-	got, err := s.Hidden()
-	f.must(err)
-	var want []string
+	f.must(s.Search())
+	f.wantLast(s, names...)
+}
+
+// wantLast checks the last answer, with no new search.
+func (f fixture) wantLast(s *Set, names ...string) {
+	f.Helper()
+	var got, want []string
+	for _, file := range s.Hidden() {
+		got = append(got, file.Path)
+	}
 	for _, name := range names {
 		want = append(want, filepath.Join(f.ws, name))
 	}
@@ -93,14 +103,13 @@ func (f fixture) wantHidden(s *Set, names ...string) {
 func (f fixture) settle(s *Set) {
 	for !s.settled {
 		time.Sleep(10 * time.Millisecond)
-		_, err := s.Hidden()
-		f.must(err)
+		f.must(s.Search())
 	}
 }
 
 func TestNamesAndIgnoreAgree(t *testing.T) {
 	f := newFixture(t)
-	shown := []string{".env.d/x", ".env.defaults", ".env.dist", ".env.example", ".env.local.sample", ".env.template", ".envrc", "a.env", "sub/.env"}
+	shown := []string{".env.d/x", ".env.defaults", ".env.dist", ".env.example", ".env.local.sample", ".env.template", "sub/.env.example"}
 	hidden := []string{".env", ".env.example.bak", ".env.link", ".env.local"}
 	f.must(os.Mkdir(f.ws+"/.env.d", 0o755))
 	f.must(os.Mkdir(f.ws+"/sub", 0o755))
@@ -203,11 +212,11 @@ func TestRecordIsWrittenOnlyOnChange(t *testing.T) {
 	f.track(".env.test", "x")
 	f.write(".env", "secret")
 	f.open()
-	before, err := stampOf(f.record)
+	before, err := StampOf(f.record)
 	f.must(err)
 	f.write("other", "")
 	f.open()
-	if after, _ := stampOf(f.record); after != before {
+	if after, _ := StampOf(f.record); after != before {
 		t.Error("the record was rewritten")
 	}
 }
@@ -222,8 +231,8 @@ func TestDamagedAndNewerRecords(t *testing.T) {
 	f.must(os.WriteFile(f.record, nil, 0o600))
 	f.wantHidden(f.open(), ".env")
 
-	f.must(os.WriteFile(f.record, []byte(`{"version": 2, "hidden": {}}`), 0o600))
-	if _, err := Open(f.ws, gitmeta.Repo{}, f.record); err == nil || !strings.Contains(err.Error(), "newer") {
+	f.must(os.WriteFile(f.record, []byte(`{"version": 3, "hidden": {}}`), 0o600))
+	if _, err := Open(f.ws, gitmeta.Repo{}, f.record, ""); err == nil || !strings.Contains(err.Error(), "newer") {
 		t.Errorf("err = %v", err)
 	}
 }
@@ -232,14 +241,13 @@ func TestFloodingForgetsNothing(t *testing.T) {
 	f := newFixture(t)
 	f.track(".env.test", "x")
 	s := f.open()
-	for round := range maxRecorded/128 + 1 {
-		for i := range 128 {
+	for round := range maxRecorded/1000 + 1 {
+		for i := range 1000 {
 			f.write(fmt.Sprintf(".env.%d.%d", round, i), "")
 		}
-		hidden, err := s.Hidden()
-		f.must(err)
-		for _, path := range hidden {
-			f.must(os.Remove(path))
+		f.must(s.Search())
+		for _, file := range s.Hidden() {
+			f.must(os.Remove(file.Path))
 		}
 	}
 	if len(s.known.Hidden) != maxRecorded {
@@ -253,7 +261,7 @@ func TestFloodingForgetsNothing(t *testing.T) {
 	for i := range maxFiles {
 		f.write(fmt.Sprintf(".env.%d", i), "")
 	}
-	if _, err := s.Hidden(); err == nil {
+	if err := s.Search(); err == nil {
 		t.Error("more files than can be hidden gave no error")
 	}
 }
@@ -266,7 +274,7 @@ func TestWritersLoseNoNames(t *testing.T) {
 		ws := t.TempDir()
 		f.must(os.WriteFile(fmt.Sprintf("%s/.env.%d", ws, i), nil, 0o600))
 		wg.Go(func() {
-			if _, err := Open(ws, gitmeta.Repo{}, f.record); err != nil {
+			if _, err := Open(ws, gitmeta.Repo{}, f.record, ""); err != nil {
 				t.Error(err)
 			}
 		})

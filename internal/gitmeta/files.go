@@ -110,6 +110,9 @@ func readFile(path string, limit int64) (string, bool) {
 	return string(data), true
 }
 
+// ReadFile returns a regular file of at most limit bytes, at a path free of links.
+func ReadFile(path string, limit int64) (text string, ok bool) { return readFile(path, limit) }
+
 // readLine reads one of git's pointer files.
 func readLine(path string) (string, bool) {
 	text, ok := readFile(path, maxPath)

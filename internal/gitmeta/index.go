@@ -54,15 +54,13 @@ func (r Repo) Tracks(workspaceRelative string) bool {
 	return false
 }
 
-// Entries returns the index's entries whose names start with prefix.
-func (r Repo) Entries(prefix string) map[string]Entry {
+// Entries returns the index's entries whose names are wanted.
+func (r Repo) Entries(wanted func(name []byte) bool) map[string]Entry {
 	found := map[string]Entry{}
 	for name, e := range r.entries() {
-		if bytes.HasPrefix(name, []byte(prefix)) {
+		if wanted(name) {
 			e.hash = bytes.Clone(e.hash)
 			found[string(name)] = e
-		} else if string(name) > prefix {
-			break
 		}
 	}
 	return found

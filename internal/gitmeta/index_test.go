@@ -37,7 +37,7 @@ func TestIndexFormats(t *testing.T) {
 						t.Errorf("Tracks(%q) = %v", name, got)
 					}
 				}
-				e := r.Entries(".env")
+				e := r.Entries(func(name []byte) bool { return strings.HasPrefix(string(name), ".env") })
 				if len(e) != 3 || !e[".env"].Seen || e[".env.forged"].Seen {
 					t.Errorf("entries: %+v", e)
 				}

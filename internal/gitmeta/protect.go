@@ -79,7 +79,13 @@ func (in *inspector) protectCommon(dir, tree string) settings {
 // protectConfig protects a config file and all that it includes, whatever the
 // condition: a command can make a condition true by switching branch.
 func (in *inspector) protectConfig(path string, set *settings) {
-	in.configs.open = func(path string) string { return in.protect(path).real }
+	in.configs.open = func(path string) string {
+		file := in.protect(path).real
+		if file != "" {
+			in.repo.Configs = append(in.repo.Configs, file)
+		}
+		return file
+	}
 	in.configs.holds = func(string, string) bool { return true }
 	complete := in.configs.read(path, 0, func(s setting) {
 		switch {

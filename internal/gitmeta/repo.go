@@ -32,6 +32,8 @@ type Repo struct {
 	Writable []string
 	// Forbidden lists files that must never exist.
 	Forbidden []string
+	// Configs lists the config files that git reads, whether or not they exist.
+	Configs []string
 	// Notices tells the user what will not work, and why.
 	Notices []string
 
@@ -77,7 +79,7 @@ func newInspector(workspace string, writable func(string) bool) *inspector {
 }
 
 func (in *inspector) result() Repo {
-	for _, list := range []*[]string{&in.repo.ReadOnly, &in.repo.Forbidden, &in.repo.Notices} {
+	for _, list := range []*[]string{&in.repo.ReadOnly, &in.repo.Forbidden, &in.repo.Configs, &in.repo.Notices} {
 		slices.Sort(*list)
 		*list = slices.Compact(*list)
 	}

@@ -27,6 +27,7 @@ func TestPlainRepository(t *testing.T) {
 		GitDir:    ws + "/.git",
 		ReadOnly:  []string{ws + "/.git/config", ws + "/.git/config.worktree", ws + "/.git/hooks"},
 		Forbidden: []string{ws + "/.git/commondir"},
+		Configs:   []string{ws + "/.git/config", ws + "/.git/config.worktree"},
 	}
 	if got := Inspect(ws, nothingElse); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
@@ -54,7 +55,7 @@ func TestHooksOfAnEnclosingRepository(t *testing.T) {
 	top := newRepo(t, tempDir(t))
 	write(t, top+"/web/hooks/pre-commit", "")
 	git(t, top, "config", "core.hooksPath", "web/hooks")
-	want := Repo{ReadOnly: []string{top + "/web/hooks"}}
+	want := Repo{ReadOnly: []string{top + "/web/hooks"}, Configs: []string{top + "/.git/config", top + "/.git/config.worktree"}}
 	if got := Inspect(top+"/web", nothingElse); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}

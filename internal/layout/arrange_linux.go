@@ -196,6 +196,9 @@ func (p *Plan) addRules() {
 			access |= wire.Execute
 		}
 		c.Rules = append(c.Rules, wire.Rule{Path: g.Target, Access: access})
+		if g.Target == gitIgnore { // a rule on the file would not pass to the newer one that covers it
+			c.Rules = append(c.Rules, wire.Rule{Path: path.Dir(gitIgnore), Access: wire.Read})
+		}
 
 		switch {
 		case g.origin == granted && g.Writable:

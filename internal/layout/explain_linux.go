@@ -15,7 +15,7 @@ func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint stri
 		return p.explainLandlock(file, write)
 	}
 	for _, g := range guards {
-		if g.Kind == Hide && g.cover == "" && subpath.Within(file, g.Path) {
+		if g.Kind == Hide && g.cover == "" && g.Text == "" && subpath.Within(file, g.Path) {
 			return "hidden", g.Hint
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/confine"
 	"github.com/mitten/mitten/internal/confine/wire"
 	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
@@ -40,7 +41,12 @@ type Guard struct {
 	Absent bool
 	// Blank says that a hidden file reads as empty, where others cannot be opened.
 	Blank bool
-	Hint  string
+	// Text is what a hidden file reads as, if not empty.
+	Text string
+	// Beside is set for a pin that may go on a second mount of the workspace, at this
+	// path in it. There it holds the folder as well, and files still move in and out.
+	Beside string
+	Hint   string
 
 	cover string // a file to show in place of a mask
 }
@@ -68,24 +74,9 @@ func (p *Plan) views(file string) []view {
 // Guards lists what must be guarded now, parents first. Paths in it need not
 // exist. It looks at the host, so its answer changes as files come and go.
 func (p *Plan) Guards() ([]Guard, error) {
-	subjects := slices.Clone(p.subjects)
-	if p.dotenv != nil {
-		files, err := p.dotenv.Hidden()
-		if err != nil {
-			return nil, err
-		}
-		for _, file := range files {
-			s := subject{path: file, kind: Hide, hint: dotenvHint}
-			if slices.Contains(p.unlocked, file) {
-				continue
-			} else if slices.Contains(p.named, file) {
-				s.kind, s.hint = Protect, "allow changes to it with --write, or under policy.write_paths"
-			}
-			subjects = append(subjects, s)
-		}
-	}
-	guards, folders := p.resolverGuard(), map[string]bool{}
-	for _, s := range subjects {
+	short := shortage.Watch()
+	guards, folders := slices.Concat(p.resolverGuard(), p.gitFileGuards()), map[string]bool{}
+	for _, s := range slices.Concat(p.subjects, p.secretSubjects()) {
 		guards = append(guards, p.guardsFor(s, resolveKnowing(folders, s.path))...)
 	}
 	slices.SortStableFunc(guards, func(a, b Guard) int {
@@ -95,46 +86,42 @@ func (p *Plan) Guards() ([]Guard, error) {
 		return int(b.Kind - a.Kind)
 	})
 	var needed, covers []Guard
-	for _, g := range slices.CompactFunc(guards, func(a, b Guard) bool { return a.Path == b.Path }) {
+	for _, g := range guards {
+		if n := len(needed); n > 0 && needed[n-1].Path == g.Path {
+			// A command must not save a file that it planted by making it look secret.
+			if last := &needed[n-1]; last.Kind == Hide && g.Kind == Protect {
+				last.Sweep, last.Forbidden = last.Sweep || g.Sweep, last.Forbidden || g.Forbidden
+			}
+			continue
+		}
 		if slices.ContainsFunc(covers, func(outer Guard) bool { return outer.Kind >= g.Kind && subpath.Within(g.Path, outer.Path) }) {
 			continue
 		}
-		if needed = append(needed, g); g.Kind > Pin && !g.Partly {
+		if needed = append(needed, g); g.Kind > Pin && !g.Partly && !g.Blank {
 			covers = append(covers, g)
 		}
 	}
-	return needed, nil
+	return needed, short()
 }
 
-// Changing returns a value that differs whenever Guards may have changed for a
-// reason that the guarded paths themselves do not show. It is cheap. ours
-// says that the sandbox may have replaced a file since the last call.
-func (p *Plan) Changing(ours bool) (string, error) {
-	var names []string
-	if p.dotenv != nil {
-		if ours {
-			if err := p.dotenv.Adopt(); err != nil {
-				return "", err
-			}
-		}
-		files, err := p.dotenv.Hidden()
-		if err != nil {
-			return "", err
-		}
-		names = slices.Clone(files)
-	}
+// Changing looks at the host, and returns a value that differs whenever Guards
+// may have changed for a reason that the guarded paths themselves do not show.
+// ours says that the sandbox may have replaced a file since the last look, and
+// thorough that a call is about to start.
+func (p *Plan) Changing(ours, thorough bool) (string, error) {
+	names, err := p.lookForSecrets(ours, thorough)
 	for _, s := range p.subjects {
 		if s.children != itself {
 			names = append(names, s.entries(s.real)...)
 		}
 	}
-	return strings.Join(names, "\x00"), nil
+	return strings.Join(names, "\x00"), err
 }
 
 // Folders lists the host's folders in which a new entry may need a guard.
 func (p *Plan) Folders(guards []Guard) []string {
 	var folders []string
-	if p.dotenv != nil {
+	if p.secrets.files != nil {
 		folders = append(folders, p.workspace)
 	}
 	for _, s := range p.subjects {
@@ -143,7 +130,9 @@ func (p *Plan) Folders(guards []Guard) []string {
 		}
 	}
 	for _, g := range guards {
-		folders = append(folders, path.Dir(g.Host))
+		if g.Host != "" && g.Beside == "" {
+			folders = append(folders, path.Dir(g.Host))
+		}
 	}
 	slices.Sort(folders)
 	return slices.Compact(folders)
@@ -168,14 +157,18 @@ func (p *Plan) guardsFor(s subject, r route) []Guard {
 	var guards []Guard
 	add := func(file string, g Guard) {
 		for _, v := range p.views(file) {
-			if g.Kind < Hide && !v.outer.Writable {
+			if g.Kind < Hide && !v.outer.Writable || g.Text != "" && !p.owned(v.outer) {
 				continue
 			}
 			g.Path, g.Host = v.path, file
 			g.Partly = slices.ContainsFunc(p.places, func(inner place) bool { return inner.apart && subpath.Within(inner.Target, v.path) })
 			guards = append(guards, g)
 			for dir := path.Dir(file); v.outer.Writable && !errors.Is(r.err, unix.ENOENT) && len(dir) > len(v.outer.Source); dir = path.Dir(dir) {
-				guards = append(guards, Guard{Path: rebase(dir, v.outer.Source, v.outer.Target), Host: dir, Kind: Pin, Hint: s.hint})
+				pin := Guard{Path: rebase(dir, v.outer.Source, v.outer.Target), Host: dir, Kind: Pin, Hint: s.hint}
+				if rest, inside := strings.CutPrefix(pin.Path, p.Workspace+"/"); s.secret && inside {
+					pin.Beside, pin.Hint = rest, "it holds "+path.Base(file)+", and "+s.hint
+				}
+				guards = append(guards, pin)
 			}
 		}
 	}
@@ -198,7 +191,8 @@ func (p *Plan) guardsFor(s subject, r route) []Guard {
 		g.Sweep, g.Forbidden = false, false
 		add(r.real, g)
 	case s.children == itself:
-		g.Absent = errors.Is(r.err, unix.ENOENT)
+		g.Absent, g.Text = errors.Is(r.err, unix.ENOENT), s.text
+		g.Blank = s.secret && p.mayBeBlank(r.real)
 		add(r.real, g)
 	default:
 		for _, file := range s.entries(r.real) {
@@ -217,6 +211,8 @@ func (p *Plan) Mask(g Guard, folder bool) string {
 	switch {
 	case g.cover != "":
 		return g.cover
+	case !folder && g.Blank:
+		return confine.MaskBlank
 	case !folder:
 		return wire.MaskFile
 	case p.workspace != "" && subpath.Within(g.Host, p.workspace) && p.repo.Tracks(rebase(g.Host, p.workspace, "/")[1:]):

@@ -7,13 +7,11 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/wire"
-	"github.com/mitten/mitten/internal/dotenv"
 	"github.com/mitten/mitten/internal/subpath"
 )
 
@@ -114,24 +112,4 @@ func (p *Plan) readable(g place) []wire.Rule {
 	}
 	walk(g.Source)
 	return rules
-}
-
-// noticeDotenv names the files that any other kind would hide.
-func (p *Plan) noticeDotenv(o Options) error {
-	if _, shown := around(p.places, p.workspace); p.workspace == "" || !shown {
-		return nil
-	}
-	set, err := dotenv.Open(p.workspace, p.repo, p.dotenvRecord(o))
-	if err != nil {
-		return err
-	}
-	files, err := set.Hidden()
-	files = slices.DeleteFunc(slices.Clone(files), func(file string) bool {
-		_, there := statOf(file)
-		return !there || slices.Contains(p.named, file) || slices.ContainsFunc(p.holes, func(hole subject) bool { return hole.real == file })
-	})
-	if len(files) > 0 {
-		p.notice("isolation: landlock cannot hide .env files, so commands and file tools can read %s; move out what is secret", strings.Join(files, ", "))
-	}
-	return err
 }

@@ -34,8 +34,8 @@ func NewLandlock(p policy.Policy, o Options, private string) (*Plan, error) {
 	o.Name += "\x00landlock"
 	o.OutputAt = "/.mitten/output" // until unmount puts it at its own place
 	for _, step := range []func(Options) error{
-		plan.findRoots, plan.addGrants, plan.addRepository, plan.addSystem, plan.addHome, plan.addNetwork,
-		plan.unmount, plan.checkProtected, plan.addHoles, plan.checkOwner, plan.linkHome, plan.noticeDotenv,
+		plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
+		plan.unmount, plan.checkProtected, plan.addHoles, plan.checkOwner, plan.linkHome, plan.noticeSecrets,
 	} {
 		if err := step(o); err != nil {
 			return nil, err
@@ -259,7 +259,7 @@ func (p *Plan) addLandlockRules() {
 	for _, hole := range p.holes {
 		c.Files.Closed = append(c.Files.Closed, hole.real)
 	}
-	p.subjects, p.dotenv = nil, nil
+	p.subjects, p.secrets = nil, secrets{}
 }
 
 // explainLandlock is Explain for a sandbox that sees the host's own paths.

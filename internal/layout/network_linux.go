@@ -20,6 +20,8 @@ type Network struct {
 	// Trust holds the certificates to trust in place of the system's, if any.
 	Trust             string
 	Secrets, Withheld []Secret
+	// Lent are the credentials in git's config that the gateway makes real.
+	Lent []Secret
 }
 
 // Secret is a value that must stay outside, and what stands for it inside.

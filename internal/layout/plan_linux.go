@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/wire"
-	"github.com/mitten/mitten/internal/dotenv"
 	"github.com/mitten/mitten/internal/gitmeta"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
@@ -53,7 +52,8 @@ type Plan struct {
 	links    []link
 	subjects []subject
 	repo     gitmeta.Repo
-	dotenv   *dotenv.Set
+	secrets  secrets
+	grants   []grant
 
 	// Without mounts: the sandbox's own folder, its home folder if it has one, and what is hidden.
 	private, home string
@@ -88,7 +88,7 @@ func New(p policy.Policy, o Options) (*Plan, error) {
 	plan := &Plan{policy: p, Workspace: "/", folders: map[string]bool{}}
 	defer func() { plan.folders = nil }()
 	for _, step := range []func(Options) error{
-		plan.findRoots, plan.addGrants, plan.addRepository, plan.addSystem, plan.addHome, plan.addNetwork,
+		plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
 		plan.addSubjects, plan.arrange,
 	} {
 		if err := step(o); err != nil {
@@ -204,6 +204,7 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 	} else {
 		p.links = append(p.links, r.links...)
 	}
+	p.remember(file, r.real)
 	if key == "exec_paths" {
 		p.addPrograms(g)
 		g.origin = system

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/confine/wire"
-	"github.com/mitten/mitten/internal/dotenv"
 	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
@@ -30,7 +29,11 @@ type subject struct {
 	overrides bool
 	// sweep says that a command must not create it, and forbidden that nobody should.
 	sweep, forbidden bool
-	hint             string
+	// secret says that it was found and not asked for, so its guards must disturb as little as they can.
+	secret bool
+	// text is shown in its place.
+	text string
+	hint string
 }
 
 // children narrows a subject to some entries of its folder.
@@ -51,7 +54,6 @@ var clientConfigs = []string{
 const (
 	gitHint      = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
 	rootOnlyHint = "only root may read it"
-	dotenvHint   = "untracked .env files are hidden; show this one with --read, or under policy.read_paths"
 )
 
 // CheckHidden refuses the hidden paths that [New] would, for a caller that
@@ -93,7 +95,7 @@ func (p *Plan) addSubjects(o Options) error {
 			})
 		}
 	}
-	if err := p.addWorkspaceSubjects(o); err != nil {
+	if err := p.addWorkspaceSubjects(); err != nil {
 		return err
 	}
 	for i := range p.subjects {
@@ -114,7 +116,7 @@ func (p *Plan) ownFolder(file string) string {
 	dir := path.Dir(file)
 	r := resolveKnowing(p.folders, file)
 	if !errors.Is(r.err, unix.ENOENT) || path.Base(dir) != "mitten" || !subpath.WithinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
-		p.workspace != "" && subpath.Within(r.real, p.workspace) || os.MkdirAll(dir, 0o755) != nil {
+		p.workspace != "" && subpath.Within(r.real, p.workspace) || os.MkdirAll(path.Dir(dir), 0o755) != nil || os.MkdirAll(dir, 0o700) != nil {
 		return file
 	}
 	return dir
@@ -145,7 +147,7 @@ func lockedFolder(dir string, depth int) string {
 	return ""
 }
 
-func (p *Plan) addWorkspaceSubjects(o Options) (err error) {
+func (p *Plan) addWorkspaceSubjects() error {
 	if p.workspace == "" {
 		return nil
 	}
@@ -171,20 +173,7 @@ func (p *Plan) addWorkspaceSubjects(o Options) (err error) {
 			return fmt.Errorf("cannot tell what to protect in %s, which is unreadable\n  hint: run chmod u+rwx on it", dir)
 		}
 	}
-	p.dotenv, err = dotenv.Open(p.workspace, p.repo, p.dotenvRecord(o))
-	return err
-}
-
-// dotenvRecord is the file that remembers what was hidden, if there is one.
-func (p *Plan) dotenvRecord(o Options) string {
-	switch {
-	case p.state == "":
-		return ""
-	case o.Owner != "" && subpath.Within(p.workspace, p.state):
-		return path.Join(p.state, "homes", o.Owner, "workspace.json") // it goes when that workspace does
-	default:
-		return path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")
-	}
+	return nil
 }
 
 // HidePrivileged hides the system's files that only root may read. It is for a

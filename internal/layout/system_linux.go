@@ -13,7 +13,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/confine/wire"
-	"github.com/mitten/mitten/internal/dotenv"
 	"github.com/mitten/mitten/internal/gitmeta"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/internal/toolchain"
@@ -21,10 +20,11 @@ import (
 )
 
 const (
-	defaultPath = "/usr/local/bin:/usr/bin:/bin"
-	gitConfig   = "/.mitten/git/config"
-	gitIgnore   = "/.mitten/git/ignore"
-	spareHome   = "/.mitten/home"
+	defaultPath   = "/usr/local/bin:/usr/bin:/bin"
+	gitConfig     = "/.mitten/git/config"
+	gitIgnore     = "/.mitten/git/ignore"
+	gitAttributes = "/.mitten/git/attributes"
+	spareHome     = "/.mitten/home"
 )
 
 func (p *Plan) add(o origin, m wire.Mount) { p.places = append(p.places, place{Mount: m, origin: o}) }
@@ -168,7 +168,7 @@ func (p *Plan) addGitIdentity(credentials string) {
 		return
 	}
 	config, ignore := gitmeta.Identity(p.workspace, hostHome(), os.Getenv, p.writable...)
-	ignore = dotenv.Ignore + "\n" + ignore + "\n"
+	ignore += "\n"
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
 	for _, entry := range p.policy.HiddenPaths {
 		if file := resolve(p.absolute(entry.Path)).real; subpath.Within(file, p.workspace) && !entry.NonRecursive {
@@ -178,9 +178,14 @@ func (p *Plan) addGitIdentity(credentials string) {
 	if subpath.Within(p.state, p.workspace) {
 		ignore += escape.Replace(rebase(p.state, p.workspace, "/")) + "\n"
 	}
-	config = "[include]\n\tpath = /etc/gitconfig\n" + config + "\n[core]\n\texcludesFile = " + gitIgnore + "\n" + credentials
+	config = "[include]\n\tpath = /etc/gitconfig\n" + config + "\n[core]\n\texcludesFile = " + gitIgnore + "\n\tattributesFile = " + gitAttributes + "\n" +
+		blankFilter + credentials
 	p.add(builtIn, wire.Mount{Kind: wire.File, Source: config, Target: gitConfig})
-	p.add(builtIn, wire.Mount{Kind: wire.File, Source: ignore, Target: gitIgnore})
+	p.secrets.userIgnore = ignore
+	p.secrets.gitFiles = p.gitFiles()
+	for file, text := range p.secrets.gitFiles {
+		p.add(builtIn, wire.Mount{Kind: wire.File, Source: text, Target: file})
+	}
 	p.setEnv("GIT_CONFIG_SYSTEM", gitConfig)
 }
 

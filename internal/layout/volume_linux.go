@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"path"
 	"slices"
 
 	"github.com/mitten/mitten/internal/confine/wire"
@@ -18,6 +19,9 @@ type Volume struct {
 // Volumes lists the outermost such trees. No sandbox can write the way to one.
 func (p *Plan) Volumes() (volumes []Volume) {
 	for _, g := range p.places {
+		if g.Target == gitIgnore {
+			volumes = append(volumes, Volume{Path: path.Dir(gitIgnore)})
+		}
 		if g.origin < private || g.Kind != wire.Bind && g.Kind != wire.Scratch {
 			continue
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/suggest"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/tools/mcp"
@@ -27,6 +28,8 @@ type Input struct {
 	Changes []mcp.Change
 	// Gaps are what the kind of isolation cannot promise on this host.
 	Gaps []supervise.Check
+	// Secrets are those that lie in the workspace.
+	Secrets layout.Found
 	// Home is the user's home folder, if there is one.
 	Home string
 	// Resolve, when set, follows the links in an absolute path.
@@ -40,6 +43,9 @@ type Report struct {
 	OK       bool      `json:"ok"`
 	Tools    []Row     `json:"tools"`
 	Findings []Finding `json:"findings"`
+	// Hidden lists the workspace's secret files, and Scrubbed the git configs that are shown without their credentials.
+	Hidden   []string `json:"hidden,omitempty"`
+	Scrubbed []string `json:"scrubbed,omitempty"`
 }
 
 // Severity says how much a finding matters. Only an error fails a review.
@@ -108,6 +114,7 @@ func Review(in Input) (Report, error) {
 	r.checkEgress()
 	r.checkServers()
 	r.checkIsolation()
+	hidden, scrubbed := r.checkWorkspace()
 	for _, unmatched := range in.Unmatched {
 		r.add("enabled-tool-unknown", Warning, "enabled_tools", unmatched.Message, cmp.Or(unmatched.Hint, "correct the entry, or remove it"))
 	}
@@ -116,7 +123,7 @@ func Review(in Input) (Report, error) {
 	slices.SortStableFunc(r.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Subject, b.Subject))
 	})
-	report := Report{Tools: make([]Row, len(in.Tools)), Findings: r.findings}
+	report := Report{Tools: make([]Row, len(in.Tools)), Findings: r.findings, Hidden: hidden, Scrubbed: scrubbed}
 	report.OK = !slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Severity == Error && !f.Accepted })
 	for i, t := range in.Tools {
 		report.Tools[i] = r.row(t)

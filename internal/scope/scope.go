@@ -79,11 +79,17 @@ func (s *Scope) Box(ctx context.Context) (*supervise.Box, error) {
 	if s.closed {
 		return nil, errClosed
 	}
-	if s.box != nil && alive(s.box) {
-		return s.box, nil
-	} else if s.box != nil {
+	if s.box != nil {
+		s.logNotices(s.box)
+		replaced, busy := s.box.Replaced(), alive(s.box) && !s.box.Idle()
+		if alive(s.box) && replaced == nil {
+			return s.box, nil
+		}
 		_ = s.box.Close()
-		s.box = nil
+		if s.box = nil; replaced != nil && busy {
+			return nil, tool.Errorf(tool.Unavailable, "%v, so the sandbox was ended with all that ran in it", replaced).
+				WithHint("make the call again, and start again what you still need")
+		}
 	}
 	if s.folder == nil {
 		folder, err := claim(s.options.State)

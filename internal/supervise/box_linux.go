@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -62,7 +63,7 @@ type request struct {
 }
 
 // Notices are things to tell the operator, such as a grant that was left out.
-func (b *Box) Notices() []string { return b.plan.Notices }
+func (b *Box) Notices() []string { return slices.Concat(b.plan.Notices, b.plan.Missed()) }
 
 // Done is closed when the sandbox has ended.
 func (b *Box) Done() <-chan struct{} { return b.done }
@@ -96,6 +97,9 @@ func (b *Box) Close() error {
 }
 
 func (b *Box) release() {
+	if b.keeper != nil {
+		b.keeper.close()
+	}
 	if b.conn != nil {
 		_ = b.conn.Close()
 	}

@@ -37,16 +37,21 @@ type keeper struct {
 	mounts map[uint64]layout.GuardKind
 	// present holds the host paths that have existed since the sandbox was last idle.
 	present map[string]bool
+	// texts holds, by mount ID, what a guard shows in a file's place.
+	texts map[uint64]string
+	// pins is the second mount of the workspace, or 0 until a pin needs it.
+	pins int
 }
 
 func newKeeper(plan *layout.Plan, root, pidfd int) *keeper {
-	return &keeper{plan: plan, root: root, pidfd: pidfd, mounts: map[uint64]layout.GuardKind{}, present: map[string]bool{}}
+	return &keeper{plan: plan, root: root, pidfd: pidfd, mounts: map[uint64]layout.GuardKind{}, present: map[string]bool{}, texts: map[uint64]string{}}
 }
 
-// check restores what is missing. suspect says that commands have run since the
+// restore restores what is missing. suspect says that commands have run since the
 // last check, so a protected path that has appeared is taken to be their work.
-func (k *keeper) check(suspect bool) (swept []Denial, err error) {
-	key, err := k.plan.Changing(suspect)
+// thorough says that a call is about to start.
+func (k *keeper) restore(suspect, thorough bool) (swept []Denial, err error) {
+	key, err := k.plan.Changing(suspect, thorough)
 	if err != nil {
 		return nil, err
 	}
@@ -56,9 +61,14 @@ func (k *keeper) check(suspect bool) (swept []Denial, err error) {
 	}
 	// Files can change under us, so go round until a pass finds nothing to do.
 	for range 20 {
-		if k.guards, err = k.plan.Guards(); err != nil {
+		var guards []layout.Guard
+		if guards, err = k.plan.Guards(); err == nil {
+			err = k.preparePins(guards)
+		}
+		if err != nil {
 			return swept, err
 		}
+		k.guards = guards
 		if !k.fresh && k.prefix == "" {
 			k.mountTogether(lacking, suspect)
 		}
@@ -92,7 +102,7 @@ func (k *keeper) unwanted(g layout.Guard, suspect bool) bool {
 
 // sweepHost removes what the last processes of a dead sandbox planted.
 func (k *keeper) sweepHost() {
-	guards, _ := k.plan.Guards() // with none, there is nothing that we know to remove
+	guards, _ := k.plan.Guards() // what it could list is all that we know to remove
 	for _, g := range guards {
 		if k.unwanted(g, true) {
 			_ = moveAside(g.Host) // most do not exist
@@ -101,7 +111,11 @@ func (k *keeper) sweepHost() {
 }
 
 func (k *keeper) stat(g layout.Guard) (stat unix.Statx_t, err error) {
-	err = unix.Statx(k.root, g.Path[1:], unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat)
+	dir, name := k.root, g.Path[1:]
+	if g.Beside != "" {
+		dir, name = k.pins, g.Beside
+	}
+	err = unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_MNT_ID, &stat)
 	return stat, err
 }
 
@@ -115,7 +129,7 @@ func (k *keeper) lacking(g layout.Guard, suspect bool) bool {
 		return false
 	}
 	mounted := err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
-	if mounted && (g.Kind == layout.Pin || k.mounts[stat.Mnt_id] >= g.Kind) {
+	if mounted && (g.Kind == layout.Pin || k.mounts[stat.Mnt_id] >= g.Kind && (g.Kind < layout.Hide || k.texts[stat.Mnt_id] == g.Text)) {
 		k.present[g.Host] = true
 		return false
 	}
@@ -141,7 +155,7 @@ func (k *keeper) mount(g layout.Guard, suspect bool) error {
 	if err != nil {
 		return err
 	}
-	k.mounts[stat.Mnt_id], k.present[g.Host] = g.Kind, true
+	k.mounts[stat.Mnt_id], k.texts[stat.Mnt_id], k.present[g.Host] = g.Kind, g.Text, true
 	return nil
 }
 
@@ -152,7 +166,7 @@ func (k *keeper) mountTogether(lacking func(layout.Guard) bool, suspect bool) {
 	k.join(&script)
 	kinds := map[*unix.Statx_t]layout.GuardKind{}
 	for _, g := range k.guards {
-		if g.Absent || !lacking(g) {
+		if g.Absent || g.Text != "" || !lacking(g) {
 			continue
 		}
 		stat, err := k.stat(g)
@@ -176,7 +190,10 @@ func (k *keeper) mountTogether(lacking func(layout.Guard) bool, suspect bool) {
 // copyFor makes the mount that a guard needs. stat describes the path, and
 // holds that mount's ID once the script has run.
 func (k *keeper) copyFor(script *vfork.Script, g layout.Guard, target vfork.Result, stat *unix.Statx_t) (tree vfork.Result) {
-	if g.Kind == layout.Hide {
+	switch {
+	case g.Text != "":
+		tree = draft(script, g.Text)
+	case g.Kind == layout.Hide:
 		mask := k.plan.Mask(g, stat.Mode&unix.S_IFMT == unix.S_IFDIR)
 		if !strings.HasPrefix(mask, path.Dir(wire.MaskFile)) { // masks lie outside the prefix, and covers inside
 			mask = k.prefix + mask
@@ -185,7 +202,7 @@ func (k *keeper) copyFor(script *vfork.Script, g layout.Guard, target vfork.Resu
 		if k.prefix != "" {
 			makePrivate(script, tree)
 		}
-	} else {
+	default:
 		tree = script.Call("copy", unix.SYS_OPEN_TREE, target, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	}
 	if g.Kind == layout.Protect {
@@ -216,7 +233,11 @@ func (k *keeper) join(script *vfork.Script) {
 
 func (k *keeper) open(script *vfork.Script, g layout.Guard) vfork.Result {
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	return script.Call("open", unix.SYS_OPENAT2, unix.AT_FDCWD, k.prefix+g.Path, unsafe.Pointer(how), unix.SizeofOpenHow)
+	dir, name := unix.AT_FDCWD, k.prefix+g.Path
+	if g.Beside != "" {
+		dir, name = k.pins, g.Beside
+	}
+	return script.Call("open", unix.SYS_OPENAT2, dir, name, unsafe.Pointer(how), unix.SizeofOpenHow)
 }
 
 // moveAside takes a file's name away. Its content stays, in case a person made it.

@@ -24,8 +24,13 @@ import (
 const maxReached = 100
 
 // openGateway returns what the layout must know of the network.
-func (b *Box) openGateway(p policy.Policy, o Options) (n layout.Network, err error) {
-	if b.gateway, err = gateway.New(gateway.Options{Network: p.Network, Hosts: p.Hosts, Secrets: o.Secrets, Owner: o.Owner}); err != nil {
+func (b *Box) openGateway(p policy.Policy, o Options, lent ...layout.Secret) (n layout.Network, err error) {
+	secrets := slices.Clone(o.Secrets)
+	for _, s := range lent {
+		secrets = append(secrets, gateway.Secret(s))
+	}
+	n.Lent = lent
+	if b.gateway, err = gateway.New(gateway.Options{Network: p.Network, Hosts: p.Hosts, Secrets: secrets, Owner: o.Owner}); err != nil {
 		return n, err
 	}
 	for _, s := range o.Secrets {

@@ -73,7 +73,7 @@ func start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 }
 
 func (b *Box) build(ctx context.Context, p policy.Policy, o Options) error {
-	network, err := b.openGateway(p, o)
+	network, err := b.openGateway(p, o, layout.GitSecrets(p, layout.Options{Name: o.Name, State: o.State})...)
 	if err != nil {
 		return err
 	}

@@ -14,13 +14,14 @@ import (
 )
 
 const (
-	version        = 1
-	maxRecorded    = 1024
-	maxRecordBytes = 2 << 20
+	version        = 2
+	maxRecorded    = 4096
+	maxRecordBytes = 64 << 20
 )
 
 // A record holds the answers given so far. The zero value means that the
-// workspace has never been looked at.
+// workspace has never been looked at. Format 1 has the same fields, for the
+// .env files at the top alone.
 type record struct {
 	Version int               `json:"version"`
 	Hidden  []string          `json:"hidden,omitempty"`
@@ -32,6 +33,23 @@ type record struct {
 
 // key spells a file name so that it survives JSON, which holds only UTF-8.
 func key(name string) string { return url.PathEscape(name) }
+
+// names returns each path in the record, and whether it is hidden.
+func (r record) names() map[string]bool {
+	names := map[string]bool{}
+	add := func(key string, hidden bool) {
+		if name, err := url.PathUnescape(key); err == nil && filepath.IsLocal(name) {
+			names[name] = hidden
+		}
+	}
+	for key := range r.Visible {
+		add(key, false)
+	}
+	for _, key := range r.Hidden {
+		add(key, true)
+	}
+	return names
+}
 
 func (r record) equal(o record) bool {
 	return r.Version == o.Version && r.Full == o.Full && slices.Equal(r.Hidden, o.Hidden) && maps.Equal(r.Visible, o.Visible)
@@ -102,7 +120,7 @@ func load(path string) (record, error) {
 	if r.Version > version {
 		return record{}, fmt.Errorf("%s has format %d, from a newer Mitten; upgrade, or use another state folder", path, r.Version)
 	}
-	if err != nil || r.Version != version {
+	if err != nil || r.Version < 1 {
 		// A crash can leave the file empty. Start again, but not as a first
 		// look: only files whose content git already holds become visible.
 		return record{Version: version}, nil
@@ -110,13 +128,17 @@ func load(path string) (record, error) {
 	return r, nil
 }
 
-// store needs the lock, which is what makes one temporary name enough.
 func store(path string, r record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".new", append(data, '\n'), 0o600); err != nil {
+	return replace(path, append(data, '\n'))
+}
+
+// replace needs the file's lock, which is what makes one temporary name enough.
+func replace(path string, data []byte) error {
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)

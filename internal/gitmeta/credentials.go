@@ -1,0 +1,144 @@
+package gitmeta
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/mitten/mitten/internal/lazy"
+)
+
+// minToken is the length from which a user name with no password is taken for a token.
+const minToken = 20
+
+var (
+	// urlWithUser has the scheme, the user with any password, and the host.
+	urlWithUser = lazy.Regexp(`(?i)([a-z][a-z0-9+.-]*://)([^/\s"']+)@([^/\s"'@]*)`)
+	secretKey   = lazy.Regexp(`^extraheader$|(token|secret|password|smtppass|apikey)$|^pass$`)
+)
+
+// Credential is a value that git sends in an HTTP header: a user:password, or a header's whole value.
+type Credential struct {
+	Value string
+	// Hosts, each with its port, are those to which the config sends it over HTTPS.
+	Hosts []string
+}
+
+// Scrubbed is a config file without its credentials and its comments.
+type Scrubbed struct {
+	Text string
+	// Found says that the file held a credential, or could not be checked.
+	Found bool
+	// Includes are the files that it names, under whatever condition.
+	Includes []string
+}
+
+// Scrub reads a config file at a path free of links. standIn returns what to
+// put in a credential's place, or "" to leave it out.
+func Scrub(path string, standIn func(Credential) string) Scrubbed {
+	out := Scrubbed{Text: "# A copy for the sandbox, without credentials.\n"}
+	text, ok := readFile(path, maxConfigBytes)
+	if !ok {
+		info := lstat(path)
+		out.Found = info != nil && info.Size() > maxConfigBytes
+		return out
+	}
+	settings := slices.Collect(parseConfig(text))
+	var remotes []string
+	for _, s := range settings {
+		if s.section == "remote" && (s.key == "url" || s.key == "pushurl") {
+			remotes = append(remotes, httpsHost(s.value)...)
+		}
+	}
+	reader := configReader{home: os.Getenv("HOME")}
+	var copied strings.Builder
+	for _, s := range settings {
+		if s.key == "path" && (s.section == "include" || s.section == "includeif") {
+			if file := follow(from(filepath.Dir(path), reader.expand(s.value))).real; file != "" {
+				out.Includes = append(out.Includes, file)
+			}
+		}
+		clean, keep := scrubSetting(s, remotes, standIn)
+		if out.Found = out.Found || !keep || clean != s; keep {
+			copied.WriteString(clean.String())
+		}
+	}
+	// An old credential may live on in a comment, or beyond a syntax error.
+	out.Found = out.Found || scrubURLs(text, func(Credential) string { return "" }) != text || strings.Contains(strings.ToLower(text), "extraheader")
+	out.Text += copied.String()
+	return out
+}
+
+func scrubSetting(s setting, remotes []string, standIn func(Credential) string) (_ setting, keep bool) {
+	s.subsection = scrubURLs(s.subsection, standIn)
+	switch {
+	case s.value == "" || s.value == "true" || s.value == "false":
+	case s.key == "extraheader":
+		if s.subsection != "" {
+			remotes = httpsHost(s.subsection)
+		}
+		name, value, _ := strings.Cut(s.value, ":")
+		value = lend(Credential{strings.TrimSpace(value), remotes}, standIn)
+		s.value = name + ": " + value
+		return s, value != ""
+	case s.section == "alias":
+		s.value = scrubURLs(s.value, standIn)
+	case secretKey().MatchString(s.key), s.section == "credential" && strings.Contains(s.value, "password="):
+		return s, false
+	case s.key == "proxy" && !strings.Contains(s.value, "://"):
+		s.value = s.value[strings.LastIndexByte(s.value, '@')+1:]
+	default:
+		s.value = scrubURLs(s.value, standIn)
+	}
+	return s, true
+}
+
+func scrubURLs(text string, standIn func(Credential) string) string {
+	if !strings.Contains(text, "@") {
+		return text
+	}
+	return urlWithUser().ReplaceAllStringFunc(text, func(match string) string {
+		parts := urlWithUser().FindStringSubmatch(match)
+		scheme, host := parts[1], parts[3]
+		user, password, _ := strings.Cut(parts[2], ":")
+		if password == "" && (len(user) < minToken || !strings.HasPrefix(strings.ToLower(scheme), "http")) {
+			return match
+		}
+		value, err := url.PathUnescape(user + ":" + password)
+		if value = lend(Credential{value, httpsHost(scheme + host)}, standIn); err != nil || value == "" {
+			return scheme + host
+		}
+		return scheme + value + "@" + host
+	})
+}
+
+// lend asks for a stand-in only where a header can carry the value.
+func lend(c Credential, standIn func(Credential) string) string {
+	if len(c.Hosts) == 0 || strings.ContainsFunc(c.Value, unicode.IsControl) {
+		return ""
+	}
+	return standIn(c)
+}
+
+// httpsHost returns the host and port of an HTTPS URL, or nothing.
+func httpsHost(address string) []string {
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "https" {
+		return nil
+	}
+	return []string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443"))}
+}
+
+// String spells a setting under a header of its own.
+func (s setting) String() string {
+	header := s.section
+	if s.subsection != "" {
+		header += ` "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\x00", "").Replace(s.subsection) + `"`
+	}
+	return "[" + header + "]\n\t" + s.key + " = " + quote(s.value) + "\n"
+}
