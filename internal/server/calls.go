@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -58,6 +59,9 @@ func (s *Server) StreamCall(ctx context.Context, r *api.StreamCallRequest, strea
 }
 
 func (s *Server) call(ctx context.Context, r *api.CallToolRequest, listen func(*api.StreamCallResponse)) (*api.Result, error) {
+	if s.shared() && tooManyValues(r.GetArgumentsJson()) {
+		return nil, errManyJSONValues
+	}
 	args, err := argumentsOf(r)
 	if err != nil {
 		return nil, err
@@ -92,8 +96,6 @@ func argumentsOf(r *api.CallToolRequest) (string, error) {
 	switch {
 	case r.GetTool() == "":
 		return "", status(connect.CodeInvalidArgument, "name the tool to call; ListTools lists them")
-	case tooManyValues(r.ArgumentsJson):
-		return "", errManyJSONValues
 	case r.Arguments == nil:
 		return r.ArgumentsJson, nil
 	case r.ArgumentsJson != "":
@@ -129,7 +131,8 @@ func resultOf(r tool.Result) *api.Result {
 
 // Dispatch runs the calls in a model's reply.
 func (s *Server) Dispatch(ctx context.Context, r *api.DispatchRequest, stream *connect.ServerStream[api.DispatchResponse]) error {
-	if tooManyValues(r.ReplyJson) {
+	// Some vendors put a call's JSON inside a string, so there every comma counts, in either spelling.
+	if s.shared() && (tooManyValues(r.ReplyJson) || strings.Count(r.ReplyJson, ",")+strings.Count(r.ReplyJson, `\u002`) > maxValues) {
 		return errManyJSONValues
 	}
 	one, running, err := s.use(ctx, r.Session)
@@ -162,7 +165,7 @@ func (s *Server) Dispatch(ctx context.Context, r *api.DispatchRequest, stream *c
 
 // RepairHistory makes a conversation fit to send again.
 func (s *Server) RepairHistory(_ context.Context, r *api.RepairHistoryRequest) (*api.RepairHistoryResponse, error) {
-	if tooManyValues(r.HistoryJson) {
+	if s.shared() && tooManyValues(r.HistoryJson) {
 		return nil, errManyJSONValues
 	}
 	history, err := mitten.RepairHistory(mitten.Format(r.Format), []byte(r.HistoryJson))

@@ -33,7 +33,7 @@ func (sp space) slack() int64 { return sp.reserve / 16 }
 
 func (s *Server) space() space {
 	var fs syscall.Statfs_t
-	if s.Workspace != "" || syscall.Statfs(s.State, &fs) != nil {
+	if !s.shared() || syscall.Statfs(s.State, &fs) != nil {
 		return space{}
 	}
 	total, free := float64(fs.Blocks)*float64(fs.Bsize), float64(fs.Bavail)*float64(fs.Bsize)
@@ -77,7 +77,7 @@ func (u *user) checkUpload() error {
 // watchDisk notes that the user's files may change, and has them watched for as long as a session runs.
 func (u *user) watchDisk() {
 	d := &u.disk
-	if d.changed.Store(true); u.server.Workspace != "" || !d.watching.CompareAndSwap(false, true) {
+	if d.changed.Store(true); !u.server.shared() || !d.watching.CompareAndSwap(false, true) {
 		return
 	}
 	// What is there before the first call is no writer's fault.

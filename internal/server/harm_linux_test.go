@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/mitten/mitten/internal/api"
 	"github.com/mitten/mitten/internal/token"
@@ -42,6 +43,10 @@ func TestManyValuesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
 		"patterns": {api.MittenServiceListToolsProcedure, "application/proto", func(n int) string { return strings.Repeat(field(3, ""), n) }},
 		"history":  {api.MittenServiceRepairHistoryProcedure, json, func(n int) string { return `{"historyJson":` + quoted(n) + "}" }},
 		"dispatch": {api.MittenServiceDispatchProcedure, "application/connect+json", func(n int) string { return frame(`{"replyJson":` + quoted(n) + "}") }},
+		"within a string": {api.MittenServiceDispatchProcedure, "application/connect+proto", func(n int) string {
+			reply := `{"role":"assistant","tool_calls":[{"id":"c","type":"function","function":{"name":"fs_glob","arguments":` + quoted(n) + "}}]}"
+			return frame(string(must(proto.Marshal(&api.DispatchRequest{ReplyJson: reply}))))
+		}},
 		"mcp": {"/mcp", json, func(n int) string {
 			return `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"fs_glob","arguments":` + array(n) + "}}"
 		}},
@@ -64,6 +69,8 @@ func TestManyValuesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
 			t.Errorf("%s: refused: %v, with %.1f times the body's size", name, refused, times)
 		}
 	}
+	private := start(t, "", func(s *Server) { s.Workspace = t.TempDir() }).as("me", token.Agent)
+	wantFailure(t, private.call(&api.CallToolRequest{Tool: "fs:glob", ArgumentsJson: array(maxValues + 1)}), "invalid_arguments", "pattern")
 	// Commas in a string are no values.
 	c.output(request("", "fs:write_file", object{"path": "a.csv", "content": strings.Repeat(`"\",[{`, maxValues)}))
 }
@@ -112,6 +119,7 @@ func TestAFastWriterIsStoppedNearTheQuota(t *testing.T) {
 	r := start(t, anyCommand+"serve: {quotas: {disk: 50MiB}}")
 	c := r.as("fast", token.Agent)
 	c.sh("", "head -c 40M /dev/zero > fits")
+	wantFailure(t, c.call(shell("", "fallocate -l 500M at-once")), "limit_exceeded", "file_size")
 	// It stops by itself at 500 MiB, and heeds no polite signal.
 	result := c.call(shell("", "trap '' INT TERM; for i in 1 2 3 4 5; do head -c 100M /dev/zero > big$i; done"))
 	wantFailure(t, result, "limit_exceeded", "disk quota of 50MiB")

@@ -135,6 +135,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	return err
 }
 
+// shared reports whether the server has users to keep from one another, as a private one has not.
+func (s *Server) shared() bool { return s.Workspace == "" }
+
 // begin counts work in, unless the server is shutting down.
 func (s *Server) begin() error {
 	s.mu.Lock()

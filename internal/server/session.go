@@ -123,10 +123,10 @@ func (s *Server) open(ctx context.Context, one *session) (*mitten.Session, error
 	life, abort := context.WithCancelCause(context.Background())
 	one.abort = abort
 	ctx = hosting.With(ctx, hosting.Terms{
-		ID: r.ID, Resumed: !one.fresh, Apart: s.Workspace == "", Life: life,
+		ID: r.ID, Resumed: !one.fresh, Apart: s.shared(), Life: life,
 		Opened: func(owned *scope.Scope, tools *tool.Registry) {
 			one.scope, one.tools = owned, tools
-			if s.Workspace == "" { // a private server has no address that a browser could open
+			if s.shared() { // a private server has no address that a browser could open
 				owned.Jobs.Publish = one.publish
 			}
 		},
@@ -150,6 +150,10 @@ func (s *Server) policyOf(r store.Session) (policy.Policy, error) {
 		c.Workspace = "read"
 	}
 	p := c.PolicyFor(s.workspaceOf(r))
+	if s.shared() && r.Folder == "" && p.Limits.FileSize == 0 {
+		// One fallocate would take the disk before any watch could look. A writer that takes its time meets the quota first.
+		p.Limits.FileSize = 2 * policy.Size(s.quotas.Disk)
+	}
 	var err error
 	if r.Policy != "" {
 		p, err = grant.Narrow(p, []byte(r.Policy))
@@ -221,19 +225,20 @@ func (s *Server) inUse(pick func(*session) bool) (list []*session) {
 	return list
 }
 
-// interruptFor is interrupt, with the error that running calls are to give.
+// interruptFor is interrupt. Given a reason, it allows no time to clean up, and running calls give that as their error.
 func (s *Server) interruptFor(why error, pick func(*session) bool) {
 	var ending sync.WaitGroup
 	for _, one := range s.inUse(pick) {
 		ending.Go(func() {
 			one.mu.Lock()
-			running, abort := one.running, one.abort
+			running, abort, owned := one.running, one.abort, one.scope
 			one.mu.Unlock()
 			if running == nil {
 				return
 			}
 			if why != nil {
 				abort(why)
+				owned.Kill()
 			}
 			if err := running.Close(); err != nil {
 				s.Logger.Error("cannot end a session", "session", one.record.ID, "error", err)
