@@ -10,11 +10,9 @@ func (b *Box) checkGuards(after bool) ([]Denial, error) {
 			return nil, err
 		}
 	}
-	return b.keeper.restore(after || b.busy(), thorough)
+	return b.keeper.check(after || b.busy(), thorough)
 }
 
 // Replaced names a granted folder or file whose path now leads to another, or to none.
 // The sandbox still has the old one, so it takes no more calls.
 func (b *Box) Replaced() error { return b.plan.Replaced() }
-
-func (k *keeper) check(suspect bool) ([]Denial, error) { return k.restore(suspect, k.fresh) }

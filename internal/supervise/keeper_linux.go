@@ -47,10 +47,10 @@ func newKeeper(plan *layout.Plan, root, pidfd int) *keeper {
 	return &keeper{plan: plan, root: root, pidfd: pidfd, mounts: map[uint64]layout.GuardKind{}, present: map[string]bool{}, texts: map[uint64]string{}}
 }
 
-// restore restores what is missing. suspect says that commands have run since the
+// check restores what is missing. suspect says that commands have run since the
 // last check, so a protected path that has appeared is taken to be their work.
 // thorough says that a call is about to start.
-func (k *keeper) restore(suspect, thorough bool) (swept []Denial, err error) {
+func (k *keeper) check(suspect, thorough bool) (swept []Denial, err error) {
 	key, err := k.plan.Changing(suspect, thorough)
 	if err != nil {
 		return nil, err
