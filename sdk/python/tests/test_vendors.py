@@ -163,6 +163,25 @@ def test_bad_json_does_not_run_as_no_arguments(session):
     assert good.ok and "cut off" in bad.error.message
 
 
+@pytest.mark.parametrize("reason", ["refusal", "schema_enforcement_failed", "tool_use"])
+def test_only_a_complete_reply_runs(reason, session, workspace):
+    arguments = {"path": "made", "content": ""}
+    use = {"type": "tool_use", "id": "a", "name": "fs_write_file", "input": arguments}
+    reply = {"type": "message", "stop_reason": reason, "content": [use]}
+    (result,) = session.dispatch(reply).results
+    assert result.ok == (workspace / "made").exists() == (reason == "tool_use")
+
+
+@pytest.mark.parametrize("reason", ["pause_turn", "compaction"])
+def test_a_paused_turn_is_not_the_end(reason, session):
+    replies = [
+        {"type": "message", "stop_reason": r, "content": [{"type": "text", "text": r}]}
+        for r in (reason, "end_turn")
+    ]
+    run = run_agent(session, lambda *_: replies.pop(0), "Go.", format="anthropic")
+    assert (run.text, run.turns, run.finished) == ("end_turn", 2, True)
+
+
 def test_schemas_are_sound(session):
     for tool in session.tools("anthropic"):
         jsonschema.Draft202012Validator.check_schema(tool["input_schema"])

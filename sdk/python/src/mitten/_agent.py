@@ -34,8 +34,8 @@ class AgentRun:
         self.results += answers.results
         self.text, self.reply = "".join(map(_text_in, said)), reply
         self.turns += 1
-        paused = isinstance(plain, dict) and plain.get("stop_reason") == "pause_turn"
-        self.finished = not answers and not paused
+        reason = plain.get("stop_reason") if isinstance(plain, dict) else None
+        self.finished = not answers and reason not in ("pause_turn", "compaction")
 
 
 def run_agent(
