@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/mitten/mitten/internal/approval"
@@ -29,40 +30,47 @@ type Answer = approval.Answer
 // An Approver asks a person. ctx ends when the request expires. An error is a no.
 type Approver func(ctx context.Context, request ApprovalRequest) (Answer, error)
 
-// maxShown bounds the arguments of a call that needs approval, since a person is shown them whole.
-const maxShown = 4 << 20
+// A person is shown a call's arguments and its preview whole, so both are bounded.
+const maxShown, maxPreview = 4 << 20, 8 << 20
 
 // PendingApproval returns a request that one of this session's calls left waiting.
 func (s *Session) PendingApproval(ctx context.Context, id string) (ApprovalRequest, error) {
-	state, err := s.runtime.state()
+	desk, err := s.deskFor(ctx, id)
 	if err != nil {
 		return ApprovalRequest{}, err
 	}
-	request, err := state.desk.Get(ctx, id)
-	if err == nil && (request.User != s.user || request.Workspace != s.Workspace()) {
-		return ApprovalRequest{}, store.ErrNotPending
-	}
-	return request, err
+	return desk.Get(ctx, id)
 }
 
 // Settle answers such a request. The same call then passes, or is refused, once.
 // Never let an agent reach this method.
 func (s *Session) Settle(ctx context.Context, id string, answer Answer) error {
-	if _, err := s.PendingApproval(ctx, id); err != nil {
-		return err
-	}
-	state, err := s.runtime.state()
+	desk, err := s.deskFor(ctx, id)
 	if err != nil {
 		return err
 	}
-	return state.desk.Settle(ctx, id, answer)
+	answer.By = cmp.Or(answer.By, s.user)
+	return desk.Settle(ctx, id, answer)
+}
+
+// deskFor returns the desk, if the request is this user's in this workspace.
+func (s *Session) deskFor(ctx context.Context, id string) (approval.Desk, error) {
+	state, err := s.runtime.state()
+	if err != nil {
+		return approval.Desk{}, err
+	}
+	status, err := state.desk.Status(ctx, id)
+	if err == nil && (status.User != s.user || status.Workspace != s.Workspace()) {
+		err = store.ErrNotPending
+	}
+	return state.desk, err
 }
 
 // approve gets a person's consent for what the session has none for yet.
 func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 	if no, refused := approval.RefusalIn(ctx); refused {
-		if err := c.state.desk.Withdraw(context.WithoutCancel(ctx), no.Request); err != nil {
-			c.session.scope.Logger.Error("cannot withdraw a request that was declined", "id", no.Request.ID, "error", err)
+		if err := c.state.desk.Refuse(context.WithoutCancel(ctx), no); err != nil {
+			c.session.scope.Logger.Error("cannot end a request that was declined", "id", no.Request.ID, "error", err)
 		}
 		c.record.ApprovalID = no.Request.ID
 		return c.declined(no.Answer)
@@ -72,35 +80,23 @@ func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 	}
 	if c.approved {
 		c.decided("approved", c.session.user+", in advance")
-		return nil
+		return c.conclude(ctx, false)
 	}
-	definition, err := define(c.entry)
+	asks, by, err := c.ungranted(ctx, intent.Asks)
 	if err != nil {
 		return err
-	}
-	var by string
-	asks := slices.DeleteFunc(slices.Clone(intent.Asks), func(ask tool.Ask) bool {
-		granter, granted := c.session.grants.Load(c.grantFor(definition, ask))
-		if granted = granted && !ask.Each; granted {
-			by = granter.(string)
-		}
-		return granted
-	})
-	if len(asks) == 0 {
+	} else if len(asks) == 0 {
 		c.decided("approved", by+", for the session")
-		return c.heedEarlierNo(ctx, definition, intent)
+		return c.conclude(ctx, true)
 	}
-
-	request, answer, err := c.ask(ctx, definition, intent, asks)
-	switch {
-	case err != nil:
+	answer, err := c.ask(ctx, intent, asks)
+	if err == nil {
+		err = c.conclude(ctx, false)
+	}
+	if err != nil {
 		return err
-	case !answer.Approve:
+	} else if !answer.Approve {
 		return c.declined(answer)
-	case answer.ForSession && request.Scope != "":
-		for _, ask := range asks {
-			c.session.grants.Store(c.grantFor(definition, ask), answer.By)
-		}
 	}
 	c.decided("approved", answer.By)
 	return nil
@@ -112,95 +108,137 @@ func (c *call) declined(answer Answer) error {
 		WithHint("do not try it again, or by another tool, unless they ask for it")
 }
 
-// heedEarlierNo lets a no to this very call beat a yes for the session.
-func (c *call) heedEarlierNo(ctx context.Context, definition string, intent tool.Intent) error {
-	request, binding, err := c.request(ctx, definition, intent, intent.Asks)
+// conclude ends the requests that earlier tries of this call left, so that nobody
+// is asked about what is past. With heed set, a no to one beats a yes for the session.
+func (c *call) conclude(ctx context.Context, heed bool) error {
+	id, no, err := c.state.desk.Conclude(ctx, c.identity(), heed)
 	if err != nil {
-		return nil //nolint:nilerr // Nobody was asked about a call that cannot be shown.
+		return c.deskFailure(ctx, err)
 	}
-	id, left, err := c.state.desk.Claim(ctx, binding, request, false)
-	switch {
-	case ctx.Err() != nil:
-		return c.interruption(ctx)
-	case err != nil:
-		return unrecorded(err)
-	case left != nil && !left.Approve:
-		c.record.ApprovalID = id
-		return c.declined(*left)
+	if c.record.ApprovalID = cmp.Or(c.record.ApprovalID, id); no != nil {
+		return c.declined(*no)
 	}
 	return nil
 }
 
-// grant is one thing that a person has approved for a whole session.
-type grant struct{ definition, scope string }
-
-func define(t tool.Entry) (string, error) {
-	return approval.Bind(t.Name, t.Description, t.Parameters, t.Version)
+// identity is the same for each try of a call, whatever has changed around it.
+func (c *call) identity() string {
+	hash, _ := approval.Bind(c.session.user, c.session.place(), c.entry.Name, c.args) // the arguments are valid JSON
+	return hash
 }
 
-// grantFor shares a scope, such as one command, between a tool and those that are like it.
-func (c *call) grantFor(definition string, ask tool.Ask) grant {
-	if c.entry.Like != "" && ask.Scope != "" {
-		if like, err := c.session.tools.Lookup(c.entry.Like); err == nil {
-			definition, _ = define(like) // the registry has checked its schema
-		}
+// place is the workspace with its links resolved. The policy holds it as it was spelled.
+func (s *Session) place() string {
+	place, _ := filepath.EvalSymlinks(s.Workspace())
+	return place
+}
+
+func (c *call) deskFailure(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return c.interruption(ctx)
+	case errors.Is(err, store.ErrTooManyPending):
+		return tool.Errorf(tool.LimitExceeded, "%d approvals are waiting already", store.MaxPending).
+			WithHint("a person must settle some first: mitten approvals lists them")
 	}
-	return grant{definition, ask.Scope}
+	return tool.Errorf(tool.Unavailable, "cannot keep the request for approval: %v", err)
 }
 
 // ask finds an answer that was left for this call, or gets one from the
 // approver, or leaves the request waiting.
-func (c *call) ask(ctx context.Context, definition string, intent tool.Intent, asks []tool.Ask) (ApprovalRequest, Answer, error) {
-	request, binding, err := c.request(ctx, definition, intent, asks)
+func (c *call) ask(ctx context.Context, intent tool.Intent, asks []tool.Ask) (Answer, error) {
+	request, binding, err := c.request(ctx, intent, asks)
 	if err != nil {
-		return request, Answer{}, err
+		return Answer{}, err
 	}
 	id, left, err := c.state.desk.Claim(ctx, binding, request, c.approver == nil)
-	switch {
-	case errors.Is(err, store.ErrTooManyPending):
-		return request, Answer{}, tool.Errorf(tool.LimitExceeded, "%d approvals are waiting already", store.MaxPending).
-			WithHint("a person must settle some first: mitten approvals lists them")
-	case err != nil:
-		return request, Answer{}, tool.Errorf(tool.Unavailable, "cannot keep the request for approval: %v", err)
-	case left != nil:
-		c.record.ApprovalID, left.By = id, cmp.Or(left.By, c.session.user)
-		return request, *left, nil
-	case c.approver == nil:
-		c.record.ApprovalID = id
+	if err == nil && left == nil && c.approver != nil {
+		answer, failed := c.askNow(ctx, request, binding, asks)
+		if !errors.Is(failed, approval.ErrNobody) {
+			return answer, failed
+		}
+		id, left, err = c.state.desk.Claim(ctx, binding, request, true)
+	}
+	if err != nil {
+		return Answer{}, c.deskFailure(ctx, err)
+	}
+	if c.record.ApprovalID = cmp.Or(id, request.ID); left == nil {
 		c.decided("pending", c.record.DecidedBy)
-		return request, Answer{}, required(request, id, asks)
+		return Answer{}, required(request, c.record.ApprovalID, asks)
+	}
+	left.By = cmp.Or(left.By, c.session.user)
+	return *left, c.grant(ctx, request, *left)
+}
+
+// askNow waits for the approver, and checks that a yes is still for what the call would do.
+func (c *call) askNow(ctx context.Context, request ApprovalRequest, binding string, asks []tool.Ask) (Answer, error) {
+	c.record.ApprovalID = request.ID
+	if err := c.holdRecord(); err != nil {
+		return Answer{}, err
+	}
+	answer, err := c.wait(ctx, request, asks)
+	granted := errors.Is(err, approval.ErrGranted)
+	switch {
+	case ctx.Err() != nil:
+		return Answer{}, c.interruption(ctx)
+	case errors.Is(err, approval.ErrNobody):
+		return Answer{}, err
+	case err != nil && !granted:
+		c.decided("deny", "no answer")
+		return Answer{}, tool.Errorf(tool.Denied, "nobody approved this call: %v", err)
+	}
+	if answer.By = cmp.Or(answer.By, c.session.user); !answer.Approve && !granted {
+		return answer, nil
+	}
+	if err := c.grant(ctx, request, answer); err != nil {
+		return Answer{}, err
 	}
 
-	c.record.ApprovalID = request.ID
-	answer, err := guard(ctx, c, time.Until(request.Expires), func(ctx context.Context) (Answer, error) {
+	// While the person read the diff, the file may have changed, or a link may have.
+	intent, err := c.inspect(ctx)
+	if err == nil {
+		intent, err = c.applyRules(intent)
+	}
+	if err != nil {
+		return Answer{}, err
+	}
+	if granted {
+		if asks, by, err := c.ungranted(ctx, intent.Asks); err != nil || len(asks) == 0 {
+			return Answer{Approve: true, By: cmp.Or(by, answer.By) + ", for the session"}, err
+		}
+	} else if _, now, err := c.request(ctx, intent, asks); err != nil || now == binding {
+		return answer, err
+	}
+	return Answer{}, tool.Errorf(tool.Denied, "what this call would change is no longer what was approved").
+		WithHint("look at it again, then repeat the call")
+}
+
+// wait returns the approver's answer, or approval.ErrGranted once a yes for the session covers the call.
+func (c *call) wait(ctx context.Context, request ApprovalRequest, asks []tool.Ask) (Answer, error) {
+	asking, stop := c.untilGranted(ctx, asks)
+	defer stop()
+	var nobody atomic.Bool // guard rewords errors
+	answer, err := guard(asking, c, time.Until(request.Expires), func(ctx context.Context) (Answer, error) {
 		answer, err := c.approver(ctx, request)
+		nobody.Store(errors.Is(err, approval.ErrNobody) && ctx.Err() == nil)
 		return answer, errors.Join(err, ctx.Err()) // a late yes is none
 	})
-	if ctx.Err() != nil {
-		return request, Answer{}, c.interruption(ctx)
-	} else if err != nil {
-		c.decided("deny", "no answer")
-		return request, Answer{}, tool.Errorf(tool.Denied, "nobody approved this call: %v", err)
+	// An answer that the desk took in time counts, however late it reached the call.
+	kept, _ := c.state.desk.Status(ctx, request.ID)
+	taken := kept.State == store.Used && kept.Answer != nil
+	switch {
+	case taken && !kept.Implied:
+		return *kept.Answer, nil
+	case taken, err != nil && errors.Is(context.Cause(asking), approval.ErrGranted):
+		return Answer{}, approval.ErrGranted
+	case nobody.Load():
+		return Answer{}, approval.ErrNobody
 	}
-	if answer.By = cmp.Or(answer.By, c.session.user); !answer.Approve {
-		return request, answer, nil
-	}
-	// While the person read the diff, the file may have changed, or a link may have.
-	if intent, err = c.inspect(ctx); err != nil {
-		return request, Answer{}, err
-	}
-	if intent, err = c.applyRules(intent); err != nil {
-		return request, Answer{}, err
-	}
-	if _, now, err := c.request(ctx, definition, intent, asks); err != nil || now != binding {
-		return request, Answer{}, cmp.Or(err, error(tool.Errorf(tool.Denied, "what this call would change is no longer what was approved").
-			WithHint("look at it again, then repeat the call")))
-	}
-	return request, answer, nil
+	return answer, err
 }
 
 // request words the call for a person, and hashes all that their answer will hold for.
-func (c *call) request(ctx context.Context, definition string, intent tool.Intent, asks []tool.Ask) (r ApprovalRequest, binding string, err error) {
+func (c *call) request(ctx context.Context, intent tool.Intent, asks []tool.Ask) (r ApprovalRequest, binding string, err error) {
 	if len(c.args) > maxShown {
 		return r, "", tool.Errorf(tool.LimitExceeded, "this call needs approval, and its arguments are too large to show: the limit is 4MiB")
 	}
@@ -213,23 +251,27 @@ func (c *call) request(ctx context.Context, definition string, intent tool.Inten
 			return r, "", err
 		}
 	}
+	if len(preview.Text) > maxPreview {
+		return r, "", tool.Errorf(tool.LimitExceeded, "this call needs approval, and what it would change is too large to show: the limit is 8MiB").
+			WithHint("make the change in smaller parts")
+	}
 	s, clean := c.session, c.session.scope.Redactor().String
 	r = ApprovalRequest{
 		ID: approval.NewID(), Tool: c.entry.Name, Arguments: redact.JSON(c.args, clean), User: s.user, Workspace: s.Workspace(),
 		Session: s.id, Preview: clean(preview.Text), Expires: time.Now().Add(cmp.Or(s.runtime.settings.config.Approvals.Expiry, approval.DefaultExpiry)),
 	}
 	var scopes []string
+	grants := map[string]string{}
 	for _, ask := range asks {
-		r.Reasons = appendNew(r.Reasons, clean(ask.Reason))
-		scopes = appendNew(scopes, clean(cmp.Or(ask.Scope, "every call of "+c.entry.Name)))
+		scope := clean(cmp.Or(ask.Scope, "every call of "+c.entry.Name))
+		r.Reasons, scopes, grants[c.grantKey(ask)] = appendNew(r.Reasons, clean(ask.Reason)), appendNew(scopes, scope), scope
 	}
-	if !slices.ContainsFunc(asks, func(ask tool.Ask) bool { return ask.Each }) {
-		r.Scope = strings.Join(scopes, ", and ")
+	if r.Scope = strings.Join(scopes, ", and "); slices.ContainsFunc(asks, func(ask tool.Ask) bool { return ask.Each }) {
+		r.Scope, grants = "", nil
 	}
 	// The scope is bound too, or a yes for one command could be stretched over a session's worth of another.
-	place, _ := filepath.EvalSymlinks(s.Workspace()) // the policy holds the workspace as it was spelled
-	binding, err = approval.Bind(s.user, place, s.scope.Policy, definition, c.args, intent.Paths, intent.Asks, preview.Basis, r.Scope)
-	return r, binding, err
+	binding, err = approval.Bind(s.user, s.place(), s.scope.Policy, define(c.entry), c.args, intent.Paths, intent.Asks, preview.Basis, r.Scope)
+	return approval.For(r, c.identity(), grants), binding, err
 }
 
 func required(r ApprovalRequest, id string, asks []tool.Ask) error {

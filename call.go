@@ -30,7 +30,9 @@ type call struct {
 	state  *state
 	record audit.Record
 	begun  bool // the record is in the trail
-	trace  trace.Call
+	// release ends what holdRecord began.
+	release func()
+	trace   trace.Call
 }
 
 // Call carries out one tool call. name is in either spelling, and args is a
@@ -46,6 +48,8 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	if err == nil {
 		defer leave()
 		err = c.steps(ctx, name)
+	} else {
+		c.refuseClosed()
 	}
 	// Every call, refused or not, leaves through here.
 	if c.result.OK = err == nil; err != nil {
@@ -79,6 +83,7 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		}
 		return err
 	}
+	s.redacts.Store(true)
 
 	if c.entry, err = c.find(ctx, name); err == nil {
 		c.result.Tool = c.entry.Name
@@ -160,8 +165,9 @@ func (c *call) run(ctx context.Context) error {
 }
 
 // grace is how long a tool has to hand over what it produced once its context
-// has ended. A goroutine cannot be killed, so after that it is left behind.
-const grace = time.Second
+// has ended: a second more than a command has to clean up. A goroutine cannot
+// be killed, so after that it is left behind.
+const grace = 4 * time.Second
 
 // guard runs a tool's code so that neither a panic nor a hang outlasts the call.
 func guard[T any](ctx context.Context, c *call, timeout time.Duration, f func(context.Context) (T, error)) (T, error) {

@@ -48,6 +48,7 @@ func (s *Session) remaining(idle, maxAge time.Duration, opened time.Time) (left 
 		left, why = rest, fmt.Sprintf("reached its maximum age of %v (session.max_age)", maxAge)
 	}
 	if left <= 0 {
+		s.expired = why
 		s.end(tool.Errorf(tool.Unavailable, "the session is closed: it %s", why))
 	}
 	return left, why

@@ -36,6 +36,9 @@ func (rt *Runtime) state() (*state, error) {
 		}
 		keep := rt.settings.config.Audit
 		rt.opened = &state{db, audit.New(db, audit.Retention{MaxAge: keep.MaxAge, MaxRecords: keep.MaxRecords}), approval.Desk{DB: db}}
+		if err := rt.opened.desk.Sweep(context.Background()); err != nil {
+			rt.settings.logger.Error("cannot record the calls that were waiting when Mitten stopped", "error", err)
+		}
 	}
 	return rt.opened, nil
 }
@@ -66,7 +69,46 @@ func (c *call) openRecord(ctx context.Context) error {
 		return unrecorded(err)
 	}
 	c.begun = true
+	c.releaseHold()
 	return nil
+}
+
+// holdRecord sets aside the record that stands if Mitten is killed while the call waits for a person.
+func (c *call) holdRecord() (err error) {
+	c.fillRecord()
+	r := c.record
+	r.Decision, r.Outcome, r.Error = "pending", string(tool.Unavailable), "Mitten stopped while this call waited for approval, so it never ran"
+	if c.release, err = c.state.desk.Hold(r); err != nil {
+		return unrecorded(err)
+	}
+	return nil
+}
+
+func (c *call) releaseHold() {
+	if c.release != nil {
+		c.release()
+		c.release = nil
+	}
+}
+
+// refuseClosed readies the record of a call to a session that has ended. A closed runtime has no trail to write to.
+func (c *call) refuseClosed() {
+	s := c.session
+	c.decided("deny", "mitten")
+	if c.state, _ = s.runtime.state(); len(s.runtime.settings.secrets) > 0 && !s.redacts.Load() {
+		c.args = nil
+	}
+}
+
+// recordClose records that a session was ended for a reason, and by whom.
+func (s *Session) recordClose(by, why string) {
+	state, err := s.runtime.state()
+	if err == nil {
+		err = state.log.SessionClosed(context.Background(), audit.Record{User: s.user, Session: s.id, Workspace: s.Workspace(), DecidedBy: by}, why)
+	}
+	if err != nil {
+		s.scope.Logger.Error("cannot record the end of a session", "session", s.id, "error", err)
+	}
 }
 
 func (c *call) fillRecord() {
@@ -82,6 +124,7 @@ func (c *call) fillRecord() {
 // closeRecord adds the outcome, or records a call that never ran. A failure
 // here cannot undo the call, so it is logged and the result stands.
 func (c *call) closeRecord(ctx context.Context) {
+	defer c.releaseHold()
 	if c.state == nil {
 		return
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mitten/mitten/internal/approval"
 	"github.com/mitten/mitten/internal/hosting"
+	"github.com/mitten/mitten/internal/jobs"
 	"github.com/mitten/mitten/internal/redact"
 	"github.com/mitten/mitten/internal/scope"
 	"github.com/mitten/mitten/internal/secrets"
@@ -32,8 +33,10 @@ type Session struct {
 	terms    hosting.Terms
 	// resumed is set until a result has said that the session lost its processes.
 	resumed atomic.Bool
-	// grants maps what a person approved for the session to who did.
-	grants sync.Map
+	// run tells this stretch of a server's session from those before an interruption.
+	run string
+	// asked is set once a call has needed approval, and redacts once all values to redact are known.
+	asked, redacts atomic.Bool
 	// tools lies over the runtime's registry. load starts filling it, and loaded is closed when that is done.
 	tools  *tool.Registry
 	load   func()
@@ -49,6 +52,8 @@ type Session struct {
 	calls    sync.WaitGroup
 	active   int
 	lastUsed time.Time
+	// expired says which of its bounds the session has reached.
+	expired string
 }
 
 const resumedNotice = "this session was interrupted, as by a restart of the server: its files are kept, " +
@@ -79,14 +84,22 @@ func (rt *Runtime) Open(ctx context.Context, workspace string, options ...Sessio
 	owned.User, owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts = settings.user, bounds.MaxProcesses, bounds.MaxPorts
 	life, end := context.WithCancelCause(cmp.Or(terms.Life, context.Background()))
 	s := &Session{runtime: rt, scope: owned, remote: rt.remoteTools(p), life: life, end: end, user: settings.user, approver: settings.approver}
-	s.id, s.terms = cmp.Or(terms.ID, rand.Text()), terms
+	s.id, s.run, s.terms = cmp.Or(terms.ID, rand.Text()), rand.Text(), terms
 	s.resumed.Store(terms.Resumed)
 	s.close = sync.OnceValue(func() error {
 		s.mu.Lock()
 		end(errClosed)
+		why := s.expired
 		s.mu.Unlock()
+		busy := slices.ContainsFunc(s.scope.Jobs.List(), (*jobs.Job).Running)
 		err := s.scope.Close()
 		s.calls.Wait()
+		s.dropGrants()
+		if why != "" {
+			s.recordClose("mitten", "it "+why)
+		} else if busy && terms.ID == "" { // a server records who closed its sessions
+			s.recordClose(s.user, "it was closed, which stopped its background processes")
+		}
 		rt.mu.Lock()
 		defer rt.mu.Unlock()
 		delete(rt.sessions, s)
@@ -171,6 +184,13 @@ func (rt *Runtime) policyFor(workspace string, given *policy.Policy) (policy.Pol
 
 // Workspace returns the absolute path of the session's workspace.
 func (s *Session) Workspace() string { return s.scope.Policy.Workspace }
+
+// ActiveCalls counts the calls that run, or wait for approval.
+func (s *Session) ActiveCalls() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.active
+}
 
 // Close stops the session's calls, and ends its sandbox with all that runs in it.
 func (s *Session) Close() error { return s.close() }

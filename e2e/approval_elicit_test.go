@@ -40,8 +40,8 @@ func TestElicitation(t *testing.T) {
 				want    string
 			}{
 				{"factor 4", &mcp.ElicitResult{Action: "decline"}, "declined"},
-				{"factor 4", &mcp.ElicitResult{Action: "cancel"}, "declined"},
-				{"factor 4", acceptWith(map[string]any{"approve": false}), "none of the choices"},
+				{"factor 4", &mcp.ElicitResult{Action: "cancel"}, "approval_required"},
+				{"factor 4", acceptWith(map[string]any{"approve": false}), "approval_required"},
 				{"factor 4", acceptWith(map[string]any{"decision": "no", "reason": "use bc"}), "use bc"},
 				{"factor 4", acceptWith(nil), "4: 2 2"},
 				{"factor 4", acceptWith(map[string]any{"decision": "once"}), "4: 2 2"},

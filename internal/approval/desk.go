@@ -2,6 +2,7 @@ package approval
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -44,9 +45,13 @@ func Bind(parts ...any) (string, error) {
 // with leave set, it leaves r waiting, unless the same request waits already.
 // It returns the id of the request that was answered or that waits.
 func (d Desk) Claim(ctx context.Context, binding string, r Request, leave bool) (id string, _ *Answer, err error) {
-	a := store.Approval{Binding: binding, User: r.User, Expires: r.Expires}
+	a := store.Approval{Binding: binding, User: r.User, Session: r.Session}
 	if leave {
-		a.ID = r.ID
+		a.ID, a.Call, a.Scopes, a.Expires, a.Awaited = r.ID, r.call, r.grants, r.Expires, binding == awaited(r)
+		if a.Content, err = json.Marshal(map[string]any{"arguments": r.Arguments, "preview": r.Preview}); err != nil {
+			return "", nil, err
+		}
+		r.Arguments, r.Preview = nil, ""
 		if a.Request, err = json.Marshal(r); err != nil {
 			return "", nil, err
 		}
@@ -58,55 +63,96 @@ func (d Desk) Claim(ctx context.Context, binding string, r Request, leave bool) 
 	return a.ID, answer, json.Unmarshal(a.Answer, answer)
 }
 
+// awaited is a binding under which no other call can claim r's answer.
+func awaited(r Request) string { return "awaited " + r.ID }
+
+// Causes for which a call stops asking.
+var (
+	// ErrGranted ends the context of a question that a yes for the session has answered.
+	ErrGranted = errors.New("it was approved for the session meanwhile")
+	// ErrNobody is for an approver that could not put the question to a person. The request then stays, under an id.
+	ErrNobody = errors.New("no person was asked")
+)
+
 // Await leaves r waiting while its call does, and returns the answer. It looks
 // for one each time that pause returns, and withdraws r if pause fails.
 func (d Desk) Await(ctx context.Context, r Request, pause func() error) (Answer, error) {
-	r.binding = "awaited " + r.ID // no other call can claim the answer
-	id, answer, err := d.Claim(ctx, r.binding, r, true)
-	for err == nil && answer == nil {
-		if id == "" {
-			return Answer{}, errors.New("the request expired")
+	// No claim is cut off, or an answer that came at the last moment could be lost.
+	lasting := context.WithoutCancel(ctx)
+	id, answer, err := d.Claim(lasting, awaited(r), r, true)
+	for err == nil && answer == nil && id != "" {
+		stopped := pause()
+		if stopped == nil || !time.Now().Before(r.Expires) || errors.Is(context.Cause(ctx), ErrGranted) {
+			id, answer, err = d.Claim(lasting, awaited(r), r, false)
 		}
-		if err = pause(); err == nil {
-			id, answer, err = d.Claim(ctx, r.binding, r, false)
-		}
+		err = cmp.Or(err, stopped)
 	}
-	if err != nil {
-		return Answer{}, errors.Join(err, d.Withdraw(context.WithoutCancel(ctx), r))
+	switch {
+	case answer != nil:
+		return *answer, nil
+	case err != nil:
+		return Answer{}, errors.Join(err, d.DB.EndApproval(lasting, r.ID, store.Withdrawn, nil, time.Now()))
 	}
-	return *answer, nil
+	s, err := d.Status(lasting, r.ID)
+	return Answer{}, cmp.Or(err, errors.New(cmp.Or(s.excuse, s.Story())))
 }
 
-// Pending lists the requests that wait, oldest first.
-func (d Desk) Pending(ctx context.Context) ([]Request, error) { return d.find(ctx, "") }
-
-// Get returns one request that waits.
-func (d Desk) Get(ctx context.Context, id string) (Request, error) {
-	list, err := d.find(ctx, id)
-	if err != nil {
-		return Request{}, err
-	}
-	if id == "" || len(list) == 0 {
-		return Request{}, store.ErrNotPending
-	}
-	return list[0], nil
-}
-
-func (d Desk) find(ctx context.Context, id string) ([]Request, error) {
-	rows, err := d.DB.PendingApprovals(ctx, id, time.Now())
-	list := make([]Request, len(rows))
-	for i := 0; i < len(rows) && err == nil; i++ {
-		err = json.Unmarshal(rows[i].Request, &list[i])
-		list[i].binding = rows[i].Binding
-	}
-	return list, err
-}
-
-// Settle answers a request. The same call then passes, or is refused, once.
+// Settle answers a request. The same call then passes, or is refused, once. A
+// yes for the session holds at once, and settles the session's requests that it covers.
 func (d Desk) Settle(ctx context.Context, id string, answer Answer) error {
-	text, err := json.Marshal(answer)
-	if err != nil {
-		return err
+	err := d.DB.SettleApproval(ctx, id, store.Verdict{Answer: answer.encode(), Approve: answer.Approve, ForSession: answer.ForSession}, time.Now())
+	if errors.Is(err, store.ErrNotPending) {
+		s, err := d.Status(ctx, id)
+		return cmp.Or(err, s.notPending())
 	}
-	return d.DB.SettleApproval(ctx, id, text, time.Now())
+	return err
+}
+
+// GiveUp withdraws a request that nobody could be asked about. A call that waits is told why.
+func (d Desk) GiveUp(ctx context.Context, id, why string) error {
+	return d.DB.EndApproval(ctx, id, unanswered, Answer{Reason: why}.encode(), time.Now())
+}
+
+// Conclude ends the requests that were left for a call which has now been decided
+// without them. With answered set it uses up their answers too, and returns any no.
+// id is that of one of them.
+func (d Desk) Conclude(ctx context.Context, call string, answered bool) (id string, no *Answer, err error) {
+	used, err := d.DB.UseApprovals(ctx, call, answered, time.Now())
+	for _, a := range used {
+		if id = a.ID; a.Answer == nil {
+			continue
+		}
+		answer := new(Answer)
+		if err := json.Unmarshal(a.Answer, answer); err != nil || !answer.Approve {
+			return id, answer, err
+		}
+	}
+	return id, nil, err
+}
+
+// Grant makes a yes hold for the scopes of r, in r's session.
+func (d Desk) Grant(ctx context.Context, r Request, yes Answer) error {
+	return d.DB.AddGrants(ctx, r.Session, r.grants, yes.encode(), time.Now())
+}
+
+// Grants maps the keys that are granted in one run of a session to who said yes.
+func (d Desk) Grants(ctx context.Context, session, run string) (map[string]string, error) {
+	list, err := d.DB.Grants(ctx, session, run)
+	if err != nil {
+		return nil, err
+	}
+	by := map[string]string{}
+	for _, grant := range list {
+		var yes Answer
+		if err := json.Unmarshal(grant.Answer, &yes); err != nil {
+			return nil, err
+		}
+		by[grant.Key] = yes.By
+	}
+	return by, nil
+}
+
+func (a Answer) encode() []byte {
+	text, _ := json.Marshal(a) // plain data always encodes
+	return text
 }

@@ -2,7 +2,7 @@ package approval
 
 import (
 	"context"
-	"errors"
+	"time"
 
 	"github.com/mitten/mitten/internal/store"
 )
@@ -28,11 +28,11 @@ func RefusalIn(ctx context.Context) (Refusal, bool) {
 	return r, ok
 }
 
-// Withdraw removes a request, and with it any yes that the next call could use.
-func (d Desk) Withdraw(ctx context.Context, r Request) error {
-	if err := d.Settle(ctx, r.ID, Answer{}); err != nil && !errors.Is(err, store.ErrNotPending) {
+// Refuse ends a request with a no, and with it any yes that the next call could use.
+func (d Desk) Refuse(ctx context.Context, no Refusal) error {
+	if err := d.DB.EndApproval(ctx, no.Request.ID, store.Used, no.Answer.encode(), time.Now()); err != nil {
 		return err
 	}
-	_, _, err := d.Claim(ctx, r.binding, r, false)
+	_, _, err := d.Claim(ctx, no.Request.binding, no.Request, false)
 	return err
 }

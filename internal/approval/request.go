@@ -18,10 +18,10 @@ import (
 type Request struct {
 	ID        string          `json:"id"`
 	Tool      string          `json:"tool"`
-	Arguments json.RawMessage `json:"arguments"`
+	Arguments json.RawMessage `json:"arguments,omitempty"`
 	User      string          `json:"user"`
 	Workspace string          `json:"workspace"`
-	// Session is the id of the one that asked first.
+	// Session is the id of the one that asked last.
 	Session string `json:"session,omitempty"`
 	// Reasons say why it asks.
 	Reasons []string `json:"reasons"`
@@ -33,6 +33,14 @@ type Request struct {
 	Expires time.Time `json:"expires"`
 
 	binding string // set by the Desk that returned it
+	call    string
+	grants  map[string]string
+}
+
+// For ties r to a hash of its call alone, and to the scopes, by their keys, that a yes for the session would grant.
+func For(r Request, call string, grants map[string]string) Request {
+	r.call, r.grants = call, grants
+	return r
 }
 
 // Answer is a person's decision. The zero Answer is no.

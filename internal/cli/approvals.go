@@ -23,6 +23,7 @@ func approvalsCommand() *cobra.Command {
 		Use:   "approvals",
 		Short: "List the calls that wait for a person, and approve or deny them",
 		Example: `  mitten approvals
+  mitten approvals show k3v7q2mzx4ab | less
   mitten approvals approve k3v7q2mzx4ab
   mitten approvals deny k3v7q2mzx4ab --reason "keep that file"`,
 		Args:              noArguments,
@@ -41,13 +42,13 @@ func approvalsCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case *asJSON:
-			return printJSON(append([]approval.Request{}, requests...))
+			return printJSON(append([]approval.Status{}, requests...))
 		case len(requests) == 0:
 			report("no call waits for approval", "")
 		}
 		var list []string
 		for _, r := range requests {
-			entry := fmt.Sprintf("request %s, which expires in %v\n%s", r.ID, time.Until(r.Expires).Round(time.Second), r.Text())
+			entry := fmt.Sprintf("request %s, which expires in %v\n%s%s\n", r.ID, time.Until(r.Expires).Round(time.Second), r.Text(), r.Story())
 			if r.Scope != "" {
 				entry += "--session would approve: " + approval.Escape(r.Scope) + "\n"
 			}
@@ -60,11 +61,35 @@ func approvalsCommand() *cobra.Command {
 	var yes, no approval.Answer
 	yes.Approve = true
 	approve := f.settleCommand("approve ID", "Let the same call pass once", &yes)
-	approve.Flags().BoolVar(&yes.ForSession, "session", false, "approve the request's scope too, for the session that repeats the call")
+	approve.Flags().BoolVar(&yes.ForSession, "session", false, "approve the request's scope too, from now on, for the session that asked")
 	deny := f.settleCommand("deny ID", "Refuse the call when it is repeated", &no)
 	deny.Flags().StringVar(&no.Reason, "reason", "", "the `TEXT` that the model receives")
-	cmd.AddCommand(approve, deny)
+	cmd.AddCommand(f.showCommand(), approve, deny)
 	return cmd
+}
+
+func (f *deskFlags) showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "show ID",
+		Short:             "Print one request whole, and what has become of it",
+		ValidArgsFunction: f.completeID,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return withHint(errors.New("show needs the id of one request"), "mitten approvals lists them")
+			}
+			err := f.withDesk(func(desk approval.Desk) error {
+				s, err := desk.Status(cmd.Context(), args[0])
+				if err == nil {
+					_, err = fmt.Printf("%s%s: %s\n", s.Text(), s.State, s.Story())
+				}
+				return err
+			})
+			if errors.Is(err, store.ErrNotPending) {
+				return withHint(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
+			}
+			return err
+		},
+	}
 }
 
 func (f *deskFlags) settleCommand(use, short string, answer *approval.Answer) *cobra.Command {
@@ -85,7 +110,9 @@ func (f *deskFlags) settleCommand(use, short string, answer *approval.Answer) *c
 			}
 			verdict := "denied " + r.ID
 			if answer.ForSession {
-				verdict = "approved " + r.ID + ", and for the session that repeats it: " + approval.Escape(r.Scope)
+				verdict = "approved " + r.ID + ", and for its session: " + approval.Escape(r.Scope)
+			} else if answer.Approve && r.CallWaits {
+				verdict = "approved " + r.ID + ": its call goes on"
 			} else if answer.Approve {
 				verdict = "approved " + r.ID + ": the same call now passes once"
 			}
@@ -95,12 +122,12 @@ func (f *deskFlags) settleCommand(use, short string, answer *approval.Answer) *c
 	}
 }
 
-func (f *deskFlags) settle(ctx context.Context, id string, answer approval.Answer) (r approval.Request, err error) {
+func (f *deskFlags) settle(ctx context.Context, id string, answer approval.Answer) (r approval.Status, err error) {
 	err = f.withDesk(func(desk approval.Desk) error {
-		if r, err = desk.Get(ctx, id); err != nil {
+		if r, err = desk.Status(ctx, id); err != nil {
 			return err
 		}
-		if !f.covers(r) {
+		if !f.covers(r.Request) {
 			return withHint(fmt.Errorf("%s was made in %s", id, r.Workspace), "leave out --workspace, or name that folder")
 		}
 		if answer.ForSession && r.Scope == "" {
@@ -111,7 +138,7 @@ func (f *deskFlags) settle(ctx context.Context, id string, answer approval.Answe
 	return r, err
 }
 
-func (f *deskFlags) pending(ctx context.Context) (requests []approval.Request, err error) {
+func (f *deskFlags) pending(ctx context.Context) (requests []approval.Status, err error) {
 	err = f.withDesk(func(desk approval.Desk) error {
 		requests, err = desk.Pending(ctx)
 		return err
@@ -119,7 +146,7 @@ func (f *deskFlags) pending(ctx context.Context) (requests []approval.Request, e
 	if errors.Is(err, store.ErrNotPending) {
 		return nil, nil
 	}
-	return slices.DeleteFunc(requests, func(r approval.Request) bool { return !f.covers(r) }), err
+	return slices.DeleteFunc(requests, func(s approval.Status) bool { return !f.covers(s.Request) }), err
 }
 
 func (f *deskFlags) covers(r approval.Request) bool {

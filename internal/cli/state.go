@@ -2,11 +2,13 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 
+	"github.com/mitten/mitten/internal/approval"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/store"
 )
@@ -26,7 +28,13 @@ func openState(flag string, create bool) (db *store.DB, err error) {
 	if _, err := os.Stat(store.Path(dir)); dir != "" && !create && errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w %s", errNoState, store.Path(dir))
 	}
-	return store.Open(dir)
+	if db, err = store.Open(dir); err != nil {
+		return nil, err
+	}
+	if err := (approval.Desk{DB: db}).Sweep(context.Background()); err != nil {
+		report("cannot record the calls that were waiting when Mitten stopped: "+err.Error(), "")
+	}
+	return db, nil
 }
 
 func withState(flag string, create bool, use func(*store.DB) error) error {

@@ -59,6 +59,16 @@ func readMethods(r *http.Request) (methods []string, err error) {
 	return methods, nil
 }
 
+// CalledTool reads the body of a request that will not be served, and returns the tool that it calls, if it does.
+func CalledTool(r *http.Request) (name string, called bool) {
+	var message struct {
+		Method string
+		Params struct{ Name string }
+	}
+	err := json.NewDecoder(r.Body).Decode(&message)
+	return message.Params.Name, err == nil && message.Method == "tools/call"
+}
+
 func malformed(err error) *jsonrpc.Error {
 	return &jsonrpc.Error{Code: jsonrpc.CodeParseError, Message: fmt.Sprintf("the body is no JSON-RPC message: %.200s", err)}
 }

@@ -22,6 +22,8 @@ const (
 	inputKey = "approval"
 	// maxQuestions bounds those that a client has left unanswered.
 	maxQuestions = 1024
+	// maxMessage bounds a question, since a dialog is no place to read more. It is never cut.
+	maxMessage = 256 << 10
 )
 
 // callAsking makes the call, and puts any request for approval to the client if
@@ -33,10 +35,11 @@ func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest) (
 		return session.Call(ctx, name, args), nil
 	}
 	if request.ProtocolVersion() < firstRetryVersion {
-		return session.Call(ctx, name, args, mitten.AskWith(s.elicitFrom(request.Session))), nil
+		return session.Call(ctx, name, args, mitten.AskWith(s.elicitFrom(request))), nil
 	}
-	result := session.Call(s.settle(ctx, session, request.Params), name, args)
-	if result.Error == nil || result.Error.Code != tool.ApprovalRequired {
+	ctx, unattended := s.settle(ctx, session, request.Params, request.ClientInfo())
+	result := session.Call(ctx, name, args)
+	if unattended || result.Error == nil || result.Error.Code != tool.ApprovalRequired {
 		return result, nil
 	}
 	// Where the question cannot be put, the result still has the id for mitten approvals.
@@ -44,11 +47,15 @@ func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest) (
 	if err != nil {
 		return result, nil
 	}
+	asking := form(pending)
+	if len(asking.Message) > maxMessage {
+		return result, nil
+	}
 	token, ok := s.questions.add(request.Params, pending)
 	if !ok {
 		return result, nil
 	}
-	return result, &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{inputKey: form(pending)}, RequestState: token}
+	return result, &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{inputKey: asking}, RequestState: token}
 }
 
 // showsForms follows the protocol in taking a capability that names no mode for forms.
@@ -56,34 +63,43 @@ func showsForms(c *mcp.ClientCapabilities) bool {
 	return c != nil && c.Elicitation != nil && (c.Elicitation.Form != nil || c.Elicitation.URL == nil)
 }
 
-func (s *server) elicitFrom(client *mcp.ServerSession) mitten.Approver {
+func (s *server) elicitFrom(call *mcp.CallToolRequest) mitten.Approver {
 	return func(ctx context.Context, request mitten.ApprovalRequest) (mitten.Answer, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.reachable, cancel)()
-		reply, err := client.Elicit(ctx, form(request))
-		if err != nil {
-			return mitten.Answer{}, err
+		asking := form(request)
+		if len(asking.Message) > maxMessage {
+			return mitten.Answer{}, approval.ErrNobody
 		}
-		return readForm(request, reply), nil
+		reply, err := call.Session.Elicit(ctx, asking)
+		if ctx.Err() != nil {
+			return mitten.Answer{}, ctx.Err()
+		} else if err != nil {
+			return mitten.Answer{}, approval.ErrNobody
+		}
+		return readForm(request, reply, call.ClientInfo())
 	}
 }
 
 // settle leaves a retry's answer for the call, whose context it returns. An answer whose
 // token is forged, spent, expired or another call's counts for nothing, so the call asks anew.
-func (s *server) settle(ctx context.Context, session *mitten.Session, retry *mcp.CallToolParamsRaw) context.Context {
+// unattended says that the client sent the question back with no person's answer.
+func (s *server) settle(ctx context.Context, session *mitten.Session, retry *mcp.CallToolParamsRaw, client *mcp.Implementation) (_ context.Context, unattended bool) {
 	request, ok := s.questions.take(retry)
 	if !ok {
-		return ctx
+		return ctx, false
 	}
 	reply, _ := retry.InputResponses[inputKey].(*mcp.ElicitResult)
-	answer := readForm(request, reply)
-	if !answer.Approve {
-		return approval.WithRefusal(ctx, approval.Refusal{Request: request, Answer: answer})
+	answer, err := readForm(request, reply, client)
+	if err != nil {
+		return ctx, true
+	} else if !answer.Approve {
+		return approval.WithRefusal(ctx, approval.Refusal{Request: request, Answer: answer}), false
 	}
 	// If this yes comes too late, the call finds the earlier answer, or asks anew.
 	_ = session.Settle(ctx, request.ID, answer)
-	return ctx
+	return ctx, false
 }
 
 // questions maps each requestState that is out to what it stands for. The state

@@ -41,7 +41,8 @@ func TestALateNoHoldsAndIsRecorded(t *testing.T) {
 		if forSession && !call(t.Context()).OK {
 			t.Fatal("the yes did not hold")
 		}
-		if r := call(s.settle(t.Context(), session, retry)); r.OK || r.Error.Code != tool.Denied {
+		ctx, _ := s.settle(t.Context(), session, retry, nil)
+		if r := call(ctx); r.OK || r.Error.Code != tool.Denied {
 			t.Errorf("after a no: %s", r.Text())
 		}
 	}

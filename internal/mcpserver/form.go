@@ -43,29 +43,33 @@ func fenced(text string) string {
 	return fence + "\n" + text + fence
 }
 
-// readForm takes anything but a clear yes for a no. An empty form that is
-// accepted is a yes, since some clients show only the message and two buttons.
-func readForm(request mitten.ApprovalRequest, reply *mcp.ElicitResult) mitten.Answer {
-	answer := mitten.Answer{By: request.User + ", in the MCP client"}
+// declinesAlone is Codex, which under approval_policy=never declines each
+// question unseen. A person there says no in the form.
+const declinesAlone = "codex-mcp-client"
+
+// readForm returns a person's yes or no, or else approval.ErrNobody. An empty form
+// that is accepted is a yes, since some clients show only the message and two buttons.
+func readForm(request mitten.ApprovalRequest, reply *mcp.ElicitResult, client *mcp.Implementation) (mitten.Answer, error) {
 	if reply == nil {
-		answer.Reason = "the client sent no answer"
-		return answer
+		return mitten.Answer{}, approval.ErrNobody
 	}
-	fields, understood := map[string]string{}, true
+	fields, understood := map[string]string{}, reply.Action == "accept"
 	for name, value := range reply.Content {
 		text, isText := value.(string)
 		fields[name] = strings.TrimSpace(text)
 		understood = understood && (isText || value == nil) && (name == "decision" || name == "reason")
 	}
+	answer := mitten.Answer{By: request.User + ", in the MCP client"}
+	declined := reply.Action == "decline" && (client == nil || client.Name != declinesAlone)
 	switch decision, reason := fields["decision"], fields["reason"]; {
-	case reply.Action != "accept", decision == "no", decision == "" && reason != "":
+	case declined, decision == "no", decision == "" && reason != "":
 		answer.Reason = reason
 	case understood && (decision == "" || decision == "once"):
 		answer.Approve = true
 	case understood && decision == "session" && request.Scope != "":
 		answer.Approve, answer.ForSession = true, true
 	default:
-		answer.Reason = "the client's answer was none of the choices"
+		return mitten.Answer{}, approval.ErrNobody
 	}
-	return answer
+	return answer, nil
 }

@@ -11,27 +11,28 @@ import (
 )
 
 func TestOnlyAClearYesApproves(t *testing.T) {
-	for reply, want := range map[string]bool{
-		`{"action": "accept"}`:                                                  true,
-		`{"action": "accept", "content": {}}`:                                   true,
-		`{"action": "accept", "content": {"decision": "once", "reason": null}}`: true,
-		`{"action": "accept", "content": {"decision": "no"}}`:                   false,
-		`{"action": "accept", "content": {"decision": "session"}}`:              false, // not offered
-		`{"action": "accept", "content": {"decision": "always"}}`:               false,
-		`{"action": "accept", "content": {"decision": false}}`:                  false,
-		`{"action": "accept", "content": {"approve": "no"}}`:                    false,
-		`{"action": "accept", "content": {"reason": "not now"}}`:                false,
-		`{"action": "decline", "content": {"decision": "once"}}`:                false,
-		`{"action": "cancel"}`:                                                  false,
-		`{}`:                                                                    false,
-		`null`:                                                                  false,
+	for reply, want := range map[string]string{
+		`{"action": "accept"}`:                                                  "yes",
+		`{"action": "accept", "content": {}}`:                                   "yes",
+		`{"action": "accept", "content": {"decision": "once", "reason": null}}`: "yes",
+		`{"action": "accept", "content": {"decision": "no"}}`:                   "no",
+		`{"action": "accept", "content": {"decision": "session"}}`:              "nobody", // not offered
+		`{"action": "accept", "content": {"decision": "always"}}`:               "nobody",
+		`{"action": "accept", "content": {"decision": false}}`:                  "nobody",
+		`{"action": "accept", "content": {"approve": "no"}}`:                    "nobody",
+		`{"action": "accept", "content": {"reason": "not now"}}`:                "no",
+		`{"action": "decline", "content": {"decision": "once"}}`:                "no",
+		`{"action": "cancel"}`:                                                  "nobody",
+		`{}`:                                                                    "nobody",
+		`null`:                                                                  "nobody",
 	} {
 		var result *mcp.ElicitResult
 		if err := json.Unmarshal([]byte(reply), &result); err != nil {
 			t.Fatal(err)
 		}
-		if got := readForm(mitten.ApprovalRequest{}, result); got.Approve != want || got.ForSession {
-			t.Errorf("%s gives %+v", reply, got)
+		got, err := readForm(mitten.ApprovalRequest{}, result, nil)
+		if got.Approve != (want == "yes") || got.ForSession || (err != nil) != (want == "nobody") {
+			t.Errorf("%s gives %+v, %v", reply, got, err)
 		}
 	}
 }

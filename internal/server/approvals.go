@@ -12,6 +12,7 @@ import (
 
 	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/approval"
 	"github.com/mitten/mitten/internal/store"
 )
 
@@ -72,7 +73,7 @@ func (s *Server) waitIf(wait bool, f *flight) []mitten.CallOption {
 			if rung == nil { // only now is there a request to settle
 				s.approvals.ring()
 				rung = s.approvals.rung()
-				f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Approval{Approval: approvalOf(r)}})
+				f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Approval{Approval: approvalOf(approval.Status{Request: r, State: approval.Waiting, CallWaits: true})}})
 			}
 			defer func() { rung = s.approvals.rung() }()
 			return s.pause(ctx, rung)
@@ -80,11 +81,16 @@ func (s *Server) waitIf(wait bool, f *flight) []mitten.CallOption {
 	})}
 }
 
-func approvalOf(r mitten.ApprovalRequest) *api.Approval {
-	return &api.Approval{
+func approvalOf(r approval.Status) *api.Approval {
+	out := &api.Approval{
 		Id: r.ID, Tool: text(r.Tool), ArgumentsJson: text(string(r.Arguments)), User: text(r.User), Workspace: text(r.Workspace),
 		Reasons: texts(r.Reasons), Preview: text(r.Preview), Scope: text(r.Scope), Expires: timestamppb.New(r.Expires), Text: r.Text(),
+		State: r.State, CallWaits: r.CallWaits, Session: r.Session,
 	}
+	if a := r.Answer; a != nil {
+		out.Answer = &api.ApprovalAnswer{Approve: a.Approve, ForSession: a.ForSession, Reason: text(a.Reason), By: text(a.By)}
+	}
+	return out
 }
 
 func texts(list []string) (valid []string) {
@@ -96,17 +102,17 @@ func texts(list []string) (valid []string) {
 
 // pending returns the ids of the caller's requests, and in full those that are not among known.
 func (s *Server) pending(ctx context.Context, known []string) (ids []string, added []*api.Approval, err error) {
-	if ids, err = s.DB.PendingIDs(ctx, callerOf(ctx).filter(), time.Now()); err != nil {
+	if ids, err = s.desk.PendingIDs(ctx, callerOf(ctx).filter()); err != nil {
 		return nil, nil, s.failure(err)
 	}
 	for _, id := range ids {
 		if slices.Contains(known, id) {
 			continue
 		}
-		if r, err := s.desk.Get(ctx, id); err == nil {
-			added = append(added, approvalOf(r))
-		} else if !errors.Is(err, store.ErrNotPending) {
+		if r, err := s.desk.Status(ctx, id); err != nil {
 			return nil, nil, s.failure(err)
+		} else if r.State == approval.Waiting {
+			added = append(added, approvalOf(r))
 		}
 	}
 	return ids, added, nil
@@ -118,18 +124,8 @@ func (s *Server) withdrawApprovals(ctx context.Context, closed store.Session) er
 	if s.Workspace != "" {
 		return nil
 	}
-	ids, err := s.DB.PendingIDs(ctx, closed.User, time.Now())
-	for _, id := range ids {
-		r, failed := s.desk.Get(ctx, id)
-		if failed == nil && r.Session == closed.ID {
-			failed = s.desk.Withdraw(ctx, r)
-			s.approvals.ring()
-		}
-		if !errors.Is(failed, store.ErrNotPending) {
-			err = errors.Join(err, failed)
-		}
-	}
-	return err
+	defer s.approvals.ring()
+	return errors.Join(s.DB.WithdrawApprovals(ctx, closed.ID, time.Now()), s.DB.DropGrants(ctx, closed.ID))
 }
 
 // ListApprovals lists the requests that wait, whichever process on the state folder left them.
@@ -159,6 +155,21 @@ func (s *Server) WatchApprovals(ctx context.Context, _ *api.WatchApprovalsReques
 	}
 }
 
+// GetApproval says what has become of a request.
+func (s *Server) GetApproval(ctx context.Context, r *api.GetApprovalRequest) (*api.GetApprovalResponse, error) {
+	request, err := s.desk.Status(ctx, r.Id)
+	if errors.Is(err, store.ErrNotPending) || err == nil && !callerOf(ctx).oversees(request.User) {
+		return nil, noRequest(r.Id)
+	} else if err != nil {
+		return nil, s.failure(err)
+	}
+	return &api.GetApprovalResponse{Approval: approvalOf(request)}, nil
+}
+
+func noRequest(id string) error {
+	return status(connect.CodeNotFound, "there is no request %.80q", id)
+}
+
 // SettleApproval answers a request.
 func (s *Server) SettleApproval(ctx context.Context, r *api.SettleApprovalRequest) (*api.SettleApprovalResponse, error) {
 	c := callerOf(ctx)
@@ -168,11 +179,11 @@ func (s *Server) SettleApproval(ctx context.Context, r *api.SettleApprovalReques
 	if len(r.Reason) > maxReason {
 		return nil, status(connect.CodeInvalidArgument, "reason has at most %d KiB", maxReason>>10)
 	}
-	request, err := s.desk.Get(ctx, r.Id)
+	request, err := s.desk.Status(ctx, r.Id)
 	switch {
+	case errors.Is(err, store.ErrNotPending), err == nil && !c.oversees(request.User):
+		return nil, noRequest(r.Id)
 	case err != nil:
-	case !c.oversees(request.User):
-		err = store.ErrNotPending
 	case r.Approve && r.ForSession && request.Scope == "":
 		return nil, status(connect.CodeInvalidArgument, "%s asks each time, so it cannot be approved for a session", request.Tool)
 	default:

@@ -24,6 +24,7 @@ END;
 CREATE TRIGGER audit_emptied AFTER UPDATE OF kind ON audit WHEN old.kind = 'call' BEGIN
 	UPDATE audit_users SET calls = calls - 1 WHERE user = old.user;
 END;`,
+	approvalStatesSchema + grantsSchema,
 }
 
 // migrate runs the steps that the file lacks, all or none.

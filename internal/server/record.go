@@ -1,0 +1,58 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/tool"
+)
+
+// useFor is [Server.use] for a call of a tool. One that reaches no session is recorded here.
+func (s *Server) useFor(ctx context.Context, ref, name string) (*session, *mitten.Session, error) {
+	one, running, err := s.use(ctx, ref)
+	if err != nil {
+		s.recordUnreached(ctx, ref, name, err)
+	}
+	return one, running, err
+}
+
+// recordUnreached leaves out the arguments, since only a session knows what to redact in them.
+func (s *Server) recordUnreached(ctx context.Context, ref, name string, refusal error) {
+	outcome := tool.Unavailable
+	if connect.CodeOf(refusal) == connect.CodeNotFound {
+		outcome = tool.NotFound
+	}
+	err := s.auditWriter().Refuse(ctx, &audit.Record{
+		ID: rand.Text(), User: callerOf(ctx).name, Session: ref, Tool: name, Traceparent: trace.Parent(ctx),
+		Decision: "deny", DecidedBy: "mitten", Outcome: string(outcome), Error: refusal.Error(),
+	})
+	if err != nil {
+		s.Logger.Error("cannot record a call that reached no session", "error", err)
+	}
+}
+
+// recordClose records who closed a session, and what went wrong if anything did.
+func (s *Server) recordClose(ctx context.Context, closed store.Session, failure error) {
+	r := audit.Record{User: closed.User, Session: closed.ID, Workspace: s.workspaceOf(closed), DecidedBy: callerOf(ctx).name}
+	if failure != nil {
+		r.Outcome, r.Error = string(tool.Failed), failure.Error()
+	}
+	why := "it was closed"
+	if closed.Folder == "" {
+		why += ", which deleted its workspace"
+	}
+	if err := s.auditWriter().SessionClosed(ctx, r, why); err != nil {
+		s.Logger.Error("cannot record the end of a session", "session", closed.ID, "error", err)
+	}
+}
+
+// auditWriter has the config's retention, since a write prunes.
+func (s *Server) auditWriter() *audit.Log {
+	return audit.New(s.DB, audit.Retention{MaxAge: s.Config.Audit.MaxAge, MaxRecords: s.Config.Audit.MaxRecords})
+}
