@@ -110,7 +110,7 @@ func (d Desk) Settle(ctx context.Context, id string, answer Answer) error {
 
 // GiveUp withdraws a request that nobody could be asked about. A call that waits is told why.
 func (d Desk) GiveUp(ctx context.Context, id, why string) error {
-	return d.DB.EndApproval(ctx, id, unanswered, Answer{Reason: why}.encode(), time.Now())
+	return d.DB.GiveUpApproval(ctx, id, Answer{Reason: why}.encode(), time.Now())
 }
 
 // Conclude ends the requests that were left for a call which has now been decided

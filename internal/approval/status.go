@@ -15,9 +15,6 @@ const (
 	Waiting  = "waiting"
 	Approved = "approved"
 	Denied   = "denied"
-
-	// unanswered is withdrawn, with a reason for the call in place of an answer.
-	unanswered = "unanswered"
 )
 
 // Status is a request, and what has become of it. One that has ended has no Arguments or Preview.
@@ -55,7 +52,7 @@ func (d Desk) Status(ctx context.Context, id string) (s Status, err error) {
 	s.binding, s.Session, s.Expires = a.Binding, a.Session, a.Expires
 	s.CallWaits, s.Implied = a.Awaited && a.Ended == "", a.Implied
 	switch {
-	case a.Ended == unanswered && s.Answer != nil:
+	case a.Ended == store.Unanswered && s.Answer != nil:
 		s.State, s.excuse, s.Answer = store.Withdrawn, s.Answer.Reason, nil
 	case a.Ended != "":
 		s.State = a.Ended

@@ -184,6 +184,10 @@ func (s *Server) SettleApproval(ctx context.Context, r *api.SettleApprovalReques
 	case errors.Is(err, store.ErrNotPending), err == nil && !c.oversees(request.User):
 		return nil, noRequest(r.Id)
 	case err != nil:
+	case r.Unanswered && r.Approve:
+		return nil, status(connect.CodeInvalidArgument, "give approve or unanswered, not both")
+	case r.Unanswered:
+		err = s.desk.GiveUp(ctx, r.Id, r.Reason)
 	case r.Approve && r.ForSession && request.Scope == "":
 		return nil, status(connect.CodeInvalidArgument, "%s asks each time, so it cannot be approved for a session", request.Tool)
 	default:

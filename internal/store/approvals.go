@@ -53,6 +53,8 @@ const (
 	Used      = "used"
 	Withdrawn = "withdrawn"
 	Expired   = "expired"
+	// Unanswered is set by [DB.GiveUpApproval].
+	Unanswered = "unanswered"
 )
 
 // Errors of approvals.
@@ -156,6 +158,12 @@ func (db *DB) SettleApproval(ctx context.Context, id string, v Verdict, now time
 // EndApproval ends an approval that is still open. An answer that is not nil replaces its own.
 func (db *DB) EndApproval(ctx context.Context, id, how string, answer []byte, now time.Time) error {
 	_, err := db.exec(ctx, `UPDATE approvals SET ended = ?, answer = coalesce(?, answer) WHERE id = ? AND ended = '' AND expires > ?`, how, answer, id, now.UnixMilli())
+	return err
+}
+
+// GiveUpApproval ends an approval that nobody has answered, and keeps a note in place of the answer.
+func (db *DB) GiveUpApproval(ctx context.Context, id string, note []byte, now time.Time) error {
+	_, err := db.exec(ctx, `UPDATE approvals SET ended = 'unanswered', answer = ? WHERE id = ? AND ended = '' AND answer IS NULL AND expires > ?`, note, id, now.UnixMilli())
 	return err
 }
 

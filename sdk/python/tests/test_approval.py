@@ -36,9 +36,9 @@ async def fail(_):
         (None, "approval_required"),
         (lambda _: False, "declined"),
         (lambda _: Answer(False, reason="keep it" + "é" * 9000), "keep it"),
-        (lambda _: "no", "the approver failed"),
-        (lambda _: 1 / 0, "the approver failed"),
-        (fail, "the approver failed"),
+        (lambda _: "no", "nobody approved this call: the approver failed"),
+        (lambda _: 1 / 0, "nobody approved this call: the approver failed"),
+        (fail, "nobody approved this call: the approver failed"),
     ],
 )
 def test_only_a_yes_runs_the_call(approve, said, client, file):

@@ -56,6 +56,10 @@ class Answer:
         return self.approve is True
 
 
+class Unanswered(Answer):
+    """No person could be asked. The call is refused, and nobody is said to have declined."""
+
+
 Approver = Callable[[ApprovalRequest], bool | Answer | Awaitable[bool | Answer]]
 
 
@@ -84,7 +88,7 @@ def consult(approve: Approver, message: pb.Approval) -> Answer:
     except Exception:  # noqa: BLE001
         if not _caller.current().cancelled.is_set():
             _log.exception("the approve callback failed, which counts as a no")
-        return Answer(False, reason="the approver failed")
+        return Unanswered(False, reason="the approver failed")
     if isinstance(answer, bool):
         return Answer(answer)
     # A call that asks each time can be approved only once.
@@ -118,7 +122,7 @@ _terminal = threading.Lock()
 def ask_in_terminal(request: ApprovalRequest) -> Answer:
     """An approver that asks at the terminal. Without a terminal it says no."""
     if sys.platform == "win32" or not os.isatty(0) or not os.isatty(2):
-        return Answer(False, reason="there is no terminal to ask on")
+        return Unanswered(False, reason="there is no terminal to ask on")
     import termios
 
     question = "Approve it? Type y for once, "
@@ -135,7 +139,7 @@ def ask_in_terminal(request: ApprovalRequest) -> Answer:
             # Half an answer must not reach the shell as a command.
             termios.tcflush(0, termios.TCIFLUSH)
             os.write(2, b"\n")
-            return Answer(False, reason="the question got no answer")
+            return Unanswered(False, reason="the question got no answer")
     line = line.strip()
     if line.lower() in ("y", "yes"):
         return Answer(True)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from ._approval import Answer, Approver, consult
+from ._approval import Answer, Approver, Unanswered, consult
 from ._connection import Connection, ignoring
 from ._local import StrPath
 from ._types import (
@@ -320,6 +320,7 @@ class Session:
             approve=bool(answer),
             for_session=answer.for_session is True,
             reason=reason.decode(errors="ignore"),
+            unanswered=isinstance(answer, Unanswered),
         )
         # It may have expired, or been answered elsewhere. The result will say.
         with ignoring("not_found", "failed_precondition"):
