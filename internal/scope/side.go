@@ -32,6 +32,9 @@ type Confinement struct {
 	// Name tells it from the session's others. No two names share a home folder.
 	Name   string
 	Policy policy.Policy
+	// Program tells a program that the user configured from others of its name, and lets
+	// its home folder outlast changes of its policy. What a model wrote has none.
+	Program string
 	// Secrets names those of the config that it may use.
 	Secrets []string
 	// Isolation is its kind of sandbox. Empty means the session's.
@@ -50,8 +53,8 @@ type side struct {
 }
 
 // BoxFor returns a tool's own sandbox. It starts one on first use, and again
-// after one has died or the confinement has changed. The session closes it, and
-// so may the caller. Its errors are of type *tool.Error.
+// after one has died, a granted path was replaced or the confinement has changed.
+// The session closes it, and so may the caller. Its errors are of type *tool.Error.
 func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*supervise.Box, error) {
 	if s.options.Isolation == supervise.GVisor && cmp.Or(c.Isolation, supervise.GVisor) != supervise.GVisor {
 		return nil, tool.Errorf(tool.Unavailable, "%s asks for isolation: %s, which is weaker than the runtime's gVisor", c.Name, c.Isolation).
@@ -67,7 +70,7 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*supervise.Box, erro
 	}
 	slot.mu.Lock()
 	defer slot.mu.Unlock()
-	if slot.box != nil && alive(slot.box) && reflect.DeepEqual(slot.confinement, c) {
+	if slot.box != nil && alive(slot.box) && slot.box.Replaced() == nil && reflect.DeepEqual(slot.confinement, c) {
 		return slot.box, nil
 	} else if slot.box != nil {
 		_ = slot.box.Close()
@@ -75,7 +78,7 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*supervise.Box, erro
 	p, _ := s.Secrets.Confine(c.Policy) // its warnings are about the session's own network
 	box, err := supervise.Start(ctx, p, supervise.Options{
 		Isolation: cmp.Or(c.Isolation, s.options.Isolation), GVisor: s.options.GVisor,
-		State: s.State(), Config: s.options.Config, Protected: s.options.Protected, Name: c.Name, Owner: s.options.Owner, Secrets: granted, Withheld: withheld,
+		State: s.State(), Config: s.options.Config, Protected: s.options.Protected, Name: c.Name, Program: c.Program, Owner: s.options.Owner, Secrets: granted, Withheld: withheld,
 	})
 	if err != nil {
 		slot.box = nil

@@ -39,13 +39,8 @@ type landlocked struct {
 
 func (b *Box) hasPorts() bool { return b.landlocked == nil }
 
-// TempDir is the private temporary folder, as commands name it.
-func (b *Box) TempDir() string {
-	if b.landlocked != nil {
-		return b.landlocked.private.Name() + "/tmp"
-	}
-	return "/tmp"
-}
+// HomeDir is where commands see the home folder that outlasts the sandbox.
+func (b *Box) HomeDir() string { return b.plan.Home() }
 
 // startLandlock builds a sandbox among the host's own processes and files.
 func (b *Box) startLandlock(ctx context.Context, p policy.Policy, o Options) (_ *Box, err error) {
@@ -78,7 +73,7 @@ func (b *Box) launchLandlock(p policy.Policy, o Options) (ruleset int, err error
 		return -1, fmt.Errorf("cannot make the sandbox's temporary folder: %w\n  hint: set $TMPDIR to a folder of your own", err)
 	}
 	b.plan, err = layout.NewLandlock(p, layout.Options{
-		Name: o.Name, Owner: o.Owner, State: o.State, Config: o.Config, Protected: o.Protected, Output: o.Output, Network: network,
+		Name: o.Name, Program: o.Program, Owner: o.Owner, State: o.State, Config: o.Config, Protected: o.Protected, Output: o.Output, Network: network,
 	}, l.private.Name())
 	if err != nil {
 		return -1, err

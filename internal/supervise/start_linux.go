@@ -78,7 +78,7 @@ func (b *Box) build(ctx context.Context, p policy.Policy, o Options) error {
 		return err
 	}
 	b.plan, err = layout.New(p, layout.Options{
-		Name: o.Name, Owner: o.Owner, State: o.State, Protected: o.Protected, Output: o.Output, OutputAt: OutputDir, Network: network,
+		Name: o.Name, Program: o.Program, Owner: o.Owner, State: o.State, Protected: o.Protected, Output: o.Output, OutputAt: OutputDir, Network: network,
 	})
 	if err != nil {
 		return err

@@ -49,8 +49,8 @@ func (*Box) Files(context.Context, []byte, []byte, bool) ([]byte, []byte, error)
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) hasPorts() bool                                    { return true }
-func (*Box) TempDir() string                                   { return "" }
 func (*Box) Replaced() error                                   { return nil }
+func (*Box) HomeDir() string                                   { return "" }
 func (*Box) Idle() bool                                        { return true }
 func (*Box) Strays() []Stray                                   { return nil }
 func (*Box) Runs(Stray) bool                                   { return false }

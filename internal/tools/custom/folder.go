@@ -201,7 +201,7 @@ func (f *folder) tool(s *scope.Scope) tool.Tool {
 		if err != nil {
 			return nil, err
 		}
-		box, err := s.BoxFor(ctx, scope.Confinement{Name: "tool " + f.Name, Policy: p, Secrets: f.Secrets, Isolation: string(f.Isolation)})
+		box, err := s.BoxFor(ctx, scope.Confinement{Name: "tool " + f.Name, Program: f.dir, Policy: p, Secrets: f.Secrets, Isolation: string(f.Isolation)})
 		if err != nil {
 			return nil, err
 		}

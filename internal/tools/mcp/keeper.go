@@ -49,7 +49,10 @@ func (k *keeper) run(ctx context.Context, settled func()) {
 		k.fail(fmt.Errorf("%s: %w", k.key("policy"), err))
 		return
 	}
-	k.confinement = scope.Confinement{Name: "mcp_servers." + k.name, Policy: p, Secrets: k.entry.SecretNames(), Isolation: string(k.entry.Isolation)}
+	k.confinement = scope.Confinement{
+		Name: "mcp_servers." + k.name, Program: lockPath("", k.name, k.entry),
+		Policy: p, Secrets: k.entry.SecretNames(), Isolation: string(k.entry.Isolation),
+	}
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		l, seen, err := k.start(ctx)
 		began, ran := time.Now(), err == nil

@@ -62,11 +62,12 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 	return newPipes(l, fromServer, toServer, k.logStray()), nil
 }
 
-// startDir is cwd, or the workspace if the server can see it, or its own /tmp.
+// startDir is cwd, or the workspace if the server can see it, or its home folder,
+// where what it stores is kept.
 func (k *keeper) startDir(box *supervise.Box) string {
 	p := k.confinement.Policy
-	if _, blocked := box.Explain(p.Workspace, false); k.program.cwd == "" && blocked && p.Flags.AllowTmp {
-		return box.TempDir()
+	if _, blocked := box.Explain(p.Workspace, false); k.program.cwd == "" && blocked {
+		return box.HomeDir()
 	}
 	return k.program.cwd
 }

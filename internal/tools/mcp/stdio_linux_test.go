@@ -199,7 +199,7 @@ func TestAServerHasOnlyItsOwnGrants(t *testing.T) {
 		h.fails("shut:"+c.tool, c.args, tool.Failed, c.hint)
 	}
 	h.ok("open:env", `{"name": "CANARY"}`, "tweet")
-	if r := h.call("shut:env", `{"name": "CANARY"}`); !r.OK || r.Rendered != "" {
+	if r := h.call("shut:env", `{"name": "CANARY"}`); !r.OK || !strings.Contains(r.Text(), `"text":""`) {
 		t.Errorf("got %s", r.Text())
 	}
 }
