@@ -147,6 +147,9 @@ func reportNotices(box *supervise.Box, told map[string]bool) {
 
 // reportExit says what the command's own output does not, and returns its exit code.
 func reportExit(exit supervise.Exit, redactor *redact.Redactor) exitCode {
+	for _, note := range exit.Notes {
+		report(note, "")
+	}
 	if len(exit.Left) > 0 {
 		report(describeStrays(exit.Left, redactor), "a sandbox ends with its command; end a command line with wait to let them finish")
 	}

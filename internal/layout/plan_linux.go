@@ -21,6 +21,8 @@ import (
 type Options struct {
 	Name, Owner, State string
 	Protected          []string
+	// Program, if set, keys the home folder in place of the policy.
+	Program string
 	// Config is hidden where there are no mounts.
 	Config string
 	// Output is shown read-only at OutputAt.
@@ -52,6 +54,7 @@ type Plan struct {
 	links    []link
 	subjects []subject
 	repo     gitmeta.Repo
+	git      gitmeta.Global
 	secrets  secrets
 	grants   []grant
 

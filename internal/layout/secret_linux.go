@@ -27,9 +27,8 @@ const blankFilter = `[filter "mitten-hidden"]
 type secrets struct {
 	files   *dotenv.Set
 	configs *gitConfigs
-	// userIgnore holds the user's own lines, and gitFiles what the sandbox started with.
-	userIgnore string
-	gitFiles   map[string]string
+	// gitFiles holds what the sandbox started with.
+	gitFiles map[string]string
 }
 
 // Survey finds what a sandbox with this policy and state folder would have hidden.
@@ -171,7 +170,7 @@ func (p *Plan) mayBeBlank(file string) bool {
 
 // gitFiles returns the ignore file and the attributes that keep git away from hidden files.
 func (p *Plan) gitFiles() map[string]string {
-	ignore, attributes := dotenv.Ignore, "# hidden files\n"
+	ignore, attributes := dotenv.Ignore, p.git.Attributes+"# hidden files\n"
 	if p.secrets.files != nil {
 		for _, file := range p.secrets.files.Hidden() {
 			pattern := []byte("/" + file.InRepo)
@@ -186,7 +185,7 @@ func (p *Plan) gitFiles() map[string]string {
 			attributes += string(pattern) + " filter=mitten-hidden\n"
 		}
 	}
-	return map[string]string{gitIgnore: ignore + "\n" + p.secrets.userIgnore, gitAttributes: attributes}
+	return map[string]string{gitIgnore: ignore + "\n" + p.git.Ignore, gitAttributes: attributes}
 }
 
 // gitFileGuards brings those two up to date, once other files are hidden than at the start.

@@ -13,7 +13,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/confine/wire"
-	"github.com/mitten/mitten/internal/gitmeta"
 	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/internal/toolchain"
 	"github.com/mitten/mitten/policy"
@@ -80,7 +79,7 @@ func (p *Plan) addSystem(o Options) error {
 		p.show(system, "/sys/devices/system/cpu", false)
 		p.addToolchains()
 		p.addEtc()
-		p.addGitIdentity(p.addGitCredentials(o.Network.Secrets))
+		p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
 	}
 	return nil
 }
@@ -162,33 +161,6 @@ func (p *Plan) addEtc() {
 	}
 }
 
-// addGitIdentity tells git who the user is, and to pass over hidden files, which it could not stage.
-func (p *Plan) addGitIdentity(credentials string) {
-	if p.workspace == "" {
-		return
-	}
-	config, ignore := gitmeta.Identity(p.workspace, hostHome(), os.Getenv, p.writable...)
-	ignore += "\n"
-	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
-	for _, entry := range p.policy.HiddenPaths {
-		if file := resolve(p.absolute(entry.Path)).real; subpath.Within(file, p.workspace) && !entry.NonRecursive {
-			ignore += escape.Replace(rebase(file, p.workspace, "/")) + "\n"
-		}
-	}
-	if subpath.Within(p.state, p.workspace) {
-		ignore += escape.Replace(rebase(p.state, p.workspace, "/")) + "\n"
-	}
-	config = "[include]\n\tpath = /etc/gitconfig\n" + config + "\n[core]\n\texcludesFile = " + gitIgnore + "\n\tattributesFile = " + gitAttributes + "\n" +
-		blankFilter + credentials
-	p.add(builtIn, wire.Mount{Kind: wire.File, Source: config, Target: gitConfig})
-	p.secrets.userIgnore = ignore
-	p.secrets.gitFiles = p.gitFiles()
-	for file, text := range p.secrets.gitFiles {
-		p.add(builtIn, wire.Mount{Kind: wire.File, Source: text, Target: file})
-	}
-	p.setEnv("GIT_CONFIG_SYSTEM", gitConfig)
-}
-
 // hostHome is the user's home folder, or a stand-in where there is no usable one.
 func hostHome() string {
 	dir := filepath.Clean(os.Getenv("HOME"))
@@ -225,12 +197,27 @@ func (p *Plan) addHome(o Options) error {
 	}
 	if p.state != "" {
 		m.Kind, m.Source = wire.Bind, path.Join(p.state, "homes", o.Owner, p.homeKey(o))
+		if o.Program != "" {
+			earlier := m.Source // earlier releases kept it by policy
+			m.Source = path.Join(path.Dir(earlier), shortHash(fmt.Sprintf("%q", []string{o.Name, o.Program, p.workspace})))
+			_ = os.Rename(earlier, m.Source) // it fails once there is nothing to take over
+		}
 		if err := os.MkdirAll(m.Source, 0o700); err != nil {
 			return fmt.Errorf("cannot make the sandbox's home folder: %w", err)
 		}
 	}
 	p.add(home, m)
 	return nil
+}
+
+// Home returns where the sandbox sees its lasting, writable home folder.
+func (p *Plan) Home() string {
+	for _, g := range p.places {
+		if g.origin == home {
+			return g.Target
+		}
+	}
+	return hostHome() // a grant covers the real one
 }
 
 // homeKey differs between policies that can reach different things. What one

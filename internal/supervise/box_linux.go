@@ -83,10 +83,12 @@ func (b *Box) end(cause error) {
 	})
 }
 
-// Close ends the sandbox, and returns when none of its processes is left.
+// Close interrupts what runs, ends the sandbox, and returns when none of its processes is left.
 func (b *Box) Close() error {
 	b.closing.Do(func() {
-		if b.end(nil); b.landlocked != nil {
+		b.interruptAll()
+		b.end(nil)
+		if b.landlocked != nil {
 			<-b.landlocked.dissolved
 		}
 		vfork.Reap(b.pid)

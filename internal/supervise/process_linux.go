@@ -208,7 +208,7 @@ func (p *Process) supervise(ctx context.Context) {
 	if p.err == nil && p.limit == "" {
 		p.err = errors.Join(err, copyErr)
 	}
-	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(b.hiddenIn(p.denials, p.args, p.dir), stderr, p.dir)}
+	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(b.hiddenIn(p.denials, p.args, p.dir), stderr, p.dir), Notes: b.plan.GitNotes(p.args)}
 	call := trace.From(ctx)
 	call.Exit(exit.Code)
 	for _, target := range p.reached {

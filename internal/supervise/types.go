@@ -111,6 +111,8 @@ type Exit struct {
 	Limit *Limit
 	// Denials are what the policy refused while it ran.
 	Denials []Denial
+	// Notes say how it ran otherwise than it would have outside.
+	Notes []string
 	// Left lists the processes that it started and that still run.
 	Left []Stray
 }

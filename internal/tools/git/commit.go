@@ -23,7 +23,7 @@ type commitOutput struct {
 	Branch  string `json:"branch"`
 	Subject string `json:"subject"`
 	changedFiles
-	// Messages is what hooks printed.
+	// Messages is what hooks printed, and which of the user's settings were not honoured.
 	Messages string `json:"messages,omitempty"`
 }
 

@@ -87,6 +87,7 @@ func (a reply) cause() (cause supervise.Denial, found bool) {
 }
 
 // remarks is what was said on stderr, less git's advice, which is about its own command line.
+// It ends with the settings that git went without.
 func (a reply) remarks() string {
 	var kept []string
 	for line := range strings.Lines(a.stderr) {
@@ -97,7 +98,7 @@ func (a reply) remarks() string {
 			kept = append(kept, line)
 		}
 	}
-	return withoutCredentials(strings.Join(kept, "\n"))
+	return withoutCredentials(strings.Join(append(kept, a.notes...), "\n"))
 }
 
 func invalid(format string, args ...any) *tool.Error {

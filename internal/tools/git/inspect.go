@@ -74,7 +74,6 @@ func inspectClone(ctx context.Context, in cloneInput) (tool.Intent, error) {
 
 // previewPush lists the commits that would leave, and ties an approval to the newest.
 func previewPush(ctx context.Context, args json.RawMessage) (tool.Preview, error) {
-	const most = 20
 	var in pushInput
 	if err := json.Unmarshal(args, &in); err != nil {
 		return tool.Preview{}, invalid("%v", err)
@@ -88,13 +87,15 @@ func previewPush(ctx context.Context, args json.RawMessage) (tool.Preview, error
 		// The reason for asking already says why it would fail.
 		return tool.Preview{Basis: "nothing to push"}, ctx.Err()
 	}
-	answer, err := r.git("log", "-z", "--format=%h %<(100,trunc)%s", fmt.Sprint("--max-count=", most+1), d.hash, "--not", "--remotes="+d.remote, "--")
+	answer, err := r.git("log", "-z", "--format=%h %<(100,trunc)%s", d.hash, "--not", "--remotes="+d.remote, "--")
 	preview := tool.Preview{Basis: fmt.Sprintf("%s %q %q", d.hash, d.target, withoutCredentials(d.url))}
-	for i, commit := range answer.records() {
-		if i == most {
-			commit = "[older commits omitted]"
-		}
-		preview.Text += oneLine(strings.TrimSpace(commit)) + "\n"
+	var text strings.Builder
+	for _, commit := range answer.records() {
+		text.WriteString(oneLine(strings.TrimSpace(commit)) + "\n")
 	}
+	if answer.truncated {
+		text.WriteString("[and all their ancestors that the remote lacks, too many to list]\n")
+	}
+	preview.Text = text.String()
 	return preview, err
 }

@@ -25,6 +25,7 @@ type pullOutput struct {
 	Updated bool   `json:"updated"`
 	changedFiles
 	Conflicts []string `json:"conflicts"`
+	Messages  string   `json:"messages,omitempty"`
 }
 
 func pull(ctx context.Context, in pullInput) (*pullOutput, error) {
@@ -76,6 +77,7 @@ func pull(ctx context.Context, in pullInput) (*pullOutput, error) {
 		return nil, r.unreachable(answer, cmp.Or(config["remote."+remote+".url"], remote))
 	}
 	if out.Updated = out.Head != out.Before; out.Updated && out.Before != "" {
+		out.Messages = answer.remarks()
 		out.changedFiles, err = r.changedFiles("diff", out.Before, out.Head, "--")
 	}
 	return out, err
@@ -110,5 +112,5 @@ func (o *pullOutput) Render() string {
 	case !o.Updated:
 		return fmt.Sprintf("Already up to date with %s\n", source)
 	}
-	return fmt.Sprintf("Pulled %s; now at %s\n%s", source, short(o.Head), o.list())
+	return fmt.Sprintf("Pulled %s; now at %s\n%s%s", source, short(o.Head), o.list(), paragraph(o.Messages))
 }

@@ -92,6 +92,7 @@ type reply struct {
 	stdout, stderr string
 	truncated      bool
 	denials        []supervise.Denial
+	notes          []string
 }
 
 // try runs git. An exit code is not an error.
@@ -111,7 +112,7 @@ func (r *repo) try(c command) (reply, error) {
 	}
 	exit, err := process.Wait()
 	answer := reply{
-		verb: c.args[0], code: exit.Code, denials: exit.Denials,
+		verb: c.args[0], code: exit.Code, denials: exit.Denials, notes: exit.Notes,
 		stdout: kept.text.String(), truncated: kept.truncated, stderr: stderr.Finish().Text,
 	}
 	switch {

@@ -75,6 +75,7 @@ func run(ctx context.Context, in input) (any, error) {
 		return out, Interrupted(ctx, err)
 	}
 	out.ExitCode, out.Denials = &exit.Code, append(out.Denials, exit.Denials...)
+	out.Notes = append(out.Notes, exit.Notes...)
 	out.LeftRunning, _ = session.Jobs.Adopt(box, exit.Left)
 	return out, limitError(exit.Limit)
 }

@@ -64,6 +64,11 @@ func FuzzConfig(f *testing.F) {
 	})
 }
 
+func identity(workspace, home string, getenv func(string) string, writable ...string) (config, ignore string) {
+	g := ReadGlobal(workspace, home, getenv, writable...)
+	return g.Config, g.Ignore
+}
+
 func TestIdentityCarriesNothingElse(t *testing.T) {
 	home := tempDir(t)
 	write(t, home+"/.config/git/config", "[user]\nname = Old\nemail = ada@example.com\n")
@@ -76,9 +81,11 @@ signingKey = CANARY
 insteadOf = https://example.com/
 [http]
 extraHeader = CANARY
+[filter "strip"]
+clean = sed s/CANARY//
 `)
 	write(t, home+"/more", "[user]\nname = Ada\n[init]\ndefaultBranch = trunk\n[core]\nautocrlf\nsshCommand = CANARY\n")
-	config, ignore := Identity(home+"/ws", home, env("EMAIL=fallback@example.com"))
+	config, ignore := identity(home+"/ws", home, env("EMAIL=fallback@example.com"))
 	if got, want := asGitReads(t, config), "user.name=Ada;user.email=ada@example.com;init.defaultbranch=trunk;core.autocrlf=true;"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -91,11 +98,11 @@ func TestIdentityFromTheEnvironment(t *testing.T) {
 	home := tempDir(t)
 	write(t, home+"/.gitconfig", "[user]\nname = Ada\n")
 	name := " A \"B\" \\ #c\n[core]\npager = x"
-	config, _ := Identity(home+"/ws", home, env("GIT_AUTHOR_NAME="+name, "EMAIL=a@example.com"))
+	config, _ := identity(home+"/ws", home, env("GIT_AUTHOR_NAME="+name, "EMAIL=a@example.com"))
 	if got, want := asGitReads(t, config), "user.name="+name+";user.email=a@example.com;"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if config, _ := Identity(home+"/ws", home, env("GIT_CONFIG_GLOBAL=/dev/null")); config != "" {
+	if config, _ := identity(home+"/ws", home, env("GIT_CONFIG_GLOBAL=/dev/null")); config != "" {
 		t.Errorf("got %q with the global config turned off", config)
 	}
 }
@@ -113,7 +120,7 @@ func TestIncludeIf(t *testing.T) {
 	} {
 		write(t, home+"/.gitconfig", "[user]\nname = Home\n[includeIf \""+condition+"\"]\npath = ~/work.inc\n")
 		for _, ws := range []string{main, top + "/tree"} {
-			if config, _ := Identity(ws, home, env()); strings.Contains(config, "Work") != want {
+			if config, _ := identity(ws, home, env()); strings.Contains(config, "Work") != want {
 				t.Errorf("%s in %s: got %q", condition, ws, config)
 			}
 		}
@@ -126,13 +133,13 @@ func TestIdentityReadsNothingThroughWritablePaths(t *testing.T) {
 	write(t, home+"/secret", "[user]\nname = CANARY\n")
 	link(t, home+"/secret", dotfiles+"/file")
 	write(t, home+"/.gitconfig", "[core]\nexcludesFile = ~/dotfiles/file\n[include]\npath = dotfiles/file\n")
-	if config, ignore := Identity(home+"/ws", home, env()); !strings.Contains(config, "CANARY") || !strings.Contains(ignore, "CANARY") {
+	if config, ignore := identity(home+"/ws", home, env()); !strings.Contains(config, "CANARY") || !strings.Contains(ignore, "CANARY") {
 		t.Fatalf("the user's own link is not followed: %q, %q", config, ignore)
 	}
-	if config, ignore := Identity(dotfiles, home, env()); config+ignore != "" {
+	if config, ignore := identity(dotfiles, home, env()); config+ignore != "" {
 		t.Errorf("through the workspace: %q, %q", config, ignore)
 	}
-	if config, ignore := Identity(home+"/ws", home, env(), dotfiles); config+ignore != "" {
+	if config, ignore := identity(home+"/ws", home, env(), dotfiles); config+ignore != "" {
 		t.Errorf("through a writable path: %q, %q", config, ignore)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/mitten/mitten/internal/subpath"
 )
 
-const maxIgnoreBytes = 256 << 10
+const maxRulesBytes = 256 << 10
 
 // carried lists the global settings that a sandbox gets, grouped by section.
 // None names a program, a file or a server.
@@ -23,11 +23,32 @@ var carried = []string{
 	"merge.conflictStyle",
 }
 
-// Identity returns the text of a git config that holds the user's name and
-// address and a few harmless settings, and the text of the user's global
-// ignore file. It reads nothing through the workspace, or through the further
+// lfsFilter is what git lfs install writes. The user's own lines are not
+// copied, since the command of a filter can hold a secret.
+const lfsFilter = `[filter "lfs"]
+	clean = git-lfs clean -- %f
+	smudge = git-lfs smudge -- %f
+	process = git-lfs filter-process
+	required = true
+`
+
+// Global is what a sandbox gets of the user's global git config, and what it must do without.
+type Global struct {
+	// Config holds the user's name and address, a few harmless settings and Git LFS.
+	Config string
+	// Ignore and Attributes are the texts of the user's own such files.
+	Ignore, Attributes string
+	// Hooks is core.hooksPath, with ~ expanded.
+	Hooks string
+	// SignsCommits and SignsTags need a key, which no sandbox has.
+	SignsCommits, SignsTags bool
+	// Filters names those that are left out.
+	Filters []string
+}
+
+// ReadGlobal reads nothing through the workspace, or through the further
 // link-free paths in writable: a command could point those at any file.
-func Identity(workspace, home string, getenv func(string) string, writable ...string) (config, ignore string) {
+func ReadGlobal(workspace, home string, getenv func(string) string, writable ...string) (g Global) {
 	in := newInspector(workspace, func(path string) bool {
 		return slices.ContainsFunc(writable, func(dir string) bool { return subpath.Within(path, dir) })
 	})
@@ -57,22 +78,41 @@ func Identity(workspace, home string, getenv func(string) string, writable ...st
 	if only := getenv("GIT_CONFIG_GLOBAL"); only != "" {
 		files = []string{only}
 	}
-	values := map[string]string{"core.excludesfile": filepath.Join(xdg, "ignore")}
+	values := map[string]string{"core.excludesfile": filepath.Join(xdg, "ignore"), "core.attributesfile": filepath.Join(xdg, "attributes")}
+	var lfs string
 	for _, file := range files {
 		reader.read(file, 0, func(s setting) {
-			if s.subsection == "" {
+			switch {
+			case s.subsection == "":
 				values[s.section+"."+s.key] = s.value
+			case s.section != "filter":
+			case s.subsection == "lfs":
+				lfs = lfsFilter
+			case !slices.Contains(g.Filters, s.subsection):
+				g.Filters = append(g.Filters, s.subsection)
 			}
 		})
 	}
 	values["user.name"] = cmp.Or(getenv("GIT_AUTHOR_NAME"), values["author.name"], values["user.name"], getenv("GIT_COMMITTER_NAME"))
 	values["user.email"] = cmp.Or(getenv("GIT_AUTHOR_EMAIL"), values["author.email"], values["user.email"], getenv("EMAIL"), getenv("GIT_COMMITTER_EMAIL"))
 
-	ignore, _ = readFile(reader.open(reader.expand(values["core.excludesfile"])), maxIgnoreBytes)
-	if ignore != "" && !strings.HasSuffix(ignore, "\n") {
-		ignore += "\n"
+	rules := func(key string) string {
+		text, _ := readFile(reader.open(reader.expand(values[key])), maxRulesBytes)
+		if text != "" && !strings.HasSuffix(text, "\n") {
+			text += "\n"
+		}
+		return text
 	}
-	return render(values), ignore
+	g.Config, g.Ignore, g.Attributes = render(values)+lfs, rules("core.excludesfile"), rules("core.attributesfile")
+	g.Hooks, g.SignsCommits, g.SignsTags = reader.expand(values["core.hookspath"]), isTrue(values["commit.gpgsign"]), isTrue(values["tag.gpgsign"])
+	return g
+}
+
+// HooksConfig is the config that sets Hooks.
+func (g Global) HooksConfig() string { return "[core]\n\thooksPath = " + quote(g.Hooks) + "\n" }
+
+func isTrue(value string) bool {
+	return !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(value))
 }
 
 func render(values map[string]string) string {
