@@ -28,6 +28,7 @@ type cell struct {
 	Kept                             bool   `json:"state_kept"`
 	Between                          string `json:"between_calls"`
 	Truncated                        bool
+	Notes                            []string
 	Denials                          []struct{ Kind, Target string }
 }
 
@@ -81,6 +82,62 @@ func TestREPLValues(t *testing.T) {
 		{"node", "'" + strings.Repeat("a", 300_000) + "'.length", "300000"},
 	} {
 		a.value(c[0], c[1], c[2])
+	}
+}
+
+func TestREPLImportsAnEditedModuleAgain(t *testing.T) {
+	for name, c := range map[string]struct{ language, inner, text, outer, imports, code string }{
+		"Python":            {"python", "inner.py", "n = %d", "outer.py", "from inner import n", "import outer; outer.n"},
+		"namespace package": {"python", "space/inner.py", "n = %d", "outer.py", "", "from space import inner; inner.n"},
+		"CommonJS":          {"node", "inner.js", "exports.n = %d", "outer.js", "exports.n = require('./inner').n", "require('./outer').n"},
+		"ES module":         {"node", "inner.mjs", "export const n = %d", "outer.mjs", "export * from './inner.mjs'", "(await import('./outer.mjs')).n"},
+		"imported CommonJS": {"node", "inner.cjs", "exports.n = %d", "outer.mjs", "export {n} from './inner.cjs'", "(await import('./outer.mjs')).n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newAgent(t, "")
+			a.value(c.language, "kept = 7; kept", "7")
+			a.do("fs:write_file", object{"path": c.outer, "content": c.imports})
+			for n := range 3 {
+				a.do("fs:write_file", object{"path": c.inner, "content": fmt.Sprintf(c.text, n)})
+				if got := a.value(c.language, c.code, strconv.Itoa(n)); strings.Contains(got.Text(), c.inner) != (n > 0) {
+					t.Errorf("version %d: %s", n, got.Text())
+				}
+				if got := a.value(c.language, c.code, strconv.Itoa(n)); got.Notes != nil || got.Stderr != "" {
+					t.Errorf("with no edit: %s", got.Text())
+				}
+			}
+			a.value(c.language, "kept", "7")
+		})
+	}
+}
+
+func TestREPLRunsCodeAsAScriptWould(t *testing.T) {
+	a := newAgent(t, "")
+	const main = "async function main() { await new Promise(r => setTimeout(r, 50)); console.log('done'); return 5 }\n"
+	for _, code := range []string{"main()", "main().catch(console.error);", "if (require.main === module) { main() }"} {
+		if got := a.value("node", main+code, "5"); got.Stdout != "done\n" || got.Notes != nil {
+			t.Errorf("%s: %s", code, got.Text())
+		}
+	}
+	for _, code := range []string{"(async () => { throw new Error('boom') })()", "main().then(() => { throw new Error('boom') })"} {
+		if got := a.eval("node", code); !strings.Contains(got.Exception, "boom") || strings.Contains(got.Exception, "<mitten>") || got.Stderr != "" {
+			t.Errorf("%s: %s", code, got.Text())
+		}
+	}
+	if got := a.value("node", "void setTimeout(() => {}, 600_000)", ""); !strings.Contains(got.Text(), "have not finished") {
+		t.Errorf("a timer: %s", got.Text())
+	}
+	a.value("python", "import sys; f = open('out', 'w'); f.write('text'); sys.exit(0)", "")
+	a.value("python", "open('out').read()", "'text'")
+}
+
+func TestREPLInterruptsAChildOnce(t *testing.T) {
+	a := newAgent(t, "")
+	a.value("python", "import os", "")
+	// os.system ignores the signal, and so waits for the whole clean-up.
+	code := `os.system("""exec bash -c 'trap "sleep .5 && echo clean; exit" INT; sleep 60'""")`
+	if got := cellOf(a.try("repl:run", object{"language": "python", "code": code, "timeout_seconds": 2})); !got.failed(tool.Timeout) || got.Stdout != "clean\n" {
+		t.Errorf("got %s", got.Text())
 	}
 }
 
@@ -151,7 +208,7 @@ func TestREPLTimeoutKeepsTheState(t *testing.T) {
 		},
 		"node": {
 			"while (true) {}", "await new Promise(() => {})", "await new Promise(r => setTimeout(r, 1)); while (true) {}",
-			"while (true) await 1", "require('child_process').execSync('sleep 600')",
+			"new Promise(() => {})", "while (true) await 1", "require('child_process').execSync('sleep 600')",
 			"await new Promise(() => setTimeout(() => { while (true) {} }))",
 		},
 	} {
@@ -206,7 +263,7 @@ func TestREPLLosesItsState(t *testing.T) {
 		if !got.failed(c.want) || got.Kept || got.Stdout != "last\n" {
 			t.Errorf("%s: %s", c.code, got.Text())
 		}
-		if got := a.eval(c.language, "x"); !strings.Contains(got.Exception, "not defined") || !got.Kept {
+		if got := a.eval(c.language, "x"); !strings.Contains(got.Exception, "not defined") || got.Kept {
 			t.Errorf("after %s: %s", c.code, got.Text())
 		}
 	}

@@ -60,9 +60,16 @@ func TestAnIdleSessionKeepsItsFiles(t *testing.T) {
 	r := start(t, anyCommand+"session: {idle_timeout: 1s}")
 	c := r.as("bot", token.Agent)
 	c.sh("", "echo kept > file")
+	stateKept := func() any { return c.output(request("", "repl:run", object{"language": "python", "code": "1"}))["state_kept"] }
+	if stateKept() != true {
+		t.Error("control: the REPL had no state to lose")
+	}
 	eventually(t, "the session is idle", func() bool { return r.inUse(everyone)[0].owned() == nil })
 	if result := c.call(shell("", "cat file")); result.Notice == "" || !strings.HasSuffix(result.Text, "kept\n") {
 		t.Errorf("got %v", result)
+	}
+	if stateKept() != false {
+		t.Error("the REPL says that its state outlasted the session")
 	}
 }
 

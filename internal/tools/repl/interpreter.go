@@ -22,9 +22,8 @@ import (
 
 const (
 	startLimit = 30 * time.Second
-	// Interrupted code has this long to stop. A cancelled call has less, since its result is awaited for only a second.
-	timeoutGrace = 2 * time.Second
-	cancelGrace  = 800 * time.Millisecond
+	// grace is how long interrupted code has to stop.
+	grace = 2 * time.Second
 	// interruptEvery repeats an interrupt, since one may come before the code has started.
 	interruptEvery = 100 * time.Millisecond
 	// lineLead lets the line that asks for an interrupt arrive first. The host ignores a signal without one.
@@ -181,14 +180,14 @@ func (in *interpreter) run(ctx context.Context, code string, timeout time.Durati
 		case a := <-answers:
 			return a, false
 		case <-expired:
-			return in.interrupt(answers, timeoutGrace), true
+			return in.interrupt(answers), true
 		case <-ctx.Done():
-			return in.interrupt(answers, cancelGrace), true
+			return in.interrupt(answers), true
 		}
 	}
 }
 
-func (in *interpreter) interrupt(answers <-chan answer, grace time.Duration) answer {
+func (in *interpreter) interrupt(answers <-chan answer) answer {
 	for end, again := time.After(grace), time.Tick(interruptEvery); ; {
 		select {
 		case in.requests <- []byte("\n"):

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"image/png"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/capture"
@@ -19,7 +20,6 @@ const (
 	maxText   = 512 << 10
 	maxImages = 8
 	maxImage  = 1 << 20
-	maxSide   = 8000
 )
 
 // A reply is the host's account of one call.
@@ -29,6 +29,10 @@ type reply struct {
 	// Images is an array, so that the decoder drops any more than that.
 	Images  [maxImages][]byte `json:"images"`
 	Omitted uint16            `json:"omitted"`
+	// Changed names the first of the user's modules that were edited after their import.
+	Changed [5]string `json:"changed"`
+	// Pending says that the code started work which a script would have waited for.
+	Pending bool `json:"pending"`
 }
 
 type image struct {
@@ -83,12 +87,19 @@ func (o *output) fill(a answer, folder capture.Folder, limit int) {
 	}
 	o.Value, o.Exception = bound("value", a.reply.Value), bound("exception", a.reply.Exception)
 
+	if changed := slices.DeleteFunc(a.reply.Changed[:], func(file string) bool { return file == "" }); len(changed) > 0 {
+		o.note("edited since the import: %.1000q; a new import gives the new code, and what was imported before keeps the old", strings.Join(changed, ", "))
+	}
+	if a.reply.Pending {
+		o.note("timers, requests or child processes that the code started have not finished; await them, or see their output in the next call")
+	}
+
 	omitted := int(a.reply.Omitted)
 	for _, data := range a.reply.Images {
 		if data == nil {
 			continue
 		}
-		if size, err := png.DecodeConfig(bytes.NewReader(data)); err != nil || len(data) > maxImage || max(size.Width, size.Height) > maxSide {
+		if _, err := png.DecodeConfig(bytes.NewReader(data)); err != nil || len(data) > maxImage {
 			omitted++
 		} else {
 			o.Images = append(o.Images, image{MimeType: "image/png", Data: data})

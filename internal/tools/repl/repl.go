@@ -98,6 +98,6 @@ func reset(ctx context.Context, in resetInput) (wasReset, error) {
 	if s.interpreter != nil {
 		s.retire(ctx)
 	}
-	s.lost = nil
+	s.lost = ""
 	return wasReset{Language: in.Language}, nil
 }

@@ -13,14 +13,18 @@ import (
 type slot struct {
 	turn        chan struct{}
 	interpreter *interpreter
-	// lost says why the state went between calls, until a result has told of it.
-	lost *tool.Error
+	// lost says why the state went, until a call has run without it.
+	lost string
 }
 
 type slotKey string
 
 func slotOf(ctx context.Context, language string) *slot {
-	s, _ := scope.From(ctx).Values.LoadOrStore(slotKey(language), &slot{turn: make(chan struct{}, 1)})
+	session, fresh := scope.From(ctx), &slot{turn: make(chan struct{}, 1)}
+	if session.Jobs.Resumed() {
+		fresh.lost = "the session was interrupted, as by its idle timeout or a restart of the server"
+	}
+	s, _ := session.Values.LoadOrStore(slotKey(language), fresh)
 	return s.(*slot)
 }
 
@@ -58,17 +62,17 @@ func (s *slot) prepare(ctx context.Context, l language, out *output) error {
 			<-in.done // a kill of ours would hide the cause
 		}
 		out.LeftRunning = s.retire(ctx)
-		out.BetweenCalls, s.lost = out.text(in.last[0])+out.text(in.last[1]), in.cause()
+		out.BetweenCalls, s.lost = out.text(in.last[0])+out.text(in.last[1]), "between calls, "+in.cause().Message
 	}
 	if s.interpreter == nil {
 		if s.interpreter, err = start(ctx, box, l); err != nil {
 			return err
 		}
 	}
-	if s.lost != nil {
-		out.note("the earlier state is lost, and this code ran in a new interpreter: between calls, %s", s.lost.Message)
+	if s.lost != "" {
+		out.note("the earlier state is lost, and this code ran in a new interpreter: %s", s.lost)
 	}
-	out.StateKept, s.lost = s.lost == nil, nil
+	out.StateKept, s.lost = s.lost == "", ""
 	return nil
 }
 
@@ -89,6 +93,7 @@ func (s *slot) run(ctx context.Context, l language, code string, timeout time.Du
 	if ended {
 		out.StateKept, out.LeftRunning = false, append(out.LeftRunning, s.retire(ctx)...)
 		out.note("the interpreter has ended, and its state is lost")
+		s.lost = "the last call ended the old one"
 	} else {
 		_, fresh := session.Jobs.Adopt(in.box, in.process.Left())
 		out.LeftRunning = append(out.LeftRunning, fresh...)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import importlib
 import io
 import json
 import linecache
@@ -15,11 +16,14 @@ import traceback
 import types
 from binascii import b2a_base64
 from collections.abc import Coroutine
+from importlib.machinery import SourceFileLoader
+from importlib.util import cache_from_source
 from typing import Any
 
 HOST_FILE = sys._getframe().f_code.co_filename
 CALL_FILE = "<call-"
 CO_COROUTINE = 0x80
+MOST_CHANGED = 5
 LONGEST_SIDE = 2000  # pixels; models refuse or shrink larger images
 
 
@@ -111,6 +115,61 @@ class Figures:
         return taken
 
 
+def stamp(path: str) -> tuple[int, int, int] | None:
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_size, stat.st_ctime_ns
+
+
+class Modules:
+    """Forgets the user's own modules once one is edited, as a new run of a script would."""
+
+    def __init__(self) -> None:
+        self.stamps: dict[str, tuple[int, int, int] | None] = {}
+        self.names: set[str] = set()
+        library = os.path.dirname(os.__file__) + os.sep
+        path_stats = SourceFileLoader.path_stats
+
+        # A loader asks this just before it reads a module's source or bytecode.
+        def note(loader: SourceFileLoader, path: str) -> Any:
+            if not path.startswith(library) and "-packages/" not in path:
+                self.stamps[path] = stamp(path)
+                self.names.add(loader.name)
+            return path_stats(loader, path)
+
+        SourceFileLoader.path_stats = note  # type: ignore[method-assign,assignment]
+
+    def refresh(self) -> list[str]:
+        """Returns the files that have changed since they were imported."""
+        stamps = self.stamps.copy()  # a thread may be importing
+        changed = [path for path, then in stamps.items() if stamp(path) != then]
+        if not changed:
+            return []
+        for path in changed:
+            # Bytecode passes for fresh after an edit of the same size in the same second.
+            with contextlib.suppress(OSError):
+                os.unlink(cache_from_source(path))
+        # All of them go, since the others may hold parts of the old one.
+        names, self.names, self.stamps = self.names - {"__main__"}, set(), {}
+        for name in names:
+            sys.modules.pop(name, None)
+        for name in names:
+            parent, _, child = name.rpartition(".")
+            getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+        return changed
+
+
+def flush_files(namespace: dict[str, Any]) -> None:
+    """Writes out files that the code left open, as the end of a script would."""
+    for value in list(namespace.values()):
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                if value.seekable():  # a pipe could block
+                    value.flush()
+
+
 def describe(error: BaseException) -> str:
     """Formats a traceback that starts at the user's code."""
     report = traceback.TracebackException.from_exception(error)
@@ -133,6 +192,7 @@ class Interpreter:
         self.channel = Channel(setup["mark"], setup["frame"])
         self.figures = Figures(setup["images"], setup["image"])
         self.text_size: int = setup["text"]
+        self.modules = Modules()
         self.calls = 0
         self.interruptible = False
         self.loop: Any = None
@@ -163,11 +223,18 @@ class Interpreter:
         reply: dict[str, Any] = {}
         if getattr(sys.stdin, "closed", False):  # by exit()
             sys.stdin = open(os.devnull)  # noqa: SIM115
+        changed = self.modules.refresh()
+        importlib.invalidate_caches()  # or a new file may not be found
         signal.signal(signal.SIGINT, self.interrupt)
         try:
             try:
                 self.interruptible = True
-                value = self.evaluate(source)
+                value = None
+                try:
+                    value = self.evaluate(source)
+                except SystemExit as end:
+                    if end.code not in (None, 0):  # sys.exit(main()) is no failure
+                        raise
                 if value is not None:
                     vars(self.module)["_"] = value
                     reply["value"] = self.clip(repr(value))
@@ -181,6 +248,8 @@ class Interpreter:
                 sys.modules["matplotlib.pyplot"].close("all")
         finally:
             signal.signal(signal.SIGINT, self.interrupt)
+        flush_files(vars(self.module))
+        reply["changed"] = (changed + self.modules.refresh())[:MOST_CHANGED]
         return {**reply, **self.figures.take()}
 
     def clip(self, text: str) -> str:

@@ -3,17 +3,21 @@
 'use strict';
 
 // Code may declare any of these names for itself.
-const { process, Buffer, Atomics, Error, JSON, String, console, setImmediate } = globalThis;
+const { process, Buffer, Atomics, Error, JSON, String, console, encodeURIComponent, queueMicrotask, setImmediate } = globalThis;
 const fs = require('node:fs');
 const inspector = require('node:inspector');
+const Module = require('node:module');
+const url = require('node:url');
 const util = require('node:util');
 const vm = require('node:vm');
-const { Worker } = require('node:worker_threads');
+const { MessageChannel, Worker, receiveMessageOnPort } = require('node:worker_threads');
 
 const setup = JSON.parse(process.env.MITTEN_REPL_SETUP);
 delete process.env.MITTEN_REPL_SETUP;
 delete process.env.MITTEN_REPL_HOST;
 process.execArgv = [];
+// A script's entry point is often guarded by require.main === module.
+require.main = globalThis.module;
 
 // Node has no dup, so the private copies of the streams are opened anew.
 const requests = fs.openSync('/proc/self/fd/0', fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
@@ -101,8 +105,70 @@ function asExpression(source) {
   return /^\s*\{/.test(source) && /\}\s*$/.test(source) && compiles(`async () => (${source})`) ? `(${source})` : source;
 }
 
+// stamps holds the user's own modules as they were when loaded. Once one is
+// edited, all are forgotten, since the others may hold parts of the old one.
+const stamps = new Map();
+// ES modules cannot be forgotten, so each generation of them has URLs of its own.
+const generation = new Int32Array(new SharedArrayBuffer(4));
+let imported;
+
+function stamp(fs, file) {
+  try {
+    const { ino, size, ctimeNs } = fs.statSync(file, { bigint: true });
+    return `${ino} ${size} ${ctimeNs}`;
+  } catch {
+    return '';
+  }
+}
+
+const { load: loadCommonJS } = Module.prototype;
+Module.prototype.load = function (file) {
+  if (!file.includes('/node_modules/') && !file.endsWith('.node')) stamps.set(file, stamp(fs, file));
+  return loadCommonJS.call(this, file);
+};
+
+// These hooks run on a thread of Node's, which is started only for code that imports a file.
+const hooks = `import fs from 'node:fs';
+let port, generation;
+export function initialize(data) { ({ port, generation } = data); }
+export async function resolve(specifier, context, next) {
+  const found = await next(specifier, context);
+  if (!found.url.startsWith('file:') || found.url.includes('/node_modules/')) return found;
+  const at = new URL(found.url);
+  port.postMessage([at.href, (${stamp})(fs, at)]);
+  if (Atomics.load(generation, 0) > 0) at.searchParams.set('edit', Atomics.load(generation, 0));
+  return { ...found, url: at.href };
+}`;
+
+function importFresh(name, options) {
+  if (!imported && Module.register && /^([./#]|file:)/.test(name)) {
+    const { port1, port2 } = new MessageChannel();
+    imported = port1;
+    Module.register(`data:text/javascript,${encodeURIComponent(hooks)}`, { data: { port: port2, generation }, transferList: [port2] });
+  }
+  return load(name, options);
+}
+
+// refresh returns the files that have changed since they were loaded.
+function refresh() {
+  for (let next; imported && (next = receiveMessageOnPort(imported)); ) {
+    const file = url.fileURLToPath(next.message[0]);
+    if (!stamps.has(file)) stamps.set(file, next.message[1]);
+  }
+  const changed = [...stamps.keys()].filter((file) => stamp(fs, file) !== stamps.get(file));
+  if (changed.length > 0) {
+    for (const file of stamps.keys()) delete require.cache[file];
+    stamps.clear();
+    Atomics.add(generation, 0, 1);
+  }
+  return changed;
+}
+
+// pending counts the timers, children and requests that a script would wait for before it ends.
+const pending = () => process.getActiveResourcesInfo().filter((kind) => /Timeout|FSReq|Process|Connect|TCPSocket|AddrInfo/.test(kind)).length;
+
 // Node gives the inspector's scripts no import(), so a function with a name of the same length stands in.
-Object.defineProperty(globalThis, '$mport', { value: load });
+Object.defineProperty(globalThis, '$mport', { value: importFresh });
 
 function withImports(source) {
   const valid = (body) => compiles(`async () => {${body}\n}`);
@@ -122,15 +188,23 @@ function finish(call, fields) {
   current = null;
   session.post('Runtime.releaseObjectGroup', { objectGroup: 'call' });
   Atomics.store(answered, 0, call.number);
-  reply(fields);
+  reply({ ...fields, changed: [...call.changed, ...refresh()].slice(0, 5), pending: pending() > call.pending });
 }
 
-function outcome(call, failure, answer) {
+async function outcome(call, failure, answer) {
   if (failure) return { exception: /terminated/.test(failure.message) ? INTERRUPTED : failure.message };
   try {
     const details = answer.exceptionDetails;
     if (details) return { exception: clip(describe(valueOf(details.exception ?? answer.result), details, call)) };
-    const value = valueOf(answer.result);
+    let value = valueOf(answer.result);
+    // A script that ends with main() runs until that is done.
+    if (util.types.isPromise(value)) {
+      try {
+        value = await value;
+      } catch (error) {
+        return { exception: clip(describe(error, { lineNumber: call.source.trimEnd().split('\n').length - 1, columnNumber: 0 }, call)) };
+      }
+    }
     return value === undefined ? {} : { value: clip(show(value)) };
   } catch (error) {
     return { exception: clip(`the result cannot be shown: ${withoutHost(String(error?.stack))}`) };
@@ -138,12 +212,17 @@ function outcome(call, failure, answer) {
 }
 
 function run(number, source) {
-  const call = { number, source, name: `<call-${number}>` };
+  const call = { number, source, name: `<call-${number}>`, changed: refresh(), pending: pending() };
   current = call;
   const expression = `${withImports(asExpression(source))}\n//# sourceURL=${call.name}`;
   session.post('Runtime.evaluate', { expression, replMode: true, awaitPromise: true, objectGroup: 'call' }, (failure, answer) => {
-    // One turn of the loop lets what the code has queued print within its own call.
-    setImmediate(() => current === call && finish(call, outcome(call, failure, answer)));
+    // A promise must get its handler within this turn, or its rejection would be printed too.
+    queueMicrotask(async () => {
+      if (current !== call) return;
+      const fields = await outcome(call, failure, answer);
+      // One turn of the loop lets what the code has queued print within its own call.
+      setImmediate(() => finish(call, fields));
+    });
   });
 }
 
