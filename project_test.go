@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"internal/bundle", "internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
 	{"internal/confine"},
 	{"policy"},
-	{"internal/api", "internal/textfile", "internal/suggest", "internal/subpath", "internal/trace", "internal/backlog", "internal/lazy", "internal/redact", "internal/shortage"},
+	{"internal/api", "internal/textfile", "internal/suggest", "internal/diff", "internal/subpath", "internal/trace", "internal/backlog", "internal/lazy", "internal/redact", "internal/shortage"},
 }
 
 func layerOf(dir string) int {

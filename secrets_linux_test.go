@@ -68,6 +68,31 @@ func TestResultsAndLogsHoldNoSecret(t *testing.T) {
 	}
 }
 
+func TestARedactedFileIsNotWrittenBack(t *testing.T) {
+	_, session := open(t, mitten.WithSecret("TOKEN", canary, "api.example.com"))
+	file, content := filepath.Join(session.Workspace(), "f"), "a=1\ntoken="+canary+"\n"
+	if err := os.WriteFile(file, []byte(content), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	call := func(name string, args object) tool.Result {
+		encoded, _ := json.Marshal(args)
+		return session.Call(t.Context(), name, encoded)
+	}
+	for _, encoding := range []string{"text", "base64"} {
+		var read struct{ Content string }
+		_ = json.Unmarshal(call("fs:read_file", object{"path": "f", "encoding": encoding}).Output, &read)
+		if r := call("fs:write_file", object{"path": "f", "content": read.Content, "encoding": encoding}); r.OK || !strings.Contains(r.Text(), "stands for a secret") {
+			t.Errorf("%s: %s", encoding, r.Text())
+		}
+	}
+	if r := call("fs:str_replace", object{"path": "f", "old_str": "a=1", "new_str": "a=2"}); !r.OK {
+		t.Errorf("control: %s", r.Text())
+	}
+	if got, _ := os.ReadFile(file); string(got) != strings.Replace(content, "a=1", "a=2", 1) {
+		t.Errorf("the file holds %q", got)
+	}
+}
+
 func TestTheSearchKeyIsRedacted(t *testing.T) {
 	t.Setenv("BRAVE_API_KEY", canary)
 	rt, session := open(t)

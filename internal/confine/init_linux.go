@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/confine/fault"
 	"github.com/mitten/mitten/internal/confine/wire"
 )
 
@@ -126,13 +127,15 @@ func closeInherited() error {
 }
 
 // ignoreSignals lets PID 1 survive whatever a command sends it. Go's handlers
-// would not do: they take a forged SIGSEGV for a crash. Commands inherit none of
+// would not do: they take a forged signal for a crash. Commands inherit none of
 // this, since a spawn resets every signal.
 func ignoreSignals() error {
 	for signal := unix.Signal(1); signal <= 64; signal++ {
 		action := [4]uint64{1} // SIG_IGN
 		switch signal {
 		case unix.SIGKILL, unix.SIGSTOP, unix.SIGURG: // the last is how Go preempts
+			continue
+		case unix.SIGSEGV: // below, since a nil pointer must still be a panic
 			continue
 		case unix.SIGCHLD: // ignoring it would discard exit codes
 			action[0] = 0
@@ -141,7 +144,7 @@ func ignoreSignals() error {
 			return errno
 		}
 	}
-	return nil
+	return fault.IgnoreForged()
 }
 
 func failure(err error) *wire.Failure {

@@ -107,7 +107,7 @@ func (s *server) serve() {
 		case wire.OpSegments, wire.OpFreeSegments:
 			s.segments(m)
 		case wire.OpFiles:
-			s.startFileOp(m)
+			s.startFileOp(m, s.files.Serve)
 		case wire.OpCancel:
 			if cancel, ok := s.fileOps.Load(m.Target); ok {
 				cancel.(context.CancelFunc)()
@@ -117,25 +117,6 @@ func (s *server) serve() {
 		}
 		wire.CloseAll(m.FDs)
 	}
-}
-
-func (s *server) startFileOp(m *wire.Message) {
-	if files.Brief(m.Body) { // it takes less time than waking another thread
-		s.fileOp(context.Background(), m)
-		return
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	s.fileOps.Store(m.ID, cancel)
-	go func() {
-		defer cancel()
-		defer s.fileOps.Delete(m.ID)
-		s.fileOp(ctx, m)
-	}()
-}
-
-func (s *server) fileOp(ctx context.Context, m *wire.Message) {
-	body, data := s.files.Serve(ctx, m.Body, m.Data)
-	s.reply(&wire.Message{ID: m.ID, Body: body, Data: data})
 }
 
 // reply sends m, or the reason why it cannot. If the socket is broken, serve is about to return.

@@ -22,7 +22,11 @@ type Redactor struct {
 	alphabet *[256]bool
 }
 
-type form struct{ from, to []byte }
+type form struct {
+	from, to []byte
+	// marker is to as it was before it was encoded.
+	marker string
+}
 
 // New returns a Redactor for the pairs that have a value, or nil if none has.
 func New(pairs ...Pair) *Redactor {
@@ -35,7 +39,7 @@ func New(pairs ...Pair) *Redactor {
 		for _, spelling := range spellings(pair) {
 			if !seen[spelling.Value] {
 				seen[spelling.Value] = true
-				r.forms = append(r.forms, form{[]byte(spelling.Value), []byte(spelling.With)})
+				r.forms = append(r.forms, form{[]byte(spelling.Value), []byte(spelling.With), pair.With})
 				r.starts[spelling.Value[0]] = true
 			}
 		}

@@ -7,16 +7,16 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Bounds on one file. Nodes are counted with every alias written out.
@@ -68,35 +68,24 @@ func Read(path string) (*yaml.Node, error) {
 	return Parse(data)
 }
 
-// Text returns data as UTF-8 with no byte-order mark. It reads UTF-8 and
-// UTF-16, and refuses to guess at any other encoding.
+// Text returns data as UTF-8 with no byte-order mark. It reads UTF-8, and UTF-16
+// that has such a mark, and refuses to guess at any other encoding.
 func Text(data []byte) ([]byte, error) {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	if order != nil {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		text := string(utf16.Decode(units))
-		if len(data)%2 != 0 || strings.ContainsRune(text, utf8.RuneError) {
-			return nil, errors.New("the text is damaged UTF-16, or not text at all; save it as UTF-8")
-		}
-		data = []byte(text)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
 	}
 	line := 0
-	for text := range bytes.Lines(data) {
-		if line++; !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
-			return nil, errorf(line, "the text is neither UTF-8 nor UTF-16; save it as UTF-8")
+	for content := range bytes.Lines(text) {
+		line++
+		if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
+			return nil, errorf(line, "the text is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8")
 		}
 	}
-	return bytes.TrimLeft(data, "\ufeff"), nil
+	if damage := []byte("\ufffd"); bytes.Contains(text, damage) && !bytes.Contains(data, damage) {
+		return nil, errors.New("the text is damaged UTF-16, or not text at all; save it as UTF-8")
+	}
+	return bytes.TrimLeft(text, "\ufeff"), nil
 }
 
 // Parse returns the one document in data, with aliases and merge keys written

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,6 +38,9 @@ func openRegular(dir int, name string, flags int) (*file, error) {
 	switch {
 	case err == nil:
 	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENXIO), errors.Is(err, unix.EISDIR):
+		return nil, errChanged
+	case errors.Is(err, unix.EWOULDBLOCK): // somebody has a lease, and has been told to give it up
+		time.Sleep(20 * time.Millisecond)
 		return nil, errChanged
 	default:
 		return nil, err
@@ -82,8 +86,25 @@ func (f *file) readAt(b []byte, offset int64) ([]byte, error) {
 	return b[:n], nil
 }
 
-// write writes data at the descriptor's position, and says how much it wrote.
-func (f *file) write(data []byte) (int, error) {
+// ReadAt is readAt as an [io.ReaderAt].
+func (f *file) ReadAt(b []byte, offset int64) (int, error) {
+	got, err := f.readAt(b, offset)
+	if err == nil && len(got) < len(b) {
+		err = io.EOF
+	}
+	return len(got), err
+}
+
+func (f *file) writeAt(data []byte, offset int64) error {
+	_, err := unix.Seek(f.fd, offset, io.SeekStart)
+	if err == nil {
+		_, err = f.Write(data)
+	}
+	return err
+}
+
+// Write writes data at the descriptor's position, and says how much it wrote.
+func (f *file) Write(data []byte) (int, error) {
 	done := 0
 	for done < len(data) {
 		n, err := unix.Write(f.fd, data[done:])

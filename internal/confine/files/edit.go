@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -11,61 +12,68 @@ import (
 // maxEditSize bounds a file that is edited, since PID 1 holds it in memory.
 const maxEditSize = 64 << 20
 
-// crlf stands, among the characters of a replacement, for a line ending that
-// the model spelled out. A bare newline takes the file's own form.
-const crlf rune = -1
+// crlf stands, among the bytes of a replacement, for a line ending that the
+// model spelled out. A bare newline takes the file's own form.
+const crlf = -1
 
-// source reads a file's characters in order.
+// source reads the bytes of a text in order.
 type source struct {
-	raw      []byte
-	encoding encoding
+	raw []byte
 	// fold makes CRLF read as one newline.
 	fold bool
-	// at is the position in raw, and pos the same one in the decoded text.
+	// at is the position in raw, and pos the same one in the folded text.
 	at, pos int
 	// wasCRLF is the form of the last newline that was read.
 	wasCRLF bool
 }
 
-func (s *source) next() rune {
-	r, size := s.encoding.next(s.raw[s.at:])
-	s.at += size
-	if r == '\n' {
+func (s *source) next() byte {
+	c := s.raw[s.at]
+	if c == '\n' {
 		s.wasCRLF = false
-	} else if r == '\r' && s.fold && s.at < len(s.raw) {
-		if after, size := s.encoding.next(s.raw[s.at:]); after == '\n' {
-			r, s.at, s.wasCRLF = '\n', s.at+size, true
-		}
+	} else if s.fold && hasPrefix(s.raw[s.at:], "\r\n") {
+		c, s.at, s.wasCRLF = '\n', s.at+1, true
 	}
-	s.pos += utf8.RuneLen(r)
-	return r
+	s.at++
+	s.pos++
+	return c
 }
 
-// text decodes the whole file.
+// text returns all that next would give.
 func (s source) text() []byte {
-	text := s.encoding.decode(s.raw)
-	if s.fold && bytes.Contains(text, []byte("\r\n")) {
-		return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	if s.fold && bytes.Contains(s.raw, []byte("\r\n")) {
+		return bytes.ReplaceAll(s.raw, []byte("\r\n"), []byte("\n"))
 	}
-	return text
+	return s.raw
 }
 
-// edit replaces text in a file's bytes, and says how many times. It matches
-// the decoded text but copies the original bytes, so that line endings, a
-// byte-order mark and bytes that are no valid text all stay as they were.
+// edit replaces text in a file's bytes, and says how many times. All other
+// bytes stay as they were, and it refuses where that cannot be shown.
 func edit(ctx context.Context, path string, raw []byte, r Request) ([]byte, int, error) {
-	if kind := binaryKind(raw); kind != "" {
+	c := r.charset.of(raw)
+	if kind := c.binaryKind(raw); kind != "" {
 		return nil, 0, notText(path, kind, int64(len(raw)))
 	}
-	src := source{raw: raw}
-	src.encoding, _ = detect(raw)
+	src := source{raw: c.decode(raw)}
+	if !c.restores(raw, src.raw) {
+		return nil, 0, c.lossy(path)
+	}
 	old, replacement := r.Old, r.New
 	// A model that spells out a carriage return means exactly that, if the file has it.
 	hasCR := strings.Contains(old, "\r")
-	if src.fold = !hasCR || !bytes.Contains(src.text(), []byte(old)); src.fold && hasCR {
+	if src.fold = !hasCR || !bytes.Contains(src.raw, []byte(old)); src.fold && hasCR {
 		old, replacement = strings.ReplaceAll(old, "\r\n", "\n"), strings.ReplaceAll(replacement, "\r\n", "\n")
 	}
+	if src.fold && bytes.IndexByte(src.raw, '\n') < 0 && bytes.IndexByte(src.raw, '\r') >= 0 {
+		toCR := strings.NewReplacer("\r\n", "\r", "\n", "\r")
+		old, replacement = toCR.Replace(old), toCR.Replace(replacement)
+	}
 	text := src.text()
+	if c.name == "" && !utf8.Valid(text) {
+		if err := checkBlindEdit(path, text, []byte(old), []byte(replacement)); err != nil {
+			return nil, 0, err
+		}
+	}
 	count, err := countMatches(path, text, []byte(old), r.All)
 	if err != nil {
 		return nil, 0, err
@@ -73,8 +81,33 @@ func edit(ctx context.Context, path string, raw []byte, r Request) ([]byte, int,
 	if int64(count)*int64(len(replacement)-len(old)) > int64(maxEditSize-len(raw)) {
 		return nil, 0, tooLargeToEdit(path)
 	}
-	edited, err := splice(ctx, path, src, text, old, replacement)
+	edited, err := splice(ctx, src, text, old, replacement)
+	if err == nil {
+		edited, err = c.encode(path, edited)
+	}
+	if c.mark != "" {
+		edited = slices.Concat([]byte(c.mark), edited)
+	}
 	return edited, count, err
+}
+
+// checkBlindEdit allows an edit of text in an unknown charset only if it means
+// the same in any that extends ASCII.
+func checkBlindEdit(path string, text, old, replacement []byte) error {
+	if !isASCII(old) || !isASCII(replacement) {
+		return needsCharset(path, "old_str or new_str is not plain ASCII")
+	}
+	// Shift JIS, Big5 and GB18030 end characters with bytes from "0" up.
+	for from := 0; len(old) > 0 && old[0] >= '0'; from++ {
+		i := bytes.Index(text[from:], old)
+		if i < 0 {
+			break
+		}
+		if from += i; from > 0 && text[from-1] >= utf8.RuneSelf {
+			return needsCharset(path, fmt.Sprintf("the match on line %d may start in the middle of a character", lineAt(text, from)))
+		}
+	}
+	return nil
 }
 
 func tooLargeToEdit(path string) *Error {
@@ -82,9 +115,8 @@ func tooLargeToEdit(path string) *Error {
 		hint("edit it from the shell, with sed for instance")
 }
 
-// splice writes the file with each match of old in its text replaced.
-func splice(ctx context.Context, path string, src source, text []byte, old, replacement string) ([]byte, error) {
-	encode := src.encoding.encoder(src.raw)
+// splice copies the source with each match of old in its folded text replaced.
+func splice(ctx context.Context, src source, text []byte, old, replacement string) ([]byte, error) {
 	kept, removed, added := difference(old, replacement, src.fold)
 	// A match on the first line has no earlier ending to copy.
 	for first := src; first.at < len(first.raw); {
@@ -121,39 +153,34 @@ func splice(ctx context.Context, path string, src source, text []byte, old, repl
 		for _, c := range added {
 			if c == '\n' || c == crlf {
 				if c == crlf || line < len(endings) && endings[line] || line >= len(endings) && src.wasCRLF {
-					out, _ = encode(out, '\r')
+					out = append(out, '\r')
 				}
 				c = '\n'
 				line++
 			}
-			var ok bool
-			if out, ok = encode(out, c); !ok {
-				return nil, failure(Failed, "%s is in Latin-1, which has no %q", path, c).
-					hint("use another character, or first convert the file with iconv -f latin1 -t utf-8")
-			}
+			out = append(out, byte(c))
 		}
 	}
 }
 
-// difference trims what two texts share at both ends. It returns the bytes of
-// old that stay, then how many of its characters go and which take their place.
-func difference(old, replacement string, fold bool) (kept, removed int, added []rune) {
-	for i, c := range replacement {
+// difference trims what two texts share at both ends. It returns how many
+// bytes of old stay, then how many go and which take their place.
+func difference(old, replacement string, fold bool) (kept, removed int, added []int16) {
+	for i, c := range []byte(replacement) {
 		if fold && c == '\n' && i > 0 && replacement[i-1] == '\r' {
 			added[len(added)-1] = crlf
 		} else {
-			added = append(added, c)
+			added = append(added, int16(c))
 		}
 	}
-	gone := []rune(old)
-	for len(gone) > 0 && len(added) > 0 && gone[0] == added[0] {
-		kept += utf8.RuneLen(gone[0])
-		gone, added = gone[1:], added[1:]
+	for len(old) > 0 && len(added) > 0 && int16(old[0]) == added[0] {
+		kept++
+		old, added = old[1:], added[1:]
 	}
-	for len(gone) > 0 && len(added) > 0 && gone[len(gone)-1] == added[len(added)-1] {
-		gone, added = gone[:len(gone)-1], added[:len(added)-1]
+	for len(old) > 0 && len(added) > 0 && int16(old[len(old)-1]) == added[len(added)-1] {
+		old, added = old[:len(old)-1], added[:len(added)-1]
 	}
-	return kept, len(gone), added
+	return kept, len(old), added
 }
 
 // countMatches fails unless the matches of old leave no doubt about what to replace.
@@ -174,7 +201,7 @@ func countMatches(path string, text, old []byte, all bool) (int, error) {
 			break
 		}
 		from += i
-		lines = append(lines, fmt.Sprint(1+bytes.Count(text[:from], []byte("\n"))))
+		lines = append(lines, fmt.Sprint(lineAt(text, from)))
 	}
 	if len(lines) == 1 {
 		return 1, nil
@@ -191,11 +218,11 @@ func nearMiss(text, old []byte) string {
 	if len(text) == 0 {
 		return "the file is empty; fs:write_file gives it content"
 	}
-	first, _, _ := bytes.Cut(bytes.TrimSpace(old), []byte("\n"))
+	first, _, _ := bytes.Cut(withLineFeeds(bytes.TrimSpace(old)), []byte("\n"))
 	if first = bytes.TrimSpace(first); len(first) > 0 {
 		if before, _, found := bytes.Cut(text, first); found {
 			return fmt.Sprintf("its first line is on line %d, but the white space or a later line differs; read the file there and copy it exactly",
-				1+bytes.Count(before, []byte("\n")))
+				lineAt(text, len(before)))
 		}
 	}
 	return "read the file again and copy the text exactly, with its white space"

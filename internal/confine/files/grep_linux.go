@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"path"
@@ -25,9 +26,10 @@ type batch struct {
 	folder string
 	names  []string
 
-	done       chan struct{}
-	matches    []Match
-	unreadable int
+	done    chan struct{}
+	matches []Match
+	skipped Skipped
+	err     error
 }
 
 // grep searches files in parallel while the walk goes on, but takes the
@@ -58,13 +60,15 @@ func (s *Server) grep(ctx context.Context, p *place, r Request) (Reply, error) {
 		})
 	}
 	var reply Reply
+	var failed error
 	running.Go(func() {
 		room := newBudget(r)
 		for b := range ordered {
 			if <-b.done; reply.Truncated {
 				continue
 			}
-			reply.Unreadable += b.unreadable
+			reply.include(b.skipped)
+			failed = cmp.Or(failed, b.err)
 			for _, match := range b.matches {
 				if !reply.add(match, &room) {
 					stop()
@@ -73,17 +77,14 @@ func (s *Server) grep(ctx context.Context, p *place, r Request) (Reply, error) {
 			}
 		}
 	})
-	unreadable, err := s.batches(searching, p, r, wanted, work, ordered)
+	skipped, err := s.batches(searching, p, r, wanted, work, ordered)
 	running.Wait()
 	if reply.Truncated {
 		// How far the walk had come by then is a matter of chance.
-		return reply, nil
+		return reply, failed
 	}
-	if err == nil {
-		err = ctx.Err()
-	}
-	reply.Unreadable += unreadable
-	return reply, err
+	reply.include(skipped)
+	return reply, cmp.Or(failed, err, ctx.Err())
 }
 
 // add appends a match if there is room for it.
@@ -95,7 +96,7 @@ func (r *Reply) add(m Match, room *budget) bool {
 }
 
 // batches walks the tree at p, sends each batch of wanted files to both channels, and closes them.
-func (s *Server) batches(ctx context.Context, p *place, r Request, wanted func(found) bool, work, ordered chan<- *batch) (unreadable int, err error) {
+func (s *Server) batches(ctx context.Context, p *place, r Request, wanted func(found) bool, work, ordered chan<- *batch) (skipped Skipped, err error) {
 	defer close(work)
 	defer close(ordered)
 	var b *batch
@@ -108,7 +109,16 @@ func (s *Server) batches(ctx context.Context, p *place, r Request, wanted func(f
 	}
 	defer send()
 	w := walker{server: s, levels: math.MaxInt, takeIgnored: r.Ignored, visit: func(f found) error {
-		if f.kind != unix.S_IFREG || f.ignored || !wanted(f) {
+		switch {
+		case f.name == ".git", f.kind != unix.S_IFDIR && !wanted(f):
+			return nil
+		case f.ignored:
+			skipped.Ignored++
+			return nil
+		case f.kind == unix.S_IFLNK:
+			skipped.Links++
+			return nil
+		case f.kind != unix.S_IFREG:
 			return nil
 		}
 		folder := f.path[:len(f.path)-len(f.name)]
@@ -124,12 +134,14 @@ func (s *Server) batches(ctx context.Context, p *place, r Request, wanted func(f
 		return nil
 	}}
 	err = w.walk(ctx, p)
-	return w.unreadable, err
+	skipped.Unreadable = w.unreadable
+	return skipped, err
 }
 
 func (s *Server) searchBatch(ctx context.Context, worker *searcher, b *batch, r Request) {
 	defer close(b.done)
 	defer unix.Close(b.dir)
+	defer survive(&b.err)
 	room, more := newBudget(r), true
 	for _, name := range b.names {
 		if !more || ctx.Err() != nil {
@@ -138,7 +150,7 @@ func (s *Server) searchBatch(ctx context.Context, worker *searcher, b *batch, r 
 		f, err := openRegular(b.dir, name, unix.O_RDONLY)
 		if err == nil {
 			// The match that does not fit is kept, to show that there were more.
-			err = worker.search(ctx, f, r.AsText, func(line int64, text string) bool {
+			err = worker.search(ctx, f, r, &b.skipped, func(line int64, text string) bool {
 				m := Match{Path: s.name(b.folder + name), Line: line, Text: text}
 				b.matches = append(b.matches, m)
 				more = room.take(len(m.Path) + len(m.Text))
@@ -147,7 +159,7 @@ func (s *Server) searchBatch(ctx context.Context, worker *searcher, b *batch, r 
 			f.close()
 		}
 		if err != nil {
-			b.unreadable++
+			b.skipped.Unreadable++
 		}
 	}
 }
@@ -159,15 +171,11 @@ func (s *Server) grepFile(ctx context.Context, p *place, m *matcher, r Request) 
 		return reply, err
 	}
 	defer f.close()
-	head, err := f.readAt(f.buffer(0, sniffSize), 0)
-	if err != nil {
-		return reply, explain(p.path(), err)
-	}
-	if kind := binaryKind(head); kind != "" && !r.AsText {
-		return reply, notText(p.path(), kind, f.stat.Size)
+	if _, err := f.asText(p.path(), r); err != nil {
+		return reply, err
 	}
 	room, worker := newBudget(r), searcher{matcher: m}
-	err = worker.search(ctx, f, true, func(line int64, text string) bool {
+	err = worker.search(ctx, f, r, &reply.Skipped, func(line int64, text string) bool {
 		return reply.add(Match{Path: s.name(p.path()), Line: line, Text: text}, &room)
 	})
 	return reply, explain(p.path(), err)

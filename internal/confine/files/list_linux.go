@@ -39,7 +39,10 @@ func (s *Server) list(ctx context.Context, p *place, r Request) (Reply, error) {
 		if f.kind == unix.S_IFLNK {
 			e.Link, _ = readlink(f.dir, f.name)
 		} else if f.kind == unix.S_IFREG && unix.Fstatat(f.dir, f.name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil {
-			e.Size = st.Size
+			e.Size, e.Hidden = st.Size, isStandIn(&st)
+		}
+		if f.ignoredFolder() {
+			reply.Ignored++
 		}
 		if reply.Truncated = !room.take(len(e.Name) + len(e.Link)); reply.Truncated {
 			return errEnough
@@ -85,7 +88,11 @@ func (s *Server) glob(ctx context.Context, p *place, r Request) (Reply, error) {
 		if f.kind == unix.S_IFDIR {
 			wanted = foldersOnly || r.Folders
 		}
-		if f.ignored || !wanted || !doublestar.MatchUnvalidated(pattern, f.rel) {
+		wanted = wanted && f.name != ".git" && doublestar.MatchUnvalidated(pattern, f.rel)
+		if f.ignored && wanted || f.ignoredFolder() {
+			reply.Ignored++
+		}
+		if f.ignored || !wanted {
 			return nil
 		}
 		name := s.name(f.path)

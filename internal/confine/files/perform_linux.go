@@ -9,8 +9,12 @@ import (
 )
 
 func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Reply, replyData []byte, err error) {
+	if r.Op == Abandon {
+		s.abandon(r.Upload)
+		return reply, nil, nil
+	}
 	how := lookup{
-		write:    r.Op == Write || r.Op == Replace || r.Op == Delete || r.Change,
+		write:    r.Op.Changes() || r.Change,
 		anywhere: r.Op == Resolve && r.Anywhere,
 		noFollow: r.Op == Delete || r.Op == Resolve && r.NoFollow,
 	}
@@ -38,11 +42,14 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		switch {
 		case r.Preview:
 			reply, replyData, err = previewChange(ctx, p, r, data)
-		case r.Op == Write:
-			reply.Count, err = s.write(ctx, p, r, data)
+		case r.Op == Replace:
+			reply, err = s.replace(ctx, p, r)
+		case r.Upload != "":
+			err = s.upload(ctx, p, r, data)
 		default:
-			reply.Count, err = s.replace(ctx, p, r)
+			reply, err = s.write(ctx, p, r, data)
 		}
+		reply.Private = s.accessAt(p.path()) == private
 	case List:
 		reply, err = s.list(ctx, p, r)
 	case Glob:

@@ -25,25 +25,29 @@ func previewChange(ctx context.Context, p *place, r Request, data []byte) (Reply
 			return reply, nil, err
 		}
 	}
-	reply.Truncated = reply.Size > maxEditSize
-	changed, kept := data, int64(0)
+	// Of a file too large to hold nothing is shown, which for an append hides no loss.
+	reply.Truncated = reply.Size > maxEditSize && !r.Append
+	var changed []byte
+	var c charset
+	var err error
 	switch {
-	case r.Op == Replace && reply.Truncated:
-		return reply, nil, tooLargeToEdit(p.path())
-	case r.Op == Replace:
-		var err error
-		if changed, _, err = edit(ctx, p.path(), old, r); err != nil {
-			return reply, nil, err
-		}
-	case r.Append:
-		if !r.Raw {
-			data = inEncodingOf(p, data)
-		}
-		changed, kept = slices.Concat(old, data), reply.Size-int64(len(old))
+	case r.Op == Write:
+		changed, c, err = encodeFor(ctx, p, r, data)
+	case reply.Truncated:
+		err = tooLargeToEdit(p.path())
+	default:
+		changed, _, err = edit(ctx, p.path(), old, r)
+		c = r.charset
 	}
-	reply.Effect.Size = kept + int64(len(changed))
-	before, oldBinary := asText(old)
-	after, newBinary := asText(changed)
+	if err != nil {
+		return reply, nil, err
+	}
+	if reply.Effect.Size = int64(len(changed)); r.Append {
+		reply.Effect.Size += reply.Size
+		changed = slices.Concat(old, changed)
+	}
+	before, oldBinary := r.charset.of(old).shown(old)
+	after, newBinary := c.of(changed).shown(changed)
 	reply.Effect.WasBinary, reply.Effect.Binary = oldBinary, newBinary
 	before, after, reply.Effect.Skipped = trimCommon(before, after)
 	if half := r.Limit / 2; len(before) > half || len(after) > half {
@@ -79,13 +83,12 @@ func digest(ctx context.Context, p *place) (content []byte, size int64, hash str
 	return content, size, hex.EncodeToString(sum.Sum(nil)), ctx.Err()
 }
 
-// asText decodes a file's bytes, or gives none and says that they are binary.
-func asText(raw []byte) (text []byte, binary bool) {
-	if binaryKind(raw) != "" {
+// shown decodes a file's bytes, or gives none and says that they are binary.
+func (c charset) shown(raw []byte) (text []byte, binary bool) {
+	if c.binaryKind(raw) != "" {
 		return nil, true
 	}
-	e, mark := detect(raw)
-	return e.decode(raw[mark:]), false
+	return c.decode(raw), false
 }
 
 // trimCommon drops the lines that both texts start or end with, but for a

@@ -16,10 +16,12 @@ const (
 	Glob    Op = "glob"
 	Grep    Op = "grep"
 	Delete  Op = "delete"
+	// Abandon drops the parts of an upload that will not be finished.
+	Abandon Op = "abandon"
 )
 
 // Changes reports whether the operation can alter the file system.
-func (o Op) Changes() bool { return o != Resolve && o != Read && o != List && o != Glob && o != Grep }
+func (o Op) Changes() bool { return o == Write || o == Replace || o == Delete }
 
 // Bounds on [Request.Limit]. The largest still fits in a message when JSON
 // spends six bytes on each of its bytes.
@@ -61,8 +63,16 @@ type Request struct {
 	// AsText makes Read and Grep take a file as text even if it looks binary.
 	AsText bool `json:"as_text,omitempty"`
 
+	// Charset is the IANA name of the encoding of a file with no byte-order mark.
+	Charset string `json:"charset,omitempty"`
+	charset charset
+
 	// Append is for Write.
 	Append bool `json:"append,omitempty"`
+	// Upload makes a Write's data the part at Offset of the upload with that
+	// name. The file changes only with the last part, which lacks More.
+	Upload string `json:"upload,omitempty"`
+	More   bool   `json:"more,omitempty"`
 
 	// Old, New and All are for Replace.
 	Old string `json:"old,omitempty"`
@@ -100,8 +110,14 @@ type Reply struct {
 
 	// Size is the size of the file that was read.
 	Size int64 `json:"size,omitempty"`
-	// Encoding names what Read decoded, unless that was plain UTF-8.
+	// Version differs between two raw Reads if the file changed.
+	Version string `json:"version,omitempty"`
+	// Encoding names the file's charset, if its mark or the request gave one.
 	Encoding string `json:"encoding,omitempty"`
+	// Decoded says that offsets count the bytes of the text, and not of the file.
+	Decoded bool `json:"decoded,omitempty"`
+	// Undecodable says that U+FFFD stands for some bytes in what Read gave.
+	Undecodable bool `json:"undecodable,omitempty"`
 	// NextOffset is where a truncated Read goes on. NextLine is set too when
 	// a line starts there and its number is known.
 	NextOffset int64 `json:"next_offset,omitempty"`
@@ -109,6 +125,10 @@ type Reply struct {
 
 	// Count is the bytes that Write wrote, or the matches that Replace replaced.
 	Count int `json:"count,omitempty"`
+	// Rescued counts the bytes that another process appended during a Replace.
+	Rescued int `json:"rescued,omitempty"`
+	// Private says that Write changed a place that only the sandbox sees.
+	Private bool `json:"private,omitempty"`
 	// Folder says that Resolve found a folder, or that Delete removed one.
 	Folder bool `json:"folder,omitempty"`
 	// Missing says that Resolve or a preview found nothing at the path.
@@ -118,8 +138,28 @@ type Reply struct {
 	Entries []Entry  `json:"entries,omitempty"`
 	Paths   []string `json:"paths,omitempty"`
 	Matches []Match  `json:"matches,omitempty"`
-	// Unreadable counts the files and folders that a search could not open.
+	Skipped
+}
+
+// Skipped counts what a listing or a search did not look into.
+type Skipped struct {
+	// Unreadable is for files and folders that are hidden, or could not be opened.
 	Unreadable int `json:"unreadable,omitempty"`
+	// Ignored is for what git ignores. A folder counts once.
+	Ignored int `json:"ignored,omitempty"`
+	Binary  int `json:"binary,omitempty"`
+	Links   int `json:"links,omitempty"`
+	// WrongCharset is for files that were searched, but have bytes that are no
+	// characters, where that may have hidden a match or shows in one.
+	WrongCharset int `json:"wrong_charset,omitempty"`
+}
+
+func (s *Skipped) include(more Skipped) {
+	s.Unreadable += more.Unreadable
+	s.Ignored += more.Ignored
+	s.Binary += more.Binary
+	s.Links += more.Links
+	s.WrongCharset += more.WrongCharset
 }
 
 // Effect is a preview's account of a change. For a file's content, the reply's
@@ -145,6 +185,8 @@ type Entry struct {
 	Size  int64  `json:"size"`
 	// Link is what a symbolic link holds.
 	Link string `json:"link,omitempty"`
+	// Hidden marks a secret file, whose size is not known.
+	Hidden bool `json:"hidden,omitempty"`
 }
 
 // Match is one line that Grep found.

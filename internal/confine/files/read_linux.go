@@ -1,17 +1,18 @@
 package files
 
 import (
-	"bytes"
 	"context"
+	"fmt"
 	"math"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/text/encoding/unicode"
 )
 
 const chunkSize = 256 << 10
 
-// cursor is a position in a file.
+// cursor is a position in a text.
 type cursor struct {
 	offset int64
 	// line is the number of the line there, or zero if it was not counted.
@@ -30,34 +31,50 @@ func read(ctx context.Context, p *place, r Request) (Reply, []byte, error) {
 		return Reply{}, nil, err
 	}
 	defer f.close()
-	reply, content, err := f.readRange(ctx, p.path(), r)
+	t := &textFile{file: f}
+	if !r.Raw {
+		if t, err = f.asText(p.path(), r); err != nil {
+			return Reply{}, nil, err
+		}
+	}
+	reply, content, err := t.readRange(ctx, p.path(), r)
+	if err == nil && r.Raw {
+		// Taken last, so that it covers a change during this read.
+		var now unix.Stat_t
+		err = unix.Fstat(f.fd, &now)
+		reply.Version = fmt.Sprint(now.Ino, now.Size, now.Mtim)
+	}
 	return reply, content, explain(p.path(), err)
 }
 
-func (f *file) readRange(ctx context.Context, path string, r Request) (Reply, []byte, error) {
-	reply := Reply{Size: f.stat.Size}
-	if r.Offset > f.stat.Size {
-		return reply, nil, failure(Invalid, "offset %d is past the end of %s, which has %d bytes", r.Offset, path, f.stat.Size)
-	}
+// asText finds a file's charset, and refuses a binary file.
+func (f *file) asText(path string, r Request) (*textFile, error) {
 	head, err := f.readAt(f.buffer(0, sniffSize), 0)
 	if err != nil {
-		return reply, nil, err
+		return nil, explain(path, err)
 	}
-	e, mark := detect(head)
-	offset := r.Offset
-	if !r.Raw {
-		if kind := binaryKind(head); kind != "" && !r.AsText {
-			return reply, nil, notText(path, kind, f.stat.Size)
-		}
-		if offset, err = f.align(e, max(offset, int64(mark))); err != nil {
+	c := r.charset.of(head)
+	if kind := c.binaryKind(head); kind != "" && !r.AsText {
+		return nil, notText(path, kind, f.stat.Size)
+	}
+	return &textFile{file: f, charset: c}, nil
+}
+
+func (t *textFile) readRange(ctx context.Context, path string, r Request) (Reply, []byte, error) {
+	reply := Reply{Size: t.stat.Size, Encoding: t.charset.name, Decoded: t.charset.encoding != nil}
+	if r.Offset > t.stat.Size && !reply.Decoded {
+		return reply, nil, failure(Invalid, "offset %d is past the end of %s, which has %d bytes", r.Offset, path, t.stat.Size)
+	}
+	from := cursor{offset: max(r.Offset, t.start())}
+	var err error
+	if !r.Raw && r.Offset > 0 {
+		if from.offset, err = t.align(ctx, path, from.offset); err != nil {
 			return reply, nil, err
 		}
 	}
-
-	// Paging by offset alone costs no scan of what comes before.
-	from := cursor{offset: offset}
+	// Paging by offset alone counts no lines before it.
 	if r.Offset == 0 || r.StartLine > 0 || r.EndLine > 0 {
-		if from, err = f.seek(ctx, path, e, offset, r.StartLine); err != nil {
+		if from, err = t.seek(ctx, path, from.offset, r.StartLine); err != nil {
 			return reply, nil, err
 		}
 	}
@@ -65,34 +82,35 @@ func (f *file) readRange(ctx context.Context, path string, r Request) (Reply, []
 		return reply, nil, nil
 	}
 
-	// The spare bytes show whether more follows, and complete a last character.
-	raw, err := f.readAt(f.buffer(from.offset, r.Limit*e.width()+2*utf8.UTFMax), from.offset)
+	// The spare bytes show whether more follows, and complete a last character or line ending.
+	text, err := t.textAt(ctx, t.textBuffer(from.offset, r.Limit+2*utf8.UTFMax), from.offset)
 	if err != nil {
 		return reply, nil, err
 	}
 	if r.EndLine > 0 {
-		if end, lines := e.skipLines(raw, r.EndLine-from.line+1); lines > r.EndLine-from.line {
-			raw = raw[:end]
+		if end, lines := skipLines(withLineFeeds(text), r.EndLine-from.line+1); lines > r.EndLine-from.line {
+			text = text[:end]
 		}
 	}
-	shown := raw[:min(len(raw), r.Limit)]
-	if !r.Raw {
-		shown = raw[:e.fit(raw, r.Limit)]
+	size := min(len(text), r.Limit)
+	if !r.Raw && (size < len(text) || !utf8.Valid(text)) {
+		_, size, _ = unicode.UTF8.NewDecoder().Transform(make([]byte, r.Limit), text, true) // It stops where the page is full.
 	}
-	if reply.Truncated = len(shown) < len(raw); reply.Truncated {
-		if end, lines := e.skipLines(shown, math.MaxInt64); lines > 0 && !r.Raw {
-			shown = shown[:end]
-			if from.line > 0 {
-				reply.NextLine = from.line + lines
+	if reply.Truncated = size < len(text); reply.Truncated {
+		if !r.Raw {
+			if end, lines := skipLines(withLineFeeds(text)[:size], math.MaxInt64); lines > 0 {
+				if size = end; from.line > 0 {
+					reply.NextLine = from.line + lines
+				}
 			}
 		}
-		reply.NextOffset = from.offset + int64(len(shown))
+		reply.NextOffset = from.offset + int64(size)
 	}
 	if r.Raw {
-		return reply, shown, nil
+		return reply, text[:size], nil
 	}
-	reply.Encoding = e.label(shown)
-	return reply, e.decode(shown), nil
+	reply.Undecodable = t.charset.undecodable(text[:size])
+	return reply, readableText(text[:size]), nil
 }
 
 // buffer makes room for up to size bytes from an offset.
@@ -105,40 +123,35 @@ func (f *file) buffer(offset int64, size int) []byte {
 }
 
 // align moves an offset back to the start of the character that it splits.
-func (f *file) align(e encoding, offset int64) (int64, error) {
-	if offset == 0 || e == latin1 {
-		return offset, nil
-	}
-	offset -= offset % int64(e.width())
+func (t *textFile) align(ctx context.Context, path string, offset int64) (int64, error) {
 	before := min(offset, utf8.UTFMax)
-	around, err := f.readAt(make([]byte, 2*utf8.UTFMax), offset-before)
-	if err != nil || len(around) <= int(before) {
-		return offset, err
+	around, err := t.textAt(ctx, make([]byte, 2*utf8.UTFMax), offset-before)
+	if err != nil {
+		return 0, err
 	}
-	if e == bytewise {
-		return offset - before + int64(runeStart(around, int(before))), nil
+	if len(around) < int(before) {
+		return 0, failure(Invalid, "offset %d is past the end of the text of %s", offset, path)
 	}
-	if _, size := e.next(around[before-2:]); size == 4 {
-		offset -= 2
-	}
-	return offset, nil
+	return offset - before + int64(runeStart(around, int(before))), nil
 }
 
 // seek returns the later of an offset and the start of a line.
-func (f *file) seek(ctx context.Context, path string, e encoding, offset, line int64) (cursor, error) {
-	at, err := f.advance(ctx, e, cursor{line: 1}, offset, math.MaxInt64)
+func (t *textFile) seek(ctx context.Context, path string, offset, line int64) (cursor, error) {
+	at, err := t.advance(ctx, cursor{offset: t.start(), line: 1}, offset, math.MaxInt64)
 	if err != nil || at.line >= line {
 		return at, err
 	}
-	if at, err = f.advance(ctx, e, at, f.stat.Size, line); err != nil || at.offset < f.stat.Size {
+	if at, err = t.advance(ctx, at, math.MaxInt64, line); err != nil {
+		return at, err
+	}
+	// The byte before the cursor and the one after it, if there are any.
+	last := max(at.offset-1, t.start())
+	around, err := t.textAt(ctx, make([]byte, 2), last)
+	if err != nil || last+int64(len(around)) > at.offset {
 		return at, err
 	}
 	lines := at.line
-	last, err := f.readAt(make([]byte, e.width()), max(at.offset-int64(e.width()), 0))
-	if err != nil {
-		return at, err
-	}
-	if len(last) == 0 || e.lineEnd(last) >= 0 {
+	if len(around) == 0 || withLineFeeds(around)[0] == '\n' {
 		lines--
 	}
 	unit := "lines"
@@ -149,56 +162,25 @@ func (f *file) seek(ctx context.Context, path string, e encoding, offset, line i
 }
 
 // advance moves a cursor on to an offset, the start of a line or the end of
-// the file, whichever comes first.
-func (f *file) advance(ctx context.Context, e encoding, at cursor, offset, line int64) (cursor, error) {
-	buf := make([]byte, min(max(offset-at.offset, 0), chunkSize))
+// the text, whichever comes first.
+func (t *textFile) advance(ctx context.Context, at cursor, offset, line int64) (cursor, error) {
+	size := min(max(offset-at.offset, 0), chunkSize)
+	// One spare byte tells a CR from the start of a CRLF.
+	buf := t.textBuffer(at.offset, int(size)+1)
 	for at.offset < offset && at.line < line {
 		if err := ctx.Err(); err != nil {
 			return at, err
 		}
-		chunk, err := f.readAt(buf[:min(int64(len(buf)), offset-at.offset)], at.offset)
+		chunk, err := t.textAt(ctx, buf, at.offset)
 		if err != nil || len(chunk) == 0 {
 			return at, err
 		}
-		end, lines := e.skipLines(chunk, line-at.line)
+		chunk = withLineFeeds(chunk)[:min(int64(len(chunk)), size, offset-at.offset)]
+		end, lines := skipLines(chunk, line-at.line)
 		if at.line += lines; at.line < line {
 			end = len(chunk)
 		}
 		at.offset += int64(end)
 	}
 	return at, nil
-}
-
-// skipLines passes up to n newlines. It returns how many, and where the last ends.
-func (e encoding) skipLines(b []byte, n int64) (end int, lines int64) {
-	if e.width() == 1 {
-		// Counting is many times faster than finding each one.
-		if lines := int64(bytes.Count(b, []byte{'\n'})); lines <= n {
-			return bytes.LastIndexByte(b, '\n') + 1, lines
-		}
-	}
-	for ; lines < n; lines++ {
-		size := e.lineEnd(b[end:])
-		if size < 0 {
-			break
-		}
-		end += size
-	}
-	return end, lines
-}
-
-// fit returns how much of raw decodes to at most limit bytes.
-func (e encoding) fit(raw []byte, limit int) int {
-	if e == bytewise && len(raw) <= limit && utf8.Valid(raw) {
-		return len(raw)
-	}
-	n := 0
-	for n < len(raw) {
-		r, size := e.next(raw[n:])
-		if limit -= utf8.RuneLen(r); limit < 0 {
-			break
-		}
-		n += size
-	}
-	return n
 }

@@ -48,18 +48,19 @@ func TestReadRanges(t *testing.T) {
 func TestPagesJoinUp(t *testing.T) {
 	f := newFixture(t)
 	text := "short\n" + strings.Repeat("a€😀", 40) + "\n\n" + strings.Repeat("line é\n", 20) + "end"
+	returns := strings.Repeat("a\rbc\r\nd\n", 30)
 	latin := strings.Repeat("\xbbGr\xfc\xdf\xab \x80", 30)
 	for _, c := range []struct {
-		content, want string
-		raw           bool
+		content, want, charset string
+		raw                    bool
 	}{
-		{text, text, false}, {inUTF16("\ufeff"+text, false), text, false},
-		{latin, strings.Repeat("»Grüß« €", 30), false}, {"\x00" + latin, "\x00" + latin, true},
+		{text, text, "", false}, {inUTF16("\ufeff"+text, false), text, "", false}, {returns, returns, "", false},
+		{latin, strings.Repeat("»Grüß« €", 30), "windows-1252", false}, {"\x00" + latin, "\x00" + latin, "", true},
 	} {
 		f.put("a", c.content)
 		for limit := minLimit; limit < 40; limit++ {
 			got := ""
-			for r := (Request{Op: Read, Path: "a", Limit: limit, Raw: c.raw}); ; {
+			for r := (Request{Op: Read, Path: "a", Limit: limit, Raw: c.raw, Charset: c.charset}); ; {
 				reply, page := f.ok(r, "")
 				if len(page) > limit || page == "" || !c.raw && !utf8.ValidString(page) {
 					t.Fatalf("limit %d: bad page %q", limit, page)
@@ -113,7 +114,7 @@ func TestReadSaysWhatAFileIs(t *testing.T) {
 	f.fails(Request{Op: Read, Path: "."}, "", Failed, "folder")
 	for content, want := range map[string]string{
 		"PK\x03\x04\x14\x00": "zip", "a\x00b": "binary", inUTF16("no mark here", false): "UTF-16",
-		"\xff\xfe\x00\x00a\x00\x00\x00": "UTF-32", "\x01\x93\x02\xfe\x03": "binary",
+		"\xff\xfe\x00\x00a\x00\x00\x00": "UTF-32",
 	} {
 		f.put("a", content)
 		f.fails(Request{Op: Read, Path: "a"}, "", Failed, want)
@@ -121,7 +122,7 @@ func TestReadSaysWhatAFileIs(t *testing.T) {
 			t.Errorf("raw read gives %q, want %q", got, content)
 		}
 	}
-	for content, want := range map[string]string{"café": "", "caf\xe9": "Latin-1", inUTF16("\ufeffcafé", true): "UTF-16BE"} {
+	for content, want := range map[string]string{"café": "", inUTF16("\ufeffcafé", true): "UTF-16BE"} {
 		f.put("a", content)
 		if reply, got := f.ok(Request{Op: Read, Path: "a"}, ""); got != "café" || reply.Encoding != want {
 			t.Errorf("%q reads as %q in %q", content, got, reply.Encoding)

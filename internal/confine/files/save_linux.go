@@ -1,20 +1,43 @@
 package files
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// content is what a file is to hold: data, or else the staged file of an upload.
+type content struct {
+	data   []byte
+	staged *file
+	size   int64
+}
+
+func contentOf(data []byte) content { return content{data: data, size: int64(len(data))} }
+
+// copyTo writes a range of the content at the same place in f.
+func (c content) copyTo(f *file, from, to int64) error {
+	if c.staged == nil {
+		return f.writeAt(c.data[from:to], from)
+	}
+	_, err := unix.Seek(f.fd, from, io.SeekStart)
+	if err == nil {
+		_, err = io.CopyBuffer(f, io.NewSectionReader(c.staged, from, to-from), make([]byte, chunkSize))
+	}
+	return err
+}
+
 // create makes a new file at p, which appears whole or not at all.
-func create(ctx context.Context, p *place, data []byte) error {
+func create(ctx context.Context, p *place, c content) error {
 	dir, name := p.parent().fd, p.last().name
-	return withDraft(dir, 0o666, data, func(d *draft) error {
+	return withDraft(dir, 0o666, c, func(d *draft) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -33,7 +56,7 @@ func create(ctx context.Context, p *place, data []byte) error {
 
 // save replaces the content of the file at p. With basis set, it returns
 // errChanged unless the file is still the one that the content was made from.
-func (s *Server) save(ctx context.Context, p *place, data []byte, basis *unix.Stat_t) error {
+func (s *Server) save(ctx context.Context, p *place, c content, basis *unix.Stat_t) error {
 	dir, last := p.parent().fd, p.last()
 	ready := func() error {
 		if basis != nil && !unchanged(dir, last.name, basis) {
@@ -41,14 +64,10 @@ func (s *Server) save(ctx context.Context, p *place, data []byte, basis *unix.St
 		}
 		return ctx.Err()
 	}
-	// A file granted by itself is a mount point, in a folder that is not ours to write.
-	if _, isRoot := s.roots[last.path]; isRoot || isMountPoint(dir, last.name) {
-		if err := ready(); err != nil {
-			return err
-		}
-		return explain(last.path, overwrite(p, data))
+	if s.writtenInPlace(p) {
+		return explain(last.path, overwrite(ctx, p, c, ready))
 	}
-	return explain(last.path, withDraft(dir, 0o600, data, func(d *draft) error {
+	return explain(last.path, withDraft(dir, 0o600, c, func(d *draft) error {
 		if err := d.inherit(p); err != nil {
 			return err
 		}
@@ -71,6 +90,13 @@ func (s *Server) save(ctx context.Context, p *place, data []byte, basis *unix.St
 	}))
 }
 
+// writtenInPlace says that p cannot be replaced. A file granted by itself is a
+// mount point, in a folder that is not ours to write.
+func (s *Server) writtenInPlace(p *place) bool {
+	_, isRoot := s.roots[p.path()]
+	return isRoot || p.last().err == nil && isMountPoint(p.parent().fd, p.last().name)
+}
+
 func unchanged(dir int, name string, was *unix.Stat_t) bool {
 	var now unix.Stat_t
 	return unix.Fstatat(dir, name, &now, unix.AT_SYMLINK_NOFOLLOW) == nil &&
@@ -79,28 +105,28 @@ func unchanged(dir int, name string, was *unix.Stat_t) bool {
 
 // overwrite writes in place. The part that needs new space goes first, so
 // that a full disk is met before any old byte has changed.
-func overwrite(p *place, data []byte) error {
+func overwrite(ctx context.Context, p *place, c content, ready func() error) error {
 	f, err := p.openFile(unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
 	defer f.close()
-	writeAt := func(b []byte, offset int64) error {
-		_, err := unix.Seek(f.fd, offset, io.SeekStart)
-		if err == nil {
-			_, err = f.write(b)
-		}
+	// With the lease, whoever opens the file waits until it is whole. A mere
+	// reader can withhold it for good, so the write goes on without.
+	_ = f.lease(ctx, unix.F_WRLCK, writerWait/10)
+	defer f.endLease()
+	if err := cmp.Or(ready(), unix.Fstat(f.fd, &f.stat)); err != nil {
 		return err
 	}
-	shared := min(f.stat.Size, int64(len(data)))
-	if err := writeAt(data[shared:], shared); err != nil {
+	shared := min(f.stat.Size, c.size)
+	if err := c.copyTo(f, shared, c.size); err != nil {
 		_ = unix.Ftruncate(f.fd, f.stat.Size)
 		return err
 	}
-	if err := writeAt(data[:shared], 0); err != nil {
+	if err := c.copyTo(f, 0, shared); err != nil {
 		return err
 	}
-	return unix.Ftruncate(f.fd, int64(len(data)))
+	return unix.Ftruncate(f.fd, c.size)
 }
 
 // draft is a file's next content, not yet in its place.
@@ -111,24 +137,50 @@ type draft struct {
 	name string
 }
 
-func draftName() string { return ".mitten-" + strconv.FormatUint(rand.Uint64(), 36) }
+const draftPrefix = ".mitten-draft-"
+
+func draftName() string { return draftPrefix + strconv.FormatUint(rand.Uint64(), 36) }
 
 // errNeedsName says that a file without a name cannot be made, or cannot be
 // given one, on this file system or kernel.
 const errNeedsName = unix.EOPNOTSUPP
 
-// withDraft writes data to a new file in dir and hands it to publish. The file
+// withDraft writes c to a new file in dir and hands it to publish. The file
 // has no name where that is possible, so that a kill leaves nothing behind.
-func withDraft(dir int, mode uint32, data []byte, publish func(*draft) error) error {
-	err := tryDraft(&draft{dir: dir}, mode, data, publish)
+func withDraft(dir int, mode uint32, c content, publish func(*draft) error) error {
+	err := tryDraft(&draft{dir: dir}, mode, c, publish)
 	if errors.Is(err, errNeedsName) {
-		err = tryDraft(&draft{dir: dir, name: draftName()}, mode, data, publish)
+		sweepDrafts(dir)
+		err = tryDraft(&draft{dir: dir, name: draftName()}, mode, c, publish)
 	}
 	return err
 }
 
-func tryDraft(d *draft, mode uint32, data []byte, publish func(*draft) error) (err error) {
-	if d.name != "" {
+// sweepDrafts removes the named drafts that a kill has left in dir. Those in
+// use are far younger, and lie in a folder that their writer has locked.
+func sweepDrafts(dir int) {
+	const stale = time.Minute
+	fd, err := openat(dir, ".", unix.O_DIRECTORY, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	entries, _ := readFolder(context.Background(), fd)
+	for _, e := range entries {
+		var st unix.Stat_t
+		if strings.HasPrefix(e.name, draftPrefix) && unix.Fstatat(fd, e.name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil &&
+			time.Since(time.Unix(st.Mtim.Unix())) > stale {
+			_ = unix.Unlinkat(fd, e.name, 0)
+		}
+	}
+}
+
+func tryDraft(d *draft, mode uint32, c content, publish func(*draft) error) (err error) {
+	if d.name == "" && c.staged != nil {
+		// An upload has its content in a file with no name already.
+		d.fd, err = unix.FcntlInt(uintptr(c.staged.fd), unix.F_DUPFD_CLOEXEC, 0)
+		c = content{}
+	} else if d.name != "" {
 		d.fd, err = openat(d.dir, d.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
 	} else if d.fd, err = openat(d.dir, ".", unix.O_WRONLY|unix.O_TMPFILE, mode); err != nil {
 		// If the fault is another, the named attempt meets it too.
@@ -143,7 +195,7 @@ func tryDraft(d *draft, mode uint32, data []byte, publish func(*draft) error) (e
 			_ = unix.Unlinkat(d.dir, d.name, 0)
 		}
 	}()
-	if _, err := d.write(data); err != nil {
+	if err := c.copyTo(&d.file, 0, c.size); err != nil {
 		return err
 	}
 	return publish(d)

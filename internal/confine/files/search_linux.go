@@ -3,6 +3,7 @@ package files
 import (
 	"bytes"
 	"context"
+	"unicode/utf8"
 )
 
 const (
@@ -21,33 +22,38 @@ type searcher struct {
 	candidates candidates
 }
 
-// search calls emit with each matching line of a text file, until it returns false.
-func (s *searcher) search(ctx context.Context, f *file, asText bool, emit func(line int64, text string) bool) error {
+// search calls emit with each matching line of a file, until it returns false.
+// It counts the file in skipped if it is binary or in another charset.
+func (s *searcher) search(ctx context.Context, f *file, r Request, skipped *Skipped, emit func(line int64, text string) bool) error {
 	if s.buf == nil {
 		s.buf = make([]byte, chunkSize)
 	}
-	var e encoding
+	// Most files are UTF-8 and fit in a chunk, so this is their only read.
+	raw, err := f.readAt(s.buf[:chunkSize], 0)
+	if err != nil {
+		return err
+	}
+	t := textFile{file: f, charset: r.charset.of(raw)}
+	if !r.AsText && t.charset.binaryKind(raw) != "" {
+		skipped.Binary++
+		return nil
+	}
 	var reported int64
-	for at, size := (cursor{line: 1}), chunkSize; ; {
-		raw, err := f.readAt(s.buf[:size], at.offset)
-		if err != nil {
-			return err
+	var wrongCharset bool
+	for at, size, fresh := (cursor{t.start(), 1}), chunkSize, t.charset.name == ""; ; fresh = false {
+		if !fresh {
+			if raw, err = t.textAt(ctx, s.buf[:size], at.offset); err != nil {
+				return err
+			}
 		}
 		final := len(raw) < size
-		if at.offset == 0 {
-			if !asText && binaryKind(raw) != "" {
-				return nil
-			}
-			var mark int
-			e, mark = detect(raw)
-			raw, at.offset = raw[mark:], int64(mark)
-		}
+		raw = withLineFeeds(raw)
 
-		// A line that the chunk cuts is read again with the next one.
+		// A line that the chunk cuts is read again with the next one. So is the last byte, which may start a CRLF.
 		var end int
 		var lines int64
 		if !final {
-			switch end, lines = e.skipLines(raw, int64(len(raw))); {
+			switch end, lines = skipLines(raw[:size-1], int64(size)); {
 			case lines > 0:
 				raw = raw[:end]
 			case size < maxLine:
@@ -56,18 +62,20 @@ func (s *searcher) search(ctx context.Context, f *file, asText bool, emit func(l
 				}
 				continue
 			default:
-				end = len(raw) - lineOverlap
-				end -= end % e.width()
+				raw = raw[:runeStart(raw, size-utf8.UTFMax)]
+				end = runeStart(raw, len(raw)-lineOverlap)
 			}
 		}
-		if e != bytewise || !s.matcher.ascii {
-			raw = e.decode(raw)
-		}
+		before := reported
 		more := s.scan(ctx, raw, at.line, func(line int64, text string) bool {
 			again := line == reported
 			reported = line
 			return again || emit(line, text)
 		})
+		if !wrongCharset && (reported != before || !s.matcher.ascii) && t.charset.undecodable(raw) {
+			wrongCharset = true
+			skipped.WrongCharset++
+		}
 		if final || !more || ctx.Err() != nil {
 			return ctx.Err()
 		}

@@ -172,13 +172,13 @@ func TestGrep(t *testing.T) {
 		r    Request
 		want string
 	}{
-		{Request{Pattern: "hit"}, "a.go:2:Hit. a.go:3:hit sub/b.txt:1:hits café sub/wide:2:hit"},
+		{Request{Pattern: "hit"}, "a.go:2:Hit. a.go:3:hit sub/b.txt:1:hits caf\ufffd sub/wide:2:hit"},
 		{Request{Pattern: "hit", MaxResults: 2}, "a.go:2:Hit. a.go:3:hit …"},
 		{Request{Pattern: "hit", MaxResults: 2, Only: "*.go"}, "a.go:2:Hit. a.go:3:hit"},
 		{Request{Pattern: "^Hit.$", CaseSensitive: true}, "a.go:2:Hit."},
 		{Request{Pattern: "hit.", Literal: true}, "a.go:2:Hit."},
-		{Request{Pattern: "CAFÉ"}, "sub/b.txt:1:hits café"},
-		{Request{Pattern: "hit", Only: "sub/*.txt", Path: "sub"}, "sub/b.txt:1:hits café"},
+		{Request{Pattern: "CAFÉ", Charset: "latin1"}, "sub/b.txt:1:hits café"},
+		{Request{Pattern: "hit", Only: "sub/*.txt", Path: "sub"}, "sub/b.txt:1:hits caf\ufffd"},
 		{Request{Pattern: "hit", Only: "!*.*", Ignored: true}, "ignored:1:hit sub/wide:2:hit"},
 		{Request{Pattern: "hit", Path: "ignored"}, "ignored:1:hit"},
 	} {

@@ -38,6 +38,8 @@ type Server struct {
 	roots map[string]access
 	// turns serialise changes. A folder's path picks one of them.
 	turns [32]chan struct{}
+	// uploads holds, by name, the file in which each unfinished one gathers.
+	uploads sync.Map
 }
 
 // Serve answers one [Request] with one [Reply], both as JSON. data and
@@ -53,16 +55,6 @@ func (s *Server) Serve(ctx context.Context, request, data []byte) (reply, replyD
 	}
 	reply, _ = json.Marshal(r) // A Reply holds nothing that JSON cannot.
 	return reply, replyData
-}
-
-// Brief reports whether a request's work is small whatever the files hold:
-// one path, and at most one page of content with no lines to count.
-func Brief(request []byte) bool {
-	var r Request
-	if len(request) > 4<<10 || json.Unmarshal(request, &r) != nil {
-		return false
-	}
-	return r.Op == Resolve || r.Op == Read && r.StartLine == 0 && r.EndLine == 0 && r.Limit <= DefaultLimit
 }
 
 func (s *Server) prepare() {
@@ -84,15 +76,13 @@ var errChanged = errors.New("the path changed")
 const maxAttempts = 16
 
 func (s *Server) answer(ctx context.Context, request, data []byte) (reply Reply, replyData []byte, err error) {
-	// A panic in PID 1 would end every process of the session.
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("the file server failed: %v", p)
-		}
-	}()
+	defer survive(&err)
 	var r Request
 	if err := json.Unmarshal(request, &r); err != nil {
 		return reply, nil, failure(Invalid, "malformed file request: %v", err)
+	}
+	if r.charset, err = charsetNamed(r.Charset); err != nil {
+		return reply, nil, err
 	}
 	if r.Limit <= 0 {
 		r.Limit = DefaultLimit
@@ -106,5 +96,14 @@ func (s *Server) answer(ctx context.Context, request, data []byte) (reply Reply,
 			return reply, replyData, err
 		}
 	}
-	return reply, nil, failure(Failed, "%s keeps changing", r.Path).hint("stop the process that changes it, and try again")
+	return reply, nil, failure(Failed, "%s keeps changing: the call lost the race with another process %d times", r.Path, maxAttempts).
+		hint("stop the process that changes it, and try again")
+}
+
+// survive turns a panic into an error. Each goroutine that does a request's
+// work defers it, since a panic in PID 1 would end every process of the session.
+func survive(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("the file server failed: %v", p)
+	}
 }

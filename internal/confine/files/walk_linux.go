@@ -18,6 +18,13 @@ type found struct {
 	path, rel string
 	// ignored says that git ignores it, or that it is git's own folder.
 	ignored bool
+	// deepest says that it lies on the walk's last level.
+	deepest bool
+}
+
+// ignoredFolder says that only an ignore rule keeps the walk from entering f.
+func (f found) ignoredFolder() bool {
+	return f.ignored && f.kind == unix.S_IFDIR && f.name != ".git" && !f.deepest
 }
 
 // errEnough ends a walk early and without failure.
@@ -61,6 +68,10 @@ func (w *walker) folder(ctx context.Context, fd int, dir string, ig *ignores, le
 		w.unreadable++
 		return ctx.Err()
 	}
+	// A hidden folder is covered by an empty one.
+	if _, granted := w.server.roots[dir]; len(entries) == 0 && !granted && isMountPoint(fd, ".") {
+		w.unreadable++
+	}
 	has := func(name string) bool {
 		_, ok := slices.BinarySearchFunc(entries, name, func(e dirent, name string) int { return strings.Compare(e.name, name) })
 		return ok
@@ -72,7 +83,7 @@ func (w *walker) folder(ctx context.Context, fd int, dir string, ig *ignores, le
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		f := found{dirent: e, dir: fd, path: join(dir, e.name)}
+		f := found{dirent: e, dir: fd, path: join(dir, e.name), deepest: level >= w.levels}
 		if a, isRoot := w.server.roots[f.path]; isRoot && (a == unreachable || a == private) {
 			continue
 		}
@@ -81,7 +92,7 @@ func (w *walker) folder(ctx context.Context, fd int, dir string, ig *ignores, le
 		if err := w.visit(f); err != nil {
 			return err
 		}
-		if e.kind == unix.S_IFDIR && !f.ignored && level < w.levels {
+		if e.kind == unix.S_IFDIR && !f.ignored && !f.deepest {
 			if err := w.enter(ctx, f, ig, level+1); err != nil {
 				return err
 			}

@@ -5,109 +5,130 @@ import (
 	"context"
 	"errors"
 	"hash/fnv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-func (s *Server) write(ctx context.Context, p *place, r Request, data []byte) (int, error) {
-	if err := s.checkSize(p, int64(len(data))); err != nil {
-		return 0, err
+func (s *Server) write(ctx context.Context, p *place, r Request, text []byte) (Reply, error) {
+	if errors.Is(p.last().err, unix.ENOENT) {
+		// A write that is refused must leave no new folders.
+		data, _, err := encodeFor(ctx, p, r, text)
+		if err == nil {
+			err = s.checkSize(p, int64(len(data)))
+		}
+		if err != nil {
+			return Reply{}, err
+		}
 	}
-	if err := s.makeParents(p); err != nil {
-		return 0, err
-	}
-	unlock, err := s.lock(ctx, p)
+	unlock, err := s.lockForWrite(ctx, p)
 	if err != nil {
-		return 0, err
+		return Reply{}, err
 	}
 	defer unlock()
-	if errors.Is(p.last().err, unix.ENOENT) {
-		return len(data), explain(p.path(), create(ctx, p, data))
+	data, c, err := encodeFor(ctx, p, r, text)
+	if err != nil {
+		return Reply{}, err
 	}
-	if err := checkWritable(p); err != nil {
-		return 0, err
+	reply := Reply{Count: len(data), Encoding: c.name}
+	if r.Append && p.last().err == nil {
+		return reply, s.append(p, data)
 	}
-	if r.Append {
-		return s.append(p, data, r.Raw)
-	}
-	return len(data), s.save(ctx, p, data, nil)
+	return reply, s.put(ctx, p, contentOf(data))
 }
 
-func (s *Server) replace(ctx context.Context, p *place, r Request) (int, error) {
+// lockForWrite takes the turn to write p, which is then missing or a writable file.
+func (s *Server) lockForWrite(ctx context.Context, p *place) (unlock func(), err error) {
+	if err := s.makeParents(p); err != nil {
+		return nil, err
+	}
+	if unlock, err = s.lock(ctx, p); err != nil || errors.Is(p.last().err, unix.ENOENT) {
+		return unlock, err
+	}
+	if err := checkWritable(p); err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// put gives the file at p new content, whatever it holds now.
+func (s *Server) put(ctx context.Context, p *place, c content) error {
+	if err := s.checkSize(p, c.size); err != nil {
+		return err
+	}
+	if p.last().err != nil {
+		return explain(p.path(), create(ctx, p, c))
+	}
+	return s.save(ctx, p, c, nil)
+}
+
+func (s *Server) replace(ctx context.Context, p *place, r Request) (reply Reply, err error) {
 	if r.Old == "" {
-		return 0, failure(Invalid, "old_str is empty").hint("give the text to replace; fs:write_file creates a file or appends to one")
+		return reply, failure(Invalid, "old_str is empty").hint("give the text to replace; fs:write_file creates a file or appends to one")
 	}
 	unlock, err := s.lock(ctx, p)
 	if err != nil {
-		return 0, err
+		return reply, err
 	}
 	defer unlock()
 	if err := checkWritable(p); err != nil {
-		return 0, err
+		return reply, err
 	}
 	f, err := p.openFile(unix.O_RDONLY)
 	if err != nil {
-		return 0, err
+		return reply, err
 	}
-	defer f.close()
+	closeFile := sync.OnceFunc(f.close)
+	defer closeFile()
 	if f.stat.Size > maxEditSize {
-		return 0, tooLargeToEdit(p.path())
+		return reply, tooLargeToEdit(p.path())
+	}
+	if errors.Is(f.awaitWriters(ctx), unix.EAGAIN) {
+		return reply, failure(Failed, "another process has %s open for writing, and an edit would race with it; nothing was written", p.path()).
+			hint("stop that process or wait for it, and try again")
 	}
 	raw, err := f.readAt(make([]byte, f.stat.Size), 0)
 	if err != nil {
-		return 0, explain(p.path(), err)
+		return reply, explain(p.path(), err)
 	}
 	edited, count, err := edit(ctx, p.path(), raw, r)
-	if err != nil || bytes.Equal(edited, raw) {
-		return count, err
+	if reply.Count = count; err != nil || bytes.Equal(edited, raw) {
+		return reply, err
 	}
 	if err := s.checkSize(p, int64(len(edited))); err != nil {
-		return 0, err
+		return reply, err
 	}
-	return count, s.save(ctx, p, edited, &f.stat)
+	if s.writtenInPlace(p) {
+		closeFile() // or it would stand in the way of the lease
+		return reply, s.save(ctx, p, contentOf(edited), &f.stat)
+	}
+	if err := s.save(ctx, p, contentOf(edited), &f.stat); err != nil {
+		return reply, err
+	}
+	reply.Rescued, err = s.rescue(ctx, p, f, raw)
+	return reply, err
 }
 
 // append adds to the file itself rather than to a copy, which a process that
 // holds it open for its log would never see.
-func (s *Server) append(p *place, data []byte, raw bool) (int, error) {
-	if !raw {
-		data = inEncodingOf(p, data)
-	}
+func (s *Server) append(p *place, data []byte) error {
 	f, err := p.openFile(unix.O_WRONLY | unix.O_APPEND)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer f.close()
 	if err := s.checkSize(p, f.stat.Size+int64(len(data))); err != nil {
-		return 0, err
+		return err
 	}
-	n, err := f.write(data)
+	n, err := f.Write(data)
 	var now unix.Stat_t
 	// What another process has appended meanwhile is not ours to cut off.
 	if err != nil && unix.Fstat(f.fd, &now) == nil && now.Size == f.stat.Size+int64(n) {
 		_ = unix.Ftruncate(f.fd, f.stat.Size)
 	}
-	return n, explain(p.path(), err)
-}
-
-// inEncodingOf returns text as UTF-16 if that is what the file at p holds.
-func inEncodingOf(p *place, text []byte) []byte {
-	f, err := p.openFile(unix.O_RDONLY)
-	if err != nil {
-		return text
-	}
-	defer f.close()
-	head, _ := f.readAt(make([]byte, 2), 0)
-	e, _ := detect(head)
-	if e.width() == 1 {
-		return text
-	}
-	var encoded []byte
-	for _, r := range string(text) {
-		encoded = e.appendRune(encoded, r)
-	}
-	return encoded
+	return explain(p.path(), err)
 }
 
 func (s *Server) checkSize(p *place, size int64) error {

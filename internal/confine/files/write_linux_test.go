@@ -25,10 +25,7 @@ func TestEditChangesNoOtherByte(t *testing.T) {
 		{"to CRLF", "a\r\nb\n", "\n", "\r\n", "a\r\nb\r\n"},
 		{"lone CR", "a\rb\r", "b", "c", "a\rc\r"},
 		{"byte-order mark", "\ufeffa", "a", "é", "\ufeffé"},
-		{"Latin-1", "caf\xe9 \xe0", "café", "thé", "th\xe9 \xe0"},
-		{"Latin-1 that passes for UTF-8", "\xbbGr\xfc\xdf\xab", "ß«", "ße«", "\xbbGr\xfc\xdfe\xab"},
-		{"Windows-1252", "\x93a\x94", "“a", "“€", "\x93\x80\x94"},
-		{"stray byte in UTF-8", "é \xff a", "a", "ü", "é \xff ü"},
+		{"lines in a CR file", "a\rb\r", "a\nb", "a\nx\nb", "a\rx\rb\r"},
 		{"UTF-16LE", inUTF16("\ufeffa😀\r\nb\r\n", false), "😀\nb", "😀\n€\n😁", inUTF16("\ufeffa😀\r\n€\r\n😁\r\n", false)},
 		{"UTF-16BE", inUTF16("\ufeffa a", true), "a", "bc", inUTF16("\ufeffbc bc", true)},
 	} {
@@ -50,7 +47,7 @@ func TestDoubtfulEditChangesNothing(t *testing.T) {
 		{"x x", "x", "y", Failed, "2 matches"},
 		{"aaa", "aa", "y", Failed, "2 matches"},
 		{"a\n\tif x {\n", "    if x {", "y", Failed, "line 2"},
-		{"caf\xe9", "caf", "€", Failed, "Latin-1"},
+		{"caf\xe9", "caf", "€", Failed, "charset"},
 		{"x\x00", "x", "y", Failed, "binary"},
 	} {
 		f.put("a", c.content)
@@ -147,7 +144,7 @@ func TestNamedDraftIsTheFallback(t *testing.T) {
 	must(t, err)
 	defer unix.Close(dir)
 	for _, outcome := range []error{unix.EIO, nil} {
-		err := withDraft(dir, 0o644, []byte("data"), func(d *draft) error {
+		err := withDraft(dir, 0o644, contentOf([]byte("data")), func(d *draft) error {
 			if d.name == "" {
 				return errNeedsName
 			}

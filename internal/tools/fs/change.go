@@ -12,13 +12,14 @@ import (
 func writeTool() tool.Tool {
 	return tool.Tool{
 		Name: "fs:write_file",
-		Description: "Create a file, replace all of its content, or append to it. Missing folders are created, and an existing file keeps its mode. " +
+		Description: "Create a file, replace all of its content, or append to it. Missing folders are created, and an existing file keeps its mode and its encoding. " +
 			"To change part of a file, use fs_str_replace.",
 		Parameters: schema(
 			nonEmpty(pathParam("The file")),
 			required(text("content", "What to write, exactly. No final newline is added.")),
 			flag("append", "Add to the end of the file instead of replacing it."),
 			encodingParam("base64 if content holds encoded bytes. Default: text."),
+			charsetParam(),
 		),
 		Inspect: typed(inspectChange),
 		Preview: typed(previewWrite),
@@ -31,16 +32,20 @@ type writeInput struct {
 	Content  string `json:"content"`
 	Append   bool   `json:"append"`
 	Encoding string `json:"encoding"`
+	Charset  string `json:"charset"`
 }
 
 type writeOutput struct {
 	Success      bool   `json:"success"`
 	Path         string `json:"path"`
 	BytesWritten int    `json:"bytes_written"`
+	// Encoding is the charset that the file's mark or the call named.
+	Encoding string `json:"encoding,omitempty"`
+	Private  bool   `json:"private,omitempty"`
 }
 
 func (in writeInput) request() (files.Request, []byte, error) {
-	r := files.Request{Op: files.Write, Path: in.Path, Append: in.Append, Raw: in.Encoding == base64Encoding}
+	r := files.Request{Op: files.Write, Path: in.Path, Append: in.Append, Raw: in.Encoding == base64Encoding, Charset: in.Charset}
 	data := []byte(in.Content)
 	if r.Raw {
 		var err error
@@ -58,11 +63,22 @@ func writeFile(ctx context.Context, in writeInput) (writeOutput, error) {
 		return writeOutput{}, err
 	}
 	reply, _, err := send(ctx, r, data)
-	return writeOutput{Success: true, Path: reply.Name, BytesWritten: reply.Count}, err
+	return writeOutput{Success: true, Path: reply.Name, BytesWritten: reply.Count, Encoding: reply.Encoding, Private: reply.Private}, err
 }
 
 func (o writeOutput) Render() string {
-	return fmt.Sprintf("wrote %s to %s", counted(o.BytesWritten, "byte"), shown(o.Path))
+	text := fmt.Sprintf("wrote %s to %s", counted(o.BytesWritten, "byte"), shown(o.Path))
+	if o.Encoding != "" {
+		text += ", in " + o.Encoding
+	}
+	return withNotes(text, privateNote(o.Private))
+}
+
+func privateNote(private bool) []string {
+	if !private {
+		return nil
+	}
+	return []string{"this place is private to the sandbox, and the user will not find the file there; write what they should get in the workspace"}
 }
 
 func replaceTool() tool.Tool {
@@ -75,6 +91,7 @@ func replaceTool() tool.Tool {
 			nonEmpty(text("old_str", "The text to replace, with enough around it to be unique.")),
 			required(text("new_str", "The text to put in its place. Empty deletes old_str.")),
 			flag("replace_all", "Replace every match."),
+			charsetParam(),
 		),
 		Inspect: typed(inspectChange),
 		Preview: typed(previewReplace),
@@ -83,28 +100,36 @@ func replaceTool() tool.Tool {
 }
 
 type replaceInput struct {
-	Path string `json:"path"`
-	Old  string `json:"old_str"`
-	New  string `json:"new_str"`
-	All  bool   `json:"replace_all"`
+	Path    string `json:"path"`
+	Old     string `json:"old_str"`
+	New     string `json:"new_str"`
+	All     bool   `json:"replace_all"`
+	Charset string `json:"charset"`
 }
 
 type replaceOutput struct {
 	Path         string `json:"path"`
 	Replacements int    `json:"replacements"`
+	// Rescued counts the bytes that another process appended during the edit.
+	Rescued int  `json:"rescued,omitempty"`
+	Private bool `json:"private,omitempty"`
 }
 
 func (in replaceInput) request() files.Request {
-	return files.Request{Op: files.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All}
+	return files.Request{Op: files.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All, Charset: in.Charset}
 }
 
 func replace(ctx context.Context, in replaceInput) (replaceOutput, error) {
 	reply, _, err := send(ctx, in.request(), nil)
-	return replaceOutput{Path: reply.Name, Replacements: reply.Count}, err
+	return replaceOutput{Path: reply.Name, Replacements: reply.Count, Rescued: reply.Rescued, Private: reply.Private}, err
 }
 
 func (o replaceOutput) Render() string {
-	return fmt.Sprintf("made %s in %s", counted(o.Replacements, "replacement"), shown(o.Path))
+	notes := privateNote(o.Private)
+	if o.Rescued > 0 {
+		notes = append(notes, fmt.Sprintf("another process appended %s during the edit; they were kept, but may follow what it appended later", counted(o.Rescued, "byte")))
+	}
+	return withNotes(fmt.Sprintf("made %s in %s", counted(o.Replacements, "replacement"), shown(o.Path)), notes)
 }
 
 func deleteTool() tool.Tool {

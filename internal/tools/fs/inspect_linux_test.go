@@ -90,20 +90,51 @@ func TestPreviews(t *testing.T) {
 		{"write_file", args{"path": "d/a", "content": "2\n", "append": true}, "@@ -1 +1,2 @@\n 1\n+2\n"},
 		{"write_file", args{"path": "d/a", "content": ""}, "-1\n"},
 		{"write_file", args{"path": "empty", "content": ""}, "empty is created with 0 bytes]"},
-		{"write_file", args{"path": "d/a", "content": "AAEC", "encoding": "base64"}, "[binary content, not shown: d/a goes from 2 to 3 bytes]"},
+		{"write_file", args{"path": "d/a", "content": "AAEC", "encoding": "base64"}, "-1\n[the new content is binary, and not shown: d/a goes from 2 to 3 bytes]"},
 		{"write_file", args{"path": "bin", "content": "x\n"}, "+x\n[the old content is binary"},
-		{"write_file", args{"path": "long", "content": "x\n"}, "of the diff omitted"},
+		{"write_file", args{"path": "long", "content": "x\n"}, "-L200000.\n+x\n"},
 		{"str_replace", args{"path": "long", "old_str": "L100.", "new_str": "x"}, "@@ -97,7 +97,7 @@\n L97.\n L98.\n L99.\n-L100.\n+x\n L101.\n L102.\n L103.\n"},
 		{"delete", args{"path": "d", "recursive": true}, "d/\nd/a (2 bytes)\n[2 paths in all, with 2 bytes]"},
 		{"delete", args{"path": "absent"}, "does not exist"},
 	} {
-		if got := s.preview(c.name, c.args).Text; !strings.Contains(got, c.want) || len(got) > maxShown+512 {
+		if got := s.preview(c.name, c.args).Text; !strings.Contains(got, c.want) {
 			t.Errorf("%s %v: got %.400q, want %q", c.name, c.args, got, c.want)
 		}
 	}
 	s.holds("d/a", "1\n")
 	if _, err := os.Stat(s.abs("new")); err == nil {
 		t.Error("a preview made a folder")
+	}
+}
+
+func TestAPreviewShowsAllOrRefuses(t *testing.T) {
+	s := newSession(t)
+	var old, changed strings.Builder
+	for i := range 3400 {
+		fmt.Fprintf(&old, "line %d\n", i)
+		if i%56 == 0 && i > 0 {
+			fmt.Fprintf(&changed, "edit %d\n", i)
+		} else if i < 3399 {
+			fmt.Fprintf(&changed, "line %d\n", i)
+		}
+	}
+	s.put("f", old.String())
+	got := s.preview("write_file", args{"path": "f", "content": changed.String()}).Text
+	if strings.Count(got, "\n-line") != 61 || strings.Count(got, "\n+edit") != 60 || strings.Contains(got, "\n+line") || !strings.HasSuffix(got, "-line 3399\n") {
+		t.Errorf("got %s", got)
+	}
+
+	for i := range 301 {
+		s.put(fmt.Sprintf("d/%d", i), "")
+	}
+	if got := s.preview("delete", args{"path": "d", "recursive": true}).Text; strings.Count(got, " (0 bytes)\n") != 301 || !strings.Contains(got, "302 paths") {
+		t.Errorf("got %s", got)
+	}
+
+	s.put("huge", strings.Repeat("a line\n", 1<<20))
+	_, err := named("write_file").Preview(s.context(), json.RawMessage(`{"path": "huge", "content": "x"}`))
+	if err == nil || !strings.Contains(err.Error(), "too large to show whole") {
+		t.Errorf("got %v", err)
 	}
 }
 

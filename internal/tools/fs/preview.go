@@ -6,18 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aymanbagabas/go-udiff"
-
 	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/diff"
 	"github.com/mitten/mitten/tool"
 )
 
-const (
-	// maxCompared bounds the two texts of a diff together, and maxShown the diff.
-	maxCompared = 1 << 20
-	maxShown    = 32 << 10
-	maxListed   = 50
-)
+// tooLargeToShow refuses a change, since a yes to a part of it would hold for the rest too.
+func tooLargeToShow(what, hint string) error {
+	return tool.Errorf(tool.LimitExceeded, "this call needs approval, and is too large to show whole: %s", what).WithHint("%s", hint)
+}
 
 func previewWrite(ctx context.Context, in writeInput) (tool.Preview, error) {
 	r, data, err := in.request()
@@ -32,7 +29,7 @@ func previewReplace(ctx context.Context, in replaceInput) (tool.Preview, error) 
 }
 
 func previewChange(ctx context.Context, r files.Request, data []byte) (tool.Preview, error) {
-	r.Preview, r.Limit = true, maxCompared
+	r.Preview, r.Limit = true, files.MaxLimit
 	reply, texts, err := send(ctx, r, data)
 	if err != nil {
 		return tool.Preview{}, err
@@ -43,41 +40,26 @@ func previewChange(ctx context.Context, r files.Request, data []byte) (tool.Prev
 	if reply.Missing {
 		from = "/dev/null"
 	}
-	diff, err := unified(from, name, string(texts[:split]), string(texts[split:]), effect.Skipped)
-	if err != nil {
-		return tool.Preview{}, err
+	if reply.Truncated {
+		return tool.Preview{}, tooLargeToShow(fmt.Sprintf("its changes to %s span more than %dMiB", name, files.MaxLimit>>21),
+			"change one part at a time, or delete the file first")
 	}
-	if len(diff) > maxShown {
-		// One long line is cut, rather than left out whole.
-		cut := max(strings.LastIndexByte(diff[:maxShown], '\n')+1, maxShown-1024)
-		notes = append(notes, fmt.Sprintf("%s of the diff omitted, in %s", counted(len(diff)-cut, "more byte"), counted(strings.Count(diff[cut:], "\n"), "line")))
-		diff = diff[:cut]
-	}
+	changes := diff.Unified(from, name, string(texts[:split]), string(texts[split:]), effect.Skipped)
 	sizes := fmt.Sprintf("%s goes from %d to %s", name, reply.Size, counted(int(effect.Size), "byte"))
 	if reply.Missing {
 		sizes = fmt.Sprintf("%s is created with %s", name, counted(int(effect.Size), "byte"))
 	}
 	switch {
+	case effect.Binary && r.Op == files.Write && !r.Append && changes != "":
+		notes = append(notes, "the new content is binary, and not shown: "+sizes)
 	case effect.Binary:
-		diff, notes = "", []string{"binary content, not shown: " + sizes}
+		changes, notes = "", []string{"binary content, not shown: " + sizes}
 	case effect.WasBinary:
 		notes = append(notes, "the old content is binary, and not shown: "+sizes)
-	case reply.Truncated:
-		notes = append(notes, "too large to compare whole, so a part is omitted: "+sizes)
-	case diff == "":
+	case changes == "":
 		notes = append(notes, "no line changes: "+sizes)
 	}
-	return tool.Preview{Text: withNotes(strings.ToValidUTF8(diff, "\ufffd"), notes), Basis: basis(reply)}, nil
-}
-
-// unified compares two texts that start after skipped lines of their files.
-func unified(from, to, before, after string, skipped int) (string, error) {
-	diff, err := udiff.ToUnifiedDiff(from, to, before, udiff.Lines(before, after), udiff.DefaultContextLines)
-	for _, hunk := range diff.Hunks {
-		hunk.FromLine += skipped
-		hunk.ToLine += skipped
-	}
-	return diff.String(), err
+	return tool.Preview{Text: withNotes(strings.ToValidUTF8(changes, "\ufffd"), notes), Basis: basis(reply)}, nil
 }
 
 func basis(reply files.Reply) string {
@@ -89,7 +71,7 @@ func basis(reply files.Reply) string {
 
 func previewDelete(ctx context.Context, in deleteInput) (tool.Preview, error) {
 	reply, _, err := send(ctx, files.Request{
-		Op: files.Delete, Path: in.Path, Recursive: in.Recursive, Preview: true, Limit: maxShown, MaxResults: maxListed,
+		Op: files.Delete, Path: in.Path, Recursive: in.Recursive, Preview: true, Limit: files.MaxLimit,
 	}, nil)
 	if err != nil {
 		return tool.Preview{}, err
@@ -102,8 +84,8 @@ func previewDelete(ctx context.Context, in deleteInput) (tool.Preview, error) {
 	case reply.Folder && !in.Recursive:
 		notes = append(notes, "the folder goes only if it is empty")
 	case reply.Truncated:
-		notes = append(notes, fmt.Sprintf("%d more omitted", reply.Count-len(reply.Entries)))
-		fallthrough
+		return tool.Preview{}, tooLargeToShow(fmt.Sprintf("the list of %s takes more than %dMiB", counted(reply.Count, "path"), files.MaxLimit>>20),
+			"delete the folders inside it one at a time")
 	case reply.Folder:
 		notes = append(notes, fmt.Sprintf("%s in all, with %s", counted(reply.Count, "path"), counted(int(reply.Size), "byte")))
 	}

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -14,13 +15,14 @@ func readTool() tool.Tool {
 	return tool.Tool{
 		Name: "fs:read_file",
 		Description: "Read a text file, whole or by line range. The content comes exactly as it is, with no line numbers added. " +
-			"A long result is cut, and says where to go on. UTF-16 and Latin-1 are decoded; a binary file needs encoding base64.",
+			"A long result is cut, and says where to go on. Text that is not UTF-8 needs a byte-order mark or charset; a binary file needs encoding base64.",
 		Parameters: schema(
 			nonEmpty(pathParam("The file")),
 			number("start_line", 1, "First line to read, counted from 1. Default: the first."),
 			number("end_line", 1, "Last line to read, inclusive. Default: the last."),
-			number("offset", 0, "Byte of the file to start at, not a line: the next_offset of a result that was cut."),
+			number("offset", 0, "Byte to start at, not a line: the next_offset of a result that was cut."),
 			encodingParam("base64 gives the file's exact bytes. Default: text."),
+			charsetParam(),
 		),
 		ReadOnly: true,
 		Inspect:  typed(inspectRead),
@@ -34,6 +36,7 @@ type readInput struct {
 	EndLine   integer `json:"end_line"`
 	Offset    integer `json:"offset"`
 	Encoding  string  `json:"encoding"`
+	Charset   string  `json:"charset"`
 }
 
 type readOutput struct {
@@ -41,15 +44,20 @@ type readOutput struct {
 	Truncated bool   `json:"truncated"`
 	// Size is the whole file's, in bytes.
 	Size int64 `json:"size"`
-	// Encoding is base64, or what the text was decoded from if not UTF-8.
+	// Encoding is base64, or the charset that the file's mark or the call named.
 	Encoding   string `json:"encoding,omitempty"`
 	NextLine   int64  `json:"next_line,omitempty"`
 	NextOffset int64  `json:"next_offset,omitempty"`
+	// Undecodable says that U+FFFD stands for some of the file's bytes.
+	Undecodable bool `json:"undecodable,omitempty"`
+
+	// decoded says that NextOffset counts the text's bytes, and so is no part of Size.
+	decoded bool
 }
 
 func readFile(ctx context.Context, in readInput) (readOutput, error) {
 	r := files.Request{
-		Op: files.Read, Path: in.Path, Raw: in.Encoding == base64Encoding,
+		Op: files.Read, Path: in.Path, Raw: in.Encoding == base64Encoding, Charset: in.Charset,
 		StartLine: int64(in.StartLine), EndLine: int64(in.EndLine), Offset: int64(in.Offset),
 	}
 	if r.Raw {
@@ -57,7 +65,7 @@ func readFile(ctx context.Context, in readInput) (readOutput, error) {
 		r.Limit = max(outputLimit(ctx)/4, 6) * 3
 	}
 	reply, data, err := send(ctx, r, nil)
-	out := readOutput{Truncated: reply.Truncated, Size: reply.Size, NextLine: reply.NextLine, NextOffset: reply.NextOffset}
+	out := readOutput{Truncated: reply.Truncated, Size: reply.Size, NextLine: reply.NextLine, NextOffset: reply.NextOffset, Undecodable: reply.Undecodable, decoded: reply.Decoded}
 	if r.Raw {
 		out.Content, out.Encoding = base64.StdEncoding.EncodeToString(data), base64Encoding
 	} else {
@@ -73,16 +81,20 @@ func (o readOutput) Render() string {
 		notes = append(notes, "the file is empty")
 	case o.Content == "":
 		notes = append(notes, "there is nothing in that range")
-	case o.Encoding == "Latin-1":
-		notes = append(notes, "not valid UTF-8, so decoded as Latin-1; if it reads wrongly, convert the file with iconv")
-	case o.Encoding != "" && o.Encoding != base64Encoding:
+	case o.Undecodable:
+		notes = append(notes, "not valid "+cmp.Or(o.Encoding, "UTF-8")+", so some bytes show as U+FFFD; set charset to the file's, such as windows-1252 or Shift_JIS")
+	case o.decoded:
 		notes = append(notes, "decoded from "+o.Encoding)
+	}
+	cut := fmt.Sprintf("truncated at byte %d of %d", o.NextOffset, o.Size)
+	if o.decoded {
+		cut = "truncated"
 	}
 	switch {
 	case o.NextLine > 0:
-		notes = append(notes, fmt.Sprintf("truncated at byte %d of %d; go on with start_line=%d", o.NextOffset, o.Size, o.NextLine))
+		notes = append(notes, fmt.Sprintf("%s; go on with start_line=%d", cut, o.NextLine))
 	case o.Truncated:
-		notes = append(notes, fmt.Sprintf("truncated at byte %d of %d; go on with offset=%[1]d", o.NextOffset, o.Size))
+		notes = append(notes, fmt.Sprintf("%s; go on with offset=%d", cut, o.NextOffset))
 	}
 	return withNotes(o.Content, notes)
 }

@@ -68,6 +68,9 @@ func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byt
 	if s == nil {
 		return files.Reply{}, nil, tool.Errorf(tool.Unavailable, "the file tools need a session")
 	}
+	if err := checkRequest(ctx, s, r, data); err != nil {
+		return files.Reply{}, nil, err
+	}
 	if r.Limit == 0 {
 		r.Limit = outputLimit(ctx)
 	}
@@ -116,6 +119,19 @@ func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byt
 	return reply, replyData, nil
 }
 
+// checkRequest refuses what would write something other than was meant.
+func checkRequest(ctx context.Context, s *scope.Scope, r files.Request, data []byte) error {
+	switch {
+	case r.Raw && r.Charset != "":
+		return tool.Errorf(tool.InvalidArguments, "charset is for text, and base64 carries the exact bytes").WithHint("leave out one of charset and encoding")
+	case r.Op == files.Replace:
+		return s.CheckContent(ctx, []byte(r.New))
+	case r.Op == files.Write:
+		return s.CheckContent(ctx, data)
+	}
+	return nil
+}
+
 // parseReply holds a reply to the bounds of its request, as PID 1 is not trusted to.
 func parseReply(encoded, data []byte, limit int) (files.Reply, error) {
 	// JSON spends at most six bytes on one. The least limit that PID 1 applies is within the slack.
@@ -161,7 +177,7 @@ func refusal(explain func(string, bool) (supervise.Denial, bool), r files.Reques
 	if !path.IsAbs(e.Path) {
 		return err
 	}
-	write := r.Op == files.Write || r.Op == files.Replace || r.Op == files.Delete || r.NoFollow || r.Change
+	write := r.Op.Changes() || r.NoFollow || r.Change
 	d, blocked := explain(e.Path, write)
 	switch {
 	case !blocked:

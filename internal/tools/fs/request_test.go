@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/diff"
 	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/tool"
 )
@@ -62,7 +63,7 @@ func FuzzReply(f *testing.F) {
 			t.Errorf("%d entries are listed as %q", len(reply.Entries), text)
 		}
 		split := min(max(reply.Effect.Split, 0), len(data))
-		if diff, err := unified("a", "a", data[:split], data[split:], reply.Effect.Skipped); err == nil && (diff == "") != (data[:split] == data[split:]) {
+		if diff := diff.Unified("a", "a", data[:split], data[split:], reply.Effect.Skipped); (diff == "") != (data[:split] == data[split:]) {
 			t.Errorf("%q and %q differ by %q", data[:split], data[split:], diff)
 		}
 		if reply.Error != nil {

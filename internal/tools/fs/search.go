@@ -20,25 +20,32 @@ const (
 
 // coverage says how much of a tree a result leaves out.
 type coverage struct {
-	Truncated  bool `json:"truncated"`
-	Unreadable int  `json:"unreadable,omitempty"`
+	Truncated bool `json:"truncated"`
+	files.Skipped
 }
 
 func coverageOf(r files.Reply) coverage {
-	return coverage{Truncated: r.Truncated, Unreadable: r.Unreadable}
+	return coverage{Truncated: r.Truncated, Skipped: r.Skipped}
 }
 
 // render adds to a list of results what a model must know to trust it.
-func (c coverage) render(results *strings.Builder, ifEmpty, ifTruncated string) string {
+func (c coverage) render(results *strings.Builder, ifEmpty, ifTruncated, ifIgnored string) string {
 	var notes []string
 	if c.Truncated {
 		notes = append(notes, "truncated; "+ifTruncated)
 	} else if results.Len() == 0 {
 		notes = append(notes, ifEmpty)
 	}
-	if c.Unreadable > 0 {
-		notes = append(notes, "skipped "+counted(c.Unreadable, "hidden or unreadable path"))
+	add := func(n int, format, noun string) {
+		if n > 0 {
+			notes = append(notes, fmt.Sprintf(format, counted(n, noun)))
+		}
 	}
+	add(c.Ignored, "skipped %s that git ignores; "+ifIgnored, "path")
+	add(c.Unreadable, "skipped %s; give one as path to learn why", "hidden or unreadable path")
+	add(c.Binary, "skipped %s; grep -a in the shell searches those, and charset UTF-16 with no byte-order mark", "binary file")
+	add(c.Links, "skipped %s; give one as path to follow it", "symbolic link")
+	add(c.WrongCharset, "could not decode all of %s; set charset, such as windows-1252 or Shift_JIS", "file")
 	return withNotes(results.String(), notes)
 }
 
@@ -85,7 +92,7 @@ func listDir(ctx context.Context, in listInput) (listOutput, error) {
 }
 
 func (o listOutput) Render() string {
-	return o.render(listing(o.Entries), "the folder is empty", "list a subfolder, lower depth, or pick names with fs_glob")
+	return o.render(listing(o.Entries), "the folder is empty", "list a subfolder, lower depth, or pick names with fs_glob", "give one as path to see into it")
 }
 
 func listing(entries []files.Entry) *strings.Builder {
@@ -94,6 +101,8 @@ func listing(entries []files.Entry) *strings.Builder {
 		switch {
 		case e.IsDir:
 			fmt.Fprintf(&b, "%s/\n", shown(e.Name))
+		case e.Hidden:
+			fmt.Fprintf(&b, "%s (hidden)\n", shown(e.Name))
 		case e.Link != "":
 			fmt.Fprintf(&b, "%s -> %s\n", shown(e.Name), shown(e.Link))
 		default:
@@ -147,8 +156,8 @@ func (o globOutput) Render() string {
 	for _, p := range o.Paths {
 		b.WriteString(shown(p) + "\n")
 	}
-	return o.render(&b, "no paths match; only **/ looks into subfolders, and only include_ignored into what git ignores",
-		"narrow the pattern or the path, or raise max_results")
+	return o.render(&b, "no paths match; only **/ looks into subfolders",
+		"narrow the pattern or the path, or raise max_results", "set include_ignored")
 }
 
 func grepTool() tool.Tool {
@@ -162,6 +171,7 @@ func grepTool() tool.Tool {
 			text("glob", "Search only files that match, such as *.go or src/**/*.ts. A leading ! leaves them out instead."),
 			flag("literal", "Take the pattern as plain text."),
 			flag("case_sensitive", "Tell upper case from lower."),
+			charsetParam(),
 			ignoredParam(),
 			number("max_results", 1, fmt.Sprintf("Most lines to return. Default %d.", defaultMatches)),
 		),
@@ -177,6 +187,7 @@ type grepInput struct {
 	Glob          string  `json:"glob"`
 	Literal       bool    `json:"literal"`
 	CaseSensitive bool    `json:"case_sensitive"`
+	Charset       string  `json:"charset"`
 	Ignored       bool    `json:"include_ignored"`
 	MaxResults    integer `json:"max_results"`
 }
@@ -188,7 +199,7 @@ type grepOutput struct {
 
 func grep(ctx context.Context, in grepInput) (grepOutput, error) {
 	reply, _, err := send(ctx, files.Request{
-		Op: files.Grep, Path: in.Path, Pattern: in.Pattern, Only: in.Glob, Literal: in.Literal,
+		Op: files.Grep, Path: in.Path, Pattern: in.Pattern, Only: in.Glob, Literal: in.Literal, Charset: in.Charset,
 		CaseSensitive: in.CaseSensitive, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultMatches),
 	}, nil)
 	return grepOutput{Matches: orEmpty(reply.Matches), coverage: coverageOf(reply)}, err
@@ -199,5 +210,5 @@ func (o grepOutput) Render() string {
 	for _, m := range o.Matches {
 		fmt.Fprintf(&b, "%s:%d:%s\n", shown(m.Path), m.Line, m.Text)
 	}
-	return o.render(&b, "no matches", "narrow the pattern, the path or the glob, or raise max_results")
+	return o.render(&b, "no matches", "narrow the pattern, the path or the glob, or raise max_results", "set include_ignored")
 }

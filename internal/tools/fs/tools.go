@@ -59,6 +59,10 @@ func encodingParam(description string) param {
 	return p
 }
 
+func charsetParam() param {
+	return text("charset", "An IANA name, such as windows-1252 or Shift_JIS, for text that is not UTF-8 and has no byte-order mark.")
+}
+
 const base64Encoding = "base64"
 
 // schema keeps the parameters in the order given, which is the order in which

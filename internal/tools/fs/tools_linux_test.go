@@ -215,7 +215,7 @@ func TestPrivateTmpAndItsLimit(t *testing.T) {
 	s := newSession(t)
 	s.policy.Limits.Tmp = 2 * policy.MiB
 	path := "/tmp/" + filepath.Base(filepath.Dir(filepath.Dir(s.workspace))) + ".txt"
-	s.says("write_file", args{"path": path, "content": "old"}, "wrote 3 bytes to "+path)
+	s.says("write_file", args{"path": path, "content": "old"}, "wrote 3 bytes to "+path+"\n["+privateNote(true)[0]+"]")
 	if _, err := os.Stat(path); !os.IsNotExist(err) {
 		t.Errorf("the host has %s: %v", path, err)
 	}

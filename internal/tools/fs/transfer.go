@@ -1,7 +1,9 @@
 package fs
 
 import (
+	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -15,11 +17,16 @@ import (
 // transferPart bounds what PID 1 holds of a file at once.
 const transferPart = 4 << 20
 
+// seam is longer than any marker or placeholder of a secret.
+const seam = 4 << 10
+
 // transfer is the arguments of an upload or a download, and its output.
 type transfer struct {
 	Path   string `json:"path"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256,omitempty"`
+	// Private says that an upload went to a place that only the sandbox sees.
+	Private bool `json:"private,omitempty"`
 }
 
 // Upload returns a tool for one call, which writes content, and that call's
@@ -30,7 +37,7 @@ func Upload(path string, content io.ReadSeeker) (tool.Tool, json.RawMessage, err
 	if err == nil {
 		_, err = content.Seek(-size, io.SeekCurrent)
 	}
-	in := transfer{path, size, hex.EncodeToString(hash.Sum(nil))}
+	in := transfer{Path: path, Size: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
 	t := transferTool("fs:upload", "fs:write_file", inspectChange, func(ctx context.Context, _ pathInput) (transfer, error) {
 		return upload(ctx, in, content)
 	})
@@ -61,19 +68,39 @@ func transferTool(name, like string, inspect func(context.Context, pathInput) (t
 	}
 }
 
-func upload(ctx context.Context, in transfer, content io.Reader) (transfer, error) {
-	if limit := scope.From(ctx).Policy.Limits.FileSize; limit > 0 && in.Size > int64(limit) {
+func upload(ctx context.Context, in transfer, content io.Reader) (_ transfer, err error) {
+	s := scope.From(ctx)
+	if limit := s.Policy.Limits.FileSize; limit > 0 && in.Size > int64(limit) {
 		return in, tool.Errorf(tool.LimitExceeded, "the file has %d bytes, and the limit is %s", in.Size, limit).WithHint("raise policy.limits.file_size")
 	}
-	part := make([]byte, min(in.Size, transferPart))
-	for done := int64(0); ; {
-		part = part[:min(in.Size-done, transferPart)]
+	r := files.Request{Op: files.Write, Path: in.Path, Raw: true}
+	if in.Size > transferPart {
+		r.Upload = rand.Text()
+		defer func() {
+			if err != nil {
+				// If this fails the sandbox has ended, and the parts have gone with it.
+				_, _, _ = send(context.WithoutCancel(ctx), files.Request{Op: files.Abandon, Upload: r.Upload}, nil)
+			}
+		}()
+	}
+	hash, part := sha256.New(), make([]byte, min(in.Size, transferPart))
+	var tail []byte
+	for ; ; r.Offset += transferPart {
+		part = part[:min(in.Size-r.Offset, transferPart)]
 		if _, err := io.ReadFull(content, part); err != nil {
 			return in, err
 		}
-		reply, _, err := send(ctx, files.Request{Op: files.Write, Path: in.Path, Raw: true, Append: done > 0}, part)
-		if done += int64(len(part)); err != nil || done == in.Size {
-			in.Path = reply.Name
+		hash.Write(part)
+		if r.More = r.Offset+int64(len(part)) < in.Size; !r.More && hex.EncodeToString(hash.Sum(nil)) != in.SHA256 {
+			return in, tool.Errorf(tool.Failed, "the content changed during the upload; nothing was written")
+		}
+		// send checks each part, but a marker may lie across two.
+		if err := s.CheckContent(ctx, append(tail, part[:min(len(part), seam)]...)); err != nil {
+			return in, err
+		}
+		tail = bytes.Clone(part[max(len(part)-seam, 0):])
+		if reply, _, err := send(ctx, r, part); err != nil || !r.More {
+			in.Path, in.Private = reply.Name, reply.Private
 			return in, err
 		}
 	}
@@ -83,18 +110,19 @@ func download(ctx context.Context, path string, w io.Writer) (transfer, error) {
 	hash := sha256.New()
 	redacted := scope.From(ctx).Redactor().Writer(io.MultiWriter(w, hash))
 	out := transfer{Path: path}
+	var version string
 	for done := int64(0); ; {
 		reply, part, err := send(ctx, files.Request{Op: files.Read, Path: path, Raw: true, Offset: done, Limit: transferPart / 4}, nil)
 		if err != nil {
 			return out, err
 		}
-		if done > 0 && (reply.Size != out.Size || len(part) == 0) {
+		if done > 0 && (reply.Version != version || len(part) == 0) {
 			return out, tool.Errorf(tool.Failed, "%s changed while it was being read", shown(path)).WithHint("try again when nothing writes to it")
 		}
 		if _, err := redacted.Write(part); err != nil {
 			return out, err
 		}
-		if out.Size, done = reply.Size, done+int64(len(part)); !reply.Truncated || len(part) == 0 {
+		if out.Size, version, done = reply.Size, reply.Version, done+int64(len(part)); !reply.Truncated || len(part) == 0 {
 			err := redacted.Close()
 			out.SHA256 = hex.EncodeToString(hash.Sum(nil))
 			return out, err

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/aymanbagabas/go-udiff"
+	"github.com/mitten/mitten/internal/diff"
 )
 
 // definition is all that a model is told of a tool.
@@ -158,7 +158,7 @@ func (l lock) changes(name string, s Server) []Change {
 			before = pinned.text()
 		}
 		if s.offers(own) {
-			changes = append(changes, Change{name, own, udiff.Unified("pinned", "offered", before, l.Pending[own].text())})
+			changes = append(changes, Change{name, own, diff.Unified("pinned", "offered", before, l.Pending[own].text(), 0)})
 		}
 	}
 	return changes

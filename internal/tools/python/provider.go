@@ -115,7 +115,7 @@ func (w *worker) describe() (tool.Tool, error) {
 	if err != nil {
 		return tool.Tool{}, err
 	}
-	w.confinement = scope.Confinement{Name: "python:" + w.Name, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation)}
+	w.confinement = scope.Confinement{Name: "python:" + w.Name, Program: w.Use + " " + w.Path, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation)}
 	t := tool.Tool{Name: w.Name, Policy: &p, Secrets: w.Secrets, Isolation: string(w.Isolation), OwnTimeout: true, Run: w.run}
 	if err := w.start(w.life); err != nil {
 		return t, err

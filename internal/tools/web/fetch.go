@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -70,7 +71,7 @@ func fetch(ctx context.Context, in fetchInput) (*fetchOutput, error) {
 	final.User = nil
 	out := &fetchOutput{Status: response.StatusCode, URL: final.String()}
 	out.setHeaders(response.Header, min(limit, maxReplyHeaders))
-	if err := out.setBody(response, &final, limit, in.Raw); err != nil {
+	if err := out.setBody(response, &final, limit, in); err != nil {
 		return out, failure(ctx, host, err)
 	}
 	return out, nil
@@ -123,12 +124,12 @@ func (o *fetchOutput) setHeaders(header http.Header, room int) {
 	}
 }
 
-func (o *fetchOutput) setBody(response *http.Response, page *url.URL, limit int, raw bool) error {
+func (o *fetchOutput) setBody(response *http.Response, page *url.URL, limit int, in fetchInput) error {
 	contentType := response.Header.Get("Content-Type")
 	// UTF-16 takes twice the room of the text it gives, and the character set
 	// is told from the first kilobyte. A page's text may start anywhere.
 	want := min(2*limit+1024, maxBody)
-	if !raw && (contentType == "" || isHTML(mediaType(contentType))) {
+	if !in.Raw && (contentType == "" || isHTML(mediaType(contentType))) {
 		want = maxBody
 	}
 	data, more, err := readBody(response, want)
@@ -136,7 +137,7 @@ func (o *fetchOutput) setBody(response *http.Response, page *url.URL, limit int,
 	if media == "" {
 		media = mediaType(http.DetectContentType(data))
 	}
-	text, ok := decodeText(data, media, contentType, more)
+	text, ok := decodeText(data, media, cmp.Or(in.Charset, declaredCharset(data, media, contentType)), more)
 	if !ok {
 		size := fmt.Sprintf("%d bytes", len(data))
 		if more {
@@ -146,7 +147,10 @@ func (o *fetchOutput) setBody(response *http.Response, page *url.URL, limit int,
 		o.Notes = append(o.Notes, fmt.Sprintf("the body is binary (%.80s, %s) and is not shown; save it with curl -o, through system:shell", media, size))
 		return err
 	}
-	if !raw && isHTML(media) {
+	if damage := "\uFFFD"; strings.Count(text, damage) > bytes.Count(data, []byte(damage)) {
+		o.Notes = append(o.Notes, "some bytes could not be decoded, and show as U+FFFD; set charset to the page's, such as windows-1252")
+	}
+	if !in.Raw && isHTML(media) {
 		var cut bool
 		text, cut = readable(text, page, limit)
 		more = more || cut

@@ -193,7 +193,8 @@ func TestBodies(t *testing.T) {
 		{"text/plain", "\xff\xfeh\x00i\x00", "hi"},
 		{"text/plain; charset=nonsense", "café", "café"},
 		{"text/plain; charset=utf-8", "a\xffb", "a\uFFFDb"},
-		{"text/plain", "caf\xe9", "café"},
+		{"text/plain", "caf\xe9", "caf\uFFFD"},
+		{"text/html", `<meta charset="iso-8859-1"><p>` + "caf\xe9", "café"},
 		{"text/html", `<meta charset="koi8-r"><p>` + "\xc4\xc1", "да"},
 		{"text/html; charset=utf-8", `<meta charset="koi8-r"><p>да`, "да"},
 		{"text/html", strings.Repeat(" ", 2000) + "<p>café", "café"},
@@ -217,6 +218,19 @@ func TestBodies(t *testing.T) {
 		if got != c.want {
 			t.Errorf("%s %.60q: got %q, want %q", c.contentType, c.body, got, c.want)
 		}
+	}
+}
+
+func TestAnUndeclaredCharsetIsNotGuessed(t *testing.T) {
+	for _, contentType := range []string{"text/plain", "text/html"} {
+		w := newWorld(t)
+		site := w.serve("a.test", fixed(contentType, "\x93\xfa\x96\x7b"))
+		wantWords(t, w.fetch(fetchInput{URL: site}).Render(), "\uFFFD", "set charset")
+		if out := w.fetch(fetchInput{URL: site, Charset: "Shift_JIS"}); out.Body != "日本" || len(out.Notes) > 0 {
+			t.Errorf("%s: got %+v", contentType, out)
+		}
+		_, err := fetch(w.session(), fetchInput{URL: site, Charset: "klingon"})
+		wantError(t, err, tool.InvalidArguments, "klingon")
 	}
 }
 

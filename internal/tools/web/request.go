@@ -21,6 +21,7 @@ type fetchInput struct {
 	Headers map[string]string `json:"headers,omitempty" jsonschema:"Request headers. They do not follow a redirect to another origin."`
 	Body    string            `json:"body,omitempty" jsonschema:"The request's body, at most 8 MiB."`
 	Raw     bool              `json:"raw,omitempty" jsonschema:"Return the source of an HTML page, not its readable text."`
+	Charset string            `json:"charset,omitempty" jsonschema:"The reply's charset, such as windows-1252, where it names none or a wrong one."`
 }
 
 func (in fetchInput) request(ctx context.Context) (*http.Request, error) {
@@ -34,6 +35,9 @@ func (in fetchInput) request(ctx context.Context) (*http.Request, error) {
 	}
 	if !slices.Contains(strings.Split(methods, ", "), method) {
 		return nil, invalid("the method %.40q is not supported", in.Method).WithHint("use one of %s", methods)
+	}
+	if in.Charset != "" && !isCharset(in.Charset) {
+		return nil, invalid("%.60q is not a supported charset", in.Charset).WithHint("give a name such as windows-1252, Shift_JIS or GBK")
 	}
 	if len(in.Body) > maxBody {
 		return nil, invalid("body has %d bytes, and the limit is %d", len(in.Body), maxBody).

@@ -3,10 +3,13 @@ package web
 import (
 	"bytes"
 	"mime"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/net/html/charset"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 func mediaType(contentType string) string {
@@ -24,68 +27,49 @@ func isText(media string) bool {
 	return strings.HasPrefix(media, "text/") || isXML(media) || strings.HasSuffix(media, "json") || strings.HasSuffix(media, "script")
 }
 
-// decodeText returns a body as UTF-8, or false if it is binary. cut says that
-// data may end inside a character.
-func decodeText(data []byte, media, contentType string, cut bool) (string, bool) {
-	if len(data) == 0 {
-		return "", true
-	}
+// decodeText returns a body as UTF-8, or false if it is binary. A byte-order
+// mark overrides label, and with neither the body is UTF-8. cut says that data
+// may end inside a character.
+func decodeText(data []byte, media, label string, cut bool) (string, bool) {
 	kind, _, _ := strings.Cut(media, "/")
-	if !isText(media) && (kind == "image" || kind == "audio" || kind == "video" || kind == "font" || media == "application/pdf") {
+	if len(data) > 0 && !isText(media) && (kind == "image" || kind == "audio" || kind == "video" || kind == "font" || media == "application/pdf") {
 		return "", false
 	}
-	whole := data
-	for i := 1; cut && i < utf8.UTFMax && i <= len(data); i++ {
-		if start := len(data) - i; utf8.RuneStart(data[start]) && !utf8.FullRune(data[start:]) {
-			whole = data[:start]
-		}
+	encoding, _ := charset.Lookup(label)
+	if encoding == nil {
+		encoding = unicode.UTF8
 	}
-	label := declaredCharset(data, media, contentType)
-	switch {
-	case label == "utf-8" || label == "" && utf8.Valid(whole):
-		data = whole
-	case label == "" && !isText(media):
-		return "", false
-	default:
-		if label == "" {
-			label = "windows-1252" // As browsers assume.
-		}
-		encoding, _ := charset.Lookup(label)
-		var err error
-		if data, err = encoding.NewDecoder().Bytes(data); err != nil {
-			return "", false
-		}
+	data, _, _ = transform.Bytes(unicode.BOMOverride(encoding.NewDecoder()), data) // A decoder puts U+FFFD for what it cannot read.
+	text := strings.ToValidUTF8(string(data), "\uFFFD")
+	if cut {
+		text = strings.TrimSuffix(text, "\uFFFD")
 	}
-	if bytes.IndexByte(data[:min(len(data), 1024)], 0) >= 0 {
+	if strings.Contains(text[:min(len(text), 1024)], "\x00") || label == "" && !isText(media) && strings.ContainsRune(text, utf8.RuneError) {
 		return "", false
 	}
-	return strings.ToValidUTF8(strings.TrimPrefix(string(data), "\uFEFF"), "\uFFFD"), true
+	return text, true
 }
 
-// declaredCharset names the character set that a byte order mark gives, else
-// the header, else the document itself. It is empty if none gives a known one.
+// declaredCharset returns the charset that the header names, or else the document itself.
 func declaredCharset(data []byte, media, contentType string) string {
-	if _, name, marked := charset.DetermineEncoding(data[:min(len(data), 3)], ""); marked {
-		return name
+	if _, parameters, _ := mime.ParseMediaType(contentType); isCharset(parameters["charset"]) {
+		return parameters["charset"]
 	}
-	_, parameters, _ := mime.ParseMediaType(contentType)
-	if _, name := charset.Lookup(parameters["charset"]); name != "" {
-		return name
-	}
-	if rest, ok := bytes.CutPrefix(data[:min(len(data), 200)], []byte("<?xml")); ok && isXML(media) {
-		declaration, _, _ := strings.Cut(string(rest), "?>")
-		_, value, _ := strings.Cut(declaration, "encoding")
-		if words := strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(`="' `, r) }); len(words) > 0 {
-			_, name := charset.Lookup(words[0])
-			return name
+	head := data[:min(len(data), 1024)]
+	if isXML(media) {
+		if m := regexp.MustCompile(`^<\?xml[^>]*\sencoding\s*=\s*["']([\w.:-]+)`).FindSubmatch(head); m != nil {
+			return string(m[1])
 		}
 	}
-	if isHTML(media) {
-		// windows-1252 is also the answer when the page has no meta element and
-		// starts with a kilobyte of ASCII. The whole body is better evidence.
-		if _, name, _ := charset.DetermineEncoding(data, ""); name != "windows-1252" {
-			return name
-		}
+	if !isHTML(media) {
+		return ""
 	}
-	return ""
+	// The library reads the meta element. Without one it guesses, unless the text is plainly UTF-8.
+	_, name, _ := charset.DetermineEncoding(bytes.ToValidUTF8(append([]byte("é"), head...), nil), "")
+	return name
+}
+
+func isCharset(label string) bool {
+	encoding, _ := charset.Lookup(label)
+	return encoding != nil
 }
