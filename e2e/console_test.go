@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 )
 
@@ -16,16 +17,25 @@ func TestConsoleInChromium(t *testing.T) {
 	if err != nil {
 		t.Skip("chromium is not on PATH")
 	}
-	node := exec.Command("node", "console/console.test.mjs")
-	node.Env = append(os.Environ(), "MITTEN_TEST_BINARY="+binary, "MITTEN_TEST_CHROMIUM="+chromium)
-	var out bytes.Buffer
-	node.Stdout, node.Stderr = &out, &out
-	if err := node.Start(); err != nil {
-		t.Fatal(err)
+	files, err := filepath.Glob("console/*.test.mjs")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("no browser tests: %v", err)
 	}
-	t.Parallel() // it waits much of the time, so the other tests go on meanwhile
-	err = node.Wait()
-	if t.Log(&out); err != nil {
-		t.Fatal(err)
+	var nodes []*exec.Cmd
+	for _, file := range files {
+		node, out := exec.Command("node", file), new(bytes.Buffer)
+		node.Env = append(os.Environ(), "MITTEN_TEST_BINARY="+binary, "MITTEN_TEST_CHROMIUM="+chromium)
+		node.Stdout, node.Stderr = out, out
+		if err := node.Start(); err != nil {
+			t.Fatal(err)
+		}
+		nodes = append(nodes, node)
+	}
+	t.Parallel() // they wait much of the time, so the other tests go on meanwhile
+	for _, node := range nodes {
+		err := node.Wait()
+		if t.Log(node.Stdout); err != nil {
+			t.Errorf("%s: %v", node.Args[1], err)
+		}
 	}
 }

@@ -6,6 +6,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "no
 import { createServer } from "node:http";
 import { after, afterEach, before, describe, it } from "node:test";
 
+import { actions } from "./page.mjs";
 import { Server, launchBrowser, logIn, openConsole } from "./rig.mjs";
 
 const config = { runtime_tools: true, rules: [{ tool: "fs:write_file", action: "ask" }] };
@@ -20,20 +21,8 @@ const ask = async (command) => (await shell(command, noWait)).error.approvalId;
 const pending = async () => (await server.rpc(approver, "ListApprovals")).approvals.map(({ id }) => id);
 const deny = (id) => server.rpc(approver, "SettleApproval", { id });
 
-const button = (name) => page.getByRole("button", { name, exact: true });
-const see = (text, within = page.locator("section:visible")) => within.getByText(text).filter({ visible: true }).first().waitFor();
-const card = () => page.locator(".request:visible");
-const argument = (name) => card().locator("figure", { has: page.getByText(name, { exact: true }) }).locator("pre");
+const { argument, armed, button, card, go, open, see } = actions(() => page);
 const press = (key) => page.keyboard.press(key);
-
-async function go(name, title = name) {
-  await page.getByRole("link", { name }).click();
-  await page.getByRole("heading", { name: title, level: 1 }).waitFor();
-}
-
-async function open(text) {
-  await page.locator(".entry:not(.over)", { hasText: text }).click();
-}
 
 async function tabTo(target) {
   await target.waitFor();
@@ -43,8 +32,6 @@ async function tabTo(target) {
   }
   assert.fail(`Tab does not reach ${target}`);
 }
-
-const armed = (name) => button(name).and(page.locator('[aria-disabled="false"]'));
 
 describe("the console", { timeout: 600_000 }, () => {
   before(async () => {
@@ -130,7 +117,7 @@ describe("the console", { timeout: 600_000 }, () => {
     const [aim, place] = [await button("Approve once").boundingBox(), await row.boundingBox()];
     await deny(first);
     const third = await ask("deploy third");
-    await see("This no longer waits");
+    await see("build-bot denied this");
     await see("deploy third");
     await page.mouse.click(aim.x + aim.width / 2, aim.y + aim.height / 2);
     assert.equal(await argument("command").textContent(), "deploy first");
@@ -308,7 +295,7 @@ describe("the console", { timeout: 600_000 }, () => {
     await see("Offline", page);
     await server.run("approvals", "deny", id);
     await server.start({});
-    await see("This no longer waits");
+    await see("denied this");
 
     const local = async () => JSON.parse(await server.run("call", "--json", "fs:delete", "path=note.txt"));
     assert.equal((await local()).error.code, "approval_required");

@@ -17,7 +17,8 @@ export function launchBrowser() {
     executablePath: process.env.MITTEN_TEST_CHROMIUM,
     args: [
       "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
-      "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+      // The browser resolves names beneath localhost by itself.
+      "--no-proxy-server", "--host-resolver-rules=MAP *.mitten.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost",
     ],
   });
 }
@@ -38,20 +39,20 @@ export class Server {
     const listen = this.url ? new URL(this.url).host : "127.0.0.1:0";
     this.process = spawn(binary, ["serve", "--listen", listen, ...this.flags], { ...this.options, stdio: ["ignore", "ignore", "pipe"] });
     this.exited = once(this.process, "exit");
-    let log = "";
+    this.log = "";
     await new Promise((resolve, reject) => {
-      this.exited.then(() => reject(new Error(`mitten serve has ended:\n${log}`)));
+      this.exited.then(() => reject(new Error(`mitten serve has ended:\n${this.log}`)));
       createInterface(this.process.stderr).on("line", (line) => {
-        log += `${line}\n`;
+        this.log += `${line}\n`;
         this.url = line.match(/"url":"(.*?)"/)?.[1] ?? this.url;
         this.firstToken ??= line.match(/^ +(mitten_\w+)$/)?.[1];
-        if (log.includes('"url"') && this.firstToken) resolve();
+        if (this.log.includes('"url"') && this.firstToken) resolve();
       });
     });
   }
 
-  async stop() {
-    this.process.kill();
+  async stop(signal) {
+    this.process.kill(signal);
     await this.exited;
   }
 

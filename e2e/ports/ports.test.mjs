@@ -2,26 +2,17 @@
 
 import assert from "node:assert/strict";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { after, before, it } from "node:test";
 
-import { Server } from "../console/rig.mjs";
+import { Server, launchBrowser } from "../console/rig.mjs";
 
-const { chromium } = createRequire(import.meta.url)(process.env.MITTEN_TEST_PLAYWRIGHT);
 const source = readFileSync(new URL("site.mjs", import.meta.url), "utf8");
 
 let browser;
 
 before(async () => {
-  browser = await chromium.launch({
-    executablePath: process.env.MITTEN_TEST_CHROMIUM,
-    args: [
-      "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
-      // The browser resolves names beneath localhost by itself.
-      "--no-proxy-server", "--host-resolver-rules=MAP *.mitten.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost",
-    ],
-  });
+  browser = await launchBrowser();
 });
 
 after(() => browser.close());

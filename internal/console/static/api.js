@@ -18,7 +18,9 @@ function failure({ code = "unknown", message = code }) {
   return Object.assign(new Error(message), { code });
 }
 
-const unreachable = () => failure({ code: "unavailable", message: "the server does not answer" });
+/** The error of a request that got no reply of the server's, and so may have had its effect. */
+const lost = (message) => Object.assign(new Error(message), { lost: true });
+const unreachable = () => lost("the server does not answer");
 
 async function post(method, type, body, signal) {
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": type, "Connect-Protocol-Version": "1" };
@@ -26,14 +28,17 @@ async function post(method, type, body, signal) {
     throw unreachable();
   });
   if (!response.ok) {
-    throw failure(await response.json().catch(() => ({ message: `the server answered with status ${response.status}` })));
+    // What is not JSON comes from a proxy.
+    throw await response.json().then(failure, () => lost(`the server answered with status ${response.status}`));
   }
   return response;
 }
 
 export async function call(method, request = {}) {
   const response = await post(method, "application/json", JSON.stringify(request), AbortSignal.timeout(patience));
-  return response.json();
+  return response.json().catch(() => {
+    throw unreachable();
+  });
 }
 
 /** Yields the messages of a server stream. Each comes after a byte of flags and four of length. */

@@ -2,30 +2,42 @@
 // request joins the end, one that has ended keeps its row, and only a person opens another.
 
 import { call } from "./api.js";
+import { connectCard } from "./connect.js";
 import { fill, h } from "./dom.js";
 import { members } from "./json.js";
-import { badge, button, count, duration, empty, heading, outcome, poll, problemArea } from "./parts.js";
+import { badge, button, count, empty, heading, poll, problemArea, reporting } from "./parts.js";
 import { requestCard } from "./request.js";
 import { gist } from "./text.js";
+import { ended, forgotten, isFinal, label, verdict } from "./verdict.js";
 import { watchApprovals } from "./watch.js";
 
 const maxEnded = 100;
-const states = {
-  waiting: { tone: "warn" },
-  approved: { tone: "good", text: "You approved this." },
-  denied: { tone: "bad", text: "You denied this." },
-  ended: { tone: "plain", text: "This no longer waits: it was answered elsewhere, withdrawn, or has expired." },
-};
+const waits = ({ status }) => status.state === "waiting";
+
+/** Finds the audit record of the call that used a request. */
+async function callOf({ id, tool, user }) {
+  const filter = { tool: tool.replace(/[^\w:-]/g, "?"), user };
+  // It is nearly always among the newest, and a search reads the whole trail.
+  for (const search of ["", id]) {
+    const { records } = await call("ListAuditRecords", { ...filter, search });
+    const record = records.find(({ approvalId, decision }) => approvalId === id && decision !== "pending");
+    if (record) return record;
+  }
+  return null;
+}
 
 export function approvalsPage(me, shell) {
   const entries = new Map();
-  let open = null;
+  let [open, live, turn] = [null, null, 0];
 
   const queue = h("ol.queue", { "aria-label": "Requests" });
   const detail = h("div.detail");
   const split = h("div.split", { hidden: true }, queue, detail);
   const whose = me.role === "admin" ? "any user" : me.user;
-  const nothing = empty("Nothing waits", `When a call by ${whose} needs a person, it appears here at once.`);
+  const calm = empty("Nothing waits", `When a call by ${whose} needs a person, it appears here at once.`);
+  const offline = h("p.notice.warn", { hidden: true }, h("b", "The server does not answer. "), "Until it does, this page cannot tell what waits.");
+  const connect = connectCard(me);
+  const nothing = h("div.stack", { hidden: true }, calm, connect.element);
   const news = h("p.unseen", { role: "status" });
   const problem = problemArea();
   const clear = button("Clear ended", () => {
@@ -33,18 +45,19 @@ export function approvalsPage(me, shell) {
     element.querySelector("h1").focus();
   }, ".reserved");
   const next = button("Next request", () => show(waiting()[0], true), ".reserved");
-  const element = h("section", heading("Approvals", "Calls that wait for a person. An approved call still runs confined.", clear), nothing, split, problem, news);
+  const element = h("section", heading("Approvals", "Calls that wait for a person. An approved call still runs confined.", clear), nothing, split, offline, problem, news);
 
-  const waiting = () => [...entries.values()].filter(({ state }) => state === "waiting");
+  const waiting = () => [...entries.values()].filter(waits);
 
   function add(request) {
-    const entry = { request, state: "waiting", label: h("span", badge("waiting", "warn")), sequel: h("p.sequel", { role: "status" }) };
+    const entry = { request, status: { state: "waiting" }, looks: 0, label: h("span"), verdict: h("div", { role: "status" }) };
     entry.row = h("button.entry", { type: "button", click: () => show(entry, true) },
       h("span.top", h("b", request.tool), entry.label),
       h("code.gist", gist(members(request.argumentsJson))),
       h("span.quiet", request.user));
     queue.append(h("li", entry.row));
     entries.set(request.id, entry);
+    render(entry);
   }
 
   function remove(entry) {
@@ -58,13 +71,16 @@ export function approvalsPage(me, shell) {
     open?.row.removeAttribute("aria-current");
     open = entry;
     entry.row.ariaCurrent = "true";
-    entry.card ??= requestCard(entry.request, me, ({ approve }) => {
-      end(entry, approve ? "approved" : "denied");
+    entry.card ??= requestCard(entry.request, me, (answer) => {
+      entry.answeredHere = true;
+      if (!entry.status.answer) entry.status = { state: answer.approve ? "approved" : "denied", answer, callWaits: entry.request.callWaits };
+      render(entry);
       refresh();
+      reporting(problem, () => look(entry));
     });
     fill(detail, entry.card.element);
     entry.card.shown();
-    if (entry.state !== "waiting") conclude(entry);
+    render(entry);
     if (focus) {
       entry.row.scrollIntoView({ block: "nearest", inline: "nearest" });
       entry.card.element.focus({ preventScroll: true });
@@ -72,64 +88,84 @@ export function approvalsPage(me, shell) {
     }
   }
 
-  function end(entry, state) {
-    entry.state = state;
-    entry.row.classList.add("over");
-    fill(entry.label, badge(state, states[state].tone));
-    if (entry === open) conclude(entry);
+  function render(entry) {
+    fill(entry.label, waits(entry) && live === false ? badge("not known") : label(entry.status));
+    entry.row.classList.toggle("over", !waits(entry));
+    if (waits(entry) || entry !== open) return;
+    const fresh = verdict(entry.status, entry.record, entry.answeredHere);
+    if (fresh.textContent !== entry.verdict.textContent) fill(entry.verdict, fresh);
+    // One button serves all the cards, so it is here only if this one was the last to be shown.
+    if (!entry.card.element.contains(next)) entry.card.conclude(h("div.verdict", entry.verdict, next));
   }
 
-  function conclude(entry) {
-    entry.card.conclude(h("div.verdict", h("div", h("b", states[entry.state].text), entry.sequel), next));
-  }
-
-  /** Looks in the audit trail for what became of the open request's call. */
-  async function follow() {
-    const entry = open;
-    if (!entry || entry.state === "waiting" || entry.finished) return;
-    const { id, tool, user, expires } = entry.request;
-    const { records } = await call("ListAuditRecords", { tool: tool.replace(/[^\w:-]/g, "?"), user });
-    const record = records.find(({ approvalId }) => approvalId === id);
-    let words = [];
-    if (record?.outcome === "started") {
-      words = ["The call is running."];
-    } else if (record?.decision === "pending") {
-      words = [entry.state === "ended" ? "The call has not run." : "The agent gets this answer when it repeats the call."];
-    } else if (record) {
-      entry.finished = true;
-      words = [outcome(record), record.decision === "approved" ? ` The call finished, ${duration(record.duration)} after it was made. ` : " The call did not run: ", record.error];
+  /** Asks the server what has become of a request that no longer waits, and for the open one, of its call. */
+  async function look(entry) {
+    const mine = ++entry.looks;
+    if (!isFinal(entry.status)) {
+      const status = await call("GetApproval", { id: entry.request.id }).then(({ approval }) => approval, (error) => {
+        if (error.code !== "not_found") throw error;
+        return forgotten;
+      });
+      if (mine !== entry.looks) return;
+      entry.status = status;
+      render(entry);
     }
-    entry.finished ||= record?.outcome !== "started" && new Date(expires) < Date.now() - 60_000;
-    const fresh = h("span", words);
-    if (fresh.textContent !== entry.sequel.textContent) fill(entry.sequel, fresh);
+    if (entry === open && entry.status.state === "used" && (entry.record?.outcome ?? "started") === "started") {
+      entry.record = await callOf(entry.request);
+      render(entry);
+    }
+  }
+
+  /** Looks after the open request, those of which nothing is known yet, and one more in turn. */
+  async function follow() {
+    const over = [...entries.values()].filter((entry) => !waits(entry));
+    const undecided = over.filter(({ status }) => !isFinal(status));
+    const inTurn = undecided[turn++ % undecided.length];
+    for (const entry of over) {
+      if (entry === open || entry === inTurn || entry.status === ended) await look(entry);
+    }
   }
 
   function refresh() {
     const left = waiting();
     if (!open) show(left[0], false);
     split.hidden = entries.size === 0;
-    nothing.hidden = !split.hidden;
+    nothing.hidden = !split.hidden || !live;
+    offline.hidden = live !== false;
     clear.disabled = left.length === entries.size;
     next.disabled = left.length === 0;
-    shell.waiting(left.length);
+    shell.waiting(live ? left.length : 0);
   }
 
   function tidy(keep = 0) {
-    const ended = [...entries.values()].filter((entry) => entry.state !== "waiting" && (keep === 0 || entry !== open));
-    ended.slice(0, Math.max(ended.length - keep, 0)).forEach(remove);
+    const over = [...entries.values()].filter((entry) => !waits(entry) && (keep === 0 || entry !== open));
+    over.slice(0, Math.max(over.length - keep, 0)).forEach(remove);
     refresh();
   }
 
   watchApprovals((added, removed) => {
     added.filter(({ id }) => !entries.has(id)).forEach(add);
-    for (const id of removed) {
-      if (entries.get(id)?.state === "waiting") end(entries.get(id), "ended");
+    for (const entry of removed.map((id) => entries.get(id))) {
+      if (!entry || !waits(entry)) continue;
+      entry.status = ended;
+      render(entry);
     }
+    if (removed.length > 0) reporting(problem, follow);
     if (added.length > 0) fill(news, `${count(waiting().length, "request waits", "requests wait")}.`);
     tidy(queue.matches(":hover") ? Infinity : maxEnded);
-  }, shell.connected);
+  }, (connected) => {
+    shell.connected(connected);
+    if (live === connected) return;
+    live = connected;
+    entries.forEach(render);
+    refresh();
+  });
   poll(element, problem, 1000, follow);
   refresh();
+  // Whoever has made no call yet needs to know how.
+  reporting(problem, async () => {
+    connect.element.open = (await call("ListAuditRecords", { limit: 1 })).records.length === 0;
+  });
 
   function move(by) {
     const all = [...entries.values()];
@@ -141,5 +177,5 @@ export function approvalsPage(me, shell) {
     open?.card.shown();
   }
 
-  return { element, shown, keys: { j: () => move(1), k: () => move(-1) } };
+  return { element, shown, restarted: connect.update, keys: { j: () => move(1), k: () => move(-1) } };
 }

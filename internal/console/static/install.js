@@ -60,7 +60,7 @@ export function installPage(me) {
     h("div.buttons", h("button.primary", "Check and ask for approval")));
   const form = h("form.card", { submit, input: keepDraft }, fields);
   const element = h("section", heading("Install a tool", `Paste a program to make it a tool. It runs in a sandbox of its own, and only the user ${me.user} can call it.`), progress, problem, notice, asking, form);
-  let [busy, card] = [false, null];
+  let [busy, card, stale] = [false, null, false];
 
   function mark(...states) {
     fill(progress, gates.map(([title, about], i) => {
@@ -129,8 +129,16 @@ export function installPage(me) {
     form.hidden = fields.disabled = busy = false;
     notice.focus({ preventScroll: true });
     if (!element.hidden) scrollTo(0, 0);
+    // An installation that went through has shown that the gate is open.
+    if (stale && !result?.ok) restarted();
+    stale = false;
+  }
+
+  function restarted() {
+    stale = busy;
+    if (!busy && !element.hidden) reporting(problem, check);
   }
 
   mark();
-  return { element, shown: () => (busy ? card?.shown() : reporting(problem, check)) };
+  return { element, restarted, shown: () => (busy ? card?.shown() : reporting(problem, check)) };
 }

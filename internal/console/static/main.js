@@ -60,8 +60,8 @@ function showLogin(problem) {
     field("Token", token, "It is kept in this tab alone, until you close it."),
     problem,
     h("button.primary", "Log in"),
-    h("p.quiet", "The server's first start prints one. To make another:"),
-    h("code", "mitten token create --user NAME --role approver")))));
+    h("p.quiet", "The server's first start prints one. To make another, give the server's state folder to:"),
+    h("code", "mitten token create --user NAME --role approver --state DIR")))));
   token.focus();
 }
 
@@ -69,6 +69,7 @@ function showConsole(me) {
   const pending = h("span.count.reserved");
   const link = h("span.link", { role: "status" }, "Connecting");
   const main = h("main");
+  const version = h("span.version", `Mitten ${me.serverVersion}`);
   let [current, waiting] = [pages[0], 0];
 
   const retitle = () => (document.title = `${waiting > 0 ? `(${waiting}) ` : ""}${current.title} · Mitten`);
@@ -79,8 +80,19 @@ function showConsole(me) {
     },
     connected(live) {
       if (link.dataset.live !== String(live)) fill(link, live ? "Live" : "Offline").dataset.live = live;
+      if (live) noticeRestart();
     },
   };
+
+  // A restart may bring another config. A hidden tab holds no connection, so no break need have shown it.
+  async function noticeRestart() {
+    const now = await call("GetIdentity").catch(() => me); // the next connection asks again
+    if (now.serverStarted === me.serverStarted) return;
+    Object.assign(me, now);
+    fill(version, `Mitten ${me.serverVersion}`);
+    for (const page of pages) page.restarted?.();
+  }
+
   for (const [i, page] of pages.entries()) {
     Object.assign(page, page.make(me, shell));
     page.link = h("a", { href: `#${page.name}`, "aria-keyshortcuts": i + 1 }, page.title, i === 0 && pending);
@@ -119,7 +131,7 @@ function showConsole(me) {
     main,
     h("footer.keys",
       h("span", key("1"), "–", key("5"), " pages"), h("span", key("j"), " ", key("k"), " requests"), h("span", key("/"), " filter the timeline"),
-      h("span", key("Esc"), " leave a field"), h("span.version", `Mitten ${me.serverVersion}`)));
+      h("span", key("Esc"), " leave a field"), version));
   addEventListener("hashchange", route);
   addEventListener("keydown", shortcut);
   route();

@@ -37,11 +37,13 @@ export function outcome({ outcome: code, exitCode }) {
   return badge(code.replaceAll("_", " "), { started: "note", approval_required: "warn" }[code] ?? "bad");
 }
 
-/** Runs load every so often while the element can be seen, and shows its error in problem. */
+/** Runs load every so often while the element can be seen, and shows its error in problem. A slow load runs less often. */
 export async function poll(element, problem, every, load) {
-  for (;;) {
-    await sleep(every);
+  for (let took = 0; ; ) {
+    await sleep(Math.max(every, Math.min(4 * took, 30_000)));
+    const start = performance.now();
     if (!document.hidden && element.checkVisibility()) await reporting(problem, load);
+    took = performance.now() - start;
   }
 }
 

@@ -38,7 +38,8 @@ export function requestCard(request, me, answered) {
     event.preventDefault();
     answer({ approve: false, reason: reason.value.toWellFormed() });
   };
-  const footer = h("footer.answers", me.mayApprove ? [
+  const caller = h("p.caller", request.callWaits ? "The call waits for this answer." : "The call has returned already. After a yes, it runs when the agent repeats it.");
+  const footer = h("footer.answers", caller, me.mayApprove ? [
     consent && h("label.consent", consent, h("span", h("b", "This runs code."), " I have read the source and its permissions. Once it is installed, agents can call it.")),
     h("div.buttons", yes),
     request.scope && h("p.scope", "A yes for the session covers ", h("b", request.scope), "."),
@@ -51,7 +52,7 @@ export function requestCard(request, me, answered) {
       facts(
         ["Why", request.reasons.map((text) => h("div", text))],
         ["Workspace", h("code", request.workspace)],
-        ["Expires", [time(request.expires), h("span.quiet", " · id ", h("code", request.id))]]),
+        ["Answer by", [time(request.expires), h("span.quiet", " · id ", h("code", request.id))]]),
       previewBlock(request, list),
       argumentBlocks(list)),
     footer);
@@ -79,7 +80,8 @@ export function requestCard(request, me, answered) {
       await call("SettleApproval", { id: request.id, ...given });
       answered(given);
     } catch (error) {
-      fill(problem, `Your answer was not taken: ${error.message}`);
+      // Without a reply, the server may have taken it all the same.
+      fill(problem, `Your answer ${error.lost ? "may not have arrived" : "was not taken"}: ${error.message}`);
     }
     sending = false;
     update();

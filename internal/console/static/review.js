@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { fill, h } from "./dom.js";
-import { badge, button, count, empty, facts, heading, problemArea, reporting } from "./parts.js";
+import { badge, button, count, empty, facts, heading, problemArea, time } from "./parts.js";
 import { block } from "./text.js";
 
 const tones = { error: "bad", warning: "warn", info: "note", allow: "good", ask: "warn", deny: "bad" };
@@ -38,7 +38,7 @@ function report({ ok, tools, findings }) {
   const totals = [count(tally("error"), "error"), count(tally("warning"), "warning"), `${tally("info")} info`, `${findings.filter((one) => one.accepted).length} accepted`];
   const unavailable = tools.filter((tool) => !tool.available);
   return [
-    h(`p.notice.${ok ? "good" : "bad"}`, h("b", ok ? "The review passes. " : "The review fails. "), `${totals.join(", ")}.`),
+    h(`p.notice.${ok ? "good" : "bad"}`, h("b", ok ? "The review passes. " : "The review fails. "), `${totals.join(", ")}. `, h("span.quiet", "As of ", time(new Date().toISOString()), ".")),
     findings.length > 0 && [h("h2.part", "Findings"), h("ul.card", findings.map(finding))],
     h("h2.part", "What each tool may do"),
     table(tools.filter((tool) => tool.available)),
@@ -51,23 +51,30 @@ export function reviewPage(me) {
   if (!me.mayApprove) {
     return { element: h("section", heading("Review", about), empty("Not for an agent's token", "Log in as an approver or an admin to read the review.")) };
   }
-  let [busy, loaded] = [false, false];
+  let [latest, busy, loaded] = [0, false, false];
   const problem = problemArea();
   const content = h("div");
-  const again = button("Review again", load);
+  const again = button("Review again", () => busy || load());
+  const element = h("section", heading("Review", about, again), problem, content);
 
   async function load() {
-    if (busy) return;
+    const mine = ++latest;
     again.ariaDisabled = busy = true;
+    fill(problem);
     fill(content, empty("Reviewing…", "This starts every MCP server and Python tool, which can take a while."));
-    let found;
-    await reporting(problem, async () => {
-      found = report(JSON.parse((await call("GetReview")).reportJson));
-    });
+    const { found, error } = await call("GetReview").then(({ reportJson }) => ({ found: report(JSON.parse(reportJson)) })).catch((error) => ({ error }));
+    if (mine !== latest) return;
+    fill(problem, error?.message);
     fill(content, found);
     loaded = Boolean(found);
     again.ariaDisabled = busy = false;
   }
 
-  return { element: h("section", heading("Review", about, again), problem, content), shown: () => loaded || load() };
+  function restarted() {
+    latest++;
+    busy = loaded = false;
+    if (!element.hidden) load();
+  }
+
+  return { element, restarted, shown: () => busy || loaded || load() };
 }

@@ -1,16 +1,25 @@
 // The server's sessions, each with its background processes.
 
 import { call } from "./api.js";
+import { losses } from "./closing.js";
+import { connectCard } from "./connect.js";
 import { fill, h, sync } from "./dom.js";
-import { badge, button, confirmed, count, empty, facts, heading, poll, problemArea, reporting, time } from "./parts.js";
+import { badge, button, confirmed, empty, facts, heading, poll, problemArea, reporting, time } from "./parts.js";
 import { block } from "./text.js";
+
+// The page behind a link is the agent's, so it learns nothing of this one. Any other address needs a token, which a browser would not send.
+function portAddress(address) {
+  const code = h("code", address);
+  return /^https?:\/\/.*\/link\//.test(address) ? h("a", { href: address, target: "_blank", rel: "noopener noreferrer" }, code) : code;
+}
 
 export function sessionsPage(me) {
   let latest = 0;
   const [problem, refused] = [problemArea(), problemArea()];
   const list = h("div.stack");
   const nothing = h("div");
-  const element = h("section", heading("Sessions", `The sessions of ${me.role === "admin" ? "every user" : me.user} on this server, and what runs in them.`), problem, refused, list, nothing);
+  const connect = connectCard(me);
+  const element = h("section", heading("Sessions", `The sessions of ${me.role === "admin" ? "every user" : me.user} on this server, and what runs in them.`), problem, refused, list, nothing, connect.element);
 
   async function act(pressed, method, request) {
     pressed.disabled = true;
@@ -29,8 +38,7 @@ export function sessionsPage(me) {
         await act(stop, "StopProcess", { session: session.id, process: process.id });
       }
     }, ".danger");
-    // An address is no link: the page behind it is the agent's.
-    const ports = Object.entries(process.ports).map(([port, address]) => h("div.quiet", `port ${port} at `, h("code", address)));
+    const ports = Object.entries(process.ports).map(([port, address]) => h("div.quiet", `port ${port} at `, portAddress(address)));
     return h("li.process",
       h("span", process.running ? badge("running", "good") : badge("ended")),
       h("code.quiet", process.id),
@@ -41,13 +49,16 @@ export function sessionsPage(me) {
   const nameOf = (session) => `the session ${session.name || session.id} of ${session.user}`;
 
   function card(session) {
-    const running = session.processes.filter((process) => process.running).length;
+    let asking = false;
     const close = button("Close session", async () => {
-      const about = h("p", `This ends ${nameOf(session)}`, running > 0 && `, and its ${count(running, "running process", "running processes")}`,
-        ". If the server made its workspace, those files are deleted. A host folder stays.");
-      if (await confirmed("Close this session?", "Close session", about, facts(["Workspace", h("code", session.workspace)]))) {
+      if (asking) return;
+      asking = true;
+      let loss;
+      await reporting(refused, async () => (loss = await call("PreviewClose", { session: session.id })));
+      if (loss && await confirmed("Close this session?", "Close session", h("p", `This ends ${nameOf(session)} for good.`), losses(session, loss))) {
         await act(close, "CloseSession", { session: session.id });
       }
+      asking = false;
     });
     return h("article.card.session", { tabindex: -1, "data-session": session.id },
       h("header", h("h2", h("b", session.user), " / ", session.name || h("span.quiet", "unnamed")), close),
@@ -64,5 +75,5 @@ export function sessionsPage(me) {
   }
 
   poll(element, problem, 2000, load);
-  return { element, shown: () => reporting(problem, load) };
+  return { element, restarted: connect.update, shown: () => reporting(problem, load) };
 }

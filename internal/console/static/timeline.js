@@ -7,10 +7,15 @@ import { button, count, duration, empty, facts, field, heading, outcome, poll, p
 import { argumentBlocks, gist } from "./text.js";
 
 const pageSize = 50;
-const outcomes = ["ok", "denied", "approval_required", "started", "failed", "timeout", "limit_exceeded", "invalid_arguments", "unknown_tool", "not_found", "unavailable", "internal"];
+const codes = ["denied", "approval_required", "started", "timeout", "limit_exceeded", "invalid_arguments", "unknown_tool", "not_found", "unavailable", "internal"];
+// To a person, a command that exits with an error has failed, though its call is ok.
+const outcomes = [
+  ["", "any"], ["succeeded", "ok"], ["unsuccessful", "failed"], ["nonzero_exit", "non-zero exit"], ["failed", "tool error"],
+  ...codes.map((code) => [code, code.replaceAll("_", " ")]),
+];
 const periods = [["", "any time"], [900, "last 15 minutes"], [3600, "last hour"], [86_400, "last 24 hours"], [604_800, "last 7 days"]];
 
-function details(record, list) {
+function details(record, list, pickSession) {
   const code = (text) => text && h("code", text);
   return h("div.body",
     facts(
@@ -20,7 +25,7 @@ function details(record, list) {
       ["Hosts reached", code(record.reached.join(", "))],
       ["Hosts refused", code(record.refused.join(", "))],
       ["Workspace", code(record.workspace)],
-      ["Session", code(record.session)],
+      ["Session", record.session && [code(record.session), " ", button("Show its calls", () => pickSession(record.session), ".small")]],
       ["Call", code(record.id)],
       ["Approval", code(record.approvalId)],
       ["Trace", code(record.traceparent)],
@@ -28,7 +33,7 @@ function details(record, list) {
     argumentBlocks(list));
 }
 
-function row(record) {
+function row(record, pickSession) {
   const list = members(record.argumentsJson);
   const refusal = [record.error, record.refused.length > 0 && `refused: ${record.refused.join(", ")}`].filter(Boolean).join(" · ");
   const element = h("details.call", h("summary",
@@ -39,7 +44,7 @@ function row(record) {
     h("span.outcome", outcome(record)),
     h("span.took", record.outcome !== "started" && duration(record.duration)),
     refusal && h(`span.refusal${record.outcome === "approval_required" ? ".quiet" : ""}`, refusal)));
-  element.addEventListener("toggle", () => element.append(details(record, list)), { once: true });
+  element.addEventListener("toggle", () => element.append(details(record, list, pickSession)), { once: true });
   return element;
 }
 
@@ -50,7 +55,9 @@ export function timelinePage(me) {
 
   const tool = h("input", { type: "search", placeholder: "shell, or fs:*", spellcheck: "false", maxlength: 250 });
   const user = h("input", { type: "search", placeholder: "everyone", spellcheck: "false", maxlength: 64 });
-  const result = select({}, [["", "any"], ...outcomes.map((code) => [code, code.replaceAll("_", " ")])]);
+  const search = h("input", { type: "search", placeholder: "an argument or an id", spellcheck: "false" });
+  const session = h("input", { type: "search", placeholder: "a name or an id", spellcheck: "false", maxlength: 64 });
+  const result = select({}, outcomes);
   const period = select({}, periods);
   const problem = problemArea();
   const list = h("div.card.calls", { hidden: true });
@@ -65,11 +72,12 @@ export function timelinePage(me) {
     timer = setTimeout(turn, 200, []);
   }
 
+  const form = h("form.filters", { role: "search", input, submit: (event) => event.preventDefault() },
+    field("Tool", tool), field("Search", search), field("Session", session), me.role === "admin" && field("User", user),
+    field("Outcome", result), field("Period", period));
   const element = h("section",
     heading("Timeline", `Every call by ${me.role === "admin" ? "any user" : me.user}, refused ones too. It stands still while a row is open.`),
-    h("form.filters", { role: "search", input, submit: (event) => event.preventDefault() },
-      field("Tool", tool), me.role === "admin" && field("User", user), field("Outcome", result), field("Period", period)),
-    problem, list, nothing, pager);
+    form, problem, list, nothing, pager);
 
   async function load() {
     const mine = ++latest;
@@ -77,13 +85,15 @@ export function timelinePage(me) {
     const filter = {
       tool: name === "" || /[*?[{]/.test(name) ? name : `*${name}*`,
       user: user.value.trim(),
+      search: search.value.trim().toWellFormed(),
+      session: session.value.trim(),
       outcome: result.value,
       since: period.value ? new Date(Date.now() - period.value * 1000) : undefined,
     };
     const reply = await call("ListAuditRecords", { ...filter, until: untils.at(-1), limit: pageSize + 1 });
     if (mine !== latest) return;
     records = reply.records.slice(0, pageSize);
-    sync(list, records, row);
+    sync(list, records, (record) => row(record, pickSession));
     list.hidden = records.length === 0;
     pager.hidden = list.hidden && untils.length === 0;
     newer.disabled = untils.length === 0;
@@ -91,6 +101,13 @@ export function timelinePage(me) {
     fill(place, count(records.length, "call"), untils.length > 0 && `, page ${untils.length + 1}`);
     const filtered = Object.values(filter).some(Boolean);
     fill(nothing, list.hidden && (filtered ? empty("No call matches", "Loosen a filter to see more.") : empty("No calls yet", "Each call appears here as it is made.")));
+  }
+
+  function pickSession(id) {
+    form.reset();
+    session.value = id;
+    session.focus();
+    turn([]);
   }
 
   async function turn(to) {

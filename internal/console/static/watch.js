@@ -15,7 +15,7 @@ function pause(ms) {
   });
 }
 
-/** Calls changed(added, removed) for each change, and connected(boolean) as the stream comes and goes. */
+/** Calls changed(added, removed) for each change, and connected(boolean) each time that a stream begins or fails. */
 export async function watchApprovals(changed, connected) {
   const known = new Set();
   for (let failures = 0; ; ) {
@@ -30,9 +30,9 @@ export async function watchApprovals(changed, connected) {
         const fresh = added.filter(({ id }) => !known.has(id));
         for (const id of gone) known.delete(id);
         for (const { id } of fresh) known.add(id);
-        [first, failures] = [false, 0];
-        connected(true);
         changed(fresh, gone);
+        if (first) connected(true);
+        [first, failures] = [false, 0];
         // A browser has six connections to a server, for all of its tabs: a hidden one holds none.
         if (document.hidden) break;
       }
