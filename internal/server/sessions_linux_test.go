@@ -60,7 +60,9 @@ func TestAnIdleSessionKeepsItsFiles(t *testing.T) {
 	r := start(t, anyCommand+"session: {idle_timeout: 1s}")
 	c := r.as("bot", token.Agent)
 	c.sh("", "echo kept > file")
-	stateKept := func() any { return c.output(request("", "repl:run", object{"language": "python", "code": "1"}))["state_kept"] }
+	stateKept := func() any {
+		return c.output(request("", "repl:run", object{"language": "python", "code": "1"}))["state_kept"]
+	}
 	if stateKept() != true {
 		t.Error("control: the REPL had no state to lose")
 	}
