@@ -370,7 +370,7 @@ func TestREPLCannotReadADotenvSavedBetweenCalls(t *testing.T) {
 			t.Fatal(err)
 		}
 		got := a.eval("python", fmt.Sprintf("open(%q).read()", name))
-		if (got.Value != "'canary'") != hidden || strings.Contains(got.Exception, "PermissionError") != hidden {
+		if (got.Value != "'canary'") != hidden || (got.Value == "''") != hidden {
 			t.Errorf("%s: %s", name, got.Text())
 		}
 	}

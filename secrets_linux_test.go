@@ -78,7 +78,7 @@ func TestARedactedFileIsNotWrittenBack(t *testing.T) {
 		encoded, _ := json.Marshal(args)
 		return session.Call(t.Context(), name, encoded)
 	}
-	for _, encoding := range []string{"text", "base64"} {
+	for _, encoding := range []string{"utf-8", "base64"} {
 		var read struct{ Content string }
 		_ = json.Unmarshal(call("fs:read_file", object{"path": "f", "encoding": encoding}).Output, &read)
 		if r := call("fs:write_file", object{"path": "f", "content": read.Content, "encoding": encoding}); r.OK || !strings.Contains(r.Text(), "stands for a secret") {

@@ -179,7 +179,8 @@ func TestSwappedLinkGainsNothing(t *testing.T) {
 			if out, _ := sh(t, box, "cat /mnt/out/file out/file spare/file"); strings.Contains(out, "canary") {
 				t.Error("read the canary")
 			}
-			if got, _ := sh(t, box, whoAmI); got != user {
+			// A sandbox ends once it sees that a grant was replaced.
+			if got, err := sh(t, box, whoAmI); got != user && !errors.Is(err, sandbox.ErrClosed) {
 				t.Errorf("the user map is %q, and without the swap %q", got, user)
 			}
 			must(t, box.Close())

@@ -102,7 +102,7 @@ describe("the console", { timeout: 600_000 }, () => {
     await press("/");
     await page.keyboard.type("write");
     await see(/^1 call$/);
-    await tabTo(page.locator("summary"));
+    await tabTo(page.locator(".call summary"));
     await press("Enter");
     await see("approved, by build-bot");
     await press("1");

@@ -7,7 +7,7 @@ import (
 )
 
 // Localize rewrites a schema's references as pointers from its root, the one
-// form that every vendor follows, and removes the names that they went by. A
+// form that every vendor follows, and removes the names that could then clash. A
 // dynamic reference goes where it points in its own resource.
 func Localize(root map[string]any) {
 	l := localizer{places: map[string]string{}}
@@ -58,7 +58,10 @@ func (l *localizer) walk(value any, base *url.URL, pointer string) {
 			if l.places[named.String()] = pointer; named.Fragment == "" {
 				base = named
 			}
-			delete(node, name[0])
+			// An anchor of the root's own resource clashes with nothing once the others are gone.
+			if name[0] != "$anchor" || l.places[base.String()] != "#" {
+				delete(node, name[0])
+			}
 		}
 	}
 	delete(node, "$recursiveAnchor")

@@ -58,7 +58,7 @@ func modernize(written any) any {
 		}
 		return object{}
 	}
-	for _, key := range []string{"$schema", "$id", "$comment"} {
+	for _, key := range []string{"$schema", "$id", "$anchor", "$comment"} {
 		delete(node, key)
 	}
 	// Vendors that check patterns take no look-around or back-reference.

@@ -66,7 +66,7 @@ func (s *Server) call(ctx context.Context, r *api.CallToolRequest, listen func(*
 	if err != nil {
 		return nil, err
 	}
-	one, running, err := s.use(ctx, r.Session)
+	one, running, err := s.useFor(ctx, r.Session, r.Tool)
 	if err != nil {
 		return nil, err
 	}
@@ -135,7 +135,7 @@ func (s *Server) Dispatch(ctx context.Context, r *api.DispatchRequest, stream *c
 	if s.shared() && (tooManyValues(r.ReplyJson) || strings.Count(r.ReplyJson, ",")+strings.Count(r.ReplyJson, `\u002`) > maxValues) {
 		return errManyJSONValues
 	}
-	one, running, err := s.use(ctx, r.Session)
+	one, running, err := s.useFor(ctx, r.Session, "dispatch")
 	if err != nil {
 		return err
 	}

@@ -250,7 +250,7 @@ func TestACallWaitsForItsApproval(t *testing.T) {
 	if result := finish(); !result.GetOk() || exists(s.Workspace, "a")() {
 		t.Errorf("approved, it gives %v", result)
 	}
-	wantStatus(t, errorOf(approver.SettleApproval(t.Context(), yes)), connect.CodeNotFound, "settled")
+	wantStatus(t, errorOf(approver.SettleApproval(t.Context(), yes)), connect.CodeNotFound, "it was approved by bot")
 
 	id, finish = ask(t.Context(), "b")
 	must(approver.SettleApproval(t.Context(), &api.SettleApprovalRequest{Id: id, Reason: "keep it"}))

@@ -49,6 +49,15 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 			}
 		}
 	}
+	one.mu.Lock()
+	running, live := one.running, one.live()
+	one.mu.Unlock()
+	if live {
+		loss.Calls = int32(running.ActiveCalls())
+		scopes, err := running.ApprovedScopes(ctx)
+		loss.ApprovedScopes = texts(scopes)
+		return loss, s.failure(err)
+	}
 	return loss, nil
 }
 

@@ -64,3 +64,19 @@ func TestAPrivateServerLosesNoFilesByAClose(t *testing.T) {
 		t.Errorf("no command makes its tokens, yet it names %q", command)
 	}
 }
+
+func TestACloseAndACallAfterItAreRecorded(t *testing.T) {
+	r := start(t, anyCommand)
+	c := r.as("bot", token.Agent)
+	s := c.open(&api.CreateSessionRequest{})
+	must(c.CloseSession(t.Context(), &api.CloseSessionRequest{Session: s.Id}))
+	wantStatus(t, errorOf(c.CallTool(t.Context(), shell(s.Id, "true"))), connect.CodeNotFound, "no session")
+	var got []string
+	for _, record := range must(c.ListAuditRecords(t.Context(), &api.ListAuditRecordsRequest{Session: s.Id})).Records {
+		got = append(got, record.Tool+" "+record.Outcome+" "+record.DecidedBy)
+	}
+	slices.Sort(got)
+	if want := []string{"session:close ok bot", "system:shell not_found mitten"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -9,7 +9,6 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/policy"
 )
 
 // UploadFile gathers the whole stream first, so one that breaks off changes nothing.
@@ -21,7 +20,7 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 		return nil, status(connect.CodeInvalidArgument, "send at least one message, with the path")
 	}
 	path := stream.Msg().Path
-	one, running, err := s.use(ctx, stream.Msg().Session)
+	one, running, err := s.useFor(ctx, stream.Msg().Session, "fs:upload")
 	if err != nil {
 		return nil, err
 	}
@@ -37,8 +36,9 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 	for more := true; more; more = stream.Receive() {
 		data := stream.Msg().Data
 		size += int64(len(data))
-		if u.disk.arriving.Add(int64(len(data))); u.full() {
-			return nil, status(connect.CodeResourceExhausted, "the upload would take %s over the disk quota of %s (serve.quotas.disk)", u.name, policy.Size(s.quotas.Disk))
+		u.disk.arriving.Add(int64(len(data)))
+		if err := u.checkUpload(); err != nil {
+			return nil, err
 		}
 		if _, err := spool.Write(data); err != nil {
 			return nil, s.failure(err)
@@ -57,7 +57,7 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 
 // DownloadFile sends a file as it is read.
 func (s *Server) DownloadFile(ctx context.Context, r *api.DownloadFileRequest, stream *connect.ServerStream[api.DownloadFileResponse]) error {
-	_, running, err := s.use(ctx, r.Session)
+	_, running, err := s.useFor(ctx, r.Session, "fs:download")
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,8 @@ func TestManyValuesAreRefusedBeforeTheyAreDecoded(t *testing.T) {
 			request.Header.Set("Content-Type", try.kind)
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
-			reply := must(c.web.Do(request))
+			reply, err := c.web.Do(request)
+			succeed(t, err)
 			defer reply.Body.Close()
 			said := must(io.ReadAll(reply.Body))
 			runtime.ReadMemStats(&after)

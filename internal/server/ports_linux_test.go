@@ -199,8 +199,9 @@ func TestLinksExpire(t *testing.T) {
 	owner, nobody := r.as("bot", token.Agent), r.with("")
 	r.site(owner)
 	works := func(link string) bool {
-		code, _ := nobody.fetch(http.MethodGet, link, "")
-		return code == http.StatusOK
+		reply, err := nobody.web.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, link, nil)))
+		// One that expires midway is cut off.
+		return err == nil && reply.Body.Close() == nil && reply.StatusCode == http.StatusOK
 	}
 	var link string
 	for range 2 {

@@ -135,7 +135,9 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return new(api.CloseSessionResponse), s.remove(ctx, one)
+	err = s.remove(ctx, one)
+	s.recordClose(context.WithoutCancel(ctx), one.record, err)
+	return new(api.CloseSessionResponse), err
 }
 
 // remove takes the record last, so that a crash leaves no files that belong to nobody.

@@ -9,7 +9,7 @@ import (
 )
 
 // goHandler is the runtime's handler, to which filter jumps.
-var goHandler uintptr
+var goHandler uintptr //nolint:unused // the assembly reads it
 
 // filter is a signal handler, and is never called from Go. It drops a signal
 // whose si_code is not above zero. The kernel lets no process send another one above.

@@ -26,7 +26,7 @@ func TestARealFaultPanicsAndAForgedOneIsIgnored(t *testing.T) {
 			}
 		}()
 		var nothing *int
-		t.Log(*nothing) //nolint:govet // the fault is the point
+		t.Log(*nothing)
 	}
 	for mode, survives := range map[string]bool{"filtered": true, "control": false} {
 		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")

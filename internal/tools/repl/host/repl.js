@@ -17,7 +17,9 @@ delete process.env.MITTEN_REPL_SETUP;
 delete process.env.MITTEN_REPL_HOST;
 process.execArgv = [];
 // A script's entry point is often guarded by require.main === module.
+// Node takes the global back once this file has run.
 require.main = globalThis.module;
+process.nextTick(() => (globalThis.module = require.main));
 
 // Node has no dup, so the private copies of the streams are opened anew.
 const requests = fs.openSync('/proc/self/fd/0', fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
