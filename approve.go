@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mitten/mitten/internal/approval"
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/tool"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/tool"
 )
 

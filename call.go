@@ -9,9 +9,9 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/mitten/mitten/internal/audit"
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mitten/mitten/internal/guardrail"
-	"github.com/mitten/mitten/internal/redact"
-	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/permit/guardrail"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/tool"
 )
 

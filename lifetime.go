@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/mitten/mitten/internal/jobs"
+	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/tool"
 )
 

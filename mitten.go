@@ -25,13 +25,13 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
-	"github.com/mitten/mitten/internal/guardrail"
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/permit/guardrail"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/shortage"
-	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -39,7 +39,7 @@ import (
 // for concurrent use.
 type Runtime struct {
 	settings settings
-	sandbox  supervise.Options
+	sandbox  box.Options
 	// searchKey is used by web:search alone, and enters no sandbox.
 	searchKey string
 	// toolSecrets names the secrets that tools use over networks of their own.
@@ -136,18 +136,18 @@ func (rt *Runtime) Close() error {
 
 // sandboxOptions finds the state folder, and the files that decide what a
 // later run may do, which no sandbox may change.
-func (s *settings) sandboxOptions() (supervise.Options, error) {
+func (s *settings) sandboxOptions() (box.Options, error) {
 	state := cmp.Or(s.state, config.DefaultState())
 	if state == "" {
-		return supervise.Options{}, errors.New("there is no home folder to keep state in: set $XDG_STATE_HOME, or pass --state")
+		return box.Options{}, errors.New("there is no home folder to keep state in: set $XDG_STATE_HOME, or pass --state")
 	}
 	paths := slices.Concat([]string{state}, s.config.Protected(), s.protected, config.OtherState(state))
 	paths = slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 	for i, path := range paths {
 		var err error
 		if paths[i], err = filepath.Abs(path); err != nil {
-			return supervise.Options{}, fmt.Errorf("resolving %s: %w", path, err)
+			return box.Options{}, fmt.Errorf("resolving %s: %w", path, err)
 		}
 	}
-	return supervise.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: paths[0], Config: s.config.Path, Protected: paths[1:]}, nil
+	return box.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: paths[0], Config: s.config.Path, Protected: paths[1:]}, nil
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/mitten/mitten/internal/provider"
+	"github.com/mitten/mitten/internal/modelapi"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -44,7 +44,7 @@ type ToolFilter struct {
 // ToolDefinitions returns the available tools as the JSON array that a request
 // to the vendor takes. It waits for those that are still loading.
 func (s *Session) ToolDefinitions(ctx context.Context, format Format, filter ToolFilter) (json.RawMessage, error) {
-	vendor, err := provider.Named(string(format))
+	vendor, err := modelapi.Named(string(format))
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ type Dispatched struct {
 // about several at once. Any other call runs alone, in its turn. A call that
 // fails is a result, and does not stop later ones. After an error, no call has run.
 func (s *Session) Dispatch(ctx context.Context, format Format, reply json.RawMessage, options ...CallOption) (*Dispatched, error) {
-	vendor, calls, err := provider.Read(string(format), reply)
+	vendor, calls, err := modelapi.Read(string(format), reply)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +140,7 @@ func (s *Session) Dispatch(ctx context.Context, format Format, reply json.RawMes
 // interruption. A call without a result gets an error result, a result without
 // a call is dropped, and one that strayed returns to its place. Nothing runs.
 func RepairHistory(format Format, history json.RawMessage) (json.RawMessage, error) {
-	vendor, err := provider.Named(string(format))
+	vendor, err := modelapi.Named(string(format))
 	if err != nil {
 		return nil, err
 	}

@@ -9,8 +9,8 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/mitten/mitten/internal/provider"
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/modelapi"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -51,10 +51,10 @@ func (out *output) setContent(content json.RawMessage) {
 		return
 	}
 	if out.text == "" {
-		out.text = provider.Word(out.json, content)
+		out.text = modelapi.Word(out.json, content)
 	}
 	var notes []string
-	out.content, notes = provider.FitImages(content)
+	out.content, notes = modelapi.FitImages(content)
 	out.text = strings.Join(append([]string{out.text}, notes...), "\n")
 }
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/python"
 	"github.com/mitten/mitten/tool"

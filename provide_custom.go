@@ -1,7 +1,7 @@
 package mitten
 
 import (
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/custom"
 )
 

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mitten/mitten/internal/approval"
-	"github.com/mitten/mitten/internal/audit"
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/tool"
 )
 

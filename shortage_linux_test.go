@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/shortage/shortagetest"
+	"github.com/mitten/mitten/internal/hostfs/shortagetest"
 )
 
 // In each config, only reading a file or a folder shows that the canary is code.

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// PID 1 takes over in the initialiser of internal/confine, so it runs only those that come sooner.
+// PID 1 takes over in the initialiser of internal/pid1, so it runs only those that come sooner.
 func TestPID1TakesOverBeforeTheHeavyPackages(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has a PID 1")
@@ -15,7 +15,7 @@ func TestPID1TakesOverBeforeTheHeavyPackages(t *testing.T) {
 	cmd := exec.Command(binary, "version")
 	cmd.Env = []string{"GODEBUG=inittrace=1"}
 	trace, err := cmd.CombinedOutput()
-	before, after, found := strings.Cut(string(trace), "/internal/confine @")
+	before, after, found := strings.Cut(string(trace), "/internal/pid1 @")
 	if err != nil || !found {
 		t.Fatalf("%v: %s", err, trace)
 	}
@@ -24,7 +24,7 @@ func TestPID1TakesOverBeforeTheHeavyPackages(t *testing.T) {
 		"github.com/modelcontextprotocol/go-sdk/mcp", "github.com/prometheus/client_golang/prometheus",
 	} {
 		if line := "init " + name + " @"; strings.Contains(before, line) || !strings.Contains(after, line) {
-			t.Errorf("%s does not initialise after internal/confine", name)
+			t.Errorf("%s does not initialise after internal/pid1", name)
 		}
 	}
 	if early, _, found := strings.Cut(before, "/internal/cli/headstart @"); !found || strings.Contains(early, "init net/netip @") {

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // document is a Policy as files spell it.
@@ -57,7 +57,7 @@ func (p Policy) MarshalYAML() (any, error) { return p.document(), nil }
 // UnmarshalJSON reads the config's spelling or wardstone's, by the rules of
 // [Policy.UnmarshalYAML].
 func (p *Policy) UnmarshalJSON(data []byte) error {
-	node, err := textfile.Parse(data)
+	node, err := yamlfile.Parse(data)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (p *Policy) UnmarshalJSON(data []byte) error {
 // result may still fail [Policy.Validate].
 func (p *Policy) UnmarshalYAML(node *yaml.Node) error {
 	d := p.document()
-	if err := textfile.Decode(node, &d); err != nil {
+	if err := yamlfile.Decode(node, &d); err != nil {
 		return err
 	}
 	*p = d.policy()
@@ -163,7 +163,7 @@ func (p *docPath) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind == yaml.MappingNode {
 		into = &long
 	}
-	if err := textfile.Decode(node, into); err != nil {
+	if err := yamlfile.Decode(node, into); err != nil {
 		return err
 	}
 	*p = docPath{Path: string(long.Path), NonRecursive: !long.Recursive, At: string(long.At)}
@@ -197,7 +197,7 @@ func (t *docTime) UnmarshalYAML(node *yaml.Node) error {
 		return t.readWardstone(node)
 	}
 	// A key left blank is an oversight, and must not lift the limit as null does.
-	if textfile.IsNull(node) && node.Value != "" {
+	if yamlfile.IsNull(node) && node.Value != "" {
 		*t = 0
 		return nil
 	}
@@ -248,10 +248,10 @@ func (n *docNet) UnmarshalYAML(node *yaml.Node) error {
 	case node.Kind == yaml.SequenceNode:
 		for _, item := range node.Content {
 			if err := n.add(item); err != nil {
-				return textfile.At(item, err)
+				return yamlfile.At(item, err)
 			}
 		}
-	case word == "none" || textfile.IsNull(node):
+	case word == "none" || yamlfile.IsNull(node):
 	case word == "full":
 		n.Full = true
 	case word == "localhost":
@@ -264,7 +264,7 @@ func (n *docNet) UnmarshalYAML(node *yaml.Node) error {
 
 func (n *docNet) add(item *yaml.Node) error {
 	var text string
-	if err := textfile.Decode(item, &text); err != nil {
+	if err := yamlfile.Decode(item, &text); err != nil {
 		return err
 	}
 	if strings.EqualFold(text, "full") {
@@ -280,20 +280,20 @@ type docHosts map[string]string
 
 func (h *docHosts) UnmarshalYAML(node *yaml.Node) error {
 	var pins map[string]string
-	if err := textfile.Decode(node, &pins); err != nil {
+	if err := yamlfile.Decode(node, &pins); err != nil {
 		return err
 	}
 	*h = nil
-	for key := range textfile.Pairs(node) {
+	for key := range yamlfile.Pairs(node) {
 		name := key.Value
 		if normal, err := normalName(name); err == nil {
 			name = normal
 		}
 		if err := checkPin(name, pins[key.Value]); err != nil {
-			return textfile.At(key, err)
+			return yamlfile.At(key, err)
 		}
 		if _, twice := (*h)[name]; twice {
-			return textfile.At(key, fmt.Errorf("%s is pinned twice; keep one", name))
+			return yamlfile.At(key, fmt.Errorf("%s is pinned twice; keep one", name))
 		}
 		if *h == nil {
 			*h = docHosts{}

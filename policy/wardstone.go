@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // The Rust crate wardstone spells two things in its own way: durations and
@@ -20,7 +20,7 @@ func (t *docTime) readWardstone(node *yaml.Node) error {
 		Secs  int64 `yaml:"secs"`
 		Nanos int64 `yaml:"nanos"`
 	}
-	if err := textfile.Decode(node, &d); err != nil {
+	if err := yamlfile.Decode(node, &d); err != nil {
 		return err
 	}
 	const second = int64(time.Second)
@@ -38,7 +38,7 @@ func (n *docNet) readWardstone(node *yaml.Node) error {
 	var network struct {
 		Allowlist []wardstoneRule `yaml:"Allowlist"`
 	}
-	err := textfile.Decode(node, &network)
+	err := yamlfile.Decode(node, &network)
 	n.Allow = convert(network.Allowlist, func(r wardstoneRule) Destination { return Destination(r) })
 	return err
 }
@@ -51,7 +51,7 @@ func (r *wardstoneRule) UnmarshalYAML(node *yaml.Node) (err error) {
 		Port     *int   `yaml:"port"`
 		Protocol string `yaml:"protocol"`
 	}
-	if err := textfile.Decode(node, &rule); err != nil {
+	if err := yamlfile.Decode(node, &rule); err != nil {
 		return err
 	}
 	if r.Host, err = normalHost(rule.Host); err != nil {

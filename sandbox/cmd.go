@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 // maxCollected bounds what Output and CombinedOutput hold in memory.
@@ -31,8 +31,8 @@ type Cmd struct {
 	Timeout time.Duration
 
 	ctx     context.Context
-	box     *supervise.Box
-	process *supervise.Process
+	box     *box.Box
+	process *box.Process
 	denials []Denial
 }
 
@@ -48,10 +48,10 @@ func (c *Cmd) Start() (err error) {
 	if c.process != nil {
 		return errors.New("sandbox: the command has started already")
 	}
-	c.process, err = c.box.Spawn(c.ctx, supervise.Command{
+	c.process, err = c.box.Spawn(c.ctx, box.Command{
 		Args: c.Args, Dir: c.Dir, Env: c.Env, Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Timeout: c.Timeout,
 	})
-	var failed *supervise.StartError
+	var failed *box.StartError
 	if !errors.As(err, &failed) {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/sandbox"
 )
 
@@ -17,7 +17,7 @@ import (
 var runsc = os.Getenv("MITTEN_TEST_RUNSC")
 
 func init() {
-	kinds[supervise.GVisor] = kind{
+	kinds[box.GVisor] = kind{
 		gaps: map[string]string{
 			"exec_paths":      "cannot enforce exec_paths",
 			"shallow writes":  "cannot enforce recursive: false",
@@ -36,16 +36,16 @@ func init() {
 }
 
 // runs reports whether a live sandbox has a process of this name.
-func runs(t *testing.T, box *sandbox.Sandbox, name string) bool {
-	if isolation != supervise.GVisor { // whose processes the host does not see
+func runs(t *testing.T, sb *sandbox.Sandbox, name string) bool {
+	if isolation != box.GVisor { // whose processes the host does not see
 		return runsOnHost(name)
 	}
-	return box.Command(t.Context(), "pgrep", "-f", "^"+name).Run() == nil
+	return sb.Command(t.Context(), "pgrep", "-f", "^"+name).Run() == nil
 }
 
 // lives reports whether a daemon may still run. Under gVisor it goes by any process that has the workspace mounted.
 func lives(name, workspace string) bool {
-	if isolation != supervise.GVisor {
+	if isolation != box.GVisor {
 		return runsOnHost(name)
 	}
 	tables, _ := filepath.Glob("/proc/[0-9]*/mountinfo")
@@ -58,7 +58,7 @@ func lives(name, workspace string) bool {
 }
 
 // cannotTouch runs a script that would change a read-only file's mode or times.
-func cannotTouch(t *testing.T, box *sandbox.Sandbox, script, file string) {
+func cannotTouch(t *testing.T, sb *sandbox.Sandbox, script, file string) {
 	t.Helper()
 	changed := func() syscall.Timespec {
 		info, err := os.Stat(file)
@@ -67,9 +67,9 @@ func cannotTouch(t *testing.T, box *sandbox.Sandbox, script, file string) {
 	}
 	before := changed()
 	if declared(t, "failed chmod") {
-		succeeds(t, box, script+" || :")
+		succeeds(t, sb, script+" || :")
 	} else {
-		fails(t, box, script, "Read-only")
+		fails(t, sb, script, "Read-only")
 	}
 	if changed() != before {
 		t.Errorf("%s changed the file", script)

@@ -6,7 +6,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 // maxABI runs the suite as on an older kernel.
@@ -14,7 +14,7 @@ var maxABI, _ = strconv.Atoi(os.Getenv("MITTEN_TEST_LANDLOCK_ABI"))
 
 func init() {
 	const denied = "Permission denied"
-	kinds[supervise.Landlock] = kind{
+	kinds[box.Landlock] = kind{
 		gaps: map[string]string{
 			"namespaces":       "namespaces: there are none",
 			"mounts":           "mounts: there are none",

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/mitten/mitten/internal/bundle"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/gvisor"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -25,7 +25,7 @@ type kind struct {
 }
 
 // kinds is filled by one file for each: kind_NAME_test.go.
-var kinds = map[string]kind{supervise.Namespaces: {}}
+var kinds = map[string]kind{box.Namespaces: {}}
 
 // refused reports whether the kind lacks a feature. If so, a policy that asks for it must be refused, with a fix.
 func refused(t *testing.T, feature string, p policy.Policy, options ...sandbox.Option) bool {
@@ -34,9 +34,9 @@ func refused(t *testing.T, feature string, p policy.Policy, options ...sandbox.O
 	if !lacks {
 		return false
 	}
-	box, err := tryStart(t, p, options...)
+	sb, err := tryStart(t, p, options...)
 	if err == nil {
-		must(t, box.Close())
+		must(t, sb.Close())
 	}
 	if err == nil || !strings.Contains(err.Error(), words) || !strings.Contains(err.Error(), "hint: ") {
 		t.Errorf("%s under %s: got %v, want a refusal with %q and a hint", feature, isolation, err, words)
@@ -56,10 +56,10 @@ func declared(t *testing.T, promise string) bool {
 	}
 	checks, ok := reports.Load(isolation)
 	if !ok {
-		checks = supervise.Probe(t.Context(), policy.ForTools(t.TempDir()), supervise.Options{Isolation: isolation, MaxABI: maxABI, GVisor: bundle.Runtime{Path: runsc}})
+		checks = box.Probe(t.Context(), policy.ForTools(t.TempDir()), box.Options{Isolation: isolation, MaxABI: maxABI, GVisor: gvisor.Runtime{Path: runsc}})
 		reports.Store(isolation, checks)
 	}
-	for _, check := range checks.([]supervise.Check) {
+	for _, check := range checks.([]box.Check) {
 		if check.Status == "weaker" && strings.Contains(check.Name+": "+check.Detail, words) {
 			return true
 		}

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/shortage/shortagetest"
+	"github.com/mitten/mitten/internal/hostfs/shortagetest"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )

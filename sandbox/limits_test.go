@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -53,7 +53,7 @@ time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 			if c.limit == "tmp" && declared(t, "mounts") && refused(t, "tmp limit", policy.Policy{Limits: policy.Limits{Tmp: policy.MiB}}) {
 				return
 			}
-			if c.limit == "processes" && isolation == supervise.GVisor { // forks are slow there, and the crowd must last until it is seen
+			if c.limit == "processes" && isolation == box.GVisor { // forks are slow there, and the crowd must last until it is seen
 				c.script = "for i in {1..60}; do sleep 60 & done; kill $(jobs -p)"
 			}
 			if c.limit == "cpu_time" && declared(t, "exact CPU times") { // on a busy machine, even echo is charged a lot
@@ -61,11 +61,11 @@ time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 			}
 			succeeds(t, start(t, p), c.script)
 			p.Limits = c.limits
-			box := start(t, p)
-			if out, err := sh(t, box, c.script); limitOf(err) != c.limit {
+			sb := start(t, p)
+			if out, err := sh(t, sb, c.script); limitOf(err) != c.limit {
 				t.Errorf("got %s, want %s\n%s", limitOf(err), c.limit, out)
 			}
-			prints(t, box, "echo ok | cat", "ok")
+			prints(t, sb, "echo ok | cat", "ok")
 		})
 	}
 }
@@ -73,12 +73,12 @@ time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 func TestProcessesLeftAtTheLimitAreEnded(t *testing.T) {
 	p := policy.ForTools(t.TempDir())
 	p.Limits.Processes = 20
-	box := start(t, p)
-	out, err := sh(t, box, `exec perl -e 'for (1..60) { $pid = fork // last; $pid or sleep(20), exit; $n++ } print $n'`)
+	sb := start(t, p)
+	out, err := sh(t, sb, `exec perl -e 'for (1..60) { $pid = fork // last; $pid or sleep(20), exit; $n++ } print $n'`)
 	if n, _ := strconv.Atoi(out); limitOf(err) != "processes" || n > 20 && !declared(t, "bursts of forks") {
 		t.Errorf("got %s after %s forks", limitOf(err), out)
 	}
-	prints(t, box, "pgrep -c -P $PPID perl || :", "0")
+	prints(t, sb, "pgrep -c -P $PPID perl || :", "0")
 }
 
 // The bound is one-sided, so a slow machine cannot fail it.
@@ -98,31 +98,31 @@ func TestCPUShare(t *testing.T) {
 func TestTightLimitsSparePID1(t *testing.T) {
 	p := policy.ForTools(t.TempDir())
 	p.Limits.OpenFiles, p.Limits.Processes = 10, 1
-	box := start(t, p)
+	sb := start(t, p)
 	for range 20 {
-		prints(t, box, "ulimit -Hn", "10")
+		prints(t, sb, "ulimit -Hn", "10")
 	}
 }
 
 func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
-	box, earlier, own := start(t, policy.ForTools(t.TempDir())), uniqueName(), uniqueName()
-	succeeds(t, box, daemon(earlier))
-	cmd := box.Command(t.Context(), "bash", "-c", daemon(own)+"; echo a; sleep 20")
-	if cmd.Timeout = 2 * time.Second; isolation == supervise.GVisor {
+	sb, earlier, own := start(t, policy.ForTools(t.TempDir())), uniqueName(), uniqueName()
+	succeeds(t, sb, daemon(earlier))
+	cmd := sb.Command(t.Context(), "bash", "-c", daemon(own)+"; echo a; sleep 20")
+	if cmd.Timeout = 2 * time.Second; isolation == box.GVisor {
 		cmd.Timeout *= 5
 	}
 	if out, err := cmd.Output(); string(out) != "a\n" || limitOf(err) != "timeout" {
 		t.Errorf("got %q and %v", out, err)
 	}
-	if runs(t, box, own) || !runs(t, box, earlier) {
-		t.Errorf("its own daemon runs: %v; the earlier one: %v", runs(t, box, own), runs(t, box, earlier))
+	if runs(t, sb, own) || !runs(t, sb, earlier) {
+		t.Errorf("its own daemon runs: %v; the earlier one: %v", runs(t, sb, own), runs(t, sb, earlier))
 	}
-	prints(t, box, "ps -o stat= --ppid $PPID | grep -c Z || :", "0")
+	prints(t, sb, "ps -o stat= --ppid $PPID | grep -c Z || :", "0")
 }
 
 func TestPolicyTimeout(t *testing.T) {
-	box := start(t, policy.ForTools(t.TempDir()).WithTimeout(100*time.Millisecond))
-	if _, err := sh(t, box, "sleep 20"); limitOf(err) != "timeout" {
+	sb := start(t, policy.ForTools(t.TempDir()).WithTimeout(100*time.Millisecond))
+	if _, err := sh(t, sb, "sleep 20"); limitOf(err) != "timeout" {
 		t.Errorf("got %v", err)
 	}
 }
@@ -135,22 +135,22 @@ func TestNotEveryKillIsALimit(t *testing.T) {
 }
 
 func TestCancelKillsTheTree(t *testing.T) {
-	box, name := start(t, policy.ForTools(t.TempDir())), uniqueName()
+	sb, name := start(t, policy.ForTools(t.TempDir())), uniqueName()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	cmd := box.Command(ctx, "bash", "-c", daemon(name)+"; sleep 60")
+	cmd := sb.Command(ctx, "bash", "-c", daemon(name)+"; sleep 60")
 	must(t, cmd.Start())
-	eventually(t, "the daemon's start", func() bool { return runs(t, box, name) })
+	eventually(t, "the daemon's start", func() bool { return runs(t, sb, name) })
 	cancel()
-	if err := cmd.Wait(); !errors.Is(err, context.Canceled) || runs(t, box, name) {
-		t.Errorf("got %v; daemon running: %v", err, runs(t, box, name))
+	if err := cmd.Wait(); !errors.Is(err, context.Canceled) || runs(t, sb, name) {
+		t.Errorf("got %v; daemon running: %v", err, runs(t, sb, name))
 	}
 }
 
 func TestStreamsAndArguments(t *testing.T) {
-	box := start(t, policy.ForTools(t.TempDir()))
+	sb := start(t, policy.ForTools(t.TempDir()))
 	input := strings.Repeat("a\x00\xe9", 1<<20)
-	cmd := box.Command(t.Context(), "bash", "-c", `sleep 60 & cat /dev/stdin; printf '[%s]' "$@" "$A" "$PWD"`, "bash", "", "caf\xe9")
+	cmd := sb.Command(t.Context(), "bash", "-c", `sleep 60 & cat /dev/stdin; printf '[%s]' "$@" "$A" "$PWD"`, "bash", "", "caf\xe9")
 	cmd.Stdin, cmd.Env, cmd.Dir = strings.NewReader(input), []string{"A=1"}, "/usr"
 	if out, err := cmd.Output(); err != nil || string(out) != input+"[][caf\xe9][1][/usr]" {
 		t.Errorf("got %d bytes ending %q, and %v", len(out), out[max(0, len(out)-40):], err)

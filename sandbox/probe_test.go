@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -57,18 +57,18 @@ func withProbe(t *testing.T, p policy.Policy) policy.Policy {
 }
 
 // probe makes a system call in a sandbox, or outside if box is nil, and returns the errno's name.
-func probe(t *testing.T, box *sandbox.Sandbox, call ...any) string {
+func probe(t *testing.T, sb *sandbox.Sandbox, call ...any) string {
 	t.Helper()
 	text, err := json.Marshal(call)
 	must(t, err)
 	var out []byte
-	if box == nil {
+	if sb == nil {
 		cmd := exec.Command("/proc/self/exe", string(text))
 		cmd.Env, cmd.Dir = []string{probeVariable + "=1"}, t.TempDir()
 		out, err = cmd.CombinedOutput()
 	} else {
 		self, _ := os.Executable() // withProbe has seen it succeed
-		cmd := box.Command(t.Context(), self, string(text))
+		cmd := sb.Command(t.Context(), self, string(text))
 		cmd.Env = []string{probeVariable + "=1"}
 		out, err = cmd.CombinedOutput()
 	}
@@ -81,7 +81,7 @@ func probe(t *testing.T, box *sandbox.Sandbox, call ...any) string {
 // Each call has arguments that the kernel itself turns down, or that do no
 // harm. The control is the same call outside, which gets another answer.
 func TestSeccompRefuses(t *testing.T) {
-	box := start(t, withProbe(t, policy.ForTools(t.TempDir())))
+	sb := start(t, withProbe(t, policy.ForTools(t.TempDir())))
 	const cwd = unix.AT_FDCWD
 	for name, c := range map[string]struct {
 		want string
@@ -110,7 +110,7 @@ func TestSeccompRefuses(t *testing.T) {
 		"set-user-ID by open":         {"EPERM", []any{unix.SYS_OPENAT, cwd, "missing/x", unix.O_CREAT, 0o4755}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got := probe(t, box, c.call...); got != c.want {
+			if got := probe(t, sb, c.call...); got != c.want {
 				t.Errorf("inside: %q, want %s", got, c.want)
 			}
 			if got := probe(t, nil, c.call...); got == c.want {
@@ -121,13 +121,13 @@ func TestSeccompRefuses(t *testing.T) {
 }
 
 func TestSeccompAllows(t *testing.T) {
-	box := start(t, withProbe(t, policy.ForTools(t.TempDir())))
+	sb := start(t, withProbe(t, policy.ForTools(t.TempDir())))
 	sockets := [][]any{{unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_TCP}}
 	if !declared(t, "datagrams") {
 		sockets = append(sockets, []any{unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM, 0})
 	}
-	other := firstPID(t, box)
-	if isolation == supervise.GVisor { // where PID 1 is another user's
+	other := firstPID(t, sb)
+	if isolation == box.GVisor { // where PID 1 is another user's
 		other = 0
 	}
 	for _, call := range append(sockets, [][]any{
@@ -138,7 +138,7 @@ func TestSeccompAllows(t *testing.T) {
 		{unix.SYS_UNSHARE, unix.CLONE_FILES},
 		{unix.SYS_PRLIMIT64, other, unix.RLIMIT_NOFILE, 0, ""},
 	}...) {
-		if got := probe(t, box, call...); got != "" {
+		if got := probe(t, sb, call...); got != "" {
 			t.Errorf("%v: %s", call, got)
 		}
 	}

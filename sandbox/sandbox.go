@@ -24,14 +24,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/secrets"
-	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 )
 
 // Sandbox is a running sandbox. It is safe for concurrent use.
 type Sandbox struct {
-	box     *supervise.Box
+	box     *box.Box
 	timeout time.Duration
 	notices []string
 }
@@ -40,7 +40,7 @@ type Sandbox struct {
 type Option func(*options)
 
 type options struct {
-	supervise.Options
+	box.Options
 	secrets []secrets.Source
 	err     error
 }
@@ -61,7 +61,7 @@ func WithIsolation(kind string) Option {
 // WithGVisor chooses gVisor, with the runsc at an absolute path and any flags
 // for it. An empty path means /usr/local/bin/runsc, or else /usr/bin/runsc.
 func WithGVisor(path string, flags ...string) Option {
-	return func(o *options) { o.Isolation, o.GVisor.Path, o.GVisor.Flags = supervise.GVisor, path, flags }
+	return func(o *options) { o.Isolation, o.GVisor.Path, o.GVisor.Flags = box.GVisor, path, flags }
 }
 
 // WithProtected keeps paths read-only, even inside a writable grant.
@@ -94,11 +94,11 @@ func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, erro
 	if o.Secrets, err = set.Resolve(ctx); err != nil {
 		return nil, err
 	}
-	box, err := supervise.Start(ctx, p, o.Options)
+	sb, err := box.Start(ctx, p, o.Options)
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{box: box, timeout: p.Timeout}
+	s := &Sandbox{box: sb, timeout: p.Timeout}
 	for _, warning := range warnings {
 		s.notices = append(s.notices, warning.Message+"; "+warning.Hint)
 	}
@@ -113,4 +113,4 @@ func (s *Sandbox) Notices() []string { return slices.Concat(s.notices, s.box.Not
 func (s *Sandbox) Close() error { return s.box.Close() }
 
 // ErrClosed is wrapped by errors from a sandbox that was closed, or that died.
-var ErrClosed = supervise.ErrGone
+var ErrClosed = box.ErrGone

@@ -55,11 +55,11 @@ run_guest() {
 
 	# A test that was renamed would drop out unseen.
 	for name in $(grep -o '\bTest[A-Z]\w*' scripts/guest/suite); do
-		grep -rq "^func $name(" sandbox internal/limits || die "scripts/guest/suite names $name, which does not exist"
+		grep -rq "^func $name(" sandbox internal/box/limits || die "scripts/guest/suite names $name, which does not exist"
 	done
 	mkdir -p "$files" && cp scripts/guest/* "$files" || return
 	printf '%s\n' "${1-all}" "${2-}" >"$files/choice"
-	go test -c -o "$files" ./sandbox ./internal/limits && go build -o "$files" ./cmd/mitten || return
+	go test -c -o "$files" ./sandbox ./internal/box/limits && go build -o "$files" ./cmd/mitten || return
 	make_disk "$files" "$work/guest/disk" 512M || return
 
 	local options=(

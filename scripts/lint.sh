@@ -17,7 +17,7 @@ buf() { (cd proto && "${MITTEN_TEST_CLIENTS:?install npm}/node_modules/.bin/buf"
 # The output folders in buf.gen.yaml start with .., which leads from proto to the root.
 generated() {
 	buf generate --output "$work/generated/proto" || return
-	diff -rq "$work/generated/internal/api" internal/api | { ! grep -v '^Only in internal'; } || {
+	diff -rq "$work/generated/internal/server/api" internal/server/api | { ! grep -v '^Only in internal'; } || {
 		echo "run buf generate in proto"
 		return 1
 	}
@@ -31,7 +31,7 @@ lint_js() {
 	local folder=$cache/${js_linter/@/-}
 	[[ -x $folder/node_modules/.bin/oxlint ]] ||
 		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "$js_linter" || return
-	"$folder/node_modules/.bin/oxlint" --deny-warnings internal/console/static e2e/console
+	"$folder/node_modules/.bin/oxlint" --deny-warnings internal/server/console/static e2e/console
 }
 
 lint() {

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
-	"github.com/mitten/mitten/internal/suggest"
+	"github.com/mitten/mitten/internal/display"
 )
 
 const (
@@ -101,7 +101,7 @@ func (f *faults) add(base []string, e *jsonschema.ValidationError) {
 			if twin := slices.IndexFunc(declared, func(name string) bool { return strings.EqualFold(name, key) }); twin >= 0 {
 				f.unknown(append(path, key), declared[twin])
 			} else {
-				f.unknown(append(path, key), suggest.Nearest(clip(key), declared))
+				f.unknown(append(path, key), display.Nearest(clip(key), declared))
 			}
 		}
 	case *kind.FalseSchema:

@@ -14,7 +14,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/mitten/mitten/internal/suggest"
+	"github.com/mitten/mitten/internal/display"
 )
 
 // Entry is a registered tool.
@@ -275,7 +275,7 @@ func nearest(given string, entries []Entry) string {
 	if i := slices.IndexFunc(entries, func(e Entry) bool { return strings.HasSuffix(e.Name, ":"+given) }); i >= 0 {
 		return names[i]
 	}
-	return suggest.Nearest(given, names)
+	return display.Nearest(given, names)
 }
 
 // List returns the enabled tools, unavailable ones included, by canonical name.

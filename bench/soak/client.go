@@ -10,7 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/server/api"
 )
 
 // client speaks gRPC for one user, over a connection of its own.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/server/api"
 )
 
 // A scale is one large input. It is tried at a tenth of its size and then in full, each on a new server.

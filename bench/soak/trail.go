@@ -11,7 +11,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/store"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/store"
 )
 

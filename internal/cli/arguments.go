@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // maxArguments matches the largest message that a sandbox takes.
@@ -23,7 +23,7 @@ func callArguments(words []string, parameters json.RawMessage, stdin io.Reader) 
 			err = fmt.Errorf("they are larger than %dMiB", maxArguments>>20)
 		}
 		if err == nil {
-			data, err = textfile.Text(data)
+			data, err = yamlfile.Text(data)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the arguments from stdin: %w", err)

@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/audit"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/store/audit"
 )
 
 // auditLine is a call as a person reads it. Much of it was chosen by a model.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/store/audit"
 )
 
 func TestAuditOutputCannotDriveATerminal(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/store/audit"
 )
 
 func auditVerifyCommand(f *auditFlags) *cobra.Command {

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/cli/headstart"
-	"github.com/mitten/mitten/internal/suggest"
+	"github.com/mitten/mitten/internal/display"
 )
 
 // Main runs the command that args name, and returns its exit code.
@@ -74,7 +74,7 @@ func unknownCommand(root *cobra.Command, args []string) error {
 		names = append(names, cmd.Name())
 	}
 	err := fmt.Errorf("unknown command %q", args[0])
-	if near := suggest.Nearest(args[0], names); near != "" {
+	if near := display.Nearest(args[0], names); near != "" {
 		return withHint(err, "did you mean mitten %s?", near)
 	}
 	return withHint(err, "to run a program, write mitten run -- %s; mitten --help lists the commands", args[0])

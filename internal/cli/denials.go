@@ -1,8 +1,8 @@
 package cli
 
 import (
-	"github.com/mitten/mitten/internal/redact"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/secrets/redact"
 )
 
 // teller reports each of a command's denials once.
@@ -16,10 +16,10 @@ type teller struct {
 
 // tellDenials reports c's refused connections as they happen, so that a person
 // learns why a program hangs or retries.
-func tellDenials(c *supervise.Command, redactor *redact.Redactor) *teller {
+func tellDenials(c *box.Command, redactor *redact.Redactor) *teller {
 	t := &teller{redactor: redactor, told: map[string]bool{}}
-	queue, ended, done := make(chan supervise.Denial, 64), make(chan struct{}), make(chan struct{})
-	c.Denied = func(d supervise.Denial) {
+	queue, ended, done := make(chan box.Denial, 64), make(chan struct{}), make(chan struct{})
+	c.Denied = func(d box.Denial) {
 		select {
 		case queue <- d:
 		default: // stderr is stalled; the command's exit lists it too
@@ -46,14 +46,14 @@ func tellDenials(c *supervise.Command, redactor *redact.Redactor) *teller {
 	return t
 }
 
-func (t *teller) tell(d supervise.Denial) {
+func (t *teller) tell(d box.Denial) {
 	if message := describeDenial(d); !t.told[message] {
 		t.told[message] = true
 		report(t.redactor.String(message), t.redactor.String(d.Hint))
 	}
 }
 
-func describeDenial(d supervise.Denial) string {
+func describeDenial(d box.Denial) string {
 	switch d.Kind {
 	case "read", "hidden":
 		return "blocked reading " + d.Target

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 func doctorCommand() *cobra.Command {
@@ -29,17 +29,17 @@ when any has failed.`,
 		if *apparmor {
 			program, err := os.Executable()
 			if err == nil {
-				_, err = fmt.Print(supervise.AppArmorProfile(program))
+				_, err = fmt.Print(box.AppArmorProfile(program))
 			}
 			return err
 		}
 		s, cleanUp, err := f.setUpAnywhere()
 		defer cleanUp()
-		checks := []supervise.Check{configCheck(s, err)}
+		checks := []box.Check{configCheck(s, err)}
 		if err == nil {
-			checks = append(checks, supervise.Probe(cmd.Context(), s.policy(), s.options())...)
+			checks = append(checks, box.Probe(cmd.Context(), s.policy(), s.options())...)
 		}
-		ok := !slices.ContainsFunc(checks, func(c supervise.Check) bool { return c.Status == "failed" })
+		ok := !slices.ContainsFunc(checks, func(c box.Check) bool { return c.Status == "failed" })
 		if *asJSON {
 			err = printJSON(map[string]any{"ok": ok, "version": version(), "checks": checks})
 		} else {
@@ -53,19 +53,19 @@ when any has failed.`,
 	return cmd
 }
 
-func configCheck(s *setup, err error) supervise.Check {
+func configCheck(s *setup, err error) box.Check {
 	switch {
 	case err != nil:
-		check := supervise.Check{Name: "config", Status: "failed"}
+		check := box.Check{Name: "config", Status: "failed"}
 		check.Detail, check.Fix = explain(err)
 		return check
 	case s.config.Path == "":
-		return supervise.Check{Name: "config", Status: "ok", Detail: "no file; the defaults apply"}
+		return box.Check{Name: "config", Status: "ok", Detail: "no file; the defaults apply"}
 	}
-	return supervise.Check{Name: "config", Status: "ok", Detail: s.config.Path}
+	return box.Check{Name: "config", Status: "ok", Detail: s.config.Path}
 }
 
-func printChecks(checks []supervise.Check) error {
+func printChecks(checks []box.Check) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	for _, c := range checks {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", c.Status, c.Name, escape(c.Detail, ""))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -139,7 +139,7 @@ func absolute(path string) (string, error) {
 	if path == "" {
 		return "", errors.New(`the path is empty; write "." for the current folder`)
 	}
-	path, err := textfile.ExpandHome(path)
+	path, err := yamlfile.ExpandHome(path)
 	if err != nil {
 		return "", err
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/starter"
+	"github.com/mitten/mitten/internal/cli/starter"
 )
 
 func initCommand() *cobra.Command {

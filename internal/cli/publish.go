@@ -5,11 +5,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 // publishPorts opens each [HOSTPORT:]PORT for as long as the sandbox lasts.
-func publishPorts(box *supervise.Box, specs []string) error {
+func publishPorts(sb *box.Box, specs []string) error {
 	for _, spec := range specs {
 		outside, inside, both := strings.Cut(spec, ":")
 		if !both {
@@ -20,7 +20,7 @@ func publishPorts(box *supervise.Box, specs []string) error {
 		if err != nil || hostErr != nil || port == 0 {
 			return withHint(fmt.Errorf("--publish %q is not a port", spec), "write 3000, or 8080:3000 for another port of the host, or 0:3000 for any")
 		}
-		address, _, err := box.Publish(int(port), int(hostPort))
+		address, _, err := sb.Publish(int(port), int(hostPort))
 		if err != nil {
 			return withHint(fmt.Errorf("--publish %s: %w", spec, err), "--publish 0:%d takes any free port", port)
 		}

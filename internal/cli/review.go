@@ -11,9 +11,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/layout"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/review"
-	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
@@ -81,13 +81,13 @@ func (s *setup) review(ctx context.Context, options ...mitten.SessionOption) (re
 		Changes:   mcp.Changes(s.state, s.config.MCPServers),
 		Resolve:   followLinks,
 	}
-	if s.config.Isolation == supervise.Landlock {
-		in.Gaps = supervise.LandlockFindings(ctx, s.policy(), s.options())
+	if s.config.Isolation == box.Landlock {
+		in.Gaps = box.LandlockFindings(ctx, s.policy(), s.options())
 	}
 	in.Home, _ = os.UserHomeDir()
 	p := s.policy()
 	if !s.throwaway {
-		if in.Secrets, err = layout.Survey(p, s.state); err != nil {
+		if in.Secrets, err = plan.Survey(p, s.state); err != nil {
 			in.Secrets.Missed = err.Error()
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/redact"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/secrets/redact"
 )
 
 // The exit codes of timeout(1), which leave 126 and up to mean what they do in a shell.
@@ -66,29 +66,29 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	if !s.config.TimeoutGiven {
 		p.Timeout = 0
 	}
-	box, err := supervise.Start(ctx, p, options)
+	sb, err := box.Start(ctx, p, options)
 	if err != nil {
 		return err
 	}
 	told := map[string]bool{}
-	reportNotices(box, told)
-	if err := publishPorts(box, publish); err != nil {
-		return errors.Join(err, box.Close())
+	reportNotices(sb, told)
+	if err := publishPorts(sb, publish); err != nil {
+		return errors.Join(err, sb.Close())
 	}
 
-	command := supervise.Command{Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: p.Timeout}
+	command := box.Command{Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: p.Timeout}
 	finishTerminal := relayTerminal(&command)
 	flush := redactStreams(&command, redactor)
 	teller := tellDenials(&command, redactor)
-	exit, err := spawnAndWait(ctx, box, command, signals)
+	exit, err := spawnAndWait(ctx, sb, command, signals)
 	// Close first: the terminal's output ends only when no process holds it open.
-	closeErr := box.Close()
+	closeErr := sb.Close()
 	flush()
 	teller.stop()
 	shown := finishTerminal()
-	reportNotices(box, told)
+	reportNotices(sb, told)
 
-	if start, ok := errors.AsType[*supervise.StartError](err); ok {
+	if start, ok := errors.AsType[*box.StartError](err); ok {
 		report(redactor.String(start.Message), startHint(start, args))
 		return exitCode(cmp.Or(start.Code, exitRunFailed))
 	}
@@ -99,16 +99,16 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 		reportError(closeErr)
 	}
 	// What goes to a terminal bypasses the supervisor, which reads only pipes.
-	for _, denial := range append(exit.Denials, box.DenialsIn(shown)...) {
+	for _, denial := range append(exit.Denials, sb.DenialsIn(shown)...) {
 		teller.tell(denial)
 	}
 	return reportExit(exit, redactor)
 }
 
-func spawnAndWait(ctx context.Context, box *supervise.Box, c supervise.Command, signals <-chan os.Signal) (supervise.Exit, error) {
-	process, err := box.Spawn(ctx, c)
+func spawnAndWait(ctx context.Context, sb *box.Box, c box.Command, signals <-chan os.Signal) (box.Exit, error) {
+	process, err := sb.Spawn(ctx, c)
 	if err != nil {
-		return supervise.Exit{}, err
+		return box.Exit{}, err
 	}
 	ended := make(chan struct{})
 	defer close(ended)
@@ -126,7 +126,7 @@ func spawnAndWait(ctx context.Context, box *supervise.Box, c supervise.Command, 
 	return process.Wait()
 }
 
-func startHint(err *supervise.StartError, args []string) string {
+func startHint(err *box.StartError, args []string) string {
 	switch {
 	case err.Denial != nil:
 		return err.Denial.Hint
@@ -136,8 +136,8 @@ func startHint(err *supervise.StartError, args []string) string {
 	return ""
 }
 
-func reportNotices(box *supervise.Box, told map[string]bool) {
-	for _, notice := range box.Notices() {
+func reportNotices(sb *box.Box, told map[string]bool) {
+	for _, notice := range sb.Notices() {
 		if !told[notice] {
 			told[notice] = true
 			report(splitHint(notice))
@@ -146,7 +146,7 @@ func reportNotices(box *supervise.Box, told map[string]bool) {
 }
 
 // reportExit says what the command's own output does not, and returns its exit code.
-func reportExit(exit supervise.Exit, redactor *redact.Redactor) exitCode {
+func reportExit(exit box.Exit, redactor *redact.Redactor) exitCode {
 	for _, note := range exit.Notes {
 		report(note, "")
 	}
@@ -162,7 +162,7 @@ func reportExit(exit supervise.Exit, redactor *redact.Redactor) exitCode {
 	return exitCode(exit.Code)
 }
 
-func describeStrays(left []supervise.Stray, redactor *redact.Redactor) string {
+func describeStrays(left []box.Stray, redactor *redact.Redactor) string {
 	const shown = 3
 	var names []string
 	for _, stray := range left[:min(shown, len(left))] {

@@ -5,16 +5,16 @@ import (
 	"context"
 	"os"
 
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/shortage"
-	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 )
 
 // withSecrets fetches the secrets for a sandbox that no session owns, and
 // returns what to start it with.
-func (s *setup) withSecrets(ctx context.Context) (policy.Policy, supervise.Options, *redact.Redactor, error) {
+func (s *setup) withSecrets(ctx context.Context) (policy.Policy, box.Options, *redact.Redactor, error) {
 	short := shortage.Watch() // the code to protect is looked for before a sandbox starts
 	p, options := s.policy(), s.options()
 	sources, err := s.config.Sources()
@@ -35,7 +35,7 @@ func (s *setup) withSecrets(ctx context.Context) (policy.Policy, supervise.Optio
 }
 
 // redactStreams redacts c's piped output. Call flush once c has ended.
-func redactStreams(c *supervise.Command, redactor *redact.Redactor) (flush func()) {
+func redactStreams(c *box.Command, redactor *redact.Redactor) (flush func()) {
 	if redactor == nil {
 		return func() {}
 	}

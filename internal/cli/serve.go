@@ -17,13 +17,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/server"
+	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/supervise"
-	"github.com/mitten/mitten/internal/token"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -199,7 +199,7 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 	settles := func(t store.Token) bool {
 		return (t.Role == token.Approver || t.Role == token.Admin) && token.Holds(t) == nil
 	}
-	if o.Config.Isolation == supervise.Landlock {
+	if o.Config.Isolation == box.Landlock {
 		o.Logger.Warn("under isolation: landlock, users can read each other's command lines, and watch the names in each other's folders",
 			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
 	}

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
-	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/python"
 	"github.com/mitten/mitten/policy"
@@ -28,8 +28,8 @@ type setup struct {
 
 func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) }
 
-func (s *setup) options() supervise.Options {
-	options := supervise.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: s.state, Config: s.config.Path, Protected: s.config.Protected()}
+func (s *setup) options() box.Options {
+	options := box.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: s.state, Config: s.config.Path, Protected: s.config.Protected()}
 	options.Protected = slices.Concat(options.Protected, config.OtherState(s.state), s.toolCode(), python.Code(s.config.Tools, s.config.Path), mcp.Code(s.config.MCPServers))
 	if s.throwaway {
 		options.State = "" // or it would keep a home folder for that workspace

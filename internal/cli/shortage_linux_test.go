@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/config"
-	"github.com/mitten/mitten/internal/shortage/shortagetest"
+	"github.com/mitten/mitten/internal/hostfs/shortagetest"
 )
 
 func TestALackOfDescriptorsLeavesRunNoCodeWritable(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/mitten/mitten/internal/approval"
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/store"
 )
 

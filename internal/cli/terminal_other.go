@@ -2,7 +2,7 @@
 
 package cli
 
-import "github.com/mitten/mitten/internal/supervise"
+import "github.com/mitten/mitten/internal/box"
 
 // No sandbox starts off Linux, so there is no terminal to relay.
-func relayTerminal(*supervise.Command) (finish func() string) { return func() string { return "" } }
+func relayTerminal(*box.Command) (finish func() string) { return func() string { return "" } }

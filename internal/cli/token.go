@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/token"
 )
 
 type tokenFlags struct{ state string }

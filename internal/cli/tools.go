@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/provider"
+	"github.com/mitten/mitten/internal/modelapi"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -30,7 +30,7 @@ func toolsCommand() *cobra.Command {
 	cmd.Flags().StringArrayVar(&filter.Patterns, "only", nil, "with --format, keep the tools that match `GLOB`; may be repeated")
 	cmd.Flags().IntVar(&filter.Max, "max", 0, "with --format, print at most `N` tools (default 128)")
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
-	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(provider.Names(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(modelapi.Names(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("format") {

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -18,8 +18,8 @@ type Block struct{ policy.Policy }
 
 // UnmarshalYAML lays a policy block over b.
 func (b *Block) UnmarshalYAML(node *yaml.Node) error {
-	if dir := textfile.Find(node, "workspace"); dir != nil {
-		return textfile.At(dir, errors.New("a policy file does not choose the workspace; use --workspace DIR, or workspace: read at the top of the config"))
+	if dir := yamlfile.Find(node, "workspace"); dir != nil {
+		return yamlfile.At(dir, errors.New("a policy file does not choose the workspace; use --workspace DIR, or workspace: read at the top of the config"))
 	}
 	old, p := b.Policy, b.Policy
 	if err := p.UnmarshalYAML(node); err != nil {
@@ -35,12 +35,12 @@ func (b *Block) UnmarshalYAML(node *yaml.Node) error {
 		maps.Copy(pins, p.Hosts)
 		p.Hosts = pins
 	}
-	if network := textfile.Find(node, "network"); network != nil && network.Kind != yaml.ScalarNode {
+	if network := yamlfile.Find(node, "network"); network != nil && network.Kind != yaml.ScalarNode {
 		p.Network.Full = p.Network.Full || old.Network.Full
 		p.Network.Allow = union(old.Network.Allow, p.Network.Allow)
 	}
 	// A bound that the file states wins over the one it leaves unsaid.
-	switch timeout, most := textfile.Find(node, "timeout"), textfile.Find(node, "max_timeout"); {
+	switch timeout, most := yamlfile.Find(node, "timeout"), yamlfile.Find(node, "max_timeout"); {
 	case timeout != nil && most == nil:
 		p = p.WithTimeout(p.Timeout)
 	case timeout == nil && p.MaxTimeout > 0:
@@ -49,8 +49,8 @@ func (b *Block) UnmarshalYAML(node *yaml.Node) error {
 	if err := p.Validate(); err != nil {
 		// Validate's errors start with the key at fault, which gives the line.
 		key, _, _ := strings.Cut(err.Error(), ":")
-		if value := textfile.Find(node, strings.Split(key, ".")...); value != nil {
-			return textfile.At(value, err)
+		if value := yamlfile.Find(node, strings.Split(key, ".")...); value != nil {
+			return yamlfile.At(value, err)
 		}
 		return err
 	}

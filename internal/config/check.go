@@ -7,12 +7,12 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 // CheckIsolation refuses every kind of sandbox that Mitten cannot build.
 func CheckIsolation(kind string) error {
-	return oneOf(kind, supervise.Kinds...)
+	return oneOf(kind, box.Kinds...)
 }
 
 func oneOf(value string, choices ...string) error {

@@ -11,12 +11,12 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/bundle"
-	"github.com/mitten/mitten/internal/guardrail"
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/box/gvisor"
+	"github.com/mitten/mitten/internal/permit/guardrail"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/python"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -39,7 +39,7 @@ type Config struct {
 	// Isolation is the kind of sandbox.
 	Isolation string `yaml:"isolation"`
 	// GVisor is the runtime of every sandbox of that kind.
-	GVisor bundle.Runtime `yaml:"gvisor"`
+	GVisor gvisor.Runtime `yaml:"gvisor"`
 	// EnabledTools holds names and globs. Nil enables every tool, and an empty
 	// list enables none.
 	EnabledTools []string `yaml:"enabled_tools"`
@@ -108,10 +108,10 @@ func Load(path string) (*Config, error) {
 		if err := expandDurations(root); err != nil {
 			return err
 		}
-		if err := textfile.Decode(root, c); err != nil {
+		if err := yamlfile.Decode(root, c); err != nil {
 			return err
 		}
-		c.TimeoutGiven = textfile.Find(root, "policy", "timeout") != nil
+		c.TimeoutGiven = yamlfile.Find(root, "policy", "timeout") != nil
 		return c.check(root)
 	})
 	if err != nil {
@@ -128,13 +128,13 @@ func Load(path string) (*Config, error) {
 func (c *Config) AddPolicyFile(path string) error {
 	abs, err := read(path, func(root *yaml.Node) error {
 		// People copy the block from a config with its heading.
-		if block := textfile.Find(root, "policy"); block != nil && len(root.Content) == 2 {
+		if block := yamlfile.Find(root, "policy"); block != nil && len(root.Content) == 2 {
 			root = block
 		}
-		if err := textfile.Decode(root, &c.Policy); err != nil {
+		if err := yamlfile.Decode(root, &c.Policy); err != nil {
 			return err
 		}
-		c.TimeoutGiven = c.TimeoutGiven || textfile.Find(root, "timeout") != nil
+		c.TimeoutGiven = c.TimeoutGiven || yamlfile.Find(root, "timeout") != nil
 		return nil
 	})
 	if err == nil {
@@ -158,12 +158,12 @@ func (c *Config) PolicyFor(workspace string) policy.Policy {
 
 // read hands a file's expanded tree to use, and returns the file's absolute path.
 func read(path string, use func(root *yaml.Node) error) (string, error) {
-	root, err := textfile.Read(path)
+	root, err := yamlfile.Read(path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return "", fmt.Errorf("cannot read %s: %w", path, pathErr.Err)
 	}
 	if err == nil {
-		err = textfile.Expand(root)
+		err = yamlfile.Expand(root)
 	}
 	if err == nil {
 		err = use(root)
@@ -194,14 +194,14 @@ func (c *Config) check(root *yaml.Node) error {
 	} {
 		if result.err != nil {
 			// The defaults pass, so a value that fails is in the file.
-			node := textfile.Find(root, strings.Split(result.key, ".")...)
-			return textfile.At(node, fmt.Errorf("%s: %w", result.key, result.err))
+			node := yamlfile.Find(root, strings.Split(result.key, ".")...)
+			return yamlfile.At(node, fmt.Errorf("%s: %w", result.key, result.err))
 		}
 	}
-	if err := checkServers(textfile.Find(root, "mcp_servers"), c.MCPServers); err != nil {
+	if err := checkServers(yamlfile.Find(root, "mcp_servers"), c.MCPServers); err != nil {
 		return err
 	}
-	if err := c.Serve.check(textfile.Find(root, "serve")); err != nil {
+	if err := c.Serve.check(yamlfile.Find(root, "serve")); err != nil {
 		return err
 	}
 	if err := c.checkOversight(root); err != nil {

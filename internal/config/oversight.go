@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // Approvals says how requests for approval are kept.
@@ -44,13 +44,13 @@ type Acceptance struct {
 // that their fields hold.
 func expandDurations(root *yaml.Node) error {
 	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age", "session.idle_timeout", "session.max_age", "serve.drain", "serve.link_lifetime"} {
-		node := textfile.Find(root, strings.Split(key, ".")...)
-		if node == nil || node.Kind != yaml.ScalarNode || textfile.IsNull(node) {
+		node := yamlfile.Find(root, strings.Split(key, ".")...)
+		if node == nil || node.Kind != yaml.ScalarNode || yamlfile.IsNull(node) {
 			continue
 		}
 		d, ok := ParseDuration(node.Value)
 		if !ok {
-			return textfile.At(node, fmt.Errorf("%s: %.60q is not a length of time above zero; write it with a unit, as in 30s, 15m, 12h or 90d", key, node.Value))
+			return yamlfile.At(node, fmt.Errorf("%s: %.60q is not a length of time above zero; write it with a unit, as in 30s, 15m, 12h or 90d", key, node.Value))
 		}
 		node.Value = strconv.FormatInt(int64(d), 10)
 	}
@@ -78,19 +78,19 @@ func ParseDuration(text string) (time.Duration, bool) {
 func (c *Config) checkOversight(root *yaml.Node) error {
 	_, err := rules.Compile(c.Rules)
 	if fault, ok := errors.AsType[*rules.Error](err); ok {
-		return atKey(textfile.Find(root, "rules").Content[fault.Index], fault.Key, err)
+		return atKey(yamlfile.Find(root, "rules").Content[fault.Index], fault.Key, err)
 	}
 	// An empty block is refused too: whoever wrote it believes that calls are checked.
-	if node := textfile.Find(root, "guardrail"); node != nil {
+	if node := yamlfile.Find(root, "guardrail"); node != nil {
 		if err := c.Guardrail.Validate(); err != nil {
-			return textfile.At(node, fmt.Errorf("guardrail: %w", err))
+			return yamlfile.At(node, fmt.Errorf("guardrail: %w", err))
 		}
 	}
-	if node := textfile.Find(root, "audit", "max_records"); node != nil && c.Audit.MaxRecords < 1 {
-		return textfile.At(node, errors.New("audit.max_records: give a number above zero, or leave it out for the default"))
+	if node := yamlfile.Find(root, "audit", "max_records"); node != nil && c.Audit.MaxRecords < 1 {
+		return yamlfile.At(node, errors.New("audit.max_records: give a number above zero, or leave it out for the default"))
 	}
 	for i, accepted := range c.Review.Accept {
-		entry := textfile.Find(root, "review", "accept").Content[i]
+		entry := yamlfile.Find(root, "review", "accept").Content[i]
 		switch {
 		case accepted.ID == "":
 			return atKey(entry, "id", errors.New("review.accept: give the finding's id, as mitten review prints it"))
@@ -103,10 +103,10 @@ func (c *Config) checkOversight(root *yaml.Node) error {
 
 // atKey places err at a key of entry, or at entry if it lacks the key.
 func atKey(entry *yaml.Node, key string, err error) error {
-	if value := textfile.Find(entry, key); value != nil {
+	if value := yamlfile.Find(entry, key); value != nil {
 		entry = value
 	}
-	return textfile.At(entry, err)
+	return yamlfile.At(entry, err)
 }
 
 // anchorGuardrail starts the guardrail's relative paths at the config file.

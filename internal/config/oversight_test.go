@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/mitten/mitten/internal/guardrail"
-	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/permit/guardrail"
+	"github.com/mitten/mitten/internal/permit/rules"
 )
 
 func TestOversightKeys(t *testing.T) {

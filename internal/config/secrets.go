@@ -11,8 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mitten/mitten/internal/secrets"
-	"github.com/mitten/mitten/internal/textfile"
 	"github.com/mitten/mitten/internal/tools/custom"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // Secret is one entry under secrets. It has exactly one source.
@@ -89,12 +89,12 @@ func (c *Config) ToolSecrets() []string {
 }
 
 func (c *Config) checkSecrets(root *yaml.Node) error {
-	for name, entry := range textfile.Pairs(textfile.Find(root, "secrets")) {
+	for name, entry := range yamlfile.Pairs(yamlfile.Find(root, "secrets")) {
 		if _, key, err := c.source(name.Value); err != nil {
-			if value := textfile.Find(entry, key); value != nil {
-				return textfile.At(value, err)
+			if value := yamlfile.Find(entry, key); value != nil {
+				return yamlfile.At(value, err)
 			}
-			return textfile.At(name, err)
+			return yamlfile.At(name, err)
 		}
 	}
 	return nil

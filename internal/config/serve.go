@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -86,7 +86,7 @@ func (s Serve) check(node *yaml.Node) error {
 	}
 	for i, folder := range s.Folders {
 		if folder.Path == "" || len(folder.Users) == 0 {
-			return textfile.At(textfile.Find(node, "folders").Content[i], errors.New(`serve.folders: give a path, and its users; ["*"] stands for everyone`))
+			return yamlfile.At(yamlfile.Find(node, "folders").Content[i], errors.New(`serve.folders: give a path, and its users; ["*"] stands for everyone`))
 		}
 	}
 	for _, quota := range []struct {
@@ -96,8 +96,8 @@ func (s Serve) check(node *yaml.Node) error {
 		{"sessions", s.Quotas.Sessions}, {"concurrent_calls", s.Quotas.ConcurrentCalls},
 		{"requests_per_second", s.Quotas.RequestsPerSecond}, {"disk", int(s.Quotas.Disk)},
 	} {
-		if value := textfile.Find(node, "quotas", quota.key); value != nil && quota.value < 1 {
-			return textfile.At(value, fmt.Errorf("serve.quotas.%s: give a number above zero, or leave it out for the default", quota.key))
+		if value := yamlfile.Find(node, "quotas", quota.key); value != nil && quota.value < 1 {
+			return yamlfile.At(value, fmt.Errorf("serve.quotas.%s: give a number above zero, or leave it out for the default", quota.key))
 		}
 	}
 	return nil

@@ -9,15 +9,15 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/textfile"
 	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 const serversVariable = "MITTEN_MCP_SERVERS"
 
 // checkServers checks the entries of a block that has been decoded into servers.
 func checkServers(block *yaml.Node, servers map[string]mcp.Server) error {
-	for name, entry := range textfile.Pairs(block) {
+	for name, entry := range yamlfile.Pairs(block) {
 		key, err := servers[name.Value].Check()
 		if strings.TrimSpace(name.Value) == "" {
 			err = errors.New("give the server a name")
@@ -25,12 +25,12 @@ func checkServers(block *yaml.Node, servers map[string]mcp.Server) error {
 		if err == nil {
 			continue
 		}
-		if value := textfile.Find(entry, key); value != nil {
+		if value := yamlfile.Find(entry, key); value != nil {
 			entry = value
 		} else {
 			entry = name
 		}
-		return textfile.At(entry, fmt.Errorf("mcp_servers.%s: %w", name.Value, err))
+		return yamlfile.At(entry, fmt.Errorf("mcp_servers.%s: %w", name.Value, err))
 	}
 	return nil
 }
@@ -65,17 +65,17 @@ func (c *Config) AddServersFromEnv() error {
 }
 
 func parseServers(text string) (servers map[string]mcp.Server, err error) {
-	block, err := textfile.Parse([]byte(text))
+	block, err := yamlfile.Parse([]byte(text))
 	if err != nil {
 		return nil, err
 	}
 	// People copy the block from a config with its heading.
 	for _, heading := range []string{"mcpServers", "mcp_servers"} {
-		if inner := textfile.Find(block, heading); inner != nil && len(block.Content) == 2 {
+		if inner := yamlfile.Find(block, heading); inner != nil && len(block.Content) == 2 {
 			block = inner
 		}
 	}
-	if err := textfile.Expand(block); err != nil {
+	if err := yamlfile.Expand(block); err != nil {
 		return nil, err
 	}
 	if block.Kind == yaml.SequenceNode {
@@ -87,13 +87,13 @@ func parseServers(text string) (servers map[string]mcp.Server, err error) {
 		return nil, err
 	}
 	// Loom repeats the name inside an entry.
-	for name, entry := range textfile.Pairs(block) {
-		if inner := textfile.Find(entry, "name"); inner != nil && inner.Value == name.Value {
+	for name, entry := range yamlfile.Pairs(block) {
+		if inner := yamlfile.Find(entry, "name"); inner != nil && inner.Value == name.Value {
 			at := slices.Index(entry.Content, inner)
 			entry.Content = slices.Delete(entry.Content, at-1, at+1)
 		}
 	}
-	if err := textfile.Decode(block, &servers); err != nil {
+	if err := yamlfile.Decode(block, &servers); err != nil {
 		return nil, err
 	}
 	return servers, checkServers(block, servers)
@@ -102,12 +102,12 @@ func parseServers(text string) (servers map[string]mcp.Server, err error) {
 func keyByName(list *yaml.Node) (*yaml.Node, error) {
 	block := &yaml.Node{Kind: yaml.MappingNode, Tag: "!!map", Line: list.Line}
 	for i, entry := range list.Content {
-		name := textfile.Find(entry, "name")
+		name := yamlfile.Find(entry, "name")
 		switch {
-		case name == nil || name.Kind != yaml.ScalarNode || textfile.IsNull(name):
-			return nil, textfile.At(entry, fmt.Errorf(`entry %d has no name; add one, as in "name": "files"`, i+1))
-		case textfile.Find(block, name.Value) != nil:
-			return nil, textfile.At(name, fmt.Errorf("two servers are named %q; rename one", name.Value))
+		case name == nil || name.Kind != yaml.ScalarNode || yamlfile.IsNull(name):
+			return nil, yamlfile.At(entry, fmt.Errorf(`entry %d has no name; add one, as in "name": "files"`, i+1))
+		case yamlfile.Find(block, name.Value) != nil:
+			return nil, yamlfile.At(name, fmt.Errorf("two servers are named %q; rename one", name.Value))
 		}
 		block.Content = append(block.Content, name, entry)
 	}

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/policy"
 )
 

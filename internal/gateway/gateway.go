@@ -19,7 +19,7 @@ import (
 	"sync/atomic"
 	"unique"
 
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/policy"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets/redact"
 )
 
 // maxBuffered is the longest reply that is read whole, to keep its

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/policy"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/internal/box/trace"
 )
 
 // tracedRoundTrip notes each request's host for the audit record of its call.

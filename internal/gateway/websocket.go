@@ -7,7 +7,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets/redact"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/tool"
 )
 

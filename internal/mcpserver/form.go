@@ -6,7 +6,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/permit/approval"
 )
 
 // form words a request as an elicitation. All that a model could have chosen is

@@ -21,7 +21,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/secrets"
-	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -163,7 +163,7 @@ func (r *reviewer) overlaps(effect Effect, t, o Tool) bool {
 		return slices.ContainsFunc(ours, func(a policy.Path) bool {
 			return slices.ContainsFunc(theirs, func(b policy.Path) bool {
 				x, y := r.resolve(absolute(t.Policy, a)), r.resolve(absolute(o.Policy, b))
-				return subpath.Within(x, y) || subpath.Within(y, x)
+				return hostfs.Within(x, y) || hostfs.Within(y, x)
 			})
 		})
 	}

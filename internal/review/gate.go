@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/tool"
 )
 

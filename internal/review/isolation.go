@@ -3,7 +3,7 @@ package review
 import (
 	"cmp"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 // checkIsolation lists what the config's kind of sandbox cannot promise on this host.
@@ -19,10 +19,10 @@ func (r *reviewer) checkIsolation() {
 
 // checkLandlock says what the Landlock kind refuses in a tool's policy.
 func (r *reviewer) checkLandlock(t Tool) {
-	if cmp.Or(t.Isolation, r.Config.Isolation) != supervise.Landlock {
+	if cmp.Or(t.Isolation, r.Config.Isolation) != box.Landlock {
 		return
 	}
-	if reason, fix := supervise.FitsLandlock(t.Policy); reason != "" {
+	if reason, fix := box.FitsLandlock(t.Policy); reason != "" {
 		r.add("isolation-refuses", Error, t.Setting, "isolation: landlock "+reason, fix+", or use isolation: namespaces")
 	}
 }

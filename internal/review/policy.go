@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/subpath"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -107,9 +107,9 @@ func (r *reviewer) checkPaths(setting string, p policy.Policy) {
 		case len(trusted) > 0:
 			r.add("broad-write-path", Error, name, "the agent can change "+some(trusted)+", and so what runs outside the sandbox", fix)
 		case name == "workspace":
-		case subpath.Within(real, r.resolve("/etc")):
+		case hostfs.Within(real, r.resolve("/etc")):
 			r.add("broad-write-path", Error, name, "the agent can change settings of the system", fix)
-		case slices.Contains([]string{"/", "/home"}, filepath.Dir(real)) || !path.NonRecursive && r.resolve(p.Workspace) != real && subpath.Within(r.resolve(p.Workspace), real):
+		case slices.Contains([]string{"/", "/home"}, filepath.Dir(real)) || !path.NonRecursive && r.resolve(p.Workspace) != real && hostfs.Within(r.resolve(p.Workspace), real):
 			r.add("broad-write-path", Warning, name, "the agent can change a folder that other work shares", fix)
 		case real == r.resolve(filepath.Join(p.Workspace, ".git")):
 			r.add("broad-write-path", Warning, name, "the agent can change the repository's hooks and config, which your own git then runs",
@@ -141,11 +141,11 @@ func (r *reviewer) covered(p policy.Policy, grant policy.Path, places []string) 
 			place = filepath.Join(r.Home, rest)
 		}
 		place = r.resolve(place)
-		hidden := slices.ContainsFunc(p.HiddenPaths, func(h policy.Path) bool { return subpath.Within(place, r.resolve(absolute(p, h))) })
+		hidden := slices.ContainsFunc(p.HiddenPaths, func(h policy.Path) bool { return hostfs.Within(place, r.resolve(absolute(p, h))) })
 		if grant.NonRecursive {
 			return !hidden && (place == dir || filepath.Dir(place) == dir)
 		}
-		return !hidden && subpath.Within(place, dir)
+		return !hidden && hostfs.Within(place, dir)
 	})
 }
 

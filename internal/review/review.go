@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/config"
-	"github.com/mitten/mitten/internal/layout"
-	"github.com/mitten/mitten/internal/suggest"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/tool"
 )
@@ -27,9 +27,9 @@ type Input struct {
 	// Changes are the MCP tools whose definitions differ from the pinned ones.
 	Changes []mcp.Change
 	// Gaps are what the kind of isolation cannot promise on this host.
-	Gaps []supervise.Check
+	Gaps []box.Check
 	// Secrets are those that lie in the workspace.
-	Secrets layout.Found
+	Secrets plan.Found
 	// Home is the user's home folder, if there is one.
 	Home string
 	// Resolve, when set, follows the links in an absolute path.
@@ -174,7 +174,7 @@ func (r *reviewer) accept() {
 		fix := "remove it from review.accept"
 		if len(subjects) > 0 {
 			fix += ", or name one of these subjects: " + some(subjects)
-		} else if near := suggest.Nearest(entry.ID, ids); near != "" {
+		} else if near := display.Nearest(entry.ID, ids); near != "" {
 			fix += ", unless you meant " + near
 		}
 		r.add("stale-accept", Warning, strings.TrimSpace(entry.ID+" "+entry.Subject),

@@ -3,7 +3,7 @@ package review
 import (
 	"slices"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 // checkWorkspace returns the secret files and git configs that are kept from the agent, and reports those that are not.
@@ -12,7 +12,7 @@ func (r *reviewer) checkWorkspace() (hidden, scrubbed []string) {
 		r.add("secrets-not-searched", Warning, "workspace", "some secret files may be readable: "+r.Secrets.Missed,
 			"list them under policy.hidden_paths, or use a smaller workspace")
 	}
-	if r.Config.Isolation != supervise.Landlock {
+	if r.Config.Isolation != box.Landlock {
 		return r.Secrets.Files, r.Secrets.Configs
 	}
 	if files := slices.Concat(r.Secrets.Files, r.Secrets.Configs); len(files) > 0 {

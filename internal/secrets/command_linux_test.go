@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/mitten/mitten/internal/shortage/shortagetest"
+	"github.com/mitten/mitten/internal/hostfs/shortagetest"
 	"github.com/mitten/mitten/policy"
 )
 

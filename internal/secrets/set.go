@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/mitten/mitten/internal/gateway"
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/policy"
 )
 

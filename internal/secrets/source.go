@@ -15,7 +15,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -153,7 +153,7 @@ func (s Source) clean(data []byte) (string, error) {
 	if len(data) > longest {
 		return "", errors.New("its value is over 16KiB, too long for a header; check that the source gives the token alone")
 	}
-	data, err := textfile.Text(data)
+	data, err := yamlfile.Text(data)
 	if err != nil {
 		return "", errors.New("its value is not text; give it as UTF-8, in the form that a header carries")
 	}

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/approval"
+	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/store"
 )
 

@@ -11,9 +11,9 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/token"
-	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // recheckEvery is how soon a request in progress notices that its token has ended.

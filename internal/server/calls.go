@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/supervise"
 )
 
 // A person waits for the count of a folder, whose size and depth an agent chooses.
@@ -37,7 +37,7 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 	}
 	// A private server shares its home folders, and leaves its requests waiting.
 	if s.Workspace == "" {
-		loss.Home = countHomes(supervise.Homes(s.State, one.record.ID))
+		loss.Home = countHomes(box.Homes(s.State, one.record.ID))
 		if loss.Requests, err = s.countRequests(ctx, one.record); err != nil {
 			return nil, s.failure(err)
 		}

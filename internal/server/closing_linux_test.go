@@ -10,8 +10,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 func TestACountStaysInItsFolderAndSaysWhenItIsPartial(t *testing.T) {

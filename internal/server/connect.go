@@ -5,7 +5,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // Address is the URL to give a client of the server that listens there.

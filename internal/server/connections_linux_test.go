@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // A line is one HTTP/1.1 connection.

@@ -8,7 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/server/api"
 )
 
 // UploadFile gathers the whole stream first, so one that breaks off changes nothing.

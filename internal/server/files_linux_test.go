@@ -9,8 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 func (c *client) upload(session, path string, data []byte) (*api.Result, error) {

@@ -11,7 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/tool"
 )

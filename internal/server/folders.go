@@ -9,10 +9,10 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/subpath"
-	"github.com/mitten/mitten/internal/supervise"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -32,14 +32,14 @@ func checkFolders(folders []config.Folder, state string) ([]config.Folder, error
 		if info, err := os.Stat(real); err != nil || !info.IsDir() {
 			return nil, fmt.Errorf("serve.folders: %s is not a folder", folder.Path)
 		}
-		if subpath.Within(real, state) || subpath.Within(state, real) {
+		if hostfs.Within(real, state) || hostfs.Within(state, real) {
 			return nil, fmt.Errorf("serve.folders: %s overlaps the state folder, %s\n  hint: choose another with --state", folder.Path, state)
 		}
 		folders[i].Path, places = filepath.Clean(folder.Path), append(places, real)
 	}
 	for i, inner := range folders {
 		for j, outer := range folders {
-			if inner.Path != outer.Path && (subpath.Within(inner.Path, outer.Path) || subpath.Within(inner.Path, places[j]) || subpath.Within(places[i], places[j])) {
+			if inner.Path != outer.Path && (hostfs.Within(inner.Path, outer.Path) || hostfs.Within(inner.Path, places[j]) || hostfs.Within(places[i], places[j])) {
 				return nil, fmt.Errorf("serve.folders: %s lies in %s\n  hint: list only one of them", inner.Path, outer.Path)
 			}
 		}
@@ -60,9 +60,9 @@ func readOnly(p policy.Policy) (policy.Policy, error) {
 			path = filepath.Join(p.Workspace, path)
 		}
 		switch {
-		case subpath.Within(path, p.Workspace) || subpath.Within(real(path), real(p.Workspace)):
+		case hostfs.Within(path, p.Workspace) || hostfs.Within(real(path), real(p.Workspace)):
 			p.ReadPaths = append(slices.Clip(p.ReadPaths), entry)
-		case subpath.Within(real(p.Workspace), real(path)):
+		case hostfs.Within(real(p.Workspace), real(path)):
 			return p, fmt.Errorf("read_only cannot hold while the server's write_paths has %s, around the workspace", entry.Path)
 		default:
 			outside = append(outside, entry)
@@ -93,7 +93,7 @@ func (s *Server) workspaceOf(r store.Session) string {
 
 // foldersOf lists what the server keeps on disk for a session.
 func (s *Server) foldersOf(r store.Session) []string {
-	homes := supervise.Homes(s.State, r.ID)
+	homes := box.Homes(s.State, r.ID)
 	if r.Folder != "" {
 		return []string{homes}
 	}

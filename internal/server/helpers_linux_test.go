@@ -16,11 +16,11 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/api"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/token"
 )
 
 // A rig is a real server on loopback, with real sandboxes.

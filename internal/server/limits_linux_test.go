@@ -17,9 +17,9 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/mitten/mitten/internal/api"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/token"
 )
 
 func TestTokensEnd(t *testing.T) {

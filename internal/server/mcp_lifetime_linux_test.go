@@ -11,9 +11,9 @@ import (
 	"time"
 	"weak"
 
-	"github.com/mitten/mitten/internal/api"
 	"github.com/mitten/mitten/internal/mcpserver"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/tool"
 )
 

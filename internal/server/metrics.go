@@ -11,9 +11,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/tools/custom"
-	"github.com/mitten/mitten/internal/trace"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/store/audit"
 )
 
 const maxRecords, maxPattern = 1000, 256

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 func TestASearchOfTheTrailStaysWithItsUser(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mitten/mitten/internal/jobs"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/jobs"
 )
 
 const (
@@ -86,15 +86,15 @@ func (s *Server) baseURL(listening net.Addr) url.URL {
 }
 
 // publish is a session's [jobs.Table.Publish].
-func (one *session) publish(box *supervise.Box, number int) (address func() string, stop func(), err error) {
-	if err := box.CheckPorts(); err != nil {
+func (one *session) publish(sb *box.Box, number int) (address func() string, stop func(), err error) {
+	if err := sb.CheckPorts(); err != nil {
 		return nil, nil, err
 	}
 	s := one.user.server
 	life, end := context.WithCancel(s.draining)
 	p := &port{session: one, number: number, label: labelPrefix + strings.ToLower(rand.Text()), life: life}
 	p.transport = &http.Transport{
-		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return box.DialInside(ctx, number) },
+		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return sb.DialInside(ctx, number) },
 		DisableCompression: true, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 256 << 10,
 	}
 	s.ports.mu.Lock()

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/api"
 	"github.com/mitten/mitten/internal/config"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // A site is testdata/site.py, running in a user's default session with its port published.

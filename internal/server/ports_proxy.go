@@ -11,7 +11,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // pagePolicy lacks allow-same-origin, so a page gets an origin that equals no other, and not the console's.

@@ -7,9 +7,9 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/audit"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/tool"
 )
 

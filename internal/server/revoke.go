@@ -3,7 +3,7 @@ package server
 import (
 	"time"
 
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // watchTokens ends what outlives a request, once its user has no token left.

@@ -13,9 +13,9 @@ import (
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/console"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/console"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // A route is one pattern of the server's mux.

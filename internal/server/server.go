@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/approval"
-	"github.com/mitten/mitten/internal/audit"
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/policy"
 )
 

@@ -11,12 +11,12 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/hosting"
-	"github.com/mitten/mitten/internal/jobs"
-	"github.com/mitten/mitten/internal/layout"
 	"github.com/mitten/mitten/internal/mcpserver"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/grant"
+	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -162,7 +162,7 @@ func (s *Server) policyOf(r store.Session) (policy.Policy, error) {
 		p, err = readOnly(p)
 	}
 	if err == nil {
-		err = layout.CheckHidden(p)
+		err = plan.CheckHidden(p)
 	}
 	if errors.Is(err, grant.ErrWider) {
 		return p, status(connect.CodePermissionDenied, "policy: %v", err)

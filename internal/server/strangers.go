@@ -10,8 +10,8 @@ import (
 	"connectrpc.com/connect"
 	"golang.org/x/time/rate"
 
+	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/token"
 )
 
 const (

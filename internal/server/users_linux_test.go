@@ -14,8 +14,8 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/mitten/mitten/internal/api"
-	"github.com/mitten/mitten/internal/token"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // belongings are one user's things, for another to reach for.

@@ -6,7 +6,7 @@ package headstart
 import (
 	"os"
 
-	"github.com/mitten/mitten/internal/confine/launch"
+	"github.com/mitten/mitten/internal/box/launch"
 )
 
 func init() {

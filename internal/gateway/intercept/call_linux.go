@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/confine/procs"
+	"github.com/mitten/mitten/internal/pid1/procs"
 )
 
 // calls is a seccomp listener: the connect calls that wait for an answer.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net/netip"
 
-	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway"
 )
 

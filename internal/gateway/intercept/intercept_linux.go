@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/confine/wire"
+	"github.com/mitten/mitten/internal/box/wire"
 )
 
 const stateListen = 10

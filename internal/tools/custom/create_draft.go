@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -102,7 +102,7 @@ func (d *draft) render(in dialect) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, err := textfile.Parse(text)
+	root, err := yamlfile.Parse(text)
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/subpath"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -54,9 +54,9 @@ func inWorkspace(session policy.Policy, grants []policy.Path) []policy.Path {
 	var parts []policy.Path
 	for _, g := range grants {
 		switch path := absolute(session, g); {
-		case !g.NonRecursive && subpath.Within(session.Workspace, path):
+		case !g.NonRecursive && hostfs.Within(session.Workspace, path):
 			return []policy.Path{{Path: session.Workspace}}
-		case subpath.Within(path, session.Workspace):
+		case hostfs.Within(path, session.Workspace):
 			parts = append(parts, policy.Path{Path: path, NonRecursive: g.NonRecursive})
 		}
 	}

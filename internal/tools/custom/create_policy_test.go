@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/policy"
 )
 

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -147,7 +147,7 @@ func (w *workshop) owns(name string) bool {
 
 // seenAt is where a created tool finds its folder.
 func (w *workshop) seenAt(f *folder) string {
-	if w.scope.Isolation() == supervise.Landlock { // which has no mount points
+	if w.scope.Isolation() == box.Landlock { // which has no mount points
 		return f.dir
 	}
 	return createdDir
@@ -165,7 +165,7 @@ func (w *workshop) call(ctx context.Context, f *folder, args json.RawMessage) (a
 	if err != nil {
 		return nil, err
 	}
-	var box *supervise.Box
+	var sb *box.Box
 	var held *os.File
 	err = w.shelf.locked(ctx, func() (err error) {
 		if w.read(f.Name).hash != f.hash {
@@ -176,7 +176,7 @@ func (w *workshop) call(ctx context.Context, f *folder, args json.RawMessage) (a
 		}
 		// A sandbox keeps the folder that it mounted, so each saved one needs its own.
 		name := fmt.Sprintf("tool %s (%.4x)", f.Name, sha256.Sum256([]byte(f.hash+w.shelf.stamps()[f.Name])))
-		box, err = w.scope.BoxFor(ctx, scope.Confinement{Name: name, Policy: p})
+		sb, err = w.scope.BoxFor(ctx, scope.Confinement{Name: name, Policy: p})
 		return err
 	})
 	if held != nil {
@@ -188,7 +188,7 @@ func (w *workshop) call(ctx context.Context, f *folder, args json.RawMessage) (a
 	} else if err != nil {
 		return nil, err
 	}
-	out, err := job{name: f.Name, argv: f.Run, dir: w.seenAt(f), policy: p}.call(ctx, box, args)
+	out, err := job{name: f.Name, argv: f.Run, dir: w.seenAt(f), policy: p}.call(ctx, sb, args)
 	if failure, ok := errors.AsType[*tool.Error](err); ok && failure.Code != tool.Failed {
 		err = failure.WithHint("%s\n%s was made by tools:create: it gets only the workspace access and network that it was "+
 			"created with and that this session has too, and the session's limits", failure.Hint, f.Name)

@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/grant"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"

@@ -10,9 +10,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/grant"
 	"github.com/mitten/mitten/internal/lazy"
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/session/grant"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -43,24 +43,24 @@ type manifest struct {
 // policy. The other keys are left as written: a description goes to a model,
 // and a command may hold a shell's own variables.
 func (m *manifest) decode(data []byte, expand bool) error {
-	root, err := textfile.Parse(data)
+	root, err := yamlfile.Parse(data)
 	if err != nil {
 		return err
 	}
 	// First, because a newer format's unknown keys would be reported in its place.
-	if node := textfile.Find(root, "version"); node != nil {
+	if node := yamlfile.Find(root, "version"); node != nil {
 		if n, err := strconv.Atoi(node.Value); err != nil || n < 1 {
-			return textfile.At(node, fmt.Errorf("version is the format of this file, not of the tool: write version: %d", formatVersion))
+			return yamlfile.At(node, fmt.Errorf("version is the format of this file, not of the tool: write version: %d", formatVersion))
 		} else if n > formatVersion {
-			return textfile.At(node, fmt.Errorf("version %d is newer than this Mitten reads (%d): upgrade Mitten", n, formatVersion))
+			return yamlfile.At(node, fmt.Errorf("version %d is newer than this Mitten reads (%d): upgrade Mitten", n, formatVersion))
 		}
 	}
-	if node := textfile.Find(root, "policy"); node != nil && expand {
-		if err := textfile.Expand(node); err != nil {
+	if node := yamlfile.Find(root, "policy"); node != nil && expand {
+		if err := yamlfile.Expand(node); err != nil {
 			return err
 		}
 	}
-	switch err := textfile.Decode(root, m); {
+	switch err := yamlfile.Decode(root, m); {
 	case err != nil:
 		return err
 	case len(m.Run) == 0 || m.Run[0] == "":
@@ -75,7 +75,7 @@ func (m *manifest) decode(data []byte, expand bool) error {
 type schema json.RawMessage
 
 func (s *schema) UnmarshalYAML(node *yaml.Node) error {
-	if textfile.IsNull(node) {
+	if yamlfile.IsNull(node) {
 		return errors.New("give a JSON Schema, or leave parameters out for a tool that takes none")
 	}
 	var text bytes.Buffer
@@ -83,8 +83,8 @@ func (s *schema) UnmarshalYAML(node *yaml.Node) error {
 		return err
 	}
 	// Validators ignore keys that they do not know, so this slip would check nothing and tell a model nothing.
-	for key, value := range textfile.Pairs(node) {
-		if textfile.Find(node, "type") == nil && textfile.Find(node, "properties") == nil && textfile.Find(value, "type") != nil {
+	for key, value := range yamlfile.Pairs(node) {
+		if yamlfile.Find(node, "type") == nil && yamlfile.Find(node, "properties") == nil && yamlfile.Find(value, "type") != nil {
 			return fmt.Errorf("%s looks like a parameter: write {type: object, properties: {%[1]s: …}}", key.Value)
 		}
 	}
@@ -130,7 +130,7 @@ func writeJSON(out *bytes.Buffer, node *yaml.Node) error {
 	case json.Valid([]byte(node.Value)):
 		out.WriteString(node.Value)
 	default:
-		return textfile.At(node, fmt.Errorf("%s is ambiguous: write a plain number such as 10 or 0.5, or put it in quotes", node.Value))
+		return yamlfile.At(node, fmt.Errorf("%s is ambiguous: write a plain number such as 10 or 0.5, or put it in quotes", node.Value))
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -29,14 +29,14 @@ func TestAHomeThatWasKeptByPolicyIsTakenOver(t *testing.T) {
 		policy        policy.Policy
 		program, want string
 	}{{p, "", "1"}, {p, "a", "2"}, {wider, "a", "3"}, {wider, "b", "1"}} {
-		box, err := supervise.Start(t.Context(), run.policy, supervise.Options{State: h.root + "/state", Name: "tool", Program: run.program})
+		sb, err := box.Start(t.Context(), run.policy, box.Options{State: h.root + "/state", Name: "tool", Program: run.program})
 		h.check(err)
 		var out strings.Builder
-		process, err := box.Spawn(t.Context(), supervise.Command{Args: []string{"sh", "-c", "echo >> calls; wc -l < calls"}, Dir: box.HomeDir(), Stdout: &out})
+		process, err := sb.Spawn(t.Context(), box.Command{Args: []string{"sh", "-c", "echo >> calls; wc -l < calls"}, Dir: sb.HomeDir(), Stdout: &out})
 		h.check(err)
 		_, err = process.Wait()
 		h.check(err)
-		if h.check(box.Close()); out.String() != run.want+"\n" {
+		if h.check(sb.Close()); out.String() != run.want+"\n" {
 			t.Errorf("run %d counted %q, want %s", i, out.String(), run.want)
 		}
 	}

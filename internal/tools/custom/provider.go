@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 

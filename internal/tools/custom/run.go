@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -29,24 +29,24 @@ type job struct {
 
 // outcome is how a job ended, and the part of its streams that was kept.
 type outcome struct {
-	exit   supervise.Exit
+	exit   box.Exit
 	stdout head
 	stderr tail
 }
 
 // run ends the program as soon as its output is over the limit.
-func (j job) run(ctx context.Context, box *supervise.Box, stdin []byte) (*outcome, error) {
+func (j job) run(ctx context.Context, sb *box.Box, stdin []byte) (*outcome, error) {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	o := &outcome{stdout: head{limit: int(cmp.Or(j.policy.Limits.Output, maxOutput)), stop: stop}}
-	process, err := box.Spawn(running, supervise.Command{
+	process, err := sb.Spawn(running, box.Command{
 		Args: j.argv, Dir: j.dir, Env: []string{"MITTEN_WORKSPACE=" + j.policy.Workspace}, Timeout: j.policy.Timeout,
 		Stdin: bytes.NewReader(stdin), Stdout: &o.stdout, Stderr: &o.stderr,
 	})
 	if err == nil {
 		o.exit, err = process.Wait()
 	}
-	start, notStarted := errors.AsType[*supervise.StartError](err)
+	start, notStarted := errors.AsType[*box.StartError](err)
 	switch {
 	case err == nil:
 		return o, nil
@@ -65,14 +65,14 @@ func (j job) run(ctx context.Context, box *supervise.Box, stdin []byte) (*outcom
 }
 
 // call runs a tool, and takes its stdout for the result.
-func (j job) call(ctx context.Context, box *supervise.Box, args json.RawMessage) (any, error) {
+func (j job) call(ctx context.Context, sb *box.Box, args json.RawMessage) (any, error) {
 	// The line end is for tools that read their input as one line.
 	var stdin bytes.Buffer
 	if err := json.Compact(&stdin, args); err != nil {
 		return nil, err
 	}
 	stdin.WriteByte('\n')
-	o, err := j.run(ctx, box, stdin.Bytes())
+	o, err := j.run(ctx, sb, stdin.Bytes())
 	if o.stdout.full {
 		err = cmp.Or(err, error(tool.Errorf(tool.LimitExceeded, "%s was stopped: its output is over the limit of %v", j.name, policy.Size(o.stdout.limit)).
 			WithHint("ask for less, or raise %s's own policy.limits.output", j.name)))
@@ -104,7 +104,7 @@ func (j job) call(ctx context.Context, box *supervise.Box, args json.RawMessage)
 type annotated struct {
 	output  json.RawMessage
 	name    string
-	denials []supervise.Denial
+	denials []box.Denial
 }
 
 func (a annotated) MarshalJSON() ([]byte, error) { return a.output, nil }

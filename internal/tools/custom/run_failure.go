@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -16,7 +16,7 @@ const maxStderr = 4 << 10
 
 // Failure words how a tool with a sandbox of its own failed, as a [*tool.Error]
 // whose hint names the tool's own policy. It is nil after a clean exit.
-func Failure(name string, exit supervise.Exit, stderr string) error {
+func Failure(name string, exit box.Exit, stderr string) error {
 	if exit.Code == 0 && exit.Limit == nil {
 		return nil
 	}
@@ -46,7 +46,7 @@ func Failure(name string, exit supervise.Exit, stderr string) error {
 	return failure
 }
 
-func explain(name string, denial supervise.Denial) string {
+func explain(name string, denial box.Denial) string {
 	hint := grant.OwnHint(owner(name), denial.Hint)
 	if denial.Kind == "read" || denial.Kind == "write" {
 		hint += "; for the workspace, set the tool's workspace to " + denial.Kind

@@ -5,7 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 
-	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -44,8 +44,8 @@ type writeOutput struct {
 	Private  bool   `json:"private,omitempty"`
 }
 
-func (in writeInput) request() (files.Request, []byte, error) {
-	r := files.Request{Op: files.Write, Path: in.Path, Append: in.Append, Raw: in.Encoding == base64Encoding, Charset: in.Charset}
+func (in writeInput) request() (fileops.Request, []byte, error) {
+	r := fileops.Request{Op: fileops.Write, Path: in.Path, Append: in.Append, Raw: in.Encoding == base64Encoding, Charset: in.Charset}
 	data := []byte(in.Content)
 	if r.Raw {
 		var err error
@@ -115,8 +115,8 @@ type replaceOutput struct {
 	Private bool `json:"private,omitempty"`
 }
 
-func (in replaceInput) request() files.Request {
-	return files.Request{Op: files.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All, Charset: in.Charset}
+func (in replaceInput) request() fileops.Request {
+	return fileops.Request{Op: fileops.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All, Charset: in.Charset}
 }
 
 func replace(ctx context.Context, in replaceInput) (replaceOutput, error) {
@@ -158,7 +158,7 @@ type deleteOutput struct {
 }
 
 func remove(ctx context.Context, in deleteInput) (deleteOutput, error) {
-	reply, _, err := send(ctx, files.Request{Op: files.Delete, Path: in.Path, Recursive: in.Recursive}, nil)
+	reply, _, err := send(ctx, fileops.Request{Op: fileops.Delete, Path: in.Path, Recursive: in.Recursive}, nil)
 	return deleteOutput{Success: true, Path: reply.Name, WasDirectory: reply.Folder}, err
 }
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/mitten/mitten/internal/confine/files"
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -25,7 +25,7 @@ func Locate(ctx context.Context, name string, tree bool) ([]string, error) {
 	}
 	var all []string
 	for _, name := range names {
-		reply, _, err := send(ctx, files.Request{Op: files.Resolve, Path: name, Anywhere: true}, nil)
+		reply, _, err := send(ctx, fileops.Request{Op: fileops.Resolve, Path: name, Anywhere: true}, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -36,7 +36,7 @@ func Locate(ctx context.Context, name string, tree bool) ([]string, error) {
 }
 
 // spellings marks a whole tree with a final slash, as [rules.Call] asks.
-func spellings(ctx context.Context, name string, resolved files.Reply, tree bool) []string {
+func spellings(ctx context.Context, name string, resolved fileops.Reply, tree bool) []string {
 	if !path.IsAbs(name) {
 		name = path.Join(scope.From(ctx).Policy.Workspace, name)
 	}
@@ -50,8 +50,8 @@ func spellings(ctx context.Context, name string, resolved files.Reply, tree bool
 }
 
 // locate resolves the path of a file tool, and holds the call to the result.
-func locate(ctx context.Context, r files.Request, tree bool) (tool.Intent, files.Reply, error) {
-	r.Op = files.Resolve
+func locate(ctx context.Context, r fileops.Request, tree bool) (tool.Intent, fileops.Reply, error) {
+	r.Op = fileops.Resolve
 	reply, _, err := send(ctx, r, nil)
 	if err != nil {
 		return tool.Intent{}, reply, err
@@ -61,7 +61,7 @@ func locate(ctx context.Context, r files.Request, tree bool) (tool.Intent, files
 }
 
 // inspectPath is the whole Inspect of a tool that never asks by itself.
-func inspectPath(ctx context.Context, r files.Request, tree bool) (tool.Intent, error) {
+func inspectPath(ctx context.Context, r fileops.Request, tree bool) (tool.Intent, error) {
 	if !rules.WantsPaths(ctx) {
 		return tool.Intent{}, nil
 	}
@@ -74,25 +74,25 @@ type pathInput struct {
 }
 
 func inspectRead(ctx context.Context, in pathInput) (tool.Intent, error) {
-	return inspectPath(ctx, files.Request{Path: in.Path}, false)
+	return inspectPath(ctx, fileops.Request{Path: in.Path}, false)
 }
 
 func inspectChange(ctx context.Context, in pathInput) (tool.Intent, error) {
-	return inspectPath(ctx, files.Request{Path: in.Path, Change: true}, false)
+	return inspectPath(ctx, fileops.Request{Path: in.Path, Change: true}, false)
 }
 
 func inspectList(ctx context.Context, in listInput) (tool.Intent, error) {
-	return inspectPath(ctx, files.Request{Path: in.Path}, in.Depth > 1)
+	return inspectPath(ctx, fileops.Request{Path: in.Path}, in.Depth > 1)
 }
 
 func inspectGrep(ctx context.Context, in pathInput) (tool.Intent, error) {
-	return inspectPath(ctx, files.Request{Path: in.Path}, true)
+	return inspectPath(ctx, fileops.Request{Path: in.Path}, true)
 }
 
 // inspectGlob counts any search as one of the whole tree, unless it stays in one folder.
 func inspectGlob(ctx context.Context, in globInput) (tool.Intent, error) {
 	start, rest := in.start()
-	return inspectPath(ctx, files.Request{Path: start}, strings.Contains(rest, "**") || strings.Contains(rest, "/"))
+	return inspectPath(ctx, fileops.Request{Path: start}, strings.Contains(rest, "**") || strings.Contains(rest, "/"))
 }
 
 // start is the folder where a search begins, which the pattern's literal start can move anywhere.
@@ -109,7 +109,7 @@ func (in globInput) start() (folder, pattern string) {
 // inspectDelete always resolves the path, so that a person is told what would
 // really go, and is not asked about a path outside the grants.
 func inspectDelete(ctx context.Context, in deleteInput) (tool.Intent, error) {
-	intent, reply, err := locate(ctx, files.Request{Path: in.Path, NoFollow: true}, in.Recursive)
+	intent, reply, err := locate(ctx, fileops.Request{Path: in.Path, NoFollow: true}, in.Recursive)
 	if err != nil {
 		return tool.Intent{}, err
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -65,9 +65,9 @@ func TestAnUploadThatFailsLeavesTheOldFile(t *testing.T) {
 	s.policy.Limits.Tmp = 10 * policy.MiB
 	large := strings.Repeat("x", 20<<20)
 	s.put("f", "old")
-	box, err := s.scopeBox()
+	sb, err := s.scopeBox()
 	must(t, err)
-	if err := s.upload("f", &interrupted{Reader: strings.NewReader(large), stop: box.Kill}); err == nil {
+	if err := s.upload("f", &interrupted{Reader: strings.NewReader(large), stop: sb.Kill}); err == nil {
 		t.Error("the upload outlived its sandbox")
 	}
 	s.holds("f", "old")
@@ -83,7 +83,7 @@ func TestAnUploadThatFailsLeavesTheOldFile(t *testing.T) {
 	must(t, s.upload("/tmp/f", strings.NewReader(large[:8<<20]))) // so the parts were freed
 }
 
-func (s *session) scopeBox() (*supervise.Box, error) {
+func (s *session) scopeBox() (*box.Box, error) {
 	ctx := s.context()
 	return s.scope.Box(ctx)
 }
@@ -91,9 +91,9 @@ func (s *session) scopeBox() (*supervise.Box, error) {
 func TestAnEditLosesNoAppendInSilence(t *testing.T) {
 	s := newSession(t)
 	s.put("f", "edit 0.\n")
-	box, err := s.scopeBox()
+	sb, err := s.scopeBox()
 	must(t, err)
-	appender, err := box.Spawn(t.Context(), supervise.Command{Args: []string{"bash", "-c", "for i in {1..300}; do echo line >>f; sleep .001; done"}})
+	appender, err := sb.Spawn(t.Context(), box.Command{Args: []string{"bash", "-c", "for i in {1..300}; do echo line >>f; sleep .001; done"}})
 	must(t, err)
 	edits, told := 0, false
 	for range 200 {

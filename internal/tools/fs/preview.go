@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/confine/files"
-	"github.com/mitten/mitten/internal/diff"
+	"github.com/mitten/mitten/internal/display/diff"
+	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -28,8 +28,8 @@ func previewReplace(ctx context.Context, in replaceInput) (tool.Preview, error) 
 	return previewChange(ctx, in.request(), nil)
 }
 
-func previewChange(ctx context.Context, r files.Request, data []byte) (tool.Preview, error) {
-	r.Preview, r.Limit = true, files.MaxLimit
+func previewChange(ctx context.Context, r fileops.Request, data []byte) (tool.Preview, error) {
+	r.Preview, r.Limit = true, fileops.MaxLimit
 	reply, texts, err := send(ctx, r, data)
 	if err != nil {
 		return tool.Preview{}, err
@@ -41,7 +41,7 @@ func previewChange(ctx context.Context, r files.Request, data []byte) (tool.Prev
 		from = "/dev/null"
 	}
 	if reply.Truncated {
-		return tool.Preview{}, tooLargeToShow(fmt.Sprintf("its changes to %s span more than %dMiB", name, files.MaxLimit>>21),
+		return tool.Preview{}, tooLargeToShow(fmt.Sprintf("its changes to %s span more than %dMiB", name, fileops.MaxLimit>>21),
 			"change one part at a time, or delete the file first")
 	}
 	changes := diff.Unified(from, name, string(texts[:split]), string(texts[split:]), effect.Skipped)
@@ -50,7 +50,7 @@ func previewChange(ctx context.Context, r files.Request, data []byte) (tool.Prev
 		sizes = fmt.Sprintf("%s is created with %s", name, counted(int(effect.Size), "byte"))
 	}
 	switch {
-	case effect.Binary && r.Op == files.Write && !r.Append && changes != "":
+	case effect.Binary && r.Op == fileops.Write && !r.Append && changes != "":
 		notes = append(notes, "the new content is binary, and not shown: "+sizes)
 	case effect.Binary:
 		changes, notes = "", []string{"binary content, not shown: " + sizes}
@@ -62,7 +62,7 @@ func previewChange(ctx context.Context, r files.Request, data []byte) (tool.Prev
 	return tool.Preview{Text: withNotes(strings.ToValidUTF8(changes, "\ufffd"), notes), Basis: basis(reply)}, nil
 }
 
-func basis(reply files.Reply) string {
+func basis(reply fileops.Reply) string {
 	if reply.Missing {
 		return fmt.Sprintf("%q absent", clip(reply.Path))
 	}
@@ -70,13 +70,13 @@ func basis(reply files.Reply) string {
 }
 
 func previewDelete(ctx context.Context, in deleteInput) (tool.Preview, error) {
-	reply, _, err := send(ctx, files.Request{
-		Op: files.Delete, Path: in.Path, Recursive: in.Recursive, Preview: true, Limit: files.MaxLimit,
+	reply, _, err := send(ctx, fileops.Request{
+		Op: fileops.Delete, Path: in.Path, Recursive: in.Recursive, Preview: true, Limit: fileops.MaxLimit,
 	}, nil)
 	if err != nil {
 		return tool.Preview{}, err
 	}
-	slices.SortFunc(reply.Entries, func(a, b files.Entry) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(reply.Entries, func(a, b fileops.Entry) int { return strings.Compare(a.Name, b.Name) })
 	var notes []string
 	switch {
 	case reply.Missing:
@@ -84,7 +84,7 @@ func previewDelete(ctx context.Context, in deleteInput) (tool.Preview, error) {
 	case reply.Folder && !in.Recursive:
 		notes = append(notes, "the folder goes only if it is empty")
 	case reply.Truncated:
-		return tool.Preview{}, tooLargeToShow(fmt.Sprintf("the list of %s takes more than %dMiB", counted(reply.Count, "path"), files.MaxLimit>>20),
+		return tool.Preview{}, tooLargeToShow(fmt.Sprintf("the list of %s takes more than %dMiB", counted(reply.Count, "path"), fileops.MaxLimit>>20),
 			"delete the folders inside it one at a time")
 	case reply.Folder:
 		notes = append(notes, fmt.Sprintf("%s in all, with %s", counted(reply.Count, "path"), counted(int(reply.Size), "byte")))

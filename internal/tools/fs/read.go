@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/mitten/mitten/internal/confine/files"
+	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -56,8 +56,8 @@ type readOutput struct {
 }
 
 func readFile(ctx context.Context, in readInput) (readOutput, error) {
-	r := files.Request{
-		Op: files.Read, Path: in.Path, Raw: in.Encoding == base64Encoding, Charset: in.Charset,
+	r := fileops.Request{
+		Op: fileops.Read, Path: in.Path, Raw: in.Encoding == base64Encoding, Charset: in.Charset,
 		StartLine: int64(in.StartLine), EndLine: int64(in.EndLine), Offset: int64(in.Offset),
 	}
 	if r.Raw {

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/mitten/mitten/internal/confine/files"
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -57,19 +57,19 @@ func (n *integer) UnmarshalJSON(b []byte) error {
 // outputLimit is how many bytes a result may hold.
 func outputLimit(ctx context.Context) int {
 	if s := scope.From(ctx); s != nil && s.Policy.Limits.Output > 0 {
-		return int(min(s.Policy.Limits.Output, files.MaxLimit))
+		return int(min(s.Policy.Limits.Output, fileops.MaxLimit))
 	}
-	return files.DefaultLimit
+	return fileops.DefaultLimit
 }
 
 // send has the session's sandbox carry out a request.
-func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byte, error) {
+func send(ctx context.Context, r fileops.Request, data []byte) (fileops.Reply, []byte, error) {
 	s := scope.From(ctx)
 	if s == nil {
-		return files.Reply{}, nil, tool.Errorf(tool.Unavailable, "the file tools need a session")
+		return fileops.Reply{}, nil, tool.Errorf(tool.Unavailable, "the file tools need a session")
 	}
 	if err := checkRequest(ctx, s, r, data); err != nil {
-		return files.Reply{}, nil, err
+		return fileops.Reply{}, nil, err
 	}
 	if r.Limit == 0 {
 		r.Limit = outputLimit(ctx)
@@ -77,69 +77,69 @@ func send(ctx context.Context, r files.Request, data []byte) (files.Reply, []byt
 	// Saved output is for paging through, whatever bytes a command printed.
 	saved := s.OutputAt()
 	r.AsText = saved != "" && strings.HasPrefix(path.Clean(r.Path)+"/", saved+"/")
-	if r.Op != files.Resolve && r.Op != files.Glob {
+	if r.Op != fileops.Resolve && r.Op != fileops.Glob {
 		r.Expect = rules.Pinned(ctx, r.Path)
 	}
 	request, err := json.Marshal(r)
 	if err != nil {
-		return files.Reply{}, nil, err
+		return fileops.Reply{}, nil, err
 	}
 	if len(request)+len(data) > maxMessage {
-		return files.Reply{}, nil, tool.Errorf(tool.LimitExceeded, "one call carries at most %d MiB", maxMessage>>20).
+		return fileops.Reply{}, nil, tool.Errorf(tool.LimitExceeded, "one call carries at most %d MiB", maxMessage>>20).
 			WithHint("write the file in parts, with append")
 	}
-	box, err := s.Box(ctx)
+	sb, err := s.Box(ctx)
 	if err != nil {
-		return files.Reply{}, nil, err
+		return fileops.Reply{}, nil, err
 	}
-	encoded, replyData, err := box.Files(ctx, request, data, r.Op.Changes())
+	encoded, replyData, err := sb.Files(ctx, request, data, r.Op.Changes())
 	if ctx.Err() != nil && err != nil {
-		return files.Reply{}, nil, ctx.Err()
+		return fileops.Reply{}, nil, ctx.Err()
 	}
 	if err != nil {
-		return files.Reply{}, nil, tool.Errorf(tool.Unavailable, "%v", err).WithHint("try again; a new sandbox starts if this one has ended")
+		return fileops.Reply{}, nil, tool.Errorf(tool.Unavailable, "%v", err).WithHint("try again; a new sandbox starts if this one has ended")
 	}
 	reply, err := parseReply(encoded, replyData, r.Limit)
 	if err != nil {
-		return files.Reply{}, nil, err
+		return fileops.Reply{}, nil, err
 	}
 	if reply.Error != nil {
 		if ctx.Err() != nil {
-			return files.Reply{}, nil, ctx.Err()
+			return fileops.Reply{}, nil, ctx.Err()
 		}
-		return files.Reply{}, nil, refusal(box.Explain, r, reply.Error)
+		return fileops.Reply{}, nil, refusal(sb.Explain, r, reply.Error)
 	}
 	// A hidden folder looks like an empty one from inside.
-	searched := r.Op == files.List || r.Op == files.Glob || r.Op == files.Grep
+	searched := r.Op == fileops.List || r.Op == fileops.Glob || r.Op == fileops.Grep
 	if searched && len(reply.Entries)+len(reply.Paths)+len(reply.Matches) == 0 {
-		if d, blocked := box.Explain(reply.Path, false); blocked && d.Kind == "hidden" {
-			return files.Reply{}, nil, denied(reply.Path, d)
+		if d, blocked := sb.Explain(reply.Path, false); blocked && d.Kind == "hidden" {
+			return fileops.Reply{}, nil, denied(reply.Path, d)
 		}
 	}
 	return reply, replyData, nil
 }
 
 // checkRequest refuses what would write something other than was meant.
-func checkRequest(ctx context.Context, s *scope.Scope, r files.Request, data []byte) error {
+func checkRequest(ctx context.Context, s *scope.Scope, r fileops.Request, data []byte) error {
 	switch {
 	case r.Raw && r.Charset != "":
 		return tool.Errorf(tool.InvalidArguments, "charset is for text, and base64 carries the exact bytes").WithHint("leave out one of charset and encoding")
-	case r.Op == files.Replace:
+	case r.Op == fileops.Replace:
 		return s.CheckContent(ctx, []byte(r.New))
-	case r.Op == files.Write:
+	case r.Op == fileops.Write:
 		return s.CheckContent(ctx, data)
 	}
 	return nil
 }
 
 // parseReply holds a reply to the bounds of its request, as PID 1 is not trusted to.
-func parseReply(encoded, data []byte, limit int) (files.Reply, error) {
+func parseReply(encoded, data []byte, limit int) (fileops.Reply, error) {
 	// JSON spends at most six bytes on one. The least limit that PID 1 applies is within the slack.
 	const escaped, slack = 6, 16
-	var reply files.Reply
+	var reply fileops.Reply
 	malformed := tool.Errorf(tool.Internal, "the sandbox sent a malformed reply")
 	if len(encoded) > escaped*(limit+4*maxProse) || len(data) > limit+slack || json.Unmarshal(encoded, &reply) != nil {
-		return files.Reply{}, malformed
+		return fileops.Reply{}, malformed
 	}
 	size := 0
 	for _, e := range reply.Entries {
@@ -153,7 +153,7 @@ func parseReply(encoded, data []byte, limit int) (files.Reply, error) {
 	}
 	// A byte of a name that is not UTF-8 arrives as the three of U+FFFD.
 	if size > 3*limit {
-		return files.Reply{}, malformed
+		return fileops.Reply{}, malformed
 	}
 	reply.Name, reply.Encoding = clip(reply.Name), clip(reply.Encoding)
 	return reply, nil
@@ -168,10 +168,10 @@ func clip(s string) string {
 
 // refusal turns PID 1's error into a tool's. From inside, a path that the
 // policy keeps out is merely missing or read-only, so the policy is asked why.
-func refusal(explain func(string, bool) (supervise.Denial, bool), r files.Request, e *files.Error) *tool.Error {
+func refusal(explain func(string, bool) (box.Denial, bool), r fileops.Request, e *fileops.Error) *tool.Error {
 	err := &tool.Error{Code: tool.Failed, Message: clip(e.Message), Hint: clip(e.Hint)}
 	switch e.Code {
-	case files.Invalid, files.NotFound, files.Denied, files.TooLarge:
+	case fileops.Invalid, fileops.NotFound, fileops.Denied, fileops.TooLarge:
 		err.Code = tool.Code(e.Code)
 	}
 	if !path.IsAbs(e.Path) {
@@ -189,7 +189,7 @@ func refusal(explain func(string, bool) (supervise.Denial, bool), r files.Reques
 	return denied(e.Path, d)
 }
 
-func denied(path string, d supervise.Denial) *tool.Error {
+func denied(path string, d box.Denial) *tool.Error {
 	what := "blocked by the policy"
 	if d.Kind == "hidden" || d.Kind == "protected" {
 		what = d.Kind

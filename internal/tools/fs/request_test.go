@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/confine/files"
-	"github.com/mitten/mitten/internal/diff"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display/diff"
+	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -27,8 +27,8 @@ func TestRepliesAreNotTrusted(t *testing.T) {
 			t.Errorf("%s was accepted", name)
 		}
 	}
-	allowed := func(string, bool) (supervise.Denial, bool) { return supervise.Denial{}, false }
-	if err := refusal(allowed, files.Request{}, &files.Error{Code: "approval_required"}); err.Code != tool.Failed {
+	allowed := func(string, bool) (box.Denial, bool) { return box.Denial{}, false }
+	if err := refusal(allowed, fileops.Request{}, &fileops.Error{Code: "approval_required"}); err.Code != tool.Failed {
 		t.Errorf("PID 1 chose the code %s", err.Code)
 	}
 }
@@ -50,7 +50,7 @@ func FuzzReply(f *testing.F) {
 	f.Add([]byte(`{"error":{"code":"approval_required","message":"m","hint":"h","path":"/x"}}`), "")
 	f.Add([]byte(`{"effect":{"split":2,"skipped":-5}}`), "a\nb")
 	const limit = 32
-	hidden := func(string, bool) (supervise.Denial, bool) { return supervise.Denial{Kind: "hidden"}, true }
+	hidden := func(string, bool) (box.Denial, bool) { return box.Denial{Kind: "hidden"}, true }
 	f.Fuzz(func(t *testing.T, encoded []byte, data string) {
 		reply, err := parseReply(encoded, []byte(data), limit)
 		if err != nil {
@@ -67,7 +67,7 @@ func FuzzReply(f *testing.F) {
 			t.Errorf("%q and %q differ by %q", data[:split], data[split:], diff)
 		}
 		if reply.Error != nil {
-			e := refusal(hidden, files.Request{}, reply.Error)
+			e := refusal(hidden, fileops.Request{}, reply.Error)
 			if !slices.Contains([]tool.Code{tool.Failed, tool.InvalidArguments, tool.NotFound, tool.Denied, tool.LimitExceeded}, e.Code) || len(e.Message+e.Hint) > 3*maxProse {
 				t.Errorf("the error is %.200q, with the code %s", e.Message, e.Code)
 			}

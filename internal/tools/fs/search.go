@@ -7,8 +7,8 @@ import (
 	"math"
 	"strings"
 
-	"github.com/mitten/mitten/internal/confine/files"
-	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -21,10 +21,10 @@ const (
 // coverage says how much of a tree a result leaves out.
 type coverage struct {
 	Truncated bool `json:"truncated"`
-	files.Skipped
+	fileops.Skipped
 }
 
-func coverageOf(r files.Reply) coverage {
+func coverageOf(r fileops.Reply) coverage {
 	return coverage{Truncated: r.Truncated, Skipped: r.Skipped}
 }
 
@@ -81,13 +81,13 @@ type listInput struct {
 }
 
 type listOutput struct {
-	Path    string        `json:"path"`
-	Entries []files.Entry `json:"entries"`
+	Path    string          `json:"path"`
+	Entries []fileops.Entry `json:"entries"`
 	coverage
 }
 
 func listDir(ctx context.Context, in listInput) (listOutput, error) {
-	reply, _, err := send(ctx, files.Request{Op: files.List, Path: in.Path, Depth: in.Depth.or(1)}, nil)
+	reply, _, err := send(ctx, fileops.Request{Op: fileops.List, Path: in.Path, Depth: in.Depth.or(1)}, nil)
 	return listOutput{Path: reply.Name, Entries: orEmpty(reply.Entries), coverage: coverageOf(reply)}, err
 }
 
@@ -95,7 +95,7 @@ func (o listOutput) Render() string {
 	return o.render(listing(o.Entries), "the folder is empty", "list a subfolder, lower depth, or pick names with fs_glob", "give one as path to see into it")
 }
 
-func listing(entries []files.Entry) *strings.Builder {
+func listing(entries []fileops.Entry) *strings.Builder {
 	var b strings.Builder
 	for _, e := range entries {
 		switch {
@@ -144,8 +144,8 @@ type globOutput struct {
 
 func glob(ctx context.Context, in globInput) (globOutput, error) {
 	start, _ := in.start()
-	reply, _, err := send(ctx, files.Request{
-		Op: files.Glob, Path: in.Path, Pattern: in.Pattern, Expect: rules.Pinned(ctx, start),
+	reply, _, err := send(ctx, fileops.Request{
+		Op: fileops.Glob, Path: in.Path, Pattern: in.Pattern, Expect: rules.Pinned(ctx, start),
 		Folders: in.Folders, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultPaths),
 	}, nil)
 	return globOutput{Paths: orEmpty(reply.Paths), coverage: coverageOf(reply)}, err
@@ -193,13 +193,13 @@ type grepInput struct {
 }
 
 type grepOutput struct {
-	Matches []files.Match `json:"matches"`
+	Matches []fileops.Match `json:"matches"`
 	coverage
 }
 
 func grep(ctx context.Context, in grepInput) (grepOutput, error) {
-	reply, _, err := send(ctx, files.Request{
-		Op: files.Grep, Path: in.Path, Pattern: in.Pattern, Only: in.Glob, Literal: in.Literal, Charset: in.Charset,
+	reply, _, err := send(ctx, fileops.Request{
+		Op: fileops.Grep, Path: in.Path, Pattern: in.Pattern, Only: in.Glob, Literal: in.Literal, Charset: in.Charset,
 		CaseSensitive: in.CaseSensitive, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultMatches),
 	}, nil)
 	return grepOutput{Matches: orEmpty(reply.Matches), coverage: coverageOf(reply)}, err

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -71,7 +71,7 @@ func (s *session) holds(name, want string) {
 
 func (s *session) context() context.Context {
 	if s.scope == nil {
-		s.scope = scope.New(s.policy, supervise.Options{State: s.t.TempDir()})
+		s.scope = scope.New(s.policy, box.Options{State: s.t.TempDir()})
 		s.t.Cleanup(func() { must(s.t, s.scope.Close()) })
 	}
 	return scope.With(s.t.Context(), s.scope)
@@ -231,8 +231,8 @@ func TestSavedOutputIsReadable(t *testing.T) {
 	s := newSession(t)
 	s.says("list_dir", args{}, "[the folder is empty]")
 	must(t, os.WriteFile(filepath.Join(s.scope.OutputDir(), "log"), []byte("a\x00b\nc\n"), 0o644))
-	s.says("read_file", args{"path": supervise.OutputDir + "/log", "start_line": 2}, "c\n")
-	s.fails("write_file", args{"path": supervise.OutputDir + "/log", "content": ""}, tool.Denied, "read-only")
+	s.says("read_file", args{"path": box.OutputDir + "/log", "start_line": 2}, "c\n")
+	s.fails("write_file", args{"path": box.OutputDir + "/log", "content": ""}, tool.Denied, "read-only")
 }
 
 func TestWriteKeepsTheModeButNotSetuid(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"encoding/json"
 	"io"
 
-	"github.com/mitten/mitten/internal/confine/files"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -73,13 +73,13 @@ func upload(ctx context.Context, in transfer, content io.Reader) (_ transfer, er
 	if limit := s.Policy.Limits.FileSize; limit > 0 && in.Size > int64(limit) {
 		return in, tool.Errorf(tool.LimitExceeded, "the file has %d bytes, and the limit is %s", in.Size, limit).WithHint("raise policy.limits.file_size")
 	}
-	r := files.Request{Op: files.Write, Path: in.Path, Raw: true}
+	r := fileops.Request{Op: fileops.Write, Path: in.Path, Raw: true}
 	if in.Size > transferPart {
 		r.Upload = rand.Text()
 		defer func() {
 			if err != nil {
 				// If this fails the sandbox has ended, and the parts have gone with it.
-				_, _, _ = send(context.WithoutCancel(ctx), files.Request{Op: files.Abandon, Upload: r.Upload}, nil)
+				_, _, _ = send(context.WithoutCancel(ctx), fileops.Request{Op: fileops.Abandon, Upload: r.Upload}, nil)
 			}
 		}()
 	}
@@ -112,7 +112,7 @@ func download(ctx context.Context, path string, w io.Writer) (transfer, error) {
 	out := transfer{Path: path}
 	var version string
 	for done := int64(0); ; {
-		reply, part, err := send(ctx, files.Request{Op: files.Read, Path: path, Raw: true, Offset: done, Limit: transferPart / 4}, nil)
+		reply, part, err := send(ctx, fileops.Request{Op: fileops.Read, Path: path, Raw: true, Offset: done, Limit: transferPart / 4}, nil)
 		if err != nil {
 			return out, err
 		}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/tools/capture"
 )
 
 type diffInput struct {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -68,7 +68,7 @@ func (a reply) failure() *tool.Error {
 }
 
 // cause picks the denial that best explains a failure.
-func (a reply) cause() (cause supervise.Denial, found bool) {
+func (a reply) cause() (cause box.Denial, found bool) {
 	for _, d := range a.denials {
 		host := d.Target
 		if name, _, err := net.SplitHostPort(host); err == nil {

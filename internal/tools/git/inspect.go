@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/mitten/mitten/internal/rules"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/tool"
 )

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/session/scope"
 )
 
 func TestInspectGivesPaths(t *testing.T) {

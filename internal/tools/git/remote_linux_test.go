@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/capture"
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
@@ -50,7 +50,7 @@ const (
 // repo runs git in one folder, for the length of one call.
 type repo struct {
 	ctx       context.Context
-	box       *supervise.Box
+	box       *box.Box
 	workspace string
 	dir       string
 	saved     capture.Folder
@@ -63,16 +63,16 @@ func open(ctx context.Context, dir string) (*repo, error) {
 		return nil, err
 	}
 	session := scope.From(ctx)
-	box, err := session.Box(ctx)
+	sb, err := session.Box(ctx)
 	if err != nil {
 		return nil, err
 	}
 	r := &repo{
-		ctx: ctx, box: box, workspace: session.Policy.Workspace, dir: dir,
+		ctx: ctx, box: sb, workspace: session.Policy.Workspace, dir: dir,
 		saved: capture.Folder{Host: session.OutputDir(), Shown: session.OutputAt(), Redactor: session.Redactor()},
 		limit: cmp.Or(int(session.Policy.Limits.Output), capture.DefaultLimit),
 	}
-	return r, shell.CheckCwd(box, r.workspace, dir)
+	return r, shell.CheckCwd(sb, r.workspace, dir)
 }
 
 // command is one run of git.
@@ -91,7 +91,7 @@ type reply struct {
 	code           int
 	stdout, stderr string
 	truncated      bool
-	denials        []supervise.Denial
+	denials        []box.Denial
 	notes          []string
 }
 
@@ -99,7 +99,7 @@ type reply struct {
 func (r *repo) try(c command) (reply, error) {
 	kept := &head{room: cmp.Or(c.keep, maxAnswer)}
 	stderr := capture.New(r.saved, "stderr", min(r.limit, maxRemarks))
-	spawn := supervise.Command{Args: slices.Concat(prefix, c.args), Dir: r.dir, Env: environment, Stdout: kept, Stderr: stderr}
+	spawn := box.Command{Args: slices.Concat(prefix, c.args), Dir: r.dir, Env: environment, Stdout: kept, Stderr: stderr}
 	if c.stdout != nil {
 		spawn.Stdout = c.stdout
 	}
@@ -146,7 +146,7 @@ func (r *repo) query(args ...string) (string, error) {
 }
 
 func (r *repo) notStarted(err error) error {
-	start, ok := errors.AsType[*supervise.StartError](err)
+	start, ok := errors.AsType[*box.StartError](err)
 	switch {
 	case !ok:
 		return shell.Interrupted(r.ctx, err)

@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -52,7 +52,7 @@ func start(t *testing.T, changes ...func(*policy.Policy)) *session {
 	for _, change := range changes {
 		change(&p)
 	}
-	s.scope = scope.New(p, supervise.Options{State: root + "/state"})
+	s.scope = scope.New(p, box.Options{State: root + "/state"})
 	t.Cleanup(func() { _ = s.scope.Close() })
 	return s
 }

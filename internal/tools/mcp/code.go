@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/shortage"
-	"github.com/mitten/mitten/internal/subpath"
 )
 
 // program is where a server's code lies on the host.
@@ -129,7 +129,7 @@ func (p *program) addPython(file string) {
 	standard := func(e os.DirEntry) bool {
 		return strings.HasPrefix(e.Name(), "python3") && exists(filepath.Join(lib, e.Name(), "os.py"))
 	}
-	if strings.HasPrefix(filepath.Base(file), "python") && !subpath.Within(file, "/usr") && slices.ContainsFunc(shortage.ReadDir(lib), standard) {
+	if strings.HasPrefix(filepath.Base(file), "python") && !hostfs.Within(file, "/usr") && slices.ContainsFunc(shortage.ReadDir(lib), standard) {
 		p.code = append(p.code, file, lib)
 	}
 }
@@ -205,16 +205,16 @@ func (p program) readable(writable []string) []string {
 		paths = append(paths, p.cwd)
 	}
 	for _, root := range p.roots {
-		if !slices.ContainsFunc(writable, func(dir string) bool { return subpath.Within(dir, root) || subpath.Within(root, dir) }) {
+		if !slices.ContainsFunc(writable, func(dir string) bool { return hostfs.Within(dir, root) || hostfs.Within(root, dir) }) {
 			paths = append(paths, root)
 		}
 	}
-	if !slices.ContainsFunc(writable, func(dir string) bool { return subpath.Within(p.args[0], dir) }) {
+	if !slices.ContainsFunc(writable, func(dir string) bool { return hostfs.Within(p.args[0], dir) }) {
 		paths = append(paths, p.linked...)
 	}
 	// The system is the policy's to show.
 	return outermost(slices.DeleteFunc(paths, func(path string) bool {
-		return !exists(path) || subpath.Within(path, "/usr/bin") || subpath.Within(path, "/bin")
+		return !exists(path) || hostfs.Within(path, "/usr/bin") || hostfs.Within(path, "/bin")
 	}))
 }
 
@@ -222,7 +222,7 @@ func (p program) readable(writable []string) []string {
 func outermost(paths []string) []string {
 	var kept []string
 	for _, path := range slices.Sorted(slices.Values(paths)) {
-		if !slices.ContainsFunc(kept, func(dir string) bool { return subpath.Within(path, dir) }) {
+		if !slices.ContainsFunc(kept, func(dir string) bool { return hostfs.Within(path, dir) }) {
 			kept = append(kept, path)
 		}
 	}

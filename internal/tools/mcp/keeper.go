@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/mitten/mitten/internal/diff"
+	"github.com/mitten/mitten/internal/display/diff"
 )
 
 // definition is all that a model is told of a tool.

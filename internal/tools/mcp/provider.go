@@ -9,10 +9,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/session/grant"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/shortage"
-	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -128,7 +128,7 @@ func places(p policy.Policy, grants []policy.Path) []string {
 func private(shown []string, configFile string) []string {
 	var files []string
 	for _, dir := range shown {
-		if subpath.Within(configFile, dir) && isFile(configFile) {
+		if hostfs.Within(configFile, dir) && isFile(configFile) {
 			files = append(files, configFile)
 		}
 		entries := shortage.ReadDir(dir) // it may be a file
@@ -148,7 +148,7 @@ func (p *provider) warnOfNeighbours(s *scope.Scope) {
 	for _, name := range p.names() {
 		code := p.programs[name].code
 		if i := slices.IndexFunc(code, func(file string) bool {
-			return filepath.Ext(file) == ".py" && slices.ContainsFunc(writable, func(dir string) bool { return subpath.Within(file, dir) })
+			return filepath.Ext(file) == ".py" && slices.ContainsFunc(writable, func(dir string) bool { return hostfs.Within(file, dir) })
 		}); i >= 0 {
 			s.Logger.Warn(fmt.Sprintf("MCP server %s may import a file that an agent puts beside %s", name, code[i]),
 				"hint", "keep the server outside the workspace")

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/mitten/mitten/internal/shortage/shortagetest"
+	"github.com/mitten/mitten/internal/hostfs/shortagetest"
 	"github.com/mitten/mitten/policy"
 )
 

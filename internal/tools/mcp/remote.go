@@ -12,8 +12,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/gateway"
-	"github.com/mitten/mitten/internal/supervise"
 )
 
 // dial prepares the way to a remote server, through a gateway with its own policy.
@@ -45,7 +45,7 @@ func (r *remote) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	reply, err := r.next.RoundTrip(req)
 	if refusal, ok := errors.AsType[*gateway.Refusal](err); ok {
-		r.link.witness.denied(supervise.Denial{Kind: "network", Target: refusal.Target, Hint: refusal.Reason + ": " + refusal.Hint})
+		r.link.witness.denied(box.Denial{Kind: "network", Target: refusal.Target, Hint: refusal.Reason + ": " + refusal.Hint})
 	}
 	if err != nil {
 		return nil, err

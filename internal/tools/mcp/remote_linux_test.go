@@ -13,7 +13,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/tool"
 )
 

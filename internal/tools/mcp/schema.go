@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"slices"
 
-	vendors "github.com/mitten/mitten/internal/provider"
+	vendors "github.com/mitten/mitten/internal/modelapi"
 )
 
 type object = map[string]any

@@ -17,7 +17,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/policy"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -22,22 +22,22 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 	if k.program.cwd != "" && !exists(k.program.cwd) {
 		return nil, fmt.Errorf("the folder %s does not exist: correct %s", k.program.cwd, k.key("cwd"))
 	}
-	box, err := k.scope.BoxFor(ctx, k.confinement)
+	sb, err := k.scope.BoxFor(ctx, k.confinement)
 	if err != nil {
 		return nil, withHint(err)
 	}
 	secrets, _ := k.scope.Resolve(ctx) // BoxFor has fetched them
 	stdin, toServer := io.Pipe()
 	fromServer, stdout := io.Pipe()
-	l.witness.box = box
+	l.witness.box = sb
 	// Closing the sandbox ends the server's children too.
 	l.stop = sync.OnceFunc(func() {
 		stdin.Close()
 		fromServer.Close()
-		_ = box.Close()
+		_ = sb.Close()
 	})
-	process, err := box.Spawn(life, supervise.Command{
-		Args: k.program.args, Dir: k.startDir(box), Env: k.environment(withPlaceholders(k.entry.Env, secrets)),
+	process, err := sb.Spawn(life, box.Command{
+		Args: k.program.args, Dir: k.startDir(sb), Env: k.environment(withPlaceholders(k.entry.Env, secrets)),
 		Stdin: stdin, Stdout: stdout, Stderr: &l.witness, Denied: l.witness.denied, Lasting: true,
 	})
 	if err != nil {
@@ -64,10 +64,10 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 
 // startDir is cwd, or the workspace if the server can see it, or its home folder,
 // where what it stores is kept.
-func (k *keeper) startDir(box *supervise.Box) string {
+func (k *keeper) startDir(sb *box.Box) string {
 	p := k.confinement.Policy
-	if _, blocked := box.Explain(p.Workspace, false); k.program.cwd == "" && blocked {
-		return box.HomeDir()
+	if _, blocked := sb.Explain(p.Workspace, false); k.program.cwd == "" && blocked {
+		return sb.HomeDir()
 	}
 	return k.program.cwd
 }
@@ -89,7 +89,7 @@ func (k *keeper) environment(own map[string]string) []string {
 }
 
 func (k *keeper) startError(err error) error {
-	failure, ok := errors.AsType[*supervise.StartError](err)
+	failure, ok := errors.AsType[*box.StartError](err)
 	switch {
 	case !ok:
 		return err

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/tools/mcp"
-	"github.com/mitten/mitten/internal/trace"
 	"github.com/mitten/mitten/tool"
 )
 

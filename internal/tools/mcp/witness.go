@@ -10,10 +10,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/gateway"
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/subpath"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/session/grant"
 )
 
 // How much of a server's recent past is kept.
@@ -27,12 +27,12 @@ const (
 type witness struct {
 	keeper *keeper
 	// These two are nil for a remote server.
-	box     *supervise.Box
-	process *supervise.Process
+	box     *box.Box
+	process *box.Process
 
 	mu      sync.Mutex
 	stderr  []byte
-	denials []supervise.Denial
+	denials []box.Denial
 	now     moment
 }
 
@@ -47,7 +47,7 @@ func (w *witness) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (w *witness) denied(d supervise.Denial) {
+func (w *witness) denied(d box.Denial) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.denials, w.now.denials = last(append(w.denials, d), keptDenials), w.now.denials+1
@@ -61,7 +61,7 @@ func (w *witness) mark() moment {
 	return w.now
 }
 
-func (w *witness) since(then moment) (stderr string, denials []supervise.Denial) {
+func (w *witness) since(then moment) (stderr string, denials []box.Denial) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return string(last(w.stderr, w.now.bytes-then.bytes)), slices.Clone(last(w.denials, w.now.denials-then.denials))
@@ -136,14 +136,14 @@ func (w *witness) word(err error) string {
 }
 
 // explain words a refusal with the setting that would allow it for this server.
-func (k *keeper) explain(d supervise.Denial) string {
+func (k *keeper) explain(d box.Denial) string {
 	what, hint := d.Target, grant.OwnHint(k.key(""), d.Hint)
 	switch d.Kind {
 	case "network":
 		what = "a connection to " + d.Target
 	case "read", "write":
 		what = map[string]string{"read": "reading ", "write": "writing "}[d.Kind] + d.Target
-		if hint = "allow it under " + k.key("policy."+d.Kind+"_paths"); subpath.Within(d.Target, k.scope.Policy.Workspace) {
+		if hint = "allow it under " + k.key("policy."+d.Kind+"_paths"); hostfs.Within(d.Target, k.scope.Policy.Workspace) {
 			hint = fmt.Sprintf("allow it with %s: %s, or under %s", k.key("workspace"), d.Kind, k.key("policy."+d.Kind+"_paths"))
 		}
 	}

@@ -9,9 +9,9 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/mitten/mitten/internal/capture"
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -31,10 +31,10 @@ type page struct {
 	Running  bool   `json:"running"`
 	ExitCode *int   `json:"exit_code,omitempty"`
 	// Dropped counts the bytes that were lost between the given cursor and this page.
-	Dropped int64              `json:"dropped"`
-	More    bool               `json:"more"`
-	Denials []supervise.Denial `json:"denials"`
-	Notes   []string           `json:"notes,omitempty"`
+	Dropped int64        `json:"dropped"`
+	More    bool         `json:"more"`
+	Denials []box.Denial `json:"denials"`
+	Notes   []string     `json:"notes,omitempty"`
 }
 
 func (in outputInput) check(end int64) error {
@@ -70,7 +70,7 @@ func output(ctx context.Context, in outputInput) (*page, error) {
 	exit, denials, lost := j.Outcome()
 	p := &page{
 		Cursor: read.Cursor, Running: s.Running, ExitCode: s.ExitCode, Dropped: read.Dropped, More: read.More,
-		Denials: append([]supervise.Denial{}, denials...),
+		Denials: append([]box.Denial{}, denials...),
 	}
 	for i, text := range []*string{&p.Stdout, &p.Stderr} {
 		data := read.Streams[i]

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/jobs"
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
@@ -103,7 +103,7 @@ func state(running bool, exitCode *int) string {
 }
 
 func start(ctx context.Context, in startInput) (status, error) {
-	box, command, err := in.launch().Prepare(ctx)
+	sb, command, err := in.launch().Prepare(ctx)
 	if err != nil {
 		return status{}, err
 	}
@@ -113,7 +113,7 @@ func start(ctx context.Context, in startInput) (status, error) {
 	if short := fmt.Sprintf("%.200s", label); len(short) < len(label) {
 		label = short + "…"
 	}
-	j, err := scope.From(ctx).Jobs.Start(ctx, box, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
+	j, err := scope.From(ctx).Jobs.Start(ctx, sb, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
 	if err != nil {
 		return status{}, notStarted(ctx, err)
 	}
@@ -122,7 +122,7 @@ func start(ctx context.Context, in startInput) (status, error) {
 }
 
 func notStarted(ctx context.Context, err error) error {
-	return shell.NotStarted(ctx, err, func(failed *supervise.StartError) error {
+	return shell.NotStarted(ctx, err, func(failed *box.StartError) error {
 		if failed.Code == 126 {
 			return tool.Errorf(tool.Failed, "%s", failed.Message)
 		}

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/trace"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/grant"
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/session/grant"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // Config is the config's tools key.
@@ -33,7 +33,7 @@ type entry struct {
 // UnmarshalYAML checks all that can be known without running the tools.
 func (c *Config) UnmarshalYAML(node *yaml.Node) error {
 	var entries []entry
-	if err := textfile.Decode(node, &entries); err != nil {
+	if err := yamlfile.Decode(node, &entries); err != nil {
 		return err
 	}
 	for i, e := range entries {
@@ -44,10 +44,10 @@ func (c *Config) UnmarshalYAML(node *yaml.Node) error {
 		if err == nil {
 			continue
 		}
-		if value := textfile.Find(node.Content[i], key); value != nil {
-			return textfile.At(value, err)
+		if value := yamlfile.Find(node.Content[i], key); value != nil {
+			return yamlfile.At(value, err)
 		}
-		return textfile.At(node.Content[i], err)
+		return yamlfile.At(node.Content[i], err)
 	}
 	*c = entries
 	return nil

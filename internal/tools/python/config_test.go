@@ -4,13 +4,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/textfile"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 func parse(text string) (c Config, err error) {
-	node, err := textfile.Parse([]byte(text))
+	node, err := yamlfile.Parse([]byte(text))
 	if err == nil {
-		err = textfile.Decode(node, &c)
+		err = yamlfile.Decode(node, &c)
 	}
 	return c, err
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/shortage"
-	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -21,7 +21,7 @@ func (s source) checkElsewhere(session, own policy.Policy, places []string) erro
 		if link, err := os.Readlink(target); err == nil { // it dangles
 			target = anchor(link, filepath.Dir(place))
 		}
-		holds := func(dir string) bool { return subpath.Within(target, realPath(anchor(dir, session.Workspace))) }
+		holds := func(dir string) bool { return hostfs.Within(target, realPath(anchor(dir, session.Workspace))) }
 		granted := func(grants ...[]policy.Path) bool {
 			return slices.ContainsFunc(slices.Concat(grants...), func(g policy.Path) bool { return holds(g.Path) })
 		}

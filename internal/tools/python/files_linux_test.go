@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -37,10 +37,10 @@ func TestCodeInTheWorkspaceIsReadOnly(t *testing.T) {
 	s.load("name: write, use: 'files:write', python: .venv/bin/python, workspace: write", "name: prefix, use: 'files:prefix', python: .venv")
 	s.want("prefix", `{}`, `"`+s.dir+`/.venv"`)
 
-	box, err := s.scope.Box(t.Context())
+	sb, err := s.scope.Box(t.Context())
 	s.check(err)
 	touch := func(file string) int {
-		p, err := box.Spawn(t.Context(), supervise.Command{Args: []string{"touch", file}})
+		p, err := sb.Spawn(t.Context(), box.Command{Args: []string{"touch", file}})
 		s.check(err)
 		exit, err := p.Wait()
 		s.check(err)

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/shortage"
-	"github.com/mitten/mitten/internal/subpath"
 )
 
 // An installation is an interpreter and the files that it needs. It is worked
@@ -76,7 +76,7 @@ func prefixOf(program string) string { return filepath.Dir(filepath.Dir(program)
 // leave follows a link until it is out of dir. The result keeps the spelling
 // that the link uses, which the sandbox must be able to follow too.
 func leave(file, dir string) string {
-	for hops := 0; hops < 40 && subpath.Within(file, dir); hops++ {
+	for hops := 0; hops < 40 && hostfs.Within(file, dir); hops++ {
 		target, err := os.Readlink(file)
 		if err != nil {
 			break

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
 )
 
 //go:embed host/*.py
@@ -57,8 +57,8 @@ type reply struct {
 
 // An interpreter is one Python process, which answers one request at a time.
 type interpreter struct {
-	box     *supervise.Box
-	process *supervise.Process
+	box     *box.Box
+	process *box.Process
 	mark    string
 	input   *io.PipeWriter
 	kill    context.CancelFunc
@@ -66,7 +66,7 @@ type interpreter struct {
 	line    []byte // the part of a reply that has come so far
 
 	done chan struct{} // exit is final
-	exit supervise.Exit
+	exit box.Exit
 
 	mu      sync.Mutex
 	printed []byte
@@ -74,14 +74,14 @@ type interpreter struct {
 }
 
 // spawn starts the host, which waits for [interpreter.setup]. It ends with life.
-func spawn(life context.Context, box *supervise.Box, program, dir string, env []string) (*interpreter, error) {
+func spawn(life context.Context, sb *box.Box, program, dir string, env []string) (*interpreter, error) {
 	ctx, kill := context.WithCancel(life)
 	stdin, input := io.Pipe()
 	in := &interpreter{
-		box: box, mark: rand.Text(), input: input, kill: kill,
+		box: sb, mark: rand.Text(), input: input, kill: kill,
 		replies: make(chan []byte, 1), done: make(chan struct{}), flushed: make(chan struct{}, 1),
 	}
-	process, err := box.Spawn(ctx, supervise.Command{
+	process, err := sb.Spawn(ctx, box.Command{
 		// -I keeps the working folder and the home folder, which may be writable, off sys.path.
 		Args: []string{program, "-I", "-B", "-u", "-X", "utf8", "-c", bootstrap}, Dir: dir, Env: env,
 		Stdin: stdin, Stdout: writerFunc(in.readReplies), Stderr: writerFunc(in.readPrinted), Lasting: true,

@@ -15,7 +15,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -71,7 +71,7 @@ func (s *session) load(entries ...string) *session {
 	}
 	p, err := New(c, s.dir+"/config.yaml")
 	s.check(err)
-	s.scope = scope.New(policy.ForTools(s.dir), supervise.Options{State: s.TempDir(), Protected: p.Code()})
+	s.scope = scope.New(policy.ForTools(s.dir), box.Options{State: s.TempDir(), Protected: p.Code()})
 	s.Cleanup(func() { _ = s.scope.Close() })
 	p.Provide(s.Context(), s.scope, &s.tools)()
 	return s

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/grant"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/shortage"
-	"github.com/mitten/mitten/internal/subpath"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -58,7 +58,7 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 	named := slices.Concat(p.ReadPaths, p.WritePaths)
 	for _, file := range s.files {
 		// Granting part of the system would make it the sandbox's own, root's files included.
-		if !p.Flags.AllowSystemRead || file == s.Path || !subpath.Within(realPath(file), "/usr") || exists(filepath.Join(file, "pyvenv.cfg")) {
+		if !p.Flags.AllowSystemRead || file == s.Path || !hostfs.Within(realPath(file), "/usr") || exists(filepath.Join(file, "pyvenv.cfg")) {
 			p = p.AllowRead(file)
 		}
 	}
@@ -71,7 +71,7 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 		err = s.checkElsewhere(session, p, links)
 	}
 	// The config may hold secrets, and path: . is an easy thing to write.
-	if subpath.Within(realPath(s.configFile), realPath(s.Path)) {
+	if hostfs.Within(realPath(s.configFile), realPath(s.Path)) {
 		private = append(private, s.configFile)
 	}
 	for _, file := range private {
@@ -91,11 +91,11 @@ func (s source) checkWritable(workspace string, writable []policy.Path) error {
 	}
 	for _, g := range writable {
 		dir := realPath(anchor(g.Path, workspace))
-		if s.searched && subpath.Within(realPath(filepath.Dir(s.program)), dir) {
+		if s.searched && hostfs.Within(realPath(filepath.Dir(s.program)), dir) {
 			return fmt.Errorf("PATH leads to %s, where a sandbox may write; if that is the interpreter you mean, name it under the tool's python key", s.program)
 		}
 		for _, file := range code {
-			if file = realPath(file); file != dir && subpath.Within(dir, file) {
+			if file = realPath(file); file != dir && hostfs.Within(dir, file) {
 				return fmt.Errorf("the writable folder %s lies inside its code at %s; move one of them", dir, file)
 			}
 		}

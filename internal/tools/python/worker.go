@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/tool"
 )
@@ -35,7 +35,7 @@ type worker struct {
 }
 
 // overtime is why a context ended, when that is a limit of the tool's own.
-type overtime supervise.Limit
+type overtime box.Limit
 
 func (o *overtime) Error() string { return o.Message }
 
@@ -46,7 +46,7 @@ func (w *worker) start(ctx context.Context) error {
 		Hint: "move slow work from the top of the module into the function",
 	})
 	defer cancel()
-	box, err := w.scope.BoxFor(ctx, w.confinement)
+	sb, err := w.scope.BoxFor(ctx, w.confinement)
 	if err != nil {
 		return err
 	}
@@ -54,10 +54,10 @@ func (w *worker) start(ctx context.Context) error {
 	if w.Workspace == "read" || w.Workspace == "write" {
 		dir, env = "", []string{"MITTEN_WORKSPACE=" + w.confinement.Policy.Workspace}
 	}
-	in, err := spawn(w.life, box, w.program, dir, env)
+	in, err := spawn(w.life, sb, w.program, dir, env)
 	if err != nil {
 		return tool.Errorf(tool.Unavailable, "cannot start its interpreter: %v", err).WithHint("%s", cmp.Or(
-			strings.Join(box.Notices(), "; "), "check the tool's python key, and that any exec_paths in its own policy holds the interpreter"))
+			strings.Join(sb.Notices(), "; "), "check the tool's python key, and that any exec_paths in its own policy holds the interpreter"))
 	}
 	w.warm = in
 	request, err := in.setup(w.Use, w.Path)
@@ -135,7 +135,7 @@ func (w *worker) exchange(ctx context.Context, request []byte, importing bool) (
 		return r.Result, nil
 	}
 
-	exit := supervise.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+tail(r.Traceback, 16<<10)))}
+	exit := box.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+tail(r.Traceback, 16<<10)))}
 	for i, d := range exit.Denials {
 		if d.Kind == "hidden" && strings.HasPrefix(filepath.Base(d.Target), ".env") {
 			exit.Denials[i].Hint = ".env files are hidden from a tool; list this one under policy.read_paths"
@@ -146,7 +146,7 @@ func (w *worker) exchange(ctx context.Context, request []byte, importing bool) (
 	case err == nil:
 		return nil, w.raised(r, exit, printed, importing)
 	case late:
-		exit.Limit = (*supervise.Limit)(limit)
+		exit.Limit = (*box.Limit)(limit)
 	case errors.Is(err, errProtocol):
 		return nil, tool.Errorf(tool.Failed, "%s failed: %v", w.Name, err).WithHint("have it return its result, and leave alone descriptors that it did not open")
 	case !errors.Is(err, errEnded):
@@ -160,7 +160,7 @@ func (w *worker) exchange(ctx context.Context, request []byte, importing bool) (
 }
 
 // raised words a failure that the host reported.
-func (w *worker) raised(r reply, exit supervise.Exit, printed string, importing bool) error {
+func (w *worker) raised(r reply, exit box.Exit, printed string, importing bool) error {
 	message := strings.ToValidUTF8(r.Message[:min(len(r.Message), 2<<10)], "")
 	switch r.Fault {
 	case "arguments":
@@ -189,9 +189,9 @@ func (w *worker) raised(r reply, exit supervise.Exit, printed string, importing 
 	return failure
 }
 
-func union(denials, more []supervise.Denial) []supervise.Denial {
+func union(denials, more []box.Denial) []box.Denial {
 	for _, d := range more {
-		if !slices.ContainsFunc(denials, func(old supervise.Denial) bool { return old.Target == d.Target }) {
+		if !slices.ContainsFunc(denials, func(old box.Denial) bool { return old.Target == d.Target }) {
 			denials = append(denials, d)
 		}
 	}

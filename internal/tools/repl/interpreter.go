@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mitten/mitten/internal/capture"
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
@@ -32,15 +32,15 @@ const (
 
 // An interpreter is one process, which runs one call at a time.
 type interpreter struct {
-	box            *supervise.Box
-	process        *supervise.Process
+	box            *box.Box
+	process        *box.Process
 	kill           context.CancelFunc
 	requests       chan []byte
 	stdout, stderr *stream
 	garbled        atomic.Bool
 
 	done chan struct{} // the rest is final
-	exit supervise.Exit
+	exit box.Exit
 	err  error
 	last [2]capture.Result
 }
@@ -56,25 +56,25 @@ func outputFolder(session *scope.Scope) capture.Folder {
 }
 
 // start returns an interpreter that is ready for code. It outlives ctx, and ends with its sandbox.
-func start(ctx context.Context, box *supervise.Box, l language) (*interpreter, error) {
+func start(ctx context.Context, sb *box.Box, l language) (*interpreter, error) {
 	// Trying to start each is what looks for it from inside the sandbox.
 	for _, program := range l.local {
-		in, err := spawn(ctx, box, l, scope.From(ctx).Policy.Workspace+"/"+program)
-		if failed, ok := errors.AsType[*supervise.StartError](err); !ok || failed.Code != 127 || failed.Denial != nil {
+		in, err := spawn(ctx, sb, l, scope.From(ctx).Policy.Workspace+"/"+program)
+		if failed, ok := errors.AsType[*box.StartError](err); !ok || failed.Code != 127 || failed.Denial != nil {
 			return in, notStarted(ctx, l, err)
 		}
 	}
-	in, err := spawn(ctx, box, l, l.program)
+	in, err := spawn(ctx, sb, l, l.program)
 	return in, notStarted(ctx, l, err)
 }
 
 func notStarted(ctx context.Context, l language, err error) error {
-	return shell.NotStarted(ctx, err, func(failed *supervise.StartError) error {
+	return shell.NotStarted(ctx, err, func(failed *box.StartError) error {
 		return tool.Errorf(tool.Unavailable, "%s", failed.Message).WithHint("the REPL needs %s", l.needs)
 	})
 }
 
-func spawn(ctx context.Context, box *supervise.Box, l language, program string) (*interpreter, error) {
+func spawn(ctx context.Context, sb *box.Box, l language, program string) (*interpreter, error) {
 	session := scope.From(ctx)
 	// No text starts like the mark, so none is held back as a possible frame.
 	mark := "\x1e" + rand.Text()
@@ -83,7 +83,7 @@ func spawn(ctx context.Context, box *supervise.Box, l language, program string) 
 		return nil, err
 	}
 	life, kill := context.WithCancel(context.Background())
-	in := &interpreter{box: box, kill: kill, requests: make(chan []byte, 2), done: make(chan struct{})}
+	in := &interpreter{box: sb, kill: kill, requests: make(chan []byte, 2), done: make(chan struct{})}
 	newStream := func(name string) *stream {
 		return &stream{
 			name: name, mark: []byte(mark), limit: int(session.Policy.Limits.Output), folder: outputFolder(session),
@@ -92,7 +92,7 @@ func spawn(ctx context.Context, box *supervise.Box, l language, program string) 
 	}
 	in.stdout, in.stderr = newStream("stdout"), newStream("stderr")
 	stdin, input := io.Pipe()
-	in.process, err = box.Spawn(life, supervise.Command{
+	in.process, err = sb.Spawn(life, box.Command{
 		Args: l.argv(program), Env: []string{"MITTEN_REPL_HOST=" + l.host, "MITTEN_REPL_SETUP=" + string(setup)},
 		Stdin: stdin, Stdout: in.stdout, Stderr: in.stderr, Lasting: true,
 	})
@@ -245,7 +245,7 @@ func (in *interpreter) cause() *tool.Error {
 		return &tool.Error{Code: tool.LimitExceeded, Message: limit.Message, Hint: limit.Hint}
 	case in.garbled.Load():
 		return tool.Errorf(tool.Failed, "the code wrote over its interpreter's replies").WithHint(hint)
-	case errors.Is(in.err, supervise.ErrGone):
+	case errors.Is(in.err, box.ErrGone):
 		return tool.Errorf(tool.Unavailable, "%v", in.err).WithHint(hint)
 	}
 	how := fmt.Sprint("exit code ", in.exit.Code)
@@ -256,11 +256,11 @@ func (in *interpreter) cause() *tool.Error {
 }
 
 // denials adds to a call's own those that only its words show. complaints is the text that may name blocked paths.
-func (in *interpreter) denials(all []supervise.Denial, complaints string, ended bool) []supervise.Denial {
+func (in *interpreter) denials(all []box.Denial, complaints string, ended bool) []box.Denial {
 	if ended {
 		all = append(all, in.exit.Denials...)
 	}
-	denials := []supervise.Denial{}
+	denials := []box.Denial{}
 	for _, d := range append(all, in.box.DenialsIn(complaints)...) {
 		if !slices.Contains(denials, d) {
 			denials = append(denials, d)

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/capture"
-	"github.com/mitten/mitten/internal/jobs"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/tools/capture"
 )
 
 // Bounds on what an interpreter sends.
@@ -47,9 +47,9 @@ type output struct {
 	Exception *string `json:"exception"`
 	Images    []image `json:"images"`
 	// StateKept says that what earlier calls defined was there for this one, and still is.
-	StateKept bool               `json:"state_kept"`
-	Truncated bool               `json:"truncated"`
-	Denials   []supervise.Denial `json:"denials"`
+	StateKept bool         `json:"state_kept"`
+	Truncated bool         `json:"truncated"`
+	Denials   []box.Denial `json:"denials"`
 	// BetweenCalls is what threads, timers and children printed since the last call.
 	BetweenCalls string      `json:"between_calls,omitempty"`
 	LeftRunning  []jobs.Left `json:"left_running,omitempty"`

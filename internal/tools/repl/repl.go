@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"

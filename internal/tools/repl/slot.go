@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/mitten/mitten/internal/jobs"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/mitten/mitten/internal/capture"
+	"github.com/mitten/mitten/internal/tools/capture"
 )
 
 // The protocol. A request is the code as a JSON string on one line of stdin,

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/cmdline"
-	"github.com/mitten/mitten/internal/rules"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/permit/cmdline"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/tool"
 )

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -27,7 +27,7 @@ func encode(t *testing.T, a args) json.RawMessage {
 
 func inspect(t *testing.T, options Options, a args) ([]tool.Ask, error) {
 	t.Helper()
-	ctx := scope.With(t.Context(), scope.New(policy.Policy{MaxTimeout: time.Minute}, supervise.Options{}))
+	ctx := scope.With(t.Context(), scope.New(policy.Policy{MaxTimeout: time.Minute}, box.Options{}))
 	intent, err := Tool(options).Inspect(ctx, encode(t, a))
 	return intent.Asks, err
 }

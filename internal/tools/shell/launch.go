@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -35,17 +35,17 @@ func (o Options) Inspector() func(context.Context, Launch) (tool.Intent, error) 
 }
 
 // Prepare checks a Launch, and returns the session's sandbox with the command to spawn in it.
-func (l Launch) Prepare(ctx context.Context) (*supervise.Box, supervise.Command, error) {
+func (l Launch) Prepare(ctx context.Context) (*box.Box, box.Command, error) {
 	return l.input().prepare(ctx)
 }
 
-func (in input) prepare(ctx context.Context) (box *supervise.Box, c supervise.Command, err error) {
+func (in input) prepare(ctx context.Context) (sb *box.Box, c box.Command, err error) {
 	session := scope.From(ctx)
 	if err := in.validate(session.Policy); err != nil {
 		return nil, c, err
 	}
-	if box, err = session.Box(ctx); err != nil {
+	if sb, err = session.Box(ctx); err != nil {
 		return nil, c, err
 	}
-	return box, supervise.Command{Args: in.argv(), Dir: in.Cwd, Env: in.environ()}, CheckCwd(box, session.Policy.Workspace, in.Cwd)
+	return sb, box.Command{Args: in.argv(), Dir: in.Cwd, Env: in.environ()}, CheckCwd(sb, session.Policy.Workspace, in.Cwd)
 }

@@ -4,22 +4,22 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/mitten/mitten/internal/capture"
-	"github.com/mitten/mitten/internal/jobs"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/tools/capture"
 )
 
 type output struct {
 	Stdout string `json:"stdout"`
 	Stderr string `json:"stderr"`
 	// ExitCode is absent when the call was cancelled or the sandbox died.
-	ExitCode    *int               `json:"exit_code,omitempty"`
-	Truncated   bool               `json:"truncated"`
-	Denials     []supervise.Denial `json:"denials"`
-	LeftRunning []jobs.Left        `json:"left_running"`
-	StdoutFile  string             `json:"stdout_file,omitempty"`
-	StderrFile  string             `json:"stderr_file,omitempty"`
-	Notes       []string           `json:"notes,omitempty"`
+	ExitCode    *int         `json:"exit_code,omitempty"`
+	Truncated   bool         `json:"truncated"`
+	Denials     []box.Denial `json:"denials"`
+	LeftRunning []jobs.Left  `json:"left_running"`
+	StdoutFile  string       `json:"stdout_file,omitempty"`
+	StderrFile  string       `json:"stderr_file,omitempty"`
+	Notes       []string     `json:"notes,omitempty"`
 }
 
 func newOutput(stdout, stderr capture.Result) *output {
@@ -27,7 +27,7 @@ func newOutput(stdout, stderr capture.Result) *output {
 		Stdout:      stdout.Text,
 		Stderr:      stderr.Text,
 		Truncated:   stdout.Truncated || stderr.Truncated,
-		Denials:     []supervise.Denial{},
+		Denials:     []box.Denial{},
 		LeftRunning: []jobs.Left{},
 		StdoutFile:  stdout.File,
 		StderrFile:  stderr.File,

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/cmdline"
+	"github.com/mitten/mitten/internal/permit/cmdline"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/mitten/mitten/internal/capture"
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -53,7 +53,7 @@ var bash = sync.OnceValue(func() string {
 
 func run(ctx context.Context, in input) (any, error) {
 	session := scope.From(ctx)
-	box, command, err := in.prepare(ctx)
+	sb, command, err := in.prepare(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func run(ctx context.Context, in input) (any, error) {
 		command.Stdin = strings.NewReader(in.Stdin)
 	}
 
-	process, err := box.Spawn(ctx, command)
+	process, err := sb.Spawn(ctx, command)
 	if err != nil {
 		return notStarted(ctx, in, err)
 	}
@@ -76,14 +76,14 @@ func run(ctx context.Context, in input) (any, error) {
 	}
 	out.ExitCode, out.Denials = &exit.Code, append(out.Denials, exit.Denials...)
 	out.Notes = append(out.Notes, exit.Notes...)
-	out.LeftRunning, _ = session.Jobs.Adopt(box, exit.Left)
+	out.LeftRunning, _ = session.Jobs.Adopt(sb, exit.Left)
 	return out, limitError(exit.Limit)
 }
 
 // notStarted gives a program that cannot start the result it would have in a
 // shell. Any other failure to start is an error, with no exit code.
 func notStarted(ctx context.Context, in input, err error) (any, error) {
-	start, ok := errors.AsType[*supervise.StartError](err)
+	start, ok := errors.AsType[*box.StartError](err)
 	switch {
 	case !ok:
 		return nil, Interrupted(ctx, err)
@@ -108,7 +108,7 @@ func notStarted(ctx context.Context, in input, err error) (any, error) {
 	}
 }
 
-func limitError(limit *supervise.Limit) error {
+func limitError(limit *box.Limit) error {
 	if limit == nil {
 		return nil
 	}

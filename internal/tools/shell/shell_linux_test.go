@@ -16,9 +16,9 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/mitten/mitten/internal/capture"
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -40,7 +40,7 @@ func startIn(t *testing.T, workspace, state string, changes ...func(*policy.Poli
 	for _, change := range changes {
 		change(&p)
 	}
-	s := session{scope.New(p, supervise.Options{State: state}), t}
+	s := session{scope.New(p, box.Options{State: state}), t}
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -187,7 +187,7 @@ func TestLongOutput(t *testing.T) {
 		if len(head) < 30_000 || len(tail) < 30_000 || !strings.HasPrefix(whole, head) || !strings.HasSuffix(whole, tail) {
 			t.Errorf("wrong head (%d bytes) or tail (%d bytes)", len(head), len(tail))
 		}
-		if !strings.HasPrefix(marker, fmt.Sprint(len(whole)-len(head)-len(tail), " bytes omitted")) || path.Dir(out.StdoutFile) != supervise.OutputDir {
+		if !strings.HasPrefix(marker, fmt.Sprint(len(whole)-len(head)-len(tail), " bytes omitted")) || path.Dir(out.StdoutFile) != box.OutputDir {
 			t.Errorf("marker %q, file %q", marker, out.StdoutFile)
 		}
 		s.want(args{"command": "cmp - " + out.StdoutFile + " && ! rm -f " + out.StdoutFile, "stdin": whole}, "", 0)
@@ -235,11 +235,11 @@ func TestBackgroundChildIsReported(t *testing.T) {
 
 func TestSandboxDeathIsNoExitCode(t *testing.T) {
 	s := start(t)
-	box, err := s.Box(t.Context())
+	sb, err := s.Box(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	out, err := s.callUntilReady(t.Context(), "touch ready; sleep 60", func() { _ = box.Close() })
+	out, err := s.callUntilReady(t.Context(), "touch ready; sleep 60", func() { _ = sb.Close() })
 	wantError(t, err, tool.Unavailable, "did not finish")
 	if out != nil && out.ExitCode != nil {
 		t.Errorf("got exit code %d", *out.ExitCode)

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/mitten/mitten/internal/redact"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -35,14 +35,14 @@ func TestAListenerInsideWins(t *testing.T) {
 	_, err := fetch(ctx, fetchInput{URL: unlisted})
 	wantError(t, err, tool.Denied, "localhost")
 
-	box, err := scope.From(ctx).Box(ctx)
+	sb, err := scope.From(ctx).Box(ctx)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, url := range []string{allowed, unlisted} {
 		said, stdout := io.Pipe()
 		port := strings.TrimPrefix(url, "http://localhost:")
-		server, err := box.Spawn(ctx, supervise.Command{Args: []string{"python3", "-c", insideServer, port}, Stdout: stdout})
+		server, err := sb.Spawn(ctx, box.Command{Args: []string{"python3", "-c", insideServer, port}, Stdout: stdout})
 		if err != nil {
 			t.Fatal(err)
 		}

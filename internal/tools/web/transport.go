@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/gateway"
-	"github.com/mitten/mitten/internal/scope"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 

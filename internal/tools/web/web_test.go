@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/scope"
-	"github.com/mitten/mitten/internal/supervise"
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -52,7 +52,7 @@ func (w *world) serve(name string, handler http.HandlerFunc) string {
 
 // session starts a session under the policy as it is now.
 func (w *world) session() context.Context {
-	s := scope.New(w.Policy, supervise.Options{State: w.t.TempDir()})
+	s := scope.New(w.Policy, box.Options{State: w.t.TempDir()})
 	w.t.Cleanup(func() { _ = s.Close() })
 	return scope.With(w.t.Context(), s)
 }

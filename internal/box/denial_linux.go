@@ -1,0 +1,159 @@
+//go:build amd64 || arm64
+
+package box
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxDenials = 50
+
+// Explain says whether the policy blocks reading, or writing, an absolute path
+// as the sandbox spells it. It opens nothing.
+func (b *Box) Explain(file string, write bool) (Denial, bool) {
+	b.mu.Lock()
+	guards := b.keeper.guards
+	b.mu.Unlock()
+	kind, hint := b.plan.Explain(guards, file, write)
+	return Denial{Kind: kind, Target: path.Clean(file), Hint: hint}, kind != ""
+}
+
+// explainFailure says whether the policy can be why an attempt on a file failed so.
+func (b *Box) explainFailure(file, dir string, errno unix.Errno) (Denial, bool) {
+	if !path.IsAbs(file) {
+		file = path.Join(dir, file)
+	}
+	if b.landlocked != nil { // which refuses everything with EACCES
+		denial, blocked := b.Explain(file, false)
+		if !blocked {
+			denial, blocked = b.Explain(file, true)
+		}
+		return denial, blocked && errno == unix.EACCES
+	}
+	denial, blocked := b.Explain(file, errno == unix.EROFS || errno == unix.EBUSY)
+	if !blocked && errno == unix.EACCES && !b.plan.MayStart(file) {
+		return Denial{Kind: "exec", Target: denial.Target, Hint: "allow it under policy.exec_paths"}, true
+	}
+	// gVisor checks a folder's mode before its mount, so a file that cannot be made is "denied".
+	if write, refused := b.Explain(file, true); !blocked && refused && errno == unix.EACCES && b.guest != nil && b.guest.lacks(file) {
+		return write, true
+	}
+	// What the sandbox cannot see is missing, never refused.
+	return denial, blocked && (denial.Kind != "read" || errno == unix.ENOENT)
+}
+
+// symptoms are how programs word the errors that the policy causes.
+var symptoms = []struct {
+	text  string
+	errno unix.Errno
+}{
+	{"read-only file system", unix.EROFS},
+	{"resource busy", unix.EBUSY},
+	{"permission denied", unix.EACCES},
+	{"no such file or directory", unix.ENOENT},
+	{"directory nonexistent", unix.ENOENT},
+}
+
+// addDenial adds to a bounded list that has each refusal once.
+func addDenial(denials []Denial, d Denial) (_ []Denial, added bool) {
+	if len(denials) >= maxDenials || slices.ContainsFunc(denials, func(old Denial) bool { return old.Target == d.Target && (d.Kind != "network" || old.Hint == d.Hint) }) {
+		return denials, false
+	}
+	return append(denials, d), true
+}
+
+// DenialsIn finds the refusals in what a command wrote to its terminal.
+func (b *Box) DenialsIn(text string) []Denial {
+	return b.denialsIn(nil, strings.ReplaceAll(text, "\r", ""), b.plan.Workspace)
+}
+
+// denialsIn adds the paths that a command complained of and that the policy does block.
+func (b *Box) denialsIn(denials []Denial, stderr, dir string) []Denial {
+	add := func(d Denial) { denials, _ = addDenial(denials, d) }
+	for line := range strings.Lines(stderr) {
+		lower := strings.ToLower(line)
+		if b.plan.Setup.NoSpawn && (strings.Contains(lower, "operation not permitted") || strings.Contains(lower, "cannot fork")) {
+			add(Denial{Kind: "spawn", Target: "a new process", Hint: "allow it with policy.allow_spawn"})
+		}
+		for _, symptom := range symptoms {
+			if !strings.Contains(lower, symptom.text) {
+				continue
+			}
+			for _, file := range pathsIn(line, symptom.errno) {
+				if denial, blocked := b.explainFailure(file, dir, symptom.errno); blocked && (denial.Kind != "exec" || triedToStart(lower, file)) {
+					add(denial)
+				}
+			}
+			break
+		}
+	}
+	return denials
+}
+
+// hiddenIn adds the hidden files that a command's arguments name. Such a file
+// reads as empty with no error, which must not pass for its content.
+func (b *Box) hiddenIn(denials []Denial, args []string, dir string) []Denial {
+	named := map[string]bool{}
+	for _, arg := range args {
+		for word := range strings.FieldsFuncSeq(arg, func(r rune) bool { return strings.ContainsRune(" \t\n'\"`;&|<>()=,", r) }) {
+			if !path.IsAbs(word) {
+				word = path.Join(dir, word)
+			}
+			named[word] = true
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, g := range b.keeper.guards {
+		if g.Blank && named[g.Path] {
+			denials, _ = addDenial(denials, Denial{Kind: "hidden", Target: g.Path, Hint: g.Hint})
+		}
+	}
+	return denials
+}
+
+// triedToStart tells a refused program from a file that could not be read, since both give EACCES.
+func triedToStart(line, file string) bool {
+	return strings.HasSuffix(path.Dir(file), "bin") || strings.Contains(line, "sh: ") || strings.Contains(line, "exec") || strings.HasPrefix(line, "env: ")
+}
+
+// pathsIn guesses which parts of an error message are paths.
+func pathsIn(line string, errno unix.Errno) []string {
+	var files []string
+	// A quoted name is whole, spaces and all.
+	for _, quotes := range [][2]string{{"'", "'"}, {`"`, `"`}, {"‘", "’"}} {
+		for rest := line; ; {
+			before, after, _ := strings.Cut(rest, quotes[0])
+			if rest = after; strings.HasSuffix(before, "n") && strings.HasPrefix(after, "t ") {
+				continue // as in "can't"
+			}
+			name, after, closed := strings.Cut(after, quotes[1])
+			if !closed {
+				break
+			}
+			files, rest = append(files, name), after
+		}
+	}
+	if len(files) > 0 {
+		return files
+	}
+	parts := strings.Split(strings.TrimSpace(line), ": ")
+	for i, part := range parts[:len(parts)-1] {
+		name := part
+		if at := strings.Index(part, " /"); !strings.HasPrefix(part, "/") && at >= 0 {
+			name = part[at+1:]
+		} else if !strings.HasPrefix(part, "/") {
+			name = part[strings.LastIndexByte(part, ' ')+1:]
+		}
+		// Of several parts, the first names the program that speaks. A bare word
+		// is a path only just before the error, and never explains a refused write.
+		if (i > 0 || len(parts) == 2) && (strings.ContainsAny(name, "/.") || i == len(parts)-2 && errno != unix.EROFS) {
+			files = append(files, name)
+		}
+	}
+	return files
+}

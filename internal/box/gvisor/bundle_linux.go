@@ -1,0 +1,192 @@
+package gvisor
+
+import (
+	"context"
+	"debug/elf"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mitten/mitten/internal/box/plan"
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/pid1"
+)
+
+// Installed is a runtime that is there, and that no sandbox of this plan can change.
+type Installed struct {
+	Path  string
+	flags []string
+}
+
+// Find checks the runtime before anything runs it.
+func (r Runtime) Find(ctx context.Context, planned *plan.Plan) (*Installed, error) {
+	if key, err := r.Check(); err != nil {
+		return nil, fmt.Errorf("gvisor.%s: %w", key, err)
+	}
+	const install = "\n  hint: install runsc (on Debian, apt-get install runsc), or name it under gvisor.path"
+	program := r.Program()
+	if program == "" {
+		return nil, errors.New("gVisor is not installed: there is no " + strings.Join(usualPlaces, " or ") + install)
+	}
+	file, writable, err := planned.Locate(program)
+	if err == nil && writable {
+		return nil, fmt.Errorf("a sandbox may write the gVisor runtime %s\n  hint: move it out of the workspace and write_paths", program)
+	}
+	if err == nil {
+		err = checkStatic(file)
+	}
+	var known string
+	if err == nil {
+		known, err = ask(ctx, file, "flags")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use %s as the gVisor runtime: %w%s", program, err, install)
+	}
+	flags := slices.Concat(r.Flags, fixedFlags)
+	if !strings.Contains(known, "-directfs") { // it is older than that feature
+		flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == noDirectFS })
+	}
+	return &Installed{Path: file, flags: flags}, nil
+}
+
+func checkStatic(file string) error {
+	program, err := elf.Open(file)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return err
+	} else if err == nil {
+		defer program.Close()
+		if !slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+			return nil
+		}
+	}
+	return errors.New("it is not a statically linked program, and runs where there is no other")
+}
+
+var answers sync.Map
+
+// ask runs a command of the runtime that only prints, once for each version of its file.
+func ask(ctx context.Context, file, command string) (string, error) {
+	info, err := os.Stat(file)
+	if err != nil {
+		return "", err
+	}
+	key := fmt.Sprint(file, command, info.Size(), info.ModTime())
+	if answer, ok := answers.Load(key); ok {
+		return answer.(string), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, file, command)
+	cmd.Env, cmd.Dir = []string{}, "/"
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("runsc %s: %w", command, err)
+	}
+	answers.Store(key, string(out))
+	return string(out), nil
+}
+
+// Version is the first line of what the runtime says of itself.
+func (i *Installed) Version(ctx context.Context) string {
+	text, _ := ask(ctx, i.Path, "--version") // it has run before; without a version the report does without
+	line, _, _ := strings.Cut(text, "\n")
+	return line
+}
+
+// Programs returns the mounts of the runtime and of PID 1, to go after the
+// plan's own. Their targets are as [Installed.Stage] expects them.
+func (i *Installed) Programs() ([]wire.Mount, error) {
+	self, err := os.Readlink("/proc/self/exe")
+	if err == nil {
+		_, err = os.Stat(self)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot find this program's own file, which gVisor must load: %w\n  hint: if it was replaced, start it again", err)
+	}
+	return []wire.Mount{
+		{Kind: wire.Bind, Source: i.Path, Target: runtimeAt, Own: true},
+		{Kind: wire.Bind, Source: self, Target: Root + InitProgram, Own: true},
+	}, nil
+}
+
+// Stage returns the set-up of the namespaces around the runtime. The plan's
+// mounts must end with those from [Installed.Programs].
+func (i *Installed) Stage(planned *plan.Plan) *wire.Setup {
+	c := planned.Setup
+	own, programs := c.Mounts[:len(c.Mounts)-2], c.Mounts[len(c.Mounts)-2:]
+	volumes := append(planned.Volumes(), plan.Volume{Path: initDir})
+
+	mounts := []wire.Mount{{Kind: wire.Scaffold, Target: Root, Own: true, Plain: true}}
+	scaffold := func(dir string) {
+		mounts = append(mounts, wire.Mount{Kind: wire.Scaffold, Target: Root + dir, Own: true})
+	}
+	for _, dir := range []string{"/proc", "/dev", "/sys", initDir} {
+		scaffold(dir)
+	}
+	// The runtime would put a writable /tmp and /dev/shm where the bundle has none.
+	for _, dir := range []string{"/tmp", "/dev/shm"} {
+		if !slices.ContainsFunc(own, func(m wire.Mount) bool { return m.Target == dir }) {
+			scaffold(dir)
+			volumes = append([]plan.Volume{{Path: dir}}, volumes...)
+		}
+	}
+	for _, m := range own {
+		switch top := strings.SplitN(m.Target, "/", 3)[1]; {
+		case m.Target == "/dev/null": // for the runtime itself
+			mounts = append(mounts, m)
+		case top == "proc" || top == "sys" || top == "dev" && !strings.HasPrefix(m.Target+"/", "/dev/shm/"): // gVisor has its own
+		default:
+			m.Target = Root + m.Target
+			mounts = append(mounts, m)
+		}
+	}
+	c.Mounts = slices.Concat(mounts, programs, []wire.Mount{
+		{Kind: wire.WholeProc, Target: "/proc", Own: true},
+		{Kind: wire.Scratch, Source: "runtime", Target: scratch, Writable: true, Own: true},
+		{Kind: wire.File, Source: spec(volumes), Target: bundleDir + "/config.json", Own: true},
+	})
+	c.Rules, c.Files = nil, wire.Files{}
+	c.Stage = &wire.Stage{Args: slices.Concat([]string{runtimeAt}, i.flags, []string{"run", "--bundle=" + bundleDir, "mitten"})}
+	return &c
+}
+
+// spec is the bundle's config.json.
+func spec(volumes []plan.Volume) string {
+	type object = map[string]any
+	mounts := []object{{"destination": "/proc", "type": "proc", "source": "proc"}}
+	for _, v := range volumes {
+		access := "ro"
+		if v.Writable {
+			access = "rw"
+		}
+		mounts = append(mounts, object{
+			"destination": v.Path, "type": "bind", "source": Root + v.Path, "options": []string{"rbind", "rslave", "nosuid", access},
+		})
+	}
+	// PID 1 gives these up before it starts a command.
+	capabilities := []string{"CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETPCAP"}
+	text, _ := json.Marshal(object{ // it holds nothing that JSON lacks
+		"ociVersion": "1.0.2", "hostname": "mitten", "mounts": mounts,
+		"root": object{"path": Root, "readonly": true},
+		"process": object{
+			"args": []string{pid1.GuestName}, "cwd": "/", "user": object{"uid": 0, "gid": 0}, "noNewPrivileges": true,
+			"env":          []string{"PATH=" + Init, "HOME=/", "GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"},
+			"capabilities": object{"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
+			"rlimits":      []object{{"type": "RLIMIT_NOFILE", "soft": 1 << 16, "hard": 1 << 16}},
+		},
+		"linux": object{
+			"rootfsPropagation": "rslave",
+			"namespaces":        []object{{"type": "pid"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}},
+		},
+	})
+	return string(text)
+}

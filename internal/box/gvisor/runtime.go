@@ -1,0 +1,70 @@
+package gvisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Runtime is the gvisor key of the config.
+type Runtime struct {
+	// Path is runsc's. Empty means the first of its usual places that exists.
+	// PATH is never searched, since a sandbox may write a folder on it.
+	Path string `yaml:"path"`
+	// Flags go before runsc's command, such as --platform=ptrace.
+	Flags []string `yaml:"flags"`
+}
+
+var usualPlaces = []string{"/usr/local/bin/runsc", "/usr/bin/runsc"}
+
+// fixedFlags are those that the sandbox's promises rest on.
+var fixedFlags = []string{
+	"--rootless=true", "--root=" + scratch + "/state", "--ignore-cgroups=true", "--network=none", "--host-uds=none", "--host-fifo=none",
+	"--overlay2=none", "--file-access-mounts=shared",
+	// With directfs the sentry opens files from a mount namespace of its own, where a guard can be renamed away.
+	noDirectFS,
+}
+
+const noDirectFS = "--directfs=false"
+
+// Check refuses what is wrong on any host. key is the setting at fault.
+func (r Runtime) Check() (key string, err error) {
+	if r.Path != "" && !filepath.IsAbs(r.Path) {
+		return "path", errors.New("give an absolute path, such as /usr/local/bin/runsc")
+	}
+	for _, flag := range r.Flags {
+		name, _, _ := strings.Cut(strings.TrimLeft(flag, "-"), "=")
+		switch {
+		case !strings.HasPrefix(flag, "-") || name == "":
+			return "flags", fmt.Errorf("%q is not a flag; write each as --name=value", flag)
+		case name == "overlay" || name == "fsgofer-host-uds" || strings.HasPrefix(name, "TESTONLY") ||
+			slices.ContainsFunc(fixedFlags, func(fixed string) bool { return strings.HasPrefix(fixed, "--"+name+"=") }):
+			return "flags", fmt.Errorf("--%s would change what the sandbox can reach, so Mitten decides it; remove it", name)
+		}
+	}
+	return "", nil
+}
+
+// Places lists where the runtime may be taken from, and so what no sandbox may write.
+func (r Runtime) Places() []string {
+	if r.Path != "" {
+		return []string{r.Path}
+	}
+	return slices.Clone(usualPlaces)
+}
+
+// Program returns the runtime's path as it is configured or found, or "".
+func (r Runtime) Program() string {
+	if r.Path != "" {
+		return r.Path
+	}
+	for _, file := range usualPlaces {
+		if _, err := os.Stat(file); err == nil {
+			return file
+		}
+	}
+	return ""
+}

@@ -1,0 +1,142 @@
+//go:build amd64 || arm64
+
+package launch
+
+import (
+	"runtime"
+	"strconv"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/pid1/vfork"
+)
+
+// Child is a first process that has none of our environment. Its descriptors are the caller's.
+type Child struct {
+	PID, PidFD int
+	// Socket leads to the child's descriptor 3, and Stderr to the three below. Neither blocks.
+	Socket, Stderr int
+}
+
+const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
+	unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
+
+// setupCapabilities are what PID 1 keeps across its exec, in its own namespaces, until it has built them.
+var setupCapabilities = []int{
+	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SETPCAP,
+	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_DAC_OVERRIDE,
+	unix.CAP_SETFCAP, // for a stage, to map user 0 into the runtime's namespace
+}
+
+// InNamespaces starts PID 1 of fresh namespaces, or hands over the one that [Ahead] started.
+func InNamespaces() (Child, error) {
+	if result := spare.Swap(nil); result != nil {
+		return (*result)()
+	}
+	return begin(Name, namespaces, keepCapabilities)()
+}
+
+// OnHost starts a first process with no namespaces. prepare adds to what it does before its exec.
+func OnHost(name string, prepare func(*vfork.Script)) (Child, error) {
+	Forget()
+	return begin(name, 0, prepare)()
+}
+
+func keepCapabilities(script *vfork.Script) {
+	var kept uint32
+	for _, capability := range setupCapabilities {
+		kept |= 1 << capability
+	}
+	script.Call("keep capabilities", unix.SYS_CAPSET,
+		unsafe.Pointer(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
+		unsafe.Pointer(&[2]unix.CapUserData{{Effective: kept, Permitted: kept, Inheritable: kept}}))
+	for _, capability := range setupCapabilities {
+		script.Call("keep a capability", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
+	}
+}
+
+// The parent-death signal fires when the thread that forked ends, so every
+// first process is forked by one that never does.
+var lastingThread = sync.OnceValue(func() chan func() {
+	jobs := make(chan func(), 1)
+	go func() {
+		runtime.LockOSThread()
+		for job := range jobs {
+			job()
+		}
+	}()
+	return jobs
+})
+
+// begin has the lasting thread start a child, and returns a function that waits for the result.
+func begin(name string, flags uintptr, prepare func(*vfork.Script)) func() (Child, error) {
+	var child Child
+	var err error
+	done := make(chan struct{})
+	lastingThread() <- func() {
+		defer close(done)
+		child, err = start(name, flags, prepare)
+	}
+	return func() (Child, error) {
+		<-done
+		return child, err
+	}
+}
+
+func start(name string, flags uintptr, prepare func(*vfork.Script)) (_ Child, err error) {
+	c := Child{PidFD: -1, Socket: -1, Stderr: -1}
+	defer func() {
+		if err != nil {
+			c.Discard()
+		}
+	}()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return Child{}, err
+	}
+	defer unix.Close(pair[1])
+	c.Socket = pair[0]
+	if err := unix.SetNonblock(c.Socket, true); err != nil {
+		return Child{}, err
+	}
+	var stderr [2]int
+	if err := unix.Pipe2(stderr[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return Child{}, err
+	}
+	defer unix.Close(stderr[1])
+	c.Stderr = stderr[0]
+
+	var script vfork.Script
+	script.Call("start a session", unix.SYS_SETSID)
+	// By way of high numbers, in case these two are themselves below 4.
+	socket := script.Call("copy the socket", unix.SYS_FCNTL, pair[1], unix.F_DUPFD_CLOEXEC, 4)
+	pipe := script.Call("copy the pipe", unix.SYS_FCNTL, stderr[1], unix.F_DUPFD_CLOEXEC, 4)
+	for to, from := range []vfork.Result{pipe, pipe, pipe, socket} {
+		script.Call("place a descriptor", unix.SYS_DUP3, from, to, 0)
+	}
+	prepare(&script)
+	// A fixed GOMAXPROCS also keeps Go from holding the host's cgroup files open.
+	script.Exec("/proc/self/exe", []string{name},
+		[]string{"GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"})
+
+	if c.PID, err = script.Start(flags); err != nil {
+		return Child{}, err
+	}
+	if c.PidFD, err = unix.PidfdOpen(c.PID, 0); err != nil {
+		return Child{}, err
+	}
+	return c, nil
+}
+
+// Discard ends a child that has had no set-up, and closes its descriptors.
+func (c Child) Discard() {
+	if c.PID > 0 {
+		_ = unix.Kill(c.PID, unix.SIGKILL) // the pid is ours until it is reaped
+		vfork.Reap(c.PID)
+	}
+	for _, fd := range []int{c.PidFD, c.Socket, c.Stderr} {
+		_ = unix.Close(fd) // or it was never opened
+	}
+}

@@ -1,0 +1,48 @@
+//go:build amd64 || arm64
+
+package box
+
+import (
+	"io"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/mitten/mitten/internal/box/limits"
+	"github.com/mitten/mitten/internal/pid1/procs"
+	"github.com/mitten/mitten/policy"
+)
+
+func TestABreachFoundAsItsCommandEndsIsActedOn(t *testing.T) {
+	p := policy.ForTools(t.TempDir())
+	p.Limits.Processes = 20
+	b, err := Start(t.Context(), p, Options{State: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	b.armed = true // so that the only look is the test's
+	// Until its output is read, the command's account stays open.
+	output, stdout := io.Pipe()
+	command, err := b.Spawn(t.Context(), Command{Stdout: stdout, Args: []string{
+		"perl", "-e", `for (1..60) { $pid = fork // last; $pid or sleep(20), exit } print "full"`,
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for ended := false; !ended; time.Sleep(time.Millisecond) {
+		command.mu.Lock()
+		ended = command.ended
+		command.mu.Unlock()
+	}
+	runs := func(p procs.Process) bool { return !p.Zombie }
+	if !slices.ContainsFunc(b.table.List(), runs) {
+		t.Error("control: nothing was left running")
+	}
+	b.look()
+	_ = output.Close() // what it says is of no matter
+	exit, _ := command.Wait()
+	if exit.Limit == nil || exit.Limit.Name != limits.Processes || len(exit.Left) > 0 || slices.ContainsFunc(b.table.List(), runs) {
+		t.Errorf("the limit is %v, with %d processes left", exit.Limit, len(b.table.List()))
+	}
+}

@@ -1,0 +1,121 @@
+package plan
+
+import (
+	"cmp"
+	"crypto/rand"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten/internal/box/plan/gitmeta"
+	"github.com/mitten/mitten/internal/box/plan/secretfile"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/policy"
+)
+
+const (
+	maxGitConfigs = 4096
+	maxLent       = 16
+	// minLent keeps the gateway from redacting a value so short that replies hold it by chance.
+	minLent = 8
+)
+
+// gitConfigs follows git's config files, to show a copy in place of each that holds a credential.
+type gitConfigs struct {
+	files []string
+	known map[string]*gitConfigFile
+	lent  []Secret
+}
+
+type gitConfigFile struct {
+	stamp secretfile.Stamp
+	text  string // of the copy, or "" if it has never needed one
+}
+
+func newGitConfigs(files []string, lent []Secret) *gitConfigs {
+	c := &gitConfigs{known: map[string]*gitConfigFile{}, lent: lent}
+	c.add(files...)
+	return c
+}
+
+func (c *gitConfigs) add(files ...string) {
+	for _, file := range files {
+		if c.known[file] == nil && len(c.files) < maxGitConfigs {
+			c.files, c.known[file] = append(c.files, file), &gitConfigFile{}
+		}
+	}
+}
+
+// look reads the files that have changed, with those of nested repositories, and returns the ones that need a copy.
+func (c *gitConfigs) look(repositories []string) []string {
+	for _, dir := range repositories {
+		c.add(path.Join(dir, ".git/config"))
+	}
+	now := time.Now()
+	for i := 0; i < len(c.files); i++ { // includes are added on the way
+		file, old := c.files[i], c.known[c.files[i]]
+		stamp, err := secretfile.StampOf(file)
+		if err != nil {
+			*old = gitConfigFile{}
+		}
+		if stamp == old.stamp {
+			continue
+		}
+		scrubbed := gitmeta.Scrub(file, c.standIn)
+		// A copy that is in place cannot be taken back, so it has to follow the file from then on.
+		if scrubbed.Found || old.text != "" {
+			old.text = scrubbed.Text
+		}
+		if stamp.SettledAt(now) {
+			old.stamp = stamp
+		}
+		c.add(scrubbed.Includes...)
+	}
+	return c.scrubbed()
+}
+
+func (c *gitConfigs) scrubbed() []string {
+	return slices.DeleteFunc(slices.Clone(c.files), func(file string) bool { return c.text(file) == "" })
+}
+
+func (c *gitConfigs) text(file string) string { return c.known[file].text }
+
+func (c *gitConfigs) standIn(credential gitmeta.Credential) string {
+	if i := slices.IndexFunc(c.lent, func(s Secret) bool { return s.Value == credential.Value }); i >= 0 {
+		return c.lent[i].Placeholder
+	}
+	return ""
+}
+
+// GitSecrets returns the credentials that the repository's config sends to HTTPS
+// hosts. As secrets of the gateway they go on working, and stay outside. A tool's
+// own sandbox, which has a name, gets none.
+func GitSecrets(p policy.Policy, o Options) (lent []Secret) {
+	plan := &Plan{policy: p}
+	if o.Name != "" || p.Network.IsNone() || plan.findRoots(o) != nil || plan.addGrants(o) != nil || plan.addRepository(o) != nil {
+		return nil // what is wrong is New's to report
+	}
+	for _, file := range plan.repo.Configs {
+		own := plan.repo.GitDir != "" && hostfs.Within(file, cmp.Or(plan.repo.Shared, plan.repo.GitDir))
+		if !own || plan.unlocks(file) || slices.Contains(plan.named, file) {
+			continue
+		}
+		gitmeta.Scrub(file, func(credential gitmeta.Credential) string {
+			i := slices.IndexFunc(lent, func(s Secret) bool { return s.Value == credential.Value })
+			for _, host := range credential.Hosts {
+				d, err := policy.ParseDestination(host)
+				if err != nil || len(credential.Value) < minLent || i < 0 && len(lent) == maxLent {
+					continue
+				}
+				if i < 0 {
+					// It has the form user:password, so that it also fits in a URL.
+					i, lent = len(lent), append(lent, Secret{Name: "in git's config", Value: credential.Value, Placeholder: "mitten:" + strings.ToLower(rand.Text())})
+				}
+				lent[i].Hosts = append(lent[i].Hosts, d)
+			}
+			return ""
+		})
+	}
+	return lent
+}

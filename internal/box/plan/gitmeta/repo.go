@@ -1,0 +1,212 @@
+// Package gitmeta reads what a sandbox needs to know about a git repository:
+// which of its files make the user's own git run code, whether its git folder
+// lies outside the workspace, what its index holds, and who the user is.
+//
+// It never runs git. An earlier sandbox may have written anything that it
+// reads, so reads are bounded, only regular files are opened, and a pointer
+// grants nothing unless the place it names points back.
+package gitmeta
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/hostfs"
+)
+
+// Repo describes the repository at the top of a workspace. Its paths are
+// absolute, and only the last element of a ReadOnly path can be a link.
+type Repo struct {
+	// GitDir holds the workspace's index and HEAD. It is empty if there is no
+	// repository, or none that a sandbox may use.
+	GitDir string
+	// Shared is a git folder outside the workspace to mount writable, or "".
+	Shared string
+	// ReadOnly lists what decides the code that git runs, whether or not it
+	// exists. Each path lies in the workspace, in Shared or in a writable path.
+	ReadOnly []string
+	// Writable lists exceptions beneath ReadOnly. The deepest path wins.
+	Writable []string
+	// Forbidden lists files that must never exist.
+	Forbidden []string
+	// Configs lists the config files that git reads, whether or not they exist.
+	Configs []string
+	// Notices tells the user what will not work, and why.
+	Notices []string
+
+	sha256 bool
+}
+
+// Inspect describes the repository at workspace, which is absolute and free
+// of links. writable reports whether a sandbox may write to a path.
+func Inspect(workspace string, writable func(path string) bool) Repo {
+	in := newInspector(workspace, writable)
+	dotGit := filepath.Join(workspace, ".git")
+	info, err := os.Lstat(dotGit)
+	if err != nil {
+		in.protectEnclosing()
+		return in.result()
+	}
+	if !info.IsDir() {
+		in.protect(dotGit)
+	}
+	if common := in.locate(); common != "" {
+		in.repo.sha256 = in.protectCommon(common, workspace).sha256
+	}
+	return in.result()
+}
+
+type inspector struct {
+	workspace string
+	writable  func(string) bool
+	repo      Repo
+	folders   int // how many more submodules and worktrees to look at
+	configs   configReader
+}
+
+func newInspector(workspace string, writable func(string) bool) *inspector {
+	return &inspector{
+		workspace: workspace,
+		writable: func(path string) bool {
+			return hostfs.Within(path, workspace) || writable != nil && writable(path)
+		},
+		folders: maxFolders,
+		configs: configReader{home: os.Getenv("HOME"), files: maxFolders + maxConfigFiles, bytes: maxConfigBytes},
+	}
+}
+
+func (in *inspector) result() Repo {
+	for _, list := range []*[]string{&in.repo.ReadOnly, &in.repo.Forbidden, &in.repo.Configs, &in.repo.Notices} {
+		slices.Sort(*list)
+		*list = slices.Compact(*list)
+	}
+	return in.repo
+}
+
+func (in *inspector) notice(format string, args ...any) {
+	in.repo.Notices = append(in.repo.Notices, fmt.Sprintf(format, args...))
+}
+
+// locate sets GitDir and Shared, and returns the folder that holds the
+// repository's config and hooks, or "" if there is none to use.
+func (in *inspector) locate() (common string) {
+	dotGit := filepath.Join(in.workspace, ".git")
+	at := follow(dotGit)
+	if at.isDir() {
+		if !in.writable(at.real) {
+			return in.refuse(at.real, ".git is a link, which a command could have made")
+		}
+		in.repo.GitDir = at.real
+		return at.real
+	}
+	text, _ := readLine(at.real)
+	target, ok := strings.CutPrefix(text, "gitdir: ")
+	if !ok || !in.writable(at.real) {
+		in.notice("git will not work here: %s is neither a git folder nor a pointer to one", dotGit)
+		return ""
+	}
+	dir := follow(from(in.workspace, target))
+	if !dir.isDir() {
+		in.notice("git will not work here: %s points to a git folder that is missing", dotGit)
+		return ""
+	}
+	common = dir.real
+	linked := isWorktreeAdmin(dir.real)
+	if linked {
+		common = filepath.Dir(filepath.Dir(dir.real))
+	}
+	if in.writable(dir.real) {
+		in.protectLinks(dir)
+	} else if why := in.distrust(dir, common); why != "" {
+		return in.refuse(common, why)
+	} else {
+		in.repo.Shared = common
+	}
+	in.repo.GitDir = dir.real
+	return common
+}
+
+func (in *inspector) refuse(dir, why string) string {
+	in.notice("git will not work here: its folder %q is outside the workspace, and %s; if you trust it, add it to write_paths", dir, why)
+	return ""
+}
+
+// distrust says why the git folder dir, outside every writable path, cannot be
+// shared with the sandbox, or returns "" if it can.
+func (in *inspector) distrust(dir route, common string) string {
+	if slices.ContainsFunc(dir.links, in.writable) {
+		return "the way there passes through a link that a command could change"
+	}
+	if !isGitFolder(common) {
+		return "it is not laid out or named as a repository's own folder"
+	}
+	if common == dir.real {
+		return in.distrustSubmodule(common)
+	}
+	back, ok := readLine(filepath.Join(dir.real, "gitdir"))
+	if !ok || filepath.Base(back) != ".git" || !in.isWorkspace(from(dir.real, strings.TrimSuffix(back, ".git"))) {
+		return "it does not point back at this workspace (after a move, run git worktree repair)"
+	}
+	others, _ := list(filepath.Dir(dir.real), maxFolders)
+	for _, other := range others {
+		tree := worktreeOf(filepath.Join(filepath.Dir(dir.real), other.Name()))
+		if tree != "" && tree != in.workspace && hostfs.Within(tree, common) {
+			return "it holds the files of other worktrees"
+		}
+	}
+	return ""
+}
+
+func (in *inspector) distrustSubmodule(dir string) string {
+	var tree string
+	text, _ := readFile(filepath.Join(dir, "config"), maxConfigBytes)
+	for s := range parseConfig(text) {
+		if s.is("core", "worktree") {
+			tree = s.value
+		}
+	}
+	if tree == "" || !in.isWorkspace(from(dir, tree)) {
+		return "it does not point back at this workspace"
+	}
+	return ""
+}
+
+func (in *inspector) isWorkspace(path string) bool {
+	r := follow(path)
+	return r.real == in.workspace && !slices.ContainsFunc(r.links, in.writable)
+}
+
+// isWorktreeAdmin reports whether dir sits at COMMON/worktrees/NAME and agrees
+// that COMMON is its repository.
+func isWorktreeAdmin(dir string) bool {
+	parent := filepath.Dir(dir)
+	if filepath.Base(parent) != "worktrees" {
+		return false
+	}
+	common, ok := readLine(filepath.Join(dir, "commondir"))
+	return ok && follow(from(dir, common)).real == filepath.Dir(parent)
+}
+
+// worktreeOf returns the working tree that a worktree's admin folder names.
+func worktreeOf(admin string) string {
+	back, ok := readLine(filepath.Join(admin, "gitdir"))
+	if !ok || filepath.Base(back) != ".git" {
+		return ""
+	}
+	return follow(from(admin, strings.TrimSuffix(back, ".git"))).real
+}
+
+// isGitFolder checks the name as well as the contents: a sandbox in another
+// workspace can dress that workspace up as a repository, but cannot rename it.
+func isGitFolder(dir string) bool {
+	named := func(path string) bool { return strings.HasSuffix(path, ".git") || filepath.Base(path) == ".bare" }
+	ok := named(dir)
+	for up, inModules := filepath.Dir(dir), false; !ok && up != filepath.Dir(up); up = filepath.Dir(up) {
+		ok = inModules && named(up)
+		inModules = inModules || filepath.Base(up) == "modules"
+	}
+	return ok && exists(filepath.Join(dir, "HEAD")) && exists(filepath.Join(dir, "objects"))
+}

@@ -1,0 +1,283 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/policy"
+)
+
+// Unfit is a policy that the Landlock kind cannot enforce.
+type Unfit struct{ Reason, Fix string }
+
+func (e *Unfit) Error() string {
+	return "isolation: landlock " + e.Reason + "\n  hint: " + e.Fix + ", or use isolation: namespaces"
+}
+
+// NewLandlock works out a sandbox that sees the host's own paths. private is
+// an empty folder for what would be mounts, beside those of other sandboxes.
+func NewLandlock(p policy.Policy, o Options, private string) (*Plan, error) {
+	if unfit := FitsLandlock(p); unfit != nil {
+		return nil, unfit
+	}
+	plan := &Plan{policy: p, Workspace: "/", private: private, folders: map[string]bool{}}
+	defer func() { plan.folders = nil }()
+	plan.Setup.Landlock = &wire.Landlock{}
+	// What a sandbox of this kind leaves in its home folder must not run in one of another.
+	o.Name += "\x00landlock"
+	o.OutputAt = "/.mitten/output" // until unmount puts it at its own place
+	for _, step := range []func(Options) error{
+		plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
+		plan.unmount, plan.checkProtected, plan.addHoles, plan.checkOwner, plan.linkHome, plan.noticeSecrets,
+	} {
+		if err := step(o); err != nil {
+			return nil, err
+		}
+	}
+	plan.addLandlockRules()
+	plan.trimPath()
+	return plan, nil
+}
+
+// FitsLandlock refuses the settings that only namespaces can enforce, whatever the host's files.
+func FitsLandlock(p policy.Policy) *Unfit {
+	for _, entry := range slices.Concat(p.ReadPaths, p.WritePaths) {
+		if entry.At != "" && path.Clean(entry.At) != path.Clean(entry.Path) {
+			return &Unfit{fmt.Sprintf("has no mount points, so it cannot show %s at %s", entry.Path, entry.At), "grant the path at its own place"}
+		}
+	}
+	for _, entry := range p.WritePaths {
+		if entry.NonRecursive {
+			return &Unfit{fmt.Sprintf("cannot keep writes out of the subfolders of %s", entry.Path), "grant the whole folder or single files"}
+		}
+	}
+	switch {
+	case len(p.ExecPaths) > 0:
+		return &Unfit{"cannot enforce exec_paths, since the dynamic loader would run any file that a command writes", "leave out exec_paths"}
+	case p.Limits.Tmp > 0:
+		return &Unfit{"cannot enforce limits.tmp, since its temporary folder is a real one", "leave out limits.tmp"}
+	case p.Flags.AllowDevices:
+		return &Unfit{"cannot grant /dev without your terminals and shared memory", "list single devices under write_paths in place of allow_devices"}
+	}
+	return nil
+}
+
+// unmount puts each place at its own path on the host.
+func (p *Plan) unmount(Options) error {
+	own := strings.NewReplacer(spareHome, p.private+"/home", "/.mitten/", p.private+"/etc/")
+	spare := false
+	var places []place
+	for _, g := range p.places {
+		switch {
+		case g.Kind == wire.File && hostfs.Within(g.Target, "/.mitten") && g.Target != resolverConfig:
+			file := own.Replace(g.Target)
+			if err := errors.Join(os.MkdirAll(path.Dir(file), 0o700), os.WriteFile(file, []byte(own.Replace(g.Source)), 0o600)); err != nil {
+				return err
+			}
+			g.Source = file
+		case g.Kind == wire.Scratch:
+			g.Source = path.Join(p.private, g.Source)
+			if err := os.Mkdir(g.Source, 0o700); err != nil {
+				return err
+			}
+		case g.Kind == wire.Proc:
+			g.Source = g.Target
+		case g.Kind == wire.Devpts:
+			g.Source, g.Devices = resolve("/dev/ptmx").real, true
+		case g.Kind != wire.Bind:
+			continue
+		case g.Source == "/dev" || g.Source == "/dev/pts":
+			return &Unfit{"cannot grant " + g.Source + " without your terminals", "list single devices"}
+		case hostfs.Within(g.Source, "/dev/shm"):
+			g.Devices = false
+		}
+		switch {
+		case g.origin == home && g.Target == spareHome:
+			spare = true
+			p.setEnv("XDG_CACHE_HOME", g.Source+"/.cache")
+		case g.origin == home:
+			p.setEnv("HOME", g.Source)
+		case g.origin == private && g.Target == "/tmp":
+			p.setEnv("TMPDIR", g.Source)
+		case g.origin == private:
+			p.Setup.Landlock.Shm = g.Source
+		}
+		if g.origin == home && !spare {
+			p.home = g.Source
+		}
+		g.Kind, g.Target = wire.Bind, g.Source
+		places = append(places, g)
+	}
+	// Grants add up: what lies in a writable place is writable.
+	p.places = slices.DeleteFunc(slices.Clone(places), func(g place) bool {
+		return g.origin != home && g.origin != private && !g.Writable && slices.ContainsFunc(places, func(outer place) bool {
+			return outer.Writable && hostfs.Within(g.Source, outer.Source)
+		})
+	})
+	for i, entry := range p.Env {
+		if name, value, _ := strings.Cut(entry, "="); value == gitConfig || value == trustBundle {
+			p.Env[i] = name + "=" + own.Replace(value)
+		}
+	}
+	// The host's resolv.conf stays, and its search list would turn one name into several.
+	p.setEnv("LOCALDOMAIN", ".")
+	p.Setup.Landlock.Ignore = own.Replace(gitIgnore)
+	return nil
+}
+
+// writableAround returns the writable grant that holds a path, or a link on the way to it.
+func (p *Plan) writableAround(r route) (string, bool) {
+	for _, g := range p.places {
+		if _, planted := r.planted([]string{g.Source}); g.Writable && g.origin >= granted && (planted || hostfs.Within(r.real, g.Source)) {
+			return g.Source, true
+		}
+	}
+	return "", false
+}
+
+// checkProtected refuses a sandbox that could change Mitten's own set-up.
+func (p *Plan) checkProtected(o Options) error {
+	for _, g := range p.places {
+		// A server keeps its users' workspaces there.
+		served := o.Owner != "" && p.workspace != "" && hostfs.Within(g.Source, p.workspace)
+		if g.Writable && g.origin >= granted && p.state != "" && hostfs.Within(g.Source, p.state) && !served {
+			return &Unfit{fmt.Sprintf("cannot let %s be written, since it is part of Mitten's state", g.Source), "choose another folder with --state"}
+		}
+	}
+	for _, file := range o.Protected {
+		file, _ = filepath.Abs(file)
+		r := resolve(file)
+		grant, open := p.writableAround(r)
+		for _, g := range p.places {
+			if g.Writable && g.origin >= granted && hostfs.Within(g.Source, r.real) {
+				grant, open = g.Source, true
+			}
+		}
+		if open {
+			return &Unfit{
+				fmt.Sprintf("cannot keep %s read-only beside the writable %s, and it is part of Mitten's own set-up", file, grant),
+				"move it out of every writable path",
+			}
+		}
+	}
+	return nil
+}
+
+// checkOwner refuses a workspace that root could write only by a capability, since commands have none.
+func (p *Plan) checkOwner(Options) error {
+	if _, writable := p.writableAround(route{real: p.workspace}); os.Geteuid() != 0 || p.workspace == "" || !writable {
+		return nil
+	}
+	if stat, ok := statOf(p.workspace); ok && stat.Uid != 0 && stat.Mode&0o002 == 0 && (stat.Mode&0o020 == 0 || int(stat.Gid) != os.Getegid()) {
+		return &Unfit{
+			fmt.Sprintf("runs root's commands without capabilities, so they cannot write %s, which user %d owns", p.workspace, stat.Uid),
+			fmt.Sprintf("run Mitten as that user (docker run --user %[1]d:%[2]d, or setpriv --reuid %[1]d --regid %[2]d --clear-groups)", stat.Uid, stat.Gid),
+		}
+	}
+	return nil
+}
+
+// linkHome links what is shown from the real home folder into the private one,
+// where toolchains look for it. Earlier commands may have changed that folder,
+// so no link is followed out of it, and what they made stays.
+func (p *Plan) linkHome(Options) error {
+	if p.home == "" {
+		return nil
+	}
+	root, err := os.OpenRoot(p.home)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	var shown []string
+	for _, g := range p.places {
+		if g.origin == system || g.origin >= granted {
+			shown = append(shown, g.Source)
+		}
+	}
+	for _, l := range p.links {
+		shown = append(shown, l.at)
+	}
+	slices.Sort(shown)
+	host := resolve(hostHome()).real
+	for _, file := range shown {
+		if file != host && hostfs.Within(file, host) && (p.state == "" || !hostfs.Within(file, p.state)) {
+			name := rebase(file, host, "/")[1:]
+			_ = root.MkdirAll(path.Dir(name), 0o700)
+			_ = root.Symlink(file, name)
+		}
+	}
+	return nil
+}
+
+// trimPath drops the folders that the sandbox cannot read from PATH. A shell
+// would find a program there, and stop at it.
+func (p *Plan) trimPath() {
+	i := slices.IndexFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
+	dirs := slices.DeleteFunc(filepath.SplitList(p.Env[i][len("PATH="):]), func(dir string) bool {
+		r := resolve(dir)
+		return path.IsAbs(dir) && !slices.ContainsFunc(p.places, func(g place) bool { return hostfs.Within(r.real, g.Source) || path.Dir(g.Source) == r.real })
+	})
+	p.setEnv("PATH", strings.Join(dirs, ":"))
+}
+
+func (p *Plan) addLandlockRules() {
+	c := &p.Setup
+	c.NoSpawn, c.Files.Workspace = !p.policy.Spawn, p.Workspace
+	for _, g := range p.places {
+		switch {
+		case g.Source == c.Landlock.Shm: // only the broker opens what is there
+		case g.Devices && (g.Writable || g.origin == builtIn):
+			c.Rules = append(c.Rules, wire.Rule{Path: g.Source, Access: wire.Read | wire.Overwrite})
+		case g.Writable:
+			c.Rules = append(c.Rules, wire.Rule{Path: g.Source, Access: wire.Read | wire.Execute | wire.Write})
+		default:
+			c.Rules = append(c.Rules, p.readable(g)...)
+		}
+		if g.Writable && !g.Devices {
+			c.Landlock.Writable = append(c.Landlock.Writable, g.Source)
+		}
+		c.Landlock.Devices = c.Landlock.Devices || g.Devices && g.origin == granted
+
+		switch {
+		case g.origin == granted && g.Writable:
+			c.Files.Write = append(c.Files.Write, g.Source)
+		case g.origin == granted:
+			c.Files.Read = append(c.Files.Read, g.Source)
+		case g.origin == private && g.Source != c.Landlock.Shm:
+			c.Files.Private = append(c.Files.Private, g.Source)
+		}
+	}
+	// The names in a hole can be listed, but not by the file tools.
+	for _, hole := range p.holes {
+		c.Files.Closed = append(c.Files.Closed, hole.real)
+	}
+	p.subjects, p.secrets = nil, secrets{}
+}
+
+// explainLandlock is Explain for a sandbox that sees the host's own paths.
+func (p *Plan) explainLandlock(file string, write bool) (kind, hint string) {
+	g, ok := around(p.places, file)
+	for _, hole := range p.holes {
+		if ok && hostfs.Within(file, hole.real) && hostfs.Within(hole.real, g.Source) {
+			return "hidden", hole.hint
+		}
+	}
+	switch {
+	case ok && (g.Writable || !write), hostfs.Within(file, "/proc"), ok && g.Devices:
+		return "", ""
+	case !ok && (path.Dir(file) == "/tmp" || path.Dir(file) == "/dev/shm") && p.policy.Flags.AllowTmp:
+		return "write", "under isolation: landlock, temporary files go in $TMPDIR"
+	case write:
+		return "write", "allow it with --write, or under policy.write_paths"
+	default:
+		return "read", "it is outside the sandbox; allow it with --read or --write, or under policy.read_paths or write_paths"
+	}
+}

@@ -1,0 +1,304 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/plan/gitmeta"
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/policy"
+)
+
+// Options are the parts of a sandbox that are not policy.
+type Options struct {
+	Name, Owner, State string
+	Protected          []string
+	// Program, if set, keys the home folder in place of the policy.
+	Program string
+	// Config is hidden where there are no mounts.
+	Config string
+	// Output is shown read-only at OutputAt.
+	Output, OutputAt string
+	Network          Network
+}
+
+// Plan is one sandbox, worked out.
+type Plan struct {
+	Setup wire.Setup
+	// Workspace is where commands start, as the sandbox spells it.
+	Workspace string
+	Env       []string
+	Notices   []string
+
+	policy policy.Policy
+	// workspace and state are the host's, free of links.
+	workspace, state string
+	// writable is all that this sandbox, or another in its workspace, may write.
+	writable []string
+	// named and unlocked are the policy's grants, and its write grants, other than the workspace and its parents.
+	named, unlocked []string
+	programs        []string
+
+	// folders is set while the plan is made, whose hundreds of paths share their parents.
+	folders map[string]bool
+
+	places   []place
+	links    []link
+	subjects []subject
+	repo     gitmeta.Repo
+	git      gitmeta.Global
+	secrets  secrets
+	grants   []grant
+
+	// Without mounts: the sandbox's own folder, its home folder if it has one, and what is hidden.
+	private, home string
+	holes         []subject
+}
+
+// origin says why a place is in the sandbox.
+type origin int
+
+const (
+	builtIn   origin = iota // /proc, /dev and what holds them
+	system                  // the system and toolchains
+	private                 // /tmp and /dev/shm
+	home                    // the private home folder
+	granted                 // by the policy, and so within the file tools' reach
+	gitFolder               // a worktree's repository
+)
+
+// A place is a mount with what the policy says of it.
+type place struct {
+	wire.Mount
+	origin  origin
+	shallow bool
+	// apart keeps a mount although the one around it shows the same files.
+	apart bool
+}
+
+var systemFolders = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
+
+// New works out the sandbox for a valid policy. It makes the home folder under o.State.
+func New(p policy.Policy, o Options) (*Plan, error) {
+	plan := &Plan{policy: p, Workspace: "/", folders: map[string]bool{}}
+	defer func() { plan.folders = nil }()
+	for _, step := range []func(Options) error{
+		plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
+		plan.addSubjects, plan.arrange,
+	} {
+		if err := step(o); err != nil {
+			return nil, err
+		}
+	}
+	plan.addRules()
+	return plan, nil
+}
+
+func (p *Plan) notice(format string, args ...any) {
+	p.Notices = append(p.Notices, fmt.Sprintf(format, args...))
+}
+
+// absolute starts a relative path at the workspace, or else at the current folder.
+func (p *Plan) absolute(file string) string {
+	if p.workspace != "" && !path.IsAbs(file) {
+		return path.Join(p.workspace, file)
+	}
+	if absolute, err := filepath.Abs(file); err == nil {
+		return absolute
+	}
+	return path.Join("/", file)
+}
+
+// findRoots settles which folders are writable, and so whose links mean nothing.
+func (p *Plan) findRoots(o Options) error {
+	if o.State != "" {
+		if err := os.MkdirAll(o.State, 0o700); err != nil {
+			return fmt.Errorf("cannot make the state folder: %w", err)
+		}
+		state, _ := filepath.Abs(o.State)
+		p.state = resolve(state).real
+		p.writable = append(p.writable, path.Join(p.state, "homes"))
+	}
+	if p.policy.Workspace != "" {
+		r := resolve(p.absolute(p.policy.Workspace))
+		if r.err == nil && !r.folder {
+			r.err = unix.ENOTDIR
+		}
+		if r.err != nil {
+			return fmt.Errorf("workspace %s: %w", p.policy.Workspace, r.err)
+		}
+		p.workspace = r.real
+		p.writable = append(p.writable, r.real)
+		p.links = append(p.links, r.links...)
+	}
+	// Paths without links first: they decide which of the others can be believed.
+	for _, linked := range []bool{false, true} {
+		for _, entry := range p.policy.WritePaths {
+			r := resolve(p.absolute(entry.Path))
+			if _, planted := r.planted(p.writable); r.err == nil && !planted && linked == (len(r.links) > 0) {
+				p.writable = append(p.writable, r.real)
+			}
+		}
+	}
+	if at, planted := (route{links: p.links}).planted(p.writable); planted {
+		return fmt.Errorf("the workspace is reached through the link %s, which a sandbox may write; name it as %s", at, p.workspace)
+	}
+	return nil
+}
+
+func (p *Plan) addGrants(o Options) error {
+	for _, list := range []struct {
+		key     string
+		entries []policy.Path
+	}{{"write_paths", p.policy.WritePaths}, {"read_paths", p.policy.ReadPaths}, {"exec_paths", p.policy.ExecPaths}} {
+		for _, entry := range list.entries {
+			if err := p.addGrant(list.key, entry); err != nil {
+				return fmt.Errorf("%s: %s: %w", list.key, entry.Path, err)
+			}
+		}
+	}
+	if o.Output != "" {
+		output, _ := filepath.Abs(o.Output)
+		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Bind, Source: resolve(output).real, Target: o.OutputAt}, origin: granted})
+	}
+	return nil
+}
+
+func (p *Plan) addGrant(key string, entry policy.Path) error {
+	file := p.absolute(entry.Path)
+	r := resolve(file)
+	if at, planted := r.planted(p.writable); planted {
+		p.notice("%s: left out %s, because a sandbox may write the link %s; grant the place that it leads to", key, entry.Path, at)
+		return nil
+	}
+	switch {
+	case r.err != nil && slices.Contains(systemFolders, file):
+		return nil // not every system has /lib64
+	case r.err != nil && hostfs.WithinAny(r.real, p.writable):
+		// A command may have removed it, which must not stop the next one.
+		p.notice("%s: left out %s: %v", key, entry.Path, r.err)
+		return nil
+	case r.err != nil:
+		return fmt.Errorf("%w\n  hint: a granted path must exist; a relative one starts at the workspace", r.err)
+	case !utf8.ValidString(r.real):
+		return errors.New("its name is not valid UTF-8")
+	case p.state != "" && (r.real == p.state || hostfs.WithinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions")})):
+		return errors.New("it is Mitten's state folder, which no sandbox may reach; choose another with --state")
+	case hostfs.WithinAny(r.real, []string{"/proc", "/sys/fs/cgroup"}):
+		return errors.New("the host's processes and cgroups cannot be granted")
+	}
+
+	g := place{
+		Mount:  wire.Mount{Kind: wire.Bind, Source: r.real, Target: r.real, Writable: key == "write_paths", Devices: hostfs.Within(r.real, "/dev") && !hostfs.Within(r.real, "/dev/shm")},
+		origin: granted, shallow: entry.NonRecursive && r.folder,
+	}
+	if entry.At != "" {
+		if g.Target = path.Clean(entry.At); g.Target == "/" || hostfs.WithinAny(g.Target, []string{"/proc", "/.mitten"}) {
+			return fmt.Errorf("cannot be shown at %s", g.Target)
+		}
+	} else {
+		p.links = append(p.links, r.links...)
+	}
+	p.remember(file, r.real)
+	if key == "exec_paths" {
+		p.addPrograms(g)
+		g.origin = system
+	} else if !hostfs.Within(p.workspace, r.real) {
+		if p.named = append(p.named, r.real); g.Writable {
+			p.unlocked = append(p.unlocked, r.real)
+		}
+	}
+	if g.Target != "/" {
+		p.places = append(p.places, g)
+		return nil
+	}
+	return p.addTopFolders(g)
+}
+
+// addTopFolders grants / piece by piece, so that the sandbox keeps its own
+// /proc, /dev and /tmp, and stays away from the sockets in /run.
+func (p *Plan) addTopFolders(root place) error {
+	entries, err := os.ReadDir("/")
+	for _, entry := range entries {
+		top := "/" + entry.Name()
+		r := resolve(top)
+		if slices.Contains([]string{"/proc", "/sys", "/dev", "/run", "/tmp", "/.mitten"}, top) || r.err != nil || root.shallow && r.folder {
+			continue
+		}
+		if p.links = append(p.links, r.links...); len(r.links) == 0 {
+			root.Source, root.Target = top, top
+			p.places = append(p.places, root)
+		}
+	}
+	return err
+}
+
+func (p *Plan) addPrograms(g place) {
+	if !g.shallow {
+		p.programs = append(p.programs, g.Target)
+		return
+	}
+	entries, _ := os.ReadDir(g.Source) // a folder that cannot be listed holds nothing to start
+	for _, entry := range entries {
+		if entry.Type().IsRegular() && utf8.ValidString(entry.Name()) {
+			p.programs = append(p.programs, path.Join(g.Target, entry.Name()))
+		}
+	}
+}
+
+// addRepository finds the workspace's repository, and shows it if it lies elsewhere.
+func (p *Plan) addRepository(Options) error {
+	i := slices.IndexFunc(p.places, func(g place) bool {
+		return p.workspace != "" && g.origin == granted && hostfs.Within(p.workspace, g.Source)
+	})
+	if i < 0 {
+		return nil
+	}
+	around := p.places[i] // write grants come first
+	p.Workspace = rebase(p.workspace, around.Source, around.Target)
+	p.repo = gitmeta.Inspect(p.workspace, func(file string) bool { return hostfs.WithinAny(file, p.writable) })
+	p.Notices = append(p.Notices, p.repo.Notices...)
+	if p.repo.Shared == "" {
+		return nil
+	}
+	for _, dir := range append([]string{p.repo.Shared}, p.repo.Writable...) {
+		p.places = append(p.places, place{
+			Mount:  wire.Mount{Kind: wire.Bind, Source: dir, Target: dir, Writable: around.Writable},
+			origin: gitFolder, apart: dir != p.repo.Shared,
+		})
+	}
+	p.writable = append(p.writable, p.repo.Shared)
+	return nil
+}
+
+// OwnedTrees returns the indexes in Setup.Mounts of the user's own files, as
+// opposed to the system's. A sandbox that root starts acts as their owner, and
+// as a stranger everywhere else.
+func (p *Plan) OwnedTrees() []int {
+	var owned []int
+	for i, g := range p.places {
+		if p.owned(g) {
+			owned = append(owned, i)
+		}
+	}
+	return owned
+}
+
+func (p *Plan) owned(g place) bool {
+	if g.Kind != wire.Bind || g.origin == builtIn || g.Devices {
+		return false
+	}
+	if g.origin == system {
+		return hostfs.Within(g.Source, hostHome())
+	}
+	return g.Writable || !slices.Contains(systemFolders, g.Source) && !slices.Contains([]string{"/var", "/opt", "/boot", "/sys"}, g.Source) &&
+		path.Dir(g.Source) != "/usr"
+}

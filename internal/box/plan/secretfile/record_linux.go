@@ -1,0 +1,145 @@
+package secretfile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+const (
+	version        = 2
+	maxRecorded    = 4096
+	maxRecordBytes = 64 << 20
+)
+
+// A record holds the answers given so far. The zero value means that the
+// workspace has never been looked at. Format 1 has the same fields, for the
+// .env files at the top alone.
+type record struct {
+	Version int               `json:"version"`
+	Hidden  []string          `json:"hidden,omitempty"`
+	Visible map[string]string `json:"visible,omitempty"` // name to the file's identity
+	// Full says that a hidden name did not fit. It could be any name, so no
+	// further file becomes visible.
+	Full bool `json:"full,omitempty"`
+}
+
+// key spells a file name so that it survives JSON, which holds only UTF-8.
+func key(name string) string { return url.PathEscape(name) }
+
+// names returns each path in the record, and whether it is hidden.
+func (r record) names() map[string]bool {
+	names := map[string]bool{}
+	add := func(key string, hidden bool) {
+		if name, err := url.PathUnescape(key); err == nil && filepath.IsLocal(name) {
+			names[name] = hidden
+		}
+	}
+	for key := range r.Visible {
+		add(key, false)
+	}
+	for _, key := range r.Hidden {
+		add(key, true)
+	}
+	return names
+}
+
+func (r record) equal(o record) bool {
+	return r.Version == o.Version && r.Full == o.Full && slices.Equal(r.Hidden, o.Hidden) && maps.Equal(r.Visible, o.Visible)
+}
+
+// update applies change to the latest record, which other processes share.
+func (s *Set) update(change func(record) record) error {
+	if s.path == "" {
+		s.known = change(s.known)
+		return nil
+	}
+	// The record is replaced by rename, so only a writer needs the lock.
+	for locked := false; ; locked = true {
+		stored, err := load(s.path)
+		if err != nil {
+			return err
+		}
+		old := stored
+		if old.Version == 0 {
+			old = s.known
+		}
+		next := change(old)
+		if next.equal(stored) {
+			s.known = next
+			return nil
+		}
+		if locked {
+			s.known = next
+			return store(s.path, next)
+		}
+		held, err := openLock(s.path + ".lock")
+		if err != nil {
+			return err
+		}
+		defer held.Close()
+	}
+}
+
+func openLock(path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := lock(f); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return f, nil
+}
+
+func load(path string) (record, error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return record{}, nil
+	} else if err != nil {
+		return record{}, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxRecordBytes))
+	if err != nil {
+		return record{}, err
+	}
+	var r record
+	err = json.Unmarshal(data, &r)
+	if r.Version > version {
+		return record{}, fmt.Errorf("%s has format %d, from a newer Mitten; upgrade, or use another state folder", path, r.Version)
+	}
+	if err != nil || r.Version < 1 {
+		// A crash can leave the file empty. Start again, but not as a first
+		// look: only files whose content git already holds become visible.
+		return record{Version: version}, nil
+	}
+	return r, nil
+}
+
+func store(path string, r record) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return replace(path, append(data, '\n'))
+}
+
+// replace needs the file's lock, which is what makes one temporary name enough.
+func replace(path string, data []byte) error {
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}

@@ -1,0 +1,251 @@
+//go:build amd64 || arm64
+
+package box
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/limits"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/box/wire"
+)
+
+// Process is a command that has started.
+type Process struct {
+	box                 *Box
+	request             *request
+	args                []string
+	dir                 string
+	timeout             time.Duration
+	streams             *streams
+	bridges             []*bridge // for a guest
+	lasting, background bool
+	denied              func(Denial)
+	// While the command runs, the monitor's lock guards these four.
+	pid      int
+	denials  []Denial
+	reached  []string
+	breached string // the limit for which the watchdog wants it killed
+	service
+
+	mu sync.Mutex
+	// ended is set when it is too late to kill the command; killed is closed when a kill is complete.
+	ended  bool
+	killed chan struct{}
+	limit  string
+	err    error
+
+	exited chan struct{} // PID 1 has reported the end
+	done   chan struct{} // exit and err are final
+	exit   Exit
+}
+
+// Spawn starts a command. When ctx ends, the command's whole tree is stopped and
+// Wait returns ctx's error.
+func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
+	p := &Process{
+		box: b, args: c.Args, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied, lasting: c.Lasting || c.Background, background: c.Background,
+		exited: make(chan struct{}), done: make(chan struct{}),
+	}
+	if path.IsAbs(c.Dir) {
+		p.dir = c.Dir
+	} else if c.Dir != "" {
+		p.dir = path.Join(p.dir, c.Dir)
+	}
+	words := slices.Concat([]string{p.dir}, c.Args, b.environment(c.Env))
+	if len(c.Args) == 0 || slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, "\x00") }) {
+		return nil, &StartError{Code: 126, Message: "a command needs a program, and cannot hold a NUL byte"}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+
+	p.request = b.newRequest()
+	if err := b.begin(p); err != nil {
+		b.forget(p.request)
+		return nil, err
+	}
+	if err := p.start(ctx, c, words); err != nil {
+		close(p.exited)
+		b.forget(p.request)
+		b.finish(p, wire.Exit{}, "")
+		return nil, err
+	}
+	return p, nil
+}
+
+func (b *Box) environment(extra []string) []string {
+	env := b.plan.Env
+	for _, entry := range extra {
+		name, _, _ := strings.Cut(entry, "=")
+		env = append(slices.DeleteFunc(slices.Clone(env), func(old string) bool { return strings.HasPrefix(old, name+"=") }), entry)
+	}
+	return env
+}
+
+func (p *Process) start(ctx context.Context, c Command, words []string) (err error) {
+	b := p.box
+	if p.streams, err = openStreams(c, b.plan.Setup.Become); err != nil {
+		return fmt.Errorf("make pipes: %w", err)
+	}
+	spawn := &wire.Spawn{Args: len(c.Args), Streams: p.streams.kinds}
+	if c.Terminal != nil {
+		spawn.Rows, spawn.Cols = c.Terminal.Rows, c.Terminal.Cols
+	}
+	stuck := time.AfterFunc(6*patience, func() { b.end(errors.New("its PID 1 could not start a command")) })
+	reply, err := p.spawn(&wire.Message{
+		Op: wire.OpSpawn, Spawn: spawn, Data: []byte(strings.Join(words, "\x00") + "\x00"), FDs: p.streams.theirs,
+	})
+	stuck.Stop()
+	if err == nil && reply.Failure != nil {
+		wire.CloseAll(reply.FDs)
+		err = p.startError(c.Args[0], reply.Failure)
+	}
+	if err != nil {
+		p.streams.abandon()
+		return err
+	}
+	if c.Terminal != nil && len(reply.FDs) == 1 {
+		_ = unix.SetNonblock(reply.FDs[0], true) // so that closing it ends a read
+		c.Terminal.Attach(os.NewFile(uintptr(reply.FDs[0]), "terminal"))
+	} else {
+		wire.CloseAll(reply.FDs)
+	}
+	b.mu.Lock()
+	p.pid = reply.PID
+	b.mu.Unlock()
+	p.streams.start()
+	go p.supervise(ctx)
+	return nil
+}
+
+func (p *Process) spawn(m *wire.Message) (*wire.Message, error) {
+	if g := p.box.guest; g != nil {
+		return g.spawn(p, m)
+	}
+	return p.box.exchange(p.request, m)
+}
+
+func (p *Process) startError(name string, f *wire.Failure) error {
+	errno := unix.Errno(f.Errno)
+	switch f.Step {
+	case wire.StepChdir:
+		e := &StartError{Message: fmt.Sprintf("cannot enter %s: %v", p.dir, errno)}
+		if denial, blocked := p.box.Explain(p.dir, false); blocked {
+			e.Denial = &denial
+		}
+		return e
+	case wire.StepExec:
+		e := &StartError{Code: 126, Message: fmt.Sprintf("%s: %v", name, errno)}
+		if errno == unix.ENOENT {
+			if e.Code = 127; f.Path == "" {
+				e.Message = name + ": command not found"
+			}
+		}
+		if f.Path != "" && (errno == unix.ENOENT || errno == unix.EACCES) {
+			if denial, blocked := p.box.explainFailure(printable(f.Path, unix.PathMax), p.dir, errno); blocked {
+				e.Denial = &denial
+			}
+		}
+		return e
+	default:
+		return fmt.Errorf("cannot start %s: %s: %w", name, printable(f.Step, 200), errno)
+	}
+}
+
+// supervise sees a command to its end, whether or not anyone waits for it.
+func (p *Process) supervise(ctx context.Context) {
+	b := p.box
+	defer close(p.done)
+	stopWatching := context.AfterFunc(ctx, func() { p.stop("", ctx.Err()) })
+	defer stopWatching()
+	if p.timeout > 0 {
+		defer time.AfterFunc(p.timeout, func() { p.stop(limits.Timeout, nil) }).Stop()
+	}
+
+	m, err := b.await(p.request)
+	var exit wire.Exit
+	if err == nil {
+		if wire.CloseAll(m.FDs); m.Exit == nil || m.Exit.Code < 0 || m.Exit.Code > 255 || len(m.Exit.Left) > wire.MaxStrays {
+			b.end(errors.New("its PID 1 sent a malformed exit"))
+			err = b.cause
+		} else {
+			exit = *m.Exit
+		}
+	}
+	b.forget(p.request)
+	close(p.exited)
+	p.mu.Lock()
+	p.ended = true
+	p.mu.Unlock()
+	if p.killed != nil {
+		<-p.killed
+		exit.Left = nil
+	}
+
+	for _, bridge := range p.bridges {
+		bridge.settle()
+	}
+	stderr, copyErr := p.streams.drain()
+	if err != nil {
+		exit.Code = 128 + int(unix.SIGKILL)
+	}
+	limit, emptied := b.finish(p, exit, stderr)
+	if p.limit == "" {
+		p.limit = limit
+	}
+	if p.err == nil && p.limit == "" {
+		p.err = errors.Join(err, copyErr)
+	}
+	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(b.hiddenIn(p.denials, p.args, p.dir), stderr, p.dir), Notes: b.plan.GitNotes(p.args)}
+	call := trace.From(ctx)
+	call.Exit(exit.Code)
+	for _, target := range p.reached {
+		call.Connection(target, true)
+	}
+	for _, denial := range p.exit.Denials {
+		if denial.Kind == "network" {
+			call.Connection(denial.Target, false)
+		}
+	}
+	if !emptied {
+		p.exit.Left = b.keepLeft(p, exit.Left)
+	}
+}
+
+func (p *Process) describe() *Limit {
+	switch p.limit {
+	case "":
+		return nil
+	case limits.Timeout:
+		return &Limit{
+			Name: p.limit, Message: fmt.Sprintf("the command timed out after %v", p.timeout),
+			Hint: "allow more time with --timeout, or under policy.timeout",
+		}
+	default:
+		message, hint := limits.Describe(p.limit, p.box.limits)
+		return &Limit{Name: p.limit, Message: message, Hint: hint}
+	}
+}
+
+// Wait returns when the command's first process has ended, and its output so far is written.
+func (p *Process) Wait() (Exit, error) {
+	<-p.done
+	return p.exit, p.err
+}
+
+// Signal signals the command's process group.
+func (p *Process) Signal(signal syscall.Signal) error {
+	return p.box.conn.Send(&wire.Message{Op: wire.OpSignal, Target: p.request.id, Signal: int(signal)})
+}

@@ -1,0 +1,68 @@
+//go:build !linux || !(amd64 || arm64)
+
+package box
+
+import (
+	"context"
+	"errors"
+	"net"
+	"runtime"
+	"syscall"
+
+	"github.com/mitten/mitten/internal/box/backlog"
+	"github.com/mitten/mitten/policy"
+)
+
+const (
+	unsupported = "sandboxes need Linux on amd64 or arm64, and this is " + runtime.GOOS + "/" + runtime.GOARCH + ", so no tool that uses one can run"
+	elsewhere   = "run `mitten serve` on a Linux host or in a Linux virtual machine, and connect to that"
+)
+
+var errUnsupported = errors.New(unsupported + "\n  hint: " + elsewhere)
+
+// No Box or Process exists here. The types let the rest of Mitten compile.
+type (
+	Box     struct{}
+	Process struct{}
+)
+
+func Start(context.Context, policy.Policy, Options) (*Box, error) { return nil, errUnsupported }
+
+func Probe(context.Context, policy.Policy, Options) []Check {
+	return []Check{{Name: "sandbox", Status: "failed", Detail: unsupported, Fix: elsewhere}}
+}
+
+func LandlockFindings(ctx context.Context, p policy.Policy, o Options) []Check {
+	return Probe(ctx, p, o)
+}
+
+func FitsLandlock(policy.Policy) (reason, fix string) { return "", "" }
+
+func (*Box) Notices() []string                                { return nil }
+func (*Box) Done() <-chan struct{}                            { return nil }
+func (*Box) Close() error                                     { return nil }
+func (*Box) Spawn(context.Context, Command) (*Process, error) { return nil, errUnsupported }
+func (*Box) Explain(string, bool) (Denial, bool)              { return Denial{}, false }
+func (*Box) Files(context.Context, []byte, []byte, bool) ([]byte, []byte, error) {
+	return nil, nil, errUnsupported
+}
+func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
+func (*Box) DenialsIn(string) []Denial                         { return nil }
+func (*Box) hasPorts() bool                                    { return true }
+func (*Box) Replaced() error                                   { return nil }
+func (*Box) HomeDir() string                                   { return "" }
+func (*Box) Idle() bool                                        { return true }
+func (*Box) Strays() []Stray                                   { return nil }
+func (*Box) Runs(Stray) bool                                   { return false }
+func (*Box) Stop(context.Context, Stray)                       {}
+func (*Process) Stop(context.Context)                          {}
+func (*Process) Runs() bool                                    { return false }
+func (*Process) Backlog() *backlog.Log                         { return nil }
+func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
+func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }
+func (*Process) Left() []Stray                                 { return nil }
+func (*Process) Interrupt()                                    {}
+func (*Process) Abort()                                        {}
+func (*Process) Ready()                                        {}
+func (*Process) Call(context.Context) func() []Denial          { return nil }
+func (*Box) reserve(int) func()                                { return nil }

@@ -1,0 +1,234 @@
+package fileops
+
+import "fmt"
+
+// Op is what a request asks for.
+type Op string
+
+// The operations. Write takes the file's bytes as data, and Read gives them.
+const (
+	// Resolve gives a path's canonical form. The path need not exist.
+	Resolve Op = "resolve"
+	Read    Op = "read"
+	Write   Op = "write"
+	Replace Op = "replace"
+	List    Op = "list"
+	Glob    Op = "glob"
+	Grep    Op = "grep"
+	Delete  Op = "delete"
+	// Abandon drops the parts of an upload that will not be finished.
+	Abandon Op = "abandon"
+)
+
+// Changes reports whether the operation can alter the file system.
+func (o Op) Changes() bool { return o == Write || o == Replace || o == Delete }
+
+// Bounds on [Request.Limit]. The largest still fits in a message when JSON
+// spends six bytes on each of its bytes.
+const (
+	DefaultLimit = 64 << 10
+	MaxLimit     = 8 << 20
+	minLimit     = 16
+)
+
+// HiddenTime is the modification time, in Unix seconds, of the empty file that
+// programs see in place of a hidden secret. The file tools know it by that.
+const HiddenTime = 1_000_000_000
+
+// Request is one file operation. Each Op reads only the fields that name it.
+type Request struct {
+	Op Op `json:"op"`
+	// Path starts at the workspace when it is relative.
+	Path string `json:"path"`
+	// Limit bounds, in bytes, what Read, List, Glob and Grep return.
+	Limit int `json:"limit,omitempty"`
+
+	// NoFollow makes Resolve stop at a final link, as Delete does.
+	NoFollow bool `json:"no_follow,omitempty"`
+	// Change makes Resolve refuse a path that cannot be written, and Anywhere accept one outside the roots.
+	Change   bool `json:"change,omitempty"`
+	Anywhere bool `json:"anywhere,omitempty"`
+	// Expect, when set, is the canonical path at which the request must act.
+	Expect string `json:"expect,omitempty"`
+	// Preview makes Write, Replace and Delete describe their effect, and have none.
+	Preview bool `json:"preview,omitempty"`
+
+	// Read starts at StartLine or at the byte Offset, whichever is later, and
+	// ends with EndLine. Lines count from 1; zero means not given.
+	StartLine int64 `json:"start_line,omitempty"`
+	EndLine   int64 `json:"end_line,omitempty"`
+	Offset    int64 `json:"offset,omitempty"`
+	// Raw makes Read and Write carry bytes, not text.
+	Raw bool `json:"raw,omitempty"`
+	// AsText makes Read and Grep take a file as text even if it looks binary.
+	AsText bool `json:"as_text,omitempty"`
+
+	// Charset is the IANA name of the encoding of a file with no byte-order mark.
+	Charset string `json:"charset,omitempty"`
+	charset charset
+
+	// Append is for Write.
+	Append bool `json:"append,omitempty"`
+	// Upload makes a Write's data the part at Offset of the upload with that
+	// name. The file changes only with the last part, which lacks More.
+	Upload string `json:"upload,omitempty"`
+	More   bool   `json:"more,omitempty"`
+
+	// Old, New and All are for Replace.
+	Old string `json:"old,omitempty"`
+	New string `json:"new,omitempty"`
+	All bool   `json:"all,omitempty"`
+
+	// Depth is how many levels List shows.
+	Depth int `json:"depth,omitempty"`
+
+	// Pattern, MaxResults and Ignored are for Glob and Grep. Ignored takes in
+	// what git ignores.
+	Pattern    string `json:"pattern,omitempty"`
+	MaxResults int    `json:"max_results,omitempty"`
+	Ignored    bool   `json:"ignored,omitempty"`
+	// Folders makes Glob match folders too.
+	Folders bool `json:"folders,omitempty"`
+	// Only, a glob, picks the files that Grep searches.
+	Only          string `json:"only,omitempty"`
+	Literal       bool   `json:"literal,omitempty"`
+	CaseSensitive bool   `json:"case_sensitive,omitempty"`
+
+	// Recursive is for Delete.
+	Recursive bool `json:"recursive,omitempty"`
+}
+
+// Reply is the outcome of a request. With an Error, it holds nothing else.
+type Reply struct {
+	Error *Error `json:"error,omitempty"`
+	// Path is the request's path in canonical form: absolute, clean and
+	// free of links. Name is the same, but relative when it lies in the workspace.
+	Path string `json:"path,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Truncated says that a bound left something out.
+	Truncated bool `json:"truncated,omitempty"`
+
+	// Size is the size of the file that was read.
+	Size int64 `json:"size,omitempty"`
+	// Version differs between two raw Reads if the file changed.
+	Version string `json:"version,omitempty"`
+	// Encoding names the file's charset, if its mark or the request gave one.
+	Encoding string `json:"encoding,omitempty"`
+	// Decoded says that offsets count the bytes of the text, and not of the file.
+	Decoded bool `json:"decoded,omitempty"`
+	// Undecodable says that U+FFFD stands for some bytes in what Read gave.
+	Undecodable bool `json:"undecodable,omitempty"`
+	// NextOffset is where a truncated Read goes on. NextLine is set too when
+	// a line starts there and its number is known.
+	NextOffset int64 `json:"next_offset,omitempty"`
+	NextLine   int64 `json:"next_line,omitempty"`
+
+	// Count is the bytes that Write wrote, or the matches that Replace replaced.
+	Count int `json:"count,omitempty"`
+	// Rescued counts the bytes that another process appended during a Replace.
+	Rescued int `json:"rescued,omitempty"`
+	// Private says that Write changed a place that only the sandbox sees.
+	Private bool `json:"private,omitempty"`
+	// Folder says that Resolve found a folder, or that Delete removed one.
+	Folder bool `json:"folder,omitempty"`
+	// Missing says that Resolve or a preview found nothing at the path.
+	Missing bool   `json:"missing,omitempty"`
+	Effect  Effect `json:"effect,omitzero"`
+
+	Entries []Entry  `json:"entries,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+	Matches []Match  `json:"matches,omitempty"`
+	Skipped
+}
+
+// Skipped counts what a listing or a search did not look into.
+type Skipped struct {
+	// Unreadable is for files and folders that are hidden, or could not be opened.
+	Unreadable int `json:"unreadable,omitempty"`
+	// Ignored is for what git ignores. A folder counts once.
+	Ignored int `json:"ignored,omitempty"`
+	Binary  int `json:"binary,omitempty"`
+	Links   int `json:"links,omitempty"`
+	// WrongCharset is for files that were searched, but have bytes that are no
+	// characters, where that may have hidden a match or shows in one.
+	WrongCharset int `json:"wrong_charset,omitempty"`
+}
+
+func (s *Skipped) include(more Skipped) {
+	s.Unreadable += more.Unreadable
+	s.Ignored += more.Ignored
+	s.Binary += more.Binary
+	s.Links += more.Links
+	s.WrongCharset += more.WrongCharset
+}
+
+// Effect is a preview's account of a change. For a file's content, the reply's
+// data holds the old text and then the new, less most of what they share.
+type Effect struct {
+	// Hash identifies what is there now.
+	Hash string `json:"hash,omitempty"`
+	// Size is the file's afterwards.
+	Size int64 `json:"size,omitempty"`
+	// Split is where the new text starts, and Skipped counts the lines before both.
+	Split   int `json:"split,omitempty"`
+	Skipped int `json:"skipped,omitempty"`
+	// WasBinary and Binary say that the old or the new content is not text.
+	WasBinary bool `json:"was_binary,omitempty"`
+	Binary    bool `json:"binary,omitempty"`
+}
+
+// Entry is one line of a listing.
+type Entry struct {
+	// Name starts at the folder that was listed.
+	Name  string `json:"name"`
+	IsDir bool   `json:"is_dir"`
+	Size  int64  `json:"size"`
+	// Link is what a symbolic link holds.
+	Link string `json:"link,omitempty"`
+	// Hidden marks a secret file, whose size is not known.
+	Hidden bool `json:"hidden,omitempty"`
+}
+
+// Match is one line that Grep found.
+type Match struct {
+	Path string `json:"path"`
+	Line int64  `json:"line"`
+	Text string `json:"text"`
+}
+
+// Code says what kind of failure a request met.
+type Code string
+
+// The codes of a failed request.
+const (
+	Invalid  Code = "invalid_arguments"
+	NotFound Code = "not_found"
+	Denied   Code = "denied"
+	TooLarge Code = "limit_exceeded"
+	Failed   Code = "failed"
+)
+
+// Error is a failure, worded for a model.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+	Hint    string `json:"hint,omitempty"`
+	// Path is the canonical path at fault, when the policy may be the cause.
+	Path string `json:"path,omitempty"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func failure(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) hint(format string, args ...any) *Error {
+	e.Hint = fmt.Sprintf(format, args...)
+	return e
+}
+
+func (e *Error) at(path string) *Error {
+	e.Path = path
+	return e
+}

@@ -1,0 +1,225 @@
+package fileops
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"hash/fnv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func (s *Server) write(ctx context.Context, p *place, r Request, text []byte) (Reply, error) {
+	if errors.Is(p.last().err, unix.ENOENT) {
+		// A write that is refused must leave no new folders.
+		data, _, err := encodeFor(ctx, p, r, text)
+		if err == nil {
+			err = s.checkSize(p, int64(len(data)))
+		}
+		if err != nil {
+			return Reply{}, err
+		}
+	}
+	unlock, err := s.lockForWrite(ctx, p)
+	if err != nil {
+		return Reply{}, err
+	}
+	defer unlock()
+	data, c, err := encodeFor(ctx, p, r, text)
+	if err != nil {
+		return Reply{}, err
+	}
+	reply := Reply{Count: len(data), Encoding: c.name}
+	if r.Append && p.last().err == nil {
+		return reply, s.append(p, data)
+	}
+	return reply, s.put(ctx, p, contentOf(data))
+}
+
+// lockForWrite takes the turn to write p, which is then missing or a writable file.
+func (s *Server) lockForWrite(ctx context.Context, p *place) (unlock func(), err error) {
+	if err := s.makeParents(p); err != nil {
+		return nil, err
+	}
+	if unlock, err = s.lock(ctx, p); err != nil || errors.Is(p.last().err, unix.ENOENT) {
+		return unlock, err
+	}
+	if err := checkWritable(p); err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+// put gives the file at p new content, whatever it holds now.
+func (s *Server) put(ctx context.Context, p *place, c content) error {
+	if err := s.checkSize(p, c.size); err != nil {
+		return err
+	}
+	if p.last().err != nil {
+		return explain(p.path(), create(ctx, p, c))
+	}
+	return s.save(ctx, p, c, nil)
+}
+
+func (s *Server) replace(ctx context.Context, p *place, r Request) (reply Reply, err error) {
+	if r.Old == "" {
+		return reply, failure(Invalid, "old_str is empty").hint("give the text to replace; fs:write_file creates a file or appends to one")
+	}
+	unlock, err := s.lock(ctx, p)
+	if err != nil {
+		return reply, err
+	}
+	defer unlock()
+	if err := checkWritable(p); err != nil {
+		return reply, err
+	}
+	f, err := p.openFile(unix.O_RDONLY)
+	if err != nil {
+		return reply, err
+	}
+	closeFile := sync.OnceFunc(f.close)
+	defer closeFile()
+	if f.stat.Size > maxEditSize {
+		return reply, tooLargeToEdit(p.path())
+	}
+	if errors.Is(f.awaitWriters(ctx), unix.EAGAIN) {
+		return reply, failure(Failed, "another process has %s open for writing, and an edit would race with it; nothing was written", p.path()).
+			hint("stop that process or wait for it, and try again")
+	}
+	raw, err := f.readAt(make([]byte, f.stat.Size), 0)
+	if err != nil {
+		return reply, explain(p.path(), err)
+	}
+	edited, count, err := edit(ctx, p.path(), raw, r)
+	if reply.Count = count; err != nil || bytes.Equal(edited, raw) {
+		return reply, err
+	}
+	if err := s.checkSize(p, int64(len(edited))); err != nil {
+		return reply, err
+	}
+	if s.writtenInPlace(p) {
+		closeFile() // or it would stand in the way of the lease
+		return reply, s.save(ctx, p, contentOf(edited), &f.stat)
+	}
+	if err := s.save(ctx, p, contentOf(edited), &f.stat); err != nil {
+		return reply, err
+	}
+	reply.Rescued, err = s.rescue(ctx, p, f, raw)
+	return reply, err
+}
+
+// append adds to the file itself rather than to a copy, which a process that
+// holds it open for its log would never see.
+func (s *Server) append(p *place, data []byte) error {
+	f, err := p.openFile(unix.O_WRONLY | unix.O_APPEND)
+	if err != nil {
+		return err
+	}
+	defer f.close()
+	if err := s.checkSize(p, f.stat.Size+int64(len(data))); err != nil {
+		return err
+	}
+	n, err := f.Write(data)
+	var now unix.Stat_t
+	// What another process has appended meanwhile is not ours to cut off.
+	if err != nil && unix.Fstat(f.fd, &now) == nil && now.Size == f.stat.Size+int64(n) {
+		_ = unix.Ftruncate(f.fd, f.stat.Size)
+	}
+	return explain(p.path(), err)
+}
+
+func (s *Server) checkSize(p *place, size int64) error {
+	if s.MaxFileSize > 0 && size > s.MaxFileSize {
+		return failure(TooLarge, "%s would have %d bytes, over the file size limit of %d", p.path(), size, s.MaxFileSize).
+			hint("raise limits.file_size")
+	}
+	return nil
+}
+
+// checkWritable refuses a file that could not be opened for writing. Renaming
+// over it would ask only for the folder's permission.
+func checkWritable(p *place) error {
+	last := p.last()
+	switch {
+	case last.err != nil:
+		return explain(last.path, last.err)
+	case last.is(unix.S_IFLNK):
+		return errChanged
+	case !last.is(unix.S_IFREG):
+		return wrongKind(last.path, last.stat.Mode)
+	}
+	err := unix.Faccessat(p.parent().fd, last.name, unix.W_OK, unix.AT_EACCESS)
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return errChanged
+	case !errors.Is(err, unix.EROFS) && last.stat.Mode&0o222 == 0:
+		return failure(Failed, "%s is read-only (mode %04o)", last.path, last.stat.Mode&0o7777).
+			hint("if it is meant to change, run chmod u+w on it first").at(last.path)
+	}
+	return explain(last.path, err)
+}
+
+// makeParents creates the folders that are missing on the way to p.
+func (s *Server) makeParents(p *place) error {
+	for i := 1; i < len(p.steps)-1; i++ {
+		parent, st := &p.steps[i-1], &p.steps[i]
+		if !errors.Is(st.err, unix.ENOENT) {
+			continue
+		}
+		if s.accessAt(st.path) < writable {
+			return outside(st.path, true)
+		}
+		if err := unix.Mkdirat(parent.fd, st.name, 0o777); err != nil && !errors.Is(err, unix.EEXIST) {
+			return explain(st.path, err)
+		}
+		if *st = parent.child(st.name); !st.is(unix.S_IFDIR) {
+			return errChanged
+		}
+	}
+	return nil
+}
+
+// lock waits for the turn to change p, and then looks at it afresh.
+func (s *Server) lock(ctx context.Context, p *place) (unlock func(), err error) {
+	parent := p.parent()
+	hash := fnv.New32a()
+	hash.Write([]byte(parent.path))
+	turn := s.turns[hash.Sum32()%uint32(len(s.turns))]
+	select {
+	case turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	release := lockFolder(ctx, parent)
+	if last := p.last(); last != parent {
+		last.close()
+		*last = parent.child(last.name)
+	}
+	return func() { release(); <-turn }, nil
+}
+
+// lockFolder keeps out other sandboxes that share the workspace. Any command
+// could hold the same lock for good, so after a while it goes on without.
+func lockFolder(ctx context.Context, folder *step) (release func()) {
+	const patience = 5 * time.Second
+	if folder.err != nil {
+		return func() {}
+	}
+	fd, err := openat(folder.fd, ".", unix.O_DIRECTORY, 0)
+	if err != nil {
+		return func() {}
+	}
+	for start := time.Now(); ctx.Err() == nil && time.Since(start) < patience; time.Sleep(time.Millisecond) {
+		if unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != unix.EWOULDBLOCK {
+			break
+		}
+	}
+	return func() {
+		// A command being spawned may share the descriptor until its exec.
+		_ = unix.Flock(fd, unix.LOCK_UN)
+		unix.Close(fd)
+	}
+}

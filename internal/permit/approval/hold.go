@@ -1,0 +1,89 @@
+package approval
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/audit"
+)
+
+// A call that waits for a person holds a lock on a file here, named for its
+// request. The kernel drops the lock however the process dies.
+const holds = "waiting"
+
+// Hold marks a call as waiting until release. Should the process die first,
+// [Desk.Sweep] adds record to the audit trail and withdraws its request.
+func (d Desk) Hold(record audit.Record) (release func(), err error) {
+	dir := filepath.Join(d.DB.Folder(), holds)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, record.ApprovalID), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	release = func() {
+		_ = os.Remove(file.Name())
+		file.Close()
+	}
+	encoder := json.NewEncoder(file)
+	encoder.SetEscapeHTML(false)
+	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err == nil {
+		err = encoder.Encode(record)
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
+// Sweep ends the calls whose process died while they waited.
+func (d Desk) Sweep(ctx context.Context) error {
+	entries, err := os.ReadDir(filepath.Join(d.DB.Folder(), holds))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		err = errors.Join(err, d.sweep(ctx, entry.Name()))
+	}
+	return err
+}
+
+func (d Desk) sweep(ctx context.Context, id string) error {
+	file, err := os.Open(filepath.Join(d.DB.Folder(), holds, id))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// The lock's last holder may have removed the file, and an empty one is about to be locked.
+	if info, err := os.Stat(file.Name()); err != nil || info.Size() == 0 {
+		return nil //nolint:nilerr // There is nothing to end.
+	}
+	if err := d.DB.EndApproval(ctx, id, store.Withdrawn, nil, time.Now()); err != nil {
+		return err
+	}
+	// A record that was cut short is of a call that had not yet asked anyone.
+	if record := new(audit.Record); json.NewDecoder(file).Decode(record) == nil {
+		// This process may not know the retention, so it prunes nothing.
+		if err := audit.New(d.DB, audit.Retention{MaxAge: math.MaxInt64, MaxRecords: math.MaxInt}).Refuse(ctx, record); err != nil {
+			return err
+		}
+	}
+	return os.Remove(file.Name())
+}

@@ -1,0 +1,127 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/stream/mux"
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/pid1/seccomp"
+)
+
+// guest is what PID 1 adds on another kernel. It turns streams into
+// descriptors, and does what the supervisor would do from outside.
+type guest struct {
+	*server
+	mux *mux.Mux
+	// outlets holds the outputs of each running command, by request ID.
+	outlets sync.Map
+	doors
+}
+
+// runGuest serves the socket that the runtime gave us as standard input.
+func runGuest() error {
+	socket, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, socketFD)
+	if err != nil {
+		return err
+	}
+	conn, err := wire.NewConn(socket, 0)
+	if err != nil {
+		return err
+	}
+	request, err := conn.Receive()
+	if err != nil {
+		return err
+	}
+	if request.Setup == nil || request.Setup.Guest == nil {
+		return errors.New("the first message holds no set-up")
+	}
+	s := newServer(request.Setup)
+	s.cgroups.Processes = request.Setup.Guest.Processes
+	g := &guest{server: s, mux: mux.New(mux.Guest, conn.Send, 1<<20)}
+	s.conn, s.guest, s.table.Guest = conn, g, true
+	err = runSteps([]step{
+		{"bring up the network", g.openNetwork},
+		{"open /proc", s.open},
+		{"close /dev to new files", closeDev},
+		{"step aside from commands", stepAside},
+		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
+		{"drop capabilities", func() error { return dropCapabilities(0) }},
+		{"apply seccomp", func() error {
+			_, err := installFilter(seccomp.Options{NoSetgid: s.setup.NoSetgid}, unix.SECCOMP_FILTER_FLAG_TSYNC)
+			return err
+		}},
+		{"ignore signals", ignoreSignals},
+	})
+	if err != nil {
+		return conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)})
+	}
+	s.reply(&wire.Message{ID: request.ID})
+	s.serve()
+	return nil
+}
+
+// closeDev gives the folders of gVisor's /dev to another user, since it is a writable tmpfs of no fixed size.
+func closeDev() error {
+	if err := unix.Chown("/dev/net", 1, 1); err != nil && err != unix.ENOENT {
+		return err
+	}
+	return unix.Chown("/dev", 1, 1)
+}
+
+// stepAside keeps commands from signalling us, since gVisor gives PID 1 no
+// protection. Signals go by the real and saved users, and files by the effective one.
+func stepAside() error { return syscall.Setresuid(1, 0, 1) }
+
+// handle reports whether it has dealt with a message.
+func (g *guest) handle(m *wire.Message) bool {
+	if taken, err := g.mux.Handle(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	} else if taken {
+		return true
+	}
+	reply := &wire.Message{ID: m.ID}
+	switch m.Op {
+	case wire.OpSpawn:
+		if err := g.openStreams(m); err != nil {
+			wire.CloseAll(m.FDs)
+			reply.Failure = failure(fmt.Errorf("make pipes: %w", err))
+			g.reply(reply)
+			return true
+		}
+		return false
+	case wire.OpTable:
+		go func() {
+			reply.Body, _ = json.Marshal(g.table.Snapshot(m.PID)) // it holds only numbers
+			g.reply(reply)
+		}()
+	case wire.OpName:
+		reply.Data = []byte(g.table.Command(m.PID))
+		g.reply(reply)
+	case wire.OpPoke:
+		if m.PID > 1 {
+			_ = unix.Kill(m.PID, unix.Signal(m.Signal)) // it may have ended since
+		}
+	case wire.OpResize:
+		g.resize(m.Target, m.Spawn.Rows, m.Spawn.Cols)
+	case wire.OpDial:
+		g.dial(m)
+	case wire.OpTry:
+		if _, err := os.Stat(string(m.Data)); err != nil {
+			reply.Failure = failure(err)
+		}
+		g.reply(reply)
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,176 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/stream/mux"
+	"github.com/mitten/mitten/internal/box/wire"
+)
+
+// doors are a guest's listeners, each of which stands in for a place outside.
+// They decide nothing: the supervisor checks every connection.
+type doors struct {
+	listening   sync.Mutex
+	listeners   map[netip.AddrPort]bool
+	connections chan struct{}
+}
+
+func (g *guest) openNetwork() error {
+	g.listeners, g.connections = map[netip.AddrPort]bool{}, make(chan struct{}, wire.MaxConnections)
+	// With 127.0.0.1 alone, glibc takes the machine to have no IPv4, and AI_ADDRCONFIG look-ups fail.
+	if err := addAddress(wire.Doorway.Addr()); err != nil {
+		return err
+	}
+	for _, at := range g.setup.Guest.Listen {
+		if !at.Addr().IsLoopback() {
+			if err := addAddress(at.Addr()); err != nil {
+				return err
+			}
+		}
+		if err := g.listen(at); err != nil {
+			return err
+		}
+	}
+	resolver, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(wire.Resolver))
+	if err == nil {
+		go g.resolve(resolver)
+	}
+	return err
+}
+
+// addAddress gives the loopback device another address.
+func addAddress(addr netip.Addr) error {
+	loopback, err := net.InterfaceByName("lo")
+	if err != nil {
+		return err
+	}
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	family, size := uint8(unix.AF_INET6), addr.BitLen()/8
+	if addr.Is4() {
+		family = unix.AF_INET
+	}
+	request, _ := binary.Append(nil, binary.NativeEndian, struct { // all its parts have fixed sizes
+		unix.NlMsghdr
+		unix.IfAddrmsg
+		unix.RtAttr
+	}{
+		unix.NlMsghdr{
+			Len:  uint32(unix.SizeofNlMsghdr + unix.SizeofIfAddrmsg + unix.SizeofRtAttr + size),
+			Type: unix.RTM_NEWADDR, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK | unix.NLM_F_CREATE,
+		},
+		unix.IfAddrmsg{Family: family, Prefixlen: uint8(addr.BitLen()), Index: uint32(loopback.Index)},
+		unix.RtAttr{Len: uint16(unix.SizeofRtAttr + size), Type: unix.IFA_LOCAL},
+	})
+	reply := make([]byte, 256)
+	if _, err = unix.Write(fd, append(request, addr.AsSlice()...)); err == nil {
+		_, err = unix.Read(fd, reply)
+	}
+	if errno := unix.Errno(-int32(binary.NativeEndian.Uint32(reply[unix.SizeofNlMsghdr:]))); err == nil && errno != 0 && errno != unix.EEXIST {
+		err = errno
+	}
+	if err != nil {
+		return fmt.Errorf("add the address %v: %w", addr, err)
+	}
+	return nil
+}
+
+func (g *guest) listen(at netip.AddrPort) error {
+	g.listening.Lock()
+	defer g.listening.Unlock()
+	if g.listeners[at] {
+		return nil
+	}
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
+	if err != nil {
+		return err
+	}
+	g.listeners[at] = true
+	go func() {
+		for {
+			conn, err := listener.AcceptTCP()
+			if err != nil {
+				time.Sleep(50 * time.Millisecond) // a shortage of descriptors passes
+				continue
+			}
+			g.connections <- struct{}{} // beyond the limit, a connection waits its turn
+			go func() {
+				defer func() { <-g.connections }()
+				g.ask(wire.OpConnect, []byte(at.String()), func(stream *mux.Stream) { stream.Splice(conn) })
+			}()
+		}
+	}()
+	return nil
+}
+
+// ask makes a request of the supervisor. It returns when the supervisor has
+// let the stream go, which keeps our count of open requests in step with its own.
+func (g *guest) ask(op wire.Op, data []byte, use func(*mux.Stream)) {
+	stream := g.mux.Open()
+	_ = g.conn.Send(&wire.Message{Op: op, Data: data, Streams: []uint64{stream.ID()}}) // if the socket is broken, we are about to exit
+	use(stream)
+	stream.Release()
+}
+
+func (g *guest) resolve(socket *net.UDPConn) {
+	slots := make(chan struct{}, wire.MaxQueries)
+	for {
+		query := make([]byte, 1232)
+		n, from, err := socket.ReadFromUDPAddrPort(query)
+		if err != nil {
+			continue
+		}
+		slots <- struct{}{}
+		go func() {
+			defer func() { <-slots }()
+			g.ask(wire.OpQuery, query[:n], func(stream *mux.Stream) {
+				var answer wire.Answer
+				if json.NewDecoder(stream).Decode(&answer) != nil || answer.Reply == nil {
+					return
+				}
+				for _, at := range answer.Listen {
+					_ = g.listen(at) // a server inside may have the port, and keeps it
+				}
+				_, _ = socket.WriteToUDPAddrPort(answer.Reply, from) // as with any datagram, the asker tries again
+			})
+		}()
+	}
+}
+
+// dial joins a stream to a server inside.
+func (g *guest) dial(m *wire.Message) {
+	stream, err := g.mux.Accept(m.Streams[0])
+	if err != nil {
+		g.reply(&wire.Message{ID: m.ID, Failure: failure(err)})
+		return
+	}
+	go func() {
+		defer stream.Close()
+		conn, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: m.Port})
+		if errors.Is(err, unix.ECONNREFUSED) {
+			if other, failed := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv6loopback, Port: m.Port}); failed == nil {
+				conn, err = other, nil
+			}
+		}
+		if err != nil {
+			g.reply(&wire.Message{ID: m.ID, Failure: failure(err)})
+			return
+		}
+		g.reply(&wire.Message{ID: m.ID})
+		stream.Splice(conn)
+	}()
+}

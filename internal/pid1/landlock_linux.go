@@ -1,0 +1,202 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"unsafe"
+
+	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/pid1/broker"
+	"github.com/mitten/mitten/internal/pid1/seccomp"
+	"github.com/mitten/mitten/internal/pid1/vfork"
+)
+
+// LandlockName is argv[0] of the process that does PID 1's work where there are no namespaces.
+const LandlockName = Name + "-landlock"
+
+// StepListen is the step that fails where another program intercepts system calls already.
+const StepListen = "intercept system calls"
+
+// isLandlocked reports whether a supervisor started this process for the
+// Landlock kind. Under no-new-privileges a set-user-ID program that embeds
+// Mitten has nothing to lend to someone who only imitates one.
+func isLandlocked() bool {
+	if len(os.Args) != 1 || os.Args[0] != LandlockName {
+		return false
+	}
+	set, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+	return set == 1
+}
+
+// landlocked is the part of a server that stands in for namespaces.
+type landlocked struct {
+	// forker takes jobs for the one thread that is confined as commands are.
+	forker chan func()
+	// terminal is a pair that commands may open again by name, as /dev/stderr does.
+	terminal []int
+}
+
+// setUpLandlock makes two layers. The supervisor put this process under the
+// outer ruleset before its exec, so all its threads share one Landlock domain.
+// Commands get a domain within that: we can read and signal them, and they cannot us.
+func setUpLandlock(c *wire.Setup, fds []int) (*server, error) {
+	ruleset := fds[0]
+	defer unix.Close(ruleset)
+	s := newServer(c)
+	s.landlocked = &landlocked{forker: make(chan func())}
+	s.table.First, s.table.Tag, s.files.Ignore = os.Getpid(), c.Landlock.Tag, c.Landlock.Ignore
+	err := runSteps([]step{
+		{"close inherited descriptors", closeInherited},
+		{"adopt orphans", func() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }},
+		{"open /proc", s.open},
+		// The thread must leave the bounding set behind while it still has the capability to.
+		{"start the forking thread", s.startForker},
+		{"drop capabilities", dropHostCapabilities},
+		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
+		{"open a terminal", func() error { return s.reserveTerminal(ruleset) }},
+		{"apply seccomp", func() error {
+			const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+			_, err := installFilter(seccomp.Options{NoSetgid: c.NoSetgid, Broker: true}, allThreads)
+			return err
+		}},
+		{"confine commands", func() error { return s.confineForker(ruleset, fds[1]) }},
+		{"ignore signals", ignoreSignals},
+	})
+	if err == nil {
+		go s.outliveSupervisor()
+	}
+	return s, err
+}
+
+// dropHostCapabilities is enough even where the bounding set may not be changed:
+// no-new-privileges keeps an exec from bringing any back, for root too.
+func dropHostCapabilities() error {
+	header, data := uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&noCapabilities))
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, header, data, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// reserveTerminal opens a terminal while a rule for it can still be added.
+// /dev/pts as a whole holds the user's own, so it is never granted.
+func (s *server) reserveTerminal(ruleset int) error {
+	master, terminal, err := wire.OpenTerminal("/dev/ptmx", 0, 0)
+	if err != nil {
+		return nil //nolint:nilerr // a command that wants one will hear why
+	}
+	s.landlocked.terminal = []int{master, terminal}
+	return GrantOpen(ruleset, s.setup.Landlock.ABI, terminal, wire.Read|wire.Overwrite)
+}
+
+// newTerminal makes one of the sandbox's own, so that the user's is never within a command's reach.
+func (s *server) newTerminal(rows, cols uint16) (master, terminal int, err error) {
+	if s.landlocked == nil {
+		return wire.OpenTerminal("/dev/pts/ptmx", rows, cols)
+	}
+	pair := s.landlocked.terminal
+	if s.landlocked.terminal = nil; pair == nil {
+		return wire.OpenTerminal("/dev/ptmx", rows, cols)
+	}
+	_ = unix.IoctlSetWinsize(pair[0], unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: cols}) // it worked a moment ago
+	return pair[0], pair[1], nil
+}
+
+// startForker starts the thread that commands are forked from. Go starts no
+// other thread from a locked one, so nothing else inherits its confinement.
+func (s *server) startForker() (err error) {
+	go func() {
+		runtime.LockOSThread()
+		for job := range s.landlocked.forker {
+			job()
+		}
+	}()
+	s.onForker(func() { err = dropBounds(lockedSecurebits) })
+	if errors.Is(err, unix.EPERM) {
+		return nil
+	}
+	return err
+}
+
+func (s *server) onForker(job func()) {
+	done := make(chan struct{})
+	s.landlocked.forker <- func() {
+		defer close(done)
+		job()
+	}
+	<-done
+}
+
+// confineForker confines that thread as commands must be, and has the broker answer for all that it forks.
+func (s *server) confineForker(ruleset, socket int) error {
+	lines, err := wire.NewConn(socket, 1)
+	if err != nil {
+		return err
+	}
+	c := s.setup.Landlock
+	handled := handledBy(c.ABI)
+	var listener int
+	s.onForker(func() {
+		filter := seccomp.Landlocked(seccomp.LandlockOptions{
+			Truncate: handled.HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: !ConfinesSignals(c.ABI),
+			Sockets: !ConfinesSockets(c.ABI), Shm: c.Shm != "", Devices: c.Devices, Forker: unix.Gettid(),
+		})
+		if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
+			err = fmt.Errorf("apply Landlock: %w", errno)
+		} else if listener, err = installProgram(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV); err != nil {
+			err = fmt.Errorf("%s: %w", StepListen, err)
+		}
+	})
+	if err == nil {
+		go broker.Serve(listener, lines, s.table, c)
+	}
+	return err
+}
+
+// fork starts a command's script on the thread whose confinement it must inherit.
+// The script must make no call that the broker answers: Go may be waiting for it.
+func (s *server) fork(script *vfork.Script) (pid int, err error) {
+	start := func() { pid, err = script.Start(uintptr(unix.SIGCHLD)) }
+	if s.landlocked == nil {
+		start()
+	} else {
+		s.onForker(start)
+	}
+	return pid, err
+}
+
+// outliveSupervisor waits for the socket to close, whatever serve is busy with.
+func (s *server) outliveSupervisor() {
+	for {
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}}, -1); n > 0 {
+			s.dissolve()
+		}
+	}
+}
+
+// dissolve does what the kernel would for a PID namespace, and exits. Every
+// orphan becomes our child, so having none proves that nothing is left.
+func (s *server) dissolve() {
+	// A spawn may be stuck, so never wait for the lock. Once we have it, nothing more starts.
+	for !s.mu.TryLock() {
+		s.table.KillAll()
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
+	}
+	for {
+		switch pid, err := unix.Wait4(-1, nil, unix.WALL|unix.WNOHANG, nil); {
+		case err == unix.ECHILD:
+			os.Exit(0)
+		case pid == 0:
+			s.table.KillAll()
+			_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
+		}
+	}
+}

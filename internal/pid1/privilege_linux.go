@@ -1,0 +1,160 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/pid1/seccomp"
+)
+
+// become leaves the host's root for the namespace's user. The capabilities
+// stay, since that user is 0 here.
+func become(wanted bool) error {
+	if !wanted {
+		return nil
+	}
+	if err := syscall.Setgroups(nil); err != nil {
+		return err
+	}
+	if err := syscall.Setresgid(0, 0, 0); err != nil {
+		return err
+	}
+	return syscall.Setresuid(0, 0, 0)
+}
+
+// lockedSecurebits stop user 0 from regaining capabilities at exec, for good:
+// NOROOT, NO_SETUID_FIXUP and NO_CAP_AMBIENT_RAISE set, and those and KEEP_CAPS locked.
+const lockedSecurebits = 0b11101111
+
+// Package variables never move, as memory that other threads are sent to must not.
+var (
+	capabilityHeader = unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	noCapabilities   [2]unix.CapUserData
+)
+
+// dropBounds empties the bounding set and locks the securebits. They matter
+// only at exec, so the thread that forks is enough. It sets no securebits if
+// given 0, as gVisor has none.
+func dropBounds(securebits uintptr) error {
+	for capability := uintptr(0); ; capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	if err := unix.Prctl(unix.PR_SET_SECUREBITS, securebits, 0, 0, 0); err != nil && securebits != 0 {
+		return err
+	}
+	return nil
+}
+
+func dropCapabilities(securebits uintptr) error {
+	if err := dropBounds(securebits); err != nil {
+		return err
+	}
+	// Capabilities and no-new-privileges belong to a thread, and file operations run on any.
+	header, data := uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&noCapabilities))
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, header, data, 0); errno != 0 {
+		return errno
+	}
+	return landlock.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+}
+
+const fileRights = landlock.AccessFSExecute | landlock.AccessFSReadFile | landlock.AccessFSWriteFile |
+	landlock.AccessFSTruncate | landlock.AccessFSIoctlDev | landlock.AccessFSResolveUnix
+
+var accessRights = []struct {
+	access wire.Access
+	rights uint64
+}{
+	{wire.List, landlock.AccessFSReadDir},
+	{wire.Read, landlock.AccessFSReadDir | landlock.AccessFSReadFile},
+	{wire.Execute, landlock.AccessFSExecute | landlock.AccessFSReadFile},
+	{wire.Overwrite, landlock.AccessFSWriteFile | landlock.AccessFSTruncate | landlock.AccessFSIoctlDev |
+		landlock.AccessFSResolveUnix},
+	{wire.Create, landlock.AccessFSMakeReg | landlock.AccessFSMakeSym | landlock.AccessFSMakeFifo |
+		landlock.AccessFSMakeSock | landlock.AccessFSRemoveFile | landlock.AccessFSRefer},
+	{wire.Folders, landlock.AccessFSMakeDir | landlock.AccessFSRemoveDir},
+}
+
+func applyLandlock(rules []wire.Rule) error {
+	abi, err := LandlockABI()
+	if err != nil {
+		return err
+	}
+	handled := handledBy(abi).HandledAccessFS
+	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{HandledAccessFS: handled}, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(ruleset)
+	for _, rule := range rules {
+		if err := addRule(ruleset, rule, handled); err != nil {
+			return fmt.Errorf("%s: %w", rule.Path, err)
+		}
+	}
+	return landlock.AllThreadsLandlockRestrictSelf(ruleset, 0)
+}
+
+func addRule(ruleset int, rule wire.Rule, handled uint64) error {
+	fd, err := openLinkFree(unix.AT_FDCWD, rule.Path, 0)
+	if errors.Is(err, unix.EACCES) {
+		return nil // what we cannot reach, no command can
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return addOpen(ruleset, fd, rule.Access, handled)
+}
+
+func addOpen(ruleset, fd int, access wire.Access, handled uint64) error {
+	var rights uint64
+	for _, a := range accessRights {
+		if access&a.access != 0 {
+			rights |= a.rights & handled
+		}
+	}
+	if !isFolder(fd) {
+		rights &= fileRights
+	}
+	return landlock.LandlockAddPathBeneathRule(ruleset, &landlock.PathBeneathAttr{AllowedAccess: rights, ParentFd: fd}, 0)
+}
+
+func (s *server) applySeccomp() error {
+	const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+	options := seccomp.Options{NoMemfd: s.setup.NoMemfd, NoSetgid: s.setup.NoSetgid, Notify: true}
+	// Once the supervisor has taken a call up, only a fatal signal interrupts it.
+	listener, err := installFilter(options, allThreads|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	if err == nil {
+		s.network = append(s.network, listener)
+	} else if errors.Is(err, unix.EBUSY) { // a process can have only one listener
+		options.Notify = false
+		_, err = installFilter(options, allThreads)
+	}
+	return err
+}
+
+func installFilter(options seccomp.Options, flags uintptr) (int, error) {
+	return installProgram(seccomp.Sandbox(options), flags)
+}
+
+func installProgram(filter []unix.SockFilter, flags uintptr) (int, error) {
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	result, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
+	runtime.KeepAlive(filter)
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(result), nil
+}

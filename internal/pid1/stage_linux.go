@@ -1,0 +1,85 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/pid1/vfork"
+)
+
+// runStage is PID 1 of the namespaces around an OCI runtime. The runtime sees
+// only the sandbox's files and no network, and dies when the stage returns,
+// which it does when the runtime or the supervisor has gone.
+func runStage(conn *wire.Conn, request *wire.Message) error {
+	c := request.Setup
+	trees, cgroups := request.FDs[:len(request.FDs)-c.Stage.Cgroups], request.FDs[len(request.FDs)-c.Stage.Cgroups:]
+	done := func(err error) error {
+		reply := &wire.Message{ID: request.ID, Op: wire.OpDone}
+		if err != nil {
+			reply.Failure = failure(err)
+		}
+		return errors.Join(conn.Send(reply), err)
+	}
+	err := done(runSteps([]step{
+		{"close inherited descriptors", closeInherited},
+		{"change user", func() error { return become(c.Become) }},
+		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},
+		{"build the root", func() error { return buildRoot(c, trees) }},
+		// The runtime copies our mounts. This is how the supervisor's later guards reach its copies.
+		{"share the mounts", func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "") }},
+		// The change of user gave our files in /proc to root, and the runtime's first process must write its maps.
+		{"become dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) }},
+	}))
+	if err != nil {
+		return err
+	}
+	// Meanwhile the supervisor puts up the first guards.
+	if request, err = conn.Receive(); err != nil {
+		return err
+	}
+	pid, err := startRuntime(c.Stage.Args, cgroups)
+	wire.CloseAll(cgroups)
+	if err := done(err); err != nil {
+		return err
+	}
+	go func() {
+		for hangup := []unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}}; hangup[0].Revents == 0; {
+			_, _ = unix.Poll(hangup, -1) // it fails only when interrupted
+		}
+		os.Exit(0)
+	}()
+	for {
+		if ended, err := unix.Wait4(-1, nil, unix.WALL, nil); ended == pid || err == unix.ECHILD {
+			return nil
+		}
+	}
+}
+
+// startRuntime makes the runtime root of a user namespace of its own. There our
+// mounts are locked: it cannot lift a guard that it started with, or make a read-only one writable.
+func startRuntime(args []string, cgroups []int) (int, error) {
+	var script vfork.Script
+	for _, fd := range cgroups {
+		script.Call("join a cgroup", unix.SYS_WRITE, fd, "0", 1)
+	}
+	for _, file := range [][2]string{
+		{"setgroups", "deny"}, {"uid_map", fmt.Sprintf("0 %d 1", os.Geteuid())}, {"gid_map", fmt.Sprintf("0 %d 1", os.Getegid())},
+	} {
+		fd := script.Call("open "+file[0], unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/self/"+file[0], unix.O_WRONLY|unix.O_CLOEXEC)
+		script.Call("write "+file[0], unix.SYS_WRITE, fd, file[1], len(file[1]))
+	}
+	script.Call("hand over the socket", unix.SYS_DUP3, socketFD, 0, 0)
+	script.Call("forbid new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	script.Exec(args[0], args, nil)
+	pid, err := script.Start(unix.CLONE_NEWUSER | unix.CLONE_NEWNS | uintptr(unix.SIGCHLD))
+	if err != nil {
+		return 0, fmt.Errorf("start the runtime: %w", err)
+	}
+	return pid, nil
+}
