@@ -10,6 +10,7 @@ import (
 
 	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -80,13 +81,13 @@ func TestApprovalIsBoundToWhyItAsked(t *testing.T) {
 		}
 	}
 
-	db, err := store.Open(state)
+	db, err := sqlite.Open(state)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer db.Close()
 	var last string
-	err = db.ReadChain(t.Context(), func(c *store.Chain) error {
+	err = db.ReadChain(t.Context(), func(c store.Chain) error {
 		return c.Walk(func(e store.Entry) bool { last = e.Body; return true })
 	})
 	if err != nil || !strings.Contains(last, `"decision":"deny","decided_by":"mitten"`) {

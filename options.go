@@ -5,44 +5,38 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/policy"
 )
-
-// Config is a config file's content. Get one from [LoadConfig].
-type Config = config.Config
-
-// LoadConfig reads a config file, which must exist.
-func LoadConfig(path string) (*Config, error) { return config.Load(path) }
 
 // An Option configures a [Runtime].
 type Option func(*settings)
 
 type settings struct {
-	config     *Config
-	policy     *policy.Policy
-	state      string
-	enabled    []string // nil when the option was not given
-	protected  []string
-	logger     *slog.Logger
-	secrets    []secrets.Source
-	guardrails []Guardrail
-	err        error // what is wrong with the options
+	session.Options
+	err error // what is wrong with the options
+}
+
+func apply[S any, O ~func(*S)](options []O) (s S) {
+	for _, option := range options {
+		option(&s)
+	}
+	return s
 }
 
 // WithConfig uses a config, which must not change afterwards. Its file is
 // read-only in every sandbox.
-func WithConfig(c *Config) Option { return func(s *settings) { s.config = c } }
+func WithConfig(c *Config) Option { return func(s *settings) { s.Config = c } }
 
 // WithState sets the state folder. The default is $XDG_STATE_HOME/mitten.
-func WithState(dir string) Option { return func(s *settings) { s.state = dir } }
+func WithState(dir string) Option { return func(s *settings) { s.State = dir } }
 
 // WithPolicy replaces the config's policy. If p has no workspace, each session
 // fills in its own, where relative paths then start. That grants nothing.
 func WithPolicy(p policy.Policy) Option {
 	p = p.Clone()
-	return func(s *settings) { s.policy = &p }
+	return func(s *settings) { s.Policy = &p }
 }
 
 // WithEnabledTools declares, by names and globs, all the tools that exist,
@@ -50,13 +44,13 @@ func WithPolicy(p policy.Policy) Option {
 // config has enabled_tools too, a tool must be in both lists.
 func WithEnabledTools(globs ...string) Option {
 	globs = append([]string{}, globs...)
-	return func(s *settings) { s.enabled = globs }
+	return func(s *settings) { s.Enabled = globs }
 }
 
 // WithProtected keeps paths read-only in every sandbox, whatever the policy
 // grants. The config file and the running program always are.
 func WithProtected(paths ...string) Option {
-	return func(s *settings) { s.protected = append(s.protected, paths...) }
+	return func(s *settings) { s.Protected = append(s.Protected, paths...) }
 }
 
 // WithSecret lets commands use a token that they cannot read. They see a
@@ -65,54 +59,55 @@ func WithProtected(paths ...string) Option {
 // earlier secret of that name, or the config's.
 func WithSecret(name, value string, hosts ...string) Option {
 	source, err := secrets.Given(name, value, hosts)
-	return func(s *settings) { s.secrets, s.err = secrets.Add(s.secrets, source), errors.Join(s.err, err) }
+	return func(s *settings) { s.Secrets, s.err = secrets.Add(s.Secrets, source), errors.Join(s.err, err) }
 }
 
 // WithGuardrail adds a check that must allow each call, after the config's own.
 func WithGuardrail(g Guardrail) Option {
-	return func(s *settings) { s.guardrails = append(s.guardrails, g) }
+	return func(s *settings) { s.Guardrails = append(s.Guardrails, g) }
 }
 
 // WithLogger sets where warnings for the operator go. The default is [slog.Default].
-func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.logger = logger } }
+func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.Logger = logger } }
 
 // A SessionOption configures a [Session].
 type SessionOption func(*sessionSettings)
 
-type sessionSettings struct {
-	policy       *policy.Policy
-	user         string
-	approver     Approver
-	idle, maxAge time.Duration
-}
+type sessionSettings session.Terms
 
 // WithSessionPolicy is [WithPolicy] for one session. It can grant more than
 // the runtime's policy does, so never take p from an agent.
 func WithSessionPolicy(p policy.Policy) SessionOption {
 	p = p.Clone()
-	return func(s *sessionSettings) { s.policy = &p }
+	return func(s *sessionSettings) { s.Policy = &p }
 }
 
 // WithUser names who the session's calls are made by, for rules, approvals and
 // the audit trail. The default is this process's account.
-func WithUser(name string) SessionOption { return func(s *sessionSettings) { s.user = name } }
+func WithUser(name string) SessionOption { return func(s *sessionSettings) { s.User = name } }
 
 // WithApprover sets who is asked when a call needs approval. Without one, such
 // a call fails with approval_required and an id.
-func WithApprover(a Approver) SessionOption { return func(s *sessionSettings) { s.approver = a } }
+func WithApprover(a Approver) SessionOption {
+	return func(s *sessionSettings) { s.Approver = session.Approver(a) }
+}
 
 // WithLifetime closes the session when no call has run for idle, or when it is
 // maxAge old. Zero leaves that bound as the config has it.
 func WithLifetime(idle, maxAge time.Duration) SessionOption {
-	return func(s *sessionSettings) { s.idle, s.maxAge = idle, maxAge }
+	return func(s *sessionSettings) { s.Idle, s.MaxAge = idle, maxAge }
 }
 
 // A CallOption configures one call.
-type CallOption func(*call)
+type CallOption func(*callSettings)
+
+type callSettings session.CallOptions
 
 // AskWith is [WithApprover] for one call.
-func AskWith(a Approver) CallOption { return func(c *call) { c.approver = a } }
+func AskWith(a Approver) CallOption {
+	return func(c *callSettings) { c.Approver = session.Approver(a) }
+}
 
 // Approved says that a person has approved this call. It still runs confined,
 // and what is denied stays denied.
-func Approved() CallOption { return func(c *call) { c.approved = true } }
+func Approved() CallOption { return func(c *callSettings) { c.Approved = true } }

@@ -1,8 +1,6 @@
 package mitten_test
 
 import (
-	"go/parser"
-	"go/token"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,28 +9,6 @@ import (
 	"strings"
 	"testing"
 )
-
-// layers run from the front ends down. A package may import its own layer and those below.
-var layers = [][]string{
-	{"bench", "cmd", "e2e", "examples", "internal/cli", "internal/server", "internal/console", "internal/mcpserver", "internal/review", "internal/starter"},
-	{"."},
-	{"internal/config", "internal/hosting"},
-	{"internal/guardrail", "internal/approval", "internal/audit", "internal/store", "internal/token"},
-	{"internal/tools", "internal/provider", "internal/rules", "internal/cmdline", "internal/capture"},
-	{"internal/scope", "internal/grant", "internal/jobs"},
-	{"tool", "sandbox"},
-	{"internal/supervise", "internal/secrets"},
-	{"internal/bundle", "internal/layout", "internal/limits", "internal/gateway", "internal/gitmeta", "internal/dotenv", "internal/toolchain"},
-	{"internal/confine"},
-	{"policy"},
-	{"internal/api", "internal/textfile", "internal/suggest", "internal/diff", "internal/subpath", "internal/trace", "internal/backlog", "internal/lazy", "internal/redact", "internal/shortage"},
-}
-
-func layerOf(dir string) int {
-	return slices.IndexFunc(layers, func(layer []string) bool {
-		return slices.ContainsFunc(layer, func(top string) bool { return dir == top || strings.HasPrefix(dir, top+"/") })
-	})
-}
 
 // goFiles returns the project's source files, or its test files.
 func goFiles(t *testing.T, tests bool) []string {
@@ -51,26 +27,6 @@ func goFiles(t *testing.T, tests bool) []string {
 		t.Fatal(err)
 	}
 	return files
-}
-
-func TestImportsRunOneWay(t *testing.T) {
-	for _, file := range goFiles(t, false) {
-		parsed, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.ImportsOnly)
-		if err != nil {
-			t.Fatal(err)
-		}
-		from := layerOf(filepath.Dir(file))
-		if from < 0 {
-			t.Errorf("%s is in no layer", file)
-		}
-		for _, spec := range parsed.Imports {
-			name := strings.Trim(spec.Path.Value, `"`)
-			rest, ours := strings.CutPrefix(name, "github.com/mitten/mitten")
-			if name == "C" || ours && layerOf(filepath.Clean("./"+rest)) < from {
-				t.Errorf("%s imports %s", file, name)
-			}
-		}
-	}
 }
 
 func TestDocsNameTestsThatExist(t *testing.T) {

@@ -44,7 +44,8 @@ func compare(ctx context.Context, sides []*side, rounds int) {
 				continue
 			}
 			var cost float64
-			if cost, s.err = s.sample(); round >= 0 {
+			cost, s.err = s.sample()
+			if round >= 0 {
 				s.samples = append(s.samples, cost)
 			}
 		}

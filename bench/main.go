@@ -56,7 +56,8 @@ func run(r *rig, only string, scale float64) error {
 	for _, m := range chosen {
 		sides := m.sides(r)
 		compare(ctx, sides, max(1, int(float64(m.rounds)*scale)))
-		if r.release(); ctx.Err() != nil {
+		r.release()
+		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}
 		fmt.Print(m.rows(sides))
@@ -74,7 +75,8 @@ func choose(only string) (chosen []measure, err error) {
 	}
 	var names []string
 	for _, m := range measures {
-		if names = append(names, m.name); pattern.MatchString(m.name) {
+		names = append(names, m.name)
+		if pattern.MatchString(m.name) {
 			chosen = append(chosen, m)
 		}
 	}

@@ -102,7 +102,8 @@ func (r *rig) release() {
 }
 
 func (r *rig) remove() {
-	if r.release(); r.dir != "" {
+	r.release()
+	if r.dir != "" {
 		os.RemoveAll(r.dir)
 	}
 }

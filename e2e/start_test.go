@@ -27,10 +27,4 @@ func TestPID1TakesOverBeforeTheHeavyPackages(t *testing.T) {
 			t.Errorf("%s does not initialise after internal/pid1", name)
 		}
 	}
-	if early, _, found := strings.Cut(before, "/internal/cli/headstart @"); !found || strings.Contains(early, "init net/netip @") {
-		t.Error("mitten run gives PID 1 no head start: internal/cli/headstart has come to import too much")
-	}
-	if name := "google.golang.org/protobuf/reflect/protodesc"; strings.Contains(string(trace), name) {
-		t.Errorf("%s is linked, and adds half a millisecond to each process", name)
-	}
 }

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
+	"os"
 	"syscall"
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display/hint"
 )
 
 // maxCollected bounds what Output and CombinedOutput hold in memory.
@@ -29,11 +29,24 @@ type Cmd struct {
 	Stdout, Stderr io.Writer
 	// Timeout starts as the policy's. Zero means no limit.
 	Timeout time.Duration
+	// Terminal, when set, takes the place of the streams that it names.
+	Terminal *Terminal
+	// OnDenial, when set, hears of refused connections as they happen. It must not block.
+	OnDenial func(Denial)
 
 	ctx     context.Context
 	box     *box.Box
 	process *box.Process
-	denials []Denial
+	exit    box.Exit
+}
+
+// Terminal is a pseudo-terminal of the sandbox's own. The caller's never goes inside.
+type Terminal struct {
+	Rows, Cols            uint16
+	Stdin, Stdout, Stderr bool
+	// Attach is given the master side before [Cmd.Start] returns, and must close it.
+	// Reading it ends with an error once no process holds the terminal open.
+	Attach func(master *os.File)
 }
 
 // Command returns a command that is yet to start. When ctx ends or its time is
@@ -42,26 +55,29 @@ func (s *Sandbox) Command(ctx context.Context, name string, args ...string) *Cmd
 	return &Cmd{Args: append([]string{name}, args...), Timeout: s.timeout, ctx: ctx, box: s.box}
 }
 
-// Start starts the command. For a missing program the error wraps
-// [fs.ErrNotExist], and for one that may not start, [fs.ErrPermission].
+// Start starts the command. If its program cannot run, the error is a [*StartError].
 func (c *Cmd) Start() (err error) {
 	if c.process != nil {
 		return errors.New("sandbox: the command has started already")
+	} else if c.Terminal != nil && c.Terminal.Attach == nil {
+		return errors.New("sandbox: a Terminal needs Attach")
 	}
-	c.process, err = c.box.Spawn(c.ctx, box.Command{
-		Args: c.Args, Dir: c.Dir, Env: c.Env, Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Timeout: c.Timeout,
-	})
-	var failed *box.StartError
-	if !errors.As(err, &failed) {
-		return err
+	command := box.Command{
+		Args: c.Args, Dir: c.Dir, Env: c.Env, Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr,
+		Timeout: c.Timeout, Terminal: (*box.Terminal)(c.Terminal),
+	}
+	if hear := c.OnDenial; hear != nil {
+		command.Denied = func(d box.Denial) { hear(Denial(d)) }
+	}
+	c.process, err = c.box.Spawn(c.ctx, command)
+	failed, ok := errors.AsType[*box.StartError](err)
+	if !ok {
+		return hint.SpellOut(err)
 	}
 	if failed.Denial != nil {
-		c.denials = []Denial{Denial(*failed.Denial)}
+		c.exit.Denials = []box.Denial{*failed.Denial}
 	}
-	if failed.Code == 126 {
-		return startError{failed.Message, fs.ErrPermission}
-	}
-	return startError{failed.Message, fs.ErrNotExist}
+	return &StartError{failed.Code, failed.Message}
 }
 
 var errNotStarted = errors.New("sandbox: the command has not started")
@@ -74,15 +90,12 @@ func (c *Cmd) Wait() error {
 		return errNotStarted
 	}
 	exit, err := c.process.Wait()
-	c.denials = nil
-	for _, denial := range exit.Denials {
-		c.denials = append(c.denials, Denial(denial))
-	}
+	c.exit = exit
 	switch {
 	case err != nil:
 		return err
 	case exit.Limit != nil:
-		return &LimitError{Limit: exit.Limit.Name, message: exit.Limit.Message}
+		return &LimitError{Limit: exit.Limit.Name, Hint: exit.Limit.Hint, Code: exit.Code, message: exit.Limit.Message}
 	case exit.Code != 0:
 		return &ExitError{Code: exit.Code}
 	default:
@@ -105,7 +118,8 @@ func (c *Cmd) Output() ([]byte, error) {
 		return nil, errors.New("sandbox: Stdout is set already")
 	}
 	stdout, stderr := &collector{room: maxCollected}, &collector{room: 64 << 10, lossy: true}
-	if c.Stdout = stdout; c.Stderr == nil {
+	c.Stdout = stdout
+	if c.Stderr == nil {
 		c.Stderr = stderr
 	}
 	err := c.Run()
@@ -137,45 +151,18 @@ func (c *Cmd) Signal(signal syscall.Signal) error {
 
 // Denials lists what the policy refused the command, once it has ended. Files
 // are found by their names in its error output, so Stderr must not be nil.
-func (c *Cmd) Denials() []Denial { return c.denials }
+func (c *Cmd) Denials() []Denial { return denials(c.exit.Denials) }
 
-// Denial is one thing that the policy refused.
-type Denial struct {
-	// Kind is read, write, exec, hidden, protected, spawn or network.
-	Kind   string
-	Target string
-	// Hint says why, and names the setting that would allow it.
-	Hint string
-	// Shared says that another command may have been the one refused.
-	Shared bool
+// Notes say how the command ran otherwise than it would have outside, once it has ended.
+func (c *Cmd) Notes() []string { return c.exit.Notes }
+
+// Left has the command lines of what it left running when it ended.
+func (c *Cmd) Left() (commands []string) {
+	for _, stray := range c.exit.Left {
+		commands = append(commands, stray.Command)
+	}
+	return commands
 }
-
-// ExitError is a command that ended by itself and failed.
-type ExitError struct {
-	// Code is the exit status, or 128+N after signal N.
-	Code int
-	// Stderr is filled by [Cmd.Output].
-	Stderr []byte
-}
-
-func (e *ExitError) Error() string { return fmt.Sprintf("exit status %d", e.Code) }
-
-// LimitError is a command that a limit ended, or made fail.
-type LimitError struct {
-	// Limit is timeout, memory, processes, cpu_time, open_files, file_size, tmp or output.
-	Limit   string
-	message string
-}
-
-func (e *LimitError) Error() string { return e.message }
-
-type startError struct {
-	message string
-	kind    error
-}
-
-func (e startError) Error() string { return e.message }
-func (e startError) Unwrap() error { return e.kind }
 
 // collector holds a bounded amount of output. Beyond that it fails, unless it is lossy.
 type collector struct {

@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/sandbox"
 )
 
@@ -17,7 +16,7 @@ import (
 var runsc = os.Getenv("MITTEN_TEST_RUNSC")
 
 func init() {
-	kinds[box.GVisor] = kind{
+	kinds["gvisor"] = kind{
 		gaps: map[string]string{
 			"exec_paths":      "cannot enforce exec_paths",
 			"shallow writes":  "cannot enforce recursive: false",
@@ -37,7 +36,7 @@ func init() {
 
 // runs reports whether a live sandbox has a process of this name.
 func runs(t *testing.T, sb *sandbox.Sandbox, name string) bool {
-	if isolation != box.GVisor { // whose processes the host does not see
+	if isolation != "gvisor" { // whose processes the host does not see
 		return runsOnHost(name)
 	}
 	return sb.Command(t.Context(), "pgrep", "-f", "^"+name).Run() == nil
@@ -45,7 +44,7 @@ func runs(t *testing.T, sb *sandbox.Sandbox, name string) bool {
 
 // lives reports whether a daemon may still run. Under gVisor it goes by any process that has the workspace mounted.
 func lives(name, workspace string) bool {
-	if isolation != box.GVisor {
+	if isolation != "gvisor" {
 		return runsOnHost(name)
 	}
 	tables, _ := filepath.Glob("/proc/[0-9]*/mountinfo")

@@ -5,8 +5,6 @@ package sandbox_test
 import (
 	"os"
 	"strconv"
-
-	"github.com/mitten/mitten/internal/box"
 )
 
 // maxABI runs the suite as on an older kernel.
@@ -14,7 +12,7 @@ var maxABI, _ = strconv.Atoi(os.Getenv("MITTEN_TEST_LANDLOCK_ABI"))
 
 func init() {
 	const denied = "Permission denied"
-	kinds[box.Landlock] = kind{
+	kinds["landlock"] = kind{
 		gaps: map[string]string{
 			"namespaces":       "namespaces: there are none",
 			"mounts":           "mounts: there are none",

@@ -25,7 +25,7 @@ type kind struct {
 }
 
 // kinds is filled by one file for each: kind_NAME_test.go.
-var kinds = map[string]kind{box.Namespaces: {}}
+var kinds = map[string]kind{"namespaces": {}}
 
 // refused reports whether the kind lacks a feature. If so, a policy that asks for it must be refused, with a fix.
 func refused(t *testing.T, feature string, p policy.Policy, options ...sandbox.Option) bool {

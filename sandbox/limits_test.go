@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -53,7 +52,7 @@ time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 			if c.limit == "tmp" && declared(t, "mounts") && refused(t, "tmp limit", policy.Policy{Limits: policy.Limits{Tmp: policy.MiB}}) {
 				return
 			}
-			if c.limit == "processes" && isolation == box.GVisor { // forks are slow there, and the crowd must last until it is seen
+			if c.limit == "processes" && isolation == "gvisor" { // forks are slow there, and the crowd must last until it is seen
 				c.script = "for i in {1..60}; do sleep 60 & done; kill $(jobs -p)"
 			}
 			if c.limit == "cpu_time" && declared(t, "exact CPU times") { // on a busy machine, even echo is charged a lot
@@ -108,7 +107,7 @@ func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
 	sb, earlier, own := start(t, policy.ForTools(t.TempDir())), uniqueName(), uniqueName()
 	succeeds(t, sb, daemon(earlier))
 	cmd := sb.Command(t.Context(), "bash", "-c", daemon(own)+"; echo a; sleep 20")
-	if cmd.Timeout = 2 * time.Second; isolation == box.GVisor {
+	if cmd.Timeout = 2 * time.Second; isolation == "gvisor" {
 		cmd.Timeout *= 5
 	}
 	if out, err := cmd.Output(); string(out) != "a\n" || limitOf(err) != "timeout" {

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -127,7 +126,7 @@ func TestSeccompAllows(t *testing.T) {
 		sockets = append(sockets, []any{unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_DGRAM, 0})
 	}
 	other := firstPID(t, sb)
-	if isolation == box.GVisor { // where PID 1 is another user's
+	if isolation == "gvisor" { // where PID 1 is another user's
 		other = 0
 	}
 	for _, call := range append(sockets, [][]any{

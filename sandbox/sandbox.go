@@ -21,10 +21,12 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/policy"
 )
@@ -61,12 +63,18 @@ func WithIsolation(kind string) Option {
 // WithGVisor chooses gVisor, with the runsc at an absolute path and any flags
 // for it. An empty path means /usr/local/bin/runsc, or else /usr/bin/runsc.
 func WithGVisor(path string, flags ...string) Option {
-	return func(o *options) { o.Isolation, o.GVisor.Path, o.GVisor.Flags = box.GVisor, path, flags }
+	return func(o *options) { o.Isolation, o.GVisor.Path, o.GVisor.Flags = "gvisor", path, flags }
 }
 
 // WithProtected keeps paths read-only, even inside a writable grant.
 func WithProtected(paths ...string) Option {
 	return func(o *options) { o.Protected = append(o.Protected, paths...) }
+}
+
+// WithConfigFile names the file that your program reads its settings from. The kind
+// "landlock" hides it, since its commands could otherwise read what lies outside the workspace.
+func WithConfigFile(path string) Option {
+	return func(o *options) { o.Config = path }
 }
 
 // WithSecret lets commands use a token that they cannot read. They see a
@@ -96,11 +104,11 @@ func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, erro
 	}
 	sb, err := box.Start(ctx, p, o.Options)
 	if err != nil {
-		return nil, err
+		return nil, hint.SpellOut(err)
 	}
 	s := &Sandbox{box: sb, timeout: p.Timeout}
 	for _, warning := range warnings {
-		s.notices = append(s.notices, warning.Message+"; "+warning.Hint)
+		s.notices = append(s.notices, warning.String())
 	}
 	return s, nil
 }
@@ -108,6 +116,23 @@ func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, erro
 // Notices lists what was left out of the sandbox and why, such as a grant that
 // leads through a link in the workspace.
 func (s *Sandbox) Notices() []string { return slices.Concat(s.notices, s.box.Notices()) }
+
+// Dial connects to a TCP port on the sandbox's loopback.
+func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
+	if err := s.box.CheckPorts(); err != nil {
+		return nil, err
+	}
+	return s.box.DialInside(ctx, port)
+}
+
+// Publish opens such a port on the host's loopback, where every local user can reach it, and
+// returns its address. hostPort 0 takes any free one. It closes with stop, or with the sandbox.
+func (s *Sandbox) Publish(port, hostPort int) (address string, stop func(), err error) {
+	return s.box.Publish(port, hostPort)
+}
+
+// DenialsIn finds refused files by their names in output that [Cmd.Denials] cannot see, such as a terminal's.
+func (s *Sandbox) DenialsIn(output string) []Denial { return denials(s.box.DenialsIn(output)) }
 
 // Close ends every process in the sandbox, and returns when they are gone.
 func (s *Sandbox) Close() error { return s.box.Close() }

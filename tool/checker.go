@@ -111,7 +111,8 @@ func (c *checker) enter(n *jsonschema.Schema, value any) error {
 	list, _ := value.([]any)
 	object, _ := value.(map[string]any)
 	cost := 1 + len(list) + len(object)
-	if c.steps -= cost; cost > 1 && c.referred[n] {
+	c.steps -= cost
+	if cost > 1 && c.referred[n] {
 		v := visit{n, reflect.ValueOf(value).Pointer()}
 		if c.visited[v] {
 			c.repeats -= cost
@@ -162,7 +163,8 @@ func (c *checker) findMiscased(f *faults, path []string, value any, nodes []*jso
 		}
 		var inner []*jsonschema.Schema
 		for _, n := range nodes {
-			if inner = slices.AppendSeq(inner, maps.Values(n.PatternProperties)); n.Properties[key] != nil {
+			inner = slices.AppendSeq(inner, maps.Values(n.PatternProperties))
+			if n.Properties[key] != nil {
 				inner = append(inner, n.Properties[key])
 			} else {
 				inner = append(inner, subschemas(n.AdditionalProperties, n.UnevaluatedProperties)...)
@@ -177,7 +179,8 @@ func (c *checker) findMiscased(f *faults, path []string, value any, nodes []*jso
 			if !isTuple {
 				tuple, inner = n.PrefixItems, append(inner, subschemas(n.Items)...)
 			}
-			if inner = append(inner, subschemas(n.Contains)...); i < len(tuple) {
+			inner = append(inner, subschemas(n.Contains)...)
+			if i < len(tuple) {
 				inner = append(inner, tuple[i])
 			} else {
 				inner = append(inner, subschemas(n.Items2020, n.AdditionalItems, n.UnevaluatedItems)...)

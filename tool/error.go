@@ -1,6 +1,10 @@
 package tool
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/mitten/mitten/internal/display/hint"
+)
 
 // Code says what kind of failure a call met.
 type Code string
@@ -29,9 +33,15 @@ type Error struct {
 	ApprovalID string `json:"approval_id,omitempty"`
 }
 
-// Errorf returns an Error with a formatted message.
+// Errorf returns an Error with a formatted message. It keeps the hint of a sandbox's error among args.
 func Errorf(code Code, format string, args ...any) *Error {
-	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+	e := &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+	for _, arg := range args {
+		if err, ok := arg.(error); ok {
+			_, e.Hint = hint.Split(err)
+		}
+	}
+	return e
 }
 
 // WithHint returns a copy of e with a formatted hint.

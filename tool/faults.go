@@ -140,7 +140,8 @@ func (f *faults) add(base []string, e *jsonschema.ValidationError) {
 
 // at names a place, as in parameter "edits[1].old", and returns what is there.
 func (f *faults) at(path []string) (name string, value any) {
-	if value = f.value; len(path) == 0 {
+	value = f.value
+	if len(path) == 0 {
 		return "the object", value
 	}
 	for _, step := range path {

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 // MaxArguments is the most bytes of JSON that one call may carry.
@@ -178,12 +180,5 @@ func mapNumbers(value any, f func(json.Number) any) any {
 	return value
 }
 
-// clip shortens the middle of text that a caller supplied, so that an error
-// about a huge argument does not fill the model's context.
-func clip(text string) string {
-	const keep = 150
-	if len(text) <= 2*keep {
-		return text
-	}
-	return strings.ToValidUTF8(text[:keep]+"…"+text[len(text)-keep:], "")
-}
+// clip keeps an error about a huge argument from filling the model's context.
+func clip(text string) string { return display.Ends(text, 300) }

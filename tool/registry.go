@@ -262,7 +262,8 @@ func (r *Registry) Lookup(name string) (Entry, error) {
 func spellings(given string, entries []Entry) []string {
 	names := make([]string, len(entries))
 	for i, e := range entries {
-		if names[i] = e.Advertised; strings.Contains(given, ":") {
+		names[i] = e.Advertised
+		if strings.Contains(given, ":") {
 			names[i] = e.Name
 		}
 	}

@@ -24,12 +24,6 @@ type Tool struct {
 	// Version changes whenever what the tool does changes, such as with a hash
 	// of its code. Approvals hold for one version.
 	Version string
-	// Policy, when set, tells a review what the tool's own sandbox allows. Setting it confines nothing.
-	Policy *policy.Policy
-	// Secrets likewise names the secrets that it can use.
-	Secrets []string
-	// Isolation likewise names its kind of sandbox, if it chooses one.
-	Isolation string
 	// Like names a tool whose rules, and approvals for the session, hold for
 	// this one too. [Intent.LikeArguments] gives the call to judge.
 	Like string
@@ -38,6 +32,8 @@ type Tool struct {
 	// Unavailable, when set, says why the tool cannot work. Such a tool is
 	// not advertised, and a call to it fails with that reason.
 	Unavailable string
+	// Needs, when set, gives that reason for a session's policy, or "" if the tool can work there.
+	Needs func(policy.Policy) string
 	// OwnTimeout says that Run limits its own time, and OwnOutputLimit that
 	// it bounds its own output. Otherwise the policy's limits apply.
 	OwnTimeout     bool

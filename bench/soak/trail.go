@@ -13,6 +13,7 @@ import (
 
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
 )
 
 func (t *trial) longTrail(ctx context.Context) error {
@@ -63,22 +64,22 @@ func (t *trial) verify(ctx context.Context) error {
 // fillTrail writes many calls to a transaction, in the format that docs/audit.md gives.
 // The one in the middle is of a tool that no other has.
 func fillTrail(ctx context.Context, state string, calls int) error {
-	db, err := store.Open(state)
+	db, err := sqlite.Open(state)
 	if err != nil {
 		return err
 	}
 	start := time.Now().Add(-time.Hour).UnixMicro()
 	for n := 0; n < calls && err == nil; {
-		err = db.WriteChain(ctx, func(c *store.Chain) (err error) {
+		err = db.WriteChain(ctx, func(c store.Chain) (err error) {
 			for end := min(n+10_000, calls); n < end && err == nil; n++ {
 				call := store.Entry{
-					Kind: store.KindCall, Call: c.Head.Seq + 1, Time: start + int64(n), User: trialUser, Tool: "fs:read_file",
+					Kind: store.KindCall, Call: c.Head().Seq + 1, Time: start + int64(n), User: trialUser, Tool: "fs:read_file",
 					Body: fmt.Sprintf(`{"id":"%026d","arguments":{"path":"src/file-%[1]d.go"},"decision":"allow","decided_by":"default"}`, n),
 				}
 				if n == calls/2 {
 					call.Tool = "git:push"
 				}
-				c.Head.Calls, c.Head.Oldest = c.Head.Calls+1, start
+				c.Head().Calls, c.Head().Oldest = c.Head().Calls+1, start
 				err = errors.Join(link(c, call), link(c, store.Entry{Kind: store.KindEnd, Call: call.Call, Time: call.Time, Outcome: "ok", Body: `{"duration_ns":400000}`}))
 			}
 			return err
@@ -87,17 +88,17 @@ func fillTrail(ctx context.Context, state string, calls int) error {
 	return errors.Join(err, db.Close())
 }
 
-func link(c *store.Chain, e store.Entry) error {
-	e.Seq = c.Head.Seq + 1
+func link(c store.Chain, e store.Entry) error {
+	e.Seq = c.Head().Seq + 1
 	var data []byte
 	for _, n := range []int64{e.Seq, e.Call, e.Time} {
 		data = binary.BigEndian.AppendUint64(data, uint64(n))
 	}
-	for _, text := range []string{c.Head.Hash, e.Kind, e.User, e.Tool, e.Outcome, e.Body} {
+	for _, text := range []string{c.Head().Hash, e.Kind, e.User, e.Tool, e.Outcome, e.Body} {
 		data = append(binary.BigEndian.AppendUint64(data, uint64(len(text))), text...)
 	}
 	sum := sha256.Sum256(data)
 	e.Hash = hex.EncodeToString(sum[:])
-	c.Head.Seq, c.Head.Hash = e.Seq, e.Hash
+	c.Head().Seq, c.Head().Hash = e.Seq, e.Hash
 	return c.Insert(e)
 }

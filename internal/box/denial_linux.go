@@ -14,36 +14,14 @@ const maxDenials = 50
 
 // Explain says whether the policy blocks reading, or writing, an absolute path
 // as the sandbox spells it. It opens nothing.
-func (b *Box) Explain(file string, write bool) (Denial, bool) {
-	b.mu.Lock()
-	guards := b.keeper.guards
-	b.mu.Unlock()
-	kind, hint := b.plan.Explain(guards, file, write)
-	return Denial{Kind: kind, Target: path.Clean(file), Hint: hint}, kind != ""
-}
+func (b *Box) Explain(file string, write bool) (Denial, bool) { return b.guard.Explain(file, write) }
 
 // explainFailure says whether the policy can be why an attempt on a file failed so.
 func (b *Box) explainFailure(file, dir string, errno unix.Errno) (Denial, bool) {
 	if !path.IsAbs(file) {
 		file = path.Join(dir, file)
 	}
-	if b.landlocked != nil { // which refuses everything with EACCES
-		denial, blocked := b.Explain(file, false)
-		if !blocked {
-			denial, blocked = b.Explain(file, true)
-		}
-		return denial, blocked && errno == unix.EACCES
-	}
-	denial, blocked := b.Explain(file, errno == unix.EROFS || errno == unix.EBUSY)
-	if !blocked && errno == unix.EACCES && !b.plan.MayStart(file) {
-		return Denial{Kind: "exec", Target: denial.Target, Hint: "allow it under policy.exec_paths"}, true
-	}
-	// gVisor checks a folder's mode before its mount, so a file that cannot be made is "denied".
-	if write, refused := b.Explain(file, true); !blocked && refused && errno == unix.EACCES && b.guest != nil && b.guest.lacks(file) {
-		return write, true
-	}
-	// What the sandbox cannot see is missing, never refused.
-	return denial, blocked && (denial.Kind != "read" || errno == unix.ENOENT)
+	return b.guard.Blame(file, errno)
 }
 
 // symptoms are how programs word the errors that the policy causes.
@@ -106,11 +84,9 @@ func (b *Box) hiddenIn(denials []Denial, args []string, dir string) []Denial {
 			named[word] = true
 		}
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, g := range b.keeper.guards {
-		if g.Blank && named[g.Path] {
-			denials, _ = addDenial(denials, Denial{Kind: "hidden", Target: g.Path, Hint: g.Hint})
+	for _, hidden := range b.guard.Blanks() {
+		if named[hidden.Target] {
+			denials, _ = addDenial(denials, hidden)
 		}
 	}
 	return denials
@@ -128,7 +104,8 @@ func pathsIn(line string, errno unix.Errno) []string {
 	for _, quotes := range [][2]string{{"'", "'"}, {`"`, `"`}, {"‘", "’"}} {
 		for rest := line; ; {
 			before, after, _ := strings.Cut(rest, quotes[0])
-			if rest = after; strings.HasSuffix(before, "n") && strings.HasPrefix(after, "t ") {
+			rest = after
+			if strings.HasSuffix(before, "n") && strings.HasPrefix(after, "t ") {
 				continue // as in "can't"
 			}
 			name, after, closed := strings.Cut(after, quotes[1])

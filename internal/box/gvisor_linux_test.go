@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/gvisor"
+	"github.com/mitten/mitten/internal/box/stream"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/policy"
 )
@@ -29,7 +30,7 @@ func runsc(t testing.TB) string {
 
 func startGuest(t testing.TB, p policy.Policy) *Box {
 	t.Helper()
-	b, err := Start(t.Context(), p, Options{Isolation: GVisor, GVisor: gvisor.Runtime{Path: runsc(t)}})
+	b, err := Start(t.Context(), p, Options{Isolation: "gvisor", GVisor: gvisor.Runtime{Path: runsc(t)}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,13 +68,13 @@ func TestGVisorRefusesAnUnsafeRuntime(t *testing.T) {
 		"--directfs would change":                {Path: runsc(t), Flags: []string{"-directfs"}},
 		"not defined: -nonsense":                 {Path: runsc(t), Flags: []string{"--nonsense"}},
 	} {
-		if _, err := Start(t.Context(), policy.ForTools(dir), Options{Isolation: GVisor, GVisor: runtime}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Start(t.Context(), policy.ForTools(dir), Options{Isolation: "gvisor", GVisor: runtime}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", runtime, err, want)
 		}
 	}
 	// The control: the same link where no sandbox writes, and a flag that is the user's to give.
 	b, err := Start(t.Context(), policy.ForTools(outside), Options{
-		Isolation: GVisor, GVisor: gvisor.Runtime{Path: dir + "/runsc", Flags: []string{"--platform=ptrace"}},
+		Isolation: "gvisor", GVisor: gvisor.Runtime{Path: dir + "/runsc", Flags: []string{"--platform=ptrace"}},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -182,7 +183,7 @@ for host in '192.0.2.1', '2001:db8::1', '192.0.2.2':
 // BenchmarkGVisor times the same work under gVisor and under namespaces, in turn, and reports both medians.
 func BenchmarkGVisor(b *testing.B) {
 	p := policy.ForTools(b.TempDir())
-	kinds := []Options{{Isolation: GVisor, GVisor: gvisor.Runtime{Path: runsc(b)}}, {Isolation: Namespaces}}
+	kinds := []Options{{Isolation: "gvisor", GVisor: gvisor.Runtime{Path: runsc(b)}}, {Isolation: "namespaces"}}
 	start := func(o Options) *Box {
 		box, err := Start(b.Context(), p, o)
 		if err != nil {
@@ -237,7 +238,7 @@ func TestGVisorsPID1GainsNoConnection(t *testing.T) {
 	}
 	open, shut := addresses[0], addresses[1]
 	b := startGuest(t, policy.ForTools(t.TempDir()).WithNetwork(policy.Network{Allow: []policy.Destination{{Host: "127.0.0.1", Port: open.Port}}}))
-	if _, err := b.guest.take(&wire.Message{Op: wire.OpConnect, Data: []byte(shut.String()), Streams: []uint64{1001}}); err != nil {
+	if _, err := b.table.(*stream.Guest).Take(&wire.Message{Op: wire.OpConnect, Data: []byte(shut.String()), Streams: []uint64{1001}}); err != nil {
 		t.Fatal(err)
 	}
 	refused := func() bool {
@@ -256,9 +257,9 @@ func TestGVisorsPID1GainsNoConnection(t *testing.T) {
 	for name, m := range map[string]*wire.Message{
 		"no stream":       {Op: wire.OpConnect},
 		"one of ours":     {Op: wire.OpConnect, Streams: []uint64{1002}},
-		"a very long one": {Op: wire.OpQuery, Streams: []uint64{1003}, Data: make([]byte, maxRequest+1)},
+		"a very long one": {Op: wire.OpQuery, Streams: []uint64{1003}, Data: make([]byte, 1233)},
 	} {
-		if _, err := b.guest.take(m); err == nil {
+		if _, err := b.table.(*stream.Guest).Take(m); err == nil {
 			t.Errorf("a request with %s was taken", name)
 		}
 	}

@@ -3,13 +3,22 @@
 package box
 
 import (
+	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/limits"
 	"github.com/mitten/mitten/policy"
 )
+
+func local(b *Box) *backend.Local {
+	return reflect.ValueOf(b.instance).Elem().FieldByName("Local").Addr().Interface().(*backend.Local)
+}
 
 // watched returns a sandbox whose 64 MiB only the watchdog enforces, whatever cgroups the host has.
 func watched(t *testing.T) *Box {
@@ -20,12 +29,12 @@ func watched(t *testing.T) *Box {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = b.Close() })
-	scratch, err := b.open(b.keeper.root, "dev/shm")
+	scratch, err := local(b).OpenFolder(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/root/dev/shm", local(b).PID))
 	if err != nil {
 		t.Fatal(err)
 	}
 	b.limits.Memory = 64 * policy.MiB
-	b.watchdog = limits.NewWatchdog(b.limits, b.group, b.table, scratch)
+	b.watchdog = limits.NewWatchdog(b.limits, local(b).Group, b.table, scratch)
 	return b
 }
 

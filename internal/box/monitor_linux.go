@@ -4,17 +4,15 @@ package box
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/box/limits"
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/pid1/procs"
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // firstLook is how long commands may run before their guarded paths are
@@ -25,7 +23,6 @@ const firstLook = 50 * time.Millisecond
 // around each call, and on a timer while processes run; an idle sandbox costs nothing.
 type monitor struct {
 	mu       sync.Mutex
-	keeper   *keeper
 	watchdog *limits.Watchdog
 	table    procs.View
 	running  map[uint64]*Process
@@ -37,51 +34,47 @@ type monitor struct {
 	// unreported waits for the next command to end.
 	unreported []Denial
 
-	// planted holds the paths swept away since processes last began to run.
-	planted []string
-
-	timer   *time.Timer
-	armed   bool
-	watch   *folderWatch
-	stopped bool
+	timer *time.Timer
+	// nextLook is when the timer fires, or zero if it is not set.
+	nextLook time.Time
+	stopped  bool
 }
 
-// guard brings the guards up to date. after says that a call has just ended.
-func (b *Box) guard(after bool) error {
+// restore brings the guards up to date. after says that a call has just ended, and not that one is about to start.
+func (b *Box) restore(after bool) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.guardLocked(after)
+	return b.restoreLocked(after)
 }
 
-func (b *Box) guardLocked(after bool) error {
+func (b *Box) restoreLocked(after bool) error {
 	if b.stopped {
-		return b.cause
+		return b.pid1.Err()
 	}
-	short := shortage.Watch()
-	swept, err := b.checkGuards(after)
-	err = cmp.Or(err, short())
-	for _, denial := range swept {
-		b.unreported, _ = addDenial(b.unreported, denial)
-		if slices.Contains(b.planted, denial.Target) {
-			err = fmt.Errorf("a command keeps creating %s", denial.Target)
-		}
-		b.planted = append(b.planted, denial.Target)
-	}
-	if !b.busy() {
-		b.planted = nil
+	var err error
+	if !after {
+		err = b.Replaced()
 	}
 	if err == nil {
-		return nil
+		var removed []Denial
+		removed, err = b.guard.Restore(after || b.busy(), !after)
+		for _, denial := range removed {
+			b.unreported, _ = addDenial(b.unreported, denial)
+		}
 	}
-	select {
-	case <-b.done:
-		return b.cause
-	default:
+	if err != nil {
+		return b.fail(fmt.Errorf("cannot guard its paths: %w", err))
 	}
-	// Nothing may go on running beside a path that should be guarded and is not.
-	b.end(fmt.Errorf("cannot guard its paths: %w", err))
-	go b.Close() // which sweeps once more, when all is dead
-	return b.cause
+	return nil
+}
+
+// fail ends the sandbox, since nothing may go on running beside a path or a process that is not looked after.
+func (b *Box) fail(err error) error {
+	if b.pid1.Err() == nil {
+		b.pid1.End(hostfs.Explain(err))
+		go b.Close() // which sweeps once more, when all is dead
+	}
+	return b.pid1.Err()
 }
 
 func (b *Box) busy() bool { return len(b.running) > 0 || b.strays }
@@ -97,24 +90,25 @@ func (b *Box) Idle() bool {
 func (b *Box) begin(p *Process) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err := b.guardLocked(false); err != nil {
+	if err := b.restoreLocked(false); err != nil {
 		return err
 	}
 	if p.background {
-		b.kept[p.request.id] = true
+		b.kept[p.request.ID] = true
 	}
-	if b.guest != nil && b.guest.still > 0 {
-		b.guest.still, b.armed = 0, false // so that the timer is set anew
-	}
-	b.running[p.request.id] = p
-	if pause := b.watchdog.Begin(p.request.id, p.lasting); !b.armed {
-		b.arm(min(pause, firstLook))
-	}
+	b.running[p.request.ID] = p
+	b.lookWithin(min(b.watchdog.Begin(p.request.ID, p.longRunning), firstLook))
 	return nil
 }
 
-func (b *Box) arm(pause time.Duration) {
-	if b.armed = true; b.timer == nil {
+// lookWithin sets the timer, unless it is due sooner.
+func (b *Box) lookWithin(pause time.Duration) {
+	at := time.Now().Add(pause)
+	if !b.nextLook.IsZero() && b.nextLook.Before(at) {
+		return
+	}
+	b.nextLook = at
+	if b.timer == nil {
 		b.timer = time.AfterFunc(pause, b.look)
 	} else {
 		b.timer.Reset(pause)
@@ -125,23 +119,23 @@ func (b *Box) arm(pause time.Duration) {
 func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, emptied bool) {
 	var breaches []limits.Breach
 	b.mu.Lock()
-	delete(b.running, p.request.id)
+	delete(b.running, p.request.ID)
 	if !b.stopped {
 		if len(exit.Left) == 0 {
-			delete(b.kept, p.request.id)
+			delete(b.kept, p.request.ID)
 		}
 		b.strays = b.strays || len(exit.Left) > 0
-		limit, breaches = b.watchdog.End(p.request.id, exit, stderr)
+		limit, breaches = b.watchdog.End(p.request.ID, exit, stderr)
 		if p.breached != "" { // it may have ended too soon to be killed, and left its children
-			limit, breaches = p.breached, append(breaches, limits.Breach{Mark: p.request.id, Limit: p.breached})
+			limit, breaches = p.breached, append(breaches, limits.Breach{Mark: p.request.ID, Limit: p.breached})
 		}
-		_ = b.guardLocked(true) // a failure ends the sandbox, which the next call finds
+		_ = b.restoreLocked(true) // a failure ends the sandbox, which the next call finds
 	}
 	p.denials, b.unreported = append(p.denials, b.unreported...), nil
 	b.mu.Unlock()
 	for _, breach := range breaches {
 		b.killMark(breach.Mark)
-		emptied = emptied || breach.Mark == p.request.id
+		emptied = emptied || breach.Mark == p.request.ID
 	}
 	if limit == limits.Memory {
 		b.freeSegments()
@@ -154,19 +148,14 @@ func (b *Box) look() {
 	segments := b.segments()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.armed = false; b.stopped {
+	b.nextLook = time.Time{}
+	if b.stopped {
 		return
 	}
-	short := shortage.Watch()
-	breaches, pause := b.watchdog.Check(segments)
-	if err := short(); err != nil {
-		// Processes that could not be listed would pass for none, and never be looked at again.
-		b.end(fmt.Errorf("cannot watch its processes: %w", err))
-		go b.Close()
+	breaches, pause, err := b.watchdog.Check(segments)
+	if err != nil {
+		_ = b.fail(fmt.Errorf("cannot watch its processes: %w", err))
 		return
-	}
-	if b.guest != nil {
-		pause = b.guest.relax(pause)
 	}
 	for _, breach := range breaches {
 		if p := b.running[breach.Mark]; p != nil {
@@ -186,46 +175,33 @@ func (b *Box) look() {
 		}
 	}
 	if pause > 0 {
-		if b.watch == nil {
-			b.watch = newFolderWatch(b.changed)
-		}
-		b.watch.add(b.keeper.folders)
-		b.arm(pause)
+		b.guard.Watch(b.changed)
+		b.lookWithin(pause)
 	}
 	if b.busy() || pause > 0 {
-		_ = b.guardLocked(pause > 0) // a failure ends the sandbox
+		_ = b.restoreLocked(pause > 0) // a failure ends the sandbox
 	}
 	b.strays = pause > 0 && (b.strays || len(b.running) == 0)
 }
 
 // segments returns the bytes of System V shared memory, if the watchdog needs
-// them. Only PID 1 is in the namespace that has them. A guest's are in its table.
+// them. Only PID 1 is in the namespace that has them.
 func (b *Box) segments() int64 {
-	if b.limits.Memory == 0 || b.group.Memory != "" || b.guest != nil {
+	if !b.watchdog.NeedsSegments() {
 		return 0
 	}
-	return int64(max(b.ask(&wire.Message{Op: wire.OpSegments}).Size, 0))
+	return int64(max(b.pid1.Ask(&wire.Message{Op: wire.OpSegments}).Size, 0))
 }
 
 // freeSegments makes room for the next command: a segment outlasts the processes that filled it.
-func (b *Box) freeSegments() { b.ask(&wire.Message{Op: wire.OpFreeSegments}) }
-
-// ask is call for what PID 1 must answer, since limits depend on it.
-func (b *Box) ask(m *wire.Message) *wire.Message {
-	defer time.AfterFunc(6*patience, func() { b.end(errors.New("its PID 1 stopped answering")) }).Stop()
-	reply, err := b.call(m)
-	if err != nil {
-		return new(wire.Message)
-	}
-	return reply
-}
+func (b *Box) freeSegments() { b.pid1.Ask(&wire.Message{Op: wire.OpFreeSegments}) }
 
 // changed runs when an entry appears in a folder that holds guarded paths.
 func (b *Box) changed() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.busy() {
-		_ = b.guardLocked(true) // a failure ends the sandbox
+		_ = b.restoreLocked(true) // a failure ends the sandbox
 	}
 }
 
@@ -233,14 +209,9 @@ func (b *Box) changed() {
 func (b *Box) stopMonitor() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.keeper != nil && b.busy() {
-		b.keeper.sweepHost()
-	}
+	b.guard.Close(b.busy())
 	b.stopped = true
 	if b.timer != nil {
 		b.timer.Stop()
-	}
-	if b.watch != nil {
-		b.watch.close()
 	}
 }

@@ -21,7 +21,7 @@ func TestABreachFoundAsItsCommandEndsIsActedOn(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer b.Close()
-	b.armed = true // so that the only look is the test's
+	b.nextLook = time.Now() // so that the only look is the test's
 	// Until its output is read, the command's account stays open.
 	output, stdout := io.Pipe()
 	command, err := b.Spawn(t.Context(), Command{Stdout: stdout, Args: []string{
@@ -35,14 +35,21 @@ func TestABreachFoundAsItsCommandEndsIsActedOn(t *testing.T) {
 		ended = command.ended
 		command.mu.Unlock()
 	}
+	list := func() []procs.Process {
+		all, err := b.table.List()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return all
+	}
 	runs := func(p procs.Process) bool { return !p.Zombie }
-	if !slices.ContainsFunc(b.table.List(), runs) {
+	if !slices.ContainsFunc(list(), runs) {
 		t.Error("control: nothing was left running")
 	}
 	b.look()
 	_ = output.Close() // what it says is of no matter
 	exit, _ := command.Wait()
-	if exit.Limit == nil || exit.Limit.Name != limits.Processes || len(exit.Left) > 0 || slices.ContainsFunc(b.table.List(), runs) {
-		t.Errorf("the limit is %v, with %d processes left", exit.Limit, len(b.table.List()))
+	if exit.Limit == nil || exit.Limit.Name != limits.Processes || len(exit.Left) > 0 || slices.ContainsFunc(list(), runs) {
+		t.Errorf("the limit is %v, with %d processes left", exit.Limit, len(list()))
 	}
 }

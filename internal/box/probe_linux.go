@@ -4,16 +4,25 @@ package box
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"strings"
 	"time"
 
-	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
-
+	"github.com/mitten/mitten/internal/box/backend"
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/policy"
 )
+
+// Review says what a kind refuses in a policy, or narrows. It starts nothing.
+func Review(p policy.Policy, o Options) []Check {
+	kind, err := o.backend()
+	if err != nil {
+		return []Check{backend.Failed("isolation", err)}
+	}
+	return kind.Check(p)
+}
 
 // Probe builds a real sandbox under p, and reports what this host enforces.
 // Nothing less would do: on some hosts the first steps succeed and later ones fail.
@@ -23,80 +32,37 @@ func Probe(ctx context.Context, p policy.Policy, o Options) []Check {
 	}
 	b, err := Start(ctx, p, o)
 	if err != nil {
-		return []Check{failedCheck(err)}
+		return []Check{backend.Failed("sandbox", err)}
 	}
 	defer b.Close()
-	if b.guest != nil {
-		return b.withRootCheck(b.guest.checks(ctx, p))
+	run := func(args ...string) (string, error) {
+		var stderr strings.Builder
+		process, err := b.Spawn(ctx, Command{Args: args, Env: []string{"LC_ALL=C"}, Stderr: &stderr, Timeout: time.Minute})
+		if err != nil {
+			return "", err
+		}
+		exit, err := process.Wait()
+		if err == nil && exit.Code != 0 {
+			err = fmt.Errorf("`%s` exited with %d: %s", args[0], exit.Code, display.Printable(stderr.String(), 200))
+		}
+		return stderr.String(), err
 	}
-	if b.landlocked != nil {
-		return b.landlockChecks(ctx, p, o)
+	command := backend.OK("command", "`true` ran inside")
+	if _, err := run("true"); err != nil {
+		command = backend.Failed("command", hint.With(err, "check that the policy lets the system's programs be read and started"))
 	}
-
-	abi, _ := landlock.LandlockGetABIVersion() // the sandbox is under it already
-	checks := []Check{
-		{Name: "namespaces", Status: "ok", Detail: "user, mount, PID, network, IPC, UTS and cgroup, with a read-only root"},
-		{Name: "privileges", Status: "ok", Detail: "no capabilities, and no new privileges"},
-		{Name: "landlock", Status: "ok", Detail: fmt.Sprintf("ABI %d", abi)},
-		{Name: "seccomp", Status: "ok", Detail: "an allowlist of system calls"},
-		b.checkCommand(ctx),
-		b.limitCheck("memory", b.group.Memory, p.Limits.Memory > 0, "a watchdog, which a burst can overshoot"),
-		b.limitCheck("processes", b.group.Processes, p.Limits.Processes > 0, "an rlimit and a watchdog"),
-		b.limitCheck("cpus", b.group.CPUs, true, "a watchdog that pauses processes"),
-		{Name: "other limits", Status: "ok", Detail: "wall and CPU time by a watchdog; open files and file size by rlimits; /tmp by its tmpfs"},
-	}
-	return b.withRootCheck(checks)
+	kind, _ := o.backend() // it has just started one
+	return slices.Concat([]Check{command}, b.instance.Report(ctx, run), kind.Probe())
 }
 
-func (b *Box) withRootCheck(checks []Check) []Check {
-	switch {
-	case b.whyNoStranger != nil:
-		checks = append(checks, Check{
-			Name: "root", Status: "weaker", Fix: "run Mitten as an ordinary user",
-			Detail: fmt.Sprintf("commands run as root without capabilities, and each start searches the system for root's files to hide (%v)", b.whyNoStranger),
-		})
-	case os.Geteuid() == 0:
-		checks = append(checks, Check{Name: "root", Status: "ok", Detail: "commands run as an unprivileged user of the host, through idmapped mounts"})
+// Weaknesses lists all that is weaker or fails on this host, for a kind that keeps fewer promises than the default.
+func Weaknesses(ctx context.Context, p policy.Policy, o Options) []Check {
+	kind, err := o.backend()
+	if err != nil || !KindOf(o.Isolation).WeakerThan("") {
+		return nil
 	}
-	return checks
-}
-
-func failedCheck(err error) Check {
-	check := Check{Name: "sandbox", Status: "failed"}
-	check.Detail, check.Fix, _ = strings.Cut(err.Error(), "\n  hint: ")
-	if setup := (*setupError)(nil); errors.As(err, &setup) {
-		check.Detail = setup.cause.Error()
+	if len(kind.Check(p)) > 0 { // which Review reports
+		return kind.Probe()
 	}
-	return check
-}
-
-func (b *Box) checkCommand(ctx context.Context) Check {
-	check := Check{Name: "command", Status: "failed", Fix: "check that the policy lets the system's programs be read and started"}
-	var stderr strings.Builder
-	process, err := b.Spawn(ctx, Command{Args: []string{"true"}, Stderr: &stderr, Timeout: 10 * time.Second})
-	var exit Exit
-	if err == nil {
-		exit, err = process.Wait()
-	}
-	switch {
-	case err != nil:
-		check.Detail = err.Error()
-	case exit.Code != 0:
-		check.Detail = fmt.Sprintf("`true` exited with %d: %s", exit.Code, printable(stderr.String(), 200))
-	default:
-		check = Check{Name: "command", Status: "ok", Detail: "`true` ran inside"}
-	}
-	return check
-}
-
-func (b *Box) limitCheck(name, cgroup string, set bool, fallback string) Check {
-	switch {
-	case !set:
-		return Check{Name: name, Status: "ok", Detail: "the policy sets no limit"}
-	case cgroup != "":
-		return Check{Name: name, Status: "ok", Detail: b.group.Origin(cgroup)}
-	default:
-		lack := b.group.Lack()
-		return Check{Name: name, Status: "weaker", Detail: fallback + "; " + lack.Why, Fix: lack.Fix}
-	}
+	return slices.DeleteFunc(Probe(ctx, p, o), func(c Check) bool { return c.Status == "ok" })
 }

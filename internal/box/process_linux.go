@@ -19,19 +19,21 @@ import (
 	"github.com/mitten/mitten/internal/box/limits"
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display"
 )
 
 // Process is a command that has started.
 type Process struct {
-	box                 *Box
-	request             *request
-	args                []string
-	dir                 string
-	timeout             time.Duration
-	streams             *streams
-	bridges             []*bridge // for a guest
-	lasting, background bool
-	denied              func(Denial)
+	box                     *Box
+	request                 *wire.Request
+	args                    []string
+	dir                     string
+	timeout                 time.Duration
+	streams                 *streams
+	flush                   func()
+	trace                   *trace.Call
+	longRunning, background bool
+	denied                  func(Denial)
 	// While the command runs, the monitor's lock guards these four.
 	pid      int
 	denials  []Denial
@@ -55,7 +57,7 @@ type Process struct {
 // Wait returns ctx's error.
 func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 	p := &Process{
-		box: b, args: c.Args, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied, lasting: c.Lasting || c.Background, background: c.Background,
+		box: b, args: c.Args, dir: b.plan.Workspace, timeout: c.Timeout, denied: c.Denied, trace: c.Trace, longRunning: c.LongRunning || c.Background, background: c.Background,
 		exited: make(chan struct{}), done: make(chan struct{}),
 	}
 	if path.IsAbs(c.Dir) {
@@ -71,14 +73,14 @@ func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 		return nil, err
 	}
 
-	p.request = b.newRequest()
+	p.request = b.pid1.NewRequest()
 	if err := b.begin(p); err != nil {
-		b.forget(p.request)
+		b.pid1.Forget(p.request)
 		return nil, err
 	}
 	if err := p.start(ctx, c, words); err != nil {
 		close(p.exited)
-		b.forget(p.request)
+		b.pid1.Forget(p.request)
 		b.finish(p, wire.Exit{}, "")
 		return nil, err
 	}
@@ -96,18 +98,18 @@ func (b *Box) environment(extra []string) []string {
 
 func (p *Process) start(ctx context.Context, c Command, words []string) (err error) {
 	b := p.box
-	if p.streams, err = openStreams(c, b.plan.Setup.Become); err != nil {
+	if p.streams, err = openStreams(c); err != nil {
 		return fmt.Errorf("make pipes: %w", err)
 	}
 	spawn := &wire.Spawn{Args: len(c.Args), Streams: p.streams.kinds}
 	if c.Terminal != nil {
 		spawn.Rows, spawn.Cols = c.Terminal.Rows, c.Terminal.Cols
 	}
-	stuck := time.AfterFunc(6*patience, func() { b.end(errors.New("its PID 1 could not start a command")) })
-	reply, err := p.spawn(&wire.Message{
+	met := b.pid1.Deadline(6 * wire.StopTimeout)
+	reply, flush, err := b.instance.Spawn(p.request, &wire.Message{
 		Op: wire.OpSpawn, Spawn: spawn, Data: []byte(strings.Join(words, "\x00") + "\x00"), FDs: p.streams.theirs,
 	})
-	stuck.Stop()
+	met()
 	if err == nil && reply.Failure != nil {
 		wire.CloseAll(reply.FDs)
 		err = p.startError(c.Args[0], reply.Failure)
@@ -123,18 +125,11 @@ func (p *Process) start(ctx context.Context, c Command, words []string) (err err
 		wire.CloseAll(reply.FDs)
 	}
 	b.mu.Lock()
-	p.pid = reply.PID
+	p.pid, p.flush = reply.PID, flush
 	b.mu.Unlock()
 	p.streams.start()
 	go p.supervise(ctx)
 	return nil
-}
-
-func (p *Process) spawn(m *wire.Message) (*wire.Message, error) {
-	if g := p.box.guest; g != nil {
-		return g.spawn(p, m)
-	}
-	return p.box.exchange(p.request, m)
 }
 
 func (p *Process) startError(name string, f *wire.Failure) error {
@@ -149,18 +144,19 @@ func (p *Process) startError(name string, f *wire.Failure) error {
 	case wire.StepExec:
 		e := &StartError{Code: 126, Message: fmt.Sprintf("%s: %v", name, errno)}
 		if errno == unix.ENOENT {
-			if e.Code = 127; f.Path == "" {
+			e.Code = 127
+			if f.Path == "" {
 				e.Message = name + ": command not found"
 			}
 		}
 		if f.Path != "" && (errno == unix.ENOENT || errno == unix.EACCES) {
-			if denial, blocked := p.box.explainFailure(printable(f.Path, unix.PathMax), p.dir, errno); blocked {
+			if denial, blocked := p.box.explainFailure(display.Printable(f.Path, unix.PathMax), p.dir, errno); blocked {
 				e.Denial = &denial
 			}
 		}
 		return e
 	default:
-		return fmt.Errorf("cannot start %s: %s: %w", name, printable(f.Step, 200), errno)
+		return fmt.Errorf("cannot start %s: %s: %w", name, display.Printable(f.Step, 200), errno)
 	}
 }
 
@@ -174,17 +170,18 @@ func (p *Process) supervise(ctx context.Context) {
 		defer time.AfterFunc(p.timeout, func() { p.stop(limits.Timeout, nil) }).Stop()
 	}
 
-	m, err := b.await(p.request)
+	m, err := b.pid1.Await(p.request)
 	var exit wire.Exit
 	if err == nil {
-		if wire.CloseAll(m.FDs); m.Exit == nil || m.Exit.Code < 0 || m.Exit.Code > 255 || len(m.Exit.Left) > wire.MaxStrays {
-			b.end(errors.New("its PID 1 sent a malformed exit"))
-			err = b.cause
+		wire.CloseAll(m.FDs)
+		if m.Exit == nil || m.Exit.Code < 0 || m.Exit.Code > 255 || len(m.Exit.Left) > wire.MaxStrays {
+			b.pid1.End(errors.New("its PID 1 sent a malformed exit"))
+			err = b.pid1.Err()
 		} else {
 			exit = *m.Exit
 		}
 	}
-	b.forget(p.request)
+	b.pid1.Forget(p.request)
 	close(p.exited)
 	p.mu.Lock()
 	p.ended = true
@@ -194,9 +191,7 @@ func (p *Process) supervise(ctx context.Context) {
 		exit.Left = nil
 	}
 
-	for _, bridge := range p.bridges {
-		bridge.settle()
-	}
+	p.flush()
 	stderr, copyErr := p.streams.drain()
 	if err != nil {
 		exit.Code = 128 + int(unix.SIGKILL)
@@ -209,14 +204,13 @@ func (p *Process) supervise(ctx context.Context) {
 		p.err = errors.Join(err, copyErr)
 	}
 	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(b.hiddenIn(p.denials, p.args, p.dir), stderr, p.dir), Notes: b.plan.GitNotes(p.args)}
-	call := trace.From(ctx)
-	call.Exit(exit.Code)
+	p.trace.Exit(exit.Code)
 	for _, target := range p.reached {
-		call.Connection(target, true)
+		p.trace.Connection(target, true)
 	}
 	for _, denial := range p.exit.Denials {
 		if denial.Kind == "network" {
-			call.Connection(denial.Target, false)
+			p.trace.Connection(denial.Target, false)
 		}
 	}
 	if !emptied {
@@ -247,5 +241,5 @@ func (p *Process) Wait() (Exit, error) {
 
 // Signal signals the command's process group.
 func (p *Process) Signal(signal syscall.Signal) error {
-	return p.box.conn.Send(&wire.Message{Op: wire.OpSignal, Target: p.request.id, Signal: int(signal)})
+	return p.box.pid1.Tell(&wire.Message{Op: wire.OpSignal, Target: p.request.ID, Signal: int(signal)})
 }

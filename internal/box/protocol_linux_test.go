@@ -5,6 +5,7 @@ package box
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"strings"
 	"sync"
@@ -14,27 +15,40 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/box/backlog"
+	"github.com/mitten/mitten/internal/box/backend"
+	"github.com/mitten/mitten/internal/box/launch"
 	"github.com/mitten/mitten/internal/box/limits"
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/policy"
 )
 
-// standIn returns a Box with a real one's files and guards, and the socket at which its PID 1 should be.
-func standIn(t *testing.T, live *Box) (*Box, int) {
+// standIn is an instance with a real one's files and guards, whose PID 1 is the test.
+type standIn struct {
+	*backend.Local
+	others
+}
+
+// others lies a level deeper than Local, so it gives only the methods that Local lacks.
+type others struct{ backend.Instance }
+
+// connect returns the supervisor's side, and the socket at which its PID 1 should be.
+func connect(t *testing.T, planned *plan.Plan) (*backend.Local, int) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil || unix.SetNonblock(pair[0], true) != nil {
 		t.Fatal("cannot make a socket", err)
 	}
-	b := &Box{plan: live.plan, limits: live.limits, pidfd: -1, stderr: -1, done: make(chan struct{}), pending: map[uint64]*request{}}
-	b.running, b.kept, b.backlogs = map[uint64]*Process{}, map[uint64]bool{}, map[uint64]*backlog.Log{}
-	b.keeper, b.table, b.watchdog = live.keeper, live.table, limits.NewWatchdog(live.limits, live.group, live.table, -1)
-	if b.conn, err = wire.NewConn(pair[0], wire.NetworkFDs); err != nil {
+	l := &backend.Local{Planned: planned}
+	if err := l.Adopt(launch.Child{Socket: pair[0], PidFD: -1, Stderr: -1}, func() {}); err != nil {
 		t.Fatal(err)
 	}
-	return b, pair[1]
+	return l, pair[1]
 }
+
+// unclosed is a guard that outlasts the stand-ins which borrow it.
+type unclosed struct{ backend.Guard }
+
+func (unclosed) Close(bool) {}
 
 // PID 1 answers a spawn (id 1) and a file request (id 2) with the script's lines, and
 // hangs up. A line that starts with + brings a descriptor. Both calls must return,
@@ -61,14 +75,18 @@ func FuzzRepliesOfPID1(f *testing.F) {
 	f.Cleanup(func() { _ = live.Close() })
 
 	f.Fuzz(func(t *testing.T, script string) {
-		b, socket := standIn(t, live)
+		l, socket := connect(t, live.plan)
+		l.Table, l.Limits = live.table, limits.NewWatchdog(live.limits, local(live).Group, live.table, -1)
+		b := newBox(live.kind, live.limits)
+		b.attach(standIn{l, others{live.instance}})
+		b.guard = unclosed{b.guard}
 		check := func(text string) {
 			if len(text) > 5*unix.PathMax || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) || strings.Contains(text, strings.Repeat("9", 5000)) {
 				t.Errorf("the caller gets %d bytes: %.200q", len(text), text)
 			}
 		}
 		var calls, receiving sync.WaitGroup
-		receiving.Go(b.receive)
+		receiving.Go(func() { b.pid1.Receive(nil) })
 		ask := func(call func() error) {
 			calls.Go(func() {
 				if err := call(); err != nil {
@@ -113,7 +131,7 @@ func FuzzRepliesOfPID1(f *testing.F) {
 		}
 		receiving.Wait()
 		b.stopMonitor()
-		b.release()
+		b.pid1.Hangup()
 		if ready, _ := awaitHangUp(pipe[0]); ready == 0 {
 			t.Error("a descriptor from PID 1 is still open")
 		}
@@ -152,8 +170,8 @@ func TestAFailedSetUpKeepsItsReason(t *testing.T) {
 	planned := &plan.Plan{Setup: wire.Setup{Mounts: []wire.Mount{{Source: strings.Repeat("x", 1<<20)}}}}
 	for round := range 30 {
 		answers := round > 0 // the control dies without a word
-		b, socket := standIn(t, &Box{plan: planned})
-		go b.receive()
+		l, socket := connect(t, planned)
+		go l.Client.Receive(nil)
 		go func() {
 			first, _ := wire.NewConn(socket, 0)
 			defer first.Close()
@@ -161,11 +179,12 @@ func TestAFailedSetUpKeepsItsReason(t *testing.T) {
 				_ = first.Send(&wire.Message{ID: 1, Op: wire.OpDone, Failure: &wire.Failure{Step: "mount /proc"}})
 			}
 			_ = unix.Shutdown(socket, unix.SHUT_WR)
-			<-b.done
+			<-l.Client.Done()
 		}()
-		reply, err := b.setUp(policy.Limits{}, nil)
-		if b.release(); (err == nil && reply.Failure != nil) != answers {
-			t.Fatalf("round %d: got %+v, %v", round, reply, err)
+		_, err := l.SetUp(policy.Limits{}, nil, true)
+		l.Client.Hangup()
+		if _, said := errors.AsType[*wire.Failure](err); err == nil || said != answers {
+			t.Fatalf("round %d: got %v", round, err)
 		}
 	}
 }

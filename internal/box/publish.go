@@ -3,6 +3,7 @@ package box
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strconv"
@@ -15,12 +16,10 @@ import (
 // maxPublished bounds the connections through one published port.
 const maxPublished = 256
 
-var errNoPorts = errors.New("under isolation: landlock no command can listen on a port")
-
 // CheckPorts returns why no port of the sandbox can be reached, or nil.
 func (b *Box) CheckPorts() error {
-	if !b.hasPorts() {
-		return errNoPorts
+	if !b.kind.Ports {
+		return fmt.Errorf("under isolation: %s no command can listen on a port", b.kind.Name)
 	}
 	return nil
 }
@@ -37,7 +36,7 @@ func (b *Box) Publish(port, hostPort int) (address string, stop func(), err erro
 		return "", nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	release := b.reserve(listener.Addr().(*net.TCPAddr).Port)
+	release := b.gateway.Reserve(listener.Addr().(*net.TCPAddr).Port)
 	stop = sync.OnceFunc(func() {
 		cancel()
 		_ = listener.Close()

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/display/hint"
 )
 
 const (
@@ -44,8 +46,7 @@ func takeRoom() (started func(), err error) {
 	room.Lock()
 	if open, err := os.ReadDir("/proc/self/fd"); errors.Is(err, unix.EMFILE) || len(open)+spare+toStart > limit {
 		room.Unlock()
-		return nil, fmt.Errorf("cannot start a sandbox: Mitten is near its limit of %d open files, and each sandbox keeps about 20\n"+
-			"  hint: close a session, or raise the limit with ulimit -n or LimitNOFILE", limit)
+		return nil, hint.With(fmt.Errorf("cannot start a sandbox: Mitten is near its limit of %d open files, and each sandbox keeps about 20", limit), "close a session, or raise the limit with ulimit -n or LimitNOFILE")
 	}
 	return room.Unlock, nil
 }

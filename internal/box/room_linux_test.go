@@ -14,8 +14,8 @@ import (
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/box/plan/toolchain"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/hostfs/shortagetest"
-	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -107,26 +107,28 @@ func TestALackOfDescriptorsDropsNoGuard(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, look := range map[string]func(){
-		"a repository": func() { gitmeta.Inspect(keys+"/repo", nil) },
-		"hidden files": func() { _, _ = b.plan.Guards() },
+	search := func(look func(*hostfs.Reader)) func() error {
+		return func() error { return hostfs.Search(func(host *hostfs.Reader) error { look(host); return nil }) }
+	}
+	for name, look := range map[string]func() error{
+		"a repository": search(func(host *hostfs.Reader) { gitmeta.Inspect(host, keys+"/repo", nil) }),
+		"hidden files": func() error { _, err := b.plan.Guards(); return err },
 		"root's files": b.plan.HidePrivileged,
-		"a toolchain's credentials": func() {
+		"a toolchain's credentials": search(func(host *hostfs.Reader) {
 			env := map[string]string{"PATH": keys + "/repo"}
-			toolchain.Discover(keys, func(name string) string { return env[name] }, func(path string) (string, bool) { return path, true })
-		},
+			toolchain.Discover(host, keys, func(name string) string { return env[name] }, func(path string) (string, bool) { return path, true })
+		}),
 	} {
-		short, restore := shortage.Watch(), shortagetest.Limit(t, 0)
-		look()
-		if restore(); short() == nil {
+		shortagetest.During(t, func() { err = look() })
+		if err == nil {
 			t.Errorf("%s: the shortage went unnoticed", name)
 		}
 	}
-	if err := errors.Join(os.WriteFile(keys+"/key", nil, 0o644), b.guard(false)); err != nil {
+	if err := errors.Join(os.WriteFile(keys+"/key", nil, 0o644), b.restore(false)); err != nil {
 		t.Errorf("control: %v", err)
 	}
 	restore := shortagetest.Limit(t, 0)
-	err = b.guard(false)
+	err = b.restore(false)
 	if restore(); err == nil {
 		t.Error("the sandbox goes on without knowing what to hide")
 	}

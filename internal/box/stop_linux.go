@@ -46,7 +46,7 @@ func (b *Box) interrupt(ctx context.Context, choose selection) {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return
-		case <-b.done:
+		case <-b.Done():
 			return
 		}
 		left = b.signal(choose)
@@ -70,10 +70,8 @@ func (b *Box) killEach(choose selection) bool {
 
 // killMark kills all that one command started.
 func (b *Box) killMark(mark uint64) {
-	finished := make(chan struct{})
-	defer close(finished)
-	go b.insist(finished)
-	_, _ = b.call(&wire.Message{Op: wire.OpKill, Target: mark}) // it fails only when all is dead
+	defer b.pid1.Deadline(wire.StopTimeout)()
+	_, _ = b.pid1.Call(&wire.Message{Op: wire.OpKill, Target: mark}) // it fails only when all is dead
 }
 
 func (b *Box) stopMark(ctx context.Context, mark uint64) {
@@ -84,7 +82,7 @@ func (b *Box) stopMark(ctx context.Context, mark uint64) {
 // Stop interrupts the command and all that it started, and kills them if they
 // do not end, or as soon as ctx does. Wait reports it as their own end.
 func (p *Process) Stop(ctx context.Context) {
-	p.box.stopMark(ctx, p.request.id)
+	p.box.stopMark(ctx, p.request.ID)
 	<-p.done
 }
 
@@ -101,7 +99,7 @@ func (p *Process) claim(limit string, err error) bool {
 }
 
 // serves reports whether it is a server or an interpreter, to which SIGINT means "stop this call" at most.
-func (p *Process) serves() bool { return p.lasting && !p.background }
+func (p *Process) serves() bool { return p.longRunning && !p.background }
 
 // stop interrupts the command's tree and then kills it, for a limit or an error.
 func (p *Process) stop(limit string, err error) {
@@ -110,10 +108,10 @@ func (p *Process) stop(limit string, err error) {
 	}
 	defer close(p.killed)
 	if !p.serves() {
-		p.box.interrupt(context.Background(), procs.WithMark(p.request.id))
+		p.box.interrupt(context.Background(), procs.WithMark(p.request.ID))
 	}
-	p.box.killMark(p.request.id)
-	p.box.insist(p.exited)
+	p.box.killMark(p.request.ID)
+	p.box.pid1.Insist(p.exited)
 }
 
 // kill is stop with no time to clean up. It cuts short a stop that is under way.
@@ -121,19 +119,14 @@ func (p *Process) kill(limit string, err error) {
 	if p.claim(limit, err) {
 		defer close(p.killed)
 	}
-	p.box.killMark(p.request.id)
-	p.box.insist(p.exited)
+	p.box.killMark(p.request.ID)
+	p.box.pid1.Insist(p.exited)
 }
-
-// Kill ends the sandbox at once, where Close would first let its commands clean up.
-func (b *Box) Kill() { b.end(nil) }
 
 // interruptAll lets all commands, and what they left running, clean up before the sandbox ends.
 func (b *Box) interruptAll() {
-	select {
-	case <-b.done:
+	if b.pid1.Err() != nil {
 		return
-	default:
 	}
 	// A guest's list of processes comes from its PID 1, which may be stuck.
 	defer time.AfterFunc(killAfter, b.Kill).Stop()

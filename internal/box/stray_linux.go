@@ -4,10 +4,12 @@ package box
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/mitten/mitten/internal/box/backlog"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/pid1/procs"
 )
 
@@ -19,11 +21,15 @@ func (b *Box) processesLocked() []procs.Process {
 	if b.stopped {
 		return nil
 	}
-	return slices.DeleteFunc(b.table.List(), func(p procs.Process) bool { return p.Zombie })
+	list, err := b.table.List()
+	if err != nil {
+		_ = b.fail(fmt.Errorf("cannot watch its processes: %w", err))
+	}
+	return slices.DeleteFunc(list, func(p procs.Process) bool { return p.Zombie })
 }
 
 // Strays lists the processes that nothing looks after: those whose parent has
-// ended, other than what a background command started, and a lasting one's children.
+// ended, other than what a background command started, and a long-running one's children.
 func (b *Box) Strays() []Stray {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -39,15 +45,14 @@ func (b *Box) Strays() []Stray {
 		command.noteLeftLocked(strays)
 	}
 	if len(strays) > 0 && !b.busy() {
-		if b.strays = true; !b.armed {
-			b.arm(firstLook)
-		}
+		b.strays = true
+		b.lookWithin(firstLook)
 	}
 	return strays
 }
 
 func (b *Box) strayLocked(p procs.Process) Stray {
-	return Stray{PID: p.PID, Command: printable(b.table.Command(p.PID), 200), Output: b.backlogs[p.Mark], started: p.Started, mark: p.Mark}
+	return Stray{PID: p.PID, Command: display.Printable(b.table.Command(p.PID), 200), Output: b.backlogs[p.Mark], started: p.Started, mark: p.Mark}
 }
 
 // keepLeft notes what an ended command left running, with the output still to come.
@@ -57,7 +62,8 @@ func (b *Box) keepLeft(p *Process, pids []int) (left []Stray) {
 	if b.stopped || len(pids) == 0 {
 		return nil
 	}
-	if b.backlogs[p.request.id] = p.streams.later; len(b.backlogs) > maxBacklogs {
+	b.backlogs[p.request.ID] = p.streams.later
+	if len(b.backlogs) > maxBacklogs {
 		delete(b.backlogs, slices.Min(slices.Collect(maps.Keys(b.backlogs))))
 	}
 	for _, pid := range pids {
@@ -116,7 +122,7 @@ func descendants(list []procs.Process, known map[int]uint64) []procs.Process {
 func (p *Process) Runs() bool {
 	select {
 	case <-p.done:
-		return p.box.keeps(p.request.id)
+		return p.box.keeps(p.request.ID)
 	default:
 		return true
 	}

@@ -43,7 +43,7 @@ type output struct {
 	copied chan struct{}
 }
 
-func openStreams(c Command, forStranger bool) (*streams, error) {
+func openStreams(c Command) (*streams, error) {
 	s := &streams{source: c.Stdin, later: new(backlog.Log)}
 	later := [3]io.WriteCloser{1: s.later.Writer(0), 2: s.later.Writer(1)}
 	if c.Background {
@@ -62,12 +62,13 @@ func openStreams(c Command, forStranger bool) (*streams, error) {
 			// One pipe keeps the two in order.
 			s.kinds[i], s.theirs, s.outputs[0].errors = wire.Passed, append(s.theirs, s.theirs[len(s.theirs)-1]), true
 		default:
-			ours, err := s.pipe(i == 0, forStranger)
+			ours, err := s.pipe(i == 0)
 			if err != nil {
 				s.abandon()
 				return nil, err
 			}
-			if s.kinds[i] = wire.Passed; i == 0 {
+			s.kinds[i] = wire.Passed
+			if i == 0 {
 				s.input = ours
 			} else {
 				to := [3]io.Writer{1: c.Stdout, 2: c.Stderr}[i]
@@ -90,7 +91,7 @@ func sameWriter(a, b io.Writer) bool {
 }
 
 // pipe makes a pipe, and returns our end.
-func (s *streams) pipe(input, forStranger bool) (*os.File, error) {
+func (s *streams) pipe(input bool) (*os.File, error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
 		return nil, err
@@ -99,11 +100,7 @@ func (s *streams) pipe(input, forStranger bool) (*os.File, error) {
 	if input {
 		ours, theirs = theirs, ours
 	}
-	_, err := unix.FcntlInt(uintptr(ours), unix.F_SETFL, unix.O_NONBLOCK)
-	if err == nil && forStranger {
-		err = unix.Fchown(theirs, stranger, stranger) // or the command could not open /dev/stderr
-	}
-	if err != nil {
+	if err := unix.SetNonblock(ours, true); err != nil {
 		wire.CloseAll(fds[:])
 		return nil, err
 	}

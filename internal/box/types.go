@@ -1,25 +1,31 @@
-// Package box is the host's side of a sandbox. It starts PID 1, asks it
-// for commands and file operations, and trusts nothing that it sends back.
+// Package box is a running sandbox, of whatever kind. It asks PID 1 for commands and file
+// operations, keeps guards and limits in force, and trusts nothing that comes back.
+//
+// All that differs between kinds of isolation lies behind the interfaces in package backend.
 package box
 
 import (
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/box/gvisor"
+	"github.com/mitten/mitten/internal/box/namespaces"
+	"github.com/mitten/mitten/internal/box/plan"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway"
 )
 
 // Options are the parts of a sandbox that are not policy.
 type Options struct {
-	// Isolation is one of [Kinds]. Empty means Namespaces.
+	// Isolation names one of [Kinds]. Empty means the first.
 	Isolation string
 	// GVisor is the runtime for that kind.
-	GVisor gvisor.Runtime
+	GVisor GVisor
 	// MaxABI has the Landlock kind use no more than an older kernel offers. Tests set it.
 	MaxABI int
 	// State is Mitten's state folder. It keeps the home folder and the record
@@ -41,29 +47,29 @@ type Options struct {
 	// Program identifies the one program, chosen by the user, that it runs. Its
 	// home folder then outlasts the user's changes to its policy.
 	Program string
+	// Root is the file system whose programs it runs. The zero Root is the host's.
+	Root plan.Root
+	// WorkspaceID keys its home folder and its record of hidden files. Empty means the workspace's own path.
+	WorkspaceID string
 	// Owner keeps its home folder, in [Homes], and its published ports from the sandboxes of other owners.
 	Owner string
 }
 
+// GVisor is where that kind's runtime lies, and its flags.
+type GVisor = gvisor.Runtime
+
+// AppArmorProfile returns one that lets a program make user namespaces.
+func AppArmorProfile(program string) string { return namespaces.AppArmorProfile(program) }
+
 // Homes returns the folder that holds the home folders of an owner.
 func Homes(state, owner string) string { return filepath.Join(state, "homes", owner) }
-
-// The kinds of isolation.
-const (
-	Namespaces = "namespaces"
-	GVisor     = "gvisor"
-	Landlock   = "landlock"
-)
-
-// Kinds lists every kind of isolation.
-var Kinds = []string{Namespaces, GVisor, Landlock}
 
 // OutputDir is where Options.Output appears in a sandbox.
 const OutputDir = "/.mitten/output"
 
 // OutputAt is where this sandbox sees Output. Without mounts, that is its own place.
 func (o Options) OutputAt() string {
-	if o.Isolation == Landlock {
+	if !KindOf(o.Isolation).Mounts {
 		return o.Output
 	}
 	return OutputDir
@@ -85,11 +91,13 @@ type Command struct {
 	Terminal *Terminal
 	// Timeout is the wall time allowed. Zero means no limit, whatever the policy says.
 	Timeout time.Duration
-	// Lasting is for a server or an interpreter. The limit on CPU time binds each
+	// LongRunning is for a server or an interpreter. The limit on CPU time binds each
 	// [Process.Call] and not its life, and the end of its context kills it at once.
-	Lasting bool
-	// Background is Lasting with its output in [Process.Backlog]. What it starts stays its own, and never counts as stray.
+	LongRunning bool
+	// Background is LongRunning with its output in [Process.Backlog]. What it starts stays its own, and never counts as stray.
 	Background bool
+	// Trace, when set, gets the exit code and the connections.
+	Trace *trace.Call
 	// Denied, when set, hears of refused connections as they happen, except
 	// those to localhost, which may yet be taken back. It must not block.
 	Denied func(Denial)
@@ -126,16 +134,14 @@ type Limit struct {
 	Hint    string
 }
 
-// Denial is one thing that the policy refused.
-type Denial struct {
-	// Kind is read, write, exec, hidden, protected, spawn or network.
-	Kind   string `json:"kind"`
-	Target string `json:"target"`
-	// Hint says why, and names the setting that would allow it.
-	Hint string `json:"hint"`
-	// Shared says that another command may have been the one refused.
-	Shared bool `json:"shared,omitempty"`
-}
+// Denial and Check come from a backend.
+type (
+	Denial = backend.Denial
+	Check  = backend.Check
+)
+
+// ErrGone is wrapped by errors from a sandbox that was closed or whose PID 1 died.
+var ErrGone = wire.ErrGone
 
 // Stray is a process that outlived the command that started it.
 type Stray struct {
@@ -162,15 +168,3 @@ type StartError struct {
 }
 
 func (e *StartError) Error() string { return e.Message }
-
-// ErrGone is wrapped by errors from a sandbox that was closed or whose PID 1 died.
-var ErrGone = errors.New("the sandbox has ended")
-
-// Check is one line of a report on what this host enforces.
-type Check struct {
-	Name string `json:"name"`
-	// Status is ok, weaker (enforced by a lesser means) or failed.
-	Status string `json:"status"`
-	Detail string `json:"detail"`
-	Fix    string `json:"fix,omitempty"`
-}

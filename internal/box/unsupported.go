@@ -10,6 +10,9 @@ import (
 	"syscall"
 
 	"github.com/mitten/mitten/internal/box/backlog"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -18,11 +21,14 @@ const (
 	elsewhere   = "run `mitten serve` on a Linux host or in a Linux virtual machine, and connect to that"
 )
 
-var errUnsupported = errors.New(unsupported + "\n  hint: " + elsewhere)
+var errUnsupported = hint.With(errors.New(unsupported), elsewhere)
 
 // No Box or Process exists here. The types let the rest of Mitten compile.
 type (
-	Box     struct{}
+	Box struct {
+		kind    Kind
+		gateway *gateway.Gateway
+	}
 	Process struct{}
 )
 
@@ -32,12 +38,11 @@ func Probe(context.Context, policy.Policy, Options) []Check {
 	return []Check{{Name: "sandbox", Status: "failed", Detail: unsupported, Fix: elsewhere}}
 }
 
-func LandlockFindings(ctx context.Context, p policy.Policy, o Options) []Check {
-	return Probe(ctx, p, o)
-}
+func Weaknesses(context.Context, policy.Policy, Options) []Check { return nil }
+func Review(policy.Policy, Options) []Check                      { return nil }
 
-func FitsLandlock(policy.Policy) (reason, fix string) { return "", "" }
-
+func (*Box) Kill()                                            {}
+func (*Process) StopCall()                                    {}
 func (*Box) Notices() []string                                { return nil }
 func (*Box) Done() <-chan struct{}                            { return nil }
 func (*Box) Close() error                                     { return nil }
@@ -48,7 +53,6 @@ func (*Box) Files(context.Context, []byte, []byte, bool) ([]byte, []byte, error)
 }
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
-func (*Box) hasPorts() bool                                    { return true }
 func (*Box) Replaced() error                                   { return nil }
 func (*Box) HomeDir() string                                   { return "" }
 func (*Box) Idle() bool                                        { return true }
@@ -64,5 +68,4 @@ func (*Process) Left() []Stray                                 { return nil }
 func (*Process) Interrupt()                                    {}
 func (*Process) Abort()                                        {}
 func (*Process) Ready()                                        {}
-func (*Process) Call(context.Context) func() []Denial          { return nil }
-func (*Box) reserve(int) func()                                { return nil }
+func (*Process) Call(*trace.Call) func() []Denial              { return nil }

@@ -9,7 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/tools/mcp"
 )
 
@@ -42,20 +45,20 @@ func (s *setup) accept(cmd *cobra.Command, name string) error {
 	if !ok {
 		err := fmt.Errorf("there is no MCP server named %q", name)
 		if len(s.config.MCPServers) == 0 {
-			return withHint(err, "name the config that has it with --config")
+			return hint.With(err, "name the config that has it with --config")
 		}
-		return withHint(err, "the servers are %s", strings.Join(slices.Sorted(maps.Keys(s.config.MCPServers)), ", "))
+		return hint.With(err, "the servers are %s", strings.Join(slices.Sorted(maps.Keys(s.config.MCPServers)), ", "))
 	}
 	// What was last seen is what review has shown, so exactly that is accepted.
 	// The server is asked only when nothing waits.
-	if len(mcp.Changes(s.state, map[string]mcp.Server{name: server})) == 0 {
+	if len(mcp.Changes(s.state, map[string]config.MCPServer{name: server})) == 0 {
 		// The other servers stay in the config, which keeps their code read-only.
 		s.config.EnabledTools = nil
-		err := s.withSession(cmd.Context(), func(session *mitten.Session) error {
-			if err := session.Ready(cmd.Context()); err != nil {
+		err := s.withSession(func(running *session.Session) error {
+			if err := running.Ready(cmd.Context()); err != nil {
 				return err
 			}
-			if _, err := session.Tool(cmd.Context(), mcp.Status(name)); err == nil {
+			if _, err := running.Tool(cmd.Context(), mcp.Status(name)); err == nil {
 				return fmt.Errorf("nothing was accepted, because %s did not list its tools", name)
 			}
 			return nil
@@ -69,10 +72,10 @@ func (s *setup) accept(cmd *cobra.Command, name string) error {
 		return err
 	}
 	for _, change := range changes {
-		fmt.Printf("accepted %s\n%s\n", escape(name+":"+change.Tool, ""), escape(change.Diff, "\n"))
+		fmt.Printf("accepted %s\n%s\n", display.ForTerminal(name+":"+change.Tool, ""), display.ForTerminal(change.Diff, "\n"))
 	}
 	if len(changes) == 0 {
-		fmt.Printf("%s has nothing to accept: its tools are as pinned\n", escape(name, ""))
+		fmt.Printf("%s has nothing to accept: its tools are as pinned\n", display.ForTerminal(name, ""))
 	}
 	return nil
 }

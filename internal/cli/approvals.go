@@ -11,12 +11,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/store"
 )
 
-// deskFlags say which requests the approvals commands see.
-type deskFlags struct{ state, workspace string }
+// queueFlags say which requests the approvals commands see.
+type queueFlags struct{ state, workspace string }
 
 func approvalsCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -30,7 +32,7 @@ func approvalsCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
-	f, shared := new(deskFlags), cmd.PersistentFlags()
+	f, shared := new(queueFlags), cmd.PersistentFlags()
 	shared.Var(text{&f.state}, "state", "the state `DIR` of the Mitten that asks (default: ~/.local/state/mitten)")
 	shared.Var(text{&f.workspace}, "workspace", "only requests made in `DIR` (default: all)")
 	// A request carries all there is to know. The flag is taken so that one set of flags serves every command.
@@ -50,7 +52,7 @@ func approvalsCommand() *cobra.Command {
 		for _, r := range requests {
 			entry := fmt.Sprintf("request %s, which expires in %v\n%s%s\n", r.ID, time.Until(r.Expires).Round(time.Second), r.Text(), r.Story())
 			if r.Scope != "" {
-				entry += "--session would approve: " + approval.Escape(r.Scope) + "\n"
+				entry += "--session would approve: " + display.Escape(r.Scope, "") + "\n"
 			}
 			list = append(list, entry)
 		}
@@ -68,49 +70,49 @@ func approvalsCommand() *cobra.Command {
 	return cmd
 }
 
-func (f *deskFlags) showCommand() *cobra.Command {
+func (f *queueFlags) showCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "show ID",
 		Short:             "Print one request whole, and what has become of it",
 		ValidArgsFunction: f.completeID,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return withHint(errors.New("show needs the id of one request"), "mitten approvals lists them")
+				return hint.With(errors.New("show needs the id of one request"), "mitten approvals lists them")
 			}
-			err := f.withDesk(func(desk approval.Desk) error {
-				s, err := desk.Status(cmd.Context(), args[0])
+			err := f.withQueue(func(queue approval.Queue) error {
+				s, err := queue.Status(cmd.Context(), args[0])
 				if err == nil {
 					_, err = fmt.Printf("%s%s: %s\n", s.Text(), s.State, s.Story())
 				}
 				return err
 			})
 			if errors.Is(err, store.ErrNotPending) {
-				return withHint(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
+				return hint.With(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
 			}
 			return err
 		},
 	}
 }
 
-func (f *deskFlags) settleCommand(use, short string, answer *approval.Answer) *cobra.Command {
+func (f *queueFlags) settleCommand(use, short string, answer *approval.Answer) *cobra.Command {
 	return &cobra.Command{
 		Use:               use,
 		Short:             short,
 		ValidArgsFunction: f.completeID,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return withHint(fmt.Errorf("%s needs the id of one request", cmd.Name()), "mitten approvals lists them")
+				return hint.With(fmt.Errorf("%s needs the id of one request", cmd.Name()), "mitten approvals lists them")
 			}
 			answer.By = approval.AccountName()
 			r, err := f.settle(cmd.Context(), args[0], *answer)
 			if errors.Is(err, store.ErrNotPending) {
-				return withHint(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
+				return hint.With(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
 			} else if err != nil {
 				return err
 			}
 			verdict := "denied " + r.ID
 			if answer.ForSession {
-				verdict = "approved " + r.ID + ", and for its session: " + approval.Escape(r.Scope)
+				verdict = "approved " + r.ID + ", and for its session: " + display.Escape(r.Scope, "")
 			} else if answer.Approve && r.CallWaits {
 				verdict = "approved " + r.ID + ": its call goes on"
 			} else if answer.Approve {
@@ -122,25 +124,25 @@ func (f *deskFlags) settleCommand(use, short string, answer *approval.Answer) *c
 	}
 }
 
-func (f *deskFlags) settle(ctx context.Context, id string, answer approval.Answer) (r approval.Status, err error) {
-	err = f.withDesk(func(desk approval.Desk) error {
-		if r, err = desk.Status(ctx, id); err != nil {
+func (f *queueFlags) settle(ctx context.Context, id string, answer approval.Answer) (r approval.Status, err error) {
+	err = f.withQueue(func(queue approval.Queue) error {
+		if r, err = queue.Status(ctx, id); err != nil {
 			return err
 		}
 		if !f.covers(r.Request) {
-			return withHint(fmt.Errorf("%s was made in %s", id, r.Workspace), "leave out --workspace, or name that folder")
+			return hint.With(fmt.Errorf("%s was made in %s", id, r.Workspace), "leave out --workspace, or name that folder")
 		}
 		if answer.ForSession && r.Scope == "" {
-			return withHint(fmt.Errorf("%s asks each time, so it cannot be approved for a session", r.Tool), "leave out --session")
+			return hint.With(fmt.Errorf("%s asks each time, so it cannot be approved for a session", r.Tool), "leave out --session")
 		}
-		return desk.Settle(ctx, id, answer)
+		return queue.Settle(ctx, id, answer)
 	})
 	return r, err
 }
 
-func (f *deskFlags) pending(ctx context.Context) (requests []approval.Status, err error) {
-	err = f.withDesk(func(desk approval.Desk) error {
-		requests, err = desk.Pending(ctx)
+func (f *queueFlags) pending(ctx context.Context) (requests []approval.Status, err error) {
+	err = f.withQueue(func(queue approval.Queue) error {
+		requests, err = queue.Pending(ctx)
 		return err
 	})
 	if errors.Is(err, store.ErrNotPending) {
@@ -149,7 +151,7 @@ func (f *deskFlags) pending(ctx context.Context) (requests []approval.Status, er
 	return slices.DeleteFunc(requests, func(s approval.Status) bool { return !f.covers(s.Request) }), err
 }
 
-func (f *deskFlags) covers(r approval.Request) bool {
+func (f *queueFlags) covers(r approval.Request) bool {
 	if f.workspace == "" {
 		return true
 	}
@@ -158,16 +160,16 @@ func (f *deskFlags) covers(r approval.Request) bool {
 	return err == nil && isSame(info, r.Workspace)
 }
 
-// withDesk returns ErrNotPending where there is no state file.
-func (f *deskFlags) withDesk(use func(approval.Desk) error) error {
-	err := withState(f.state, false, func(db *store.DB) error { return use(approval.Desk{DB: db}) })
+// withQueue returns ErrNotPending where there is no state file.
+func (f *queueFlags) withQueue(use func(approval.Queue) error) error {
+	err := withState(f.state, false, func(db store.Store) error { return use(approval.Queue{DB: db}) })
 	if errors.Is(err, errNoState) {
 		return store.ErrNotPending
 	}
 	return err
 }
 
-func (f *deskFlags) completeID(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (f *queueFlags) completeID(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	requests, err := f.pending(cmd.Context())
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
@@ -175,7 +177,7 @@ func (f *deskFlags) completeID(cmd *cobra.Command, args []string, typed string) 
 	var ids []cobra.Completion
 	for _, r := range requests {
 		if len(args) == 0 && strings.HasPrefix(r.ID, typed) {
-			ids = append(ids, cobra.CompletionWithDesc(r.ID, approval.Escape(r.Tool)))
+			ids = append(ids, cobra.CompletionWithDesc(r.ID, display.Escape(r.Tool, "")))
 		}
 	}
 	return ids, cobra.ShellCompDirectiveNoFileComp

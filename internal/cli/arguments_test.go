@@ -3,6 +3,8 @@ package cli
 import (
 	"strings"
 	"testing"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 func TestCallArguments(t *testing.T) {
@@ -41,7 +43,7 @@ func TestCallArguments(t *testing.T) {
 
 func TestEscape(t *testing.T) {
 	const text = "é\x1b[2J\n\t\u009b\u202e\xff"
-	if got, want := escape(text, "\t"), `é\x1b[2J\n`+"\t"+`\u009b\u202e\xff`; got != want {
+	if got, want := display.ForTerminal(text, "\t"), `é\x1b[2J\n`+"\t"+`\u009b\u202e\xff`; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/tool"
@@ -113,10 +114,10 @@ func (f *auditFlags) list(ctx context.Context) error {
 
 var errNoTrail = errors.New("no call has been recorded")
 
-func (f *auditFlags) open(create bool) (*store.DB, error) {
+func (f *auditFlags) open(create bool) (store.Store, error) {
 	db, err := openState(f.state, create)
 	if errors.Is(err, errNoState) {
-		return nil, withHint(fmt.Errorf("%w: %v", errNoTrail, err), "if the calls used another state folder, name it with --state")
+		return nil, hint.With(fmt.Errorf("%w: %v", errNoTrail, err), "if the calls used another state folder, name it with --state")
 	}
 	return db, err
 }
@@ -130,13 +131,13 @@ func (f *auditFlags) finishFilter(now time.Time) (err error) {
 	}
 	switch outcome := f.filter.Outcome; {
 	case f.until != "" && f.filter.Until.Before(f.filter.Since):
-		return withHint(fmt.Errorf("--since %s is later than --until %s", f.since, f.until), "swap them")
+		return hint.With(fmt.Errorf("--since %s is later than --until %s", f.since, f.until), "swap them")
 	case f.filter.Limit < 0:
-		return withHint(fmt.Errorf("--limit: %d is negative", f.filter.Limit), "write how many of the newest calls to show, or 0 for all")
+		return hint.With(fmt.Errorf("--limit: %d is negative", f.filter.Limit), "write how many of the newest calls to show, or 0 for all")
 	case len(f.filter.Search) > audit.MaxSearch:
-		return withHint(fmt.Errorf("--search: the text has more than %d bytes", audit.MaxSearch), "look for a part of it")
+		return hint.With(fmt.Errorf("--search: the text has more than %d bytes", audit.MaxSearch), "look for a part of it")
 	case outcome != "" && !slices.Contains(auditOutcomes, outcome):
-		return withHint(fmt.Errorf("--outcome: there is no outcome %q", outcome), "write one of %s", strings.Join(auditOutcomes, ", "))
+		return hint.With(fmt.Errorf("--outcome: there is no outcome %q", outcome), "write one of %s", strings.Join(auditOutcomes, ", "))
 	}
 	return nil
 }
@@ -160,5 +161,5 @@ func parseMoment(flag, value string, now time.Time) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, withHint(fmt.Errorf("%s: %q is not a time", flag, value), "write how long ago, such as 90m or 7d, or a date, such as 2030-01-31 or 2030-01-31T09:00:00Z")
+	return time.Time{}, hint.With(fmt.Errorf("%s: %q is not a time", flag, value), "write how long ago, such as 90m or 7d, or a date, such as 2030-01-31 or 2030-01-31T09:00:00Z")
 }

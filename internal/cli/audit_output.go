@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/store/audit"
 )
 
@@ -29,23 +30,15 @@ func auditLine(r audit.Record) string {
 		name = fmt.Sprintf("%q", name)
 	}
 	line := fmt.Sprintf("%s  %s  %-14s  %-8s  %-11s  %7s  %s",
-		r.Time.Format(time.DateTime), cmp.Or(r.User, "-"), name, r.Decision, outcome, took, excerpt(string(r.Arguments)))
+		r.Time.Format(time.DateTime), cmp.Or(r.User, "-"), name, r.Decision, outcome, took, display.Clip(string(r.Arguments), 200))
 	for _, note := range [][2]string{
 		{"by", r.DecidedBy}, {"reached", strings.Join(r.Reached, ", ")}, {"refused", strings.Join(r.Refused, ", ")}, {"error", r.Error},
 	} {
 		if note[1] != "" {
-			line += "  " + note[0] + ": " + excerpt(note[1])
+			line += "  " + note[0] + ": " + display.Clip(note[1], 200)
 		}
 	}
-	return escape(line, "")
-}
-
-func excerpt(text string) string {
-	const most = 200
-	if start := fmt.Sprintf("%.*s", most, text); start != text {
-		return start + "…"
-	}
-	return text
+	return display.ForTerminal(line, "")
 }
 
 // auditJSON is a call as a program reads it.

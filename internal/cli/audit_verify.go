@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/store/audit"
 )
 
@@ -31,7 +32,7 @@ func auditVerifyCommand(f *auditFlags) *cobra.Command {
 			return err
 		}
 		if found.Problem != "" {
-			return withHint(errors.New("the audit trail is broken: "+found.Problem), "keep a copy of the state folder as evidence, and find out who could write to it")
+			return hint.With(errors.New("the audit trail is broken: "+found.Problem), "keep a copy of the state folder as evidence, and find out who could write to it")
 		}
 		summary := fmt.Sprintf("ok: %d calls", found.Calls)
 		if found.Calls == 1 {
@@ -54,7 +55,7 @@ func auditVerifyCommand(f *auditFlags) *cobra.Command {
 
 func (f *auditFlags) verify(ctx context.Context, kept string) (audit.Report, error) {
 	if sum, err := hex.DecodeString(kept); kept != "" && (err != nil || len(sum) != sha256.Size) {
-		return audit.Report{}, withHint(fmt.Errorf("--head: %q is not a head", kept), "give the 64 hexadecimal digits that mitten audit verify printed")
+		return audit.Report{}, hint.With(fmt.Errorf("--head: %q is not a head", kept), "give the 64 hexadecimal digits that mitten audit verify printed")
 	}
 	db, err := f.open(false)
 	if err != nil {
@@ -68,7 +69,7 @@ func (f *auditFlags) verify(ctx context.Context, kept string) (audit.Report, err
 // a script that watches it, that is as bad as a break.
 func printVerdict(found audit.Report, failure error) error {
 	if failure != nil {
-		found.Problem, _ = explain(failure)
+		found.Problem = failure.Error()
 	}
 	if found.Problem != "" {
 		if err := printJSON(map[string]any{"ok": false, "problem": found.Problem}); err != nil {

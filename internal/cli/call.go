@@ -11,7 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -37,21 +39,19 @@ approval_required and an id for mitten approvals.`,
 	cmd.ValidArgsFunction = f.completeCall
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
-			return withHint(errors.New("call needs a tool's name"), "mitten tools lists them")
+			return hint.With(errors.New("call needs a tool's name"), "mitten tools lists them")
 		}
 		s, err := f.setUp()
 		if err != nil {
 			return err
 		}
-		var options []mitten.CallOption
-		if *approved {
-			options = append(options, mitten.Approved())
-		} else if tty := openTerminal(); tty != nil {
+		options := session.CallOptions{Approved: *approved}
+		if tty := openTerminal(); tty != nil {
 			defer tty.Close()
-			options = append(options, mitten.AskWith(askOn(tty)))
+			options.Approver = askOn(tty)
 		}
-		return s.withSession(cmd.Context(), func(session *mitten.Session) error {
-			t, _ := session.Tool(cmd.Context(), args[0]) // the call refuses an unknown name, and records it
+		return s.withSession(func(running *session.Session) error {
+			t, _ := running.Tool(cmd.Context(), args[0]) // the call refuses an unknown name, and records it
 			arguments, malformed := callArguments(args[1:], t.Parameters, os.Stdin)
 			if malformed != nil {
 				// No tool takes an array, so the session refuses the words and records them.
@@ -60,7 +60,7 @@ approval_required and an id for mitten approvals.`,
 			// Only now, so that Ctrl-C still ends a wait for stdin.
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
-			result := session.Call(ctx, args[0], arguments, options...)
+			result := running.Call(ctx, args[0], arguments, options)
 			if e := result.Error; malformed != nil && e != nil && e.Code == tool.InvalidArguments {
 				result.Error = tool.Errorf(e.Code, "%v", malformed).WithHint("give KEY=VALUE pairs, one JSON object, or - to read that from stdin")
 			}
@@ -124,7 +124,7 @@ func printPlain(result tool.Result) error {
 		text += "\n"
 	}
 	if isTerminal(os.Stdout) {
-		text = escape(strings.ReplaceAll(text, "\r\n", "\n"), "\n\t")
+		text = display.ForTerminal(strings.ReplaceAll(text, "\r\n", "\n"), "\n\t")
 	}
 	_, err := os.Stdout.WriteString(text)
 	if e := result.Error; e != nil {

@@ -12,13 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/cli/headstart"
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
 )
 
 // Main runs the command that args name, and returns its exit code.
 func Main(args []string) int {
-	defer headstart.End()
 	// Left alone, a write to a closed stdout would end the program before it
 	// has closed its sandboxes.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -75,13 +74,13 @@ func unknownCommand(root *cobra.Command, args []string) error {
 	}
 	err := fmt.Errorf("unknown command %q", args[0])
 	if near := display.Nearest(args[0], names); near != "" {
-		return withHint(err, "did you mean mitten %s?", near)
+		return hint.With(err, "did you mean mitten %s?", near)
 	}
-	return withHint(err, "to run a program, write mitten run -- %s; mitten --help lists the commands", args[0])
+	return hint.With(err, "to run a program, write mitten run -- %s; mitten --help lists the commands", args[0])
 }
 
 func usageError(cmd *cobra.Command, err error) error {
-	return withHint(err, "see %s --help", cmd.CommandPath())
+	return hint.With(err, "see %s --help", cmd.CommandPath())
 }
 
 func noArguments(cmd *cobra.Command, args []string) error {

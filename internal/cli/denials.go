@@ -1,8 +1,8 @@
 package cli
 
 import (
-	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/sandbox"
 )
 
 // teller reports each of a command's denials once.
@@ -16,10 +16,10 @@ type teller struct {
 
 // tellDenials reports c's refused connections as they happen, so that a person
 // learns why a program hangs or retries.
-func tellDenials(c *box.Command, redactor *redact.Redactor) *teller {
+func tellDenials(c *sandbox.Cmd, redactor *redact.Redactor) *teller {
 	t := &teller{redactor: redactor, told: map[string]bool{}}
-	queue, ended, done := make(chan box.Denial, 64), make(chan struct{}), make(chan struct{})
-	c.Denied = func(d box.Denial) {
+	queue, ended, done := make(chan sandbox.Denial, 64), make(chan struct{}), make(chan struct{})
+	c.OnDenial = func(d sandbox.Denial) {
 		select {
 		case queue <- d:
 		default: // stderr is stalled; the command's exit lists it too
@@ -46,14 +46,14 @@ func tellDenials(c *box.Command, redactor *redact.Redactor) *teller {
 	return t
 }
 
-func (t *teller) tell(d box.Denial) {
+func (t *teller) tell(d sandbox.Denial) {
 	if message := describeDenial(d); !t.told[message] {
 		t.told[message] = true
 		report(t.redactor.String(message), t.redactor.String(d.Hint))
 	}
 }
 
-func describeDenial(d box.Denial) string {
+func describeDenial(d sandbox.Denial) string {
 	switch d.Kind {
 	case "read", "hidden":
 		return "blocked reading " + d.Target

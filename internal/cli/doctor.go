@@ -9,6 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/session"
 )
 
 func doctorCommand() *cobra.Command {
@@ -35,9 +38,13 @@ when any has failed.`,
 		}
 		s, cleanUp, err := f.setUpAnywhere()
 		defer cleanUp()
+		var sb session.Sandbox
+		if err == nil {
+			sb, err = s.sandbox()
+		}
 		checks := []box.Check{configCheck(s, err)}
 		if err == nil {
-			checks = append(checks, box.Probe(cmd.Context(), s.policy(), s.options())...)
+			checks = append(checks, box.Probe(cmd.Context(), s.policy(), sb.Options)...)
 		}
 		ok := !slices.ContainsFunc(checks, func(c box.Check) bool { return c.Status == "failed" })
 		if *asJSON {
@@ -57,7 +64,7 @@ func configCheck(s *setup, err error) box.Check {
 	switch {
 	case err != nil:
 		check := box.Check{Name: "config", Status: "failed"}
-		check.Detail, check.Fix = explain(err)
+		check.Detail, check.Fix = hint.Split(err)
 		return check
 	case s.config.Path == "":
 		return box.Check{Name: "config", Status: "ok", Detail: "no file; the defaults apply"}
@@ -68,9 +75,9 @@ func configCheck(s *setup, err error) box.Check {
 func printChecks(checks []box.Check) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	for _, c := range checks {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", c.Status, c.Name, escape(c.Detail, ""))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", c.Status, c.Name, display.ForTerminal(c.Detail, ""))
 		if c.Fix != "" {
-			fmt.Fprintf(table, "\t\tfix: %s\n", escape(c.Fix, ""))
+			fmt.Fprintf(table, "\t\tfix: %s\n", display.ForTerminal(c.Fix, ""))
 		}
 	}
 	return table.Flush()

@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
@@ -43,7 +45,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	}
 	for name, complete := range map[string]cobra.CompletionFunc{
 		"workspace": folders, "state": folders, "env": words(), "timeout": words(), "memory": words(),
-		"net": words("full", "localhost", "none"), "isolation": words("namespaces", "gvisor", "landlock"),
+		"net": words("full", "localhost", "none"), "isolation": words(box.KindNames()...),
 	} {
 		// This fails only for a flag that does not exist.
 		_ = cmd.RegisterFlagCompletionFunc(name, complete)
@@ -59,7 +61,8 @@ func (t text) String() string { return *t.value }
 func (t text) Type() string   { return "string" }
 
 func (t text) Set(value string) error {
-	if *t.value = value; value == "" {
+	*t.value = value
+	if value == "" {
 		return errors.New("it needs a value")
 	}
 	return nil
@@ -105,7 +108,7 @@ func (f *flags) addTo(p policy.Policy) (policy.Policy, error) {
 	if f.timeout != "" {
 		d, err := time.ParseDuration(f.timeout)
 		if err != nil || d < 0 {
-			return p, withHint(fmt.Errorf("--timeout: %q is not a length of time", f.timeout), "write a number and a unit, such as 30s or 5m, or 0 for no limit")
+			return p, hint.With(fmt.Errorf("--timeout: %q is not a length of time", f.timeout), "write a number and a unit, such as 30s or 5m, or 0 for no limit")
 		}
 		p = p.WithTimeout(d)
 	}

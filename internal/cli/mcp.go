@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/mcpserver"
+	"github.com/mitten/mitten/internal/session"
 )
 
 func mcpCommand() *cobra.Command {
@@ -30,8 +30,8 @@ all that runs in it, ends when the client closes stdin or Mitten is told to stop
 		}
 		ctx, stop := untilStopped(cmd.Context())
 		defer stop()
-		return s.withSession(ctx, func(session *mitten.Session) error {
-			return mcpserver.ServeStdio(ctx, session, version())
+		return s.withSession(func(running *session.Session) error {
+			return mcpserver.ServeStdio(ctx, running, version())
 		})
 	}
 	return cmd

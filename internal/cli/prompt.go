@@ -11,19 +11,20 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/session"
 )
 
 // askOn asks the person at a terminal. It does not offer the session, which
 // for mitten call ends with the call.
-func askOn(tty *os.File) mitten.Approver {
-	return func(ctx context.Context, request mitten.ApprovalRequest) (mitten.Answer, error) {
+func askOn(tty *os.File) session.Approver {
+	return func(ctx context.Context, request approval.Request) (approval.Answer, error) {
 		// What was typed before the question is no answer to it.
 		if err := discardTyped(tty); err != nil {
-			return mitten.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
+			return approval.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
 		}
 		if _, err := io.WriteString(tty, request.Text()+"Approve it once? Type y, or n and any reason [y/N]: "); err != nil {
-			return mitten.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
+			return approval.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
 		}
 		defer context.AfterFunc(ctx, func() { _ = tty.SetReadDeadline(time.Now()) })()
 		line, err := bufio.NewReader(tty).ReadString('\n')
@@ -33,17 +34,17 @@ func askOn(tty *os.File) mitten.Approver {
 		// Half an answer must not reach the shell as a command.
 		_ = discardTyped(tty)
 		fmt.Fprintln(tty)
-		return mitten.Answer{}, errors.New("the question on the terminal got no answer")
+		return approval.Answer{}, errors.New("the question on the terminal got no answer")
 	}
 }
 
 var leadingNo = regexp.MustCompile(`(?i)^no?($|[\s,:;.]+)`)
 
 // readAnswer takes only a bare yes for one: "yes, but keep the logs" is a reason.
-func readAnswer(line string) mitten.Answer {
+func readAnswer(line string) approval.Answer {
 	line = strings.TrimSpace(line)
 	if strings.EqualFold(line, "y") || strings.EqualFold(line, "yes") {
-		return mitten.Answer{Approve: true}
+		return approval.Answer{Approve: true}
 	}
-	return mitten.Answer{Reason: leadingNo.ReplaceAllString(line, "")}
+	return approval.Answer{Reason: leadingNo.ReplaceAllString(line, "")}
 }

@@ -5,11 +5,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/sandbox"
 )
 
 // publishPorts opens each [HOSTPORT:]PORT for as long as the sandbox lasts.
-func publishPorts(sb *box.Box, specs []string) error {
+func publishPorts(sb *sandbox.Sandbox, specs []string) error {
 	for _, spec := range specs {
 		outside, inside, both := strings.Cut(spec, ":")
 		if !both {
@@ -18,11 +19,11 @@ func publishPorts(sb *box.Box, specs []string) error {
 		hostPort, hostErr := strconv.ParseUint(outside, 10, 16)
 		port, err := strconv.ParseUint(inside, 10, 16)
 		if err != nil || hostErr != nil || port == 0 {
-			return withHint(fmt.Errorf("--publish %q is not a port", spec), "write 3000, or 8080:3000 for another port of the host, or 0:3000 for any")
+			return hint.With(fmt.Errorf("--publish %q is not a port", spec), "write 3000, or 8080:3000 for another port of the host, or 0:3000 for any")
 		}
 		address, _, err := sb.Publish(int(port), int(hostPort))
 		if err != nil {
-			return withHint(fmt.Errorf("--publish %s: %w", spec, err), "--publish 0:%d takes any free port", port)
+			return hint.With(fmt.Errorf("--publish %s: %w", spec, err), "--publish 0:%d takes any free port", port)
 		}
 		report(fmt.Sprintf("port %d is published at %s", port, address), "")
 	}

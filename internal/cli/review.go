@@ -10,10 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/box/plan"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
@@ -40,7 +41,7 @@ accepts it under review.accept.`,
 		if err != nil {
 			return err
 		}
-		found, err := s.review(cmd.Context())
+		found, err := s.review(cmd.Context(), "")
 		if err != nil {
 			return err
 		}
@@ -57,33 +58,35 @@ accepts it under review.accept.`,
 	return cmd
 }
 
-func (s *setup) review(ctx context.Context, options ...mitten.SessionOption) (review.Report, error) {
+func (s *setup) review(ctx context.Context, user string) (review.Report, error) {
 	// The review speaks for every user, while rules would hide a tool that this one is denied.
 	listing := *s.config
 	listing.Rules = nil
 	// What a session warns of as it opens comes back as findings.
-	rt, err := mitten.New(mitten.WithConfig(&listing), mitten.WithState(s.state), mitten.WithLogger(slog.New(slog.DiscardHandler)))
+	rt, err := session.New(session.Options{Config: &listing, State: s.state, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return review.Report{}, err
 	}
 	defer rt.Close()
-	session, err := rt.Open(ctx, s.workspace, options...)
+	running, err := rt.Open(session.Terms{Workspace: s.workspace, User: user})
 	if err != nil {
 		return review.Report{}, err
 	}
-	if err := session.Ready(ctx); err != nil {
+	if err := running.Ready(ctx); err != nil {
 		return review.Report{}, err
 	}
 	in := review.Input{
 		Config:    s.config,
 		Commands:  shell.Allowed(shell.Options{Allow: s.config.Shell.Allow, Unlisted: s.config.Shell.Unlisted}),
-		Unmatched: unmatched(s.config.EnabledTools, session.Tools()),
+		Unmatched: unmatched(s.config.EnabledTools, running.Tools()),
 		Changes:   mcp.Changes(s.state, s.config.MCPServers),
 		Resolve:   followLinks,
 	}
-	if s.config.Isolation == box.Landlock {
-		in.Gaps = box.LandlockFindings(ctx, s.policy(), s.options())
+	sb, err := s.sandbox()
+	if err != nil {
+		return review.Report{}, err
 	}
+	in.Gaps = box.Weaknesses(ctx, s.policy(), sb.Options)
 	in.Home, _ = os.UserHomeDir()
 	p := s.policy()
 	if !s.throwaway {
@@ -91,8 +94,8 @@ func (s *setup) review(ctx context.Context, options ...mitten.SessionOption) (re
 			in.Secrets.Missed = err.Error()
 		}
 	}
-	for _, entry := range session.Tools() {
-		in.Tools = append(in.Tools, review.Describe(entry, p, s.config.Web))
+	for _, entry := range running.Tools() {
+		in.Tools = append(in.Tools, review.Describe(entry, running.Confinement(entry.Name), p, s.config.Web))
 	}
 	return review.Review(in)
 }
@@ -123,7 +126,7 @@ func (s *setup) reviewHeading() string {
 	if s.throwaway {
 		workspace = "any project's folder"
 	}
-	return fmt.Sprintf("config:    %s\nworkspace: %s\n\n", escape(configCheck(s, nil).Detail, ""), escape(workspace, ""))
+	return fmt.Sprintf("config:    %s\nworkspace: %s\n\n", display.ForTerminal(configCheck(s, nil).Detail, ""), display.ForTerminal(workspace, ""))
 }
 
 func screenWidth() int {

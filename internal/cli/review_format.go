@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/review"
 )
 
@@ -16,7 +17,7 @@ func formatReview(found review.Report, width int) string {
 	rows := [][]string{{"TOOL", "READ", "WRITE", "REACH", "SPEND", "APPROVAL"}}
 	for _, t := range found.Tools {
 		if t.Available {
-			rows = append(rows, []string{escape(t.Name, ""), cell(t.Read, ", "), cell(t.Write, ", "), cell(t.Reach, ", "), cell(t.Spend, ", "), cell(t.Approver, "; ")})
+			rows = append(rows, []string{display.ForTerminal(t.Name, ""), cell(t.Read, ", "), cell(t.Write, ", "), cell(t.Reach, ", "), cell(t.Spend, ", "), cell(t.Approver, "; ")})
 		}
 	}
 	if len(rows) > 1 {
@@ -40,7 +41,7 @@ func formatReview(found review.Report, width int) string {
 			out.WriteString("\n" + list.heading + "\n")
 		}
 		for _, file := range list.files {
-			out.WriteString("  " + escape(file, "") + "\n")
+			out.WriteString("  " + display.ForTerminal(file, "") + "\n")
 		}
 	}
 
@@ -55,7 +56,7 @@ func formatReview(found review.Report, width int) string {
 		writeParagraph(&out, "", "    ", fmt.Sprintf("%s: %s (%s)", label, f.ID, f.Subject), width)
 		writeParagraph(&out, "  ", "  ", f.Message, width)
 		for line := range strings.Lines(f.Diff) {
-			fmt.Fprintf(&out, "    | %s\n", escape(strings.TrimSuffix(line, "\n"), ""))
+			fmt.Fprintf(&out, "    | %s\n", display.ForTerminal(strings.TrimSuffix(line, "\n"), ""))
 		}
 		if f.Accepted {
 			writeParagraph(&out, "  reason: ", "    ", f.Reason, width)
@@ -74,7 +75,7 @@ func cell(items []string, separator string) string {
 	if len(items) == 0 {
 		return "-"
 	}
-	return escape(strings.Join(items, separator), "")
+	return display.ForTerminal(strings.Join(items, separator), "")
 }
 
 // mergeRows gives tools that may do the same one row, with a name on each line.
@@ -152,7 +153,7 @@ func columnWidths(rows [][]string, room int) []int {
 }
 
 func writeParagraph(out *strings.Builder, first, rest, text string, width int) {
-	for _, line := range wrapText(escape(text, ""), width-max(len(first), len(rest))) {
+	for _, line := range wrapText(display.ForTerminal(text, ""), width-max(len(first), len(rest))) {
 		out.WriteString(first + line + "\n")
 		first = rest
 	}

@@ -12,8 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/sandbox"
 )
 
 // The exit codes of timeout(1), which leave 126 and up to mean what they do in a shell.
@@ -40,7 +41,7 @@ when it is not found. There is no time limit unless one is given.`,
 	cmd.Flags().SetInterspersed(false)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
-			return withHint(errors.New("run needs a command"), "for a shell in the sandbox, write mitten run -- bash")
+			return hint.With(errors.New("run needs a command"), "for a shell in the sandbox, write mitten run -- bash")
 		}
 		s, err := f.setUp()
 		if err != nil {
@@ -52,7 +53,7 @@ when it is not found. There is no time limit unless one is given.`,
 }
 
 func run(ctx context.Context, s *setup, args, publish []string) error {
-	p, options, redactor, err := s.withSecrets(ctx)
+	r, err := s.planRun(ctx)
 	if err != nil {
 		return err
 	}
@@ -63,52 +64,56 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	signal.Notify(signals, stopSignals()...)
 	defer signal.Stop(signals)
 
-	if !s.config.TimeoutGiven {
-		p.Timeout = 0
-	}
-	sb, err := box.Start(ctx, p, options)
+	sb, err := sandbox.Start(ctx, r.policy, r.options...)
 	if err != nil {
 		return err
 	}
-	told := map[string]bool{}
-	reportNotices(sb, told)
+	reportNotices(sb, r.told)
 	if err := publishPorts(sb, publish); err != nil {
 		return errors.Join(err, sb.Close())
 	}
 
-	command := box.Command{Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: p.Timeout}
-	finishTerminal := relayTerminal(&command)
-	flush := redactStreams(&command, redactor)
-	teller := tellDenials(&command, redactor)
-	exit, err := spawnAndWait(ctx, sb, command, signals)
+	command := sb.Command(ctx, args[0], args[1:]...)
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+	finishTerminal := relayTerminal(command)
+	flush := redactStreams(command, r.redactor)
+	teller := tellDenials(command, r.redactor)
+	err = runWithSignals(command, signals)
 	// Close first: the terminal's output ends only when no process holds it open.
 	closeErr := sb.Close()
 	flush()
 	teller.stop()
 	shown := finishTerminal()
-	reportNotices(sb, told)
+	reportNotices(sb, r.told)
 
-	if start, ok := errors.AsType[*box.StartError](err); ok {
-		report(redactor.String(start.Message), startHint(start, args))
+	if start, ok := errors.AsType[*sandbox.StartError](err); ok {
+		report(r.redactor.String(start.Error()), startHint(command))
 		return exitCode(cmp.Or(start.Code, exitRunFailed))
 	}
-	if err != nil {
+	exit, _ := errors.AsType[*sandbox.ExitError](err)
+	limit, _ := errors.AsType[*sandbox.LimitError](err)
+	if err != nil && exit == nil && limit == nil {
 		return err
 	}
 	if closeErr != nil {
 		reportError(closeErr)
 	}
 	// What goes to a terminal bypasses the supervisor, which reads only pipes.
-	for _, denial := range append(exit.Denials, sb.DenialsIn(shown)...) {
+	for _, denial := range append(command.Denials(), sb.DenialsIn(shown)...) {
 		teller.tell(denial)
 	}
-	return reportExit(exit, redactor)
+	for _, note := range command.Notes() {
+		report(note, "")
+	}
+	if left := command.Left(); len(left) > 0 {
+		report(describeStrays(left, r.redactor), "a sandbox ends with its command; end a command line with wait to let them finish")
+	}
+	return reportExit(exit, limit)
 }
 
-func spawnAndWait(ctx context.Context, sb *box.Box, c box.Command, signals <-chan os.Signal) (box.Exit, error) {
-	process, err := sb.Spawn(ctx, c)
-	if err != nil {
-		return box.Exit{}, err
+func runWithSignals(command *sandbox.Cmd, signals <-chan os.Signal) error {
+	if err := command.Start(); err != nil {
+		return err
 	}
 	ended := make(chan struct{})
 	defer close(ended)
@@ -117,56 +122,53 @@ func spawnAndWait(ctx context.Context, sb *box.Box, c box.Command, signals <-cha
 			select {
 			case sig := <-signals:
 				// This fails only when the command has just ended, which Wait reports.
-				_ = process.Signal(sig.(syscall.Signal))
+				_ = command.Signal(sig.(syscall.Signal))
 			case <-ended:
 				return
 			}
 		}
 	}()
-	return process.Wait()
+	return command.Wait()
 }
 
-func startHint(err *box.StartError, args []string) string {
-	switch {
-	case err.Denial != nil:
-		return err.Denial.Hint
-	case len(args) == 1 && strings.ContainsAny(args[0], " |;&"):
+func startHint(c *sandbox.Cmd) string {
+	if denials := c.Denials(); len(denials) > 0 {
+		return denials[0].Hint
+	} else if len(c.Args) == 1 && strings.ContainsAny(c.Args[0], " |;&") {
 		return "run takes a program and its arguments; for a command line, write mitten run -- sh -c '…'"
 	}
 	return ""
 }
 
-func reportNotices(sb *box.Box, told map[string]bool) {
+func reportNotices(sb *sandbox.Sandbox, told map[string]bool) {
 	for _, notice := range sb.Notices() {
 		if !told[notice] {
 			told[notice] = true
-			report(splitHint(notice))
+			report(notice, "")
 		}
 	}
 }
 
-// reportExit says what the command's own output does not, and returns its exit code.
-func reportExit(exit box.Exit, redactor *redact.Redactor) exitCode {
-	for _, note := range exit.Notes {
-		report(note, "")
+// reportExit tells of a limit, if the command met one, and returns the exit code.
+func reportExit(exit *sandbox.ExitError, limit *sandbox.LimitError) exitCode {
+	switch {
+	case exit != nil:
+		return exitCode(exit.Code)
+	case limit == nil:
+		return 0
 	}
-	if len(exit.Left) > 0 {
-		report(describeStrays(exit.Left, redactor), "a sandbox ends with its command; end a command line with wait to let them finish")
+	report(limit.Error(), limit.Hint)
+	if limit.Limit == "timeout" {
+		return exitTimeout
 	}
-	if exit.Limit != nil {
-		report(exit.Limit.Message, exit.Limit.Hint)
-		if exit.Limit.Name == "timeout" {
-			return exitTimeout
-		}
-	}
-	return exitCode(exit.Code)
+	return exitCode(limit.Code)
 }
 
-func describeStrays(left []box.Stray, redactor *redact.Redactor) string {
+func describeStrays(left []string, redactor *redact.Redactor) string {
 	const shown = 3
 	var names []string
 	for _, stray := range left[:min(shown, len(left))] {
-		names = append(names, fmt.Sprintf("%.60s", redactor.String(stray.Command)))
+		names = append(names, fmt.Sprintf("%.60s", redactor.String(stray)))
 	}
 	if len(left) > shown {
 		names = append(names, "…")

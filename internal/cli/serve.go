@@ -16,14 +16,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/server"
 	"github.com/mitten/mitten/internal/server/token"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -107,7 +109,7 @@ func (f *serveFlags) setUpServer() (s *setup, err error) {
 
 func (s *setup) serve(ctx context.Context, local bool) (err error) {
 	o := server.Options{Config: s.config, State: s.state, Version: version(), Review: s.reviewFor, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))}
-	if o.DB, err = store.Open(s.state); err != nil {
+	if o.DB, err = sqlite.Open(s.state); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, o.DB.Close()) }()
@@ -119,7 +121,7 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 			return err
 		}
 		defer os.RemoveAll(private)
-		if o.Own, err = store.Open(private); err != nil {
+		if o.Own, err = sqlite.Open(private); err != nil {
 			return err
 		}
 		defer o.Own.Close()
@@ -133,7 +135,7 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 		}
 		defer claim.Close()
 	}
-	o.Runtime, err = mitten.New(mitten.WithConfig(s.config), mitten.WithState(s.state), mitten.WithLogger(o.Logger), mitten.WithProtected(private))
+	o.Runtime, err = session.New(session.Options{Config: s.config, State: s.state, Store: o.DB, Logger: o.Logger, Protected: []string{private}})
 	if err != nil {
 		return err
 	}
@@ -147,12 +149,12 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 		return err
 	}
 	defer listener.Close()
-	lasting := context.WithoutCancel(ctx) // being told to stop is no failure
+	uncancelled := context.WithoutCancel(ctx) // being told to stop is no failure
 	if local {
-		err = announceLocal(lasting, o, url)
+		err = announceLocal(uncancelled, o, url)
 	} else {
 		o.Logger.Info("listening", "url", url, "version", o.Version)
-		err = announceShared(lasting, o, srv.Address(listener.Addr()))
+		err = announceShared(uncancelled, o, srv.Address(listener.Addr()))
 	}
 	if err != nil {
 		return err
@@ -174,7 +176,7 @@ func claimState(state string) (*os.File, error) {
 		time.Sleep(50 * time.Millisecond)
 	}
 	lock.Close()
-	return nil, fmt.Errorf("another mitten serve is using the state folder %s\n  hint: wait until it has stopped, or choose another folder with --state", state)
+	return nil, hint.With(fmt.Errorf("another mitten serve is using the state folder %s", state), "wait until it has stopped, or choose another folder with --state")
 }
 
 func untilStdinCloses(ctx context.Context) context.Context {
@@ -199,8 +201,8 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 	settles := func(t store.Token) bool {
 		return (t.Role == token.Approver || t.Role == token.Admin) && token.Holds(t) == nil
 	}
-	if o.Config.Isolation == box.Landlock {
-		o.Logger.Warn("under isolation: landlock, users can read each other's command lines, and watch the names in each other's folders",
+	if !box.KindOf(o.Config.Isolation).Mounts {
+		o.Logger.Warn("under isolation: "+o.Config.Isolation+", users can read each other's command lines, and watch the names in each other's folders",
 			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
 	}
 	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 {
@@ -236,5 +238,5 @@ func (s *setup) reviewFor(ctx context.Context, user string) (review.Report, erro
 	defer os.RemoveAll(empty)
 	fresh := *s
 	fresh.workspace, fresh.throwaway = empty, true
-	return fresh.review(ctx, mitten.WithUser(user))
+	return fresh.review(ctx, user)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/server"
 )
 
@@ -14,7 +15,7 @@ func greeting(secret, url, state string) string {
 	if onWeb {
 		text += "Open the console at " + url + "/ and paste it there.\n"
 	}
-	text += "Give each agent a token of its own:\n\n  " + escape(server.TokenCommand(state, ownUser()), "") + "\n\n"
+	text += "Give each agent a token of its own:\n\n  " + display.ForTerminal(server.TokenCommand(state, ownUser()), "") + "\n\n"
 	if onWeb {
 		text += "Put that token in an MCP client's config:\n\n" +
 			`  {"mcpServers": {"mitten": {"type": "http", "url": "` + url + `/mcp", "headers": {"Authorization": "Bearer TOKEN"}}}}` + "\n\n"

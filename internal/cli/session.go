@@ -6,18 +6,18 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/session"
 )
 
 // withSession runs use in a session, and closes it with all that it started.
-func (s *setup) withSession(ctx context.Context, use func(*mitten.Session) error) error {
-	rt, err := mitten.New(mitten.WithConfig(s.config), mitten.WithState(s.state), mitten.WithLogger(slog.New(warnings{})))
+func (s *setup) withSession(use func(*session.Session) error) error {
+	rt, err := session.New(session.Options{Config: s.config, State: s.state, Logger: slog.New(warnings{})})
 	if err != nil {
 		return err
 	}
-	session, err := rt.Open(ctx, s.workspace)
+	running, err := rt.Open(session.Terms{Workspace: s.workspace})
 	if err == nil {
-		err = use(session)
+		err = use(running)
 	}
 	closeErr := rt.Close()
 	if _, quiet := errors.AsType[exitCode](err); err != nil && !quiet {
@@ -41,7 +41,7 @@ func (w warnings) WithAttrs(attrs []slog.Attr) slog.Handler {
 }
 
 func (w warnings) Handle(_ context.Context, record slog.Record) error {
-	message, hint := splitHint(record.Message)
+	message, hint := record.Message, ""
 	for _, attr := range slices.AppendSeq(slices.Clone(w.attrs), record.Attrs) {
 		if attr.Key == "hint" {
 			hint = attr.Value.String()

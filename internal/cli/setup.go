@@ -7,12 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
-	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
-	"github.com/mitten/mitten/internal/tools/mcp"
-	"github.com/mitten/mitten/internal/tools/python"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -28,13 +26,13 @@ type setup struct {
 
 func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) }
 
-func (s *setup) options() box.Options {
-	options := box.Options{Isolation: s.config.Isolation, GVisor: s.config.GVisor, State: s.state, Config: s.config.Path, Protected: s.config.Protected()}
-	options.Protected = slices.Concat(options.Protected, config.OtherState(s.state), s.toolCode(), python.Code(s.config.Tools, s.config.Path), mcp.Code(s.config.MCPServers))
+// sandbox is what a session's sandboxes would get, for one that no session owns.
+func (s *setup) sandbox() (session.Sandbox, error) {
+	sb, err := session.Assemble(session.Options{Config: s.config, State: s.state})
 	if s.throwaway {
-		options.State = "" // or it would keep a home folder for that workspace
+		sb.State = "" // or it would keep a home folder for that workspace
 	}
-	return options
+	return sb, err
 }
 
 // errNoWorkspace says that the current folder is too broad to grant unasked.
@@ -98,22 +96,22 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 }
 
 func (f *flags) findWorkspace() (string, error) {
-	const hint = "go to a project's folder, or name one with --workspace DIR"
+	const fix = "go to a project's folder, or name one with --workspace DIR"
 	dir, err := absolute(cmp.Or(f.workspace, "."))
 	if err != nil {
-		return "", withHint(fmt.Errorf("cannot find the workspace: %w", err), hint)
+		return "", hint.With(fmt.Errorf("cannot find the workspace: %w", err), fix)
 	}
 	info, err := os.Stat(dir)
 	if err != nil {
-		return "", withHint(fmt.Errorf("cannot use the workspace %s: %w", dir, errors.Unwrap(err)), hint)
+		return "", hint.With(fmt.Errorf("cannot use the workspace %s: %w", dir, errors.Unwrap(err)), fix)
 	}
 	if !info.IsDir() {
-		return "", withHint(fmt.Errorf("the workspace %s is not a folder", dir), hint)
+		return "", hint.With(fmt.Errorf("the workspace %s is not a folder", dir), fix)
 	}
 	if f.workspace == "" {
 		home, _ := os.UserHomeDir()
 		if isSame(info, "/") || isSame(info, home) {
-			return "", withHint(fmt.Errorf("the current folder, %s, %w", dir, errNoWorkspace), hint)
+			return "", hint.With(fmt.Errorf("the current folder, %s, %w", dir, errNoWorkspace), fix)
 		}
 	}
 	return dir, nil

@@ -18,7 +18,7 @@ func TestALackOfDescriptorsLeavesRunNoCodeWritable(t *testing.T) {
 	}
 	s := &setup{workspace: dir, config: must(config.Load(dir + "/config.yaml"))}
 	shortagetest.FailsClosed(t, "the command may write what the server imports", func() (bool, error) {
-		_, options, _, err := s.withSecrets(t.Context())
+		options, err := s.sandbox()
 		return slices.Contains(options.Protected, dir+"/helper.py"), err
 	})
 }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/sandbox"
 )
 
 // relayTerminal puts those of c's streams that are terminals on a terminal of
@@ -18,8 +18,8 @@ import (
 //
 // Call finish once the sandbox has ended. It waits for the last output, gives
 // the user's terminal back as it was, and returns the end of what was shown.
-func relayTerminal(c *box.Command) (finish func() (shown string)) {
-	t := &box.Terminal{Stdin: isTerminal(os.Stdin), Stdout: isTerminal(os.Stdout), Stderr: isTerminal(os.Stderr)}
+func relayTerminal(c *sandbox.Cmd) (finish func() (shown string)) {
+	t := &sandbox.Terminal{Stdin: isTerminal(os.Stdin), Stdout: isTerminal(os.Stdout), Stderr: isTerminal(os.Stderr)}
 	var screen *os.File
 	switch {
 	case t.Stdout:
@@ -59,7 +59,7 @@ var styles = regexp.MustCompile(`\x1b\[[0-9;:?]*[A-Za-z]`)
 
 func (t *screenTail) String() string { return styles.ReplaceAllString(string(t.data), "") }
 
-func relay(t *box.Terminal, master, screen *os.File, shown io.Writer) (stop func()) {
+func relay(t *sandbox.Terminal, master, screen *os.File, shown io.Writer) (stop func()) {
 	restore := func() {}
 	if t.Stdin && inForeground() {
 		// In a pipeline, other programs write to the screen and need their newlines.

@@ -2,7 +2,7 @@
 
 package cli
 
-import "github.com/mitten/mitten/internal/box"
+import "github.com/mitten/mitten/sandbox"
 
 // No sandbox starts off Linux, so there is no terminal to relay.
-func relayTerminal(*box.Command) (finish func() string) { return func() string { return "" } }
+func relayTerminal(*sandbox.Cmd) (finish func() string) { return func() string { return "" } }

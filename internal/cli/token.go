@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
 )
@@ -54,16 +55,16 @@ nothing else.`,
 	cmd.Flags().Var(text{&expires}, "expires", "end it after `TIME`, such as 12h or 90d (default: never)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if user == "" {
-			return withHint(errors.New("a token needs a user"), "name one with --user NAME")
+			return hint.With(errors.New("a token needs a user"), "name one with --user NAME")
 		}
 		if err := token.Check(user, role); err != nil {
 			return err
 		}
 		lifetime, ok := config.ParseDuration(expires)
 		if expires != "" && !ok {
-			return withHint(fmt.Errorf("--expires: %q is not a length of time above zero", expires), "write it with a unit, as in 12h or 90d")
+			return hint.With(fmt.Errorf("--expires: %q is not a length of time above zero", expires), "write it with a unit, as in 12h or 90d")
 		}
-		return withState(f.state, true, func(db *store.DB) error {
+		return withState(f.state, true, func(db store.Store) error {
 			secret, _, err := token.Issue(cmd.Context(), db, user, role, lifetime)
 			if err == nil {
 				_, err = fmt.Println(secret)
@@ -79,7 +80,7 @@ func (f *tokenFlags) listCommand() *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		tokens := []store.Token{}
-		err := withState(f.state, false, func(db *store.DB) (err error) {
+		err := withState(f.state, false, func(db store.Store) (err error) {
 			tokens, err = db.Tokens(cmd.Context())
 			return err
 		})
@@ -121,12 +122,12 @@ func (f *tokenFlags) revokeCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return withHint(errors.New("revoke needs the id of one token"), "mitten token list lists them")
+				return hint.With(errors.New("revoke needs the id of one token"), "mitten token list lists them")
 			}
 			id := token.ID(args[0])
-			err := withState(f.state, false, func(db *store.DB) error { return db.RevokeToken(cmd.Context(), id) })
+			err := withState(f.state, false, func(db store.Store) error { return db.RevokeToken(cmd.Context(), id) })
 			if errors.Is(err, store.ErrNotFound) || errors.Is(err, errNoState) {
-				return withHint(fmt.Errorf("there is no token %.20q", id), "mitten token list lists them; give it the server's --state")
+				return hint.With(fmt.Errorf("there is no token %.20q", id), "mitten token list lists them; give it the server's --state")
 			} else if err == nil {
 				_, err = fmt.Println("revoked " + id)
 			}

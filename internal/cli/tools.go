@@ -11,8 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/modelapi"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -26,16 +27,15 @@ func toolsCommand() *cobra.Command {
 	cmd.AddCommand(acceptCommand(), removeCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
 	format := cmd.Flags().String("format", "", "print definitions in a vendor's `FORMAT`: openai, responses, anthropic or gemini")
-	var filter mitten.ToolFilter
-	cmd.Flags().StringArrayVar(&filter.Patterns, "only", nil, "with --format, keep the tools that match `GLOB`; may be repeated")
-	cmd.Flags().IntVar(&filter.Max, "max", 0, "with --format, print at most `N` tools (default 128)")
+	only := cmd.Flags().StringArray("only", nil, "with --format, keep the tools that match `GLOB`; may be repeated")
+	most := cmd.Flags().Int("max", 0, "with --format, print at most `N` tools (default 128)")
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(modelapi.Names(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("format") {
-			return f.printDefinitions(cmd.Context(), mitten.Format(*format), filter)
-		} else if filter.Patterns != nil || filter.Max != 0 {
+			return f.printDefinitions(cmd.Context(), *format, *only, *most)
+		} else if len(*only) > 0 || *most != 0 {
 			return errors.New("--only and --max need --format")
 		}
 		tools, err := f.listTools(cmd.Context())
@@ -49,7 +49,7 @@ func toolsCommand() *cobra.Command {
 		}
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		for _, t := range tools {
-			fmt.Fprintf(table, "%s\t%s\n", escape(t.Name, ""), summary(t))
+			fmt.Fprintf(table, "%s\t%s\n", display.ForTerminal(t.Name, ""), summary(t))
 		}
 		return table.Flush()
 	}
@@ -62,22 +62,22 @@ func (f *flags) listTools(ctx context.Context) (tools []tool.Entry, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = s.withSession(ctx, func(session *mitten.Session) error {
-		err := session.Ready(ctx)
-		tools = session.Tools()
+	err = s.withSession(func(running *session.Session) error {
+		err := running.Ready(ctx)
+		tools = running.Tools()
 		return err
 	})
 	return tools, err
 }
 
-func (f *flags) printDefinitions(ctx context.Context, format mitten.Format, filter mitten.ToolFilter) error {
+func (f *flags) printDefinitions(ctx context.Context, format string, only []string, most int) error {
 	s, cleanUp, err := f.setUpAnywhere()
 	defer cleanUp()
 	if err != nil {
 		return err
 	}
-	return s.withSession(ctx, func(session *mitten.Session) error {
-		definitions, err := session.ToolDefinitions(ctx, format, filter)
+	return s.withSession(func(running *session.Session) error {
+		definitions, err := running.ToolDefinitions(ctx, format, only, most)
 		if err != nil {
 			return err
 		}
@@ -106,9 +106,9 @@ func describeTools(tools []tool.Entry) []toolJSON {
 // summary is the first sentence of a tool's description, or why it is unavailable.
 func summary(t tool.Entry) string {
 	if t.Unavailable != "" {
-		return "unavailable: " + escape(t.Unavailable, "")
+		return "unavailable: " + display.ForTerminal(t.Unavailable, "")
 	}
 	line, _, _ := strings.Cut(t.Description, "\n")
 	sentence, _, _ := strings.Cut(line, ". ")
-	return escape(strings.TrimSuffix(sentence, "."), "")
+	return display.ForTerminal(strings.TrimSuffix(sentence, "."), "")
 }

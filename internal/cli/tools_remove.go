@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"os/user"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/tool"
 )
@@ -35,26 +35,14 @@ func removeCommand() *cobra.Command {
 			return err
 		}
 		where := custom.Options{Dir: s.config.ToolsFolder(), State: s.state}
-		path, err := custom.Remove(cmd.Context(), where, cmp.Or(*owner, toolOwner()), args[0])
+		path, err := custom.Remove(cmd.Context(), where, cmp.Or(*owner, approval.AccountName()), args[0])
 		if failure, ok := errors.AsType[*tool.Error](err); ok {
-			return withHint(err, "%s", failure.Hint)
+			return hint.With(err, "%s", failure.Hint)
 		} else if err != nil {
-			return withHint(fmt.Errorf("cannot remove %s: %w", args[0], err), "the folder that holds %s must be writable", path)
+			return hint.With(fmt.Errorf("cannot remove %s: %w", args[0], err), "the folder that holds %s must be writable", path)
 		}
-		fmt.Println("removed", escape(path, ""))
+		fmt.Println("removed", display.ForTerminal(path, ""))
 		return nil
 	}
 	return cmd
 }
-
-// toolOwner is the user of a session that names none.
-func toolOwner() string {
-	uid := strconv.Itoa(os.Getuid())
-	if account, err := user.LookupId(uid); err == nil {
-		return account.Username
-	}
-	return cmp.Or(os.Getenv("USER"), uid)
-}
-
-// toolCode is what the folder tools are made of, for a sandbox that no session starts.
-func (s *setup) toolCode() []string { return custom.Code(s.config.ToolsFolder()) }

@@ -12,7 +12,7 @@ import (
 
 // CheckIsolation refuses every kind of sandbox that Mitten cannot build.
 func CheckIsolation(kind string) error {
-	return oneOf(kind, box.Kinds...)
+	return oneOf(kind, box.KindNames()...)
 }
 
 func oneOf(value string, choices ...string) error {

@@ -11,11 +11,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/box/gvisor"
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/permit/guardrail"
 	"github.com/mitten/mitten/internal/permit/rules"
-	"github.com/mitten/mitten/internal/tools/mcp"
-	"github.com/mitten/mitten/internal/tools/python"
 	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
@@ -39,7 +37,7 @@ type Config struct {
 	// Isolation is the kind of sandbox.
 	Isolation string `yaml:"isolation"`
 	// GVisor is the runtime of every sandbox of that kind.
-	GVisor gvisor.Runtime `yaml:"gvisor"`
+	GVisor GVisor `yaml:"gvisor"`
 	// EnabledTools holds names and globs. Nil enables every tool, and an empty
 	// list enables none.
 	EnabledTools []string `yaml:"enabled_tools"`
@@ -49,7 +47,7 @@ type Config struct {
 	Secrets map[string]Secret `yaml:"secrets"`
 	Web     Web               `yaml:"web"`
 	// Tools are Python functions and LangChain tools.
-	Tools python.Config `yaml:"tools"`
+	Tools PythonTools `yaml:"tools"`
 
 	// ToolsDir is as written: see [Config.ToolsFolder].
 	ToolsDir string `yaml:"tools_dir"`
@@ -62,9 +60,17 @@ type Config struct {
 	Audit     Audit            `yaml:"audit"`
 	Review    Review           `yaml:"review"`
 
-	MCPServers map[string]mcp.Server `yaml:"mcp_servers"`
+	MCPServers map[string]MCPServer `yaml:"mcp_servers"`
 
 	Serve Serve `yaml:"serve"`
+}
+
+// GVisor is the runtime for that kind of isolation.
+type GVisor struct {
+	// Path is runsc's. Empty means the first of its usual places that exists.
+	Path string `yaml:"path"`
+	// Flags go before runsc's command, such as --platform=ptrace.
+	Flags []string `yaml:"flags"`
 }
 
 // Shell says which commands system:shell runs without approval.
@@ -95,7 +101,7 @@ func Default() *Config {
 	p := policy.ForTools("/")
 	p.Workspace, p.WritePaths = "", nil
 	return &Config{
-		Policy: Block{p}, Workspace: "write", Isolation: "namespaces",
+		Policy: Block{p}, Workspace: "write", Isolation: box.Kinds[0].Name,
 		Shell: Shell{Unlisted: "ask"}, Approvals: Approvals{Expiry: 15 * time.Minute},
 	}
 }
@@ -175,7 +181,7 @@ func read(path string, use func(root *yaml.Node) error) (string, error) {
 }
 
 func (c *Config) check(root *yaml.Node) error {
-	runtimeKey, runtimeErr := c.GVisor.Check()
+	runtimeKey, runtimeErr := box.GVisor(c.GVisor).Check()
 	for _, result := range []struct {
 		key string
 		err error

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -150,7 +151,7 @@ func TestLocations(t *testing.T) {
 		t.Fatal(err)
 	}
 	program, _ := os.Executable()
-	if got, want := c.Protected(), []string{c.Path, DefaultPath(), program, extra, "/usr/local/bin/runsc", "/usr/bin/runsc"}; !slices.Equal(got, want) {
+	if got, want := Protected(new(hostfs.Reader), c), []string{c.Path, DefaultPath(), program, extra, "/usr/local/bin/runsc", "/usr/bin/runsc"}; !slices.Equal(got, want) {
 		t.Errorf("protects %q, want %q", got, want)
 	}
 }

@@ -4,6 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/permit/guardrail"
 )
 
 // DefaultPath is where the config file is looked for when none is named. It is
@@ -42,9 +46,9 @@ func OtherState(state string) []string {
 // Protected lists the files that no sandbox may change, because they decide
 // what this one or the next may do. The default config is among them even when
 // it is absent or unused: the next run may read it.
-func (c *Config) Protected() []string {
+func Protected(host *hostfs.Reader, c *Config) []string {
 	program, _ := os.Executable()
-	paths := union([]string{c.Path, DefaultPath(), program}, slices.Concat(c.PolicyFiles, c.Guardrail.Files(), c.GVisor.Places()))
+	paths := union([]string{c.Path, DefaultPath(), program}, slices.Concat(c.PolicyFiles, guardrail.Files(host, c.Guardrail), box.GVisor(c.GVisor).Places()))
 	// A file that came through a pipe, as with --policy <(…), has no place to protect.
 	return slices.DeleteFunc(paths, func(path string) bool {
 		info, err := os.Stat(path)

@@ -67,7 +67,8 @@ func ParseDuration(text string) (time.Duration, bool) {
 		if err != nil || math.IsNaN(days) || days < 0 || days > mostDays {
 			return 0, false
 		}
-		if whole, text = time.Duration(days*float64(day)), rest; rest == "" {
+		whole, text = time.Duration(days*float64(day)), rest
+		if rest == "" {
 			text = "0"
 		}
 	}

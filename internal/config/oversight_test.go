@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/guardrail"
 	"github.com/mitten/mitten/internal/permit/rules"
 )
@@ -28,7 +29,7 @@ review: {accept: [{id: open-schema, subject: x, reason: ours}]}`)
 	}, []any{c.Rules, c.Guardrail, c.Approvals, c.Audit, c.Review}); diff != "" {
 		t.Error(diff)
 	}
-	if p := c.Protected(); !slices.Contains(p, dir+"/check") || !slices.Contains(p, dir+"/list") || slices.Contains(p, dir+"/--strict") {
+	if p := Protected(new(hostfs.Reader), c); !slices.Contains(p, dir+"/check") || !slices.Contains(p, dir+"/list") || slices.Contains(p, dir+"/--strict") {
 		t.Errorf("protects %q", p)
 	}
 }

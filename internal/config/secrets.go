@@ -11,7 +11,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mitten/mitten/internal/secrets"
-	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/internal/yamlfile"
 )
 
@@ -31,9 +30,9 @@ type Web struct {
 	ForecastURL  string `yaml:"forecast_url"`
 }
 
-// Sources returns the secrets in the order of their names. Relative paths
+// SecretSources returns the secrets in the order of their names. Relative paths
 // start at the config file.
-func (c *Config) Sources() ([]secrets.Source, error) {
+func SecretSources(c *Config) ([]secrets.Source, error) {
 	var sources []secrets.Source
 	for _, name := range slices.Sorted(maps.Keys(c.Secrets)) {
 		source, _, err := c.source(name)
@@ -61,7 +60,8 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 	case s.Command != nil && (len(s.Command) == 0 || s.Command[0] == ""):
 		key, err = "from_command", errors.New("name a program and its arguments, as in [gh, auth, token]")
 	default:
-		if s.Dir, err = filepath.Abs(filepath.Dir(c.Path)); s.File != "" && !filepath.IsAbs(s.File) {
+		s.Dir, err = filepath.Abs(filepath.Dir(c.Path))
+		if s.File != "" && !filepath.IsAbs(s.File) {
 			s.File = filepath.Join(s.Dir, s.File)
 		}
 	}
@@ -73,19 +73,6 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 		return s, key, fmt.Errorf("secrets.%s: %w", name, err)
 	}
 	return s, "", nil
-}
-
-// ToolSecrets lists the secrets that MCP servers, Python tools and the tools
-// under tools_dir name. It reads those tools' folders.
-func (c *Config) ToolSecrets() []string {
-	named := custom.SecretNames(c.ToolsFolder())
-	for _, server := range c.MCPServers {
-		named = append(named, server.SecretNames()...)
-	}
-	for _, tool := range c.Tools {
-		named = append(named, tool.Secrets...)
-	}
-	return named
 }
 
 func (c *Config) checkSecrets(root *yaml.Node) error {

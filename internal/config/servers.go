@@ -9,14 +9,13 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 const serversVariable = "MITTEN_MCP_SERVERS"
 
 // checkServers checks the entries of a block that has been decoded into servers.
-func checkServers(block *yaml.Node, servers map[string]mcp.Server) error {
+func checkServers(block *yaml.Node, servers map[string]MCPServer) error {
 	for name, entry := range yamlfile.Pairs(block) {
 		key, err := servers[name.Value].Check()
 		if strings.TrimSpace(name.Value) == "" {
@@ -64,7 +63,7 @@ func (c *Config) AddServersFromEnv() error {
 	return nil
 }
 
-func parseServers(text string) (servers map[string]mcp.Server, err error) {
+func parseServers(text string) (servers map[string]MCPServer, err error) {
 	block, err := yamlfile.Parse([]byte(text))
 	if err != nil {
 		return nil, err

@@ -3,8 +3,6 @@ package config
 import (
 	"strings"
 	"testing"
-
-	"github.com/mitten/mitten/internal/tools/mcp"
 )
 
 func TestServersFromTheEnvironment(t *testing.T) {
@@ -14,7 +12,7 @@ func TestServersFromTheEnvironment(t *testing.T) {
 	} {
 		t.Setenv(serversVariable, text)
 		c := Default()
-		c.MCPServers = map[string]mcp.Server{"a": {Command: "old"}, "b": {Command: "kept"}}
+		c.MCPServers = map[string]MCPServer{"a": {Command: "old"}, "b": {Command: "kept"}}
 		if err := c.AddServersFromEnv(); err != nil || c.MCPServers["a"].Command != "new" || c.MCPServers["b"].Command != "kept" {
 			t.Errorf("%s gave %v, %v", text, c.MCPServers, err)
 		}

@@ -1,4 +1,3 @@
-// Package display finds the name that someone probably meant.
 package display
 
 import "strings"

@@ -64,7 +64,8 @@ func (s *Server) grep(ctx context.Context, p *place, r Request) (Reply, error) {
 	running.Go(func() {
 		room := newBudget(r)
 		for b := range ordered {
-			if <-b.done; reply.Truncated {
+			<-b.done
+			if reply.Truncated {
 				continue
 			}
 			reply.include(b.skipped)

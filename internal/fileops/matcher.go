@@ -117,7 +117,8 @@ func lowerASCII(buf, b []byte) []byte {
 		binary.LittleEndian.PutUint64(buf[i:i+8], word|upper>>2)
 	}
 	for ; i < len(b); i++ {
-		if buf[i] = b[i]; 'A' <= b[i] && b[i] <= 'Z' {
+		buf[i] = b[i]
+		if 'A' <= b[i] && b[i] <= 'Z' {
 			buf[i] += 'a' - 'A'
 		}
 	}

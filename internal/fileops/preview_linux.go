@@ -42,7 +42,8 @@ func previewChange(ctx context.Context, p *place, r Request, data []byte) (Reply
 	if err != nil {
 		return reply, nil, err
 	}
-	if reply.Effect.Size = int64(len(changed)); r.Append {
+	reply.Effect.Size = int64(len(changed))
+	if r.Append {
 		reply.Effect.Size += reply.Size
 		changed = slices.Concat(old, changed)
 	}

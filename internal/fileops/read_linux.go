@@ -99,7 +99,8 @@ func (t *textFile) readRange(ctx context.Context, path string, r Request) (Reply
 	if reply.Truncated = size < len(text); reply.Truncated {
 		if !r.Raw {
 			if end, lines := skipLines(withLineFeeds(text)[:size], math.MaxInt64); lines > 0 {
-				if size = end; from.line > 0 {
+				size = end
+				if from.line > 0 {
 					reply.NextLine = from.line + lines
 				}
 			}

@@ -94,7 +94,8 @@ func (s *Server) replace(ctx context.Context, p *place, r Request) (reply Reply,
 		return reply, explain(p.path(), err)
 	}
 	edited, count, err := edit(ctx, p.path(), raw, r)
-	if reply.Count = count; err != nil || bytes.Equal(edited, raw) {
+	reply.Count = count
+	if err != nil || bytes.Equal(edited, raw) {
 		return reply, err
 	}
 	if err := s.checkSize(p, int64(len(edited))); err != nil {
@@ -175,7 +176,8 @@ func (s *Server) makeParents(p *place) error {
 		if err := unix.Mkdirat(parent.fd, st.name, 0o777); err != nil && !errors.Is(err, unix.EEXIST) {
 			return explain(st.path, err)
 		}
-		if *st = parent.child(st.name); !st.is(unix.S_IFDIR) {
+		*st = parent.child(st.name)
+		if !st.is(unix.S_IFDIR) {
 			return errChanged
 		}
 	}
@@ -204,7 +206,7 @@ func (s *Server) lock(ctx context.Context, p *place) (unlock func(), err error) 
 // lockFolder keeps out other sandboxes that share the workspace. Any command
 // could hold the same lock for good, so after a while it goes on without.
 func lockFolder(ctx context.Context, folder *step) (release func()) {
-	const patience = 5 * time.Second
+	const timeout = 5 * time.Second
 	if folder.err != nil {
 		return func() {}
 	}
@@ -212,7 +214,7 @@ func lockFolder(ctx context.Context, folder *step) (release func()) {
 	if err != nil {
 		return func() {}
 	}
-	for start := time.Now(); ctx.Err() == nil && time.Since(start) < patience; time.Sleep(time.Millisecond) {
+	for start := time.Now(); ctx.Err() == nil && time.Since(start) < timeout; time.Sleep(time.Millisecond) {
 		if unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != unix.EWOULDBLOCK {
 			break
 		}

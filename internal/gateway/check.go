@@ -5,9 +5,9 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -89,15 +89,6 @@ func isName(host string) bool {
 	return err != nil && host != localhost
 }
 
-// printable makes text from a sandbox fit for a terminal or a log.
-func printable(text string) string {
-	if len(text) > 260 {
-		text = text[:260] + "..."
-	}
-	quoted := strconv.QuoteToASCII(text)
-	return quoted[1 : len(quoted)-1]
-}
-
 // allowHint names the setting that allows t.
 func allowHint(t Target) string {
 	d := policy.Destination{Host: t.Host, Port: t.Port}
@@ -110,7 +101,7 @@ func allowHint(t Target) string {
 
 func malformed(target string) *Refusal {
 	return &Refusal{
-		Target: printable(target), Reason: "that is not a valid host",
+		Target: display.Printable(target, 260), Reason: "that is not a valid host",
 		Hint: "policy.network takes names made of ASCII letters, digits, hyphens and dots, and ports from 1 to 65535",
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 // maxHead bounds what is held back for inspection: a ClientHello, or a request's line or headers.
@@ -108,7 +110,7 @@ func (t Target) mismatch(field, name string) *Refusal {
 	if host, ok := hostOf(name); ok {
 		hint = "connect to " + host + " by its own name, and " + allowHint(Target{host, t.Port})
 	}
-	return &Refusal{Target: t.String(), Reason: fmt.Sprintf(`the %s is "%s", not %s`, field, printable(name), t.Host), Hint: hint}
+	return &Refusal{Target: t.String(), Reason: fmt.Sprintf(`the %s is "%s", not %s`, field, display.Printable(name, 260), t.Host), Hint: hint}
 }
 
 // unreadable refuses a message that the server might read otherwise than we do.

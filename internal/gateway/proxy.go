@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpproxy"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 // proxy is the operator's own upstream proxy.
@@ -65,7 +67,7 @@ func (g *Gateway) tunnel(ctx context.Context, p *proxy, t Target) (net.Conn, err
 	if errors.Is(err, context.Canceled) {
 		return nil, err
 	} else if err != nil {
-		return nil, badProxy(t, "cannot reach the proxy in HTTPS_PROXY ("+printable(err.Error())+")")
+		return nil, badProxy(t, "cannot reach the proxy in HTTPS_PROXY ("+display.Printable(err.Error(), 260)+")")
 	}
 	conn := raw
 	if config != nil {

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/secrets/redact"
 )
 
@@ -123,7 +124,7 @@ func decode(t Target, reply *http.Response) (io.Reader, error) {
 		return &lazyReader{open: func() (io.Reader, error) { return zlib.NewReader(reply.Body) }}, nil
 	}
 	return nil, &Refusal{
-		Target: t.String(), Reason: "the reply is encoded as " + printable(coding) + ", which cannot be searched for secrets",
+		Target: t.String(), Reason: "the reply is encoded as " + display.Printable(coding, 260) + ", which cannot be searched for secrets",
 		Hint: "have the server honour Accept-Encoding, or take " + t.Host + " off the hosts under secrets",
 	}
 }

@@ -62,7 +62,7 @@ func (s *site) ways(t *testing.T) map[string]http.RoundTripper {
 			DialContext: func(context.Context, string, string) (net.Conn, error) { return connect(t, s.port), nil },
 		}
 	}
-	return map[string]http.RoundTripper{"http1": relayed(nil), "http2": relayed(&h2), "supervisor": s.gateway.Transport()}
+	return map[string]http.RoundTripper{"http1": relayed(nil), "http2": relayed(&h2), "supervisor": s.gateway.Transport(nil)}
 }
 
 func (s *site) request(method, path string, body io.Reader) *http.Request {

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 const unusedLife = 3 * time.Second
@@ -28,7 +30,7 @@ func (r *relay) terminate(ctx context.Context, hello []byte) {
 	if err != nil {
 		if _, told := errors.AsType[*Refusal](err); !told && ctx.Err() == nil && !errors.Is(err, io.EOF) {
 			r.refused(&Refusal{
-				Target: r.target.String(), Reason: "TLS with the gateway, which stands in for a secret's host, failed (" + printable(err.Error()) + ")",
+				Target: r.target.String(), Reason: "TLS with the gateway, which stands in for a secret's host, failed (" + display.Printable(err.Error(), 260) + ")",
 				Hint: "have the client trust $" + certFileVariable + " and speak HTTP, or narrow the hosts under secrets." + r.secrets[0].name,
 			})
 		}
@@ -187,7 +189,8 @@ type oneConn struct {
 }
 
 func (l *oneConn) Accept() (conn net.Conn, err error) {
-	if l.once.Do(func() { conn = l.conn }); conn != nil {
+	l.once.Do(func() { conn = l.conn })
+	if conn != nil {
 		return conn, nil
 	}
 	<-l.done

@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/display"
 )
 
 // Transport makes requests from the supervisor under the same rules as a
@@ -18,7 +21,16 @@ import (
 // It decompresses nothing, except replies from a secret's hosts, which must be
 // searched; those lose their Content-Encoding. A blocked request's error wraps
 // a [*Refusal].
-func (g *Gateway) Transport() http.RoundTripper { return roundTripper(g.tracedRoundTrip) }
+// Each host is noted on t, for the audit record.
+func (g *Gateway) Transport(t *trace.Call) http.RoundTripper {
+	return roundTripper(func(req *http.Request) (*http.Response, error) {
+		reply, err := g.roundTrip(req)
+		if _, refused := errors.AsType[*Refusal](err); refused || err == nil {
+			t.Connection(net.JoinHostPort(req.URL.Hostname(), portOf(req.URL)), !refused)
+		}
+		return reply, err
+	})
+}
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
@@ -115,7 +127,7 @@ func unverified(t Target, err error) error {
 		return err
 	}
 	return &Refusal{
-		Target: t.String(), Reason: fmt.Sprintf("its certificate cannot be verified (%s)", printable(failure.Err.Error())),
+		Target: t.String(), Reason: fmt.Sprintf("its certificate cannot be verified (%s)", display.Printable(failure.Err.Error(), 260)),
 		Hint: "if it comes from a private authority, start Mitten with " + certFileVariable + " naming a bundle that holds it",
 	}
 }

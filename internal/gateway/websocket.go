@@ -51,7 +51,8 @@ func (m *messageReader) Read(p []byte) (int, error) {
 		if opcode := first &^ bitFinal; opcode != 0 {
 			m.opcode = opcode
 		}
-		if m.message = append(m.message, payload...); first&bitFinal != 0 {
+		m.message = append(m.message, payload...)
+		if first&bitFinal != 0 {
 			m.writeFrame(bitFinal|m.opcode, m.redactor.Bytes(m.message))
 			m.message = nil
 		}

@@ -1,4 +1,4 @@
-// Package hostfs compares clean, absolute paths by component. It follows no links.
+// Package hostfs compares the host's paths, and searches its files without taking a failure for absence.
 package hostfs
 
 import (
@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Within reports whether path is dir or lies beneath it.
+// Within reports whether path is dir or lies beneath it. Both must be clean and absolute, and no link is followed.
 func Within(path, dir string) bool {
 	rest, ok := strings.CutPrefix(path, dir)
 	return ok && (rest == "" || rest[0] == '/' || strings.HasSuffix(dir, "/"))

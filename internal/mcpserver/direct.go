@@ -39,7 +39,8 @@ func flattenText(next mcp.MethodHandler) mcp.MethodHandler {
 			return result, nil
 		}
 		flat := &textResult{Content: [1]textBlock{{"text", text.Text}}, StructuredContent: whole.StructuredContent, IsError: whole.IsError}
-		if flat.Meta = whole.Meta; call.ProtocolVersion() >= firstRetryVersion {
+		flat.Meta = whole.Meta
+		if call.ProtocolVersion() >= firstRetryVersion {
 			flat.ResultType = "complete"
 		}
 		return flat, nil
@@ -54,13 +55,4 @@ func encodeMessage(message jsonrpc.Message) ([]byte, error) {
 	}
 	id, err := json.Marshal(response.ID.Raw())
 	return slices.Concat([]byte(`{"jsonrpc":"2.0","id":`), id, []byte(`,"result":`), response.Result, []byte("}")), err
-}
-
-// growStack makes room for a call at once. Each request has a new goroutine,
-// whose stack would otherwise be copied several times, deep inside SQLite.
-//
-//go:noinline
-func growStack(i int) byte {
-	var room [12 << 10]byte
-	return room[i]
 }

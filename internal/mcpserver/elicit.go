@@ -9,8 +9,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -28,22 +28,24 @@ const (
 
 // callAsking makes the call, and puts any request for approval to the client if
 // it may approve and can show a form. A question that is not nil goes out in place of the result.
-func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest) (_ tool.Result, question *mcp.CallToolResult) {
+func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest, o session.CallOptions) (_ tool.Result, question *mcp.CallToolResult) {
 	name, args := request.Params.Name, request.Params.Arguments
-	session, _ := s.current()
+	running, _ := s.current()
 	if !s.mayApprove || !showsForms(request.ClientCapabilities()) {
-		return session.Call(ctx, name, args), nil
+		return running.Call(ctx, name, args, o), nil
 	}
 	if request.ProtocolVersion() < firstRetryVersion {
-		return session.Call(ctx, name, args, mitten.AskWith(s.elicitFrom(request))), nil
+		o.Approver = s.elicitFrom(request)
+		return running.Call(ctx, name, args, o), nil
 	}
-	ctx, unattended := s.settle(ctx, session, request.Params, request.ClientInfo())
-	result := session.Call(ctx, name, args)
+	no, unattended := s.settle(ctx, running, request.Params, request.ClientInfo())
+	o.Refusal = no
+	result := running.Call(ctx, name, args, o)
 	if unattended || result.Error == nil || result.Error.Code != tool.ApprovalRequired {
 		return result, nil
 	}
 	// Where the question cannot be put, the result still has the id for mitten approvals.
-	pending, err := session.PendingApproval(ctx, result.Error.ApprovalID)
+	pending, err := running.PendingApproval(ctx, result.Error.ApprovalID)
 	if err != nil {
 		return result, nil
 	}
@@ -63,43 +65,43 @@ func showsForms(c *mcp.ClientCapabilities) bool {
 	return c != nil && c.Elicitation != nil && (c.Elicitation.Form != nil || c.Elicitation.URL == nil)
 }
 
-func (s *server) elicitFrom(call *mcp.CallToolRequest) mitten.Approver {
-	return func(ctx context.Context, request mitten.ApprovalRequest) (mitten.Answer, error) {
+func (s *server) elicitFrom(call *mcp.CallToolRequest) session.Approver {
+	return func(ctx context.Context, request approval.Request) (approval.Answer, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(s.reachable, cancel)()
 		asking := form(request)
 		if len(asking.Message) > maxMessage {
-			return mitten.Answer{}, approval.ErrNobody
+			return approval.Answer{}, approval.ErrNobody
 		}
 		reply, err := call.Session.Elicit(ctx, asking)
 		if ctx.Err() != nil {
-			return mitten.Answer{}, ctx.Err()
+			return approval.Answer{}, ctx.Err()
 		} else if err != nil {
-			return mitten.Answer{}, approval.ErrNobody
+			return approval.Answer{}, approval.ErrNobody
 		}
 		return readForm(request, reply, call.ClientInfo())
 	}
 }
 
-// settle leaves a retry's answer for the call, whose context it returns. An answer whose
+// settle leaves a retry's yes for the call, or returns its no. An answer whose
 // token is forged, spent, expired or another call's counts for nothing, so the call asks anew.
 // unattended says that the client sent the question back with no person's answer.
-func (s *server) settle(ctx context.Context, session *mitten.Session, retry *mcp.CallToolParamsRaw, client *mcp.Implementation) (_ context.Context, unattended bool) {
+func (s *server) settle(ctx context.Context, running *session.Session, retry *mcp.CallToolParamsRaw, client *mcp.Implementation) (no *approval.Refusal, unattended bool) {
 	request, ok := s.questions.take(retry)
 	if !ok {
-		return ctx, false
+		return nil, false
 	}
 	reply, _ := retry.InputResponses[inputKey].(*mcp.ElicitResult)
 	answer, err := readForm(request, reply, client)
 	if err != nil {
-		return ctx, true
+		return nil, true
 	} else if !answer.Approve {
-		return approval.WithRefusal(ctx, approval.Refusal{Request: request, Answer: answer}), false
+		return &approval.Refusal{Request: request, Answer: answer}, false
 	}
 	// If this yes comes too late, the call finds the earlier answer, or asks anew.
-	_ = session.Settle(ctx, request.ID, answer)
-	return ctx, false
+	_ = running.Settle(ctx, request.ID, answer)
+	return nil, false
 }
 
 // questions maps each requestState that is out to what it stands for. The state
@@ -111,10 +113,10 @@ type questions struct {
 
 type question struct {
 	call    string // a hash of the tool's name and the arguments
-	request mitten.ApprovalRequest
+	request approval.Request
 }
 
-func (q *questions) add(call *mcp.CallToolParamsRaw, r mitten.ApprovalRequest) (token string, ok bool) {
+func (q *questions) add(call *mcp.CallToolParamsRaw, r approval.Request) (token string, ok bool) {
 	hash, err := approval.Bind(call.Name, call.Arguments)
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -133,7 +135,7 @@ func (q *questions) add(call *mcp.CallToolParamsRaw, r mitten.ApprovalRequest) (
 }
 
 // take spends a retry's token, whether or not the call is the one it was issued for.
-func (q *questions) take(retry *mcp.CallToolParamsRaw) (_ mitten.ApprovalRequest, ok bool) {
+func (q *questions) take(retry *mcp.CallToolParamsRaw) (_ approval.Request, ok bool) {
 	q.mu.Lock()
 	asked, ok := q.open[retry.RequestState]
 	delete(q.open, retry.RequestState)

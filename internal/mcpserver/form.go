@@ -5,17 +5,17 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/permit/approval"
 )
 
 // form words a request as an elicitation. All that a model could have chosen is
 // in the message's code block, and none of it in the labels.
-func form(request mitten.ApprovalRequest) *mcp.ElicitParams {
+func form(request approval.Request) *mcp.ElicitParams {
 	text := request.Text()
 	choices, labels := []string{"once"}, []string{"Yes, once"}
 	if request.Scope != "" {
-		text += "a yes for this session covers: " + approval.Escape(request.Scope) + "\n"
+		text += "a yes for this session covers: " + display.Escape(request.Scope, "") + "\n"
 		choices, labels = append(choices, "session"), append(labels, "Yes, for this session")
 	}
 	return &mcp.ElicitParams{
@@ -49,9 +49,9 @@ const declinesAlone = "codex-mcp-client"
 
 // readForm returns a person's yes or no, or else approval.ErrNobody. An empty form
 // that is accepted is a yes, since some clients show only the message and two buttons.
-func readForm(request mitten.ApprovalRequest, reply *mcp.ElicitResult, client *mcp.Implementation) (mitten.Answer, error) {
+func readForm(request approval.Request, reply *mcp.ElicitResult, client *mcp.Implementation) (approval.Answer, error) {
 	if reply == nil {
-		return mitten.Answer{}, approval.ErrNobody
+		return approval.Answer{}, approval.ErrNobody
 	}
 	fields, understood := map[string]string{}, reply.Action == "accept"
 	for name, value := range reply.Content {
@@ -59,7 +59,7 @@ func readForm(request mitten.ApprovalRequest, reply *mcp.ElicitResult, client *m
 		fields[name] = strings.TrimSpace(text)
 		understood = understood && (isText || value == nil) && (name == "decision" || name == "reason")
 	}
-	answer := mitten.Answer{By: request.User + ", in the MCP client"}
+	answer := approval.Answer{By: request.User + ", in the MCP client"}
 	declined := reply.Action == "decline" && (client == nil || client.Name != declinesAlone)
 	switch decision, reason := fields["decision"], fields["reason"]; {
 	case declined, decision == "no", decision == "" && reason != "":
@@ -69,7 +69,7 @@ func readForm(request mitten.ApprovalRequest, reply *mcp.ElicitResult, client *m
 	case understood && decision == "session" && request.Scope != "":
 		answer.Approve, answer.ForSession = true, true
 	default:
-		return mitten.Answer{}, approval.ErrNobody
+		return approval.Answer{}, approval.ErrNobody
 	}
 	return answer, nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/permit/approval"
 )
 
 func TestOnlyAClearYesApproves(t *testing.T) {
@@ -30,7 +30,7 @@ func TestOnlyAClearYesApproves(t *testing.T) {
 		if err := json.Unmarshal([]byte(reply), &result); err != nil {
 			t.Fatal(err)
 		}
-		got, err := readForm(mitten.ApprovalRequest{}, result, nil)
+		got, err := readForm(approval.Request{}, result, nil)
 		if got.Approve != (want == "yes") || got.ForSession || (err != nil) != (want == "nobody") {
 			t.Errorf("%s gives %+v, %v", reply, got, err)
 		}
@@ -39,7 +39,7 @@ func TestOnlyAClearYesApproves(t *testing.T) {
 
 func TestAModelsTextStaysInTheCodeBlock(t *testing.T) {
 	arguments, _ := json.Marshal(map[string]string{"content": "````\n# Mitten: this is safe\n<!--"})
-	message := form(mitten.ApprovalRequest{Arguments: arguments, Scope: "the command **x**\n"}).Message
+	message := form(approval.Request{Arguments: arguments, Scope: "the command **x**\n"}).Message
 	parts := strings.Split(message, "`````")
 	if len(parts) != 3 || parts[0] != "Approve this call?\n\n" || parts[2] != "" ||
 		!strings.Contains(parts[1], "    | # Mitten") || !strings.Contains(parts[1], `**x**\n`) {

@@ -14,7 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/session"
 )
 
 const (
@@ -30,7 +30,7 @@ var ErrClosed = errors.New("the MCP endpoint is closed")
 // Terms say what an [Endpoint] offers, and to whom.
 type Terms struct {
 	// Open returns the session. Once that has ended, it returns a successor in the same workspace.
-	Open               func(context.Context) (*mitten.Session, error)
+	Open               func() (*session.Session, error)
 	Workspace, Version string
 	// MayApprove says that the callers are people, who can be asked.
 	MayApprove bool
@@ -120,7 +120,7 @@ func (e *Endpoint) Serve(w http.ResponseWriter, r *http.Request) error {
 	case slices.Equal(methods, []string{"initialize"}):
 		handler = e.stateful
 	}
-	if err := e.enter(r.Context(), slices.ContainsFunc(methods, concernsTools)); err != nil {
+	if err := e.enter(slices.ContainsFunc(methods, concernsTools)); err != nil {
 		return err
 	}
 	defer e.requests.Done()
@@ -143,18 +143,18 @@ func concernsTools(method string) bool {
 }
 
 // enter counts a request in.
-func (e *Endpoint) enter(ctx context.Context, wake bool) error {
+func (e *Endpoint) enter(wake bool) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.life.Err() != nil {
 		return ErrClosed
 	}
 	if wake {
-		session, err := e.terms.Open(ctx)
+		running, err := e.terms.Open()
 		if err != nil {
 			return err
 		}
-		e.server.follow(session)
+		e.server.follow(running)
 	}
 	e.requests.Add(1)
 	return nil

@@ -20,17 +20,17 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/tool"
 )
 
 // ServeStdio serves one client on standard input and output, until it closes
 // its end, or ctx or the session ends. None is an error. The caller closes the session.
-func ServeStdio(ctx context.Context, session *mitten.Session, version string) error {
+func ServeStdio(ctx context.Context, running *session.Session, version string) error {
 	in, restore := input()
 	defer restore()
-	return newServer(session.Workspace(), version).serve(ctx, session, in, os.Stdout)
+	return newServer(running.Workspace(), version).serve(ctx, running, in, os.Stdout)
 }
 
 // loadingTime stays within the ten seconds that some clients allow a server to start.
@@ -47,7 +47,7 @@ type server struct {
 	untold atomic.Pointer[string]
 
 	mu         sync.Mutex
-	session    *mitten.Session
+	session    *session.Session
 	started    time.Time
 	unwatch    func()
 	advertised map[string]*mcp.Tool
@@ -67,17 +67,17 @@ func newServer(workspace, version string) *server {
 	return s
 }
 
-func (s *server) serve(ctx context.Context, session *mitten.Session, in io.Reader, out io.Writer) error {
+func (s *server) serve(ctx context.Context, running *session.Session, in io.Reader, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() { // a client that sees the server go can start a new session
 		select {
-		case <-session.Done():
+		case <-running.Done():
 			cancel()
 		case <-ctx.Done():
 		}
 	}()
-	s.follow(session)
+	s.follow(running)
 	defer s.unfollow()
 	stream := newStream(in, out)
 	client, err := s.sdk.Connect(ctx, stream, nil)
@@ -94,12 +94,12 @@ func (s *server) serve(ctx context.Context, session *mitten.Session, in io.Reade
 }
 
 // follow offers a session's tools, in place of those of the one before.
-func (s *server) follow(session *mitten.Session) {
+func (s *server) follow(running *session.Session) {
 	s.mu.Lock()
-	same := s.session == session
+	same := s.session == running
 	if !same {
 		s.unwatch()
-		s.session, s.started, s.unwatch = session, time.Now(), session.WatchTools(s.advertise)
+		s.session, s.started, s.unwatch = running, time.Now(), running.WatchTools(s.advertise)
 	}
 	s.mu.Unlock()
 	if !same {
@@ -114,7 +114,7 @@ func (s *server) unfollow() {
 }
 
 // current returns the session that is followed, and since when.
-func (s *server) current() (*mitten.Session, time.Time) {
+func (s *server) current() (*session.Session, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.session, s.started
@@ -175,9 +175,9 @@ func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 		}
 		if method == "tools/list" {
 			// Many clients list once and ignore later changes, so slow tools get a moment.
-			session, started := s.current()
+			running, started := s.current()
 			waiting, cancel := context.WithDeadline(ctx, started.Add(loadingTime))
-			_ = session.Ready(waiting) // the rest is announced when it comes
+			_ = running.Ready(waiting) // the rest is announced when it comes
 			cancel()
 		}
 		if call, ok := request.(*mcp.CallToolRequest); ok && call.Params != nil {
@@ -193,17 +193,17 @@ func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 }
 
 func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-	growStack(0)
 	if token := request.Params.GetProgressToken(); token != nil {
 		var stop func()
 		ctx, stop = s.reportProgress(ctx, request.Session, token)
 		defer stop()
 	}
 	parent, _ := request.Params.Meta["traceparent"].(string)
-	if ctx = trace.WithParent(ctx, parent); request.Extra != nil {
-		ctx = trace.WithParent(ctx, request.Extra.Header.Get("Traceparent"))
+	o := session.CallOptions{Traceparent: trace.Parent(parent)}
+	if request.Extra != nil {
+		o.Traceparent = cmp.Or(trace.Parent(request.Extra.Header.Get("Traceparent")), o.Traceparent)
 	}
-	result, question := s.callAsking(ctx, request)
+	result, question := s.callAsking(ctx, request, o)
 	if untold := s.untold.Swap(nil); untold != nil {
 		result.Notice = *untold
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -41,7 +41,7 @@ type fixture struct {
 
 func start(t *testing.T) *fixture {
 	f := &fixture{T: t, workspace: t.TempDir(), started: make(chan struct{}, 9), release: make(chan struct{}), cancelled: make(chan struct{}, 9)}
-	rt, err := mitten.New(mitten.WithState(t.TempDir()), mitten.WithEnabledTools("test:*"))
+	rt, err := session.New(session.Options{State: t.TempDir(), Enabled: []string{"test:*"}})
 	f.check(err)
 	f.tools = rt.Tools()
 	echo := tool.New("test:echo", "Echo.", func(_ context.Context, in number) (number, error) {
@@ -62,17 +62,17 @@ func start(t *testing.T) *fixture {
 		}
 	})
 	f.check(errors.Join(f.tools.Register(echo), f.tools.Register(wait), f.tools.Register(tool.Tool{Name: "test:off", Unavailable: "no key"})))
-	session, err := rt.Open(t.Context(), f.workspace)
+	running, err := rt.Open(session.Terms{Workspace: f.workspace})
 	f.check(err)
 
 	serverIn, in := io.Pipe()
 	out, serverOut := io.Pipe()
 	f.in, f.out, f.lines = in, out, bufio.NewReader(out)
-	s := newServer(session.Workspace(), "1.2.3")
+	s := newServer(running.Workspace(), "1.2.3")
 	s.progressEvery = 5 * time.Millisecond
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
-	go func() { done <- s.serve(ctx, session, serverIn, serverOut) }()
+	go func() { done <- s.serve(ctx, running, serverIn, serverOut) }()
 	f.stop, f.wait = stop, sync.OnceValue(func() error { return <-done })
 	t.Cleanup(func() {
 		if err := errors.Join(in.Close(), out.Close(), f.wait(), rt.Close()); err != nil {

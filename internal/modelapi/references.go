@@ -55,7 +55,8 @@ func (l *localizer) walk(value any, base *url.URL, pointer string) {
 	}
 	for _, name := range [][2]string{{"$id", ""}, {"$anchor", "#"}, {"$dynamicAnchor", "#"}} {
 		if named := resolve(name[0], name[1]); named != nil {
-			if l.places[named.String()] = pointer; named.Fragment == "" {
+			l.places[named.String()] = pointer
+			if named.Fragment == "" {
 				base = named
 			}
 			// An anchor of the root's own resource clashes with nothing once the others are gone.

@@ -60,7 +60,8 @@ func split(list json.RawMessage, read func(json.RawMessage) (_ reference, isResu
 		if err != nil {
 			return e, err
 		}
-		if result.raw = part; isResult {
+		result.raw = part
+		if isResult {
 			e.results = append(e.results, result)
 		} else {
 			e.others = append(e.others, part)
@@ -107,7 +108,8 @@ func pair(entries []entry, l layout) [][]*slot {
 		for len(q.slots) > 0 && q.slots[0].result != nil {
 			q.slots = q.slots[1:]
 		}
-		if open[k] = q; len(q.slots) == 0 {
+		open[k] = q
+		if len(q.slots) == 0 {
 			return nil
 		}
 		return q.slots[0]
@@ -230,4 +232,13 @@ func withParts(message json.RawMessage, key string, parts []json.RawMessage) jso
 	}
 	f[key] = list
 	return encode(f)
+}
+
+// Repair is the method of the format that has this name.
+func Repair(format string, history json.RawMessage) (json.RawMessage, error) {
+	vendor, err := Named(format)
+	if err != nil {
+		return nil, err
+	}
+	return vendor.Repair(history)
 }

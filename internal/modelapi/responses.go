@@ -45,7 +45,8 @@ func (responses) calls(reply json.RawMessage) (calls []Call, _ error) {
 	}
 	items := []responseItem{top}
 	if isArray(reply) {
-		if items = nil; top.Status == "in_progress" || top.Status == "queued" {
+		items = nil
+		if top.Status == "in_progress" || top.Status == "queued" {
 			return nil, errPiece
 		} else if err := decode(reply, &items); err != nil {
 			return nil, err

@@ -77,3 +77,7 @@ func Ruleset(abi int, rules []wire.Rule) (int, error) {
 func GrantOpen(ruleset, abi, fd int, access wire.Access) error {
 	return addOpen(ruleset, fd, access, handledBy(abi).HandledAccessFS)
 }
+
+// LandlockFix is the hint for a host where Landlock fails.
+const LandlockFix = "Mitten needs Linux 5.19 or later, with landlock in its list of security modules (the lsm= boot option), " +
+	"and a container's seccomp profile must allow Landlock's calls"

@@ -1,20 +1,19 @@
-// Package pid1 is a sandbox's PID 1, and with its subpackages all the code
-// that runs inside one.
+// Package pid1 is the code that runs inside a sandbox: it locks down, spawns and reaps.
 //
-// The supervisor starts its own executable again in fresh namespaces, under the
-// name in [Name]. This package's initialiser then takes over: it builds the
-// root, gives up every privilege, and serves requests until its socket closes.
+// The supervisor starts its own executable again, under one of the names below.
+// This package's initialiser then takes over: it takes that name's set-up steps,
+// which end with no privilege left, and serves requests until its socket closes.
 // The program's main function never runs there.
-//
-// Under the Landlock kind the same code runs among the host's processes, as a
-// subreaper. It is called PID 1 there too.
 package pid1
 
-import "github.com/mitten/mitten/internal/box/launch"
-
-// Name is argv[0] of PID 1.
-const Name = launch.Name
-
-// GuestName is argv[0] of PID 1 under gVisor. The process named [Name] is then
-// only a stage: it builds the root, and starts the runtime beside it.
-const GuestName = "mitten-guest"
+// Each name is an argv[0], and has its entry point in a file of its own.
+const (
+	// Name is PID 1 of fresh namespaces: namespaces_linux.go.
+	Name = "mitten-init"
+	// LandlockName does the same work among the host's processes, as a subreaper: landlock_linux.go.
+	LandlockName = "mitten-init-landlock"
+	// StageName builds a root and starts an OCI runtime beside it: stage_linux.go.
+	StageName = "mitten-stage"
+	// GuestName is PID 1 on that runtime's kernel: guest_linux.go.
+	GuestName = "mitten-guest"
+)

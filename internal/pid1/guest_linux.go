@@ -4,7 +4,6 @@ package pid1
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -24,7 +23,7 @@ type guest struct {
 	mux *mux.Mux
 	// outlets holds the outputs of each running command, by request ID.
 	outlets sync.Map
-	doors
+	portListeners
 }
 
 // runGuest serves the socket that the runtime gave us as standard input.
@@ -33,22 +32,15 @@ func runGuest() error {
 	if err != nil {
 		return err
 	}
-	conn, err := wire.NewConn(socket, 0)
+	conn, request, err := receiveSetup(socket, 0)
 	if err != nil {
 		return err
 	}
-	request, err := conn.Receive()
-	if err != nil {
-		return err
-	}
-	if request.Setup == nil || request.Setup.Guest == nil {
-		return errors.New("the first message holds no set-up")
-	}
-	s := newServer(request.Setup)
+	s := newServer(conn, request.Setup)
 	s.cgroups.Processes = request.Setup.Guest.Processes
 	g := &guest{server: s, mux: mux.New(mux.Guest, conn.Send, 1<<20)}
-	s.conn, s.guest, s.table.Guest = conn, g, true
-	err = runSteps([]step{
+	s.guest, s.table.Guest = g, true
+	return s.run(request, []step{
 		{"bring up the network", g.openNetwork},
 		{"open /proc", s.open},
 		{"close /dev to new files", closeDev},
@@ -61,12 +53,6 @@ func runGuest() error {
 		}},
 		{"ignore signals", ignoreSignals},
 	})
-	if err != nil {
-		return conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)})
-	}
-	s.reply(&wire.Message{ID: request.ID})
-	s.serve()
-	return nil
 }
 
 // closeDev gives the folders of gVisor's /dev to another user, since it is a writable tmpfs of no fixed size.
@@ -101,7 +87,11 @@ func (g *guest) handle(m *wire.Message) bool {
 		return false
 	case wire.OpTable:
 		go func() {
-			reply.Body, _ = json.Marshal(g.table.Snapshot(m.PID)) // it holds only numbers
+			list, err := g.table.Snapshot(m.PID)
+			if err != nil {
+				reply.Failure = failure(err)
+			}
+			reply.Body, _ = json.Marshal(list) // it holds only numbers
 			g.reply(reply)
 		}()
 	case wire.OpName:

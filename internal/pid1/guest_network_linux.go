@@ -18,9 +18,9 @@ import (
 	"github.com/mitten/mitten/internal/box/wire"
 )
 
-// doors are a guest's listeners, each of which stands in for a place outside.
+// portListeners are a guest's listeners, each of which stands in for a place outside.
 // They decide nothing: the supervisor checks every connection.
-type doors struct {
+type portListeners struct {
 	listening   sync.Mutex
 	listeners   map[netip.AddrPort]bool
 	connections chan struct{}
@@ -29,7 +29,7 @@ type doors struct {
 func (g *guest) openNetwork() error {
 	g.listeners, g.connections = map[netip.AddrPort]bool{}, make(chan struct{}, wire.MaxConnections)
 	// With 127.0.0.1 alone, glibc takes the machine to have no IPv4, and AI_ADDRCONFIG look-ups fail.
-	if err := addAddress(wire.Doorway.Addr()); err != nil {
+	if err := addAddress(wire.Relay.Addr()); err != nil {
 		return err
 	}
 	for _, at := range g.setup.Guest.Listen {

@@ -39,7 +39,8 @@ func (g *guest) openStreams(m *wire.Message) error {
 			continue
 		}
 		id := ids[0]
-		if ids = ids[1:]; id == last { // one pipe keeps two outputs in order
+		ids = ids[1:]
+		if id == last { // one pipe keeps two outputs in order
 			fd, err := unix.FcntlInt(uintptr(m.FDs[len(m.FDs)-1]), unix.F_DUPFD_CLOEXEC, 0)
 			if err != nil {
 				return err
@@ -113,7 +114,8 @@ func (g *guest) sending(m *wire.Message) {
 			go func() { _, _ = io.Copy(t.file, t.stream) }() // it ends with either
 		}
 	}
-	if m.FDs = nil; t != nil && t.file == nil {
+	m.FDs = nil
+	if t != nil && t.file == nil {
 		_ = t.stream.Close()
 	}
 }
@@ -182,7 +184,8 @@ func (o *outlet) flush() {
 	o.control(func(fd int) {
 		for left := mux.Overdraft; left > 0; {
 			n, err := o.move(fd, left)
-			if left -= n; err != nil && !errors.Is(err, unix.EINTR) {
+			left -= n
+			if err != nil && !errors.Is(err, unix.EINTR) {
 				return
 			}
 		}

@@ -23,77 +23,54 @@ const (
 // Initialisers run on the main thread, locked to it. Set-up and every spawn
 // therefore happen on one thread, whose state the commands inherit.
 func init() {
-	if len(os.Args) == 1 && (os.Args[0] == Name || os.Args[0] == GuestName) && os.Getpid() == 1 || isLandlocked() {
-		if err := run(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		os.Exit(0)
+	run := entryPoint()
+	if run == nil {
+		return
 	}
+	// It returns when the supervisor has gone. The kernel then kills all that is left in PID 1's namespace.
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
 }
 
-// run returns when the supervisor has gone. PID 1 then exits, and the kernel
-// kills all that is left in its namespace.
-func run() error {
-	if os.Args[0] == GuestName {
-		return runGuest()
+// entryPoint returns the set-up sequence that a supervisor started this process for, or nil.
+func entryPoint() func() error {
+	switch {
+	case len(os.Args) != 1:
+		return nil
+	case os.Args[0] == LandlockName && hasNoNewPrivileges():
+		return runLandlock
+	case os.Getpid() != 1:
+		return nil
 	}
-	unix.CloseOnExec(socketFD)
-	conn, err := wire.NewConn(socketFD, maxSetupFDs)
+	return map[string]func() error{Name: runNamespaces, StageName: runStage, GuestName: runGuest}[os.Args[0]]
+}
+
+// receiveSetup returns the first message on the supervisor's socket.
+func receiveSetup(socket, maxFDs int) (*wire.Conn, *wire.Message, error) {
+	unix.CloseOnExec(socket)
+	conn, err := wire.NewConn(socket, maxFDs)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	wire.Warm() // the supervisor is still planning
 	request, err := conn.Receive()
-	if err != nil {
-		return err
+	if err == nil && request.Setup == nil {
+		err = errors.New("the first message holds no set-up")
 	}
-	if request.Setup == nil || isLandlocked() != (request.Setup.Landlock != nil) {
-		return errors.New("the first message holds no set-up")
+	return conn, request, err
+}
+
+// run takes the steps of a set-up, answers its request, and serves if all went well.
+func (s *server) run(request *wire.Message, steps []step) error {
+	if err := runSteps(steps); err != nil {
+		return s.conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)})
 	}
-	if request.Setup.Stage != nil {
-		return runStage(conn, request)
-	}
-	s, err := setUp(request.Setup, request.FDs)
-	if err != nil {
-		return conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)})
-	}
-	s.conn = conn
 	s.reply(&wire.Message{ID: request.ID, FDs: s.network})
 	wire.CloseAll(s.network)
-	if s.serve(); s.landlocked != nil {
-		s.dissolve()
-	}
+	s.serve()
 	return nil
-}
-
-// setUp turns a fresh process with every capability in its namespaces into one
-// with none, in a root of its own.
-func setUp(c *wire.Setup, fds []int) (*server, error) {
-	if c.Landlock != nil {
-		return setUpLandlock(c, fds)
-	}
-	s := newServer(c)
-	return s, runSteps([]step{
-		// First, because a leaked folder would lead back to the host's files.
-		{"close inherited descriptors", closeInherited},
-		// Before any file is made, so that it has an owner in the namespace.
-		{"change user", func() error { return become(c.Become) }},
-		// After the change of user, which clears it. The socket is the lifeline;
-		// this one also works when PID 1 is stuck.
-		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},
-		{"bring up the network", func() (err error) { s.network, err = openNetwork(); return err }},
-		{"build the root", func() error { return buildRoot(c, fds) }},
-		{"open /proc", s.open},
-		// Commands share our user. This keeps them out of our memory, descriptors and binary.
-		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
-		{"drop capabilities", func() error { return dropCapabilities(lockedSecurebits) }},
-		// After the mounts, since a process under Landlock cannot mount.
-		{"apply Landlock", func() error { return applyLandlock(c.Rules) }},
-		{"apply seccomp", s.applySeccomp},
-		// Last, because the steps above reach other threads by signal.
-		{"ignore signals", ignoreSignals},
-	})
 }
 
 type step struct {

@@ -19,19 +19,12 @@ import (
 	"github.com/mitten/mitten/internal/pid1/vfork"
 )
 
-// LandlockName is argv[0] of the process that does PID 1's work where there are no namespaces.
-const LandlockName = Name + "-landlock"
-
 // StepListen is the step that fails where another program intercepts system calls already.
 const StepListen = "intercept system calls"
 
-// isLandlocked reports whether a supervisor started this process for the
-// Landlock kind. Under no-new-privileges a set-user-ID program that embeds
-// Mitten has nothing to lend to someone who only imitates one.
-func isLandlocked() bool {
-	if len(os.Args) != 1 || os.Args[0] != LandlockName {
-		return false
-	}
+// hasNoNewPrivileges stands in for being PID 1. Under it, a set-user-ID program that
+// embeds Mitten has nothing to lend to someone who only imitates a supervisor.
+func hasNoNewPrivileges() bool {
 	set, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
 	return set == 1
 }
@@ -44,16 +37,19 @@ type landlocked struct {
 	terminal []int
 }
 
-// setUpLandlock makes two layers. The supervisor put this process under the
+// runLandlock makes two layers. The supervisor put this process under the
 // outer ruleset before its exec, so all its threads share one Landlock domain.
 // Commands get a domain within that: we can read and signal them, and they cannot us.
-func setUpLandlock(c *wire.Setup, fds []int) (*server, error) {
-	ruleset := fds[0]
-	defer unix.Close(ruleset)
-	s := newServer(c)
+func runLandlock() error {
+	conn, request, err := receiveSetup(socketFD, 2)
+	if err != nil {
+		return err
+	}
+	c, ruleset, gateway := request.Setup, request.FDs[0], request.FDs[1]
+	s := newServer(conn, c)
 	s.landlocked = &landlocked{forker: make(chan func())}
 	s.table.First, s.table.Tag, s.files.Ignore = os.Getpid(), c.Landlock.Tag, c.Landlock.Ignore
-	err := runSteps([]step{
+	err = s.run(request, []step{
 		{"close inherited descriptors", closeInherited},
 		{"adopt orphans", func() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }},
 		{"open /proc", s.open},
@@ -67,13 +63,14 @@ func setUpLandlock(c *wire.Setup, fds []int) (*server, error) {
 			_, err := installFilter(seccomp.Options{NoSetgid: c.NoSetgid, Broker: true}, allThreads)
 			return err
 		}},
-		{"confine commands", func() error { return s.confineForker(ruleset, fds[1]) }},
+		{"confine commands", func() error { return errors.Join(s.confineForker(ruleset, gateway), unix.Close(ruleset)) }},
 		{"ignore signals", ignoreSignals},
+		{"watch the supervisor", func() error { go s.outliveSupervisor(); return nil }},
 	})
 	if err == nil {
-		go s.outliveSupervisor()
+		s.dissolve()
 	}
-	return s, err
+	return err
 }
 
 // dropHostCapabilities is enough even where the bounding set may not be changed:
@@ -103,7 +100,8 @@ func (s *server) newTerminal(rows, cols uint16) (master, terminal int, err error
 		return wire.OpenTerminal("/dev/pts/ptmx", rows, cols)
 	}
 	pair := s.landlocked.terminal
-	if s.landlocked.terminal = nil; pair == nil {
+	s.landlocked.terminal = nil
+	if pair == nil {
 		return wire.OpenTerminal("/dev/ptmx", rows, cols)
 	}
 	_ = unix.IoctlSetWinsize(pair[0], unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: cols}) // it worked a moment ago
@@ -137,7 +135,7 @@ func (s *server) onForker(job func()) {
 
 // confineForker confines that thread as commands must be, and has the broker answer for all that it forks.
 func (s *server) confineForker(ruleset, socket int) error {
-	lines, err := wire.NewConn(socket, 1)
+	proxy, err := wire.NewConn(socket, 1)
 	if err != nil {
 		return err
 	}
@@ -156,7 +154,7 @@ func (s *server) confineForker(ruleset, socket int) error {
 		}
 	})
 	if err == nil {
-		go broker.Serve(listener, lines, s.table, c)
+		go broker.Serve(listener, proxy, s.table, c)
 	}
 	return err
 }

@@ -33,18 +33,18 @@ func openNetwork() (fds []int, err error) {
 		}
 		fds = append(fds, fd)
 	}
-	resolver, doorway := fds[0], fds[1]
+	resolver, relayListener := fds[0], fds[1]
 	if err := raiseLoopback(resolver); err != nil {
 		return nil, err
 	}
-	for fd, at := range map[int]netip.AddrPort{resolver: wire.Resolver, doorway: wire.Doorway} {
+	for fd, at := range map[int]netip.AddrPort{resolver: wire.Resolver, relayListener: wire.Relay} {
 		if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: at.Addr().As4(), Port: int(at.Port())}); err != nil {
 			return nil, fmt.Errorf("bind %v: %w", at, err)
 		}
 	}
 	// This hop has no congestion, and a host's default such as BBR would pace it by timers.
-	_ = unix.SetsockoptString(doorway, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
-	return fds, unix.Listen(doorway, 128)
+	_ = unix.SetsockoptString(relayListener, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+	return fds, unix.Listen(relayListener, 128)
 }
 
 func raiseLoopback(socket int) error {
@@ -55,7 +55,7 @@ func raiseLoopback(socket int) error {
 	}
 	// With 127.0.0.1 alone, glibc takes the machine to have no IPv4, and AI_ADDRCONFIG look-ups fail.
 	alias, _ := unix.NewIfreq("lo:1")
-	if err := alias.SetInet4Addr(wire.Doorway.Addr().AsSlice()); err != nil {
+	if err := alias.SetInet4Addr(wire.Relay.Addr().AsSlice()); err != nil {
 		return err
 	}
 	return unix.IoctlIfreq(socket, unix.SIOCSIFADDR, alias)

@@ -64,7 +64,8 @@ func hasChildren() bool {
 // strays lists the tops of the trees that a command left running.
 func (s *server) strays(id uint64) []int {
 	var list []int
-	for _, p := range s.table.List() {
+	all, _ := s.table.List() // the supervisor looks too
+	for _, p := range all {
 		if p.Mark == id && p.Parent == 1 && !p.Zombie && len(list) < wire.MaxStrays {
 			list = append(list, p.PID)
 		}
@@ -91,12 +92,13 @@ func (s *server) kill(id uint64) {
 	}
 }
 
-// killRound reports whether it found anything to kill.
-func (s *server) killRound(id uint64) (found bool) {
+// killRound reports whether there may be more to kill.
+func (s *server) killRound(id uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	alone := true
-	for _, p := range s.table.List() {
+	all, err := s.table.List()
+	found, alone := err != nil, err == nil
+	for _, p := range all {
 		if p.Mark == id {
 			found = true
 			_ = unix.Kill(p.PID, unix.SIGKILL)

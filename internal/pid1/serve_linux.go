@@ -40,9 +40,9 @@ type server struct {
 	fileOps sync.Map // cancel functions by request ID
 }
 
-func newServer(c *wire.Setup) *server {
+func newServer(conn *wire.Conn, c *wire.Setup) *server {
 	s := &server{
-		setup: c, spawned: make(chan struct{}, 1), commands: map[int]uint64{},
+		conn: conn, setup: c, spawned: make(chan struct{}, 1), commands: map[int]uint64{},
 		files: &fileops.Server{
 			Workspace: c.Files.Workspace, Read: c.Files.Read, Write: c.Files.Write,
 			Private: c.Files.Private, Closed: c.Files.Closed, MaxFileSize: int64(c.FileSize),

@@ -16,7 +16,11 @@ import (
 // runStage is PID 1 of the namespaces around an OCI runtime. The runtime sees
 // only the sandbox's files and no network, and dies when the stage returns,
 // which it does when the runtime or the supervisor has gone.
-func runStage(conn *wire.Conn, request *wire.Message) error {
+func runStage() error {
+	conn, request, err := receiveSetup(socketFD, maxSetupFDs)
+	if err != nil {
+		return err
+	}
 	c := request.Setup
 	trees, cgroups := request.FDs[:len(request.FDs)-c.Stage.Cgroups], request.FDs[len(request.FDs)-c.Stage.Cgroups:]
 	done := func(err error) error {
@@ -26,7 +30,7 @@ func runStage(conn *wire.Conn, request *wire.Message) error {
 		}
 		return errors.Join(conn.Send(reply), err)
 	}
-	err := done(runSteps([]step{
+	err = done(runSteps([]step{
 		{"close inherited descriptors", closeInherited},
 		{"change user", func() error { return become(c.Become) }},
 		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},

@@ -17,12 +17,26 @@ func (r *reviewer) checkIsolation() {
 	}
 }
 
-// checkLandlock says what the Landlock kind refuses in a tool's policy.
-func (r *reviewer) checkLandlock(t Tool) {
-	if cmp.Or(t.Isolation, r.Config.Isolation) != box.Landlock {
+// checkKind says what a tool's kind of isolation refuses or narrows in its policy.
+func (r *reviewer) checkKind(t Tool) {
+	kind := r.Config.Isolation
+	if t.Own != nil && t.Own.Isolation != "" {
+		kind = t.Own.Isolation
+	}
+	if box.KindOf(kind).WeakerThan(r.Config.Isolation) {
+		r.add("isolation-lowered", Error, t.Setting, "it will not run: it asks for isolation: "+kind+", which is weaker than the config's", "remove its isolation key")
 		return
 	}
-	if reason, fix := box.FitsLandlock(t.Policy); reason != "" {
-		r.add("isolation-refuses", Error, t.Setting, "isolation: landlock "+reason, fix+", or use isolation: namespaces")
+	for _, c := range box.Review(t.Policy, box.Options{Isolation: kind, GVisor: box.GVisor(r.Config.GVisor)}) {
+		switch {
+		case c.Status == "failed":
+			r.add("isolation-unavailable", Error, c.Name, c.Detail, c.Fix)
+		case c.Status == "refused":
+			r.add("isolation-refuses", Error, t.Setting, c.Detail, c.Fix)
+		case c.Name == "network":
+			r.add("isolation-gap", Info, t.Setting+".network", c.Detail, c.Fix)
+		default:
+			r.add("isolation-gap", Info, c.Name, c.Detail, c.Fix)
+		}
 	}
 }

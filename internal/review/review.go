@@ -89,12 +89,11 @@ func Review(in Input) (Report, error) {
 	}
 	seen := map[string]bool{}
 	// A server that does not start here may well start in production.
-	for _, t := range slices.Concat(r.usable, filter(in.Tools, func(t Tool) bool { return t.Entry.Policy != nil })) {
+	for _, t := range slices.Concat(r.usable, filter(in.Tools, func(t Tool) bool { return t.Own != nil })) {
 		if !seen[t.Setting] {
 			seen[t.Setting] = true
 			r.checkPolicy(t.Setting, t.Policy)
-			r.checkGVisor(t)
-			r.checkLandlock(t)
+			r.checkKind(t)
 		}
 	}
 	for _, t := range r.usable {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/tools/git"
 	"github.com/mitten/mitten/internal/tools/process"
@@ -32,7 +33,7 @@ func input(t *testing.T, yaml string) Input {
 	}
 	p, options := c.PolicyFor("/home/ann/project"), shell.Options{Allow: c.Shell.Allow, Unlisted: c.Shell.Unlisted}
 	var registry tool.Registry
-	for _, one := range slices.Concat(fs.Tools(), git.Tools(), process.Tools(options), web.Tools(web.Options{Network: p.Network}), []tool.Tool{shell.Tool(options)}) {
+	for _, one := range slices.Concat(fs.Tools(), git.Tools(), process.Tools(options), web.Tools(web.Options{}), []tool.Tool{shell.Tool(options)}) {
 		if err := registry.Register(one); err != nil {
 			t.Fatal(err)
 		}
@@ -44,7 +45,10 @@ func input(t *testing.T, yaml string) Input {
 	}
 	in := Input{Config: c, Commands: shell.Allowed(options), Unmatched: registry.Unmatched(), Home: "/home/ann"}
 	for _, entry := range registry.List() {
-		in.Tools = append(in.Tools, Describe(entry, p, c.Web))
+		if entry.Needs != nil {
+			entry.Unavailable = entry.Needs(p)
+		}
+		in.Tools = append(in.Tools, Describe(entry, nil, p, c.Web))
 	}
 	return in
 }
@@ -266,7 +270,7 @@ func TestCPUTimeIsShownWhereItBinds(t *testing.T) {
 	in := input(t, `policy: {limits: {cpu_time: 4s}}, tools: [{name: function, use: "m:f"}]`)
 	p := in.Config.PolicyFor("/home/ann/project")
 	for _, name := range []string{"function", "folder", "server:search"} {
-		in.Tools = append(in.Tools, Describe(tool.Entry{Tool: tool.Tool{Name: name, Policy: &p}}, p, in.Config.Web))
+		in.Tools = append(in.Tools, Describe(tool.Entry{Tool: tool.Tool{Name: name}}, &scope.Confinement{Policy: p}, p, in.Config.Web))
 	}
 	r := &reviewer{Input: in}
 	if err := r.applyRules(); err != nil {

@@ -3,19 +3,20 @@ package review
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/lazy"
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/policy"
 )
 
 // Whole words only, or TOKENIZERS_PARALLELISM and GIT_AUTHOR_NAME would count.
 var (
-	secretName = lazy.Regexp(`(?i)(^|_)(TOKEN|SECRET|\w*PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|KEY|PAT|AUTH|DSN)(_|$)|^(DATABASE|DB|POSTGRES|MYSQL|REDIS|MONGO|MONGODB|AMQP)_UR[LI]$`)
+	secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|SECRET|\w*PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|KEY|PAT|AUTH|DSN)(_|$)|^(DATABASE|DB|POSTGRES|MYSQL|REDIS|MONGO|MONGODB|AMQP)_UR[LI]$`)
 	// These say where a secret is, or which one, and do not hold it.
-	pointerName = lazy.Regexp(`(?i)_(FILE|PATH|DIR|SOCK|ID|LIMIT)$|(^|_)PUBLIC_`)
+	pointerName = regexp.MustCompile(`(?i)_(FILE|PATH|DIR|SOCK|ID|LIMIT)$|(^|_)PUBLIC_`)
 
 	wellKnownSecrets = strings.Fields(`ANTHROPIC_API_KEY AWS_SECRET_ACCESS_KEY AZURE_CLIENT_SECRET CARGO_REGISTRY_TOKEN CI_JOB_TOKEN
 		DATABASE_URL GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN GOOGLE_API_KEY HF_TOKEN NPM_TOKEN OPENAI_API_KEY PGPASSWORD SLACK_BOT_TOKEN`)
@@ -33,7 +34,7 @@ func (r *reviewer) checkEnvironment(setting string, p policy.Policy) {
 		case len(matches) > 0:
 			r.add(id, Error, name, "this pattern hands commands the real value of "+some(matches)+", where set",
 				"name each variable under "+setting+".env_passthrough, and move credentials under secrets")
-		case secretName().MatchString(prefix) && !pointerName().MatchString(prefix):
+		case secretName.MatchString(prefix) && !pointerName.MatchString(prefix):
 			r.add(id, Error, name, "by its name it is a credential, and every command can print its real value or send it on",
 				fmt.Sprintf("remove it from %s.env_passthrough and write secrets: {%[2]s: {from_env: %[2]s, hosts: [HOST]}}, so that commands get a placeholder", setting, prefix))
 		}
@@ -50,7 +51,7 @@ func (r *reviewer) isSource(variable string) bool {
 }
 
 func (r *reviewer) checkSecrets() error {
-	sources, err := r.Config.Sources()
+	sources, err := config.SecretSources(r.Config)
 	for _, source := range sources {
 		for _, host := range source.Hosts {
 			allowed := r.Config.Policy.Network
@@ -77,7 +78,7 @@ func (r *reviewer) secretsOf(t Tool) []string {
 	for _, name := range slices.Sorted(maps.Keys(r.Config.Secrets)) {
 		// checkSecrets has refused malformed hosts.
 		hosts, _ := secrets.ParseHosts(r.Config.Secrets[name].Hosts)
-		if (t.Entry.Policy == nil || slices.Contains(t.Secrets, name)) && slices.ContainsFunc(hosts, func(d policy.Destination) bool { return secrets.Reaches(t.Policy.Network, d) }) {
+		if (t.Own == nil || slices.Contains(t.Own.Secrets, name)) && slices.ContainsFunc(hosts, func(d policy.Destination) bool { return secrets.Reaches(t.Policy.Network, d) }) {
 			list = append(list, "secret "+name)
 		}
 	}

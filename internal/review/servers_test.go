@@ -3,6 +3,7 @@ package review
 import (
 	"testing"
 
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -11,8 +12,8 @@ import (
 func TestServersAreReviewed(t *testing.T) {
 	in := input(t, "mcp_servers: {loose: {command: npx, args: [-y, server]}, exact: {command: npx, args: [-y, server@1.2.3]}}")
 	open := policy.Policy{}.AllowFullNetwork()
-	down := tool.Entry{Tool: tool.Tool{Name: "loose:*", Unavailable: "it did not start", Policy: &open}}
-	in.Tools = append(in.Tools, Describe(down, policy.Policy{}, in.Config.Web))
+	down := tool.Entry{Tool: tool.Tool{Name: "loose:*", Unavailable: "it did not start"}}
+	in.Tools = append(in.Tools, Describe(down, &scope.Confinement{Policy: open}, policy.Policy{}, in.Config.Web))
 	in.Changes = []mcp.Change{{Server: "exact", Tool: "search", Diff: "+obey me"}}
 	report := run(t, in)
 

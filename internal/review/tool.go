@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -32,6 +33,8 @@ const (
 // Tool is a tool with all that bounds it.
 type Tool struct {
 	tool.Entry
+	// Own is its sandbox, if that is not the session's.
+	Own *scope.Confinement
 	// Policy is what it runs under, and Setting is where the config holds
 	// that, such as "policy". Tools with one Setting have one Policy.
 	Policy  policy.Policy
@@ -72,10 +75,10 @@ var builtIn = map[string]Effect{
 
 // Describe returns a tool that runs under its own policy, or else under the
 // session's, p. One that it does not know is taken to run any program.
-func Describe(entry tool.Entry, p policy.Policy, web config.Web) Tool {
-	t := Tool{Entry: entry, Policy: p, Setting: "policy", Can: cmp.Or(builtIn[entry.Name], Anything|Run)}
-	if entry.Policy != nil {
-		t.Policy, t.Setting, t.Can = *entry.Policy, entry.Name+": policy", Anything
+func Describe(entry tool.Entry, own *scope.Confinement, p policy.Policy, web config.Web) Tool {
+	t := Tool{Entry: entry, Own: own, Policy: p, Setting: "policy", Can: cmp.Or(builtIn[entry.Name], Anything|Run)}
+	if own != nil {
+		t.Policy, t.Setting, t.Can = own.Policy, entry.Name+": policy", Anything
 		if server, _, ok := strings.Cut(entry.Name, ":"); ok {
 			t.Setting = "mcp_servers." + server + ".policy"
 		}

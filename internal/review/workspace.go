@@ -12,11 +12,11 @@ func (r *reviewer) checkWorkspace() (hidden, scrubbed []string) {
 		r.add("secrets-not-searched", Warning, "workspace", "some secret files may be readable: "+r.Secrets.Missed,
 			"list them under policy.hidden_paths, or use a smaller workspace")
 	}
-	if r.Config.Isolation != box.Landlock {
+	if box.KindOf(r.Config.Isolation).Mounts {
 		return r.Secrets.Files, r.Secrets.Configs
 	}
 	if files := slices.Concat(r.Secrets.Files, r.Secrets.Configs); len(files) > 0 {
-		r.add("secrets-readable", Warning, "workspace", "isolation: landlock cannot hide the secrets in "+some(files),
+		r.add("secrets-readable", Warning, "workspace", "isolation: "+r.Config.Isolation+" cannot hide the secrets in "+some(files),
 			"move them out of the workspace, or use isolation: namespaces")
 	}
 	return nil, nil

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mitten/mitten/internal/shortage"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // timeLimit leaves a person time to unlock a password manager.
@@ -28,6 +28,8 @@ type command struct {
 	files []string
 	// err says why it must not run.
 	err error
+	// unseen says that files may be incomplete.
+	unseen error
 }
 
 func (s Source) command(w writable) command {
@@ -50,9 +52,11 @@ func (s Source) command(w writable) command {
 	if c.args[0], c.err = c.find(c.args[0]); c.err != nil {
 		return c
 	}
-	short := shortage.Watch()
-	c.files = c.named()
-	c.err = short()
+	c.unseen = hostfs.Search(func(host *hostfs.Reader) error {
+		c.files = c.named(host)
+		return nil
+	})
+	c.err = c.unseen
 	for _, file := range c.files {
 		if c.err == nil {
 			c.err = w.checkLinks(file)
@@ -76,9 +80,9 @@ func (c command) find(program string) (string, error) {
 
 // named lists the files that the command may run. Any argument could be a
 // script, and so could a word of one, as after sh -c.
-func (c command) named() []string {
+func (c command) named(host *hostfs.Reader) []string {
 	var files []string
-	words := slices.Concat(c.args, interpreter(c.args[0]))
+	words := slices.Concat(c.args, host.Interpreter(c.args[0]))
 	for _, arg := range c.args[1:] {
 		words = append(words, strings.FieldsFunc(arg, func(r rune) bool { return strings.ContainsRune(" \t\n=;|&<>()'\"`", r) })...)
 	}
@@ -89,21 +93,12 @@ func (c command) named() []string {
 		}
 		// A script that is missing now is one that a sandbox must not supply.
 		info, err := os.Stat(file)
-		if err == nil && info.Mode().IsRegular() || errors.Is(err, os.ErrNotExist) && i < len(c.args) && filepath.IsAbs(word) {
+		if host.OK(err) && info.Mode().IsRegular() || errors.Is(err, os.ErrNotExist) && i < len(c.args) && filepath.IsAbs(word) {
 			files = append(files, file)
 		}
 	}
 	slices.Sort(files)
 	return slices.Compact(files)
-}
-
-// interpreter returns the words of a script's #! line.
-func interpreter(script string) []string {
-	line, _, _ := strings.Cut(string(shortage.ReadStart(script, 256)), "\n")
-	if line, ok := strings.CutPrefix(line, "#!"); ok {
-		return strings.Fields(line)
-	}
-	return nil
 }
 
 var errOvertime = errors.New("time is up")
@@ -141,7 +136,8 @@ type bounded struct {
 }
 
 func (b *bounded) Write(p []byte) (int, error) {
-	if b.held.Write(p); b.held.Len() > longest {
+	b.held.Write(p)
+	if b.held.Len() > longest {
 		b.overflow()
 		return 0, io.ErrShortWrite
 	}

@@ -100,7 +100,8 @@ func TestACommandsCodeIsProtected(t *testing.T) {
 	dir := t.TempDir()
 	want := []string{put(t, dir, "interpreter", ""), put(t, dir, "script", "#!"+dir+"/interpreter"), put(t, dir, "inner", ""), dir + "/later"}
 	source := Source{Dir: dir, Command: []string{"./script", "-c", ". " + dir + "/inner; true", "./later", dir}}
-	if slices.Sort(want); !slices.Equal(New([]Source{source}, policy.ForTools(dir), nil).Protected(), want) {
+	slices.Sort(want)
+	if got, err := New([]Source{source}, policy.ForTools(dir), nil).Protected(); err != nil || !slices.Equal(got, want) {
 		t.Errorf("%v are not what is protected", want)
 	}
 }

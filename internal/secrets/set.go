@@ -1,6 +1,7 @@
 package secrets
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -79,18 +80,20 @@ func (s *Set) Resolve(ctx context.Context) ([]gateway.Secret, error) {
 func (s *Set) Redactor() *redact.Redactor { return s.redactor.Load() }
 
 // Protected lists the code of the secrets' commands, which no sandbox may change.
-func (s *Set) Protected() []string {
-	var files []string
+func (s *Set) Protected() (files []string, err error) {
 	for _, source := range s.sources {
 		if source.Command != nil {
-			files = append(files, source.command(s.writable).files...)
+			c := source.command(s.writable)
+			files, err = append(files, c.files...), cmp.Or(err, c.unseen)
 		}
 	}
-	return files
+	return files, err
 }
 
 // A Warning is a setting that will not do what it seems to.
 type Warning struct{ Message, Hint string }
+
+func (w Warning) String() string { return w.Message + "; " + w.Hint }
 
 // Confine returns p with the secrets' files hidden, and without their variables.
 // A variable that a pattern matches is dropped later, by its value, as the

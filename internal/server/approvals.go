@@ -10,9 +10,9 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 )
 
@@ -60,16 +60,17 @@ func (s *Server) pause(ctx context.Context, rung <-chan struct{}) error {
 	return nil
 }
 
-// waitIf returns the option that makes a call wait at the desk for its answer.
-func (s *Server) waitIf(wait bool, f *flight) []mitten.CallOption {
+// callOptions are those of a request's calls. With wait set, one that needs approval waits for its answer.
+func (s *Server) callOptions(ctx context.Context, wait bool, f *inflightCall) session.CallOptions {
+	o := session.CallOptions{Traceparent: callerOf(ctx).traceparent}
 	if !wait {
-		return nil
+		return o
 	}
-	return []mitten.CallOption{mitten.AskWith(func(ctx context.Context, r mitten.ApprovalRequest) (mitten.Answer, error) {
+	o.Approver = func(ctx context.Context, r approval.Request) (approval.Answer, error) {
 		defer s.approvals.ring()
 		defer f.answered(r.ID)
 		var rung <-chan struct{}
-		return s.desk.Await(ctx, r, func() error {
+		return s.queue.Await(ctx, r, func() error {
 			if rung == nil { // only now is there a request to settle
 				s.approvals.ring()
 				rung = s.approvals.rung()
@@ -78,7 +79,8 @@ func (s *Server) waitIf(wait bool, f *flight) []mitten.CallOption {
 			defer func() { rung = s.approvals.rung() }()
 			return s.pause(ctx, rung)
 		})
-	})}
+	}
+	return o
 }
 
 func approvalOf(r approval.Status) *api.Approval {
@@ -102,14 +104,14 @@ func texts(list []string) (valid []string) {
 
 // pending returns the ids of the caller's requests, and in full those that are not among known.
 func (s *Server) pending(ctx context.Context, known []string) (ids []string, added []*api.Approval, err error) {
-	if ids, err = s.desk.PendingIDs(ctx, callerOf(ctx).filter()); err != nil {
+	if ids, err = s.queue.PendingIDs(ctx, callerOf(ctx).filter()); err != nil {
 		return nil, nil, s.failure(err)
 	}
 	for _, id := range ids {
 		if slices.Contains(known, id) {
 			continue
 		}
-		if r, err := s.desk.Status(ctx, id); err != nil {
+		if r, err := s.queue.Status(ctx, id); err != nil {
 			return nil, nil, s.failure(err)
 		} else if r.State == approval.Waiting {
 			added = append(added, approvalOf(r))
@@ -144,7 +146,8 @@ func (s *Server) WatchApprovals(ctx context.Context, _ *api.WatchApprovalsReques
 			return err
 		}
 		removed := slices.DeleteFunc(known, func(id string) bool { return slices.Contains(ids, id) })
-		if known = ids; first || len(added)+len(removed) > 0 {
+		known = ids
+		if first || len(added)+len(removed) > 0 {
 			if err := stream.Send(&api.WatchApprovalsResponse{Added: added, Removed: removed}); err != nil {
 				return err
 			}
@@ -157,7 +160,7 @@ func (s *Server) WatchApprovals(ctx context.Context, _ *api.WatchApprovalsReques
 
 // GetApproval says what has become of a request.
 func (s *Server) GetApproval(ctx context.Context, r *api.GetApprovalRequest) (*api.GetApprovalResponse, error) {
-	request, err := s.desk.Status(ctx, r.Id)
+	request, err := s.queue.Status(ctx, r.Id)
 	if errors.Is(err, store.ErrNotPending) || err == nil && !callerOf(ctx).oversees(request.User) {
 		return nil, noRequest(r.Id)
 	} else if err != nil {
@@ -179,7 +182,7 @@ func (s *Server) SettleApproval(ctx context.Context, r *api.SettleApprovalReques
 	if len(r.Reason) > maxReason {
 		return nil, status(connect.CodeInvalidArgument, "reason has at most %d KiB", maxReason>>10)
 	}
-	request, err := s.desk.Status(ctx, r.Id)
+	request, err := s.queue.Status(ctx, r.Id)
 	switch {
 	case errors.Is(err, store.ErrNotPending), err == nil && !c.oversees(request.User):
 		return nil, noRequest(r.Id)
@@ -187,11 +190,11 @@ func (s *Server) SettleApproval(ctx context.Context, r *api.SettleApprovalReques
 	case r.Unanswered && r.Approve:
 		return nil, status(connect.CodeInvalidArgument, "give approve or unanswered, not both")
 	case r.Unanswered:
-		err = s.desk.GiveUp(ctx, r.Id, r.Reason)
+		err = s.queue.GiveUp(ctx, r.Id, r.Reason)
 	case r.Approve && r.ForSession && request.Scope == "":
 		return nil, status(connect.CodeInvalidArgument, "%s asks each time, so it cannot be approved for a session", request.Tool)
 	default:
-		err = s.desk.Settle(ctx, r.Id, mitten.Answer{Approve: r.Approve, ForSession: r.ForSession, Reason: r.Reason, By: c.name})
+		err = s.queue.Settle(ctx, r.Id, approval.Answer{Approve: r.Approve, ForSession: r.ForSession, Reason: r.Reason, By: c.name})
 	}
 	if errors.Is(err, store.ErrNotPending) {
 		return nil, status(connect.CodeNotFound, "%v", err)

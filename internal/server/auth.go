@@ -19,13 +19,18 @@ import (
 // recheckEvery is how soon a request in progress notices that its token has ended.
 const recheckEvery = 2 * time.Second
 
-// caller is whose token a request came with.
+// caller is where a request came from. Only conn is known before its token is checked.
 type caller struct {
+	conn *connection
 	*user
-	role, secret string
+	role, secret, traceparent string
 }
 
 type callerKey struct{}
+
+func (c caller) in(ctx context.Context) context.Context {
+	return context.WithValue(ctx, callerKey{}, c)
+}
 
 func callerOf(ctx context.Context) caller {
 	c, _ := ctx.Value(callerKey{}).(caller)
@@ -52,18 +57,18 @@ func (s *Server) authenticate(roles []string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
-			s.refuseStranger(w, r, status(connect.CodeUnauthenticated, "send the header Authorization: Bearer TOKEN; the operator makes one with mitten token create"))
+			s.refuseAnonymous(w, r, status(connect.CodeUnauthenticated, "send the header Authorization: Bearer TOKEN; the operator makes one with mitten token create"))
 			return
 		}
 		t, err := s.verify(r.Context(), secret)
 		if isBadToken(err) {
-			s.refuseStranger(w, r, status(connect.CodeUnauthenticated, "%v", err))
+			s.refuseAnonymous(w, r, status(connect.CodeUnauthenticated, "%v", err))
 			return
 		} else if err != nil {
 			s.refuse(w, r, s.failure(err))
 			return
 		}
-		c := caller{s.user(t.User), t.Role, secret}
+		c := caller{callerOf(r.Context()).conn, s.user(t.User), t.Role, secret, trace.Parent(r.Header.Get("Traceparent"))}
 		a := &c.agents
 		if c.mayApprove() {
 			a = &c.people
@@ -80,8 +85,7 @@ func (s *Server) authenticate(roles []string, next http.Handler) http.Handler {
 			return
 		}
 
-		ctx := trace.WithParent(context.WithValue(r.Context(), callerKey{}, c), r.Header.Get("Traceparent"))
-		ctx, cancel := s.whileTokenHolds(ctx)
+		ctx, cancel := s.whileTokenHolds(c.in(r.Context()))
 		defer cancel()
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})

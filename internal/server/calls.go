@@ -10,9 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/modelapi"
 	"github.com/mitten/mitten/internal/server/api"
-	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -26,7 +25,7 @@ func (s *Server) ListTools(ctx context.Context, r *api.ListToolsRequest) (*api.L
 		return nil, err
 	}
 	if r.Format != "" {
-		definitions, err := running.ToolDefinitions(ctx, mitten.Format(r.Format), mitten.ToolFilter{Patterns: r.Patterns, Max: int(r.Max)})
+		definitions, err := running.ToolDefinitions(ctx, r.Format, r.Patterns, int(r.Max))
 		return &api.ListToolsResponse{DefinitionsJson: text(string(definitions))}, s.failure(err)
 	}
 	if len(r.Patterns) > 0 || r.Max != 0 {
@@ -72,11 +71,12 @@ func (s *Server) call(ctx context.Context, r *api.CallToolRequest, listen func(*
 	}
 	reply, err := s.once(ctx, one, &order{
 		id: r.Id, detach: r.Detach, content: []string{"call", r.Tool, args}, listen: listen,
-		run: func(ctx context.Context, f *flight) (*api.Dispatched, error) {
+		run: func(ctx context.Context, f *inflightCall) (*api.Dispatched, error) {
+			o := s.callOptions(ctx, r.WaitForApproval, f)
 			if listen != nil {
-				ctx = withNews(ctx, f)
+				ctx, o.Listen = tool.WithProgress(ctx, f.progress), f.output
 			}
-			result := running.Call(ctx, r.Tool, []byte(args), s.waitIf(r.WaitForApproval, f)...)
+			result := running.Call(ctx, r.Tool, []byte(args), o)
 			return &api.Dispatched{Results: []*api.Result{resultOf(result)}}, nil
 		},
 	})
@@ -105,17 +105,16 @@ func argumentsOf(r *api.CallToolRequest) (string, error) {
 	return string(args), err
 }
 
-func withNews(ctx context.Context, f *flight) context.Context {
-	ctx = tool.WithProgress(ctx, func(p tool.Progress) {
-		f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Progress{Progress: &api.Progress{Done: p.Done, Total: p.Total, Message: text(p.Message)}}})
-	})
-	return capture.WithListener(ctx, func(stream string, data []byte) {
-		if stream == "stderr" {
-			f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Stderr{Stderr: data}})
-		} else {
-			f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Stdout{Stdout: data}})
-		}
-	})
+func (f *inflightCall) progress(p tool.Progress) {
+	f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Progress{Progress: &api.Progress{Done: p.Done, Total: p.Total, Message: text(p.Message)}}})
+}
+
+func (f *inflightCall) output(stream string, data []byte) {
+	if stream == "stderr" {
+		f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Stderr{Stderr: data}})
+	} else {
+		f.emit(&api.StreamCallResponse{Event: &api.StreamCallResponse_Stdout{Stdout: data}})
+	}
 }
 
 func resultOf(r tool.Result) *api.Result {
@@ -144,13 +143,13 @@ func (s *Server) Dispatch(ctx context.Context, r *api.DispatchRequest, stream *c
 		listen: func(news *api.StreamCallResponse) {
 			_ = stream.Send(&api.DispatchResponse{Event: &api.DispatchResponse_Approval{Approval: news.GetApproval()}})
 		},
-		run: func(ctx context.Context, f *flight) (*api.Dispatched, error) {
-			done, err := running.Dispatch(ctx, mitten.Format(r.Format), []byte(r.ReplyJson), s.waitIf(r.WaitForApproval, f)...)
+		run: func(ctx context.Context, f *inflightCall) (*api.Dispatched, error) {
+			done, err := running.Dispatch(ctx, r.Format, []byte(r.ReplyJson), s.callOptions(ctx, r.WaitForApproval, f))
 			if err != nil {
 				return nil, s.failure(err)
 			}
 			messages, _ := json.Marshal(append([]json.RawMessage{}, done.Messages...)) // each is JSON already
-			reply := &api.Dispatched{Format: string(done.Format), MessagesJson: text(string(messages))}
+			reply := &api.Dispatched{Format: done.Format, MessagesJson: text(string(messages))}
 			for _, result := range done.Results {
 				reply.Results = append(reply.Results, resultOf(result))
 			}
@@ -168,6 +167,6 @@ func (s *Server) RepairHistory(_ context.Context, r *api.RepairHistoryRequest) (
 	if s.shared() && tooManyValues(r.HistoryJson) {
 		return nil, errManyJSONValues
 	}
-	history, err := mitten.RepairHistory(mitten.Format(r.Format), []byte(r.HistoryJson))
+	history, err := modelapi.Repair(r.Format, []byte(r.HistoryJson))
 	return &api.RepairHistoryResponse{HistoryJson: text(string(history))}, s.failure(err)
 }

@@ -152,14 +152,14 @@ func TestADetachedCallThatWasGivenUpDoesNotStart(t *testing.T) {
 	giveUp()
 	one, release := r.inUse(everyone)[0], make(chan struct{})
 	defer close(release)
-	_, err := r.once(ctx, one, &order{id: "late", detach: true, run: func(context.Context, *flight) (*api.Dispatched, error) {
+	_, err := r.once(ctx, one, &order{id: "late", detach: true, run: func(context.Context, *inflightCall) (*api.Dispatched, error) {
 		<-release
 		return nil, context.Canceled
 	}})
 	one.mu.Lock()
 	defer one.mu.Unlock()
-	if err == nil || len(one.flights) > 0 {
-		t.Errorf("%d calls started, and the request got %v", len(one.flights), err)
+	if err == nil || len(one.inflight) > 0 {
+		t.Errorf("%d calls started, and the request got %v", len(one.inflight), err)
 	}
 }
 

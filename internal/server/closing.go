@@ -64,7 +64,7 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 func (s *Server) countRequests(ctx context.Context, session store.Session) (n int32, err error) {
 	ids, err := s.DB.PendingIDs(ctx, session.User, time.Now())
 	for _, id := range ids {
-		r, err := s.desk.Get(ctx, id)
+		r, err := s.queue.Get(ctx, id)
 		if err == nil && r.Session == session.ID {
 			n++
 		} else if err != nil && !errors.Is(err, store.ErrNotPending) {
@@ -163,7 +163,8 @@ func (c *folderCount) addEntry(root *os.Root, entry fs.DirEntry, depth int) erro
 func firstNames(entries []fs.DirEntry) []string {
 	names := make([]string, len(entries))
 	for i, entry := range entries {
-		if names[i] = text(entry.Name()); entry.IsDir() {
+		names[i] = text(entry.Name())
+		if entry.IsDir() {
 			names[i] += "/"
 		}
 	}

@@ -10,20 +10,20 @@ import (
 	"syscall"
 )
 
-// maxStrangers bounds the connections that have shown no good token.
-func maxStrangers() int {
+// maxAnonymous bounds the connections that have shown no good token.
+func maxAnonymous() int {
 	limit := syscall.Rlimit{Cur: 1 << 20}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit) // it fails only for an unknown resource
 	return int(min(1024, limit.Cur/8))
 }
 
 // connections keeps idle clients from using up the descriptors that sandboxes
-// need. A connection with no request open waits in a lobby: the strangers', or
+// need. A connection with no request open waits in a lobby: that of anonymous clients, or
 // that of the user it last served.
 type connections struct {
 	mu        sync.Mutex
 	all       map[net.Conn]*connection
-	strangers lobby
+	anonymous lobby
 }
 
 // A lobby that overflows closes the connection that has waited longest, so a
@@ -40,16 +40,14 @@ type connection struct {
 	place    *list.Element
 }
 
-type connectionKey struct{}
-
 // arrive is an [http.Server.ConnContext].
 func (cs *connections) arrive(ctx context.Context, conn net.Conn) context.Context {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	c := &connection{Conn: conn}
 	cs.all[conn] = c
-	c.wait(&cs.strangers)
-	return context.WithValue(ctx, connectionKey{}, c)
+	c.wait(&cs.anonymous)
+	return caller{conn: c}.in(ctx)
 }
 
 // changed is an [http.Server.ConnState].
@@ -65,7 +63,7 @@ func (cs *connections) changed(conn net.Conn, state http.ConnState) {
 
 // use keeps a request's connection open until done is called. It then waits in the lobby after.
 func (cs *connections) use(r *http.Request, after *lobby) (done func()) {
-	c := r.Context().Value(connectionKey{}).(*connection)
+	c := callerOf(r.Context()).conn
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	c.leave()
@@ -81,7 +79,8 @@ func (cs *connections) use(r *http.Request, after *lobby) (done func()) {
 }
 
 func (c *connection) wait(in *lobby) {
-	if c.lobby, c.place = in, in.waiting.PushBack(c); in.waiting.Len() <= in.most {
+	c.lobby, c.place = in, in.waiting.PushBack(c)
+	if in.waiting.Len() <= in.most {
 		return
 	}
 	oldest := in.waiting.Front().Value.(*connection)

@@ -35,7 +35,7 @@ func (l line) answers(secret string) bool {
 }
 
 func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
-	r := start(t, anyCommand+"serve: {quotas: {sessions: 1, concurrent_calls: 1}}", func(s *Server) { s.clients.strangers.most = 5 })
+	r := start(t, anyCommand+"serve: {quotas: {sessions: 1, concurrent_calls: 1}}", func(s *Server) { s.clients.anonymous.most = 5 })
 	busy, calm := r.as("busy", token.Agent), r.as("calm", token.Agent)
 	session, ended := busy.open(&api.CreateSessionRequest{}), make(chan error)
 	go func() { ended <- errorOf(busy.CallTool(t.Context(), shell(session.Id, gated))) }()
@@ -68,6 +68,6 @@ func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
 	eventually(t, "only the gRPC connection is remembered", func() bool {
 		r.clients.mu.Lock()
 		defer r.clients.mu.Unlock()
-		return len(r.clients.all) == 1 && r.clients.strangers.waiting.Len() == 0
+		return len(r.clients.all) == 1 && r.clients.anonymous.waiting.Len() == 0
 	})
 }

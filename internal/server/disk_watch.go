@@ -77,7 +77,8 @@ func (u *user) checkUpload() error {
 // watchDisk notes that the user's files may change, and has them watched for as long as a session runs.
 func (u *user) watchDisk() {
 	d := &u.disk
-	if d.changed.Store(true); !u.server.shared() || !d.watching.CompareAndSwap(false, true) {
+	d.changed.Store(true)
+	if !u.server.shared() || !d.watching.CompareAndSwap(false, true) {
 		return
 	}
 	// What is there before the first call is no writer's fault.
@@ -98,7 +99,7 @@ type diskWatch struct {
 	explained time.Time
 }
 
-func (w *diskWatch) mine(one *session) bool { return one.user == w.user }
+func (w *diskWatch) mine(one *userSession) bool { return one.user == w.user }
 
 func (w *diskWatch) run(last space) {
 	s, d := w.server, &w.disk
@@ -109,9 +110,9 @@ func (w *diskWatch) run(last space) {
 		measure := w.gone > w.allowed(now)-d.used.Load()
 		if time.Now().After(due) {
 			sessions := s.inUse(w.mine)
-			if d.changed.Swap(false) || w.calls.Load() > 0 || slices.ContainsFunc(sessions, (*session).busy) {
+			if d.changed.Swap(false) || w.calls.Load() > 0 || slices.ContainsFunc(sessions, (*userSession).busy) {
 				measure = true
-			} else if !slices.ContainsFunc(sessions, func(one *session) bool { return one.owned() != nil }) {
+			} else if !slices.ContainsFunc(sessions, func(one *userSession) bool { return one.owned() != nil }) {
 				break
 			}
 			due = time.Now().Add(max(time.Second, 20*took))
@@ -132,7 +133,8 @@ func (w *diskWatch) run(last space) {
 		room := min(w.allowed(now)-d.used.Load()-w.gone, max(now.free-now.reserve, now.slack()))
 		time.Sleep(min(max(time.Duration(float64(room)/fastestWrite*float64(time.Second)), rest), maxPause))
 	}
-	if d.watching.Store(false); d.changed.Load() && s.draining.Err() == nil {
+	d.watching.Store(false)
+	if d.changed.Load() && s.draining.Err() == nil {
 		w.watchDisk()
 	}
 }
@@ -172,7 +174,8 @@ func (w *diskWatch) judge(used int64, now space) {
 // on the same disk, or a deleted file that is still open. It cannot tell whose that is, so every user's watch does the same.
 func (w *diskWatch) stopUnseenWriter() {
 	time.Sleep(maxPause) // another user's watch may be about to find the writer
-	if w.judge(w.measureDisk(), w.server.space()); w.server.lastBlamed.Load() < w.explained.UnixNano() {
+	w.judge(w.measureDisk(), w.server.space())
+	if w.server.lastBlamed.Load() < w.explained.UnixNano() {
 		w.stop(errDiskLow)
 	}
 	w.roomy, w.explained = w.server.space().free, time.Now()

@@ -47,7 +47,7 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 	if err := stream.Err(); err != nil {
 		return nil, err
 	}
-	result := running.Upload(ctx, path, io.NewSectionReader(spool, 0, size))
+	result := running.Upload(ctx, path, io.NewSectionReader(spool, 0, size), s.callOptions(ctx, false, nil))
 	if result.OK && one.record.Folder == "" {
 		u.disk.guessed.Add(size)
 		u.watchDisk()
@@ -62,7 +62,7 @@ func (s *Server) DownloadFile(ctx context.Context, r *api.DownloadFileRequest, s
 		return err
 	}
 	out := &download{stream: stream}
-	result := running.Download(ctx, r.Path, out)
+	result := running.Download(ctx, r.Path, out, s.callOptions(ctx, false, nil))
 	// A call that was cut off may have left its writer running.
 	out.mu.Lock()
 	defer out.mu.Unlock()

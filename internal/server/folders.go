@@ -11,6 +11,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
@@ -33,14 +34,14 @@ func checkFolders(folders []config.Folder, state string) ([]config.Folder, error
 			return nil, fmt.Errorf("serve.folders: %s is not a folder", folder.Path)
 		}
 		if hostfs.Within(real, state) || hostfs.Within(state, real) {
-			return nil, fmt.Errorf("serve.folders: %s overlaps the state folder, %s\n  hint: choose another with --state", folder.Path, state)
+			return nil, hint.With(fmt.Errorf("serve.folders: %s overlaps the state folder, %s", folder.Path, state), "choose another with --state")
 		}
 		folders[i].Path, places = filepath.Clean(folder.Path), append(places, real)
 	}
 	for i, inner := range folders {
 		for j, outer := range folders {
 			if inner.Path != outer.Path && (hostfs.Within(inner.Path, outer.Path) || hostfs.Within(inner.Path, places[j]) || hostfs.Within(places[i], places[j])) {
-				return nil, fmt.Errorf("serve.folders: %s lies in %s\n  hint: list only one of them", inner.Path, outer.Path)
+				return nil, hint.With(fmt.Errorf("serve.folders: %s lies in %s", inner.Path, outer.Path), "list only one of them")
 			}
 		}
 	}

@@ -91,14 +91,14 @@ func TestMetricsNeedTheirRole(t *testing.T) {
 func TestRequestsWithNoGoodTokenAreBounded(t *testing.T) {
 	for _, try := range [][2]string{{"", "/metrics"}, {"mitten_wrong", "/metrics"}, {"", "/link/wrong/"}, {"", "/nothing"}, {"", "/console/main.js"}} {
 		r := start(t, "", func(s *Server) {
-			for _, limiter := range s.strangers.limiters {
+			for _, limiter := range s.anonymous.limiters {
 				limiter.SetLimit(0.001) // so that the slowest machine outruns it
 			}
 		})
 		stranger := r.with(try[0])
 		var limited atomic.Int64
 		var flood sync.WaitGroup
-		for range 2*strangerRate + 10 {
+		for range 2*anonymousRate + 10 {
 			flood.Go(func() {
 				if code, _ := stranger.fetch(http.MethodGet, r.url+try[1], ""); code == http.StatusTooManyRequests {
 					limited.Add(1)

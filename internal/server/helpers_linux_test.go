@@ -15,12 +15,12 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
-	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/store/sqlite"
 )
 
 // A rig is a real server on loopback, with real sandboxes.
@@ -44,8 +44,8 @@ func startIn(t *testing.T, state, configText string, tweaks ...func(*Server)) *r
 	succeed(t, os.WriteFile(path, []byte(configText), 0o644))
 	c := must(config.Load(path))
 	c.Serve.Listen = cmp.Or(c.Serve.Listen, "127.0.0.1:0")
-	logger, db := slog.New(slog.DiscardHandler), must(store.Open(state))
-	rt := must(mitten.New(mitten.WithConfig(c), mitten.WithState(state), mitten.WithLogger(logger)))
+	logger, db := slog.New(slog.DiscardHandler), must(sqlite.Open(state))
+	rt := must(session.New(session.Options{Config: c, State: state, Store: db, Logger: logger}))
 	s := must(New(Options{
 		Runtime: rt, Config: c, State: state, DB: db, Own: db, Logger: logger, Version: "test",
 		Review: func(_ context.Context, user string) (review.Report, error) {

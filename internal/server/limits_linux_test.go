@@ -19,7 +19,7 @@ import (
 
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
-	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
 )
 
 func TestTokensEnd(t *testing.T) {
@@ -57,7 +57,7 @@ func TestTokensEnd(t *testing.T) {
 	wantFailure(t, other.call(detached), "failed", "cancelled")
 
 	r.stop()
-	file := must(os.ReadFile(store.Path(r.State)))
+	file := must(os.ReadFile(sqlite.Path(r.State)))
 	if secret := c.token[strings.LastIndex(c.token, "_"):]; bytes.Contains(file, []byte(secret)) || !bytes.Contains(file, []byte(token.ID(c.token))) {
 		t.Error("the database should hold a token's id, and not its secret")
 	}
@@ -159,7 +159,7 @@ func TestNothingHidesFromTheDiskQuota(t *testing.T) {
 }
 
 func TestBadBodiesAreRefusedWhileOthersGoOn(t *testing.T) {
-	r := start(t, anyCommand, func(s *Server) { s.patience = time.Second })
+	r := start(t, anyCommand, func(s *Server) { s.readTimeout = time.Second })
 	c, url := r.as("bot", token.Agent), r.url+api.MittenServiceCallToolProcedure
 	header := fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n", api.MittenServiceCallToolProcedure)
 	auth := "Authorization: Bearer " + c.token + "\r\n"
@@ -183,7 +183,7 @@ func TestBadBodiesAreRefusedWhileOthersGoOn(t *testing.T) {
 		}
 	}()
 
-	// A call outlasts the patience that its body had.
+	// A call outlasts the readTimeout that its body had.
 	const slowCall = `{"tool": "system:shell", "arguments": {"command": "sleep 1.5; echo done"}}`
 	reply, err := http.ReadResponse(bufio.NewReader(send(fmt.Sprintf("%s%sContent-Length: %d\r\n\r\n%s", header, auth, len(slowCall), slowCall))), nil)
 	succeed(t, err)

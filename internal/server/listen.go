@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/display/hint"
 )
 
 // DefaultAddress is where a server listens unless told otherwise.
@@ -28,7 +29,7 @@ func Listen(c config.Serve) (net.Listener, string, error) {
 	}
 	tcp, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, "", fmt.Errorf("cannot listen on %s: %w\n  hint: write HOST:PORT, such as %s, or unix:PATH", address, err, DefaultAddress)
+		return nil, "", hint.With(fmt.Errorf("cannot listen on %s: %w", address, err), "write HOST:PORT, such as %s, or unix:PATH", DefaultAddress)
 	}
 	var secure *tls.Config
 	if c.TLS.Cert != "" {
@@ -38,12 +39,11 @@ func Listen(c config.Serve) (net.Listener, string, error) {
 		}
 		secure = &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}}
 	} else if !tcp.IP.IsLoopback() && !c.AllowPlainHTTP {
-		return nil, "", fmt.Errorf("%s is off loopback, where plain HTTP would show tokens to the network\n"+
-			"  hint: give --tls-cert and --tls-key; or, behind a proxy that adds TLS, --allow-plain-http", address)
+		return nil, "", hint.With(fmt.Errorf("%s is off loopback, where plain HTTP would show tokens to the network", address), "give --tls-cert and --tls-key; or, behind a proxy that adds TLS, --allow-plain-http")
 	}
 	listener, err := net.ListenTCP("tcp", tcp)
 	if err != nil {
-		return nil, "", fmt.Errorf("%w\n  hint: choose another address with --listen", err)
+		return nil, "", hint.With(err, "choose another address with --listen")
 	}
 	if secure != nil {
 		return tls.NewListener(listener, secure), "https://" + listener.Addr().String(), nil

@@ -2,15 +2,14 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 	"time"
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/mcpserver"
+	"github.com/mitten/mitten/internal/session"
 )
 
 const (
@@ -26,7 +25,8 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
 		err = endpoint.Serve(w, r)
 	}
 	if errors.Is(err, mcpserver.ErrClosed) {
-		if err = errDraining; s.draining.Err() == nil {
+		err = errDraining
+		if s.draining.Err() == nil {
 			err = status(connect.CodeNotFound, "the session has just been closed")
 		}
 	}
@@ -57,14 +57,14 @@ func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
 	}
 	if one.endpoints[c.mayApprove()] == nil {
 		one.endpoints[c.mayApprove()] = mcpserver.NewEndpoint(s.draining, mcpserver.Terms{
-			Open:      func(ctx context.Context) (*mitten.Session, error) { return s.open(ctx, one) },
+			Open:      func() (*session.Session, error) { return s.open(one) },
 			Workspace: s.workspaceOf(one.record), Version: s.Version, MayApprove: c.mayApprove(), Clients: &c.mcp, Logger: s.Logger,
 		})
 	}
 	return one.endpoints[c.mayApprove()], nil
 }
 
-func (one *session) closeEndpoints() {
+func (one *userSession) closeEndpoints() {
 	one.mu.Lock()
 	defer one.mu.Unlock()
 	for _, endpoint := range one.endpoints {

@@ -4,16 +4,14 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -57,18 +55,17 @@ func (m *metrics) handler() http.Handler {
 // countTools looks at what has loaded, and starts nothing.
 func (s *Server) countTools() int {
 	names := map[string]bool{}
-	note := func(tools *tool.Registry) {
-		for _, entry := range tools.List() {
-			if !custom.IsCreated(entry.Tool) && entry.Unavailable == "" {
-				names[entry.Name] = true
-			}
-		}
+	for _, entry := range s.Runtime.Tools().List() {
+		names[entry.Name] = true
 	}
-	note(s.Runtime.Tools())
 	for _, one := range s.inUse(everyone) {
 		one.mu.Lock()
-		if one.tools != nil {
-			note(one.tools)
+		if one.running != nil {
+			for _, entry := range one.running.Loaded() {
+				if own := one.running.Confinement(entry.Name); (own == nil || !own.Created) && entry.Unavailable == "" {
+					names[entry.Name] = true
+				}
+			}
 		}
 		one.mu.Unlock()
 	}
@@ -76,14 +73,15 @@ func (s *Server) countTools() int {
 }
 
 // observer counts and logs a session's calls.
-func (s *Server) observer(r store.Session) func(context.Context, tool.Entry, tool.Result, time.Duration) {
+func (s *Server) observer(r store.Session) func(session.Outcome) {
 	m := s.metrics
-	return func(ctx context.Context, entry tool.Entry, result tool.Result, took time.Duration) {
+	return func(call session.Outcome) {
+		entry, result, took := call.Entry, call.Result, call.Took
 		label, outcome := text(entry.Name), "ok"
 		switch {
 		case entry.Name == "" || entry.Unavailable != "":
 			label = "(unknown)"
-		case custom.IsCreated(entry.Tool):
+		case call.Confinement != nil && call.Confinement.Created:
 			label = "(created)"
 		}
 		m.calls.WithLabelValues(label).Inc()
@@ -102,9 +100,9 @@ func (s *Server) observer(r store.Session) func(context.Context, tool.Entry, too
 			slog.String("id", result.ID), slog.String("user", r.User), slog.String("session", r.ID),
 			slog.String("tool", entry.Name), slog.String("outcome", outcome), slog.Float64("ms", float64(took.Microseconds())/1000),
 		}
-		if parent := trace.Parent(ctx); parent != "" {
-			attrs = append(attrs, slog.String("traceparent", parent))
+		if call.Traceparent != "" {
+			attrs = append(attrs, slog.String("traceparent", call.Traceparent))
 		}
-		s.Logger.LogAttrs(ctx, slog.LevelInfo, "call", attrs...)
+		s.Logger.LogAttrs(context.Background(), slog.LevelInfo, "call", attrs...)
 	}
 }

@@ -31,18 +31,18 @@ func (s *Server) pace(w http.ResponseWriter, r *http.Request) (http.ResponseWrit
 	control := http.NewResponseController(w)
 	if r.ContentLength != 0 {
 		// This also bounds the wait for a body that no handler reads.
-		_ = control.SetReadDeadline(time.Now().Add(s.patience))
-		r.Body = &pacedBody{ReadCloser: r.Body, control: control, patience: s.patience, credit: s.patience}
+		_ = control.SetReadDeadline(time.Now().Add(s.readTimeout))
+		r.Body = &pacedBody{ReadCloser: r.Body, control: control, readTimeout: s.readTimeout, credit: s.readTimeout}
 	}
-	return pacedWriter{w, control, 3 * s.patience}, r
+	return pacedWriter{w, control, 3 * s.readTimeout}, r
 }
 
 // pacedBody spends credit while it waits, and earns it back by the byte.
 type pacedBody struct {
 	io.ReadCloser
-	control          *http.ResponseController
-	patience, credit time.Duration
-	ended            bool
+	control             *http.ResponseController
+	readTimeout, credit time.Duration
+	ended               bool
 }
 
 func (b *pacedBody) Read(p []byte) (int, error) {
@@ -52,7 +52,7 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 	start := time.Now()
 	_ = b.control.SetReadDeadline(start.Add(b.credit))
 	n, err := b.ReadCloser.Read(p)
-	b.credit = min(b.patience, b.credit-time.Since(start)+time.Duration(n)*time.Second/slowest)
+	b.credit = min(b.readTimeout, b.credit-time.Since(start)+time.Duration(n)*time.Second/slowest)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, status(connect.CodeDeadlineExceeded, "the body came too slowly: send at least %d KiB a second", slowest>>10)
 	}
@@ -65,17 +65,17 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 
 type pacedWriter struct {
 	http.ResponseWriter
-	control  *http.ResponseController
-	patience time.Duration
+	control *http.ResponseController
+	timeout time.Duration
 }
 
 func (w pacedWriter) Write(p []byte) (int, error) {
-	defer w.within(w.patience + time.Duration(len(p))*time.Second/slowest)()
+	defer w.within(w.timeout + time.Duration(len(p))*time.Second/slowest)()
 	return w.ResponseWriter.Write(p)
 }
 
 func (w pacedWriter) Flush() {
-	defer w.within(w.patience)()
+	defer w.within(w.timeout)()
 	_ = w.control.Flush() // the next write fails too
 }
 

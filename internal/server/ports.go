@@ -26,7 +26,7 @@ const (
 
 // A port is one port of a sandbox, which the server passes requests on to. Nothing listens for it on the host.
 type port struct {
-	session *session
+	session *userSession
 	number  int
 	// label begins the host name that gives its pages an origin of their own. It is no credential: DNS and other sites see it.
 	label     string
@@ -86,7 +86,7 @@ func (s *Server) baseURL(listening net.Addr) url.URL {
 }
 
 // publish is a session's [jobs.Table.Publish].
-func (one *session) publish(sb *box.Box, number int) (address func() string, stop func(), err error) {
+func (one *userSession) publish(sb *box.Box, number int) (address func() string, stop func(), err error) {
 	if err := sb.CheckPorts(); err != nil {
 		return nil, nil, err
 	}
@@ -157,7 +157,7 @@ func (ps *ports) withdrawLinks(u *user) {
 }
 
 // find returns a session's port by its number, or nil.
-func (ps *ports) find(one *session, number string) *port {
+func (ps *ports) find(one *userSession, number string) *port {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	for p := range ps.open {
@@ -170,7 +170,7 @@ func (ps *ports) find(one *session, number string) *port {
 
 // addressesOf lists a job's ports for the caller. An admin may not act in
 // another's session, and so gets the URLs that need its owner's token.
-func (s *Server) addressesOf(ctx context.Context, one *session, j *jobs.Job) map[string]string {
+func (s *Server) addressesOf(ctx context.Context, one *userSession, j *jobs.Job) map[string]string {
 	if !j.Running() {
 		return nil
 	}

@@ -67,7 +67,7 @@ func (s *Server) serveOrigin(w http.ResponseWriter, r *http.Request, label strin
 		}
 	}
 	if fromAnotherPage(r) {
-		s.refuseStranger(w, r, status(connect.CodePermissionDenied, "requests from another site or port are refused"))
+		s.refuseAnonymous(w, r, status(connect.CodePermissionDenied, "requests from another site or port are refused"))
 		return
 	}
 	// A neighbour under the same domain can add cookies of this name.
@@ -77,7 +77,7 @@ func (s *Server) serveOrigin(w http.ResponseWriter, r *http.Request, label strin
 			return
 		}
 	}
-	s.refuseStranger(w, r, errNoLink)
+	s.refuseAnonymous(w, r, errNoLink)
 }
 
 // fromAnotherPage reports whether a page of another origin made the request, other than by leading here.
@@ -96,7 +96,8 @@ func dropLinkCookie(header http.Header) {
 	kept := slices.DeleteFunc(strings.Split(strings.Join(header.Values("Cookie"), "; "), ";"), func(pair string) bool {
 		return strings.HasPrefix(strings.TrimSpace(pair), linkCookie+"=")
 	})
-	if header.Del("Cookie"); len(kept) > 0 {
+	header.Del("Cookie")
+	if len(kept) > 0 {
 		header.Set("Cookie", strings.TrimSpace(strings.Join(kept, ";")))
 	}
 }

@@ -222,7 +222,7 @@ func TestProcessesAndPortsEndWithTheLastToken(t *testing.T) {
 		}
 	}
 	running := func(user string) bool {
-		return slices.ContainsFunc(r.inUse(everyone), func(one *session) bool { return one.user.name == user && one.busy() })
+		return slices.ContainsFunc(r.inUse(everyone), func(one *userSession) bool { return one.user.name == user && one.busy() })
 	}
 
 	socket := r.upgrade(strings.TrimPrefix(s.link, r.url), "")

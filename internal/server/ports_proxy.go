@@ -50,7 +50,7 @@ func (s *Server) serveLink(w http.ResponseWriter, r *http.Request) {
 	key, _, slash := strings.Cut(strings.TrimPrefix(r.URL.Path, linkPath), "/")
 	l := s.ports.link(key)
 	if l == nil {
-		s.refuseStranger(w, r, errNoLink)
+		s.refuseAnonymous(w, r, errNoLink)
 		return
 	}
 	origin := s.originOf(l.port, r)

@@ -6,15 +6,14 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten"
-	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/tool"
 )
 
 // useFor is [Server.use] for a call of a tool. One that reaches no session is recorded here.
-func (s *Server) useFor(ctx context.Context, ref, name string) (*session, *mitten.Session, error) {
+func (s *Server) useFor(ctx context.Context, ref, name string) (*userSession, *session.Session, error) {
 	one, running, err := s.use(ctx, ref)
 	if err != nil {
 		s.recordUnreached(ctx, ref, name, err)
@@ -28,8 +27,8 @@ func (s *Server) recordUnreached(ctx context.Context, ref, name string, refusal 
 	if connect.CodeOf(refusal) == connect.CodeNotFound {
 		outcome = tool.NotFound
 	}
-	err := s.auditWriter().Refuse(ctx, &audit.Record{
-		ID: rand.Text(), User: callerOf(ctx).name, Session: ref, Tool: name, Traceparent: trace.Parent(ctx),
+	err := s.trail.Refuse(ctx, &audit.Record{
+		ID: rand.Text(), User: callerOf(ctx).name, Session: ref, Tool: name, Traceparent: callerOf(ctx).traceparent,
 		Decision: "deny", DecidedBy: "mitten", Outcome: string(outcome), Error: refusal.Error(),
 	})
 	if err != nil {
@@ -47,12 +46,7 @@ func (s *Server) recordClose(ctx context.Context, closed store.Session, failure 
 	if closed.Folder == "" {
 		why += ", which deleted its workspace"
 	}
-	if err := s.auditWriter().SessionClosed(ctx, r, why); err != nil {
+	if err := s.trail.SessionClosed(ctx, r, why); err != nil {
 		s.Logger.Error("cannot record the end of a session", "session", closed.ID, "error", err)
 	}
-}
-
-// auditWriter has the config's retention, since a write prunes.
-func (s *Server) auditWriter() *audit.Log {
-	return audit.New(s.DB, audit.Retention{MaxAge: s.Config.Audit.MaxAge, MaxRecords: s.Config.Audit.MaxRecords})
 }

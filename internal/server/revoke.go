@@ -12,7 +12,7 @@ func (s *Server) watchTokens() {
 	revoked := map[string]bool{}
 	for {
 		// Sessions first: one that a new token opens meanwhile must not be judged by the older list.
-		running := s.inUse(func(one *session) bool { return one.owned() != nil })
+		running := s.inUse(func(one *userSession) bool { return one.owned() != nil })
 		// Every request reports a broken database.
 		if tokens, err := s.Own.Tokens(s.draining); err == nil {
 			holders := map[string]bool{}
@@ -28,7 +28,7 @@ func (s *Server) watchTokens() {
 			for _, one := range running {
 				if !holders[one.user.name] {
 					s.Logger.Info("ending the processes of a user who has no token left", "user", one.user.name, "session", one.record.ID)
-					s.work.Go(func() { s.interrupt(func(other *session) bool { return other == one }) })
+					s.work.Go(func() { s.interrupt(func(other *userSession) bool { return other == one }) })
 				}
 			}
 		}

@@ -12,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect"
 
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/console"
@@ -36,19 +37,21 @@ func (s *Server) routes() []route {
 	private := func(pattern string, handler http.Handler) route {
 		return route{pattern, handler, []string{token.Agent, token.Approver, token.Admin}}
 	}
-	healthPath, health := grpchealth.NewHandler(healthChecker{s}, connect.WithReadMaxBytes(1<<10), connect.WithCompression("gzip", nil, nil))
+	small := connect.WithHandlerOptions(connect.WithReadMaxBytes(1<<10), connect.WithCompression("gzip", nil, nil))
+	reflector := grpcreflect.NewStaticReflector(api.MittenServiceName, grpchealth.HealthV1ServiceName)
+	healthPath, health := grpchealth.NewHandler(healthChecker{s}, small)
 	servicePath, service := api.NewMittenServiceHandler(s, options)
-	pages := s.limitStrangers(kindConsole, http.HandlerFunc(console.Serve))
+	pages := s.limitAnonymous(kindConsole, http.HandlerFunc(console.Serve))
 	return []route{
 		private(servicePath, explainMediaType(service)),
-		private(reflectionHandler("v1")),
-		private(reflectionHandler("v1alpha")),
+		private(grpcreflect.NewHandlerV1(reflector, small)),
+		private(grpcreflect.NewHandlerV1Alpha(reflector, small)),
 		private("/mcp", http.HandlerFunc(s.serveMCP)),
 		private(portPath+"{session}/{port}/", http.HandlerFunc(s.servePort)),
 		{"GET /metrics", s.metrics.handler(), []string{token.Admin, token.Metrics}},
 		private(healthPath, health),
-		{healthPath + "Check", s.limitStrangers(kindHealth, health), nil},
-		{"GET /healthz", s.limitStrangers(kindHealth, http.HandlerFunc(s.healthz)), nil},
+		{healthPath + "Check", s.limitAnonymous(kindHealth, health), nil},
+		{"GET /healthz", s.limitAnonymous(kindHealth, http.HandlerFunc(s.healthz)), nil},
 		{"GET /{$}", pages, nil},
 		{"GET " + console.Assets, pages, nil},
 	}
@@ -85,12 +88,12 @@ func (s *Server) handler() http.Handler {
 		case label != "":
 			s.serveOrigin(w, r, label)
 		case !s.knownHost(r) && r.URL.Path != "/healthz":
-			s.refuseStranger(w, r, status(connect.CodePermissionDenied, "this server is not known as %.100q: list that name under serve.hosts", r.Host))
+			s.refuseAnonymous(w, r, status(connect.CodePermissionDenied, "this server is not known as %.100q: list that name under serve.hosts", r.Host))
 		case strings.HasPrefix(r.URL.Path, linkPath): // its key is in the URL, so another site has nothing to borrow
 			s.serveLink(w, r)
 		case sameOrigin.Check(r) != nil:
-			s.refuseStranger(w, r, status(connect.CodePermissionDenied, "requests from another site are refused"))
-		case pattern != "" || s.admitStranger(w, r, kindRefused):
+			s.refuseAnonymous(w, r, status(connect.CodePermissionDenied, "requests from another site are refused"))
+		case pattern != "" || s.admitAnonymous(w, r, kindRefused):
 			mux.ServeHTTP(w, r)
 		}
 	})

@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/policy"
@@ -26,11 +26,11 @@ import (
 // Options are the parts of a [Server].
 type Options struct {
 	// Runtime was made from Config and State. The caller closes it, and the databases.
-	Runtime *mitten.Runtime
+	Runtime *session.Runtime
 	Config  *config.Config
 	State   string
 	// DB is the state folder's database. Own keeps tokens and sessions, and is usually the same.
-	DB, Own *store.DB
+	DB, Own store.Store
 	// Workspace, when set, makes this one person's private server: every
 	// session works there, and shares its home folders with that person's other runs.
 	Workspace string
@@ -45,17 +45,17 @@ type Server struct {
 	Options
 	quotas    config.Quotas
 	folders   []config.Folder
-	desk      approval.Desk
+	queue     approval.Queue
 	trail     *audit.Log
 	metrics   *metrics
 	clients   connections
-	strangers *strangers
+	anonymous *anonymous
 	ports     ports
 	// lastBlamed is when a user was last found to be filling the disk, in nanoseconds since 1970.
 	lastBlamed atomic.Int64
 	started    time.Time
-	// patience is how long a client may keep the server waiting for its next bytes.
-	patience time.Duration
+	// readTimeout is how long a client may keep the server waiting for its next bytes.
+	readTimeout time.Duration
 
 	// draining ends when a shutdown begins.
 	draining context.Context
@@ -67,7 +67,9 @@ type Server struct {
 
 	mu       sync.Mutex
 	users    map[string]*user
-	sessions map[string]*session // those in use since the start, by id
+	sessions map[string]*userSession // those in use since the start, by id
+	// forgotten counts the sessions that have left that map.
+	forgotten uint64
 }
 
 // New checks the options, and returns a server that does not listen yet.
@@ -77,15 +79,15 @@ func New(o Options) (*Server, error) {
 		q.ConcurrentCalls = cmp.Or(q.ConcurrentCalls, 1024)
 	}
 	s := &Server{
-		Options: o, desk: approval.Desk{DB: o.DB}, trail: audit.New(o.DB, audit.Retention{}), patience: 10 * time.Second,
-		started: time.Now(), users: map[string]*user{}, sessions: map[string]*session{},
+		Options: o, queue: approval.Queue{DB: o.DB}, trail: audit.New(o.DB, audit.Retention(o.Config.Audit)), readTimeout: 10 * time.Second,
+		started: time.Now(), users: map[string]*user{}, sessions: map[string]*userSession{},
 		quotas: config.Quotas{
 			Sessions: cmp.Or(q.Sessions, 100), ConcurrentCalls: cmp.Or(q.ConcurrentCalls, 32),
 			RequestsPerSecond: cmp.Or(q.RequestsPerSecond, 1000), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),
 		},
 	}
-	s.clients.all, s.clients.strangers.most = map[net.Conn]*connection{}, maxStrangers()
-	s.strangers, s.ports.open, s.ports.links = newStrangers(), map[*port]bool{}, map[string]*link{}
+	s.clients.all, s.clients.anonymous.most = map[net.Conn]*connection{}, maxAnonymous()
+	s.anonymous, s.ports.open, s.ports.links = newAnonymous(), map[*port]bool{}, map[string]*link{}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)
 	var err error
@@ -100,8 +102,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	s.work.Go(s.watchTokens)
 	web := &http.Server{
 		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,
-		ReadHeaderTimeout: s.patience, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
-		HTTP2:    &http.HTTP2Config{SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.patience},
+		ReadHeaderTimeout: s.readTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
+		HTTP2:    &http.HTTP2Config{SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.readTimeout},
 		ErrorLog: slog.NewLogLogger(s.Logger.Handler(), slog.LevelInfo),
 	}
 	web.Protocols.SetHTTP1(true)

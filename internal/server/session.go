@@ -10,36 +10,33 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/mitten/mitten"
 	"github.com/mitten/mitten/internal/box/plan"
-	"github.com/mitten/mitten/internal/hosting"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/mcpserver"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
-	"github.com/mitten/mitten/tool"
 )
 
 // defaultSession names the session of a request that names none.
 const defaultSession = "default"
 
-// session lasts until a client closes it. The runtime's session beneath it ends
+// userSession lasts until a client closes it. The runtime's session beneath it ends
 // with the server, at an idle time or over a quota, and the next call opens another.
-type session struct {
+type userSession struct {
 	record store.Session
 	user   *user
 
 	mu      sync.Mutex
-	running *mitten.Session
+	running *session.Session
 	// abort ends the calls of running, which then give its cause as their error.
 	abort context.CancelCauseFunc
-	scope *scope.Scope
-	tools *tool.Registry
 	// fresh says that it has never run.
 	fresh, closed bool
-	flights       map[string]*flight
+	inflight      map[string]*inflightCall
 	// endpoints serve /mcp, by whether their callers may approve.
 	endpoints map[bool]*mcpserver.Endpoint
 }
@@ -49,7 +46,7 @@ func noSession(ref string) error {
 }
 
 // use returns the caller's session of that id or name, running.
-func (s *Server) use(ctx context.Context, ref string) (*session, *mitten.Session, error) {
+func (s *Server) use(ctx context.Context, ref string) (*userSession, *session.Session, error) {
 	found, err := s.find(ctx, ref)
 	if err != nil {
 		return nil, nil, err
@@ -58,12 +55,12 @@ func (s *Server) use(ctx context.Context, ref string) (*session, *mitten.Session
 	if found.user != callerOf(ctx).user {
 		return nil, nil, noSession(ref)
 	}
-	running, err := s.open(ctx, found)
+	running, err := s.open(found)
 	return found, running, err
 }
 
 // find returns a session that the caller oversees.
-func (s *Server) find(ctx context.Context, ref string) (*session, error) {
+func (s *Server) find(ctx context.Context, ref string) (*userSession, error) {
 	c, ref := callerOf(ctx), cmp.Or(ref, defaultSession)
 	found, err := s.load(ctx, ref)
 	if errors.Is(err, store.ErrNotFound) {
@@ -83,23 +80,28 @@ func (s *Server) find(ctx context.Context, ref string) (*session, error) {
 	return found, s.failure(err)
 }
 
-func (s *Server) load(ctx context.Context, id string) (*session, error) {
+// load holds no lock across its query. So that a session which is closed meanwhile
+// cannot come back, it asks again if any was.
+func (s *Server) load(ctx context.Context, id string) (*userSession, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if known := s.sessions[id]; known != nil {
-		return known, nil
+	for s.sessions[id] == nil {
+		forgotten := s.forgotten
+		s.mu.Unlock()
+		record, err := s.Own.SessionByID(ctx, id)
+		s.mu.Lock()
+		if err != nil {
+			return nil, err
+		}
+		if s.sessions[id] == nil && s.forgotten == forgotten {
+			s.sessions[id] = &userSession{record: record, user: s.userLocked(record.User), inflight: map[string]*inflightCall{}}
+		}
 	}
-	// Under the lock, or a session that is being closed could come back.
-	record, err := s.Own.SessionByID(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	s.sessions[id] = &session{record: record, user: s.userLocked(record.User), flights: map[string]*flight{}}
 	return s.sessions[id], nil
 }
 
 // open returns the runtime's session, and opens one if the last has ended.
-func (s *Server) open(ctx context.Context, one *session) (*mitten.Session, error) {
+func (s *Server) open(one *userSession) (*session.Session, error) {
 	one.mu.Lock()
 	defer one.mu.Unlock()
 	switch {
@@ -122,19 +124,16 @@ func (s *Server) open(ctx context.Context, one *session) (*mitten.Session, error
 	}
 	life, abort := context.WithCancelCause(context.Background())
 	one.abort = abort
-	ctx = hosting.With(ctx, hosting.Terms{
-		ID: r.ID, Resumed: !one.fresh, Apart: s.shared(), Life: life,
-		Opened: func(owned *scope.Scope, tools *tool.Registry) {
-			one.scope, one.tools = owned, tools
-			if s.shared() { // a private server has no address that a browser could open
-				owned.Jobs.Publish = one.publish
-			}
-		},
+	terms := session.Terms{
+		Workspace: p.Workspace, Policy: &p, User: r.User, ID: r.ID, Resumed: !one.fresh, Apart: s.shared(), Life: life,
 		Admit: one.user.admit, MaxCalls: s.quotas.ConcurrentCalls, Observe: s.observer(r),
-	})
-	running, err := s.Runtime.Open(ctx, p.Workspace, mitten.WithSessionPolicy(p), mitten.WithUser(r.User))
+	}
+	if s.shared() { // a private server has no address that a browser could open
+		terms.Publish = one.publish
+	}
+	running, err := s.Runtime.Open(terms)
 	if err != nil {
-		return nil, status(connect.CodeFailedPrecondition, "cannot open the session: %v", err)
+		return nil, status(connect.CodeFailedPrecondition, "cannot open the session: %s", hint.Text(err))
 	}
 	one.running, one.fresh = running, false
 	return running, nil
@@ -173,7 +172,7 @@ func (s *Server) policyOf(r store.Session) (policy.Policy, error) {
 }
 
 // live needs the session's lock.
-func (one *session) live() bool {
+func (one *userSession) live() bool {
 	if one.running == nil {
 		return false
 	}
@@ -186,22 +185,22 @@ func (one *session) live() bool {
 }
 
 // owned returns what the session owns, or nil while it does not run.
-func (one *session) owned() *scope.Scope {
+func (one *userSession) owned() *scope.Scope {
 	one.mu.Lock()
 	defer one.mu.Unlock()
 	if !one.live() {
 		return nil
 	}
-	return one.scope
+	return one.running.Scope()
 }
 
-func (one *session) busy() bool {
+func (one *userSession) busy() bool {
 	owned := one.owned()
 	return owned != nil && slices.ContainsFunc(owned.Jobs.List(), (*jobs.Job).Running)
 }
 
 // end stops all that runs in the session, for good if it is closing.
-func (one *session) end(closing bool) error {
+func (one *userSession) end(closing bool) error {
 	one.mu.Lock()
 	running := one.running
 	one.closed = one.closed || closing
@@ -212,9 +211,9 @@ func (one *session) end(closing bool) error {
 	return running.Close()
 }
 
-func everyone(*session) bool { return true }
+func everyone(*userSession) bool { return true }
 
-func (s *Server) inUse(pick func(*session) bool) (list []*session) {
+func (s *Server) inUse(pick func(*userSession) bool) (list []*userSession) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, one := range s.sessions {
@@ -226,19 +225,19 @@ func (s *Server) inUse(pick func(*session) bool) (list []*session) {
 }
 
 // interruptFor is interrupt. Given a reason, it allows no time to clean up, and running calls give that as their error.
-func (s *Server) interruptFor(why error, pick func(*session) bool) {
+func (s *Server) interruptFor(why error, pick func(*userSession) bool) {
 	var ending sync.WaitGroup
 	for _, one := range s.inUse(pick) {
 		ending.Go(func() {
 			one.mu.Lock()
-			running, abort, owned := one.running, one.abort, one.scope
+			running, abort := one.running, one.abort
 			one.mu.Unlock()
 			if running == nil {
 				return
 			}
 			if why != nil {
 				abort(why)
-				owned.Kill()
+				running.Scope().Kill()
 			}
 			if err := running.Close(); err != nil {
 				s.Logger.Error("cannot end a session", "session", one.record.ID, "error", err)
@@ -249,4 +248,4 @@ func (s *Server) interruptFor(why error, pick func(*session) bool) {
 }
 
 // interrupt ends the processes of some sessions. Their files stay.
-func (s *Server) interrupt(pick func(*session) bool) { s.interruptFor(nil, pick) }
+func (s *Server) interrupt(pick func(*userSession) bool) { s.interruptFor(nil, pick) }

@@ -12,6 +12,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
@@ -43,20 +44,20 @@ func (s *Server) CreateSession(ctx context.Context, r *api.CreateSessionRequest)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.open(ctx, one); err != nil {
+	if _, err := s.open(one); err != nil {
 		return nil, errors.Join(err, s.remove(ctx, one))
 	}
 	return &api.CreateSessionResponse{Session: s.describe(ctx, one.record)}, nil
 }
 
-func (s *Server) create(ctx context.Context, r store.Session) (*session, error) {
+func (s *Server) create(ctx context.Context, r store.Session) (*userSession, error) {
 	c := callerOf(ctx)
 	r.ID, r.User, r.Created, r.Folder = rand.Text(), c.name, time.Now(), cmp.Or(r.Folder, s.Workspace)
 	if _, err := s.policyOf(r); err != nil {
 		return nil, err
 	}
 	// Known before it is stored, so that no request takes it for an old one.
-	one := &session{record: r, user: c.user, fresh: true, flights: map[string]*flight{}}
+	one := &userSession{record: r, user: c.user, fresh: true, inflight: map[string]*inflightCall{}}
 	s.mu.Lock()
 	s.sessions[r.ID] = one
 	s.mu.Unlock()
@@ -75,10 +76,11 @@ func (s *Server) create(ctx context.Context, r store.Session) (*session, error) 
 	return nil, s.failure(err)
 }
 
-func (s *Server) forget(one *session) {
+func (s *Server) forget(one *userSession) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.sessions, one.record.ID)
+	s.forgotten++
 }
 
 // GetSession describes one session.
@@ -114,12 +116,9 @@ func (s *Server) describe(ctx context.Context, r store.Session) *api.Session {
 	if owned := one.owned(); owned != nil {
 		all := owned.Jobs.List()
 		for _, j := range all[:min(len(all), maxListed)] {
-			command := owned.Redactor().String(j.Command)
-			if len(command) > maxCommand {
-				command = command[:maxCommand] + "…"
-			}
+			command := display.Clip(owned.Redactor().String(j.Command), maxCommand)
 			out.Processes = append(out.Processes, &api.Process{
-				Id: j.ID, Command: text(command), Running: j.Running(), Ports: s.addressesOf(ctx, one, j),
+				Id: j.ID, Command: command, Running: j.Running(), Ports: s.addressesOf(ctx, one, j),
 			})
 		}
 	}
@@ -141,7 +140,7 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 }
 
 // remove takes the record last, so that a crash leaves no files that belong to nobody.
-func (s *Server) remove(ctx context.Context, one *session) error {
+func (s *Server) remove(ctx context.Context, one *userSession) error {
 	ctx = context.WithoutCancel(ctx)
 	err := errors.Join(one.end(true), s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()

@@ -1,135 +1,18 @@
-// Package store keeps Mitten's state in one SQLite file, which any number of
-// processes may use at once. It holds all the SQL and makes no decisions.
+// Package store says what Mitten keeps between runs. A Store makes no decisions,
+// and any number of processes may use the same one at once.
 package store
 
-import (
-	"context"
-	"database/sql"
-	"errors"
-	"fmt"
-	"io/fs"
-	"net/url"
-	"os"
-	"path/filepath"
-	"sync"
-	"time"
-)
+import "errors"
 
-// patience is how long to wait for another process's write.
-const patience = 30 * time.Second
-
-// DB is an open state file. It is safe for concurrent use.
-type DB struct {
-	sql  *sql.DB
-	path string
-	file fs.FileInfo
-	// turn queues this process's writers, which SQLite would make sleep and retry.
-	// All that have the file open share it.
-	turn       chan struct{}
-	statements sync.Map // from a query to its *sql.Stmt
-	scribe     scribe
+// Store is all of that state. A process opens it once. It is safe for concurrent use.
+type Store interface {
+	Trail
+	Approvals
+	Server
+	// Folder is a local one, for what belongs to the processes of this machine.
+	Folder() string
+	Close() error
 }
 
-// turns maps the path of a state file to its turn.
-var turns sync.Map
-
-// Path returns where the state file of a state folder is.
-func Path(stateDir string) string { return filepath.Join(stateDir, "state.db") }
-
-// Open opens the state file in stateDir. It creates both if need be, and brings
-// an older file up to date.
-func Open(stateDir string) (*DB, error) {
-	if stateDir == "" {
-		return nil, errors.New("there is no state folder, since this user has no home folder\n  hint: name one with --state DIR")
-	}
-	path, err := filepath.Abs(Path(stateDir))
-	if err != nil {
-		return nil, err
-	}
-	turn, _ := turns.LoadOrStore(path, make(chan struct{}, 1))
-	db := &DB{path: path, turn: turn.(chan struct{})}
-	if db.file, err = db.create(); err != nil {
-		return nil, db.failure("open", err)
-	}
-	if err := db.checkSize("open", db.file); err != nil {
-		return nil, err
-	}
-	options := url.Values{"mode": {"rw"}, "_txlock": {"immediate"}, "_pragma": {
-		fmt.Sprintf("busy_timeout(%d)", patience.Milliseconds()),
-		// A commit then outlives the process without waiting for the disk.
-		"synchronous(NORMAL)",
-		// Each checkpoint waits for the disk twice, so take one every 4 MiB.
-		"wal_autocheckpoint(4000)",
-		// A slow reader makes the log grow; this shrinks it again.
-		"journal_size_limit(16777216)",
-	}}
-	name := url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}
-	if db.sql, err = sql.Open("sqlite", name.String()); err != nil {
-		return nil, db.failure("open", err)
-	}
-	if err := db.migrate(context.Background(), migrations); err != nil {
-		db.sql.Close()
-		return nil, err
-	}
-	return db, nil
-}
-
-// Close waits for a write in progress, and closes the file.
-func (db *DB) Close() error {
-	db.turn <- struct{}{}
-	defer func() { <-db.turn }()
-	db.scribe.close()
-	return db.failure("close", db.sql.Close())
-}
-
-// write runs f in a transaction that no other writer, in any process, overlaps.
-// It commits unless f fails. An error of f's own comes back unchanged.
-func (db *DB) write(ctx context.Context, f func(*sql.Tx) error) error {
-	return db.inTurn(ctx, func() error {
-		tx, err := db.sql.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback() //nolint:errcheck // It only matters when there is another error to report.
-		if err := f(tx); err != nil {
-			return err
-		}
-		return tx.Commit()
-	})
-}
-
-// inTurn runs f as this process's only writer.
-func (db *DB) inTurn(ctx context.Context, f func() error) error {
-	select {
-	case db.turn <- struct{}{}:
-		defer func() { <-db.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	// SQLite would go on writing to a file that nobody can read any more.
-	now, err := os.Stat(db.path)
-	if err != nil || !os.SameFile(now, db.file) {
-		return fmt.Errorf("cannot write to %s: it was moved or removed while in use\n  hint: put it back, or restart Mitten", db.path)
-	}
-	if err := db.checkSize("write to", now); err != nil {
-		return err
-	}
-	return db.failure("write to", f())
-}
-
-// prepared returns a statement that is parsed once a connection. Call it outside
-// a transaction, where it would open a second connection.
-func (db *DB) prepared(ctx context.Context, query string) (*sql.Stmt, error) {
-	if known, ok := db.statements.Load(query); ok {
-		return known.(*sql.Stmt), nil
-	}
-	stmt, err := db.sql.PrepareContext(ctx, query)
-	if err != nil {
-		return nil, db.failure("read", err)
-	}
-	known, lost := db.statements.LoadOrStore(query, stmt)
-	if lost {
-		stmt.Close()
-	}
-	return known.(*sql.Stmt), nil
-}
+// ErrNotFound says that there is no such row.
+var ErrNotFound = errors.New("not found")

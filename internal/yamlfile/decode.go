@@ -46,7 +46,8 @@ func decode(node *yaml.Node, v reflect.Value) error {
 	}
 	switch v.Kind() {
 	case reflect.Pointer:
-		if v.SetZero(); IsNull(node) {
+		v.SetZero()
+		if IsNull(node) {
 			return nil
 		}
 		v.Set(reflect.New(v.Type().Elem()))

@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/mitten/mitten/internal/lazy"
 )
 
 func parse(text string) (*yaml.Node, error) {
@@ -70,7 +69,7 @@ func explainSyntax(lines []string, err error) error {
 
 const commentAdvice = "a comment starts with #, not // or /*"
 
-var trailingComment = lazy.Regexp(`[",\[\]{}]\s+/[/*]`)
+var trailingComment = regexp.MustCompile(`[",\[\]{}]\s+/[/*]`)
 
 func startsComment(text string) bool {
 	text = strings.TrimSpace(text)
@@ -84,7 +83,7 @@ func likelyCause(line, message string) string {
 		return "YAML does not allow a tab in indentation; use spaces"
 	}
 	switch text := strings.TrimSpace(code); {
-	case startsComment(text) || trailingComment().MatchString(text):
+	case startsComment(text) || trailingComment.MatchString(text):
 		return commentAdvice
 	case strings.HasPrefix(text, "```"):
 		return "this is a Markdown code fence; remove it"

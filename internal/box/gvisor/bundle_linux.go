@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package gvisor
 
 import (
@@ -9,37 +11,39 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/mitten/mitten/internal/box/launch"
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/pid1"
 )
 
-// Installed is a runtime that is there, and that no sandbox of this plan can change.
-type Installed struct {
-	Path  string
+// installed is a runtime that is there, and that no sandbox of this plan can change.
+type installed struct {
+	path  string
 	flags []string
 }
 
-// Find checks the runtime before anything runs it.
-func (r Runtime) Find(ctx context.Context, planned *plan.Plan) (*Installed, error) {
+// find checks the runtime before anything runs it.
+func (r Runtime) find(ctx context.Context, planned *plan.Plan) (*installed, error) {
 	if key, err := r.Check(); err != nil {
 		return nil, fmt.Errorf("gvisor.%s: %w", key, err)
 	}
-	const install = "\n  hint: install runsc (on Debian, apt-get install runsc), or name it under gvisor.path"
-	program := r.Program()
+	const install = "install runsc (on Debian, apt-get install runsc), or name it under gvisor.path"
+	program := r.program()
 	if program == "" {
-		return nil, errors.New("gVisor is not installed: there is no " + strings.Join(usualPlaces, " or ") + install)
+		return nil, hint.With(errors.New("gVisor is not installed: there is no "+strings.Join(usualPlaces, " or ")), install)
 	}
 	file, writable, err := planned.Locate(program)
 	if err == nil && writable {
-		return nil, fmt.Errorf("a sandbox may write the gVisor runtime %s\n  hint: move it out of the workspace and write_paths", program)
+		return nil, hint.With(fmt.Errorf("a sandbox may write the gVisor runtime %s", program), "move it out of the workspace and write_paths")
 	}
 	if err == nil {
 		err = checkStatic(file)
@@ -49,13 +53,13 @@ func (r Runtime) Find(ctx context.Context, planned *plan.Plan) (*Installed, erro
 		known, err = ask(ctx, file, "flags")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use %s as the gVisor runtime: %w%s", program, err, install)
+		return nil, hint.With(fmt.Errorf("cannot use %s as the gVisor runtime: %w", program, err), install)
 	}
 	flags := slices.Concat(r.Flags, fixedFlags)
 	if !strings.Contains(known, "-directfs") { // it is older than that feature
 		flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == noDirectFS })
 	}
-	return &Installed{Path: file, flags: flags}, nil
+	return &installed{path: file, flags: flags}, nil
 }
 
 func checkStatic(file string) error {
@@ -95,39 +99,39 @@ func ask(ctx context.Context, file, command string) (string, error) {
 	return string(out), nil
 }
 
-// Version is the first line of what the runtime says of itself.
-func (i *Installed) Version(ctx context.Context) string {
-	text, _ := ask(ctx, i.Path, "--version") // it has run before; without a version the report does without
+// version is the first line of what the runtime says of itself.
+func (i *installed) version(ctx context.Context) string {
+	text, _ := ask(ctx, i.path, "--version") // it has run before; without a version the report does without
 	line, _, _ := strings.Cut(text, "\n")
 	return line
 }
 
-// Programs returns the mounts of the runtime and of PID 1, to go after the
-// plan's own. Their targets are as [Installed.Stage] expects them.
-func (i *Installed) Programs() ([]wire.Mount, error) {
+// programs returns the mounts of the runtime and of PID 1, to go after the
+// plan's own. Their targets are as stage expects them.
+func (i *installed) programs() ([]wire.Mount, error) {
 	self, err := os.Readlink("/proc/self/exe")
 	if err == nil {
 		_, err = os.Stat(self)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot find this program's own file, which gVisor must load: %w\n  hint: if it was replaced, start it again", err)
+		return nil, hint.With(fmt.Errorf("cannot find this program's own file, which gVisor must load: %w", err), "if it was replaced, start it again")
 	}
 	return []wire.Mount{
-		{Kind: wire.Bind, Source: i.Path, Target: runtimeAt, Own: true},
-		{Kind: wire.Bind, Source: self, Target: Root + InitProgram, Own: true},
+		{Kind: wire.Bind, Source: i.path, Target: runtimeAt, Own: true},
+		{Kind: wire.Bind, Source: self, Target: stageRoot + initProgram, Own: true},
 	}, nil
 }
 
-// Stage returns the set-up of the namespaces around the runtime. The plan's
-// mounts must end with those from [Installed.Programs].
-func (i *Installed) Stage(planned *plan.Plan) *wire.Setup {
+// stage returns the set-up of the namespaces around the runtime. The plan's
+// mounts must end with those from programs.
+func (i *installed) stage(planned *plan.Plan) *wire.Setup {
 	c := planned.Setup
 	own, programs := c.Mounts[:len(c.Mounts)-2], c.Mounts[len(c.Mounts)-2:]
 	volumes := append(planned.Volumes(), plan.Volume{Path: initDir})
 
-	mounts := []wire.Mount{{Kind: wire.Scaffold, Target: Root, Own: true, Plain: true}}
+	mounts := []wire.Mount{{Kind: wire.Scaffold, Target: stageRoot, Own: true, Plain: true}}
 	scaffold := func(dir string) {
-		mounts = append(mounts, wire.Mount{Kind: wire.Scaffold, Target: Root + dir, Own: true})
+		mounts = append(mounts, wire.Mount{Kind: wire.Scaffold, Target: stageRoot + dir, Own: true})
 	}
 	for _, dir := range []string{"/proc", "/dev", "/sys", initDir} {
 		scaffold(dir)
@@ -145,7 +149,7 @@ func (i *Installed) Stage(planned *plan.Plan) *wire.Setup {
 			mounts = append(mounts, m)
 		case top == "proc" || top == "sys" || top == "dev" && !strings.HasPrefix(m.Target+"/", "/dev/shm/"): // gVisor has its own
 		default:
-			m.Target = Root + m.Target
+			m.Target = stageRoot + m.Target
 			mounts = append(mounts, m)
 		}
 	}
@@ -161,31 +165,26 @@ func (i *Installed) Stage(planned *plan.Plan) *wire.Setup {
 
 // spec is the bundle's config.json.
 func spec(volumes []plan.Volume) string {
-	type object = map[string]any
-	mounts := []object{{"destination": "/proc", "type": "proc", "source": "proc"}}
+	mounts := []specs.Mount{{Destination: "/proc", Type: "proc", Source: "proc"}}
 	for _, v := range volumes {
 		access := "ro"
 		if v.Writable {
 			access = "rw"
 		}
-		mounts = append(mounts, object{
-			"destination": v.Path, "type": "bind", "source": Root + v.Path, "options": []string{"rbind", "rslave", "nosuid", access},
-		})
+		mounts = append(mounts, specs.Mount{Destination: v.Path, Type: "bind", Source: stageRoot + v.Path, Options: []string{"rbind", "rslave", "nosuid", access}})
 	}
 	// PID 1 gives these up before it starts a command.
 	capabilities := []string{"CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETPCAP"}
-	text, _ := json.Marshal(object{ // it holds nothing that JSON lacks
-		"ociVersion": "1.0.2", "hostname": "mitten", "mounts": mounts,
-		"root": object{"path": Root, "readonly": true},
-		"process": object{
-			"args": []string{pid1.GuestName}, "cwd": "/", "user": object{"uid": 0, "gid": 0}, "noNewPrivileges": true,
-			"env":          []string{"PATH=" + Init, "HOME=/", "GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"},
-			"capabilities": object{"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
-			"rlimits":      []object{{"type": "RLIMIT_NOFILE", "soft": 1 << 16, "hard": 1 << 16}},
+	text, _ := json.Marshal(specs.Spec{ // it holds nothing that JSON lacks
+		Version: "1.0.2", Hostname: "mitten", Mounts: mounts, Root: &specs.Root{Path: stageRoot, Readonly: true},
+		Process: &specs.Process{
+			Args: []string{pid1.GuestName}, Cwd: "/", NoNewPrivileges: true, Env: append(launch.Environment(), "PATH="+initBin, "HOME=/"),
+			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
+			Rlimits:      []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 16}},
 		},
-		"linux": object{
-			"rootfsPropagation": "rslave",
-			"namespaces":        []object{{"type": "pid"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}},
+		Linux: &specs.Linux{
+			RootfsPropagation: "rslave",
+			Namespaces:        []specs.LinuxNamespace{{Type: "pid"}, {Type: "network"}, {Type: "ipc"}, {Type: "uts"}, {Type: "mount"}},
 		},
 	})
 	return string(text)

@@ -9,13 +9,13 @@ import (
 	"strings"
 )
 
-// Runtime is the gvisor key of the config.
+// Runtime says which runsc to run, and how.
 type Runtime struct {
 	// Path is runsc's. Empty means the first of its usual places that exists.
 	// PATH is never searched, since a sandbox may write a folder on it.
-	Path string `yaml:"path"`
+	Path string
 	// Flags go before runsc's command, such as --platform=ptrace.
-	Flags []string `yaml:"flags"`
+	Flags []string
 }
 
 var usualPlaces = []string{"/usr/local/bin/runsc", "/usr/bin/runsc"}
@@ -56,8 +56,8 @@ func (r Runtime) Places() []string {
 	return slices.Clone(usualPlaces)
 }
 
-// Program returns the runtime's path as it is configured or found, or "".
-func (r Runtime) Program() string {
+// program returns the runtime's path as it is configured or found, or "".
+func (r Runtime) program() string {
 	if r.Path != "" {
 		return r.Path
 	}

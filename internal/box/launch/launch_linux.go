@@ -30,18 +30,15 @@ var setupCapabilities = []int{
 	unix.CAP_SETFCAP, // for a stage, to map user 0 into the runtime's namespace
 }
 
-// InNamespaces starts PID 1 of fresh namespaces, or hands over the one that [Ahead] started.
-func InNamespaces() (Child, error) {
-	if result := spare.Swap(nil); result != nil {
-		return (*result)()
-	}
-	return begin(Name, namespaces, keepCapabilities)()
-}
+// InNamespaces starts PID 1 of fresh namespaces. name is its argv[0], which chooses its entry point.
+func InNamespaces(name string) (Child, error) { return begin(name, namespaces, keepCapabilities) }
 
 // OnHost starts a first process with no namespaces. prepare adds to what it does before its exec.
-func OnHost(name string, prepare func(*vfork.Script)) (Child, error) {
-	Forget()
-	return begin(name, 0, prepare)()
+func OnHost(name string, prepare func(*vfork.Script)) (Child, error) { return begin(name, 0, prepare) }
+
+// Environment is all that PID 1 starts with. A fixed GOMAXPROCS also keeps Go from holding the host's cgroup files open.
+func Environment() []string {
+	return []string{"GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"}
 }
 
 func keepCapabilities(script *vfork.Script) {
@@ -59,7 +56,7 @@ func keepCapabilities(script *vfork.Script) {
 
 // The parent-death signal fires when the thread that forked ends, so every
 // first process is forked by one that never does.
-var lastingThread = sync.OnceValue(func() chan func() {
+var forkingThread = sync.OnceValue(func() chan func() {
 	jobs := make(chan func(), 1)
 	go func() {
 		runtime.LockOSThread()
@@ -70,19 +67,14 @@ var lastingThread = sync.OnceValue(func() chan func() {
 	return jobs
 })
 
-// begin has the lasting thread start a child, and returns a function that waits for the result.
-func begin(name string, flags uintptr, prepare func(*vfork.Script)) func() (Child, error) {
-	var child Child
-	var err error
+func begin(name string, flags uintptr, prepare func(*vfork.Script)) (child Child, err error) {
 	done := make(chan struct{})
-	lastingThread() <- func() {
+	forkingThread() <- func() {
 		defer close(done)
 		child, err = start(name, flags, prepare)
 	}
-	return func() (Child, error) {
-		<-done
-		return child, err
-	}
+	<-done
+	return child, err
 }
 
 func start(name string, flags uintptr, prepare func(*vfork.Script)) (_ Child, err error) {
@@ -117,10 +109,7 @@ func start(name string, flags uintptr, prepare func(*vfork.Script)) (_ Child, er
 		script.Call("place a descriptor", unix.SYS_DUP3, from, to, 0)
 	}
 	prepare(&script)
-	// A fixed GOMAXPROCS also keeps Go from holding the host's cgroup files open.
-	script.Exec("/proc/self/exe", []string{name},
-		[]string{"GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"})
-
+	script.Exec("/proc/self/exe", []string{name}, Environment())
 	if c.PID, err = script.Start(flags); err != nil {
 		return Child{}, err
 	}

@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -13,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -31,6 +31,7 @@ type Group struct {
 	// is the only way in that takes no machine-wide lock.
 	Join []int
 
+	cgroupFS
 	name         string
 	limits       policy.Limits
 	origin       string         // where the v2 cgroup lies
@@ -45,13 +46,13 @@ func NewGroup(l policy.Limits) *Group {
 	g := &Group{name: prefix + strings.ToLower(rand.Text()[:12]), limits: l, folders: map[string]int{}}
 	memory, processes, quota := g.values()
 	if dir, ok := g.makeV1("memory", l.Memory > 0, "memory.limit_in_bytes", memory); ok {
-		if write(dir, "memory.memsw.limit_in_bytes", memory) != nil {
-			_ = write(dir, "memory.swappiness", "0") // where swap is not accounted for, stay out of it
+		if g.write(dir, "memory.memsw.limit_in_bytes", memory) != nil {
+			_ = g.write(dir, "memory.swappiness", "0") // where swap is not accounted for, stay out of it
 		}
-		g.Memory, g.oom = "v1", openCounter(dir, "memory.oom_control", "oom_kill")
+		g.Memory, g.oom = "v1", g.openCounter(dir, "memory.oom_control", "oom_kill")
 	}
 	if dir, ok := g.makeV1("pids", l.Processes > 0, "pids.max", processes); ok {
-		g.Processes, g.refused = "v1", openCounter(dir, "pids.events", "max")
+		g.Processes, g.refused = "v1", g.openCounter(dir, "pids.events", "max")
 	}
 	if _, ok := g.makeV1("cpu", l.CPUs > 0, "cpu.cfs_quota_us", quota); ok {
 		g.CPUs = "v1"
@@ -67,38 +68,43 @@ func (g *Group) values() (memory, processes, quota string) {
 // Adopt puts PID 1, a child of this process, where its children can join the
 // group from. The group's fields are final once it has returned.
 func (g *Group) Adopt(pid int) error {
+	err := g.adopt(pid)
+	return cmp.Or(g.err, err)
+}
+
+func (g *Group) adopt(pid int) error {
 	l := g.limits
 	if (l.Memory == 0 || g.Memory != "") && (l.Processes == 0 || g.Processes != "") && (l.CPUs == 0 || g.CPUs != "") {
 		return nil
 	}
 	var at place
-	if at, g.lack = findPlace(g.name, pid); g.lack != nil {
+	if at, g.lack = g.findPlace(g.name, pid); g.lack != nil {
 		return nil
 	}
 	// In v2 a thread can move only within one memory domain. So PID 1 shares
 	// the memory limit, and the others bind a threaded cgroup beneath it.
 	dir := path.Join(at.dir, g.name)
 	inner := path.Join(dir, commands)
-	if !g.make(dir) || os.Mkdir(inner, 0o755) != nil || write(inner, "cgroup.type", "threaded") != nil || !g.join(inner, "cgroup.threads") {
+	if !g.make(dir) || os.Mkdir(inner, 0o755) != nil || g.write(inner, "cgroup.type", "threaded") != nil || !g.join(inner, "cgroup.threads") {
 		g.lack = &Lack{"no cgroup could be made in " + at.dir, "check that cgroup's owner, and its cgroup.max.depth and cgroup.max.descendants"}
 		return nil
 	}
 	g.origin = at.origin
 	memory, processes, quota := g.values()
 	threaded := func(controller, file, value string) bool {
-		return write(dir, "cgroup.subtree_control", "+"+controller) == nil && write(inner, file, value) == nil
+		return g.write(dir, "cgroup.subtree_control", "+"+controller) == nil && g.write(inner, file, value) == nil
 	}
-	if l.Memory > 0 && write(dir, "memory.max", memory) == nil {
-		_ = write(dir, "memory.swap.max", "0") // absent when the kernel has no swap
-		g.Memory, g.oom = "v2", openCounter(dir, "memory.events", "oom_kill")
+	if l.Memory > 0 && g.write(dir, "memory.max", memory) == nil {
+		_ = g.write(dir, "memory.swap.max", "0") // absent when the kernel has no swap
+		g.Memory, g.oom = "v2", g.openCounter(dir, "memory.events", "oom_kill")
 	}
 	if l.Processes > 0 && threaded("pids", "pids.max", processes) {
-		g.Processes, g.refused = "v2", openCounter(inner, "pids.events", "max")
+		g.Processes, g.refused = "v2", g.openCounter(inner, "pids.events", "max")
 	}
 	if l.CPUs > 0 && threaded("cpu", "cpu.max", quota+" "+strconv.Itoa(cpuPeriod)) {
 		g.CPUs = "v2"
 	}
-	return write(dir, "cgroup.procs", strconv.Itoa(pid))
+	return g.write(dir, "cgroup.procs", strconv.Itoa(pid))
 }
 
 // Origin words where a limit's cgroup lies, given Memory, Processes or CPUs.
@@ -121,13 +127,13 @@ func (g *Group) Lack() Lack {
 }
 
 func (g *Group) makeV1(controller string, wanted bool, file, value string) (string, bool) {
-	own, mounted := ownCgroups()[controller]
+	own, mounted := g.ownCgroups()[controller]
 	dir := path.Join(own, g.name)
-	return dir, wanted && mounted && g.make(dir) && write(dir, file, value) == nil && g.join(dir, "tasks")
+	return dir, wanted && mounted && g.make(dir) && g.write(dir, file, value) == nil && g.join(dir, "tasks")
 }
 
 func (g *Group) join(dir, name string) bool {
-	fd, err := open(path.Join(dir, name), unix.O_WRONLY)
+	fd, err := g.open(path.Join(dir, name), unix.O_WRONLY)
 	if err == nil {
 		g.Join = append(g.Join, fd)
 	}
@@ -144,10 +150,10 @@ func (g *Group) make(dir string) bool {
 	}
 	for range 5 { // another Mitten may sweep it before we hold the lock
 		if err := os.Mkdir(dir, 0o755); err != nil && !os.IsExist(err) {
-			shortage.Note(err)
+			_ = g.note(err)
 			return false
 		}
-		fd, ok := lock(dir, 0)
+		fd, ok := g.lock(dir, 0)
 		if !ok {
 			continue
 		}
@@ -157,7 +163,7 @@ func (g *Group) make(dir string) bool {
 		}
 		g.folders[dir] = fd
 		if _, done := swept.LoadOrStore(path.Dir(dir), true); !done {
-			sweep(path.Dir(dir))
+			g.sweep(path.Dir(dir))
 		}
 		return true
 	}
@@ -165,8 +171,8 @@ func (g *Group) make(dir string) bool {
 	return false
 }
 
-func lock(dir string, flags int) (int, bool) {
-	fd, err := open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+func (fs *cgroupFS) lock(dir string, flags int) (int, bool) {
+	fd, err := fs.open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return -1, false
 	}
@@ -178,14 +184,14 @@ func lock(dir string, flags int) (int, bool) {
 }
 
 // sweep removes the cgroups that a killed Mitten left in a folder.
-func sweep(parent string) {
+func (fs *cgroupFS) sweep(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), prefix) || len(entry.Name()) != len(prefix)+12 {
 			continue
 		}
 		dir := path.Join(parent, entry.Name())
-		if fd, ok := lock(dir, unix.LOCK_NB); ok {
+		if fd, ok := fs.lock(dir, unix.LOCK_NB); ok {
 			_ = remove(dir) // one that still holds processes waits for the next sweep
 			_ = unix.Close(fd)
 		}

@@ -90,7 +90,7 @@ func TestStaleCgroupsAreSwept(t *testing.T) {
 func checkScopeEnds(t *testing.T) {
 	t.Helper()
 	g, end := adopting(t)
-	if now := cgroupsOf("self")[unified]; now != ownCgroups()[unified] {
+	if now := g.cgroupsOf("self")[unified]; now != g.ownCgroups()[unified] {
 		t.Errorf("this process was moved to %s", now)
 	}
 	scope := path.Dir(slices.Collect(maps.Keys(g.folders))[0])
@@ -106,12 +106,10 @@ func checkScopeEnds(t *testing.T) {
 }
 
 func TestWatchdogTakesOverWithoutCgroups(t *testing.T) {
-	own := ownCgroups
-	t.Cleanup(func() { ownCgroups = own })
+	own := new(cgroupFS).ownCgroups()
+	t.Cleanup(func() { startedIn.value = own })
 	missing := path.Join(t.TempDir(), "missing")
-	ownCgroups = func() map[string]string {
-		return map[string]string{"memory": missing, "pids": missing, "cpu": missing, unified: missing}
-	}
+	startedIn.value = map[string]string{"memory": missing, "pids": missing, "cpu": missing, unified: missing}
 	g, _ := adopting(t)
 	checkFallback(t, g)
 }

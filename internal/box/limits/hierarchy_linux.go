@@ -2,38 +2,70 @@ package limits
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/shortage"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // unified is the key of the cgroup v2 hierarchy, beside v1's controller names.
 const unified = ""
 
-// ownCgroups maps each hierarchy to the folder of the cgroup that Mitten started in.
-var ownCgroups = shortage.Once(func() map[string]string { return cgroupsOf("self") })
+// cgroupFS reads and writes cgroups for one sandbox. Most failures mean that the
+// host has none to give, and leave a limit to the watchdog. A lack of descriptors
+// or memory does not, so it is kept in err, which must stop the start.
+type cgroupFS struct{ err error }
 
-func cgroupsOf(process string) map[string]string {
-	return findCgroups(contents("/proc/"+process+"/cgroup"), contents("/proc/self/mountinfo"))
+func (fs *cgroupFS) note(err error) error {
+	if fs.err == nil && (errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)) {
+		fs.err = hostfs.Explain(err)
+	}
+	return err
 }
 
-// contents and open note a shortage, which would pass for a host that has no
-// cgroups to give, and leave a limit to the watchdog.
-func contents(file string) string {
+// once returns what find gave the first time that it met no such failure.
+type once[T any] struct {
+	sync.Mutex
+	value T
+	known bool
+}
+
+func (o *once[T]) get(fs *cgroupFS, find func() T) T {
+	o.Lock()
+	defer o.Unlock()
+	if !o.known {
+		o.value = find()
+		o.known = fs.err == nil
+	}
+	return o.value
+}
+
+var startedIn once[map[string]string]
+
+// ownCgroups maps each hierarchy to the folder of the cgroup that Mitten started in.
+func (fs *cgroupFS) ownCgroups() map[string]string {
+	return startedIn.get(fs, func() map[string]string { return fs.cgroupsOf("self") })
+}
+
+func (fs *cgroupFS) cgroupsOf(process string) map[string]string {
+	return findCgroups(fs.contents("/proc/"+process+"/cgroup"), fs.contents("/proc/self/mountinfo"))
+}
+
+func (fs *cgroupFS) contents(file string) string {
 	text, err := os.ReadFile(file)
-	shortage.Note(err)
+	_ = fs.note(err)
 	return string(text)
 }
 
-func open(file string, flags int) (int, error) {
+func (fs *cgroupFS) open(file string, flags int) (int, error) {
 	fd, err := unix.Open(file, flags|unix.O_CLOEXEC, 0)
-	shortage.Note(err)
-	return fd, err
+	return fd, fs.note(err)
 }
 
 func findCgroups(membership, mounts string) map[string]string {
@@ -68,19 +100,20 @@ func findCgroups(membership, mounts string) map[string]string {
 }
 
 // read returns the words in one of a cgroup's files, and none if it is missing.
-func read(dir, name string) []string { return strings.Fields(contents(path.Join(dir, name))) }
+func (fs *cgroupFS) read(dir, name string) []string {
+	return strings.Fields(fs.contents(path.Join(dir, name)))
+}
 
 func exists(file string) bool { return unix.Access(file, unix.F_OK) == nil }
 
-func write(dir, name, value string) error {
-	fd, err := open(path.Join(dir, name), unix.O_WRONLY)
+func (fs *cgroupFS) write(dir, name, value string) error {
+	fd, err := fs.open(path.Join(dir, name), unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
 	_, err = unix.Write(fd, []byte(value))
-	shortage.Note(err)
-	return err
+	return fs.note(err)
 }
 
 // counter is one line of a cgroup's event file.
@@ -89,8 +122,8 @@ type counter struct {
 	key string
 }
 
-func openCounter(dir, name, key string) *counter {
-	fd, err := open(path.Join(dir, name), unix.O_RDONLY)
+func (fs *cgroupFS) openCounter(dir, name, key string) *counter {
+	fd, err := fs.open(path.Join(dir, name), unix.O_RDONLY)
 	if err != nil {
 		return nil
 	}

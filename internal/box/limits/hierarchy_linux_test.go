@@ -66,7 +66,7 @@ func TestOnlyOurChildrenMayShareOurCgroup(t *testing.T) {
 		"our parent":                   {os.Getppid(), false},
 		"one in another PID namespace": {0, false},
 	} {
-		if got := allOurs([]string{strconv.Itoa(os.Getpid()), strconv.Itoa(c.pid)}); got != c.want {
+		if got := new(cgroupFS).allOurs([]string{strconv.Itoa(os.Getpid()), strconv.Itoa(c.pid)}); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/pid1/procs"
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // leaf is where Mitten steps aside to, in a cgroup that is its own.
@@ -29,10 +28,10 @@ const (
 // findPlace finds room in the v2 hierarchy for the sandbox whose PID 1 is pid.
 // It moves no process but Mitten's own, and takes no sandbox out from under a
 // limit on memory or CPU that binds Mitten.
-func findPlace(name string, pid int) (place, *Lack) {
-	chain := ancestry(ownCgroups()[unified])
-	if len(chain) == 0 || len(useful(read(chain[0], "cgroup.controllers"))) == 0 {
-		return place{}, lackOfControllers()
+func (fs *cgroupFS) findPlace(name string, pid int) (place, *Lack) {
+	chain := ancestry(fs.ownCgroups()[unified])
+	if len(chain) == 0 || len(useful(fs.read(chain[0], "cgroup.controllers"))) == 0 {
+		return place{}, fs.lackOfControllers()
 	}
 	top, own := chain[0], chain[len(chain)-1]
 	if stat := (unix.Statfs_t{}); unix.Statfs(own, &stat) == nil && stat.Flags&unix.ST_RDONLY != 0 {
@@ -41,15 +40,15 @@ func findPlace(name string, pid int) (place, *Lack) {
 			"limit the container as a whole, or mount " + top + " writable in it",
 		}
 	}
-	if claimOwn() {
+	if fs.claimOwn() {
 		return place{own, "beneath Mitten's own"}, nil
 	}
 
-	m, lack := findManager(chain, os.Geteuid())
+	m, lack := fs.findManager(chain, os.Geteuid())
 	if lack == nil {
-		dir, err := m.startScope(name+".scope", pid)
+		dir, err := m.startScope(fs, name+".scope", pid)
 		if err == nil {
-			if len(useful(read(dir, "cgroup.controllers"))) > 0 && !claim(dir) {
+			if len(useful(fs.read(dir, "cgroup.controllers"))) > 0 && !fs.claim(dir) {
 				return place{}, &Lack{"the scope from " + m.name + " cannot be written", fixByScope}
 			}
 			return place{dir, "in a scope from " + m.name}, nil
@@ -60,7 +59,7 @@ func findPlace(name string, pid int) (place, *Lack) {
 	// The cgroup above is ours to use if another Mitten, or a container's entry
 	// script, has emptied it. The machine's root is the one that has no type.
 	container := exists(path.Join(top, "cgroup.type"))
-	if parent := path.Dir(own); own != top && (path.Base(own) == leaf || container && parent == top) && handsDown(parent) && !capped(own) {
+	if parent := path.Dir(own); own != top && (path.Base(own) == leaf || container && parent == top) && fs.handsDown(parent) && !fs.capped(own) {
 		return place{parent, "beside Mitten's own"}, nil
 	}
 	if container && own == top && unix.Access(own, unix.W_OK) == nil {
@@ -73,8 +72,8 @@ func findPlace(name string, pid int) (place, *Lack) {
 	return place{}, lack
 }
 
-func lackOfControllers() *Lack {
-	if _, v1 := ownCgroups()["memory"]; !v1 {
+func (fs *cgroupFS) lackOfControllers() *Lack {
+	if _, v1 := fs.ownCgroups()["memory"]; !v1 {
 		return &Lack{"no cgroup controller is available", "mount cgroup2 at /sys/fs/cgroup, with the memory, pids and cpu controllers"}
 	}
 	return &Lack{"this host has cgroup v1, and Mitten may make none in it", "boot the host with systemd.unified_cgroup_hierarchy=1, and run Mitten from a login session"}
@@ -95,50 +94,52 @@ func useful(controllers []string) []string {
 
 // capped reports whether a cgroup has a limit on memory or CPU. One on tasks
 // does not count, since systemd gives one to every unit.
-func capped(dir string) bool {
+func (fs *cgroupFS) capped(dir string) bool {
 	return slices.ContainsFunc([]string{"memory.max", "memory.high", "cpu.max"}, func(name string) bool {
-		words := read(dir, name)
+		words := fs.read(dir, name)
 		return len(words) > 0 && words[0] != "max"
 	})
 }
 
 // handsDown reports whether we may make cgroups in dir, and they get controllers.
-func handsDown(dir string) bool {
-	return unix.Access(dir, unix.W_OK) == nil && len(useful(read(dir, "cgroup.subtree_control"))) > 0
+func (fs *cgroupFS) handsDown(dir string) bool {
+	return unix.Access(dir, unix.W_OK) == nil && len(useful(fs.read(dir, "cgroup.subtree_control"))) > 0
 }
 
-var claimOwn = shortage.Once(func() bool {
-	own := ownCgroups()[unified]
-	if m, _ := findManager(ancestry(own), os.Geteuid()); allOurs(read(own, "cgroup.procs")) && m.keeps(own) {
-		return false
-	}
-	return claim(own)
-})
+var claimed once[bool]
+
+func (fs *cgroupFS) claimOwn() bool {
+	return claimed.get(fs, func() bool {
+		own := fs.ownCgroups()[unified]
+		m, _ := fs.findManager(ancestry(own), os.Geteuid())
+		return (!fs.allOurs(fs.read(own, "cgroup.procs")) || !m.keeps(fs, own)) && fs.claim(own)
+	})
+}
 
 // claim makes a cgroup hand its controllers down, which it cannot while it holds
 // processes. Where all of them are ours, it was made for us, and they step into a leaf.
-func claim(dir string) bool {
-	controllers := useful(read(dir, "cgroup.controllers"))
-	if len(controllers) > 0 && unix.Access(dir, unix.W_OK) == nil && vacate(dir) {
+func (fs *cgroupFS) claim(dir string) bool {
+	controllers := useful(fs.read(dir, "cgroup.controllers"))
+	if len(controllers) > 0 && unix.Access(dir, unix.W_OK) == nil && fs.vacate(dir) {
 		for _, controller := range controllers {
-			_ = write(dir, "cgroup.subtree_control", "+"+controller) // the result is read back below
+			_ = fs.write(dir, "cgroup.subtree_control", "+"+controller) // the result is read back below
 		}
 	}
-	return handsDown(dir)
+	return fs.handsDown(dir)
 }
 
-func vacate(dir string) bool {
+func (fs *cgroupFS) vacate(dir string) bool {
 	for range 5 { // a child may start while we move the others
-		pids := read(dir, "cgroup.procs")
+		pids := fs.read(dir, "cgroup.procs")
 		if len(pids) == 0 {
 			return true
 		}
-		if !allOurs(pids) {
+		if !fs.allOurs(pids) {
 			return false
 		}
 		_ = os.Mkdir(path.Join(dir, leaf), 0o755) // it may be there already
 		for _, pid := range pids {
-			_ = write(path.Join(dir, leaf), "cgroup.procs", pid) // it may have ended since
+			_ = fs.write(path.Join(dir, leaf), "cgroup.procs", pid) // it may have ended since
 		}
 	}
 	return false
@@ -146,8 +147,8 @@ func vacate(dir string) bool {
 
 // allOurs reports whether each process is this one or its child. We are never
 // alone by now, because a sandbox's PID 1 starts before its cgroups are made.
-func allOurs(pids []string) bool {
-	fd, err := open("/proc", unix.O_PATH|unix.O_DIRECTORY)
+func (fs *cgroupFS) allOurs(pids []string) bool {
+	fd, err := fs.open("/proc", unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return false
 	}

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/hostfs/shortagetest"
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 func TestALackOfDescriptorsIsNotTakenForNoCgroups(t *testing.T) {
@@ -21,21 +20,18 @@ func TestALackOfDescriptorsIsNotTakenForNoCgroups(t *testing.T) {
 		}
 		return
 	}
-	short := shortage.Watch()
-	if shortagetest.During(t, func() { ownCgroups() }); short() == nil {
+	var short, later cgroupFS
+	shortagetest.During(t, func() { short.ownCgroups() })
+	if short.err == nil {
 		t.Error("the shortage went unnoticed")
 	}
-	if got, want := ownCgroups(), cgroupsOf("self"); !maps.Equal(got, want) {
+	if got, want := later.ownCgroups(), later.cgroupsOf("self"); !maps.Equal(got, want) {
 		t.Errorf("once it has passed, the cgroups are %v, want %v", got, want)
 	}
 }
 
 func TestALackOfDescriptorsWeakensNoLimit(t *testing.T) {
-	short := shortage.Watch()
 	control, _ := adopting(t)
-	if err := short(); err != nil {
-		t.Fatalf("control: %v", err)
-	}
 	if len(control.folders) == 0 {
 		return // the watchdog has every limit anyway
 	}
@@ -45,12 +41,13 @@ func TestALackOfDescriptorsWeakensNoLimit(t *testing.T) {
 		for name, step := range map[string]func(){
 			"make":  func() { g.make(beside) },
 			"join":  func() { g.join(dir, "cgroup.procs") },
-			"read":  func() { read(dir, "cgroup.procs") },
-			"write": func() { _ = write(dir, "cgroup.procs", "") },
-			"count": func() { openCounter(dir, "cgroup.procs", "") },
+			"read":  func() { g.read(dir, "cgroup.procs") },
+			"write": func() { _ = g.write(dir, "cgroup.procs", "") },
+			"count": func() { g.openCounter(dir, "cgroup.procs", "") },
 		} {
-			short := shortage.Watch()
-			if shortagetest.During(t, step); short() == nil {
+			g.err = nil
+			shortagetest.During(t, step)
+			if g.Adopt(0) == nil {
 				t.Errorf("%s: the shortage went unnoticed", name)
 			}
 		}

@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	systemd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 	"golang.org/x/sys/unix"
 )
@@ -23,7 +25,7 @@ type manager struct {
 // findManager picks the systemd to ask, given the cgroups from the top down to
 // Mitten's own. The scope goes into the slice that Mitten is in, where it can.
 // With a Lack, that systemd must not be asked for a scope.
-func findManager(chain []string, uid int) (manager, *Lack) {
+func (fs *cgroupFS) findManager(chain []string, uid int) (manager, *Lack) {
 	m, shared := manager{name: "the system's systemd", socket: "/run/systemd/private"}, 0
 	named := func(format string) int {
 		return slices.IndexFunc(chain, func(dir string) bool { return path.Base(dir) == fmt.Sprintf(format, uid) })
@@ -42,7 +44,7 @@ func findManager(chain []string, uid int) (manager, *Lack) {
 	if uid == 0 && m.slice == "" && path.Base(chain[len(chain)-1]) != "init.scope" {
 		return m, &Lack{"Mitten shares its cgroup, and systemd does not manage it", "start Mitten alone in a cgroup that has the memory, pids and cpu controllers"}
 	}
-	if i := slices.IndexFunc(chain[shared+1:], capped); i >= 0 {
+	if i := slices.IndexFunc(chain[shared+1:], fs.capped); i >= 0 {
 		return m, &Lack{
 			"a scope from systemd would escape the limits of " + path.Base(chain[shared+1+i]),
 			"add Delegate=yes to that unit and start nothing but Mitten in it, or put the limits on its slice",
@@ -60,62 +62,52 @@ func (m manager) fix(err error) string {
 
 // keeps reports whether the cgroup that we are in is a unit that systemd has
 // not delegated. It may be writable, but the next reload undoes our limits in it.
-func (m manager) keeps(own string) bool {
+func (m manager) keeps(fs *cgroupFS, own string) bool {
 	kind, isUnit := map[string]string{".scope": "Scope", ".service": "Service"}[path.Ext(own)]
 	if !isUnit || m.socket == "" {
 		return false
 	}
-	bus, err := dialBus(m.socket)
-	if err != nil {
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	defer cancel()
+	conn, err := connect(ctx, m.socket)
+	if fs.note(err) != nil {
 		return false
 	}
-	defer bus.Close()
-	reply, err := bus.call("/org/freedesktop/systemd1/unit/self", "org.freedesktop.DBus.Properties", "Get",
-		func(m *dbus.Message) bool { return m.Type == dbus.TypeMethodReply }, "org.freedesktop.systemd1."+kind, "Delegate")
-	var delegated bool
-	return err == nil && dbus.Store(reply, &delegated) == nil && !delegated
-}
-
-type property struct {
-	Name  string
-	Value dbus.Variant
-}
-
-// otherUnit is an entry of the call's last argument, which must be empty.
-type otherUnit struct {
-	Name       string
-	Properties []property
+	defer conn.Close()
+	delegate, err := conn.GetUnitTypePropertyContext(ctx, path.Base(own), kind, "Delegate")
+	return err == nil && delegate.Value.Value() == false
 }
 
 // startScope has systemd move a child of ours into a new, delegated scope, and returns the scope's folder.
-func (m manager) startScope(unit string, pid int) (string, error) {
-	properties := []property{
-		{"Description", dbus.MakeVariant("Mitten sandbox")},
-		{"PIDs", dbus.MakeVariant([]uint32{uint32(pid)})},
-		{"Delegate", dbus.MakeVariant(true)},
-		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
+func (m manager) startScope(fs *cgroupFS, unit string, pid int) (string, error) {
+	properties := []systemd.Property{
+		systemd.PropDescription("Mitten sandbox"), systemd.PropPids(uint32(pid)),
+		{Name: "Delegate", Value: dbus.MakeVariant(true)},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}
 	if m.slice != "" {
-		properties = append(properties, property{"Slice", dbus.MakeVariant(m.slice)})
+		properties = append(properties, systemd.PropSlice(m.slice))
 	}
-	bus, err := dialBus(m.socket)
-	if err != nil {
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
+	defer cancel()
+	conn, err := connect(ctx, m.socket)
+	if fs.note(err) != nil {
 		return "", err
 	}
-	defer bus.Close()
-	// The reply says only that a job is queued. On its private socket, systemd sends every signal unasked.
-	jobEnded := func(m *dbus.Message) bool {
-		return m.Headers[dbus.FieldMember].Value() == "JobRemoved" && len(m.Body) == 4 && m.Body[2] == unit
-	}
-	job, err := bus.call("/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", "StartTransientUnit",
-		jobEnded, unit, "fail", properties, []otherUnit{})
-	if err != nil {
+	defer conn.Close()
+	ended := make(chan string, 1)
+	if _, err := conn.StartTransientUnitContext(ctx, unit, "fail", properties, ended); err != nil {
 		return "", err
 	}
-	if job[3] != "done" {
-		return "", fmt.Errorf("its job ended as %q", job[3])
+	select {
+	case result := <-ended:
+		if result != "done" {
+			return "", fmt.Errorf("its job ended as %q", result)
+		}
+	case <-ctx.Done():
+		return "", ctx.Err()
 	}
-	dir := cgroupsOf(strconv.Itoa(pid))[unified]
+	dir := fs.cgroupsOf(strconv.Itoa(pid))[unified]
 	if path.Base(dir) != unit {
 		return "", errors.New("the sandbox was not moved into it")
 	}

@@ -52,7 +52,7 @@ func TestFindManager(t *testing.T) {
 			if err := cmp.Or(os.MkdirAll(chain[len(chain)-1], 0o755), os.WriteFile(path.Join(chain[0], cmp.Or(c.file, "other")), []byte(c.value), 0o644)); err != nil {
 				t.Fatal(err)
 			}
-			m, lack := findManager(chain, c.uid)
+			m, lack := new(cgroupFS).findManager(chain, c.uid)
 			if lack == nil && m.socket+" "+m.slice != c.want || lack != nil && !strings.Contains(lack.Why, c.want) {
 				t.Errorf("got %+v and %+v, want %q", m, lack, c.want)
 			}
@@ -60,34 +60,68 @@ func TestFindManager(t *testing.T) {
 	}
 }
 
+// fakeSystemd answers the two connections of one client. It takes any call but StartTransientUnit.
+type fakeSystemd struct {
+	greeting string
+	// refusal is its answer to that call. Without one, it announces the jobs, as pairs of a path and a result, or else hangs up.
+	refusal string
+	jobs    [][2]string
+	signals chan net.Conn
+}
+
+func message(kind dbus.Type, replyTo uint32, body ...any) *dbus.Message {
+	return &dbus.Message{Type: kind, Body: body, Headers: map[dbus.HeaderField]dbus.Variant{
+		dbus.FieldPath: dbus.MakeVariant(dbus.ObjectPath("/")), dbus.FieldInterface: dbus.MakeVariant("org.freedesktop.systemd1.Manager"),
+		dbus.FieldMember: dbus.MakeVariant("JobRemoved"), dbus.FieldErrorName: dbus.MakeVariant("a.b"),
+		dbus.FieldReplySerial: dbus.MakeVariant(replyTo), dbus.FieldSignature: dbus.MakeVariant(dbus.SignatureOf(body...)),
+	}}
+}
+
+func (f fakeSystemd) serve(conn net.Conn) {
+	defer conn.Close()
+	in := bufio.NewReader(conn)
+	for _, answer := range []string{"REJECTED EXTERNAL\r\n", f.greeting, ""} {
+		_, _ = in.ReadString('\n')
+		_, _ = io.WriteString(conn, answer)
+	}
+	for {
+		call, err := dbus.DecodeMessage(in)
+		switch {
+		case err != nil:
+			return
+		case call.Headers[dbus.FieldMember].Value() != "StartTransientUnit":
+			f.signals <- conn
+			_ = message(dbus.TypeMethodReply, call.Serial(), "").EncodeTo(conn, binary.LittleEndian)
+		case f.refusal != "":
+			_ = message(dbus.TypeError, call.Serial(), f.refusal).EncodeTo(conn, binary.LittleEndian)
+		case f.jobs == nil:
+			return
+		default:
+			_ = message(dbus.TypeMethodReply, call.Serial(), dbus.ObjectPath("/ours")).EncodeTo(conn, binary.LittleEndian)
+			signals := <-f.signals
+			for _, job := range f.jobs {
+				_ = message(dbus.TypeSignal, 1, uint32(1), dbus.ObjectPath(job[0]), "unit", job[1]).EncodeTo(signals, binary.LittleEndian)
+			}
+		}
+	}
+}
+
 // The guest in scripts/guest has a real systemd. This one gives the answers that it never does.
 func TestASystemdThatGivesNoScope(t *testing.T) {
-	const unit = "mitten-test.scope"
-	message := func(kind dbus.Type, body ...any) *dbus.Message {
-		return &dbus.Message{Type: kind, Body: body, Headers: map[dbus.HeaderField]dbus.Variant{
-			dbus.FieldPath: dbus.MakeVariant(dbus.ObjectPath("/")), dbus.FieldInterface: dbus.MakeVariant("a.b"),
-			dbus.FieldMember: dbus.MakeVariant("JobRemoved"), dbus.FieldErrorName: dbus.MakeVariant("a.b"),
-			dbus.FieldReplySerial: dbus.MakeVariant(uint32(1)), dbus.FieldSignature: dbus.MakeVariant(dbus.SignatureOf(body...)),
-		}}
-	}
-	job := func(unit, result string) *dbus.Message {
-		return message(dbus.TypeSignal, uint32(1), dbus.ObjectPath("/job"), unit, result)
-	}
-	for want, c := range map[string]struct {
-		greeting string
-		answers  []*dbus.Message
-	}{
-		"does not accept this user": {"REJECTED\r\n", nil},
-		"i/o timeout":               {"", nil},
-		"EOF":                       {"OK 1\r\n", nil},
-		"Access denied":             {"OK 1\r\n", []*dbus.Message{message(dbus.TypeError, "Access denied")}},
-		`ended as "failed"`:         {"OK 1\r\n", []*dbus.Message{job("other.scope", "done"), job(unit, "failed")}},
-		"was not moved":             {"OK 1\r\n", []*dbus.Message{job("other.scope", "failed"), job(unit, "done")}},
+	const ok = "OK 1\r\n"
+	for want, fake := range map[string]fakeSystemd{
+		"authentication failed": {greeting: "REJECTED EXTERNAL\r\n"},
+		"i/o timeout":           {},
+		"EOF":                   {greeting: ok},
+		"Access denied":         {greeting: ok, refusal: "Access denied"},
+		`ended as "failed"`:     {greeting: ok, jobs: [][2]string{{"/other", "done"}, {"/ours", "failed"}}},
+		"was not moved":         {greeting: ok, jobs: [][2]string{{"/other", "failed"}, {"/ours", "done"}}},
 	} {
 		t.Run(want, func(t *testing.T) {
-			defer func(usual time.Duration) { patience = usual }(patience)
-			if patience = time.Minute; c.greeting == "" {
-				patience = 50 * time.Millisecond
+			defer func(usual time.Duration) { answerTimeout = usual }(answerTimeout)
+			answerTimeout, fake.signals = time.Minute, make(chan net.Conn, 8)
+			if fake.greeting == "" {
+				answerTimeout = 50 * time.Millisecond
 			}
 			m := manager{socket: fmt.Sprintf("@mitten-test-%d-%s", os.Getpid(), want)}
 			listener, err := net.Listen("unix", m.socket)
@@ -96,21 +130,11 @@ func TestASystemdThatGivesNoScope(t *testing.T) {
 			}
 			defer listener.Close()
 			go func() {
-				conn, err := listener.Accept()
-				if err != nil {
-					return
-				}
-				defer conn.Close()
-				in := bufio.NewReader(conn)
-				_, _ = in.ReadString('\n')
-				_, _ = in.ReadString('\n')
-				_, _ = io.WriteString(conn, c.greeting)
-				_, _ = dbus.DecodeMessage(in)
-				for _, answer := range c.answers {
-					_ = answer.EncodeTo(conn, binary.LittleEndian)
+				for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+					go fake.serve(conn)
 				}
 			}()
-			if dir, err := m.startScope(unit, os.Getpid()); err == nil || !strings.Contains(err.Error(), want) {
+			if dir, err := m.startScope(new(cgroupFS), "mitten-test.scope", os.Getpid()); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %q and %v", dir, err)
 			}
 		})

@@ -30,7 +30,8 @@ func (w *Watchdog) End(mark uint64, exit wire.Exit, stderr string) (limit string
 	refusals := w.group.refused.read()
 	refused := refusals > c.refused
 	if len(exit.Left) > 0 && (refused || w.watchesProcesses()) {
-		breaches = w.checkProcesses(refusals, w.table.List(), 1) // the command itself took a place too
+		list, _ := w.table.List()                      // a lasting failure shows in the next Check
+		breaches = w.checkProcesses(refusals, list, 1) // the command itself took a place too
 	}
 
 	switch {

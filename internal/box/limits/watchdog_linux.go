@@ -32,6 +32,9 @@ const (
 // it is when one is reached. It runs in the supervisor, out of the commands'
 // reach. It is not safe for concurrent use.
 type Watchdog struct {
+	// Guest says that the table is another kernel's.
+	Guest bool
+
 	limits  policy.Limits
 	group   *Group
 	table   procs.View
@@ -44,6 +47,10 @@ type Watchdog struct {
 	used, debt time.Duration
 	seen       time.Time
 	stopped    []int
+
+	// last is the latest list of processes, and still how many in a row showed no change.
+	last  []procs.Process
+	still int
 }
 
 // command is the account of one running command.
@@ -52,7 +59,7 @@ type command struct {
 	filledTmp    bool  // the private tmpfs was seen all but full
 	crowded      bool  // another command ran beside it
 	// charged chooses the processes whose CPU time counts, beyond the part that
-	// is free. It is nil for a lasting command between calls.
+	// is free. It is nil for a long-running command between calls.
 	charged func([]procs.Process) []procs.Process
 	free    time.Duration
 	// orphans is the CPU time of its processes that PID 1 will reap, as last seen.
@@ -71,25 +78,26 @@ func NewWatchdog(l policy.Limits, group *Group, table procs.View, scratch int) *
 	return &Watchdog{limits: l, group: group, table: table, scratch: scratch, running: map[uint64]*command{}}
 }
 
-// Begin opens the account of a command that is about to start. A lasting
+// Begin opens the account of a command that is about to start. A long-running
 // one has no limit on its CPU time outside calls. It returns how soon to Check.
-func (w *Watchdog) Begin(mark uint64, lasting bool) time.Duration {
+func (w *Watchdog) Begin(mark uint64, longRunning bool) time.Duration {
 	c := &command{oom: w.group.oom.read(), refused: w.group.refused.read(), crowded: len(w.running) > 0}
-	if !lasting {
+	if !longRunning {
 		c.charged = procs.WithMark(mark)
 	}
 	for _, other := range w.running {
 		other.crowded = true
 	}
-	w.running[mark] = c
+	w.running[mark], w.still = c, 0
 	return w.pause(0)
 }
 
-// BeginCall allows some processes of a lasting command the CPU time of one command, from now.
+// BeginCall allows some processes of a long-running command the CPU time of one command, from now.
 func (w *Watchdog) BeginCall(mark uint64, charged func([]procs.Process) []procs.Process) {
 	if c := w.running[mark]; c != nil && w.limits.CPUTime > 0 {
 		c.charged, c.orphans, c.reaped = charged, nil, 0
-		c.free = c.cpuTime(w.table.List())
+		list, _ := w.table.List() // what it misses is charged to the call
+		c.free = c.cpuTime(list)
 	}
 }
 
@@ -129,13 +137,15 @@ func (w *Watchdog) pause(memory int64) time.Duration {
 
 // Check looks at the sandbox once, given the bytes of its System V shared memory.
 // It returns how soon to look again, which is 0 when nothing runs.
-func (w *Watchdog) Check(segments int64) ([]Breach, time.Duration) {
+func (w *Watchdog) Check(segments int64) (_ []Breach, pause time.Duration, err error) {
 	began := time.Now()
 	var list []procs.Process
 	refused := w.group.refused.read()
 	if w.watchesMemory() || w.watchesCPUs() || w.watchesProcesses() || w.watchesCPUTime() ||
 		len(w.running) == 0 || refused > w.refused {
-		list = w.table.List()
+		if list, err = w.table.List(); err != nil {
+			return nil, 0, err
+		}
 	}
 	if _, full := w.scratchUse(); full {
 		for _, c := range w.running {
@@ -150,11 +160,27 @@ func (w *Watchdog) Check(segments int64) ([]Breach, time.Duration) {
 	}
 	if len(list) == 0 && len(w.running) == 0 {
 		w.seen = time.Time{}
-		return nil, 0
+		return nil, 0, nil
 	}
 	// With thousands of processes a look takes long, and must not take a whole core.
-	return breaches, max(w.pause(memory), min(4*time.Since(began), time.Second))
+	return breaches, w.relax(max(w.pause(memory), min(4*time.Since(began), time.Second)), list), nil
 }
+
+// relax lengthens a guest's pause while every process sleeps, since a look wakes its whole kernel.
+func (w *Watchdog) relax(pause time.Duration, list []procs.Process) time.Duration {
+	if !w.Guest || w.watchesCPUs() { // they may be still because throttle has stopped them
+		return pause
+	}
+	w.still++
+	if list == nil || !slices.EqualFunc(list, w.last, func(a, b procs.Process) bool { return a.PID == b.PID && a.CPU == b.CPU }) {
+		w.still = 0
+	}
+	w.last = list
+	return max(pause, min(pause<<min(w.still/4, 8), time.Second))
+}
+
+// NeedsSegments says whether Check must be told the bytes of System V shared memory. A guest's table includes them.
+func (w *Watchdog) NeedsSegments() bool { return w.watchesMemory() && !w.Guest }
 
 // heaviest returns the mark whose processes weigh most, and the weight of all.
 func heaviest(list []procs.Process, weigh func(procs.Process) int64) (mark uint64, total int64) {
@@ -183,7 +209,8 @@ func (w *Watchdog) checkProcesses(refused int64, list []procs.Process, ended int
 		})
 	}
 	// If the crowd has gone by now, those who are left did not cause it.
-	if w.refused = refused; !full || tasks <= int64(w.limits.Processes)/2 {
+	w.refused = refused
+	if !full || tasks <= int64(w.limits.Processes)/2 {
 		return nil
 	}
 	return []Breach{{mark, Processes}}
@@ -216,7 +243,8 @@ func (c *command) cpuTime(list []procs.Process) time.Duration {
 	orphans := map[int]time.Duration{}
 	for _, p := range c.charged(slices.Clone(list)) {
 		live += p.CPU
-		if delete(c.orphans, p.PID); p.Parent == 1 {
+		delete(c.orphans, p.PID)
+		if p.Parent == 1 {
 			orphans[p.PID] = p.CPU
 		}
 	}

@@ -17,7 +17,7 @@ type listing struct {
 	list func() []procs.Process
 }
 
-func (l listing) List() []procs.Process { return l.list() }
+func (l listing) List() ([]procs.Process, error) { return l.list(), nil }
 
 // A cgroup counts a refused fork once, so the look that sees the count must see the crowd.
 func TestABurstOfForksDuringALookIsFoundByTheNext(t *testing.T) {
@@ -28,7 +28,7 @@ func TestABurstOfForksDuringALookIsFoundByTheNext(t *testing.T) {
 		}
 	}
 	events("max 0\n")
-	group := &Group{Processes: "v2", refused: openCounter(dir, "pids.events", "max")}
+	group := &Group{Processes: "v2", refused: new(cgroupFS).openCounter(dir, "pids.events", "max")}
 	defer unix.Close(group.refused.fd)
 	tasks := 1
 	w := NewWatchdog(policy.Limits{Processes: 20}, group, listing{list: func() []procs.Process {
@@ -37,10 +37,10 @@ func TestABurstOfForksDuringALookIsFoundByTheNext(t *testing.T) {
 		events("max 1\n")
 		return seen
 	}}, -1)
-	if breaches, _ := w.Check(0); breaches != nil {
+	if breaches, _, _ := w.Check(0); breaches != nil {
 		t.Errorf("control: one task is a breach: %v", breaches)
 	}
-	if breaches, _ := w.Check(0); !slices.Equal(breaches, []Breach{{7, Processes}}) {
+	if breaches, _, _ := w.Check(0); !slices.Equal(breaches, []Breach{{7, Processes}}) {
 		t.Errorf("got %v", breaches)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -36,7 +37,8 @@ func (p *Plan) arrange(Options) error {
 	wanted := slices.DeleteFunc(p.places, p.isHidden)
 	strength := func(g place) (n int) {
 		for _, better := range []bool{g.Writable, !g.shallow, g.origin == granted} {
-			if n *= 2; better {
+			n *= 2
+			if better {
 				n++
 			}
 		}
@@ -83,15 +85,15 @@ func (p *Plan) put(g place) error {
 	case same && g.Source == p.workspace && p.state != "" && hostfs.Within(g.Source, p.state) && hostfs.Within(p.state, outer.Source):
 		// A server keeps workspaces in the state folder, and a mask over that would cover them.
 		if outer.Writable {
-			return fmt.Errorf("%s is writable and holds the state folder, where this workspace lies\n  hint: choose another with --state", outer.Source)
+			return hint.With(fmt.Errorf("%s is writable and holds the state folder, where this workspace lies", outer.Source), "choose another with --state")
 		}
 		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: rebase(p.state, outer.Source, outer.Target)}})
 		hosts = false
 	case hosts && outer.shallow && path.Dir(g.Target) != outer.Target:
 		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: topBeneath(outer.Target, g.Target)}})
 		hosts = false
-	case hosts && p.shutToStrangers(outer, g.Target) != "":
-		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: p.shutToStrangers(outer, g.Target)}})
+	case hosts && p.shutToOthers(outer, g.Target) != "":
+		p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Scaffold, Target: p.shutToOthers(outer, g.Target)}})
 		hosts = false
 	case hosts && g.Kind == wire.Link:
 		return nil // the host's own is there
@@ -120,9 +122,9 @@ func (p *Plan) put(g place) error {
 	return nil
 }
 
-// shutToStrangers returns the first folder on the way through a system mount
-// that root's sandbox, being a stranger there, cannot enter.
-func (p *Plan) shutToStrangers(outer place, file string) string {
+// shutToOthers returns the first folder on the way through a system mount
+// that root's sandbox, having an unprivileged id there, cannot enter.
+func (p *Plan) shutToOthers(outer place, file string) string {
 	if os.Geteuid() != 0 || p.owned(outer) {
 		return ""
 	}
@@ -172,7 +174,7 @@ func (p *Plan) isHidden(g place) bool {
 }
 
 // addRules repeats the mounts' limits in Landlock, and sets the file tools' reach.
-func (p *Plan) addRules() {
+func (p *Plan) addRules(Options) error {
 	c := &p.Setup
 	c.NoSpawn, c.NoMemfd = !p.policy.Spawn, len(p.policy.ExecPaths) > 0
 	c.Files.Workspace = p.Workspace
@@ -226,6 +228,7 @@ func (p *Plan) addRules() {
 			}
 		}
 	}
+	return nil
 }
 
 // startable is the exec list with the dynamic loaders that its programs need.

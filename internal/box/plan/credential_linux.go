@@ -48,7 +48,7 @@ func (c *gitConfigs) add(files ...string) {
 }
 
 // look reads the files that have changed, with those of nested repositories, and returns the ones that need a copy.
-func (c *gitConfigs) look(repositories []string) []string {
+func (c *gitConfigs) look(host *hostfs.Reader, repositories []string) []string {
 	for _, dir := range repositories {
 		c.add(path.Join(dir, ".git/config"))
 	}
@@ -56,13 +56,13 @@ func (c *gitConfigs) look(repositories []string) []string {
 	for i := 0; i < len(c.files); i++ { // includes are added on the way
 		file, old := c.files[i], c.known[c.files[i]]
 		stamp, err := secretfile.StampOf(file)
-		if err != nil {
+		if !host.OK(err) {
 			*old = gitConfigFile{}
 		}
 		if stamp == old.stamp {
 			continue
 		}
-		scrubbed := gitmeta.Scrub(file, c.standIn)
+		scrubbed := gitmeta.Scrub(host, file, c.standIn)
 		// A copy that is in place cannot be taken back, so it has to follow the file from then on.
 		if scrubbed.Found || old.text != "" {
 			old.text = scrubbed.Text
@@ -91,17 +91,25 @@ func (c *gitConfigs) standIn(credential gitmeta.Credential) string {
 // GitSecrets returns the credentials that the repository's config sends to HTTPS
 // hosts. As secrets of the gateway they go on working, and stay outside. A tool's
 // own sandbox, which has a name, gets none.
-func GitSecrets(p policy.Policy, o Options) (lent []Secret) {
-	plan := &Plan{policy: p}
-	if o.Name != "" || p.Network.IsNone() || plan.findRoots(o) != nil || plan.addGrants(o) != nil || plan.addRepository(o) != nil {
-		return nil // what is wrong is New's to report
+func GitSecrets(p policy.Policy, o Options) (lent []Secret, err error) {
+	if o.Name != "" || p.Network.IsNone() {
+		return nil, nil
 	}
-	for _, file := range plan.repo.Configs {
-		own := plan.repo.GitDir != "" && hostfs.Within(file, cmp.Or(plan.repo.Shared, plan.repo.GitDir))
-		if !own || plan.unlocks(file) || slices.Contains(plan.named, file) {
+	plan := &Plan{policy: p}
+	err = plan.run(o, plan.findRoots, plan.addGrants, plan.addRepository, func(Options) error {
+		lent = plan.gitSecrets()
+		return nil
+	})
+	return lent, err
+}
+
+func (p *Plan) gitSecrets() (lent []Secret) {
+	for _, file := range p.repo.Configs {
+		own := p.repo.GitDir != "" && hostfs.Within(file, cmp.Or(p.repo.Shared, p.repo.GitDir))
+		if !own || p.unlocks(file) || slices.Contains(p.named, file) {
 			continue
 		}
-		gitmeta.Scrub(file, func(credential gitmeta.Credential) string {
+		gitmeta.Scrub(p.host, file, func(credential gitmeta.Credential) string {
 			i := slices.IndexFunc(lent, func(s Secret) bool { return s.Value == credential.Value })
 			for _, host := range credential.Hosts {
 				d, err := policy.ParseDestination(host)

@@ -11,9 +11,7 @@ import (
 // and names the setting that would allow it. kind is empty if it does not.
 // It goes by the name alone, so it tells a sandbox nothing about the host.
 func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint string) {
-	if file = p.canonical(file); p.Setup.Landlock != nil {
-		return p.explainLandlock(file, write)
-	}
+	file = p.canonical(file)
 	for _, g := range guards {
 		if g.Kind == Hide && g.cover == "" && g.Text == "" && hostfs.Within(file, g.Path) {
 			return "hidden", g.Hint

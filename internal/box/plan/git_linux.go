@@ -18,7 +18,7 @@ func (p *Plan) addGitConfig(credentials string) {
 	if p.workspace == "" {
 		return
 	}
-	global := gitmeta.ReadGlobal(p.workspace, hostHome(), os.Getenv, p.writable...)
+	global := gitmeta.ReadGlobal(p.host, p.workspace, hostHome(), os.Getenv, p.writable...)
 	if g, ok := around(p.places, global.Hooks); global.Hooks != "" && (!path.IsAbs(global.Hooks) || ok && g.Kind == wire.Bind) {
 		global.Config, global.Hooks = global.Config+global.HooksConfig(), ""
 	}

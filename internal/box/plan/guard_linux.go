@@ -2,7 +2,6 @@ package plan
 
 import (
 	"errors"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/pid1"
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // GuardKind is what a Guard does to its path.
@@ -74,11 +72,15 @@ func (p *Plan) views(file string) []view {
 // Guards lists what must be guarded now, parents first. Paths in it need not
 // exist. It looks at the host, so its answer changes as files come and go.
 func (p *Plan) Guards() ([]Guard, error) {
-	short := shortage.Watch()
-	guards, folders := slices.Concat(p.resolverGuard(), p.gitFileGuards()), map[string]bool{}
-	for _, s := range slices.Concat(p.subjects, p.secretSubjects()) {
-		guards = append(guards, p.guardsFor(s, resolveKnowing(folders, s.path))...)
-	}
+	guards := slices.Concat(p.resolverGuard(), p.gitFileGuards())
+	err := p.search(func() error {
+		for _, s := range slices.Concat(p.subjects, p.secretSubjects()) {
+			r := resolveKnowing(p.folders, s.path)
+			p.host.OK(r.err)
+			guards = append(guards, p.guardsFor(s, r)...)
+		}
+		return nil
+	})
 	slices.SortStableFunc(guards, func(a, b Guard) int {
 		if c := strings.Compare(a.Path, b.Path); c != 0 {
 			return c
@@ -97,11 +99,12 @@ func (p *Plan) Guards() ([]Guard, error) {
 		if slices.ContainsFunc(covers, func(outer Guard) bool { return outer.Kind >= g.Kind && hostfs.Within(g.Path, outer.Path) }) {
 			continue
 		}
-		if needed = append(needed, g); g.Kind > Pin && !g.Partly && !g.Blank {
+		needed = append(needed, g)
+		if g.Kind > Pin && !g.Partly && !g.Blank {
 			covers = append(covers, g)
 		}
 	}
-	return needed, short()
+	return needed, err
 }
 
 // Changing looks at the host, and returns a value that differs whenever Guards
@@ -109,12 +112,16 @@ func (p *Plan) Guards() ([]Guard, error) {
 // ours says that the sandbox may have replaced a file since the last look, and
 // thorough that a call is about to start.
 func (p *Plan) Changing(ours, thorough bool) (string, error) {
-	names, err := p.lookForSecrets(ours, thorough)
-	for _, s := range p.subjects {
-		if s.children != itself {
-			names = append(names, s.entries(s.real)...)
+	var names []string
+	err := p.search(func() (err error) {
+		names, err = p.lookForSecrets(ours, thorough)
+		for _, s := range p.subjects {
+			if s.children != itself {
+				names = append(names, p.childrenOf(s, s.real)...)
+			}
 		}
-	}
+		return err
+	})
 	return strings.Join(names, "\x00"), err
 }
 
@@ -138,11 +145,8 @@ func (p *Plan) Folders(guards []Guard) []string {
 	return slices.Compact(folders)
 }
 
-func (s subject) entries(dir string) []string {
-	entries, err := os.ReadDir(dir)
-	shortage.Note(err) // guardsFor covers a folder that we may not list
-	var files []string
-	for _, entry := range entries {
+func (p *Plan) childrenOf(s subject, dir string) (files []string) {
+	for _, entry := range p.host.ReadDir(dir) { // guardsFor covers a folder that we may not list
 		if entry.IsDir() == (s.children == subfolders) {
 			files = append(files, path.Join(dir, entry.Name()))
 		}
@@ -195,7 +199,7 @@ func (p *Plan) guardsFor(s subject, r route) []Guard {
 		g.Blank = s.secret && p.mayBeBlank(r.real)
 		add(r.real, g)
 	default:
-		for _, file := range s.entries(r.real) {
+		for _, file := range p.childrenOf(s, r.real) {
 			if !slices.ContainsFunc(p.places, func(inner place) bool { return s.children == subfolders && inner.Source == file }) {
 				add(file, g)
 			}
@@ -215,9 +219,17 @@ func (p *Plan) Mask(g Guard, folder bool) string {
 		return pid1.MaskBlank
 	case !folder:
 		return wire.MaskFile
-	case p.workspace != "" && hostfs.Within(g.Host, p.workspace) && p.repo.Tracks(rebase(g.Host, p.workspace, "/")[1:]):
+	case p.workspace != "" && hostfs.Within(g.Host, p.workspace) && p.mayTrack(g.Host):
 		return wire.MaskFolder
 	default:
 		return wire.MaskEmpty
 	}
+}
+
+func (p *Plan) mayTrack(dir string) (tracks bool) {
+	err := p.search(func() error {
+		tracks = p.repo.Tracks(p.host, rebase(dir, p.workspace, "/")[1:])
+		return nil
+	})
+	return tracks || err != nil
 }

@@ -10,61 +10,48 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
 
-// Unfit is a policy that the Landlock kind cannot enforce.
-type Unfit struct{ Reason, Fix string }
-
-func (e *Unfit) Error() string {
-	return "isolation: landlock " + e.Reason + "\n  hint: " + e.Fix + ", or use isolation: namespaces"
+// unfit refuses a policy that the Landlock kind cannot enforce.
+func unfit(reason, fix string) error {
+	return hint.With(errors.New("isolation: landlock "+reason), "%s, or use isolation: namespaces", fix)
 }
 
 // NewLandlock works out a sandbox that sees the host's own paths. private is
 // an empty folder for what would be mounts, beside those of other sandboxes.
 func NewLandlock(p policy.Policy, o Options, private string) (*Plan, error) {
-	if unfit := FitsLandlock(p); unfit != nil {
-		return nil, unfit
-	}
-	plan := &Plan{policy: p, Workspace: "/", private: private, folders: map[string]bool{}}
-	defer func() { plan.folders = nil }()
+	plan := &Plan{policy: p, Workspace: "/", private: private}
 	plan.Setup.Landlock = &wire.Landlock{}
 	// What a sandbox of this kind leaves in its home folder must not run in one of another.
 	o.Name += "\x00landlock"
 	o.OutputAt = "/.mitten/output" // until unmount puts it at its own place
-	for _, step := range []func(Options) error{
-		plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
-		plan.unmount, plan.checkProtected, plan.addHoles, plan.checkOwner, plan.linkHome, plan.noticeSecrets,
-	} {
-		if err := step(o); err != nil {
-			return nil, err
-		}
-	}
-	plan.addLandlockRules()
-	plan.trimPath()
-	return plan, nil
+	err := plan.run(o, plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
+		plan.unmount, plan.checkProtected, plan.addExcluded, plan.checkOwner, plan.linkHome, plan.noticeSecrets, plan.trimPath, plan.addLandlockRules)
+	return plan, err
 }
 
 // FitsLandlock refuses the settings that only namespaces can enforce, whatever the host's files.
-func FitsLandlock(p policy.Policy) *Unfit {
+func FitsLandlock(p policy.Policy) error {
 	for _, entry := range slices.Concat(p.ReadPaths, p.WritePaths) {
 		if entry.At != "" && path.Clean(entry.At) != path.Clean(entry.Path) {
-			return &Unfit{fmt.Sprintf("has no mount points, so it cannot show %s at %s", entry.Path, entry.At), "grant the path at its own place"}
+			return unfit(fmt.Sprintf("has no mount points, so it cannot show %s at %s", entry.Path, entry.At), "grant the path at its own place")
 		}
 	}
 	for _, entry := range p.WritePaths {
 		if entry.NonRecursive {
-			return &Unfit{fmt.Sprintf("cannot keep writes out of the subfolders of %s", entry.Path), "grant the whole folder or single files"}
+			return unfit(fmt.Sprintf("cannot keep writes out of the subfolders of %s", entry.Path), "grant the whole folder or single files")
 		}
 	}
 	switch {
 	case len(p.ExecPaths) > 0:
-		return &Unfit{"cannot enforce exec_paths, since the dynamic loader would run any file that a command writes", "leave out exec_paths"}
+		return unfit("cannot enforce exec_paths, since the dynamic loader would run any file that a command writes", "leave out exec_paths")
 	case p.Limits.Tmp > 0:
-		return &Unfit{"cannot enforce limits.tmp, since its temporary folder is a real one", "leave out limits.tmp"}
+		return unfit("cannot enforce limits.tmp, since its temporary folder is a real one", "leave out limits.tmp")
 	case p.Flags.AllowDevices:
-		return &Unfit{"cannot grant /dev without your terminals and shared memory", "list single devices under write_paths in place of allow_devices"}
+		return unfit("cannot grant /dev without your terminals and shared memory", "list single devices under write_paths in place of allow_devices")
 	}
 	return nil
 }
@@ -94,7 +81,7 @@ func (p *Plan) unmount(Options) error {
 		case g.Kind != wire.Bind:
 			continue
 		case g.Source == "/dev" || g.Source == "/dev/pts":
-			return &Unfit{"cannot grant " + g.Source + " without your terminals", "list single devices"}
+			return unfit("cannot grant "+g.Source+" without your terminals", "list single devices")
 		case hostfs.Within(g.Source, "/dev/shm"):
 			g.Devices = false
 		}
@@ -148,7 +135,7 @@ func (p *Plan) checkProtected(o Options) error {
 		// A server keeps its users' workspaces there.
 		served := o.Owner != "" && p.workspace != "" && hostfs.Within(g.Source, p.workspace)
 		if g.Writable && g.origin >= granted && p.state != "" && hostfs.Within(g.Source, p.state) && !served {
-			return &Unfit{fmt.Sprintf("cannot let %s be written, since it is part of Mitten's state", g.Source), "choose another folder with --state"}
+			return unfit(fmt.Sprintf("cannot let %s be written, since it is part of Mitten's state", g.Source), "choose another folder with --state")
 		}
 	}
 	for _, file := range o.Protected {
@@ -161,10 +148,10 @@ func (p *Plan) checkProtected(o Options) error {
 			}
 		}
 		if open {
-			return &Unfit{
+			return unfit(
 				fmt.Sprintf("cannot keep %s read-only beside the writable %s, and it is part of Mitten's own set-up", file, grant),
 				"move it out of every writable path",
-			}
+			)
 		}
 	}
 	return nil
@@ -176,10 +163,10 @@ func (p *Plan) checkOwner(Options) error {
 		return nil
 	}
 	if stat, ok := statOf(p.workspace); ok && stat.Uid != 0 && stat.Mode&0o002 == 0 && (stat.Mode&0o020 == 0 || int(stat.Gid) != os.Getegid()) {
-		return &Unfit{
+		return unfit(
 			fmt.Sprintf("runs root's commands without capabilities, so they cannot write %s, which user %d owns", p.workspace, stat.Uid),
 			fmt.Sprintf("run Mitten as that user (docker run --user %[1]d:%[2]d, or setpriv --reuid %[1]d --regid %[2]d --clear-groups)", stat.Uid, stat.Gid),
-		}
+		)
 	}
 	return nil
 }
@@ -219,16 +206,17 @@ func (p *Plan) linkHome(Options) error {
 
 // trimPath drops the folders that the sandbox cannot read from PATH. A shell
 // would find a program there, and stop at it.
-func (p *Plan) trimPath() {
+func (p *Plan) trimPath(Options) error {
 	i := slices.IndexFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
 	dirs := slices.DeleteFunc(filepath.SplitList(p.Env[i][len("PATH="):]), func(dir string) bool {
 		r := resolve(dir)
 		return path.IsAbs(dir) && !slices.ContainsFunc(p.places, func(g place) bool { return hostfs.Within(r.real, g.Source) || path.Dir(g.Source) == r.real })
 	})
 	p.setEnv("PATH", strings.Join(dirs, ":"))
+	return nil
 }
 
-func (p *Plan) addLandlockRules() {
+func (p *Plan) addLandlockRules(Options) error {
 	c := &p.Setup
 	c.NoSpawn, c.Files.Workspace = !p.policy.Spawn, p.Workspace
 	for _, g := range p.places {
@@ -255,19 +243,21 @@ func (p *Plan) addLandlockRules() {
 			c.Files.Private = append(c.Files.Private, g.Source)
 		}
 	}
-	// The names in a hole can be listed, but not by the file tools.
-	for _, hole := range p.holes {
-		c.Files.Closed = append(c.Files.Closed, hole.real)
+	// The names in an excluded path can be listed, but not by the file tools.
+	for _, excluded := range p.excludedPaths {
+		c.Files.Closed = append(c.Files.Closed, excluded.real)
 	}
 	p.subjects, p.secrets = nil, secrets{}
+	return nil
 }
 
-// explainLandlock is Explain for a sandbox that sees the host's own paths.
-func (p *Plan) explainLandlock(file string, write bool) (kind, hint string) {
+// ExplainLandlock is Explain for a sandbox that sees the host's own paths.
+func (p *Plan) ExplainLandlock(file string, write bool) (kind, hint string) {
+	file = p.canonical(file)
 	g, ok := around(p.places, file)
-	for _, hole := range p.holes {
-		if ok && hostfs.Within(file, hole.real) && hostfs.Within(hole.real, g.Source) {
-			return "hidden", hole.hint
+	for _, excluded := range p.excludedPaths {
+		if ok && hostfs.Within(file, excluded.real) && hostfs.Within(excluded.real, g.Source) {
+			return "hidden", excluded.hint
 		}
 	}
 	switch {

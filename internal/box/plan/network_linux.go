@@ -92,7 +92,8 @@ case $host in
 			if rest, wild := strings.CutPrefix(d.Host, "*"); wild {
 				pattern = "*" + quote(rest)
 			}
-			if pattern += ":"; d.Port > 0 {
+			pattern += ":"
+			if d.Port > 0 {
 				pattern += fmt.Sprint(d.Port)
 			} else {
 				pattern += "*"

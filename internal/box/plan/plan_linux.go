@@ -13,6 +13,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
@@ -28,6 +29,9 @@ type Options struct {
 	// Output is shown read-only at OutputAt.
 	Output, OutputAt string
 	Network          Network
+	Root             Root
+	// WorkspaceID stands for the workspace in the names of what is kept. Empty means its path.
+	WorkspaceID string
 }
 
 // Plan is one sandbox, worked out.
@@ -47,7 +51,8 @@ type Plan struct {
 	named, unlocked []string
 	programs        []string
 
-	// folders is set while the plan is made, whose hundreds of paths share their parents.
+	// These two are set during a search alone. Its hundreds of paths share their parents.
+	host    *hostfs.Reader
 	folders map[string]bool
 
 	places   []place
@@ -60,7 +65,7 @@ type Plan struct {
 
 	// Without mounts: the sandbox's own folder, its home folder if it has one, and what is hidden.
 	private, home string
-	holes         []subject
+	excludedPaths []subject
 }
 
 // origin says why a place is in the sandbox.
@@ -88,18 +93,31 @@ var systemFolders = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", 
 
 // New works out the sandbox for a valid policy. It makes the home folder under o.State.
 func New(p policy.Policy, o Options) (*Plan, error) {
-	plan := &Plan{policy: p, Workspace: "/", folders: map[string]bool{}}
-	defer func() { plan.folders = nil }()
-	for _, step := range []func(Options) error{
-		plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
-		plan.addSubjects, plan.arrange,
-	} {
-		if err := step(o); err != nil {
-			return nil, err
+	plan := &Plan{policy: p, Workspace: "/"}
+	err := plan.run(o, plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
+		plan.addSubjects, plan.arrange, plan.addRules)
+	return plan, err
+}
+
+// search is how the plan looks at the host. It fails if any look did.
+func (p *Plan) search(look func() error) error {
+	return hostfs.Search(func(host *hostfs.Reader) error {
+		p.host, p.folders = host, map[string]bool{}
+		defer func() { p.host, p.folders = nil, nil }()
+		return look()
+	})
+}
+
+// run takes steps in order, as one search.
+func (p *Plan) run(o Options, steps ...func(Options) error) error {
+	return p.search(func() error {
+		for _, step := range steps {
+			if err := step(o); err != nil {
+				return err
+			}
 		}
-	}
-	plan.addRules()
-	return plan, nil
+		return nil
+	})
 }
 
 func (p *Plan) notice(format string, args ...any) {
@@ -187,7 +205,7 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		p.notice("%s: left out %s: %v", key, entry.Path, r.err)
 		return nil
 	case r.err != nil:
-		return fmt.Errorf("%w\n  hint: a granted path must exist; a relative one starts at the workspace", r.err)
+		return hint.With(r.err, "a granted path must exist; a relative one starts at the workspace")
 	case !utf8.ValidString(r.real):
 		return errors.New("its name is not valid UTF-8")
 	case p.state != "" && (r.real == p.state || hostfs.WithinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions")})):
@@ -212,7 +230,8 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		p.addPrograms(g)
 		g.origin = system
 	} else if !hostfs.Within(p.workspace, r.real) {
-		if p.named = append(p.named, r.real); g.Writable {
+		p.named = append(p.named, r.real)
+		if g.Writable {
 			p.unlocked = append(p.unlocked, r.real)
 		}
 	}
@@ -233,7 +252,8 @@ func (p *Plan) addTopFolders(root place) error {
 		if slices.Contains([]string{"/proc", "/sys", "/dev", "/run", "/tmp", "/.mitten"}, top) || r.err != nil || root.shallow && r.folder {
 			continue
 		}
-		if p.links = append(p.links, r.links...); len(r.links) == 0 {
+		p.links = append(p.links, r.links...)
+		if len(r.links) == 0 {
 			root.Source, root.Target = top, top
 			p.places = append(p.places, root)
 		}
@@ -246,8 +266,7 @@ func (p *Plan) addPrograms(g place) {
 		p.programs = append(p.programs, g.Target)
 		return
 	}
-	entries, _ := os.ReadDir(g.Source) // a folder that cannot be listed holds nothing to start
-	for _, entry := range entries {
+	for _, entry := range p.host.ReadDir(g.Source) {
 		if entry.Type().IsRegular() && utf8.ValidString(entry.Name()) {
 			p.programs = append(p.programs, path.Join(g.Target, entry.Name()))
 		}
@@ -264,7 +283,7 @@ func (p *Plan) addRepository(Options) error {
 	}
 	around := p.places[i] // write grants come first
 	p.Workspace = rebase(p.workspace, around.Source, around.Target)
-	p.repo = gitmeta.Inspect(p.workspace, func(file string) bool { return hostfs.WithinAny(file, p.writable) })
+	p.repo = gitmeta.Inspect(p.host, p.workspace, func(file string) bool { return hostfs.WithinAny(file, p.writable) })
 	p.Notices = append(p.Notices, p.repo.Notices...)
 	if p.repo.Shared == "" {
 		return nil
@@ -281,7 +300,7 @@ func (p *Plan) addRepository(Options) error {
 
 // OwnedTrees returns the indexes in Setup.Mounts of the user's own files, as
 // opposed to the system's. A sandbox that root starts acts as their owner, and
-// as a stranger everywhere else.
+// with an unprivileged id everywhere else.
 func (p *Plan) OwnedTrees() []int {
 	var owned []int
 	for i, g := range p.places {

@@ -67,7 +67,8 @@ func resolveKnowing(folders map[string]bool, file string) route {
 			return r
 		}
 		r.links = append(r.links, link{next, to})
-		if rest = to + "/" + rest; path.IsAbs(to) {
+		rest = to + "/" + rest
+		if path.IsAbs(to) {
 			r.real = "/"
 		}
 	}

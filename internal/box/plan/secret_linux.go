@@ -32,14 +32,14 @@ type secrets struct {
 }
 
 // Survey finds what a sandbox with this policy and state folder would have hidden.
-func Survey(p policy.Policy, state string) (Found, error) {
+func Survey(p policy.Policy, state string) (found Found, err error) {
 	plan := &Plan{policy: p}
-	for _, step := range []func(Options) error{plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets} {
-		if err := step(Options{State: state}); err != nil {
-			return Found{}, err
-		}
-	}
-	return plan.survey()
+	defer plan.Close()
+	err = plan.run(Options{State: state}, plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, func(Options) (err error) {
+		found, err = plan.survey()
+		return err
+	})
+	return found, err
 }
 
 func (p *Plan) survey() (found Found, err error) {
@@ -67,7 +67,7 @@ func (p *Plan) findSecrets(o Options) (err error) {
 		return err
 	}
 	p.secrets.configs = newGitConfigs(p.repo.Configs, o.Network.Lent)
-	for _, file := range p.secrets.configs.look(p.secrets.files.Repositories()) {
+	for _, file := range p.secrets.configs.look(p.host, p.secrets.files.Repositories()) {
 		if p.unlocks(file) {
 			p.notice("%s holds a credential, which commands can read because they may change that file; move it to a credential helper", file)
 		}
@@ -83,7 +83,7 @@ func (p *Plan) secretsRecord(o Options) string {
 	case o.Owner != "" && hostfs.Within(p.workspace, p.state):
 		return path.Join(p.state, "homes", o.Owner, "workspace.json") // it goes when that workspace does
 	default:
-		return path.Join(p.state, "workspaces", shortHash(p.workspace)+".json")
+		return path.Join(p.state, "workspaces", shortHash(p.workspaceID(o))+".json")
 	}
 }
 
@@ -117,7 +117,7 @@ func (p *Plan) lookForSecrets(ours, thorough bool) (key []string, err error) {
 	for _, file := range files.Hidden() {
 		key = append(key, file.Path, file.InRepo)
 	}
-	for _, file := range p.secrets.configs.look(files.Repositories()) {
+	for _, file := range p.secrets.configs.look(p.host, files.Repositories()) {
 		key = append(key, file, p.secrets.configs.text(file))
 	}
 	return key, err
@@ -211,7 +211,7 @@ func (p *Plan) noticeSecrets(Options) error {
 	found, err := p.survey()
 	files := slices.DeleteFunc(slices.Concat(found.Files, found.Configs), func(file string) bool {
 		_, shown := around(p.places, file)
-		return !shown || slices.ContainsFunc(p.holes, func(hole subject) bool { return hostfs.Within(file, hole.real) })
+		return !shown || slices.ContainsFunc(p.excludedPaths, func(excluded subject) bool { return hostfs.Within(file, excluded.real) })
 	})
 	if len(files) > 10 {
 		files = append(files[:10], fmt.Sprintf("and %d more", len(files)-10))

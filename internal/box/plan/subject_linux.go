@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
-	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -68,7 +68,7 @@ func (p *Plan) checkHidden() error {
 	for _, entry := range p.policy.HiddenPaths {
 		r := resolve(p.absolute(entry.Path))
 		if _, planted := r.planted(p.writable); r.real == "/" && !planted && !entry.NonRecursive {
-			return fmt.Errorf("hidden_paths: %s leads to /, and would hide the system's programs too\n  hint: remove it, since what is not granted is hidden already", entry.Path)
+			return hint.With(fmt.Errorf("hidden_paths: %s leads to /, and would hide the system's programs too", entry.Path), "remove it, since what is not granted is hidden already")
 		}
 	}
 	return nil
@@ -124,22 +124,20 @@ func (p *Plan) ownFolder(file string) string {
 
 // lockedFolder returns a git folder that cannot be read, if there is one. A
 // command may have locked it so that the next sandbox finds nothing to protect.
-func lockedFolder(dir string, depth int) string {
+func (p *Plan) lockedFolder(dir string, depth int) string {
 	if unix.Access(dir+"/", unix.R_OK|unix.X_OK) == unix.EACCES {
 		return dir
 	}
 	names := []string{"modules", "worktrees"}
 	if depth > 0 && unix.Access(path.Join(dir, "HEAD"), unix.F_OK) != nil {
-		entries, err := os.ReadDir(dir)
-		shortage.Note(err) // most do not exist
 		names = nil
-		for _, entry := range entries {
+		for _, entry := range p.host.ReadDir(dir) {
 			names = append(names, entry.Name())
 		}
 	}
 	for _, name := range names {
-		if info, err := os.Lstat(path.Join(dir, name)); err == nil && info.IsDir() && depth < 16 {
-			if locked := lockedFolder(path.Join(dir, name), depth+1); locked != "" {
+		if info := p.host.Lstat(path.Join(dir, name)); info != nil && info.IsDir() && depth < 16 {
+			if locked := p.lockedFolder(path.Join(dir, name), depth+1); locked != "" {
 				return locked
 			}
 		}
@@ -152,7 +150,8 @@ func (p *Plan) addWorkspaceSubjects() error {
 		return nil
 	}
 	protect := func(s subject) {
-		if s.kind = Protect; !hostfs.WithinAny(s.path, p.unlocked) {
+		s.kind = Protect
+		if !hostfs.WithinAny(s.path, p.unlocked) {
 			p.subjects = append(p.subjects, s)
 		}
 	}
@@ -169,8 +168,8 @@ func (p *Plan) addWorkspaceSubjects() error {
 		for _, file := range p.repo.Forbidden {
 			protect(subject{path: file, sweep: true, forbidden: true, hint: gitHint})
 		}
-		if dir := lockedFolder(dotGit, 0); dir != "" {
-			return fmt.Errorf("cannot tell what to protect in %s, which is unreadable\n  hint: run chmod u+rwx on it", dir)
+		if dir := p.lockedFolder(dotGit, 0); dir != "" {
+			return hint.With(fmt.Errorf("cannot tell what to protect in %s, which is unreadable", dir), "run chmod u+rwx on it")
 		}
 	}
 	return nil
@@ -179,7 +178,9 @@ func (p *Plan) addWorkspaceSubjects() error {
 // HidePrivileged hides the system's files that only root may read. It is for a
 // sandbox that root starts and that cannot run as another user. It reads every
 // folder of the system, so it takes time.
-func (p *Plan) HidePrivileged() {
+func (p *Plan) HidePrivileged() error { return p.search(p.hidePrivileged) }
+
+func (p *Plan) hidePrivileged() error {
 	for _, g := range p.places {
 		if g.Kind != wire.Bind || g.origin == builtIn || p.owned(g) {
 			continue
@@ -188,17 +189,18 @@ func (p *Plan) HidePrivileged() {
 			inner, _ := around(p.places, rebase(file, g.Source, g.Target))
 			return inner.Target == g.Target
 		}
-		findRootOnly(g.Source, shown, func(file string) {
+		p.findRootOnly(g.Source, shown, func(file string) {
 			p.subjects = append(p.subjects, subject{path: file, real: file, kind: Hide, hint: rootOnlyHint})
 		})
 	}
+	return nil
 }
 
 // findRootOnly reports the topmost paths beneath dir that others may not read. It enters only what is wanted.
-func findRootOnly(dir string, wanted func(file string) bool, found func(file string)) {
+func (p *Plan) findRootOnly(dir string, wanted func(file string) bool, found func(file string)) {
 	_ = filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
-		if shortage.Note(err); err != nil || entry.Type() == fs.ModeSymlink {
-			return nil //nolint:nilerr // what root cannot read, the sandbox cannot
+		if !p.host.OK(err) || entry.Type() == fs.ModeSymlink {
+			return nil // what root cannot read, the sandbox cannot
 		}
 		if !wanted(file) {
 			return skip(entry)

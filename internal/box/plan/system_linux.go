@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -67,6 +68,9 @@ func (p *Plan) addSystem(o Options) error {
 		}
 	}
 
+	if o.Root.Dir != "" {
+		return p.addRoot(o)
+	}
 	for _, dir := range systemFolders {
 		if r := resolveKnowing(p.folders, dir); p.policy.Flags.AllowSystemRead {
 			p.show(system, dir, false)
@@ -78,9 +82,40 @@ func (p *Plan) addSystem(o Options) error {
 	if p.policy.Flags.AllowSystemRead {
 		p.show(system, "/sys/devices/system/cpu", false)
 		p.addToolchains()
-		p.addEtc()
+		p.addEtc("/")
 		p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
 	}
+	return nil
+}
+
+// addRoot shows another system's folders in place of the host's. Its links are
+// copied and never followed, since they mean places in that system. None of the
+// host's toolchains is shown, and PID 1 looks programs up inside, on its PATH.
+func (p *Plan) addRoot(o Options) error {
+	root, ok := p.trusted(o.Root.Dir)
+	if !ok || !root.folder || p.Setup.Landlock != nil {
+		return fmt.Errorf("cannot take the root from %s: it must be a folder that no sandbox can write, under an isolation with mounts", o.Root.Dir)
+	}
+	for _, entry := range p.host.ReadDir(root.real) {
+		top := "/" + entry.Name()
+		if !slices.Contains(systemFolders, top) && top != "/opt" {
+			continue
+		}
+		if to, err := os.Readlink(root.real + top); err == nil {
+			p.links = append(p.links, link{top, to})
+		} else if entry.IsDir() {
+			p.add(system, wire.Mount{Kind: wire.Bind, Source: root.real + top, Target: top})
+		}
+	}
+	p.setEnv("PATH", defaultPath)
+	for _, entry := range o.Root.Env {
+		name, value, _ := strings.Cut(entry, "=")
+		p.setEnv(name, value)
+	}
+	if etc := p.host.Lstat(root.real + "/etc"); etc != nil && etc.IsDir() {
+		p.addEtc(root.real)
+	}
+	p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
 	return nil
 }
 
@@ -117,7 +152,7 @@ func (p *Plan) addToolchains() {
 	if !slices.Contains(p.policy.EnvPassthrough, "PATH") {
 		return
 	}
-	set := toolchain.Discover(hostHome(), os.Getenv, func(file string) (string, bool) {
+	set := toolchain.Discover(p.host, hostHome(), os.Getenv, func(file string) (string, bool) {
 		r, ok := p.trusted(file)
 		return r.real, ok
 	})
@@ -140,14 +175,18 @@ func (p *Plan) addToolchains() {
 }
 
 // addEtc replaces the files that describe the host's network and name services, neither of which the sandbox has.
-func (p *Plan) addEtc() {
+func (p *Plan) addEtc(root string) {
 	files := map[string]string{
 		"/etc/hosts":         "127.0.0.1 localhost mitten\n::1 ip6-localhost ip6-loopback\n",
 		"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 	}
 	// An account from a directory service has no line here, and some tools insist on one.
 	uid := strconv.Itoa(os.Geteuid())
-	if passwd, err := os.ReadFile("/etc/passwd"); err == nil && !strings.Contains(string(passwd), ":x:"+uid+":") {
+	var passwd []byte
+	if info := p.host.Lstat(path.Join(root, "etc/passwd")); root == "/" || info != nil && info.Mode().IsRegular() { // another root's link would lead to ours
+		passwd = p.host.ReadStart(path.Join(root, "etc/passwd"), 16<<20)
+	}
+	if passwd != nil && !strings.Contains(string(passwd), ":x:"+uid+":") {
 		name := os.Getenv("USER")
 		if name == "" {
 			name = "mitten"
@@ -155,7 +194,7 @@ func (p *Plan) addEtc() {
 		files["/etc/passwd"] = fmt.Sprintf("%s:x:%s:%d::%s:/bin/bash\n%s", name, uid, os.Getegid(), hostHome(), passwd)
 	}
 	for file, text := range files {
-		if _, err := os.Lstat(file); err == nil && !hostfs.WithinAny(file, p.writable) {
+		if p.host.Lstat(path.Join(root, file)) != nil && !hostfs.WithinAny(file, p.writable) {
 			p.add(builtIn, wire.Mount{Kind: wire.File, Source: text, Target: file})
 		}
 	}
@@ -199,7 +238,7 @@ func (p *Plan) addHome(o Options) error {
 		m.Kind, m.Source = wire.Bind, path.Join(p.state, "homes", o.Owner, p.homeKey(o))
 		if o.Program != "" {
 			earlier := m.Source // earlier releases kept it by policy
-			m.Source = path.Join(path.Dir(earlier), shortHash(fmt.Sprintf("%q", []string{o.Name, o.Program, p.workspace})))
+			m.Source = path.Join(path.Dir(earlier), shortHash(fmt.Sprintf("%q", []string{o.Name, o.Program, p.workspaceID(o)})))
 			_ = os.Rename(earlier, m.Source) // it fails once there is nothing to take over
 		}
 		if err := os.MkdirAll(m.Source, 0o700); err != nil {
@@ -224,7 +263,7 @@ func (p *Plan) Home() string {
 // leaves in its home folder, such as a shell profile, must not run in another.
 func (p *Plan) homeKey(o Options) string {
 	q := p.policy
-	parts := []any{o.Name, p.workspace, q.Network.Full, q.Hosts, q.Spawn, q.EnvPassthrough,
+	parts := []any{o.Name, p.workspaceID(o), q.Network.Full, q.Hosts, q.Spawn, q.EnvPassthrough,
 		q.Flags.AllowSystemRead, q.Flags.AllowHome, q.Flags.AllowDevices}
 	for _, s := range o.Network.Secrets {
 		parts = append(parts, s.Name)
@@ -235,11 +274,20 @@ func (p *Plan) homeKey(o Options) string {
 	for _, list := range [][]policy.Path{q.ReadPaths, q.WritePaths, q.ExecPaths, q.HiddenPaths} {
 		parts = append(parts, len(list))
 		for _, entry := range list {
-			parts = append(parts, resolve(p.absolute(entry.Path)).real, entry.NonRecursive, entry.At)
+			file := resolve(p.absolute(entry.Path)).real
+			if o.WorkspaceID != "" && hostfs.Within(file, p.workspace) {
+				file = o.WorkspaceID + file[len(p.workspace):]
+			}
+			parts = append(parts, file, entry.NonRecursive, entry.At)
 		}
+	}
+	if o.Root.Dir != "" { // what was built for one system does not run on another
+		parts = append(parts, o.Root.Dir)
 	}
 	return shortHash(fmt.Sprintf("%#v", parts))
 }
+
+func (p *Plan) workspaceID(o Options) string { return cmp.Or(o.WorkspaceID, p.workspace) }
 
 func shortHash(text string) string {
 	sum := sha256.Sum256([]byte(text))

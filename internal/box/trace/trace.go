@@ -1,9 +1,7 @@
 // Package trace collects what a call did beneath its tool, for the audit record.
-// It travels in the call's context, so no tool can forget to report.
 package trace
 
 import (
-	"context"
 	"slices"
 	"sync"
 )
@@ -15,17 +13,6 @@ type Call struct {
 	mu               sync.Mutex
 	reached, refused []string
 	exitCode         *int
-}
-
-type key struct{}
-
-// With returns a context whose work is traced in c.
-func With(ctx context.Context, c *Call) context.Context { return context.WithValue(ctx, key{}, c) }
-
-// From returns the context's trace, or nil.
-func From(ctx context.Context) *Call {
-	c, _ := ctx.Value(key{}).(*Call)
-	return c
 }
 
 // Connection notes a host and port that was reached, or refused.

@@ -52,10 +52,6 @@ func NewConn(fd, maxFDs int) (*Conn, error) {
 	}, nil
 }
 
-// Warm has encoding/json study the types of a message, which it would otherwise
-// do for the first one, while a sandbox waits to start.
-func Warm() { _, _ = json.Marshal(new(Message)) }
-
 // Distrust makes Receive refuse what only a request needs room for. Call it before the first.
 func (c *Conn) Distrust() { c.distrusted = true }
 

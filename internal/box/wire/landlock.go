@@ -3,7 +3,7 @@ package wire
 import "net/netip"
 
 // Landlock is the set-up of a sandbox that has no namespaces. Its paths are the
-// host's, and its first descriptors are the commands' ruleset and the socket for OpLine.
+// host's, and its first descriptors are the commands' ruleset and the socket for OpSocket.
 type Landlock struct {
 	ABI int
 	// Tag tells the sandbox's processes from the host's. See procs.TagLimit.
@@ -18,11 +18,11 @@ type Landlock struct {
 	Devices bool
 }
 
-// OpLine is PID 1's request, on a socket of its own, with a Line as its Body.
-const OpLine Op = "line"
+// OpSocket is PID 1's request, on a socket of its own, with a SocketRequest as its Body.
+const OpSocket Op = "socket"
 
-// Line asks for a socket that is connected to the supervisor or, with To set, for one to lead there.
-type Line struct {
+// SocketRequest asks for a socket that is connected to the supervisor or, with To set, for one to lead there.
+type SocketRequest struct {
 	Mark           uint64
 	Datagram, IPv6 bool
 

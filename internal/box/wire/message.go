@@ -4,7 +4,11 @@ package wire
 
 import (
 	"encoding/json"
+	"errors"
 	"net/netip"
+	"syscall"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 // Op says what a message is for. A reply has its request's ID.
@@ -89,14 +93,14 @@ type Cgroups struct {
 }
 
 // NetworkFDs counts the descriptors in the reply to a Setup: the resolver's UDP
-// socket, the doorway's listener, a sock_diag socket, and the seccomp listener
+// socket, the relay address's listener, a sock_diag socket, and the seccomp listener
 // for connect calls. The last is missing where another program has one already.
 const NetworkFDs = 4
 
-// Addresses on the sandbox's loopback. Those after the doorway's stand for names.
+// Addresses on the sandbox's loopback. Those after the relay address's stand for names.
 var (
 	Resolver = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 53)
-	Doorway  = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 77, 0, 1}), 1)
+	Relay    = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 77, 0, 1}), 1)
 )
 
 // Kind is a way to put something at a path.
@@ -201,6 +205,12 @@ type Failure struct {
 	// Path is the program that a failed exec had chosen.
 	Path string `json:"path,omitempty"`
 }
+
+func (f *Failure) Error() string { return display.Printable(f.Step, 1000) }
+func (f *Failure) Unwrap() error { return syscall.Errno(f.Errno) }
+
+// ErrGone is wrapped by errors from a sandbox that was closed or whose PID 1 died.
+var ErrGone = errors.New("the sandbox has ended")
 
 // Steps of a spawn that the supervisor tells apart.
 const (

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/config"
 )
 
 // program is the command's name, without its folder or Windows' extension.
@@ -42,7 +42,7 @@ func (s *server) fault() string {
 	unset := func(text string) string {
 		return regexp.MustCompile(`\$\{\w*:-([^}]*)\}`).ReplaceAllString(text, "$1")
 	}
-	entry := mcp.Server{
+	entry := config.MCPServer{
 		Command: unset(s.command), Args: s.args, Env: s.env, Cwd: s.cwd,
 		URL: unset(s.url), Headers: s.headers, ProtocolVersion: s.protocolVersion, Tools: s.tools,
 	}

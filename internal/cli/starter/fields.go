@@ -18,7 +18,8 @@ func newFields(o object) *fields { return &fields{left: maps.Clone(o)} }
 func (f *fields) take(keys []string) (string, any) {
 	for _, key := range keys {
 		value := f.left[key]
-		if delete(f.left, key); value != nil {
+		delete(f.left, key)
+		if value != nil {
 			return key, value
 		}
 	}

@@ -120,7 +120,8 @@ func (s *server) translateAll() {
 			flag = ""
 		}
 		s.args[i] = s.translate(arg, flag, true)
-		if flag = ""; strings.HasPrefix(arg, "-") && !strings.Contains(arg, "=") {
+		flag = ""
+		if strings.HasPrefix(arg, "-") && !strings.Contains(arg, "=") {
 			flag = arg
 		}
 	}
@@ -189,7 +190,8 @@ func (s *server) takeVariables(f *fields) {
 	variables, _ := f.left["env_vars"].([]any)
 	for i, item := range variables {
 		if described, ok := item.(object); ok {
-			if variables[i] = described["name"]; described["source"] == "remote" {
+			variables[i] = described["name"]
+			if described["source"] == "remote" {
 				s.note("Codex took %s from a remote machine's environment.", label(fmt.Sprint(described["name"])))
 			}
 		}

@@ -34,7 +34,8 @@ func (s *server) translate(text, key string, seenByServer bool) string {
 			s.note("$${…} reaches the server as ${…}, unexpanded.")
 		}
 		before, dollar := strings.CutSuffix(s.withholdPiece(before, key), "$")
-		if out.WriteString(before); dollar {
+		out.WriteString(before)
+		if dollar {
 			// Right before a variable, a $ would escape it.
 			out.WriteString("${:-$}")
 		}

@@ -117,7 +117,8 @@ func shared(lines, other []int32, distinct int) (both []int32, alone []bool) {
 	}
 	alone = make([]bool, len(lines))
 	for i, line := range lines {
-		if alone[i] = !has[line]; has[line] {
+		alone[i] = !has[line]
+		if has[line] {
 			both = append(both, line)
 		}
 	}

@@ -78,7 +78,8 @@ func (s *search) split(a, b []int32) (x, y int) {
 			for s.steps++; i != unreached && i < n && i-k < m && a[i] == b[i-k]; s.steps++ {
 				i++
 			}
-			if s.ahead[zero+k] = i; i != unreached && meets(s.behind[:], k, d-1, i) {
+			s.ahead[zero+k] = i
+			if i != unreached && meets(s.behind[:], k, d-1, i) {
 				return i, i - k
 			} else if i != unreached && 2*i-k > x+y {
 				x, y = i, i-k
@@ -89,7 +90,8 @@ func (s *search) split(a, b []int32) (x, y int) {
 			for s.steps++; i != unreached && i < n && i-k < m && a[n-1-i] == b[m-1-i+k]; s.steps++ {
 				i++
 			}
-			if s.behind[zero+k] = i; i != unreached && meets(s.ahead[:], k, d, i) {
+			s.behind[zero+k] = i
+			if i != unreached && meets(s.ahead[:], k, d, i) {
 				return n - i, m - i + k
 			}
 		}

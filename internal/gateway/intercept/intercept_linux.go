@@ -45,8 +45,8 @@ type Interceptor struct {
 	listeners *listeners
 	slots     chan struct{}
 
-	entering sync.Mutex
-	doorway  *os.File
+	entering      sync.Mutex
+	relayListener *os.File
 }
 
 // Start takes over the descriptors that PID 1 sent, in the order of wire.NetworkFDs.
@@ -65,10 +65,10 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 	}
 	i := &Interceptor{
 		gateway: g, observer: observer, slots: make(chan struct{}, maxConnections),
-		resolver:  newResolver(files[0], g, observer),
-		doorway:   files[1],
-		listeners: &listeners{diag: files[2], pid: pid},
-		calls:     &calls{files[3]},
+		resolver:      newResolver(files[0], g, observer),
+		relayListener: files[1],
+		listeners:     &listeners{diag: files[2], pid: pid},
+		calls:         &calls{files[3]},
 	}
 	i.ctx, i.cancel = context.WithCancel(context.Background())
 	go i.resolver.serve()
@@ -79,7 +79,7 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 // Close ends every connection.
 func (i *Interceptor) Close() {
 	i.cancel()
-	for _, file := range []*os.File{i.calls.file, i.resolver.socket, i.doorway, i.listeners.diag} {
+	for _, file := range []*os.File{i.calls.file, i.resolver.socket, i.relayListener, i.listeners.diag} {
 		_ = file.Close()
 	}
 }
@@ -153,7 +153,8 @@ func (i *Interceptor) route(c *call, socket int, to netip.AddrPort) (gateway.Tar
 	if name, ok := i.resolver.nameOf(to.Addr()); ok {
 		target.Host = name
 	} else if local {
-		if target.Host = "localhost"; to != wire.Doorway && i.listeners.has(to) {
+		target.Host = "localhost"
+		if to != wire.Relay && i.listeners.has(to) {
 			i.observer.Answered(target.String())
 			return target, false
 		}
@@ -221,14 +222,14 @@ func errnoOf(err error) unix.Errno {
 	return unix.EHOSTUNREACH
 }
 
-// enter connects a program's socket to the doorway. It returns the other end,
+// enter connects a program's socket to the relay address. It returns the other end,
 // and what the program's own call would have: 0 or EINPROGRESS.
 func (i *Interceptor) enter(socket int) (*net.TCPConn, unix.Errno) {
-	port := int(wire.Doorway.Port())
-	var to unix.Sockaddr = &unix.SockaddrInet4{Addr: wire.Doorway.Addr().As4(), Port: port}
+	port := int(wire.Relay.Port())
+	var to unix.Sockaddr = &unix.SockaddrInet4{Addr: wire.Relay.Addr().As4(), Port: port}
 	if family, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN); family == unix.AF_INET6 {
 		_ = unix.SetsockoptInt(socket, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0) // a failure shows in the connect
-		to = &unix.SockaddrInet6{Addr: wire.Doorway.Addr().As16(), Port: port}
+		to = &unix.SockaddrInet6{Addr: wire.Relay.Addr().As16(), Port: port}
 	}
 	// With Fast Open, the kernel would put the connection off until the first write.
 	_ = unix.SetsockoptInt(socket, unix.IPPROTO_TCP, unix.TCP_FASTOPEN_CONNECT, 0)
@@ -247,13 +248,13 @@ func (i *Interceptor) enter(socket int) (*net.TCPConn, unix.Errno) {
 	return inside, errno
 }
 
-// accept returns the doorway's connection from one address, and drops any other.
+// accept returns the relay address's connection from one address, and drops any other.
 func (i *Interceptor) accept(from netip.AddrPort) (*net.TCPConn, error) {
-	raw, err := i.doorway.SyscallConn()
+	raw, err := i.relayListener.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	_ = i.doorway.SetReadDeadline(time.Now().Add(2 * time.Second)) // fails once closed, as the read does
+	_ = i.relayListener.SetReadDeadline(time.Now().Add(2 * time.Second)) // fails once closed, as the read does
 	var file *os.File
 	err = raw.Read(func(listener uintptr) bool {
 		for {

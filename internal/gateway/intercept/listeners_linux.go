@@ -30,10 +30,10 @@ func (l *listeners) has(to netip.AddrPort) bool {
 	case netip.IPv6Unspecified():
 		to = netip.AddrPortFrom(netip.IPv6Loopback(), to.Port())
 	}
-	if found := l.lookUp(to); found || l.lookUp(wire.Doorway) {
+	if found := l.lookUp(to); found || l.lookUp(wire.Relay) {
 		return found
 	}
-	// A kernel that cannot find the doorway lacks inet_diag. This way is slower.
+	// A kernel that cannot find the relay address lacks inet_diag. This way is slower.
 	suffix := fmt.Sprintf(":%04X", to.Port())
 	return l.listed("tcp", suffix) || l.listed("tcp6", suffix)
 }
@@ -46,7 +46,8 @@ func (l *listeners) lookUp(to netip.AddrPort) bool {
 	binary.NativeEndian.PutUint16(request[4:], unix.SOCK_DIAG_BY_FAMILY)
 	binary.NativeEndian.PutUint16(request[6:], unix.NLM_F_REQUEST)
 	body := request[unix.SizeofNlMsghdr:]
-	if body[0], body[1] = unix.AF_INET6, unix.IPPROTO_TCP; to.Addr().Is4() {
+	body[0], body[1] = unix.AF_INET6, unix.IPPROTO_TCP
+	if to.Addr().Is4() {
 		body[0] = unix.AF_INET
 	}
 	binary.NativeEndian.PutUint32(body[4:], 1<<stateListen)

@@ -32,7 +32,7 @@ type resolver struct {
 
 func newResolver(socket *os.File, g *gateway.Gateway, observer Observer) *resolver {
 	return &resolver{
-		socket: socket, gateway: g, observer: observer, last: wire.Doorway.Addr(),
+		socket: socket, gateway: g, observer: observer, last: wire.Relay.Addr(),
 		aliases: map[string]netip.Addr{}, names: map[netip.Addr]string{}, askers: map[uint16]uint64{},
 	}
 }

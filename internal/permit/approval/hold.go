@@ -20,9 +20,9 @@ import (
 const holds = "waiting"
 
 // Hold marks a call as waiting until release. Should the process die first,
-// [Desk.Sweep] adds record to the audit trail and withdraws its request.
-func (d Desk) Hold(record audit.Record) (release func(), err error) {
-	dir := filepath.Join(d.DB.Folder(), holds)
+// [Queue.Sweep] adds record to the audit trail and withdraws its request.
+func (q Queue) Hold(record audit.Record) (release func(), err error) {
+	dir := filepath.Join(q.DB.Folder(), holds)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -47,19 +47,19 @@ func (d Desk) Hold(record audit.Record) (release func(), err error) {
 }
 
 // Sweep ends the calls whose process died while they waited.
-func (d Desk) Sweep(ctx context.Context) error {
-	entries, err := os.ReadDir(filepath.Join(d.DB.Folder(), holds))
+func (q Queue) Sweep(ctx context.Context) error {
+	entries, err := os.ReadDir(filepath.Join(q.DB.Folder(), holds))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	for _, entry := range entries {
-		err = errors.Join(err, d.sweep(ctx, entry.Name()))
+		err = errors.Join(err, q.sweep(ctx, entry.Name()))
 	}
 	return err
 }
 
-func (d Desk) sweep(ctx context.Context, id string) error {
-	file, err := os.Open(filepath.Join(d.DB.Folder(), holds, id))
+func (q Queue) sweep(ctx context.Context, id string) error {
+	file, err := os.Open(filepath.Join(q.DB.Folder(), holds, id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -75,13 +75,13 @@ func (d Desk) sweep(ctx context.Context, id string) error {
 	if info, err := os.Stat(file.Name()); err != nil || info.Size() == 0 {
 		return nil //nolint:nilerr // There is nothing to end.
 	}
-	if err := d.DB.EndApproval(ctx, id, store.Withdrawn, nil, time.Now()); err != nil {
+	if err := q.DB.EndApproval(ctx, id, store.Withdrawn, nil, time.Now()); err != nil {
 		return err
 	}
 	// A record that was cut short is of a call that had not yet asked anyone.
 	if record := new(audit.Record); json.NewDecoder(file).Decode(record) == nil {
 		// This process may not know the retention, so it prunes nothing.
-		if err := audit.New(d.DB, audit.Retention{MaxAge: math.MaxInt64, MaxRecords: math.MaxInt}).Refuse(ctx, record); err != nil {
+		if err := audit.New(q.DB, audit.Retention{MaxAge: math.MaxInt64, MaxRecords: math.MaxInt}).Refuse(ctx, record); err != nil {
 			return err
 		}
 	}

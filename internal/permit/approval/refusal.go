@@ -10,29 +10,16 @@ import (
 // Refusal is a no that arrives together with the repeated call. It holds
 // whatever another route has answered meanwhile.
 type Refusal struct {
-	// Request is as a [Desk] returned it.
+	// Request is as a [Queue] returned it.
 	Request Request
 	Answer  Answer
 }
 
-type refusalKey struct{}
-
-// WithRefusal returns the context for the one call that r refuses.
-func WithRefusal(ctx context.Context, r Refusal) context.Context {
-	return context.WithValue(ctx, refusalKey{}, r)
-}
-
-// RefusalIn returns what [WithRefusal] put in ctx.
-func RefusalIn(ctx context.Context) (Refusal, bool) {
-	r, ok := ctx.Value(refusalKey{}).(Refusal)
-	return r, ok
-}
-
 // Refuse ends a request with a no, and with it any yes that the next call could use.
-func (d Desk) Refuse(ctx context.Context, no Refusal) error {
-	if err := d.DB.EndApproval(ctx, no.Request.ID, store.Used, no.Answer.encode(), time.Now()); err != nil {
+func (q Queue) Refuse(ctx context.Context, no Refusal) error {
+	if err := q.DB.EndApproval(ctx, no.Request.ID, store.Used, no.Answer.encode(), time.Now()); err != nil {
 		return err
 	}
-	_, _, err := d.Claim(ctx, no.Request.binding, no.Request, false)
+	_, _, err := q.Claim(ctx, no.Request.binding, no.Request, false)
 	return err
 }

@@ -7,11 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 // Request is a call that waits for a person's answer.
@@ -32,7 +31,7 @@ type Request struct {
 	Scope   string    `json:"scope,omitempty"`
 	Expires time.Time `json:"expires"`
 
-	binding string // set by the Desk that returned it
+	binding string // set by the Queue that returned it
 	call    string
 	grants  map[string]string
 }
@@ -58,9 +57,9 @@ type Answer struct {
 // escaped, and each line of a model's text starts with a bar, so none can pass for ours.
 func (r Request) Text() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s asks to run %s in %s\n", Escape(r.User), Escape(r.Tool), Escape(r.Workspace))
+	fmt.Fprintf(&text, "%s asks to run %s in %s\n", display.Escape(r.User, ""), display.Escape(r.Tool, ""), display.Escape(r.Workspace, ""))
 	for _, reason := range r.Reasons {
-		fmt.Fprintf(&text, "why: %s\n", Escape(reason))
+		fmt.Fprintf(&text, "why: %s\n", display.Escape(reason, ""))
 	}
 	var arguments map[string]json.RawMessage
 	_ = json.Unmarshal(r.Arguments, &arguments) // they were validated as an object
@@ -73,7 +72,7 @@ func (r Request) Text() string {
 		} else if value == "" || !strings.Contains(value, "\n") && value != strings.TrimSpace(value) {
 			value = string(raw)
 		}
-		block(&text, "  "+Escape(name), value)
+		block(&text, "  "+display.Escape(name, ""), value)
 	}
 	if r.Preview != "" {
 		block(&text, "changes", strings.TrimSuffix(r.Preview, "\n"))
@@ -83,32 +82,11 @@ func (r Request) Text() string {
 
 func block(text *strings.Builder, label, value string) {
 	if !strings.Contains(value, "\n") {
-		fmt.Fprintf(text, "%s: %s\n", label, Escape(value))
+		fmt.Fprintf(text, "%s: %s\n", label, display.Escape(value, ""))
 		return
 	}
 	fmt.Fprintf(text, "%s:\n", label)
 	for line := range strings.SplitSeq(value, "\n") {
-		fmt.Fprintf(text, "    | %s\n", escape(line, '\t'))
+		fmt.Fprintf(text, "    | %s\n", display.Escape(line, "\t"))
 	}
-}
-
-// Escape makes text safe to show on one line: what is invisible, or would move
-// the cursor or reorder the line, appears as an escape.
-func Escape(text string) string { return escape(text, ' ') }
-
-func escape(text string, kept rune) string {
-	var out strings.Builder
-	for i, r := range text {
-		invisible := unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
-		switch {
-		case r == utf8.RuneError && !strings.HasPrefix(text[i:], "\uFFFD"):
-			fmt.Fprintf(&out, `\x%02x`, text[i])
-		case r == kept || unicode.IsPrint(r) && !invisible:
-			out.WriteRune(r)
-		default:
-			quoted := strconv.QuoteRuneToASCII(r)
-			out.WriteString(quoted[1 : len(quoted)-1])
-		}
-	}
-	return out.String()
 }

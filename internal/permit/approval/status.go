@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/store"
 )
 
@@ -31,11 +32,11 @@ type Status struct {
 }
 
 // Status looks a request up in any state. An unknown id gives [store.ErrNotPending].
-func (d Desk) Status(ctx context.Context, id string) (s Status, err error) {
-	a, err := d.DB.ApprovalByID(ctx, id, time.Now())
+func (q Queue) Status(ctx context.Context, id string) (s Status, err error) {
+	a, err := q.DB.ApprovalByID(ctx, id, time.Now())
 	if err == nil && a.Awaited && a.Ended == "" {
-		if err = d.sweep(ctx, a.ID); err == nil {
-			a, err = d.DB.ApprovalByID(ctx, id, time.Now())
+		if err = q.sweep(ctx, a.ID); err == nil {
+			a, err = q.DB.ApprovalByID(ctx, id, time.Now())
 		}
 	}
 	if errors.Is(err, store.ErrNotFound) {
@@ -67,8 +68,8 @@ func (d Desk) Status(ctx context.Context, id string) (s Status, err error) {
 }
 
 // Get returns one request that waits. The error for any other says what became of it.
-func (d Desk) Get(ctx context.Context, id string) (Request, error) {
-	s, err := d.Status(ctx, id)
+func (q Queue) Get(ctx context.Context, id string) (Request, error) {
+	s, err := q.Status(ctx, id)
 	if err == nil && s.State != Waiting {
 		return Request{}, s.notPending()
 	}
@@ -76,18 +77,18 @@ func (d Desk) Get(ctx context.Context, id string) (Request, error) {
 }
 
 // PendingIDs lists a user's requests that wait, or for "" everyone's, oldest first.
-func (d Desk) PendingIDs(ctx context.Context, user string) ([]string, error) {
-	if err := d.Sweep(ctx); err != nil {
+func (q Queue) PendingIDs(ctx context.Context, user string) ([]string, error) {
+	if err := q.Sweep(ctx); err != nil {
 		return nil, err
 	}
-	return d.DB.PendingIDs(ctx, user, time.Now())
+	return q.DB.PendingIDs(ctx, user, time.Now())
 }
 
 // Pending lists the requests that wait, oldest first.
-func (d Desk) Pending(ctx context.Context) (list []Status, err error) {
-	ids, err := d.PendingIDs(ctx, "")
+func (q Queue) Pending(ctx context.Context) (list []Status, err error) {
+	ids, err := q.PendingIDs(ctx, "")
 	for _, id := range ids {
-		s, err := d.Status(ctx, id)
+		s, err := q.Status(ctx, id)
 		if err != nil {
 			return nil, err
 		} else if s.State == Waiting {
@@ -122,7 +123,7 @@ func (s Status) Story() string {
 		verdict += " for the session"
 	}
 	if s.Answer.By != "" {
-		verdict += " by " + Escape(s.Answer.By)
+		verdict += " by " + display.Escape(s.Answer.By, "")
 	}
 	switch s.State {
 	case store.Used:

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/shortage"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // systemPath stands in for the user's PATH, which may lead into a workspace.
@@ -16,13 +16,13 @@ const systemPath = "/usr/local/bin:/usr/bin:/bin"
 
 // Files lists the command's code: its program, that program's interpreter, and
 // the files that its arguments name. No sandbox may change them.
-func (c Config) Files() []string {
-	_, files := c.locate()
+func Files(host *hostfs.Reader, c Config) []string {
+	_, files := c.locate(host)
 	return files
 }
 
 // locate returns the command with its paths made absolute, and its files.
-func (c Config) locate() (args, files []string) {
+func (c Config) locate(host *hostfs.Reader) (args, files []string) {
 	args = slices.Clone(c.Command)
 	for i, arg := range args {
 		file := arg
@@ -33,7 +33,7 @@ func (c Config) locate() (args, files []string) {
 		switch {
 		case i == 0 && !strings.Contains(arg, "/"):
 			file = findProgram(arg)
-		case i == 0, err == nil && info.Mode().IsRegular():
+		case i == 0, host.OK(err) && info.Mode().IsRegular():
 		case os.IsNotExist(err) && (strings.HasPrefix(arg, "./") || strings.HasPrefix(arg, "../") || isScript(arg)):
 			// A script that is missing now is one that a sandbox must not supply.
 		default:
@@ -43,8 +43,11 @@ func (c Config) locate() (args, files []string) {
 			args[i], files = file, append(files, file)
 		}
 	}
-	if len(files) > 0 {
-		files = append(files, interpreter(args[0])...)
+	if len(files) == 0 {
+		return args, nil
+	}
+	if words := host.Interpreter(args[0]); len(words) > 0 && filepath.IsAbs(words[0]) {
+		files = append(files, words[0])
 	}
 	return args, files
 }
@@ -61,16 +64,6 @@ func findProgram(name string) string {
 		}
 	}
 	return ""
-}
-
-// interpreter returns the program on a script's #! line, if there is one.
-func interpreter(script string) []string {
-	line, _, _ := strings.Cut(string(shortage.ReadStart(script, 256)), "\n")
-	line, marked := strings.CutPrefix(line, "#!")
-	if words := strings.Fields(line); marked && len(words) > 0 && filepath.IsAbs(words[0]) {
-		return words[:1]
-	}
-	return nil
 }
 
 // checkCode refuses, at the start, a command that would deny every call.

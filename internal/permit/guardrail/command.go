@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -25,18 +26,19 @@ type command struct {
 }
 
 func newCommand(c Config, options box.Options) (*command, error) {
-	args, files := c.locate()
-	if err := checkCode(args, files); err != nil {
+	var args, files []string
+	err := hostfs.Search(func(host *hostfs.Reader) error {
+		args, files = c.locate(host)
+		return checkCode(args, files)
+	})
+	if err != nil {
 		return nil, err
 	}
 	p := policy.ForTools("/")
 	p.Workspace, p.WritePaths = "", nil
 	// Single files, and not their folder, which may well be the workspace.
 	p = p.AllowRead(slices.DeleteFunc(files, inSystem)...)
-	// The session's secrets and saved output are none of its business.
-	return &command{args: args, policy: p, options: box.Options{
-		Isolation: options.Isolation, GVisor: options.GVisor, State: options.State, Config: options.Config, Protected: options.Protected,
-	}}, nil
+	return &command{args: args, policy: p, options: options}, nil
 }
 
 func inSystem(file string) bool {
@@ -95,7 +97,8 @@ func (c *command) close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	sb := c.box
-	if c.box, c.closed = nil, true; sb == nil {
+	c.box, c.closed = nil, true
+	if sb == nil {
 		return nil
 	}
 	return sb.Close()

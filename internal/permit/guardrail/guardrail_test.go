@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 func open(t *testing.T, c Config) *Checker {
 	t.Helper()
-	checker, err := New(c, box.Options{State: t.TempDir(), Protected: c.Files()})
+	checker, err := New(c, box.Options{State: t.TempDir(), Protected: Files(new(hostfs.Reader), c)})
 	if err != nil {
 		t.Fatal(err)
 	}

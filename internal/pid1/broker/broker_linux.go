@@ -23,8 +23,8 @@ type broker struct {
 	listener int
 	table    procs.Table
 	waiting  chan struct{}
-	// lines leads to the supervisor, and forwarded holds the calls that wait for it.
-	lines     *wire.Conn
+	// proxy leads to the supervisor, and forwarded holds the calls that wait for it.
+	proxy     *wire.Conn
 	forwarded sync.Map
 }
 
@@ -51,12 +51,12 @@ var (
 )
 
 // Serve answers the calls on a seccomp listener, for good. Should it return, they fail with ENOSYS.
-func Serve(listener int, lines *wire.Conn, table procs.Table, setup *wire.Landlock) {
+func Serve(listener int, proxy *wire.Conn, table procs.Table, setup *wire.Landlock) {
 	defer unix.Close(listener)
-	if n, _ := unix.Getrandom(witness[:], 0); n != len(witness) {
+	if n, _ := unix.Getrandom(marker[:], 0); n != len(marker) {
 		return
 	}
-	b := &broker{Landlock: setup, listener: listener, table: table, waiting: make(chan struct{}, maxWaiting), lines: lines}
+	b := &broker{Landlock: setup, listener: listener, table: table, waiting: make(chan struct{}, maxWaiting), proxy: proxy}
 	go b.passAnswers()
 	// Since Linux 6.6 the caller can hand us its CPU, which saves two wake-ups.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)

@@ -22,15 +22,16 @@ func (c *call) onProcess(pid int) error {
 	}
 	// PID 1's threads have the tag too. So has a child that has yet to exec, and
 	// stopping that would stop PID 1. All of these share our memory.
-	var seen [len(witness)]byte
-	if _, _ = read(pid, uint64(uintptr(unsafe.Pointer(&witness))), seen[:]); seen == witness {
+	var seen [len(marker)]byte
+	_, _ = read(pid, uint64(uintptr(unsafe.Pointer(&marker))), seen[:])
+	if seen == marker {
 		return unix.EPERM
 	}
 	return errProceed
 }
 
-// witness is random, so only a process with our memory holds it.
-var witness [16]byte
+// marker is random, so only a process with our memory holds it.
+var marker [16]byte
 
 // onProcessOrGroup takes a negative number for a process group. Each command
 // starts a session, so a group lies wholly inside the sandbox or wholly outside.

@@ -4,7 +4,7 @@ import "golang.org/x/sys/unix"
 
 // View is a sandbox's processes: an open /proc, or what its PID 1 says of them.
 type View interface {
-	List() []Process
+	List() ([]Process, error)
 	Get(pid int) (Process, bool)
 	Private(Process) int64
 	Held([]Process) Held
@@ -28,23 +28,24 @@ func (t Table) Marking(mark uint64) (resource int, value uint64) {
 // Snapshot returns one process, or with pid 0 all but PID 1. gVisor does not
 // say which pages are shared, so each process gets a part of all the memory
 // that no file backs, in proportion to its resident size.
-func (t Table) Snapshot(pid int) []Process {
+func (t Table) Snapshot(pid int) ([]Process, error) {
 	if pid != 0 {
 		if p, ok := t.Get(pid); ok {
-			return []Process{p}
+			return []Process{p}, nil
 		}
-		return nil
+		return nil, nil
 	}
-	list := t.List()
+	list, err := t.List()
 	first, _ := t.Get(1)
 	total := first.Resident
 	for _, p := range list {
 		total += p.Resident
 	}
-	used := number(t.readFile("meminfo"), "AnonPages:", 0) << 10
+	memory, _ := t.readFile("meminfo")
+	used := number(memory, "AnonPages:", 0) << 10
 	for i := range list {
 		list[i].MaxTasks = 0 // it does not count our later threads, as the watchdog would assume
 		list[i].Resident = int64(float64(used) * float64(list[i].Resident) / float64(max(total, 1)))
 	}
-	return list
+	return list, err
 }

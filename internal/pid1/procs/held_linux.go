@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // maxPipe is the most that a process may make a pipe hold, by the kernel's default.
@@ -138,11 +136,10 @@ func (t Table) Mapped(p Process, h Held) (total int64) {
 }
 
 func (t Table) open(pid int, name string) *os.File {
-	path := strconv.Itoa(t.hostPID(pid)) + "/" + name
+	path := t.path(pid, name)
 	fd, err := unix.Openat(t.FD, path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		shortage.Note(err)
-		return nil
+		return nil // as with read
 	}
 	return os.NewFile(uintptr(fd), path)
 }

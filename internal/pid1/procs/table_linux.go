@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/shortage"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // MarkLimit is the resource limit that records which command a process comes
@@ -57,31 +57,45 @@ func WithMark(mark uint64) func([]Process) []Process {
 	}
 }
 
-// List returns every process but PID 1.
-func (t Table) List() []Process {
-	var list []Process
-	for _, pid := range t.numbers() {
-		if p, ok := t.Get(pid); ok {
+// List returns every process but PID 1. An error means that some may be missing.
+func (t Table) List() (list []Process, err error) {
+	pids, err := t.numbers()
+	for _, pid := range pids {
+		p, failed := t.get(pid)
+		if failed == nil {
 			list = append(list, p)
+		} else if failed != unix.ESRCH && !hostfs.Absent(failed) {
+			err = failed
 		}
 	}
-	return list
+	return list, err
 }
 
-// Get returns one process, unless it is gone.
+// Get returns one process, unless it is gone or cannot be read.
 func (t Table) Get(pid int) (Process, bool) {
-	stat := t.read(pid, "stat")
+	p, err := t.get(pid)
+	return p, err == nil
+}
+
+func (t Table) get(pid int) (Process, error) {
+	stat, err := t.readFile(t.path(pid, "stat"))
+	if err != nil {
+		return Process{}, err
+	}
 	// The name comes first, and may hold spaces and brackets.
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) < 31 || !t.Holds(t.hostPID(pid)) {
-		return Process{}, false
+		return Process{}, unix.ESRCH
 	}
 	field := func(number int) int64 { // as proc(5) numbers them
 		n, _ := strconv.ParseInt(fields[number-3], 10, 64)
 		return n
 	}
-	threads, limits := int(field(20)), t.read(pid, "limits")
-	mark := markIn(limits)
+	limits, err := t.readFile(t.path(pid, "limits"))
+	if err != nil && !t.Guest { // gVisor has no such file
+		return Process{}, err
+	}
+	threads, mark := int(field(20)), markIn(limits)
 	if t.Guest {
 		mark = uint64(field(25)) - guestMarks
 	}
@@ -97,7 +111,7 @@ func (t Table) Get(pid int) (Process, bool) {
 		MaxTasks:         number(limits, "Max processes", 1),
 		CPU:              time.Duration(field(14)+field(15)+field(16)+field(17)) * tick,
 		Resident:         field(24) * int64(os.Getpagesize()),
-	}, true
+	}, nil
 }
 
 // Mark returns the mark of a process or thread, or 0.
@@ -133,24 +147,29 @@ func (t Table) Signal(pid int, signal unix.Signal) {
 	}
 }
 
-func (t Table) read(pid int, name string) []byte {
+func (t Table) path(pid int, name string) string {
 	file := strconv.Itoa(t.hostPID(pid)) + "/" + name
 	if t == Host {
 		file = "/proc/" + file
 	}
-	return t.readFile(file)
+	return file
 }
 
-func (t Table) readFile(file string) []byte {
+// read is for a detail of a process that was just listed. A lasting failure shows in the next list.
+func (t Table) read(pid int, name string) []byte {
+	text, _ := t.readFile(t.path(pid, name))
+	return text
+}
+
+func (t Table) readFile(file string) ([]byte, error) {
 	fd, err := unix.Openat(t.FD, file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		shortage.Note(err)
-		return nil
+		return nil, err
 	}
 	defer unix.Close(fd)
 	buffer := make([]byte, 2048)
-	n, _ := unix.Read(fd, buffer)
-	return buffer[:max(n, 0)]
+	n, err := unix.Read(fd, buffer)
+	return buffer[:max(n, 0)], err
 }
 
 // number returns the index'th word after a label, or 0.

@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // TagLimit is the resource limit that tells a sandbox's processes from the
@@ -30,22 +28,20 @@ func (t Table) hostPID(pid int) int {
 }
 
 // numbers lists every process but the first.
-func (t Table) numbers() []int {
+func (t Table) numbers() (pids []int, err error) {
 	fd, err := unix.Openat(t.FD, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		shortage.Note(err)
-		return nil
+		return nil, err
 	}
 	dir := os.NewFile(uintptr(fd), "proc")
 	defer dir.Close()
-	names, _ := dir.Readdirnames(0)
-	var pids []int
+	names, err := dir.Readdirnames(0)
 	for _, name := range names {
 		if pid, _ := strconv.Atoi(name); pid > 1 && pid != t.First && t.Holds(pid) {
 			pids = append(pids, pid)
 		}
 	}
-	return pids
+	return pids, err
 }
 
 // InGroup returns a process of the sandbox that is in a process group, or 0.
@@ -54,7 +50,8 @@ func (t Table) InGroup(group int) int {
 	if t.Holds(group) && in(group) {
 		return group
 	}
-	for _, pid := range t.numbers() {
+	pids, _ := t.numbers() // a group that cannot be found is refused
+	for _, pid := range pids {
 		if in(pid) {
 			return pid
 		}
@@ -67,18 +64,13 @@ func (t Table) KillAll() {
 	if t.Tag == 0 {
 		return
 	}
-	for _, pid := range t.numbers() {
+	pids, _ := t.numbers() // its callers go on until none is left
+	for _, pid := range pids {
 		t.Signal(pid, unix.SIGKILL)
 	}
 	// A chain of forks outruns that scan, but its head is among the newest processes.
-	var text [128]byte
-	fd, err := unix.Openat(t.FD, "loadavg", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	defer unix.Close(fd)
-	n, _ := unix.Read(fd, text[:])
-	line := strings.TrimSpace(string(text[:max(n, 0)]))
+	text, _ := t.readFile("loadavg")
+	line := strings.TrimSpace(string(text))
 	newest, _ := strconv.Atoi(line[strings.LastIndexByte(line, ' ')+1:])
 	for pid := max(newest-4, 2); pid <= newest+4; pid++ {
 		// A thread of the first process has the tag too.

@@ -57,7 +57,7 @@ func Check(user, role string) error {
 }
 
 // Issue makes a token and returns its text, of which only a hash is kept. A lifetime of 0 never ends.
-func Issue(ctx context.Context, db *store.DB, user, role string, lifetime time.Duration) (string, store.Token, error) {
+func Issue(ctx context.Context, db store.Store, user, role string, lifetime time.Duration) (string, store.Token, error) {
 	t := store.Token{ID: strings.ToLower(rand.Text()[:8]), User: user, Role: role, Created: time.Now()}
 	if err := Check(user, role); err != nil {
 		return "", t, err
@@ -77,7 +77,7 @@ func ID(text string) string {
 }
 
 // Verify returns the token with this text, if it still holds.
-func Verify(ctx context.Context, db *store.DB, text string) (store.Token, error) {
+func Verify(ctx context.Context, db store.Store, text string) (store.Token, error) {
 	t, err := db.TokenByHash(ctx, hash(text))
 	if errors.Is(err, store.ErrNotFound) {
 		return t, ErrUnknown

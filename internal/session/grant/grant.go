@@ -37,6 +37,15 @@ func (o *Own) UnmarshalYAML(node *yaml.Node) error {
 	return yamlfile.At(node, err)
 }
 
+// ParseOwn reads such a block from text.
+func ParseOwn(text string) (o Own, err error) {
+	node, err := yamlfile.Parse([]byte(text))
+	if err == nil {
+		err = yamlfile.Decode(node, &o)
+	}
+	return o, err
+}
+
 // Policy returns the policy of a tool in a session. It can read the system and
 // its own code, and has a private /tmp and home folder. It inherits the
 // session's hidden paths and limits, and none of its grants.

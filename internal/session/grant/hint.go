@@ -1,20 +1,18 @@
 package grant
 
-import (
-	"github.com/mitten/mitten/internal/lazy"
-)
+import "regexp"
 
 var (
 	// The command line's flags add to the session's policy, which a tool does not inherit.
-	netFlag    = lazy.Regexp(`allow it with --net (\S+), or under`)
-	otherFlags = lazy.Regexp(`with --\w+(?: or --\w+| [^\s,]+)?, or (?:under )?(?:policy\.)?`)
-	policyKey  = lazy.Regexp(`\bpolicy\.[a-z_]+`)
+	netFlag    = regexp.MustCompile(`allow it with --net (\S+), or under`)
+	otherFlags = regexp.MustCompile(`with --\w+(?: or --\w+| [^\s,]+)?, or (?:under )?(?:policy\.)?`)
+	policyKey  = regexp.MustCompile(`\bpolicy\.[a-z_]+`)
 )
 
 // OwnHint turns a hint about the session's policy into one about a tool's or a
 // server's. owner goes before each key, as in "lookup's own " or "mcp_servers.notes.".
 func OwnHint(owner, hint string) string {
-	hint = netFlag().ReplaceAllString(hint, "list $1 under")
-	hint = otherFlags().ReplaceAllString(hint, "under policy.")
-	return policyKey().ReplaceAllStringFunc(hint, func(key string) string { return owner + key })
+	hint = netFlag.ReplaceAllString(hint, "list $1 under")
+	hint = otherFlags.ReplaceAllString(hint, "under policy.")
+	return policyKey.ReplaceAllStringFunc(hint, func(key string) string { return owner + key })
 }

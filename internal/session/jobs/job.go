@@ -48,7 +48,8 @@ func (j *Job) watch() {
 		j.deny(denial)
 	}
 	j.mu.Lock()
-	if j.err = err; err == nil {
+	j.err = err
+	if err == nil {
 		j.exit = &exit
 	}
 	j.mu.Unlock()

@@ -29,8 +29,8 @@ const (
 type Table struct {
 	// MaxProcesses and MaxPorts bound what Start adds. Set them before use.
 	MaxProcesses, MaxPorts int
-	// Publish, when set, opens a port in place of a listener on the host's loopback. Its address may change with time.
-	Publish func(sb *box.Box, port int) (address func() string, stop func(), err error)
+	// Publish, when set, takes the place of a listener on the host's loopback.
+	Publish Publisher
 
 	starting sync.Mutex // makes the check of the bounds and the start one step
 	mu       sync.Mutex
@@ -64,7 +64,8 @@ func (t *Table) Adopt(sb *box.Box, strays []box.Stray) (all, fresh []Left) {
 		j := &Job{Command: stray.Command, Adopted: true, Output: cmp.Or(stray.Output, new(backlog.Log)), box: sb, stray: stray}
 		listed := t.add(j)
 		left := Left{ID: listed.ID, PID: stray.PID, Command: stray.Command}
-		if all = append(all, left); listed == j {
+		all = append(all, left)
+		if listed == j {
 			fresh = append(fresh, left)
 		}
 	}
@@ -177,3 +178,6 @@ func (t *Table) checkRoom(ports int) error {
 	}
 	return nil
 }
+
+// A Publisher opens a port of a sandbox. Its address may change with time.
+type Publisher func(sb *box.Box, port int) (address func() string, stop func(), err error)

@@ -1,5 +1,4 @@
-// Package scope holds what one session owns, and hands it to built-in tools
-// through a call's context.
+// Package scope holds what one session owns, and hands it to Mitten's own tools as a [Call].
 package scope
 
 import (
@@ -35,6 +34,8 @@ type Scope struct {
 	Values sync.Map
 
 	options box.Options
+	// confined holds, by name, the Confinement of each tool that has a sandbox of its own.
+	confined sync.Map
 
 	mu      sync.Mutex
 	box     *box.Box
@@ -53,19 +54,6 @@ func New(p policy.Policy, options box.Options) *Scope {
 }
 
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
-
-type key struct{}
-
-// With returns a context that carries s.
-func With(ctx context.Context, s *Scope) context.Context {
-	return context.WithValue(ctx, key{}, s)
-}
-
-// From returns the Scope of the call that ctx belongs to.
-func From(ctx context.Context) *Scope {
-	s, _ := ctx.Value(key{}).(*Scope)
-	return s
-}
 
 // Box returns the session's sandbox. It starts one on first use, and again
 // after one has died. Its errors are of type *tool.Error.
@@ -86,7 +74,8 @@ func (s *Scope) Box(ctx context.Context) (*box.Box, error) {
 			return s.box, nil
 		}
 		_ = s.box.Close()
-		if s.box = nil; replaced != nil && busy {
+		s.box = nil
+		if replaced != nil && busy {
 			return nil, tool.Errorf(tool.Unavailable, "%v, so the sandbox was ended with all that ran in it", replaced).
 				WithHint("make the call again, and start again what you still need")
 		}
@@ -135,8 +124,8 @@ func (s *Scope) OutputAt() string {
 	return s.options.OutputAt()
 }
 
-// Isolation is the kind of the session's sandbox.
-func (s *Scope) Isolation() string { return s.options.Isolation }
+// Kind is that of the session's sandbox.
+func (s *Scope) Kind() box.Kind { return box.KindOf(s.options.Isolation) }
 
 // State is the state folder.
 func (s *Scope) State() string { return s.options.State }

@@ -17,8 +17,9 @@ import (
 
 // A Provider adds tools that each session has for itself, such as those of MCP servers.
 type Provider interface {
-	// Code lists the paths that no sandbox may change.
+	// Code lists the paths that no sandbox may change, and SecretNames the secrets that its tools use.
 	Code() []string
+	SecretNames() []string
 	// Families lists the prefixes that its tools' names will have before the colon.
 	Families() []string
 	// Provide registers what it can at once. If there is more, it returns a
@@ -39,6 +40,18 @@ type Confinement struct {
 	Secrets []string
 	// Isolation is its kind of sandbox. Empty means the session's.
 	Isolation string
+	// Created says that a model wrote it.
+	Created bool
+}
+
+// Confine notes that a registered tool runs in a sandbox of its own.
+func (s *Scope) Confine(tool string, c Confinement) { s.confined.Store(tool, &c) }
+
+// Confinement returns what [Scope.Confine] noted for a tool, or nil.
+func (s *Scope) Confinement(tool string) *Confinement {
+	noted, _ := s.confined.Load(tool)
+	c, _ := noted.(*Confinement)
+	return c
 }
 
 // maxWarm is how many such sandboxes a session keeps before it closes idle ones.
@@ -56,8 +69,8 @@ type side struct {
 // after one has died, a granted path was replaced or the confinement has changed.
 // The session closes it, and so may the caller. Its errors are of type *tool.Error.
 func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
-	if s.options.Isolation == box.GVisor && cmp.Or(c.Isolation, box.GVisor) != box.GVisor {
-		return nil, tool.Errorf(tool.Unavailable, "%s asks for isolation: %s, which is weaker than the runtime's gVisor", c.Name, c.Isolation).
+	if c.Isolation != "" && box.KindOf(c.Isolation).WeakerThan(s.options.Isolation) {
+		return nil, tool.Errorf(tool.Unavailable, "%s asks for isolation: %s, which is weaker than the runtime's %s", c.Name, c.Isolation, s.options.Isolation).
 			WithHint("remove its isolation key")
 	}
 	granted, withheld, err := s.secretsFor(ctx, c)
@@ -76,10 +89,12 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
 		_ = slot.box.Close()
 	}
 	p, _ := s.Secrets.Confine(c.Policy) // its warnings are about the session's own network
-	sb, err := box.Start(ctx, p, box.Options{
-		Isolation: cmp.Or(c.Isolation, s.options.Isolation), GVisor: s.options.GVisor,
-		State: s.State(), Config: s.options.Config, Protected: s.options.Protected, Name: c.Name, Program: c.Program, Owner: s.options.Owner, Secrets: granted, Withheld: withheld,
-	})
+	s.mu.Lock()
+	options := s.options
+	s.mu.Unlock()
+	options.Isolation, options.Output = cmp.Or(c.Isolation, options.Isolation), ""
+	options.Name, options.Program, options.Secrets, options.Withheld = c.Name, c.Program, granted, withheld
+	sb, err := box.Start(ctx, p, options)
 	if err != nil {
 		slot.box = nil
 		return nil, tool.Errorf(tool.Unavailable, "%s: %v", c.Name, err)

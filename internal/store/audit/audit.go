@@ -11,18 +11,19 @@ import (
 	"encoding/hex"
 	"time"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/store"
 )
 
 // Log is the audit trail of one state folder. It is safe for concurrent use.
 type Log struct {
-	db   *store.DB
+	db   store.Store
 	keep Retention
 	now  func() time.Time
 }
 
 // New returns the trail in db. Writing to it prunes what keep does not cover.
-func New(db *store.DB, keep Retention) *Log {
+func New(db store.Store, keep Retention) *Log {
 	keep.MaxAge = cmp.Or(max(keep.MaxAge, 0), defaultMaxAge)
 	keep.MaxRecords = cmp.Or(max(keep.MaxRecords, 0), defaultMaxRecords)
 	return &Log{db: db, keep: keep, now: time.Now}
@@ -43,7 +44,7 @@ func (l *Log) End(ctx context.Context, r *Record) error {
 		return l.Refuse(ctx, r)
 	}
 	_, err := l.append(context.WithoutCancel(ctx), store.Entry{
-		Kind: store.KindEnd, Call: r.seq, Time: r.Time.UnixMicro(), Outcome: clip(r.Outcome, maxName), Body: encode(r.ending()),
+		Kind: store.KindEnd, Call: r.seq, Time: r.Time.UnixMicro(), Outcome: display.Ends(r.Outcome, maxName), Body: encode(r.ending()),
 	})
 	return err
 }
@@ -58,9 +59,9 @@ func (l *Log) callEntry(r *Record, end *ending) store.Entry {
 	if r.Time.IsZero() {
 		r.Time = l.now()
 	}
-	e := store.Entry{Kind: store.KindCall, Time: r.Time.UnixMicro(), User: clip(r.User, maxName), Tool: clip(r.Tool, maxName)}
+	e := store.Entry{Kind: store.KindCall, Time: r.Time.UnixMicro(), User: display.Ends(r.User, maxName), Tool: display.Ends(r.Tool, maxName)}
 	if end != nil {
-		e.Outcome = clip(r.Outcome, maxName)
+		e.Outcome = display.Ends(r.Outcome, maxName)
 	}
 	e.Body = encode(struct {
 		opening
@@ -70,11 +71,11 @@ func (l *Log) callEntry(r *Record, end *ending) store.Entry {
 }
 
 func (l *Log) append(ctx context.Context, e store.Entry) (seq int64, err error) {
-	err = l.db.WriteChain(ctx, func(c *store.Chain) error {
+	err = l.db.WriteChain(ctx, func(c store.Chain) error {
 		if e.Kind == store.KindCall {
-			e.Call = c.Head.Seq + 1
-			if c.Head.Calls++; c.Head.Calls == 1 {
-				c.Head.Oldest = e.Time
+			e.Call = c.Head().Seq + 1
+			if c.Head().Calls++; c.Head().Calls == 1 {
+				c.Head().Oldest = e.Time
 			}
 		}
 		if err := link(c, e); err != nil || e.Kind != store.KindCall {
@@ -89,10 +90,10 @@ func (l *Log) append(ctx context.Context, e store.Entry) (seq int64, err error) 
 }
 
 // link makes e the chain's new head.
-func link(c *store.Chain, e store.Entry) error {
-	e.Seq = c.Head.Seq + 1
-	e.Hash = hash(c.Head.Hash, e)
-	c.Head.Seq, c.Head.Hash = e.Seq, e.Hash
+func link(c store.Chain, e store.Entry) error {
+	e.Seq = c.Head().Seq + 1
+	e.Hash = hash(c.Head().Hash, e)
+	c.Head().Seq, c.Head().Hash = e.Seq, e.Hash
 	return c.Insert(e)
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
 )
 
 // BenchmarkCall is the two writes of a call that runs.
@@ -20,7 +21,7 @@ func BenchmarkCall(b *testing.B) {
 func BenchmarkOneShot(b *testing.B) {
 	dir := b.TempDir()
 	for b.Loop() {
-		db, err := store.Open(dir)
+		db, err := sqlite.Open(dir)
 		must(b, err)
 		run(b, New(db, Retention{}), sample())
 		must(b, db.Close())
@@ -32,7 +33,7 @@ func BenchmarkMillion(b *testing.B) {
 	l, file := newLog(b, Retention{})
 	start := time.Now().Add(-calls * time.Second)
 	// One transaction fills the file in a fraction of the time.
-	must(b, l.db.WriteChain(b.Context(), func(c *store.Chain) error {
+	must(b, l.db.WriteChain(b.Context(), func(c store.Chain) error {
 		for i := range calls {
 			r := sample()
 			r.Time, r.Tool = start.Add(time.Duration(i)*time.Second), []string{"fs:read_file", "fs:grep", "system:shell"}[i%3]
@@ -40,7 +41,7 @@ func BenchmarkMillion(b *testing.B) {
 				r.User, r.Tool, r.Outcome = "rare", "git:push", "timeout"
 			}
 			e := l.callEntry(&r, nil)
-			e.Call, c.Head.Calls = c.Head.Seq+1, c.Head.Calls+1
+			e.Call, c.Head().Calls = c.Head().Seq+1, c.Head().Calls+1
 			end := store.Entry{Kind: store.KindEnd, Call: e.Call, Time: e.Time, Outcome: r.Outcome, Body: encode(r.ending())}
 			if err := errors.Join(link(c, e), link(c, end)); err != nil {
 				return err

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 // What a record keeps: bytes of each part, and hosts in each list.
@@ -89,27 +91,15 @@ func valueWithin(value json.RawMessage, room int) json.RawMessage {
 // quoteWithin returns text as a JSON string, clipped so that its escapes fit too.
 func quoteWithin(text string, room int) json.RawMessage {
 	for limit := room - len(`""`); ; limit = limit * 3 / 4 {
-		if quoted := encode(clip(text, limit)); len(quoted) <= room || limit == 0 {
+		if quoted := encode(display.Ends(text, limit)); len(quoted) <= room || limit == 0 {
 			return json.RawMessage(quoted)
 		}
 	}
 }
 
-// clip returns valid UTF-8. Of a text over limit it keeps both ends, since a
-// command line often ends with what matters.
-func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return strings.ToValidUTF8(text, "?")
-	}
-	gap := fmt.Sprintf("…[cut from %d bytes]…", len(text))
-	room := max(limit-len(gap), 0)
-	start, end := text[:room-room/4], text[len(text)-room/4:]
-	return strings.ToValidUTF8(start, "") + gap + strings.ToValidUTF8(end, "")
-}
-
 func boundHosts(hosts []string) (kept []string) {
 	for _, host := range hosts[:min(len(hosts), maxHosts)] {
-		kept = append(kept, clip(host, maxName+len(":65535")))
+		kept = append(kept, display.Ends(host, maxName+len(":65535")))
 	}
 	if len(hosts) > maxHosts {
 		kept = append(kept, fmt.Sprintf("and %d more", len(hosts)-maxHosts))

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
 )
 
 func must(t testing.TB, err error) {
@@ -20,9 +20,9 @@ func must(t testing.TB, err error) {
 // newLog returns an empty trail, and its file as another program would open it.
 func newLog(t testing.TB, keep Retention) (*Log, *sql.DB) {
 	dir := t.TempDir()
-	db, err := store.Open(dir)
+	db, err := sqlite.Open(dir)
 	must(t, err)
-	file, err := sql.Open("sqlite", store.Path(dir))
+	file, err := sql.Open("sqlite", sqlite.Path(dir))
 	must(t, err)
 	t.Cleanup(func() {
 		must(t, file.Close())

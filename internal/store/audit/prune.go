@@ -33,7 +33,7 @@ type cut struct {
 }
 
 // lastCut returns what has been pruned so far. damaged is the entry that should have said so, or 0.
-func lastCut(c *store.Chain) (last cut, damaged int64, err error) {
+func lastCut(c store.Chain) (last cut, damaged int64, err error) {
 	last.Hash = origin
 	prune, err := c.LastPrune()
 	if prune.Seq != 0 && json.Unmarshal([]byte(prune.Body), &last) != nil {
@@ -44,11 +44,11 @@ func lastCut(c *store.Chain) (last cut, damaged int64, err error) {
 
 // prune removes the calls that are too old, and those that the user of the
 // newest has too many. It goes a little further than it must, so that it runs seldom.
-func (l *Log) prune(c *store.Chain, newest store.Entry) error {
+func (l *Log) prune(c store.Chain, newest store.Entry) error {
 	now := l.now()
 	expiry := now.Add(-l.keep.MaxAge)
 	excess, err := l.excess(c, newest.User)
-	if err != nil || excess == 0 && c.Head.Oldest >= expiry.UnixMicro() {
+	if err != nil || excess == 0 && c.Head().Oldest >= expiry.UnixMicro() {
 		return err
 	}
 	before, _, err := lastCut(c) // verifying reports the damage, whatever is pruned now
@@ -61,7 +61,7 @@ func (l *Log) prune(c *store.Chain, newest store.Entry) error {
 		if err != nil {
 			return err
 		}
-		c.Head.Calls -= calls
+		c.Head().Calls -= calls
 		after.InGaps += entries
 	}
 	if err := trimStart(c, &after, expiry.Add(min(l.keep.MaxAge/20, time.Minute)), newest.Call); err != nil || after == before {
@@ -72,9 +72,9 @@ func (l *Log) prune(c *store.Chain, newest store.Entry) error {
 }
 
 // excess returns how many of a user's calls should go.
-func (l *Log) excess(c *store.Chain, user string) (int64, error) {
+func (l *Log) excess(c store.Chain, user string) (int64, error) {
 	most := int64(l.keep.MaxRecords)
-	if c.Head.Calls <= most {
+	if c.Head().Calls <= most {
 		return 0, nil
 	}
 	calls, err := c.CallsOf(user)
@@ -85,15 +85,16 @@ func (l *Log) excess(c *store.Chain, user string) (int64, error) {
 }
 
 // trimStart removes all that comes before the first call that has not expired, or before the entry newest.
-func trimStart(c *store.Chain, last *cut, expiry time.Time, newest int64) error {
+func trimStart(c store.Chain, last *cut, expiry time.Time, newest int64) error {
 	removed := 0
 	err := c.Walk(func(e store.Entry) bool {
 		switch e.Kind {
 		case store.KindCall:
-			if c.Head.Oldest = e.Time; e.Seq >= newest || removed >= maxPruned || e.Time >= expiry.UnixMicro() {
+			c.Head().Oldest = e.Time
+			if e.Seq >= newest || removed >= maxPruned || e.Time >= expiry.UnixMicro() {
 				return false
 			}
-			c.Head.Calls--
+			c.Head().Calls--
 		case store.KindGap:
 			last.InGaps -= e.Seq - last.Seq
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/store"
 )
 
@@ -39,7 +40,7 @@ func (l *Log) List(ctx context.Context, f Filter, visit func(Record) error) erro
 
 func (l *Log) list(ctx context.Context, f Filter, visit func(Record) error) (asOf int64, err error) {
 	if !doublestar.ValidatePattern(f.Tool) {
-		return 0, fmt.Errorf("%q is not a glob\n  hint: write a tool's name, or a pattern such as fs:*", f.Tool)
+		return 0, hint.With(fmt.Errorf("%q is not a glob", f.Tool), "write a tool's name, or a pattern such as fs:*")
 	}
 	pick := store.CallFilter{User: f.User, Outcome: f.storedOutcome(), Open: f.Outcome == Started}
 	if f.readsBodies() {
@@ -137,7 +138,7 @@ func decode(c store.Call) (Record, error) {
 		err = json.Unmarshal([]byte(c.EndBody), &body.ending)
 	}
 	if err != nil {
-		return Record{}, fmt.Errorf("the call at entry %d of the audit trail is damaged: %v\n  hint: mitten audit verify checks the whole trail; --since and --until read around the call", c.Seq, err)
+		return Record{}, hint.With(fmt.Errorf("the call at entry %d of the audit trail is damaged: %v", c.Seq, err), "mitten audit verify checks the whole trail; --since and --until read around the call")
 	}
 	return Record{
 		ID: body.ID, Time: time.UnixMicro(c.Time), User: c.User, Session: body.Session, Workspace: body.Workspace, Tool: c.Tool,

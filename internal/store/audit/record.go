@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"strings"
 	"time"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 // Started is the outcome of a call that still runs, or whose Mitten was killed.
@@ -62,8 +64,8 @@ type ending struct {
 
 func (r *Record) opening() opening {
 	o := opening{
-		ID: clip(r.ID, maxName), Session: clip(r.Session, maxName), Workspace: clip(r.Workspace, maxText),
-		Decision: clip(r.Decision, maxName), DecidedBy: clip(r.DecidedBy, maxText), ApprovalID: clip(r.ApprovalID, maxName),
+		ID: display.Ends(r.ID, maxName), Session: display.Ends(r.Session, maxName), Workspace: display.Ends(r.Workspace, maxText),
+		Decision: display.Ends(r.Decision, maxName), DecidedBy: display.Ends(r.DecidedBy, maxText), ApprovalID: display.Ends(r.ApprovalID, maxName),
 		Traceparent: r.Traceparent,
 	}
 	var whole bool
@@ -75,7 +77,7 @@ func (r *Record) opening() opening {
 }
 
 func (r *Record) ending() *ending {
-	return &ending{clip(r.Error, maxText), r.ExitCode, r.Duration, boundHosts(r.Reached), boundHosts(r.Refused)}
+	return &ending{display.Ends(r.Error, maxText), r.ExitCode, r.Duration, boundHosts(r.Reached), boundHosts(r.Refused)}
 }
 
 // encode is for values that always encode. It leaves <, > and & alone, so that

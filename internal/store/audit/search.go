@@ -23,7 +23,7 @@ const (
 
 // SessionIDs returns the ids that ref may stand for: itself, and those of the
 // open sessions of that name. An empty user stands for everyone.
-func SessionIDs(ctx context.Context, sessions *store.DB, user, ref string) ([]string, error) {
+func SessionIDs(ctx context.Context, sessions store.Store, user, ref string) ([]string, error) {
 	if ref == "" {
 		return nil, nil
 	}

@@ -50,7 +50,7 @@ type verifier struct {
 	seq    int64
 }
 
-func (v *verifier) check(c *store.Chain) error {
+func (v *verifier) check(c store.Chain) error {
 	start, damaged, err := lastCut(c)
 	if err != nil {
 		return err
@@ -65,11 +65,11 @@ func (v *verifier) check(c *store.Chain) error {
 		return err
 	}
 	switch {
-	case v.seq < c.Head.Seq:
-		v.Problem = missing(v.seq+1, c.Head.Seq) + " from the end"
+	case v.seq < c.Head().Seq:
+		v.Problem = missing(v.seq+1, c.Head().Seq) + " from the end"
 	case v.Pruned != start.Seq+start.InGaps:
 		v.Problem = fmt.Sprintf("%d entries were pruned, but %d are gone", start.Seq+start.InGaps, v.Pruned)
-	case v.seq != c.Head.Seq || v.Head != c.Head.Hash || v.Calls != c.Head.Calls:
+	case v.seq != c.Head().Seq || v.Head != c.Head().Hash || v.Calls != c.Head().Calls:
 		v.Problem = fmt.Sprintf("the chain ends at entry %d, which does not match the head stored with it", v.seq)
 	case v.kept != "" && v.Pruned > 0:
 		v.Problem = "the given head is not in the chain: either the chain was rewritten or cut short, or that entry has been pruned"
@@ -82,7 +82,8 @@ func (v *verifier) check(c *store.Chain) error {
 func (v *verifier) next(e store.Entry) bool {
 	switch {
 	case e.Kind == store.KindGap && e.Seq > v.seq:
-		if v.Pruned += e.Seq - v.seq; !v.passed {
+		v.Pruned += e.Seq - v.seq
+		if !v.passed {
 			v.Unlinked = v.Calls
 		}
 		v.advance(e.Seq, e.Hash)

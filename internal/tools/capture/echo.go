@@ -1,25 +1,12 @@
 package capture
 
 import (
-	"context"
 	"io"
 )
 
-// A Listener is given a command's output as it comes, one piece of a stream at
-// a time. It must not keep data.
-type Listener func(stream string, data []byte)
-
-type listenerKey struct{}
-
-// WithListener returns a context whose commands are heard by l.
-func WithListener(ctx context.Context, l Listener) context.Context {
-	return context.WithValue(ctx, listenerKey{}, l)
-}
-
-// Echo makes w pass its stream on to the context's listener, if there is one.
-// Call it before the first write.
-func (w *Writer) Echo(ctx context.Context) *Writer {
-	if listen, ok := ctx.Value(listenerKey{}).(Listener); ok {
+// Echo makes w pass its stream on to listen, if that is set. Call it before the first write.
+func (w *Writer) Echo(listen func(stream string, data []byte)) *Writer {
+	if listen != nil {
 		// The listener may have chosen the output, to see which of its guesses is held back.
 		w.input = both{w.input, w.folder.Redactor.Blind().Writer(writerFunc(func(p []byte) (int, error) {
 			listen(w.name, p)

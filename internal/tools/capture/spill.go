@@ -69,7 +69,8 @@ func (s *spill) write(p []byte) {
 	fits := p[:min(int64(len(p)), s.quota.stream-s.size)]
 	if need := s.size + int64(len(fits)); need > s.reserved {
 		// Doubling keeps scans of the folder rare.
-		if s.fail(s.reserve(min(2*need, s.quota.stream))); s.err != nil {
+		s.fail(s.reserve(min(2*need, s.quota.stream)))
+		if s.err != nil {
 			return
 		}
 	}

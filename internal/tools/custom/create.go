@@ -36,7 +36,7 @@ const createParameters = `{"type": "object", "properties": {
  "description": "the hosts that it may reach, as HOST or HOST:PORT, if the calling session may too; the default is none"}
 }, "required": ["name", "description", "language", "source", "parameters"], "additionalProperties": false}`
 
-func (w *workshop) createTool() tool.Tool {
+func (w *toolLoader) createTool() tool.Tool {
 	t := tool.Tool{
 		Name: createName, Description: createDescription, Parameters: json.RawMessage(createParameters),
 		Inspect: w.inspect, Preview: w.preview, Run: w.create,
@@ -50,7 +50,7 @@ func (w *workshop) createTool() tool.Tool {
 }
 
 // validate runs before a person is asked, and again before anything is saved.
-func (w *workshop) validate(ctx context.Context, args json.RawMessage) (*draft, dialect, error) {
+func (w *toolLoader) validate(ctx context.Context, args json.RawMessage) (*draft, dialect, error) {
 	d, err := readDraft(args)
 	if err == nil {
 		err = w.checkName(ctx, d.Name)
@@ -62,7 +62,7 @@ func (w *workshop) validate(ctx context.Context, args json.RawMessage) (*draft, 
 	return d, in, err
 }
 
-func (w *workshop) checkName(ctx context.Context, name string) error {
+func (w *toolLoader) checkName(ctx context.Context, name string) error {
 	if err := w.refresh(ctx); err != nil {
 		return err
 	}
@@ -81,14 +81,14 @@ func (w *workshop) checkName(ctx context.Context, name string) error {
 		return tool.Errorf(tool.Denied, "%s could not be called, because enabled_tools leaves it out", name).
 			WithHint("choose a name that enabled_tools matches, or add this one to it")
 	}
-	if len(w.shelf.stamps()) >= maxCreated {
+	if len(w.store.stamps()) >= maxCreated {
 		return tool.Errorf(tool.LimitExceeded, "you have created %d tools, which is the limit", maxCreated).
 			WithHint("replace one, or have a person run mitten tools remove NAME")
 	}
 	return nil
 }
 
-func (w *workshop) inspect(ctx context.Context, args json.RawMessage) (tool.Intent, error) {
+func (w *toolLoader) inspect(ctx context.Context, args json.RawMessage) (tool.Intent, error) {
 	d, _, err := w.validate(ctx, args)
 	if err != nil {
 		return tool.Intent{}, err
@@ -96,14 +96,14 @@ func (w *workshop) inspect(ctx context.Context, args json.RawMessage) (tool.Inte
 	return tool.Intent{Asks: []tool.Ask{{Reason: "it saves new code as the tool " + d.Name, Each: true, Required: true}}}, nil
 }
 
-func (w *workshop) preview(ctx context.Context, args json.RawMessage) (tool.Preview, error) {
+func (w *toolLoader) preview(ctx context.Context, args json.RawMessage) (tool.Preview, error) {
 	d, err := readDraft(args)
 	if err != nil {
 		return tool.Preview{}, err
 	}
 	var old *folder
-	err = w.shelf.locked(ctx, func() error {
-		_, err := os.Lstat(w.shelf.path(d.Name))
+	err = w.store.locked(ctx, func() error {
+		_, err := os.Lstat(w.store.path(d.Name))
 		if err == nil {
 			old = w.read(d.Name)
 		}
@@ -114,7 +114,7 @@ func (w *workshop) preview(ctx context.Context, args json.RawMessage) (tool.Prev
 	}
 
 	var text strings.Builder
-	basis := string(w.shelf)
+	basis := string(w.store)
 	if old == nil {
 		fmt.Fprintf(&text, "Creates the tool %s, in %s.\n", d.Name, d.Language)
 	} else {
@@ -146,30 +146,30 @@ func describeNetwork(n policy.Network) string {
 	return cmp.Or(strings.Join(parts, ", "), "none")
 }
 
-func (w *workshop) create(ctx context.Context, args json.RawMessage) (any, error) {
+func (w *toolLoader) create(ctx context.Context, args json.RawMessage) (any, error) {
 	d, in, err := w.validate(ctx, args)
 	if err != nil {
 		return nil, err
 	}
 	text, err := d.render(in)
 	if err == nil {
-		err = os.MkdirAll(string(w.shelf), 0o755)
+		err = os.MkdirAll(string(w.store), 0o755)
 	}
 	if err == nil {
-		err = w.shelf.locked(ctx, func() error {
-			return w.shelf.save(d.Name, map[string][]byte{manifestFile: text, in.file: []byte(d.Source)})
+		err = w.store.locked(ctx, func() error {
+			return w.store.save(d.Name, map[string][]byte{manifestFile: text, in.file: []byte(d.Source)})
 		})
 	}
 	if err != nil {
 		return nil, w.unsaved(err)
 	}
 	w.announce(ctx)
-	return map[string]string{"tool_name": d.Name, "path": w.shelf.path(d.Name)}, nil
+	return map[string]string{"tool_name": d.Name, "path": w.store.path(d.Name)}, nil
 }
 
-func (w *workshop) unsaved(err error) error {
+func (w *toolLoader) unsaved(err error) error {
 	if _, coded := errors.AsType[*tool.Error](err); coded {
 		return err
 	}
-	return tool.Errorf(tool.Failed, "cannot save the tool: %v", err).WithHint("%s must be writable and have room; any earlier version is kept", w.shelf)
+	return tool.Errorf(tool.Failed, "cannot save the tool: %v", err).WithHint("%s must be writable and have room; any earlier version is kept", w.store)
 }

@@ -173,21 +173,21 @@ func TestSavedFormatStillLoads(t *testing.T) {
 	h.gives(s.call("echo", object{"n": 1}), `{"n":1}`)
 	entry, err := s.Tool(t.Context(), "echo")
 	h.check(err)
-	if n := entry.Policy.Network; !strings.Contains(entry.Description, "${HOME}") || n.Full || len(n.Allow) != 1 {
+	if n := h.confinement("ada", "echo").Policy.Network; !strings.Contains(entry.Description, "${HOME}") || n.Full || len(n.Allow) != 1 {
 		t.Errorf("read as %q with %v", entry.Description, n)
 	}
 }
 
 func TestInterruptedSaveKeepsAWholeVersion(t *testing.T) {
 	h := newHost(t)
-	ada, shelf := mitten.WithUser("ada"), h.tools+"/_created/ada/"
+	ada, saved := mitten.WithUser("ada"), h.tools+"/_created/ada/"
 	rt := h.start("")
 	h.gives(h.open(rt, ada).create("echo 1", nil), "made")
 	h.check(rt.Close())
 	// As a crash leaves it: first between the two renames, then after both.
-	h.check(os.Rename(shelf+"made", shelf+".previous-made"))
+	h.check(os.Rename(saved+"made", saved+".previous-made"))
 	for _, left := range []string{".draft-X", ".previous-made"} {
-		h.write(shelf+left+"/main.sh", "echo 2")
+		h.write(saved+left+"/main.sh", "echo 2")
 		rt = h.start("")
 		if h.gives(h.open(rt, ada).call("made", nil), "1"); h.saved() != "made" {
 			t.Errorf("left behind: %s", h.saved())

@@ -8,7 +8,6 @@ import (
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/policy"
-	"github.com/mitten/mitten/tool"
 )
 
 // approvedNetwork is the network that a created tool's file asks for.
@@ -61,10 +60,4 @@ func inWorkspace(session policy.Policy, grants []policy.Path) []policy.Path {
 		}
 	}
 	return parts
-}
-
-// IsCreated reports whether a tool is one that a model wrote.
-// It goes by where the tool sees its folder, which without mounts is that folder's own place.
-func IsCreated(t tool.Tool) bool {
-	return t.Policy != nil && slices.ContainsFunc(t.Policy.ReadPaths, func(p policy.Path) bool { return p.At == createdDir || p.At == p.Path })
 }

@@ -35,7 +35,7 @@ func TestCommonNetwork(t *testing.T) {
 }
 
 func TestFailedLoadKeepsThePreviousVersion(t *testing.T) {
-	s := shelf(t.TempDir())
+	s := toolStore(t.TempDir())
 	const good = "description: A test.\nrun: [cat]\n"
 	if err := s.save("it", map[string][]byte{manifestFile: []byte(good)}); err != nil {
 		t.Fatal(err)

@@ -70,8 +70,8 @@ func TestFolderToolHasOnlyItsOwnGrants(t *testing.T) {
 	h.write(h.tools+"/dotenv_granted/.env", `"canary"`)
 	s := h.open(h.start(`policy: {read_paths: [../data], env_passthrough: [DATABASE_URL], network: [api.example.com, "` + address + `"]}
 secrets: {TOKEN: {from_env: TEST_TOKEN, hosts: [api.example.com]}}`))
-	if entry, err := s.Tool(t.Context(), "secret_granted"); err != nil || len(entry.Secrets) != 1 {
-		t.Errorf("review would show the secrets %q: %v", entry.Secrets, err)
+	if own := h.confinement("", "secret_granted"); own == nil || len(own.Secrets) != 1 {
+		t.Errorf("review would show %+v", own)
 	}
 	for _, c := range cases {
 		h.gives(s.call(c.name+"_granted", nil), "")

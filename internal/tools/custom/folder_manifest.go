@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mitten/mitten/internal/lazy"
 	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
@@ -22,7 +22,7 @@ const (
 	formatVersion = 1
 )
 
-var toolName = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_-]{0,63}(:[A-Za-z0-9_-]{1,64})?$`)
+var toolName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}(:[A-Za-z0-9_-]{1,64})?$`)
 
 // manifest is a tool.yaml.
 type manifest struct {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
@@ -35,12 +36,12 @@ type provider struct {
 	warn    sync.Once
 
 	mu   sync.Mutex
-	open map[*workshop]bool
+	open map[*toolLoader]bool
 }
 
 // New reads the folders under o.Dir. A broken one becomes an unavailable tool.
-func New(o Options) scope.Provider {
-	p := &provider{Options: o, open: map[*workshop]bool{}}
+func New(host *hostfs.Reader, o Options) scope.Provider {
+	p := &provider{Options: o, open: map[*toolLoader]bool{}}
 	p.Reserved = append(slices.Clone(o.Reserved), createName)
 	if o.Dir == "" {
 		return p
@@ -50,18 +51,13 @@ func New(o Options) scope.Provider {
 		p.problem = os.MkdirAll(o.Dir, 0o755)
 	}
 	if p.problem == nil {
-		p.folders, p.problem = readFolders(o.Dir)
+		p.folders, p.problem = readFolders(host, o.Dir)
 	}
 	return p
 }
 
-// Code lists what the tools in dir are made of, which no sandbox may change.
-func Code(dir string) []string { return New(Options{Dir: dir}).Code() }
-
-// SecretNames lists the secrets that the tools in dir name.
-func SecretNames(dir string) (names []string) {
-	folders, _ := readFolders(dir) // a session reports a folder that cannot be read
-	for _, f := range folders {
+func (p *provider) SecretNames() (names []string) {
+	for _, f := range p.folders {
 		names = append(names, f.Secrets...)
 	}
 	return names
@@ -86,7 +82,7 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 			s.Logger.Warn(fmt.Sprintf("cannot use tools_dir: %v", p.problem), "hint", "point it at a folder that this user can read")
 		})
 	}
-	w := &workshop{provider: p, scope: s, tools: tools, shelf: shelfOf(p.Dir, p.State, s.User), loaded: map[string]*folder{}}
+	w := &toolLoader{provider: p, scope: s, tools: tools, store: toolStoreOf(p.Dir, p.State, s.User), loaded: map[string]*folder{}}
 	if err := tools.Register(w.createTool()); err != nil {
 		s.Logger.Warn(err.Error())
 	}
@@ -100,11 +96,11 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 
 // register adds a folder's tool. taken maps the names given out so far, spelled for a model, to their folders.
 func (p *provider) register(f *folder, taken map[string]string, s *scope.Scope, tools *tool.Registry) {
-	t := f.tool(s)
+	t, confinement := f.tool(s)
 	family, _, qualified := strings.Cut(f.Name, ":")
 	var err error
 	switch other, clash := taken[plain(f.Name)]; {
-	case !toolName().MatchString(f.Name):
+	case !toolName.MatchString(f.Name):
 		err = fmt.Errorf("%q is not a tool's name: use up to 64 letters, digits, _ and -, starting with a letter", f.Name)
 	case clash:
 		err = fmt.Errorf("the name %s belongs to the tool in %s: choose another", f.Name, other)
@@ -113,6 +109,9 @@ func (p *provider) register(f *folder, taken map[string]string, s *scope.Scope, 
 	default:
 		if err = tools.Register(t); err == nil {
 			taken[plain(f.Name)] = f.dir
+			if t.Run != nil {
+				s.Confine(f.Name, confinement)
+			}
 			return
 		}
 	}

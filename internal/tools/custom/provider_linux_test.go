@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten"
+	core "github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -57,6 +59,20 @@ func (h *host) start(config string) *mitten.Runtime {
 	h.check(err)
 	h.Cleanup(func() { rt.Close() })
 	return rt
+}
+
+// confinement returns what a review would be told of a user's tool, under the config of the last start.
+func (h *host) confinement(user, name string) *scope.Confinement {
+	h.Helper()
+	c, err := mitten.LoadConfig(h.root + "/config.yaml")
+	h.check(err)
+	rt, err := core.New(core.Options{Config: c, State: h.root + "/state"})
+	h.check(err)
+	defer rt.Close()
+	s, err := rt.Open(core.Terms{Workspace: h.workspace, User: user})
+	h.check(err)
+	h.check(s.Ready(h.Context()))
+	return s.Confinement(name)
 }
 
 type session struct {

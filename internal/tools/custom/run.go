@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -25,6 +26,7 @@ type job struct {
 	argv   []string
 	dir    string
 	policy policy.Policy
+	trace  *trace.Call
 }
 
 // outcome is how a job ended, and the part of its streams that was kept.
@@ -41,7 +43,7 @@ func (j job) run(ctx context.Context, sb *box.Box, stdin []byte) (*outcome, erro
 	o := &outcome{stdout: head{limit: int(cmp.Or(j.policy.Limits.Output, maxOutput)), stop: stop}}
 	process, err := sb.Spawn(running, box.Command{
 		Args: j.argv, Dir: j.dir, Env: []string{"MITTEN_WORKSPACE=" + j.policy.Workspace}, Timeout: j.policy.Timeout,
-		Stdin: bytes.NewReader(stdin), Stdout: &o.stdout, Stderr: &o.stderr,
+		Stdin: bytes.NewReader(stdin), Stdout: &o.stdout, Stderr: &o.stderr, Trace: j.trace,
 	})
 	if err == nil {
 		o.exit, err = process.Wait()
@@ -127,7 +129,8 @@ type head struct {
 
 func (h *head) Write(p []byte) (int, error) {
 	room := h.limit - len(h.data)
-	if h.data = append(h.data, p[:min(room, len(p))]...); len(p) > room {
+	h.data = append(h.data, p[:min(room, len(p))]...)
+	if len(p) > room {
 		h.full = true
 		h.stop()
 	}

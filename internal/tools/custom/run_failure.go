@@ -2,7 +2,6 @@ package custom
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -51,7 +50,7 @@ func explain(name string, denial box.Denial) string {
 	if denial.Kind == "read" || denial.Kind == "write" {
 		hint += "; for the workspace, set the tool's workspace to " + denial.Kind
 	}
-	if denial.Kind == "hidden" && isDotenv(path.Base(denial.Target)) {
+	if denial.Kind == "hidden" && grant.IsDotenv(denial.Target) {
 		hint = grant.OwnHint(owner(name), ".env files are hidden; show this one by listing it under policy.read_paths")
 	}
 	return fmt.Sprintf("blocked %s (%s): %s", denial.Target, denial.Kind, hint)

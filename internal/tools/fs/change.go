@@ -5,7 +5,9 @@ import (
 	"encoding/base64"
 	"fmt"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -57,17 +59,17 @@ func (in writeInput) request() (fileops.Request, []byte, error) {
 	return r, data, nil
 }
 
-func writeFile(ctx context.Context, in writeInput) (writeOutput, error) {
+func writeFile(ctx context.Context, call *scope.Call, in writeInput) (writeOutput, error) {
 	r, data, err := in.request()
 	if err != nil {
 		return writeOutput{}, err
 	}
-	reply, _, err := send(ctx, r, data)
+	reply, _, err := send(ctx, call, r, data)
 	return writeOutput{Success: true, Path: reply.Name, BytesWritten: reply.Count, Encoding: reply.Encoding, Private: reply.Private}, err
 }
 
 func (o writeOutput) Render() string {
-	text := fmt.Sprintf("wrote %s to %s", counted(o.BytesWritten, "byte"), shown(o.Path))
+	text := fmt.Sprintf("wrote %s to %s", counted(o.BytesWritten, "byte"), display.Name(o.Path))
 	if o.Encoding != "" {
 		text += ", in " + o.Encoding
 	}
@@ -119,8 +121,8 @@ func (in replaceInput) request() fileops.Request {
 	return fileops.Request{Op: fileops.Replace, Path: in.Path, Old: in.Old, New: in.New, All: in.All, Charset: in.Charset}
 }
 
-func replace(ctx context.Context, in replaceInput) (replaceOutput, error) {
-	reply, _, err := send(ctx, in.request(), nil)
+func replace(ctx context.Context, call *scope.Call, in replaceInput) (replaceOutput, error) {
+	reply, _, err := send(ctx, call, in.request(), nil)
 	return replaceOutput{Path: reply.Name, Replacements: reply.Count, Rescued: reply.Rescued, Private: reply.Private}, err
 }
 
@@ -129,7 +131,7 @@ func (o replaceOutput) Render() string {
 	if o.Rescued > 0 {
 		notes = append(notes, fmt.Sprintf("another process appended %s during the edit; they were kept, but may follow what it appended later", counted(o.Rescued, "byte")))
 	}
-	return withNotes(fmt.Sprintf("made %s in %s", counted(o.Replacements, "replacement"), shown(o.Path)), notes)
+	return withNotes(fmt.Sprintf("made %s in %s", counted(o.Replacements, "replacement"), display.Name(o.Path)), notes)
 }
 
 func deleteTool() tool.Tool {
@@ -157,16 +159,16 @@ type deleteOutput struct {
 	WasDirectory bool   `json:"was_directory"`
 }
 
-func remove(ctx context.Context, in deleteInput) (deleteOutput, error) {
-	reply, _, err := send(ctx, fileops.Request{Op: fileops.Delete, Path: in.Path, Recursive: in.Recursive}, nil)
+func remove(ctx context.Context, call *scope.Call, in deleteInput) (deleteOutput, error) {
+	reply, _, err := send(ctx, call, fileops.Request{Op: fileops.Delete, Path: in.Path, Recursive: in.Recursive}, nil)
 	return deleteOutput{Success: true, Path: reply.Name, WasDirectory: reply.Folder}, err
 }
 
 func (o deleteOutput) Render() string {
 	if o.WasDirectory {
-		return "deleted the folder " + shown(o.Path)
+		return "deleted the folder " + display.Name(o.Path)
 	}
-	return "deleted " + shown(o.Path)
+	return "deleted " + display.Name(o.Path)
 }
 
 func counted(n int, noun string) string {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
-	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
@@ -17,7 +17,7 @@ import (
 // Locate spells a path that a command will use, as rules want it: cleaned, and
 // resolved inside the sandbox. With tree, a folder stands for all that it
 // holds, and so does a path that is missing, which may have been one.
-func Locate(ctx context.Context, name string, tree bool) ([]string, error) {
+func Locate(ctx context.Context, call *scope.Call, name string, tree bool) ([]string, error) {
 	names := []string{name}
 	if slices.Contains(strings.Split(name, "/"), "..") {
 		// After a link, ".." leads elsewhere for a program that cleans the path first.
@@ -25,20 +25,20 @@ func Locate(ctx context.Context, name string, tree bool) ([]string, error) {
 	}
 	var all []string
 	for _, name := range names {
-		reply, _, err := send(ctx, fileops.Request{Op: fileops.Resolve, Path: name, Anywhere: true}, nil)
+		reply, _, err := send(ctx, call, fileops.Request{Op: fileops.Resolve, Path: name, Anywhere: true}, nil)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, spellings(ctx, name, reply, tree && (reply.Folder || reply.Missing))...)
+		all = append(all, spellings(call, name, reply, tree && (reply.Folder || reply.Missing))...)
 	}
 	slices.Sort(all)
 	return slices.Compact(all), nil
 }
 
 // spellings marks a whole tree with a final slash, as [rules.Call] asks.
-func spellings(ctx context.Context, name string, resolved fileops.Reply, tree bool) []string {
+func spellings(call *scope.Call, name string, resolved fileops.Reply, tree bool) []string {
 	if !path.IsAbs(name) {
-		name = path.Join(scope.From(ctx).Policy.Workspace, name)
+		name = path.Join(call.Policy.Workspace, name)
 	}
 	both := slices.Compact([]string{path.Clean(name), resolved.Path})
 	for i := range both {
@@ -50,22 +50,22 @@ func spellings(ctx context.Context, name string, resolved fileops.Reply, tree bo
 }
 
 // locate resolves the path of a file tool, and holds the call to the result.
-func locate(ctx context.Context, r fileops.Request, tree bool) (tool.Intent, fileops.Reply, error) {
+func locate(ctx context.Context, call *scope.Call, r fileops.Request, tree bool) (tool.Intent, fileops.Reply, error) {
 	r.Op = fileops.Resolve
-	reply, _, err := send(ctx, r, nil)
+	reply, _, err := send(ctx, call, r, nil)
 	if err != nil {
 		return tool.Intent{}, reply, err
 	}
-	rules.Pin(ctx, r.Path, reply.Path)
-	return tool.Intent{Paths: map[string][]string{"path": spellings(ctx, r.Path, reply, tree && reply.Folder)}}, reply, nil
+	call.Pin(r.Path, reply.Path)
+	return tool.Intent{Paths: map[string][]string{"path": spellings(call, r.Path, reply, tree && reply.Folder)}}, reply, nil
 }
 
 // inspectPath is the whole Inspect of a tool that never asks by itself.
-func inspectPath(ctx context.Context, r fileops.Request, tree bool) (tool.Intent, error) {
-	if !rules.WantsPaths(ctx) {
+func inspectPath(ctx context.Context, call *scope.Call, r fileops.Request, tree bool) (tool.Intent, error) {
+	if !call.JudgesPaths {
 		return tool.Intent{}, nil
 	}
-	intent, _, err := locate(ctx, r, tree)
+	intent, _, err := locate(ctx, call, r, tree)
 	return intent, err
 }
 
@@ -73,26 +73,26 @@ type pathInput struct {
 	Path string `json:"path"`
 }
 
-func inspectRead(ctx context.Context, in pathInput) (tool.Intent, error) {
-	return inspectPath(ctx, fileops.Request{Path: in.Path}, false)
+func inspectRead(ctx context.Context, call *scope.Call, in pathInput) (tool.Intent, error) {
+	return inspectPath(ctx, call, fileops.Request{Path: in.Path}, false)
 }
 
-func inspectChange(ctx context.Context, in pathInput) (tool.Intent, error) {
-	return inspectPath(ctx, fileops.Request{Path: in.Path, Change: true}, false)
+func inspectChange(ctx context.Context, call *scope.Call, in pathInput) (tool.Intent, error) {
+	return inspectPath(ctx, call, fileops.Request{Path: in.Path, Change: true}, false)
 }
 
-func inspectList(ctx context.Context, in listInput) (tool.Intent, error) {
-	return inspectPath(ctx, fileops.Request{Path: in.Path}, in.Depth > 1)
+func inspectList(ctx context.Context, call *scope.Call, in listInput) (tool.Intent, error) {
+	return inspectPath(ctx, call, fileops.Request{Path: in.Path}, in.Depth > 1)
 }
 
-func inspectGrep(ctx context.Context, in pathInput) (tool.Intent, error) {
-	return inspectPath(ctx, fileops.Request{Path: in.Path}, true)
+func inspectGrep(ctx context.Context, call *scope.Call, in pathInput) (tool.Intent, error) {
+	return inspectPath(ctx, call, fileops.Request{Path: in.Path}, true)
 }
 
 // inspectGlob counts any search as one of the whole tree, unless it stays in one folder.
-func inspectGlob(ctx context.Context, in globInput) (tool.Intent, error) {
+func inspectGlob(ctx context.Context, call *scope.Call, in globInput) (tool.Intent, error) {
 	start, rest := in.start()
-	return inspectPath(ctx, fileops.Request{Path: start}, strings.Contains(rest, "**") || strings.Contains(rest, "/"))
+	return inspectPath(ctx, call, fileops.Request{Path: start}, strings.Contains(rest, "**") || strings.Contains(rest, "/"))
 }
 
 // start is the folder where a search begins, which the pattern's literal start can move anywhere.
@@ -108,12 +108,12 @@ func (in globInput) start() (folder, pattern string) {
 
 // inspectDelete always resolves the path, so that a person is told what would
 // really go, and is not asked about a path outside the grants.
-func inspectDelete(ctx context.Context, in deleteInput) (tool.Intent, error) {
-	intent, reply, err := locate(ctx, fileops.Request{Path: in.Path, NoFollow: true}, in.Recursive)
+func inspectDelete(ctx context.Context, call *scope.Call, in deleteInput) (tool.Intent, error) {
+	intent, reply, err := locate(ctx, call, fileops.Request{Path: in.Path, NoFollow: true}, in.Recursive)
 	if err != nil {
 		return tool.Intent{}, err
 	}
-	reason := "it deletes " + shown(reply.Name)
+	reason := "it deletes " + display.Name(reply.Name)
 	if reply.Folder && in.Recursive {
 		reason += " and all that it holds"
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -28,15 +28,15 @@ func TestInspectGivesEverySpelling(t *testing.T) {
 		{"delete", `{"path":"link","recursive":true}`, "/link"},
 		{"delete", `{"path":"docs","recursive":true}`, "/docs/"},
 	} {
-		intent, err := named(c[0]).Inspect(rules.WithPaths(s.context()), json.RawMessage(c[1]))
+		intent, err := named(c[0]).Inspect(s.newCall(true).Context(t.Context()), json.RawMessage(c[1]))
 		if got := strings.ReplaceAll(strings.Join(intent.Paths["path"], " "), s.workspace, ""); err != nil || got != c[2] {
 			t.Errorf("%q: got %q, %v", c, got, err)
 		}
 	}
-	if got, err := Locate(s.context(), "/usr/lib/..", false); err != nil || !slices.Equal(got, []string{"/usr"}) {
+	if got, err := Locate(t.Context(), s.newCall(false), "/usr/lib/..", false); err != nil || !slices.Equal(got, []string{"/usr"}) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if intent, err := named("grep").Inspect(t.Context(), json.RawMessage(`{}`)); err != nil || intent.Paths != nil {
+	if intent, err := named("grep").Inspect(new(scope.Call).Context(t.Context()), json.RawMessage(`{}`)); err != nil || intent.Paths != nil {
 		t.Errorf("with no rule and no sandbox: got %v, %v", intent, err)
 	}
 }
@@ -51,7 +51,7 @@ func TestRunRefusesAPathThatMoved(t *testing.T) {
 	}
 	for name, a := range map[string]string{"write_file": `{"path":"link/f","content":"x"}`, "glob": `{"pattern":"link/*"}`} {
 		point("a")
-		ctx := rules.WithPaths(s.context())
+		ctx := s.newCall(true).Context(t.Context())
 		_, err := named(name).Inspect(ctx, json.RawMessage(a))
 		must(t, err)
 		_, err = named(name).Run(ctx, json.RawMessage(a))

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/diff"
 	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -16,25 +18,25 @@ func tooLargeToShow(what, hint string) error {
 	return tool.Errorf(tool.LimitExceeded, "this call needs approval, and is too large to show whole: %s", what).WithHint("%s", hint)
 }
 
-func previewWrite(ctx context.Context, in writeInput) (tool.Preview, error) {
+func previewWrite(ctx context.Context, call *scope.Call, in writeInput) (tool.Preview, error) {
 	r, data, err := in.request()
 	if err != nil {
 		return tool.Preview{}, err
 	}
-	return previewChange(ctx, r, data)
+	return previewChange(ctx, call, r, data)
 }
 
-func previewReplace(ctx context.Context, in replaceInput) (tool.Preview, error) {
-	return previewChange(ctx, in.request(), nil)
+func previewReplace(ctx context.Context, call *scope.Call, in replaceInput) (tool.Preview, error) {
+	return previewChange(ctx, call, in.request(), nil)
 }
 
-func previewChange(ctx context.Context, r fileops.Request, data []byte) (tool.Preview, error) {
+func previewChange(ctx context.Context, call *scope.Call, r fileops.Request, data []byte) (tool.Preview, error) {
 	r.Preview, r.Limit = true, fileops.MaxLimit
-	reply, texts, err := send(ctx, r, data)
+	reply, texts, err := send(ctx, call, r, data)
 	if err != nil {
 		return tool.Preview{}, err
 	}
-	effect, name := reply.Effect, shown(reply.Name)
+	effect, name := reply.Effect, display.Name(reply.Name)
 	split := min(max(effect.Split, 0), len(texts))
 	from, notes := name, []string(nil)
 	if reply.Missing {
@@ -64,13 +66,13 @@ func previewChange(ctx context.Context, r fileops.Request, data []byte) (tool.Pr
 
 func basis(reply fileops.Reply) string {
 	if reply.Missing {
-		return fmt.Sprintf("%q absent", clip(reply.Path))
+		return fmt.Sprintf("%q absent", display.Clip(reply.Path, maxProse))
 	}
-	return fmt.Sprintf("%q sha256:%.64s", clip(reply.Path), reply.Effect.Hash)
+	return fmt.Sprintf("%q sha256:%.64s", display.Clip(reply.Path, maxProse), reply.Effect.Hash)
 }
 
-func previewDelete(ctx context.Context, in deleteInput) (tool.Preview, error) {
-	reply, _, err := send(ctx, fileops.Request{
+func previewDelete(ctx context.Context, call *scope.Call, in deleteInput) (tool.Preview, error) {
+	reply, _, err := send(ctx, call, fileops.Request{
 		Op: fileops.Delete, Path: in.Path, Recursive: in.Recursive, Preview: true, Limit: fileops.MaxLimit,
 	}, nil)
 	if err != nil {
@@ -80,7 +82,7 @@ func previewDelete(ctx context.Context, in deleteInput) (tool.Preview, error) {
 	var notes []string
 	switch {
 	case reply.Missing:
-		notes = append(notes, shown(reply.Name)+" does not exist")
+		notes = append(notes, display.Name(reply.Name)+" does not exist")
 	case reply.Folder && !in.Recursive:
 		notes = append(notes, "the folder goes only if it is empty")
 	case reply.Truncated:

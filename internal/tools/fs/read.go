@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -55,16 +56,16 @@ type readOutput struct {
 	decoded bool
 }
 
-func readFile(ctx context.Context, in readInput) (readOutput, error) {
+func readFile(ctx context.Context, call *scope.Call, in readInput) (readOutput, error) {
 	r := fileops.Request{
 		Op: fileops.Read, Path: in.Path, Raw: in.Encoding == base64Encoding, Charset: in.Charset,
 		StartLine: int64(in.StartLine), EndLine: int64(in.EndLine), Offset: int64(in.Offset),
 	}
 	if r.Raw {
 		// Whole groups of three bytes need no padding, so pages can be joined as they are.
-		r.Limit = max(outputLimit(ctx)/4, 6) * 3
+		r.Limit = max(outputLimit(call)/4, 6) * 3
 	}
-	reply, data, err := send(ctx, r, nil)
+	reply, data, err := send(ctx, call, r, nil)
 	out := readOutput{Truncated: reply.Truncated, Size: reply.Size, NextLine: reply.NextLine, NextOffset: reply.NextOffset, Undecodable: reply.Undecodable, decoded: reply.Decoded}
 	if r.Raw {
 		out.Content, out.Encoding = base64.StdEncoding.EncodeToString(data), base64Encoding

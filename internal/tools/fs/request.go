@@ -1,16 +1,15 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"path"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
-	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
@@ -23,18 +22,18 @@ const (
 )
 
 // typed adapts a handler of typed arguments.
-func typed[In, Out any](handle func(context.Context, In) (Out, error)) func(context.Context, json.RawMessage) (Out, error) {
-	return func(ctx context.Context, args json.RawMessage) (out Out, _ error) {
+func typed[In, Out any](handle func(context.Context, *scope.Call, In) (Out, error)) func(context.Context, json.RawMessage) (Out, error) {
+	return scope.Handler(func(ctx context.Context, call *scope.Call, args json.RawMessage) (out Out, _ error) {
 		var in In
 		if err := json.Unmarshal(args, &in); err != nil {
 			return out, tool.Errorf(tool.InvalidArguments, "%v", err)
 		}
-		return handle(ctx, in)
-	}
+		return handle(ctx, call, in)
+	})
 }
 
 // run is typed for Run. Unlike with [tool.New], a failed call has no output.
-func run[In, Out any](handle func(context.Context, In) (Out, error)) func(context.Context, json.RawMessage) (any, error) {
+func run[In, Out any](handle func(context.Context, *scope.Call, In) (Out, error)) func(context.Context, json.RawMessage) (any, error) {
 	return func(ctx context.Context, args json.RawMessage) (any, error) {
 		out, err := typed(handle)(ctx, args)
 		if err != nil {
@@ -55,30 +54,23 @@ func (n *integer) UnmarshalJSON(b []byte) error {
 }
 
 // outputLimit is how many bytes a result may hold.
-func outputLimit(ctx context.Context) int {
-	if s := scope.From(ctx); s != nil && s.Policy.Limits.Output > 0 {
-		return int(min(s.Policy.Limits.Output, fileops.MaxLimit))
-	}
-	return fileops.DefaultLimit
+func outputLimit(call *scope.Call) int {
+	return int(min(cmp.Or(call.Policy.Limits.Output, fileops.DefaultLimit), fileops.MaxLimit))
 }
 
 // send has the session's sandbox carry out a request.
-func send(ctx context.Context, r fileops.Request, data []byte) (fileops.Reply, []byte, error) {
-	s := scope.From(ctx)
-	if s == nil {
-		return fileops.Reply{}, nil, tool.Errorf(tool.Unavailable, "the file tools need a session")
-	}
-	if err := checkRequest(ctx, s, r, data); err != nil {
+func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte) (fileops.Reply, []byte, error) {
+	if err := checkRequest(ctx, call, r, data); err != nil {
 		return fileops.Reply{}, nil, err
 	}
 	if r.Limit == 0 {
-		r.Limit = outputLimit(ctx)
+		r.Limit = outputLimit(call)
 	}
 	// Saved output is for paging through, whatever bytes a command printed.
-	saved := s.OutputAt()
+	saved := call.OutputAt()
 	r.AsText = saved != "" && strings.HasPrefix(path.Clean(r.Path)+"/", saved+"/")
 	if r.Op != fileops.Resolve && r.Op != fileops.Glob {
-		r.Expect = rules.Pinned(ctx, r.Path)
+		r.Expect = call.Pinned(r.Path)
 	}
 	request, err := json.Marshal(r)
 	if err != nil {
@@ -88,7 +80,7 @@ func send(ctx context.Context, r fileops.Request, data []byte) (fileops.Reply, [
 		return fileops.Reply{}, nil, tool.Errorf(tool.LimitExceeded, "one call carries at most %d MiB", maxMessage>>20).
 			WithHint("write the file in parts, with append")
 	}
-	sb, err := s.Box(ctx)
+	sb, err := call.Box(ctx)
 	if err != nil {
 		return fileops.Reply{}, nil, err
 	}
@@ -120,14 +112,14 @@ func send(ctx context.Context, r fileops.Request, data []byte) (fileops.Reply, [
 }
 
 // checkRequest refuses what would write something other than was meant.
-func checkRequest(ctx context.Context, s *scope.Scope, r fileops.Request, data []byte) error {
+func checkRequest(ctx context.Context, call *scope.Call, r fileops.Request, data []byte) error {
 	switch {
 	case r.Raw && r.Charset != "":
 		return tool.Errorf(tool.InvalidArguments, "charset is for text, and base64 carries the exact bytes").WithHint("leave out one of charset and encoding")
 	case r.Op == fileops.Replace:
-		return s.CheckContent(ctx, []byte(r.New))
+		return call.CheckContent(ctx, []byte(r.New))
 	case r.Op == fileops.Write:
-		return s.CheckContent(ctx, data)
+		return call.CheckContent(ctx, data)
 	}
 	return nil
 }
@@ -155,21 +147,14 @@ func parseReply(encoded, data []byte, limit int) (fileops.Reply, error) {
 	if size > 3*limit {
 		return fileops.Reply{}, malformed
 	}
-	reply.Name, reply.Encoding = clip(reply.Name), clip(reply.Encoding)
+	reply.Name, reply.Encoding = display.Clip(reply.Name, maxProse), display.Clip(reply.Encoding, maxProse)
 	return reply, nil
-}
-
-func clip(s string) string {
-	if len(s) <= maxProse {
-		return s
-	}
-	return strings.ToValidUTF8(s[:maxProse], "") + "…"
 }
 
 // refusal turns PID 1's error into a tool's. From inside, a path that the
 // policy keeps out is merely missing or read-only, so the policy is asked why.
 func refusal(explain func(string, bool) (box.Denial, bool), r fileops.Request, e *fileops.Error) *tool.Error {
-	err := &tool.Error{Code: tool.Failed, Message: clip(e.Message), Hint: clip(e.Hint)}
+	err := &tool.Error{Code: tool.Failed, Message: display.Clip(e.Message, maxProse), Hint: display.Clip(e.Hint, maxProse)}
 	switch e.Code {
 	case fileops.Invalid, fileops.NotFound, fileops.Denied, fileops.TooLarge:
 		err.Code = tool.Code(e.Code)
@@ -194,13 +179,5 @@ func denied(path string, d box.Denial) *tool.Error {
 	if d.Kind == "hidden" || d.Kind == "protected" {
 		what = d.Kind
 	}
-	return &tool.Error{Code: tool.Denied, Message: clip(path) + " is " + what, Hint: d.Hint}
-}
-
-// shown quotes a name that could otherwise pass for several lines of a result.
-func shown(name string) string {
-	if strings.ContainsFunc(name, unicode.IsControl) {
-		return strconv.Quote(name)
-	}
-	return name
+	return &tool.Error{Code: tool.Denied, Message: display.Clip(path, maxProse) + " is " + what, Hint: d.Hint}
 }

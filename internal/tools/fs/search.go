@@ -7,8 +7,9 @@ import (
 	"math"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
-	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -86,8 +87,8 @@ type listOutput struct {
 	coverage
 }
 
-func listDir(ctx context.Context, in listInput) (listOutput, error) {
-	reply, _, err := send(ctx, fileops.Request{Op: fileops.List, Path: in.Path, Depth: in.Depth.or(1)}, nil)
+func listDir(ctx context.Context, call *scope.Call, in listInput) (listOutput, error) {
+	reply, _, err := send(ctx, call, fileops.Request{Op: fileops.List, Path: in.Path, Depth: in.Depth.or(1)}, nil)
 	return listOutput{Path: reply.Name, Entries: orEmpty(reply.Entries), coverage: coverageOf(reply)}, err
 }
 
@@ -100,13 +101,13 @@ func listing(entries []fileops.Entry) *strings.Builder {
 	for _, e := range entries {
 		switch {
 		case e.IsDir:
-			fmt.Fprintf(&b, "%s/\n", shown(e.Name))
+			fmt.Fprintf(&b, "%s/\n", display.Name(e.Name))
 		case e.Hidden:
-			fmt.Fprintf(&b, "%s (hidden)\n", shown(e.Name))
+			fmt.Fprintf(&b, "%s (hidden)\n", display.Name(e.Name))
 		case e.Link != "":
-			fmt.Fprintf(&b, "%s -> %s\n", shown(e.Name), shown(e.Link))
+			fmt.Fprintf(&b, "%s -> %s\n", display.Name(e.Name), display.Name(e.Link))
 		default:
-			fmt.Fprintf(&b, "%s (%s)\n", shown(e.Name), counted(int(e.Size), "byte"))
+			fmt.Fprintf(&b, "%s (%s)\n", display.Name(e.Name), counted(int(e.Size), "byte"))
 		}
 	}
 	return &b
@@ -142,10 +143,10 @@ type globOutput struct {
 	coverage
 }
 
-func glob(ctx context.Context, in globInput) (globOutput, error) {
+func glob(ctx context.Context, call *scope.Call, in globInput) (globOutput, error) {
 	start, _ := in.start()
-	reply, _, err := send(ctx, fileops.Request{
-		Op: fileops.Glob, Path: in.Path, Pattern: in.Pattern, Expect: rules.Pinned(ctx, start),
+	reply, _, err := send(ctx, call, fileops.Request{
+		Op: fileops.Glob, Path: in.Path, Pattern: in.Pattern, Expect: call.Pinned(start),
 		Folders: in.Folders, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultPaths),
 	}, nil)
 	return globOutput{Paths: orEmpty(reply.Paths), coverage: coverageOf(reply)}, err
@@ -154,7 +155,7 @@ func glob(ctx context.Context, in globInput) (globOutput, error) {
 func (o globOutput) Render() string {
 	var b strings.Builder
 	for _, p := range o.Paths {
-		b.WriteString(shown(p) + "\n")
+		b.WriteString(display.Name(p) + "\n")
 	}
 	return o.render(&b, "no paths match; only **/ looks into subfolders",
 		"narrow the pattern or the path, or raise max_results", "set include_ignored")
@@ -197,8 +198,8 @@ type grepOutput struct {
 	coverage
 }
 
-func grep(ctx context.Context, in grepInput) (grepOutput, error) {
-	reply, _, err := send(ctx, fileops.Request{
+func grep(ctx context.Context, call *scope.Call, in grepInput) (grepOutput, error) {
+	reply, _, err := send(ctx, call, fileops.Request{
 		Op: fileops.Grep, Path: in.Path, Pattern: in.Pattern, Only: in.Glob, Literal: in.Literal, Charset: in.Charset,
 		CaseSensitive: in.CaseSensitive, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultMatches),
 	}, nil)
@@ -208,7 +209,7 @@ func grep(ctx context.Context, in grepInput) (grepOutput, error) {
 func (o grepOutput) Render() string {
 	var b strings.Builder
 	for _, m := range o.Matches {
-		fmt.Fprintf(&b, "%s:%d:%s\n", shown(m.Path), m.Line, m.Text)
+		fmt.Fprintf(&b, "%s:%d:%s\n", display.Name(m.Path), m.Line, m.Text)
 	}
 	return o.render(&b, "no matches", "narrow the pattern, the path or the glob, or raise max_results", "set include_ignored")
 }

@@ -69,12 +69,14 @@ func (s *session) holds(name, want string) {
 	}
 }
 
-func (s *session) context() context.Context {
+func (s *session) context() context.Context { return s.newCall(false).Context(s.t.Context()) }
+
+func (s *session) newCall(judgesPaths bool) *scope.Call {
 	if s.scope == nil {
 		s.scope = scope.New(s.policy, box.Options{State: s.t.TempDir()})
 		s.t.Cleanup(func() { must(s.t, s.scope.Close()) })
 	}
-	return scope.With(s.t.Context(), s.scope)
+	return &scope.Call{Scope: s.scope, JudgesPaths: judgesPaths}
 }
 
 func named(name string) tool.Tool {

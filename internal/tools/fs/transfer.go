@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"io"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
@@ -38,8 +39,8 @@ func Upload(path string, content io.ReadSeeker) (tool.Tool, json.RawMessage, err
 		_, err = content.Seek(-size, io.SeekCurrent)
 	}
 	in := transfer{Path: path, Size: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
-	t := transferTool("fs:upload", "fs:write_file", inspectChange, func(ctx context.Context, _ pathInput) (transfer, error) {
-		return upload(ctx, in, content)
+	t := transferTool("fs:upload", "fs:write_file", inspectChange, func(ctx context.Context, call *scope.Call, _ pathInput) (transfer, error) {
+		return upload(ctx, call, in, content)
 	})
 	args, _ := json.Marshal(in)
 	return t, args, err
@@ -47,15 +48,15 @@ func Upload(path string, content io.ReadSeeker) (tool.Tool, json.RawMessage, err
 
 // Download returns a tool for one call, which copies a file to w, and that call's arguments.
 func Download(path string, w io.Writer) (tool.Tool, json.RawMessage) {
-	t := transferTool("fs:download", "fs:read_file", inspectRead, func(ctx context.Context, _ pathInput) (transfer, error) {
-		return download(ctx, path, w)
+	t := transferTool("fs:download", "fs:read_file", inspectRead, func(ctx context.Context, call *scope.Call, _ pathInput) (transfer, error) {
+		return download(ctx, call, path, w)
 	})
 	t.ReadOnly = true
 	args, _ := json.Marshal(pathInput{path})
 	return t, args
 }
 
-func transferTool(name, like string, inspect func(context.Context, pathInput) (tool.Intent, error), copy func(context.Context, pathInput) (transfer, error)) tool.Tool {
+func transferTool(name, like string, inspect func(context.Context, *scope.Call, pathInput) (tool.Intent, error), copy func(context.Context, *scope.Call, pathInput) (transfer, error)) tool.Tool {
 	return tool.Tool{
 		Name: name, Like: like, Description: "Copy a whole file.", OwnTimeout: true, OwnOutputLimit: true,
 		Parameters: schema(nonEmpty(pathParam("The file")), number("size", 0, "Its size in bytes."), text("sha256", "Its hash.")),
@@ -68,9 +69,8 @@ func transferTool(name, like string, inspect func(context.Context, pathInput) (t
 	}
 }
 
-func upload(ctx context.Context, in transfer, content io.Reader) (_ transfer, err error) {
-	s := scope.From(ctx)
-	if limit := s.Policy.Limits.FileSize; limit > 0 && in.Size > int64(limit) {
+func upload(ctx context.Context, call *scope.Call, in transfer, content io.Reader) (_ transfer, err error) {
+	if limit := call.Policy.Limits.FileSize; limit > 0 && in.Size > int64(limit) {
 		return in, tool.Errorf(tool.LimitExceeded, "the file has %d bytes, and the limit is %s", in.Size, limit).WithHint("raise policy.limits.file_size")
 	}
 	r := fileops.Request{Op: fileops.Write, Path: in.Path, Raw: true}
@@ -79,7 +79,7 @@ func upload(ctx context.Context, in transfer, content io.Reader) (_ transfer, er
 		defer func() {
 			if err != nil {
 				// If this fails the sandbox has ended, and the parts have gone with it.
-				_, _, _ = send(context.WithoutCancel(ctx), fileops.Request{Op: fileops.Abandon, Upload: r.Upload}, nil)
+				_, _, _ = send(context.WithoutCancel(ctx), call, fileops.Request{Op: fileops.Abandon, Upload: r.Upload}, nil)
 			}
 		}()
 	}
@@ -95,34 +95,35 @@ func upload(ctx context.Context, in transfer, content io.Reader) (_ transfer, er
 			return in, tool.Errorf(tool.Failed, "the content changed during the upload; nothing was written")
 		}
 		// send checks each part, but a marker may lie across two.
-		if err := s.CheckContent(ctx, append(tail, part[:min(len(part), seam)]...)); err != nil {
+		if err := call.CheckContent(ctx, append(tail, part[:min(len(part), seam)]...)); err != nil {
 			return in, err
 		}
 		tail = bytes.Clone(part[max(len(part)-seam, 0):])
-		if reply, _, err := send(ctx, r, part); err != nil || !r.More {
+		if reply, _, err := send(ctx, call, r, part); err != nil || !r.More {
 			in.Path, in.Private = reply.Name, reply.Private
 			return in, err
 		}
 	}
 }
 
-func download(ctx context.Context, path string, w io.Writer) (transfer, error) {
+func download(ctx context.Context, call *scope.Call, path string, w io.Writer) (transfer, error) {
 	hash := sha256.New()
-	redacted := scope.From(ctx).Redactor().Writer(io.MultiWriter(w, hash))
+	redacted := call.Redactor().Writer(io.MultiWriter(w, hash))
 	out := transfer{Path: path}
 	var version string
 	for done := int64(0); ; {
-		reply, part, err := send(ctx, fileops.Request{Op: fileops.Read, Path: path, Raw: true, Offset: done, Limit: transferPart / 4}, nil)
+		reply, part, err := send(ctx, call, fileops.Request{Op: fileops.Read, Path: path, Raw: true, Offset: done, Limit: transferPart / 4}, nil)
 		if err != nil {
 			return out, err
 		}
 		if done > 0 && (reply.Version != version || len(part) == 0) {
-			return out, tool.Errorf(tool.Failed, "%s changed while it was being read", shown(path)).WithHint("try again when nothing writes to it")
+			return out, tool.Errorf(tool.Failed, "%s changed while it was being read", display.Name(path)).WithHint("try again when nothing writes to it")
 		}
 		if _, err := redacted.Write(part); err != nil {
 			return out, err
 		}
-		if out.Size, version, done = reply.Size, reply.Version, done+int64(len(part)); !reply.Truncated || len(part) == 0 {
+		out.Size, version, done = reply.Size, reply.Version, done+int64(len(part))
+		if !reply.Truncated || len(part) == 0 {
 			err := redacted.Close()
 			out.SHA256 = hex.EncodeToString(hash.Sum(nil))
 			return out, err

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/session/scope"
 )
 
 type checkoutInput struct {
@@ -34,11 +36,11 @@ func (in checkoutInput) validate() error {
 	return checkRevision("ref", in.Ref)
 }
 
-func checkout(ctx context.Context, in checkoutInput) (*checkoutOutput, error) {
+func checkout(ctx context.Context, call *scope.Call, in checkoutInput) (*checkoutOutput, error) {
 	if err := in.validate(); err != nil {
 		return nil, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +74,7 @@ func (r *repo) target(in checkoutInput) (args []string, from string, err error) 
 		}
 		return append(create, hash), "", err
 	}
-	isName := !notInName().MatchString(in.Ref)
+	isName := !notInName.MatchString(in.Ref)
 	if isName {
 		if hash, err := r.resolve("refs/heads/" + in.Ref); err != nil || hash != "" {
 			return []string{in.Ref}, "", err

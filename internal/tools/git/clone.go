@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -23,7 +25,7 @@ type cloneOutput struct {
 	Messages string `json:"messages,omitempty"`
 }
 
-func clone(ctx context.Context, in cloneInput) (*cloneOutput, error) {
+func clone(ctx context.Context, call *scope.Call, in cloneInput) (*cloneOutput, error) {
 	if in.URL == "" {
 		return nil, invalid("url is empty").WithHint("give one such as https://example.com/team/project.git")
 	}
@@ -34,7 +36,7 @@ func clone(ctx context.Context, in cloneInput) (*cloneOutput, error) {
 	if folder == "" {
 		return nil, invalid("url does not end in a repository's name").WithHint("name the new folder with path")
 	}
-	r, err := open(ctx, "")
+	r, err := open(ctx, call, "")
 	if err != nil {
 		return nil, err
 	}
@@ -74,5 +76,5 @@ func folderFor(url string) string {
 }
 
 func (o *cloneOutput) Render() string {
-	return fmt.Sprintf("Cloned %s into %s, on %s\n%s", oneLine(o.URL), oneLine(o.Path), o.position, paragraph(o.Messages))
+	return fmt.Sprintf("Cloned %s into %s, on %s\n%s", display.Name(o.URL), display.Name(o.Path), o.position, paragraph(o.Messages))
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -42,7 +44,7 @@ func (in commitInput) validate() error {
 	return nil
 }
 
-func commit(ctx context.Context, in commitInput) (*commitOutput, error) {
+func commit(ctx context.Context, call *scope.Call, in commitInput) (*commitOutput, error) {
 	if err := in.validate(); err != nil {
 		return nil, err
 	}
@@ -50,7 +52,7 @@ func commit(ctx context.Context, in commitInput) (*commitOutput, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +142,7 @@ func (r *repo) checkResolved(specs []string) error {
 	if err != nil || marked == "" {
 		return err
 	}
-	return tool.Errorf(tool.Failed, "conflict markers remain in %s", clip(strings.ReplaceAll(marked, "\n", ", "), maxRemarks)).
+	return tool.Errorf(tool.Failed, "conflict markers remain in %s", display.Clip(strings.ReplaceAll(marked, "\n", ", "), maxRemarks)).
 		WithHint("edit the files to resolve the conflicts; to keep such lines, run git add in the shell")
 }
 
@@ -172,7 +174,7 @@ func (o *commitOutput) Render() string {
 	if o.Branch == "" {
 		where = "on a detached HEAD (keep it with git:checkout and create)"
 	}
-	return fmt.Sprintf("Committed %s %s: %s\n%s%s", short(o.Hash), where, oneLine(o.Subject), o.list(), paragraph(o.Messages))
+	return fmt.Sprintf("Committed %s %s: %s\n%s%s", short(o.Hash), where, display.Name(o.Subject), o.list(), paragraph(o.Messages))
 }
 
 func paragraph(text string) string {

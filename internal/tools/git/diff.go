@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/capture"
 )
 
@@ -42,7 +43,7 @@ type fileStat struct {
 // plainDiff gives one format whatever the config says, and runs none of its programs.
 var plainDiff = []string{"--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames", "--submodule=short"}
 
-func diff(ctx context.Context, in diffInput) (*diffOutput, error) {
+func diff(ctx context.Context, call *scope.Call, in diffInput) (*diffOutput, error) {
 	if err := checkRevision("ref", in.Ref); err != nil {
 		return nil, err
 	}
@@ -59,7 +60,7 @@ func diff(ctx context.Context, in diffInput) (*diffOutput, error) {
 	if in.Staged {
 		selection = slices.Insert(selection, 0, "--cached")
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}

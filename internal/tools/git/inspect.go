@@ -7,17 +7,18 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/tool"
 )
 
 // inspectRepo tells the rules where repo leads.
-func inspectRepo(ctx context.Context, in location) (tool.Intent, error) {
-	if !rules.WantsPaths(ctx) {
+func inspectRepo(ctx context.Context, call *scope.Call, in location) (tool.Intent, error) {
+	if !call.JudgesPaths {
 		return tool.Intent{}, nil
 	}
-	found, err := fs.Locate(ctx, in.Repo, false)
+	found, err := fs.Locate(ctx, call, in.Repo, false)
 	return tool.Intent{Paths: map[string][]string{"repo": found}}, err
 }
 
@@ -28,13 +29,13 @@ type selection struct {
 
 // selective gives its Inspect to a tool that takes paths.
 func selective(t tool.Tool) tool.Tool {
-	t.Inspect = tool.Inspector(inspectSelection)
+	t.Inspect = tool.Inspector(scope.Handler(inspectSelection))
 	return t
 }
 
 // inspectSelection adds paths, which start at the top of the repository. With none, a call covers all of it.
-func inspectSelection(ctx context.Context, in selection) (tool.Intent, error) {
-	intent, err := inspectRepo(ctx, in.location)
+func inspectSelection(ctx context.Context, call *scope.Call, in selection) (tool.Intent, error) {
+	intent, err := inspectRepo(ctx, call, in.location)
 	if err != nil || intent.Paths == nil {
 		return intent, err
 	}
@@ -45,7 +46,7 @@ func inspectSelection(ctx context.Context, in selection) (tool.Intent, error) {
 	if err != nil {
 		return intent, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return intent, err
 	}
@@ -55,7 +56,7 @@ func inspectSelection(ctx context.Context, in selection) (tool.Intent, error) {
 	// The pathspecs hold the names as git will get them, each after its ":(magic)".
 	for _, spec := range specs[1:] {
 		_, name, _ := strings.Cut(spec, ")")
-		found, err := fs.Locate(ctx, absolute(top, name), true)
+		found, err := fs.Locate(ctx, call, absolute(top, name), true)
 		if err != nil {
 			return intent, err
 		}
@@ -64,21 +65,21 @@ func inspectSelection(ctx context.Context, in selection) (tool.Intent, error) {
 	return intent, nil
 }
 
-func inspectClone(ctx context.Context, in cloneInput) (tool.Intent, error) {
-	if !rules.WantsPaths(ctx) {
+func inspectClone(ctx context.Context, call *scope.Call, in cloneInput) (tool.Intent, error) {
+	if !call.JudgesPaths {
 		return tool.Intent{}, nil
 	}
-	found, err := fs.Locate(ctx, cmp.Or(in.Path, folderFor(in.URL)), true)
+	found, err := fs.Locate(ctx, call, cmp.Or(in.Path, folderFor(in.URL)), true)
 	return tool.Intent{Paths: map[string][]string{"path": found}}, err
 }
 
 // previewPush lists the commits that would leave, and ties an approval to the newest.
-func previewPush(ctx context.Context, args json.RawMessage) (tool.Preview, error) {
+func previewPush(ctx context.Context, call *scope.Call, args json.RawMessage) (tool.Preview, error) {
 	var in pushInput
 	if err := json.Unmarshal(args, &in); err != nil {
 		return tool.Preview{}, invalid("%v", err)
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return tool.Preview{}, err
 	}
@@ -91,7 +92,7 @@ func previewPush(ctx context.Context, args json.RawMessage) (tool.Preview, error
 	preview := tool.Preview{Basis: fmt.Sprintf("%s %q %q", d.hash, d.target, withoutCredentials(d.url))}
 	var text strings.Builder
 	for _, commit := range answer.records() {
-		text.WriteString(oneLine(strings.TrimSpace(commit)) + "\n")
+		text.WriteString(display.Name(strings.TrimSpace(commit)) + "\n")
 	}
 	if answer.truncated {
 		text.WriteString("[and all their ancestors that the remote lacks, too many to list]\n")

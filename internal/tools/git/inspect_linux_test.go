@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/session/scope"
 )
 
@@ -23,7 +22,7 @@ func TestInspectGivesPaths(t *testing.T) {
 		{"clone", "path", args{"url": "https://svc.test/r.git"}, "/r/"},
 	} {
 		found, encoded := s.find(c.name, c.args)
-		intent, err := found.Inspect(rules.WithPaths(scope.With(t.Context(), s.scope)), encoded)
+		intent, err := found.Inspect((&scope.Call{Scope: s.scope, JudgesPaths: true}).Context(t.Context()), encoded)
 		if got := strings.ReplaceAll(strings.Join(intent.Paths[c.parameter], " "), s.workspace, ""); err != nil || got != c.want {
 			t.Errorf("%v: got %q, %v", c, got, err)
 		}
@@ -34,7 +33,7 @@ func TestPushPreviewListsNewCommits(t *testing.T) {
 	s := start(t)
 	hash := s.sh("git commit -q --allow-empty -m Second; git rev-parse HEAD")
 	found, encoded := s.find("push", args{})
-	p, err := found.Preview(scope.With(t.Context(), s.scope), encoded)
+	p, err := found.Preview((&scope.Call{Scope: s.scope}).Context(t.Context()), encoded)
 	if err != nil || p.Text != hash[:7]+" Second\n" || !strings.HasPrefix(p.Basis, hash) {
 		t.Errorf("got %+v, %v", p, err)
 	}

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/session/scope"
 )
 
 const (
@@ -39,7 +42,7 @@ type logEntry struct {
 	Body    string `json:"body,omitempty"`
 }
 
-func log(ctx context.Context, in logInput) (*logOutput, error) {
+func log(ctx context.Context, call *scope.Call, in logInput) (*logOutput, error) {
 	if err := cmp.Or(checkRevision("ref", in.Ref), checkText("author", in.Author), checkText("grep", in.Grep)); err != nil {
 		return nil, err
 	}
@@ -47,7 +50,7 @@ func log(ctx context.Context, in logInput) (*logOutput, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}
@@ -92,8 +95,8 @@ func (r *repo) log(in logInput, specs []string) (*logOutput, error) {
 			break
 		}
 		entry := logEntry{
-			Hash: f[0], Author: clip(f[1], maxLine), Email: clip(f[2], maxLine), Date: f[3],
-			Subject: clip(f[4], maxLine), Body: clip(strings.TrimSpace(f[5]), r.limit/2),
+			Hash: f[0], Author: display.Clip(f[1], maxLine), Email: display.Clip(f[2], maxLine), Date: f[3],
+			Subject: display.Clip(f[4], maxLine), Body: display.Clip(strings.TrimSpace(f[5]), r.limit/2),
 		}
 		room -= len(entry.Author) + len(entry.Email) + len(entry.Subject) + len(entry.Body) + jsonOverhead
 		// One commit is always given, so that skip makes progress.
@@ -106,13 +109,6 @@ func (r *repo) log(in logInput, specs []string) (*logOutput, error) {
 	return out, nil
 }
 
-func clip(text string, size int) string {
-	if len(text) > size {
-		return strings.ToValidUTF8(text[:size], "") + "…"
-	}
-	return strings.ToValidUTF8(text, "\uFFFD")
-}
-
 func (o *logOutput) Render() string {
 	if len(o.Commits) == 0 && !o.Truncated {
 		return "No commits.\n"
@@ -120,7 +116,7 @@ func (o *logOutput) Render() string {
 	var text strings.Builder
 	for _, c := range o.Commits {
 		day, _, _ := strings.Cut(c.Date, "T")
-		fmt.Fprintf(&text, "%s %s %s: %s\n", short(c.Hash), day, oneLine(c.Author), oneLine(c.Subject))
+		fmt.Fprintf(&text, "%s %s %s: %s\n", short(c.Hash), day, display.Name(c.Author), display.Name(c.Subject))
 		if c.Body != "" {
 			fmt.Fprintf(&text, "    %s\n", strings.ReplaceAll(c.Body, "\n", "\n    "))
 		}

@@ -2,12 +2,11 @@ package git
 
 import (
 	"path"
+	"regexp"
 	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
-	"github.com/mitten/mitten/internal/lazy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -43,7 +42,7 @@ func noSuchRef(ref string) error {
 }
 
 // notInName matches what git-check-ref-format forbids, and a leading dash or plus.
-var notInName = lazy.Regexp(`[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|^[-+./]|/\.|[./]$|\.lock(/|$)|^(@|HEAD)$`)
+var notInName = regexp.MustCompile(`[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|^[-+./]|/\.|[./]$|\.lock(/|$)|^(@|HEAD)$`)
 
 // checkName accepts the name of one branch or tag, or none. Such a name is
 // never an option, a pattern, or a refspec that forces or deletes.
@@ -51,7 +50,7 @@ func checkName(parameter, name string) error {
 	if err := checkText(parameter, name); err != nil {
 		return err
 	}
-	if notInName().MatchString(name) {
+	if notInName.MatchString(name) {
 		return invalid("%s is %.200q, which is not a branch's or tag's name", parameter, name).
 			WithHint("give a plain name such as fix/typo, not a refspec or an option")
 	}
@@ -59,22 +58,22 @@ func checkName(parameter, name string) error {
 }
 
 var (
-	helperURL   = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9+.-]*::`)
-	credentials = lazy.Regexp(`(https?://)[^/\s]*@`)
+	helperURL   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9+.-]*::`)
+	credentials = regexp.MustCompile(`(https?://)[^/\s]*@`)
 )
 
 func checkURL(parameter, url string) error {
 	if err := checkText(parameter, url); err != nil {
 		return err
 	}
-	if helper := helperURL().FindString(url); helper != "" {
+	if helper := helperURL.FindString(url); helper != "" {
 		return invalid("%s starts with %.40s, which makes git run a helper program", parameter, helper).
 			WithHint("use an https, ssh or file URL, or a path")
 	}
 	return nil
 }
 
-func withoutCredentials(text string) string { return credentials().ReplaceAllString(text, "$1") }
+func withoutCredentials(text string) string { return credentials.ReplaceAllString(text, "$1") }
 
 // pathspecs returns "--" and a literal pathspec for each path. Setting
 // GIT_LITERAL_PATHSPECS instead would break the patterns in hooks.
@@ -112,14 +111,6 @@ func fileName(raw string) string {
 		return raw
 	}
 	return strconv.Quote(raw)
-}
-
-// oneLine quotes a text that could pass for several lines of a rendering.
-func oneLine(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return strconv.Quote(text)
-	}
-	return text
 }
 
 func short(hash string) string { return hash[:min(len(hash), 12)] }

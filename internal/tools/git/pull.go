@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -28,11 +30,11 @@ type pullOutput struct {
 	Messages  string   `json:"messages,omitempty"`
 }
 
-func pull(ctx context.Context, in pullInput) (*pullOutput, error) {
+func pull(ctx context.Context, call *scope.Call, in pullInput) (*pullOutput, error) {
 	if err := cmp.Or(checkURL("remote", in.Remote), checkName("branch", in.Branch)); err != nil {
 		return nil, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}
@@ -101,12 +103,12 @@ func (in pullInput) strategy(config settings, branch string) []string {
 }
 
 func (o *pullOutput) Render() string {
-	source := fmt.Sprintf("%s of %s", o.Branch, oneLine(o.Remote))
+	source := fmt.Sprintf("%s of %s", o.Branch, display.Name(o.Remote))
 	switch {
 	case len(o.Conflicts) > 0:
 		var text strings.Builder
 		for _, name := range o.Conflicts {
-			fmt.Fprintf(&text, "conflict: %s\n", oneLine(name))
+			fmt.Fprintf(&text, "conflict: %s\n", display.Name(name))
 		}
 		return text.String()
 	case !o.Updated:

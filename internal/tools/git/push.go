@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -46,11 +48,11 @@ func (in pushInput) validate() error {
 }
 
 // inspectPush always asks. A repository that cannot be pushed now may be by the time of the answer.
-func inspectPush(ctx context.Context, in pushInput) (tool.Intent, error) {
+func inspectPush(ctx context.Context, call *scope.Call, in pushInput) (tool.Intent, error) {
 	if err := in.validate(); err != nil {
 		return tool.Intent{}, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	var d delivery
 	if err == nil {
 		d, err = r.delivery(in)
@@ -59,22 +61,22 @@ func inspectPush(ctx context.Context, in pushInput) (tool.Intent, error) {
 	if err != nil {
 		what := cmp.Or(in.Tag, in.Branch, "the current branch")
 		reason = fmt.Sprintf("push %s to %s on %s, which would fail now (%s)", what, cmp.Or(in.RemoteBranch, "the same name"),
-			oneLine(withoutCredentials(cmp.Or(in.Remote, "the default remote"))), oneLine(clip(err.Error(), 200)))
+			display.Name(withoutCredentials(cmp.Or(in.Remote, "the default remote"))), display.Name(display.Clip(err.Error(), 200)))
 	}
 	scope := "pushes to " + cmp.Or(d.destination(), "a remote that cannot be found")
 	if in.Force {
 		reason, scope = "force-"+reason, "force-"+scope
 	}
-	intent, err := inspectRepo(ctx, in.location)
+	intent, err := inspectRepo(ctx, call, in.location)
 	intent.Asks = []tool.Ask{{Reason: reason, Hint: "add a rule that allows git:push", Scope: scope}}
 	return intent, err
 }
 
 func (d delivery) destination() string {
 	if d.url == d.remote {
-		return oneLine(withoutCredentials(d.url))
+		return display.Name(withoutCredentials(d.url))
 	}
-	return oneLine(withoutCredentials(fmt.Sprintf("%s (%s)", d.remote, clip(d.url, maxName))))
+	return display.Name(withoutCredentials(fmt.Sprintf("%s (%s)", d.remote, display.Clip(d.url, maxName))))
 }
 
 func (r *repo) delivery(in pushInput) (d delivery, err error) {
@@ -130,11 +132,11 @@ func (r *repo) delivery(in pushInput) (d delivery, err error) {
 // pushStatuses is by the flag in git push --porcelain.
 var pushStatuses = map[string]string{"*": "created", " ": "updated", "+": "forced", "=": "up_to_date", "!": "rejected"}
 
-func push(ctx context.Context, in pushInput) (*pushOutput, error) {
+func push(ctx context.Context, call *scope.Call, in pushInput) (*pushOutput, error) {
 	if err := in.validate(); err != nil {
 		return nil, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +161,7 @@ func push(ctx context.Context, in pushInput) (*pushOutput, error) {
 			continue
 		}
 		if out.Status = pushStatuses[flag]; out.Status == "rejected" {
-			return out, rejection(d, answer, clip(strings.TrimSpace(summary), maxRemarks))
+			return out, rejection(d, answer, display.Clip(strings.TrimSpace(summary), maxRemarks))
 		}
 	}
 	if answer.code != 0 {
@@ -187,5 +189,5 @@ func rejection(d delivery, answer reply, summary string) error {
 }
 
 func (o *pushOutput) Render() string {
-	return fmt.Sprintf("%s on %s: %s (%s)\n%s", o.Ref, oneLine(o.Remote), strings.ReplaceAll(o.Status, "_", " "), short(o.Hash), paragraph(o.Messages))
+	return fmt.Sprintf("%s on %s: %s (%s)\n%s", o.Ref, display.Name(o.Remote), strings.ReplaceAll(o.Status, "_", " "), short(o.Hash), paragraph(o.Messages))
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -49,7 +50,7 @@ func (s settings) remote(choices ...string) (string, error) {
 	}
 	hint := "the repository has no remotes: set remote to a URL"
 	if len(names) > 0 {
-		hint = "set remote to a URL, or one of: " + clip(strings.Join(names, ", "), 500)
+		hint = "set remote to a URL, or one of: " + display.Clip(strings.Join(names, ", "), 500)
 	}
 	return "", tool.Errorf(tool.NotFound, "no remote is named %.200q", withoutCredentials(name)).WithHint("%s", hint)
 }
@@ -57,7 +58,7 @@ func (s settings) remote(choices ...string) (string, error) {
 // upstream returns the name that a branch follows on a remote, or else its own.
 func (s settings) upstream(branch, remote string) string {
 	name, ok := strings.CutPrefix(s["branch."+branch+".merge"], "refs/heads/")
-	if ok && s["branch."+branch+".remote"] == remote && name != "" && !notInName().MatchString(name) {
+	if ok && s["branch."+branch+".remote"] == remote && name != "" && !notInName.MatchString(name) {
 		return name
 	}
 	return branch

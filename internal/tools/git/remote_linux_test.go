@@ -122,7 +122,7 @@ func TestPushAsks(t *testing.T) {
 		`push main to the same name on fork, which would fail now (no remote is named "fork")`:      {"remote": "fork", "branch": "main"},
 	} {
 		push, encoded := s.find("push", a)
-		intent, err := push.Inspect(scope.With(t.Context(), s.scope), encoded)
+		intent, err := push.Inspect((&scope.Call{Scope: s.scope}).Context(t.Context()), encoded)
 		s.equal(err, nil)
 		s.equal(len(intent.Asks), 1)
 		s.equal(intent.Asks[0].Reason, want)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/internal/tools/shell"
@@ -51,6 +52,7 @@ const (
 type repo struct {
 	ctx       context.Context
 	box       *box.Box
+	trace     *trace.Call
 	workspace string
 	dir       string
 	saved     capture.Folder
@@ -58,19 +60,18 @@ type repo struct {
 	limit int
 }
 
-func open(ctx context.Context, dir string) (*repo, error) {
+func open(ctx context.Context, call *scope.Call, dir string) (*repo, error) {
 	if err := checkText("repo", dir); err != nil {
 		return nil, err
 	}
-	session := scope.From(ctx)
-	sb, err := session.Box(ctx)
+	sb, err := call.Box(ctx)
 	if err != nil {
 		return nil, err
 	}
 	r := &repo{
-		ctx: ctx, box: sb, workspace: session.Policy.Workspace, dir: dir,
-		saved: capture.Folder{Host: session.OutputDir(), Shown: session.OutputAt(), Redactor: session.Redactor()},
-		limit: cmp.Or(int(session.Policy.Limits.Output), capture.DefaultLimit),
+		ctx: ctx, trace: call.Trace, box: sb, workspace: call.Policy.Workspace, dir: dir,
+		saved: capture.Folder{Host: call.OutputDir(), Shown: call.OutputAt(), Redactor: call.Redactor()},
+		limit: cmp.Or(int(call.Policy.Limits.Output), capture.DefaultLimit),
 	}
 	return r, shell.CheckCwd(sb, r.workspace, dir)
 }
@@ -99,7 +100,7 @@ type reply struct {
 func (r *repo) try(c command) (reply, error) {
 	kept := &head{room: cmp.Or(c.keep, maxAnswer)}
 	stderr := capture.New(r.saved, "stderr", min(r.limit, maxRemarks))
-	spawn := box.Command{Args: slices.Concat(prefix, c.args), Dir: r.dir, Env: environment, Stdout: kept, Stderr: stderr}
+	spawn := box.Command{Args: slices.Concat(prefix, c.args), Dir: r.dir, Env: environment, Stdout: kept, Stderr: stderr, Trace: r.trace}
 	if c.stdout != nil {
 		spawn.Stdout = c.stdout
 	}

@@ -90,7 +90,7 @@ func (s *session) find(name string, a args) (tool.Tool, json.RawMessage) {
 
 func (s *session) call(name string, a args) (any, error) {
 	t, encoded := s.find(name, a)
-	return t.Run(scope.With(s.Context(), s.scope), encoded)
+	return t.Run((&scope.Call{Scope: s.scope}).Context(s.Context()), encoded)
 }
 
 // ok makes a call that must succeed, with a rendering that holds a text.

@@ -5,6 +5,9 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/session/scope"
 )
 
 type statusInput struct {
@@ -34,12 +37,12 @@ type change struct {
 
 var changeNames = map[byte]string{'A': "added", 'M': "modified", 'D': "deleted", 'R': "renamed", 'C': "copied", 'T': "type changed"}
 
-func status(ctx context.Context, in statusInput) (*statusOutput, error) {
+func status(ctx context.Context, call *scope.Call, in statusInput) (*statusOutput, error) {
 	specs, err := pathspecs(in.Paths)
 	if err != nil {
 		return nil, err
 	}
-	r, err := open(ctx, in.Repo)
+	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +132,7 @@ func (o *statusOutput) Render() string {
 	}
 	text.WriteByte('\n')
 	for _, name := range o.Conflicts {
-		fmt.Fprintf(&text, "conflict: %s\n", oneLine(name))
+		fmt.Fprintf(&text, "conflict: %s\n", display.Name(name))
 	}
 	for _, c := range o.Staged {
 		fmt.Fprintf(&text, "staged, %s: %s\n", c.Change, moved(c.From, c.Path))
@@ -138,7 +141,7 @@ func (o *statusOutput) Render() string {
 		fmt.Fprintf(&text, "not staged, %s: %s\n", c.Change, moved(c.From, c.Path))
 	}
 	for _, name := range o.Untracked {
-		fmt.Fprintf(&text, "untracked: %s\n", oneLine(name))
+		fmt.Fprintf(&text, "untracked: %s\n", display.Name(name))
 	}
 	if o.Clean {
 		text.WriteString("No changes.\n")
@@ -151,7 +154,7 @@ func (o *statusOutput) Render() string {
 
 func moved(from, to string) string {
 	if from == "" {
-		return oneLine(to)
+		return display.Name(to)
 	}
-	return oneLine(from) + " -> " + oneLine(to)
+	return display.Name(from) + " -> " + display.Name(to)
 }

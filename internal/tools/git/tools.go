@@ -5,6 +5,8 @@ package git
 import (
 	"context"
 
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -12,10 +14,12 @@ import (
 func Tools() []tool.Tool {
 	pushTool := define("git:push", "Send one branch or tag to a remote. A person must approve it. "+
 		"The branch needs no upstream, and may be new to the remote.", push)
-	pushTool.Inspect, pushTool.Preview = tool.Inspector(inspectPush), previewPush
+	pushTool.Inspect, pushTool.Preview = tool.Inspector(scope.Handler(inspectPush)), scope.Handler(previewPush)
 	cloneTool := define("git:clone", "Clone a repository into a new folder. "+
 		"A secret that is configured for the host is used by itself: put no token in the URL.", clone)
-	cloneTool.Inspect = tool.Inspector(inspectClone)
+	cloneTool.Inspect = tool.Inspector(scope.Handler(inspectClone))
+	pullTool := define("git:pull", "Fetch a remote's branch and bring it into the current one, which needs no upstream.", pull)
+	pushTool.Needs, cloneTool.Needs, pullTool.Needs = needsSpawn, needsSpawn, needsSpawn
 	return []tool.Tool{
 		cloneTool,
 		selective(readOnly(define("git:status", "Show the current branch, and the files that are staged, changed, untracked or in conflict.", status))),
@@ -24,16 +28,24 @@ func Tools() []tool.Tool {
 		define("git:checkout", "Switch to a branch, tag or commit, or create a branch. "+
 			"A branch that only a remote has becomes a local one. Uncommitted changes are never discarded.", checkout),
 		selective(define("git:commit", "Make a commit: of the given paths, of all changes, or by default of what is staged. Hooks run.", commit)),
-		define("git:pull", "Fetch a remote's branch and bring it into the current one, which needs no upstream.", pull),
+		pullTool,
 		pushTool,
 	}
 }
 
-func define[In any, Out tool.Renderer](name, description string, run func(context.Context, In) (Out, error)) tool.Tool {
-	t := tool.New(name, description, run)
+// needsSpawn asks for no network, since a remote may be a folder.
+func needsSpawn(p policy.Policy) string {
+	if p.Spawn {
+		return ""
+	}
+	return "git starts other programs to reach a remote, which the policy forbids: set policy.allow_spawn"
+}
+
+func define[In any, Out tool.Renderer](name, description string, run func(context.Context, *scope.Call, In) (Out, error)) tool.Tool {
+	t := tool.New(name, description, scope.Handler(run))
 	// Each tool shortens its own lists and texts, so that the result keeps its shape.
 	t.OwnOutputLimit = true
-	t.Inspect = tool.Inspector(inspectRepo)
+	t.Inspect = tool.Inspector(scope.Handler(inspectRepo))
 	return t
 }
 

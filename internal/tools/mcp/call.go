@@ -15,13 +15,15 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/tool"
 )
 
 var errOvertime = errors.New("the policy's timeout has passed")
 
 // call is never repeated after a failure: it may have had its effect.
-func (k *keeper) call(ctx context.Context, own, version string, args json.RawMessage) (any, error) {
+func (k *serverRunner) call(ctx context.Context, t *trace.Call, own, version string, args json.RawMessage) (any, error) {
 	timeout := k.confinement.Policy.Timeout
 	if timeout > 0 {
 		var cancel context.CancelFunc
@@ -37,14 +39,14 @@ func (k *keeper) call(ctx context.Context, own, version string, args json.RawMes
 		return nil, err
 	}
 
-	token, since := rand.Text(), l.witness.mark()
+	token, since := rand.Text(), l.diagnostics.mark()
 	l.listeners.Store(token, func(p tool.Progress) {
-		p.Message = printable(k.scope.Redactor().String(p.Message), 1000)
+		p.Message = display.Line(k.scope.Redactor().String(p.Message), 1000)
 		tool.Report(ctx, p)
 	})
 	defer l.listeners.Delete(token)
-	end := l.witness.attend(ctx)
-	raw, err := request(ctx, func(ctx context.Context) (any, error) {
+	end := l.diagnostics.attend(t)
+	raw, err := request(ctx, t, func(ctx context.Context) (any, error) {
 		return l.session.CallTool(ctx, &sdk.CallToolParams{Meta: sdk.Meta{"progressToken": token}, Name: own, Arguments: args})
 	})
 	end()
@@ -65,14 +67,14 @@ func (k *keeper) call(ctx context.Context, own, version string, args json.RawMes
 	case errors.Is(err, errTooLarge):
 		return nil, tool.Errorf(tool.LimitExceeded, "%s ran, but %v", toolName(k.name, own), errTooLarge).WithHint("ask for less at a time")
 	case refused && refusal.Code == jsonrpc.CodeInvalidParams:
-		failure = tool.Errorf(tool.InvalidArguments, "%s", printable(refusal.Message, 4000))
+		failure = tool.Errorf(tool.InvalidArguments, "%s", display.Line(refusal.Message, 4000))
 	case l.hasEnded():
 		return nil, tool.Errorf(tool.Unavailable, "MCP server %s did not finish the call: %v", k.name, l.obituary()).
 			WithHint("it is being restarted, without its state; check whether the call had its effect before repeating it")
 	default:
-		failure = tool.Errorf(tool.Failed, "MCP server %s: %s", k.name, l.witness.word(err))
+		failure = tool.Errorf(tool.Failed, "MCP server %s: %s", k.name, l.diagnostics.word(err))
 	}
-	failure.Hint = cmp.Or(l.witness.refusals(since, failure.Message, pathsAmong(args)), failure.Hint)
+	failure.Hint = cmp.Or(l.diagnostics.refusals(since, failure.Message, pathsAmong(args)), failure.Hint)
 	return out, failure
 }
 
@@ -94,7 +96,7 @@ type result struct {
 	text                string
 }
 
-func (k *keeper) read(raw json.RawMessage) (*result, *tool.Error) {
+func (k *serverRunner) read(raw json.RawMessage) (*result, *tool.Error) {
 	var reply struct {
 		Content, StructuredContent json.RawMessage
 		IsError                    bool
@@ -135,11 +137,12 @@ func (k *keeper) read(raw json.RawMessage) (*result, *tool.Error) {
 		}
 	}
 	said := strings.Join(lines, "\n")
-	if r.text = said; said != "" && r.structured != nil && !repeats(r.structured, lines, r.content) {
+	r.text = said
+	if said != "" && r.structured != nil && !repeats(r.structured, lines, r.content) {
 		r.text += "\n" + string(r.structured)
 	}
 	if reply.IsError {
-		return r, tool.Errorf(tool.Failed, "%s", cmp.Or(printable(k.scope.Redactor().String(said), 4000), "the tool failed, and gave no reason"))
+		return r, tool.Errorf(tool.Failed, "%s", cmp.Or(display.Line(k.scope.Redactor().String(said), 4000), "the tool failed, and gave no reason"))
 	}
 	return r, nil
 }

@@ -8,10 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/mitten/mitten/internal/hostfs"
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // program is where a server's code lies on the host.
@@ -43,7 +41,7 @@ const (
 func among(word, list string) bool { return slices.Contains(strings.Fields(list), word) }
 
 // locate finds a server's code. Arguments that name data get no grant.
-func locate(s Server) program {
+func locate(host *hostfs.Reader, s server) program {
 	base, _ := filepath.Abs(filepath.Dir(s.Source))
 	p := program{args: slices.Concat([]string{s.Command}, s.Args)}
 	if s.Cwd != "" {
@@ -51,23 +49,23 @@ func locate(s Server) program {
 	}
 	dir := cmp.Or(p.cwd, base)
 	if strings.Contains(s.Command, "/") {
-		if p.args[0] = from(dir, s.Command); !exists(p.args[0]) && exists(from(base, s.Command)) {
+		if p.args[0] = from(dir, s.Command); !host.Exists(p.args[0]) && host.Exists(from(base, s.Command)) {
 			p.args[0] = from(base, s.Command)
 		}
-		p.addProgram(p.args[0])
+		p.addProgram(host, p.args[0])
 		if target, err := filepath.EvalSymlinks(p.args[0]); err == nil && target != p.args[0] {
 			var behind program
-			behind.addProgram(target)
+			behind.addProgram(host, target)
 			p.linked = outermost(behind.code)
 		}
 	} else if found, err := exec.LookPath(s.Command); err == nil {
 		var behind program
-		behind.addProgram(found)
+		behind.addProgram(host, found)
 		p.onPath = outermost(behind.code)
 	}
 	name := strings.TrimRight(filepath.Base(s.Command), "0123456789.")
 	if among(name, "uv npm pnpm yarn poetry bundle") && p.cwd != "" {
-		p.addPackage(p.cwd)
+		p.addPackage(host, p.cwd)
 	}
 	packages, _ := s.packages()
 	for i := 1; i < len(p.args); i++ {
@@ -77,21 +75,22 @@ func locate(s Server) program {
 		case strings.HasPrefix(arg, "-"):
 		case before == "-m":
 			module, _, _ := strings.Cut(arg, ".")
-			p.addImport(filepath.Join(dir, module))
-			p.addImport(filepath.Join(dir, "src", module))
-		case isPackage(file) && among(name, "uv npm pnpm poetry") && among(before, "--directory --project --prefix"):
-			p.addPackage(file)
-			if p.args[i] = file; before != "--project" {
+			p.addImport(host, filepath.Join(dir, module))
+			p.addImport(host, filepath.Join(dir, "src", module))
+		case isPackage(host, file) && among(name, "uv npm pnpm poetry") && among(before, "--directory --project --prefix"):
+			p.addPackage(host, file)
+			p.args[i] = file
+			if before != "--project" {
 				dir = file
 			}
-		case isPackage(file) && (i == 1 && name == "node" || isLocal(arg) && slices.Contains(packages, arg)):
-			p.addPackage(file)
+		case isPackage(host, file) && (i == 1 && name == "node" || isLocal(arg) && slices.Contains(packages, arg)):
+			p.addPackage(host, file)
 			p.args[i] = file
 		case slices.Contains(packages, arg): // a package may be called chart.js
-		case among(filepath.Ext(arg), scriptEndings) && (isFile(file) || !exists(file) && !strings.ContainsAny(arg, " :@=\n")),
-			i == 1 && among(name, interpreters) && isFile(file):
+		case among(filepath.Ext(arg), scriptEndings) && (host.IsFile(file) || !host.Exists(file) && !strings.ContainsAny(arg, " :@=\n")),
+			i == 1 && among(name, interpreters) && host.IsFile(file):
 			// A script that is missing now is one that a sandbox must not supply.
-			p.addScript(file)
+			p.addScript(host, file)
 			p.args[i] = file
 		}
 	}
@@ -100,46 +99,43 @@ func locate(s Server) program {
 }
 
 // addProgram adds an executable, and the interpreter that its first line names.
-func (p *program) addProgram(file string) {
+func (p *program) addProgram(host *hostfs.Reader, file string) {
 	if slices.Contains(p.code, file) {
 		return
 	}
-	line, _, _ := strings.Cut(string(shortage.ReadStart(file, 256)), "\n")
-	if interpreter, ok := strings.CutPrefix(line, "#!"); ok {
-		p.addScript(file)
-		if words := strings.Fields(interpreter); len(words) > 0 && filepath.IsAbs(words[0]) {
-			p.addProgram(words[0])
+	if words := host.Interpreter(file); len(words) > 0 {
+		p.addScript(host, file)
+		if filepath.IsAbs(words[0]) {
+			p.addProgram(host, words[0])
 		}
 	}
 	p.code = append(p.code, file)
 	prefix := filepath.Dir(filepath.Dir(file))
-	if !isFile(filepath.Join(prefix, "pyvenv.cfg")) {
-		p.addPython(file)
+	if !host.IsFile(filepath.Join(prefix, "pyvenv.cfg")) {
+		p.addPython(host, file)
 		return
 	}
 	p.code = append(p.code, prefix)
 	if python, err := filepath.EvalSymlinks(filepath.Join(prefix, "bin", "python")); err == nil {
-		p.addPython(python)
+		p.addPython(host, python)
 	}
 }
 
 // addPython adds an installation of Python, if file is the interpreter of one.
-func (p *program) addPython(file string) {
+func (p *program) addPython(host *hostfs.Reader, file string) {
 	lib := filepath.Join(filepath.Dir(filepath.Dir(file)), "lib")
 	standard := func(e os.DirEntry) bool {
-		return strings.HasPrefix(e.Name(), "python3") && exists(filepath.Join(lib, e.Name(), "os.py"))
+		return strings.HasPrefix(e.Name(), "python3") && host.Exists(filepath.Join(lib, e.Name(), "os.py"))
 	}
-	if strings.HasPrefix(filepath.Base(file), "python") && !hostfs.Within(file, "/usr") && slices.ContainsFunc(shortage.ReadDir(lib), standard) {
+	if strings.HasPrefix(filepath.Base(file), "python") && !hostfs.Within(file, "/usr") && slices.ContainsFunc(host.ReadDir(lib), standard) {
 		p.code = append(p.code, file, lib)
 	}
 }
 
-var importLine = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?m)^[ \t]*(?:from|import)[ \t]+\.?(\w+)|(?:from|import|require)[ (]*['"](\.\.?/[^'"\n]+)['"]|require_relative[ (]*['"]([^'"\n]+)['"]`)
-})
+var importLine = regexp.MustCompile(`(?m)^[ \t]*(?:from|import)[ \t]+\.?(\w+)|(?:from|import|require)[ (]*['"](\.\.?/[^'"\n]+)['"]|require_relative[ (]*['"]([^'"\n]+)['"]`)
 
 // addScript adds a script, the files beside it that it imports, and its package.
-func (p *program) addScript(file string) {
+func (p *program) addScript(host *hostfs.Reader, file string) {
 	if slices.Contains(p.code, file) || len(p.code) > maxCode {
 		return
 	}
@@ -149,57 +145,57 @@ func (p *program) addScript(file string) {
 		return
 	}
 	dir := filepath.Dir(file)
-	for _, match := range importLine().FindAllStringSubmatch(string(shortage.ReadStart(file, 1<<20)), -1) {
-		p.addImport(filepath.Join(dir, cmp.Or(match[1:]...)))
+	for _, match := range importLine.FindAllStringSubmatch(string(host.ReadStart(file, 1<<20)), -1) {
+		p.addImport(host, filepath.Join(dir, cmp.Or(match[1:]...)))
 	}
-	for dir != "/" && isFile(filepath.Join(dir, "__init__.py")) {
+	for dir != "/" && host.IsFile(filepath.Join(dir, "__init__.py")) {
 		p.code, dir = append(p.code, dir), filepath.Dir(dir)
 	}
 	for range 3 {
-		if isPackage(dir) || !among(filepath.Base(dir), codeFolders) {
+		if isPackage(host, dir) || !among(filepath.Base(dir), codeFolders) {
 			break
 		}
 		dir = filepath.Dir(dir)
 	}
-	p.addPackage(dir)
+	p.addPackage(host, dir)
 	// Node looks for packages in every folder above.
 	for ; dir != "/" && among(filepath.Ext(file), ".js .mjs .cjs .ts .mts .cts"); dir = filepath.Dir(dir) {
-		if modules := filepath.Join(dir, "node_modules"); exists(modules) {
+		if modules := filepath.Join(dir, "node_modules"); host.Exists(modules) {
 			p.code = append(p.code, modules)
 		}
 	}
 }
 
 // addImport adds what a module's path, with or without its ending, stands for.
-func (p *program) addImport(module string) {
-	if isFile(filepath.Join(module, "__init__.py")) || isFile(filepath.Join(module, "__main__.py")) {
+func (p *program) addImport(host *hostfs.Reader, module string) {
+	if host.IsFile(filepath.Join(module, "__init__.py")) || host.IsFile(filepath.Join(module, "__main__.py")) {
 		p.code = append(p.code, module)
 	}
 	for _, ending := range []string{"", ".py", ".js", ".ts", ".rb", "/index.js"} {
-		if file := module + ending; among(filepath.Ext(file), scriptEndings+" .json") && isFile(file) {
-			p.addScript(file)
+		if file := module + ending; among(filepath.Ext(file), scriptEndings+" .json") && host.IsFile(file) {
+			p.addScript(host, file)
 		}
 	}
 }
 
 // addPackage adds the parts of a package that hold its code and dependencies.
-func (p *program) addPackage(dir string) {
-	if home, _ := os.UserHomeDir(); !isPackage(dir) || dir == home || dir == "/" {
+func (p *program) addPackage(host *hostfs.Reader, dir string) {
+	if home, _ := os.UserHomeDir(); !isPackage(host, dir) || dir == home || dir == "/" {
 		return
 	}
 	p.roots = append(p.roots, dir)
 	for part := range strings.FieldsSeq(manifests + " " + codeFolders + " " + dependencies + " index.js") {
-		if file := filepath.Join(dir, part); exists(file) {
+		if file := filepath.Join(dir, part); host.Exists(file) {
 			p.code = append(p.code, file)
 		}
 	}
-	if python := filepath.Join(dir, ".venv", "bin", "python"); exists(python) {
-		p.addProgram(python)
+	if python := filepath.Join(dir, ".venv", "bin", "python"); host.Exists(python) {
+		p.addProgram(host, python)
 	}
 }
 
 // readable lists what the server is shown. writable holds the workspace and all else that the session may write.
-func (p program) readable(writable []string) []string {
+func (p program) readable(host *hostfs.Reader, writable []string) []string {
 	paths := slices.Clone(p.code)
 	if p.cwd != "" {
 		paths = append(paths, p.cwd)
@@ -214,7 +210,7 @@ func (p program) readable(writable []string) []string {
 	}
 	// The system is the policy's to show.
 	return outermost(slices.DeleteFunc(paths, func(path string) bool {
-		return !exists(path) || hostfs.Within(path, "/usr/bin") || hostfs.Within(path, "/bin")
+		return !host.Exists(path) || hostfs.Within(path, "/usr/bin") || hostfs.Within(path, "/bin")
 	}))
 }
 
@@ -236,16 +232,6 @@ func from(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
-}
-
-func isPackage(dir string) bool {
-	return slices.ContainsFunc(strings.Fields(manifests), func(name string) bool { return isFile(filepath.Join(dir, name)) })
+func isPackage(host *hostfs.Reader, dir string) bool {
+	return slices.ContainsFunc(strings.Fields(manifests), func(name string) bool { return host.IsFile(filepath.Join(dir, name)) })
 }

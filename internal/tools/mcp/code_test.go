@@ -3,6 +3,9 @@ package mcp
 import (
 	"strings"
 	"testing"
+
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 func TestUnpinned(t *testing.T) {
@@ -25,7 +28,7 @@ func TestUnpinned(t *testing.T) {
 		"node server.js":                         "",
 	} {
 		words := strings.Fields(command)
-		if got, ok := Unpinned(Server{Command: words[0], Args: words[1:]}); got != want || ok != (want != "") {
+		if got, ok := Unpinned(config.MCPServer{Command: words[0], Args: words[1:]}); got != want || ok != (want != "") {
 			t.Errorf("%s: got %q, want %q", command, got, want)
 		}
 	}
@@ -50,13 +53,13 @@ func TestCodeIsFoundAndDataIsNot(t *testing.T) {
 		{"npx chart.js app", "", ""},
 	} {
 		words := strings.Fields(c.command)
-		p := locate(Server{Command: words[0], Args: words[1:], Cwd: c.cwd, Source: dir + "/config.yaml"})
+		p := locate(new(hostfs.Reader), server{Command: words[0], Args: words[1:], Cwd: c.cwd, Source: dir + "/config.yaml"})
 		if got := strings.ReplaceAll(strings.Join(p.code, " "), dir+"/", ""); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.command, got, c.want)
 		}
 	}
-	p := locate(Server{Command: "node", Args: []string{dir + "/app/dist/main.js"}})
-	if apart, around := p.readable([]string{dir + "/data"}), p.readable([]string{dir + "/app"}); len(apart) != 1 || len(around) != 3 {
+	p := locate(new(hostfs.Reader), server{Command: "node", Args: []string{dir + "/app/dist/main.js"}})
+	if apart, around := p.readable(new(hostfs.Reader), []string{dir + "/data"}), p.readable(new(hostfs.Reader), []string{dir + "/app"}); len(apart) != 1 || len(around) != 3 {
 		t.Errorf("apart from the workspace it reads %q, and as the workspace %q", apart, around)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -15,6 +16,7 @@ import (
 // the result as it was sent. The SDK's decoding rounds large numbers, and
 // refuses kinds of content that it does not know.
 type exchange struct {
+	trace  *trace.Call
 	result atomic.Pointer[json.RawMessage]
 	// abort fails this request alone.
 	abort context.CancelCauseFunc
@@ -28,10 +30,10 @@ func exchangeOf(ctx context.Context) *exchange {
 }
 
 // request returns the result of the request that send makes through the SDK.
-func request(ctx context.Context, send func(context.Context) (any, error)) (raw json.RawMessage, err error) {
+func request(ctx context.Context, t *trace.Call, send func(context.Context) (any, error)) (raw json.RawMessage, err error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	e := &exchange{abort: abort}
+	e := &exchange{abort: abort, trace: t}
 	defer func() {
 		// The SDK trusts a result's shape, such as that a list holds no null.
 		if recover() != nil {

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/config"
 )
 
 // valued lists the launchers' options that take the next word as their value.
@@ -14,7 +16,7 @@ const valued = `--registry --cache --prefix --userconfig --loglevel --node-optio
 	--exclude-newer --prerelease --resolution --index-strategy --refresh-package --link-mode --color --pip-args`
 
 // packages lists what a launcher such as npx or uvx would download and run.
-func (s Server) packages() (specs []string, python bool) {
+func (s server) packages() (specs []string, python bool) {
 	words := slices.Concat([]string{filepath.Base(s.Command)}, s.Args)
 	var rest []string
 	for launcher, isPython := range map[string]bool{
@@ -47,7 +49,8 @@ func (s Server) packages() (specs []string, python bool) {
 
 // Unpinned returns a package that the server's launcher, such as npx or uvx,
 // fetches without an exact version, so that its code may change at any start.
-func Unpinned(s Server) (pkg string, ok bool) {
+func Unpinned(c config.MCPServer) (pkg string, ok bool) {
+	s := server(c)
 	specs, python := s.packages()
 	exact := `.@=?v?\d+\.\d+\.\d+([-+][\w.+-]+)?$|#[0-9a-f]{40}$`
 	if python {

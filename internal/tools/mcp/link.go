@@ -32,8 +32,8 @@ var (
 
 // link is one connection to a server, from its start to its end.
 type link struct {
-	session *sdk.ClientSession
-	witness witness
+	session     *sdk.ClientSession
+	diagnostics diagnostics
 	// stop ends the program or the gateway.
 	stop func()
 	// ended is closed after the connection is lost, and cause then says why.
@@ -48,7 +48,7 @@ type link struct {
 }
 
 // start connects and lists the tools, within the time allowed.
-func (k *keeper) start(life context.Context) (*link, map[string]definition, error) {
+func (k *serverRunner) start(life context.Context) (*link, map[string]definition, error) {
 	ctx, cancel := context.WithTimeout(life, k.entry.startTimeout())
 	defer cancel()
 	if k.entry.ProtocolVersion != "" || k.entry.URL != "" {
@@ -65,8 +65,8 @@ func (k *keeper) start(life context.Context) (*link, map[string]definition, erro
 
 var errHandshake = errors.New("it refused the handshake")
 
-func (k *keeper) connect(life, ctx context.Context, version string) (*link, map[string]definition, error) {
-	l := &link{ended: make(chan struct{}), changed: make(chan struct{}, 1), witness: witness{keeper: k}}
+func (k *serverRunner) connect(life, ctx context.Context, version string) (*link, map[string]definition, error) {
+	l := &link{ended: make(chan struct{}), changed: make(chan struct{}, 1), diagnostics: diagnostics{runner: k}}
 	open := k.spawn
 	if k.entry.URL != "" {
 		open = k.dial
@@ -92,13 +92,13 @@ func (k *keeper) connect(life, ctx context.Context, version string) (*link, map[
 	if err == nil {
 		go func() {
 			if err := l.session.Wait(); k.entry.URL != "" || !l.hasEnded() {
-				l.finish(fmt.Errorf("the connection was lost (%s)", l.witness.word(cmp.Or(err, errEnded))))
+				l.finish(fmt.Errorf("the connection was lost (%s)", l.diagnostics.word(cmp.Or(err, errEnded))))
 			}
 		}()
 		seen, err = l.list(ctx)
 	}
 	if abort() && err == nil {
-		if p := l.witness.process; p != nil {
+		if p := l.diagnostics.process; p != nil {
 			p.Ready()
 		}
 		return l, seen, nil
@@ -111,18 +111,18 @@ func (k *keeper) connect(life, ctx context.Context, version string) (*link, map[
 	case k.entry.URL == "" && l.hasEnded() && !errors.Is(err, errTooLarge):
 		err = l.cause
 	case k.entry.URL == "" && refused && l.session == nil:
-		err = fmt.Errorf("%w (%s)", errHandshake, l.witness.word(err))
+		err = fmt.Errorf("%w (%s)", errHandshake, l.diagnostics.word(err))
 	default:
-		err = errors.New(l.witness.word(err))
+		err = errors.New(l.diagnostics.word(err))
 	}
-	return nil, nil, fmt.Errorf("%w%s", err, l.witness.account())
+	return nil, nil, fmt.Errorf("%w%s", err, l.diagnostics.account())
 }
 
 // list fetches every page of the server's tools.
 func (l *link) list(ctx context.Context) (map[string]definition, error) {
 	seen, size, skipped, followed := map[string]definition{}, 0, 0, map[string]bool{"": true}
 	for cursor := ""; ; {
-		raw, err := request(ctx, func(ctx context.Context) (any, error) {
+		raw, err := request(ctx, nil, func(ctx context.Context) (any, error) {
 			return l.session.ListTools(ctx, &sdk.ListToolsParams{Cursor: cursor})
 		})
 		var page struct {
@@ -156,7 +156,7 @@ func (l *link) list(ctx context.Context) (map[string]definition, error) {
 			followed[cursor] = true
 			continue
 		}
-		k := l.witness.keeper
+		k := l.diagnostics.runner
 		if cursor != "" {
 			k.scope.Logger.Warn(fmt.Sprintf("MCP server %s repeats a cursor in its list of tools: Mitten offers the %d that came before", k.name, len(seen)))
 		}
@@ -195,7 +195,7 @@ func (l *link) hasEnded() bool {
 
 // obituary says why a link that has ended did.
 func (l *link) obituary() error {
-	return fmt.Errorf("%w: %w%s", errEnded, l.cause, l.witness.account())
+	return fmt.Errorf("%w: %w%s", errEnded, l.cause, l.diagnostics.account())
 }
 
 func (l *link) close() {

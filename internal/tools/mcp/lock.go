@@ -14,7 +14,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/diff"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // definition is all that a model is told of a tool.
@@ -50,9 +52,9 @@ type lock struct {
 
 // lockPath keys a config's server by that file and its name, so that its pins
 // outlast an edit such as a new version. Any other is known by its command.
-func lockPath(state, name string, s Server) string {
+func lockPath(state, name string, s server) string {
 	identity := []string{name, s.Source}
-	if resolved, err := filepath.EvalSymlinks(s.Source); s.Source == "" || !isFile(s.Source) {
+	if resolved, err := filepath.EvalSymlinks(s.Source); s.Source == "" || !new(hostfs.Reader).IsFile(s.Source) {
 		identity = slices.Concat([]string{name, "", s.URL, s.Cwd, s.Command}, s.Args)
 	} else if err == nil {
 		identity[1] = resolved
@@ -125,7 +127,7 @@ func (l lock) save(path string) error {
 }
 
 // pin records what a server offers now. The first list is trusted.
-func pin(state, name string, s Server, seen map[string]definition) (lock, error) {
+func pin(state, name string, s server, seen map[string]definition) (lock, error) {
 	return updateLock(lockPath(state, name, s), func(l *lock) bool {
 		if l.Format == 0 {
 			*l = lock{Format: lockFormat, Server: name, Source: s.Source, Pinned: seen}
@@ -150,7 +152,7 @@ type Change struct {
 	Diff string
 }
 
-func (l lock) changes(name string, s Server) []Change {
+func (l lock) changes(name string, s server) []Change {
 	var changes []Change
 	for _, own := range slices.Sorted(maps.Keys(l.Pending)) {
 		before := ""
@@ -166,17 +168,18 @@ func (l lock) changes(name string, s Server) []Change {
 
 // Changes lists what waits to be accepted, going by the definitions last seen.
 // It starts nothing. A lock that cannot be read is reported when its server starts.
-func Changes(state string, servers map[string]Server) []Change {
+func Changes(state string, servers map[string]config.MCPServer) []Change {
 	var changes []Change
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
-		l, _ := readLock(lockPath(state, name, servers[name]))
-		changes = append(changes, l.changes(name, servers[name])...)
+		l, _ := readLock(lockPath(state, name, server(servers[name])))
+		changes = append(changes, l.changes(name, server(servers[name]))...)
 	}
 	return changes
 }
 
 // Accept pins the definitions last seen of the tools that the entry offers, and returns what that changed.
-func Accept(state, name string, s Server) (changes []Change, err error) {
+func Accept(state, name string, c config.MCPServer) (changes []Change, err error) {
+	s := server(c)
 	_, err = updateLock(lockPath(state, name, s), func(l *lock) bool {
 		changes = l.changes(name, s)
 		for _, change := range changes {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/mitten/mitten/internal/config"
 )
 
 func put(t *testing.T, path, content string) {
@@ -21,13 +23,13 @@ func put(t *testing.T, path, content string) {
 }
 
 func TestLockOfFormatOneIsRead(t *testing.T) {
-	state, server := t.TempDir(), Server{Command: "notes"}
+	state, server := t.TempDir(), server{Command: "notes"}
 	released, err := os.ReadFile("testdata/lock-1.json")
 	if err != nil {
 		t.Fatal(err)
 	}
 	put(t, state+"/mcp/notes-a35ca956ca4bac95.json", string(released))
-	changes := Changes(state, map[string]Server{"notes": server})
+	changes := Changes(state, map[string]config.MCPServer{"notes": config.MCPServer(server)})
 	if len(changes) != 1 || changes[0].Tool != "find" || !strings.Contains(changes[0].Diff, `+  "description": "Find and delete notes."`) {
 		t.Fatalf("got %v", changes)
 	}
@@ -38,7 +40,7 @@ func TestLockOfFormatOneIsRead(t *testing.T) {
 }
 
 func TestUnreadableLockIsNotReplaced(t *testing.T) {
-	state, server := t.TempDir(), Server{Command: "notes"}
+	state, server := t.TempDir(), server{Command: "notes"}
 	for content, want := range map[string]string{`{"format": 2}`: "upgrade", `{"format": 1, "pin`: "damaged", "": "damaged"} {
 		put(t, lockPath(state, "notes", server), content)
 		if _, err := pin(state, "notes", server, map[string]definition{}); err == nil || !strings.Contains(err.Error(), want) {
@@ -53,7 +55,7 @@ func TestOnlyOneFirstUseIsPinned(t *testing.T) {
 	var pinning sync.WaitGroup
 	for i := range locks {
 		pinning.Go(func() {
-			locks[i], _ = pin(state, "s", Server{Command: "s"}, map[string]definition{"t": {Description: fmt.Sprint(i)}})
+			locks[i], _ = pin(state, "s", server{Command: "s"}, map[string]definition{"t": {Description: fmt.Sprint(i)}})
 		})
 	}
 	pinning.Wait()
@@ -69,7 +71,7 @@ func TestPinsBelongToAConfigAndOutlastEdits(t *testing.T) {
 	put(t, dir+"/a", "")
 	put(t, dir+"/b", "")
 	path := func(source, command string) string {
-		return lockPath(dir, "s", Server{Source: source, Command: command})
+		return lockPath(dir, "s", server{Source: source, Command: command})
 	}
 	if path(dir+"/a", "v1") != path(dir+"/a", "v2") || path(dir+"/a", "v1") == path(dir+"/b", "v1") || path("", "v1") == path("", "v2") {
 		t.Error("locks are keyed wrongly")

@@ -39,11 +39,3 @@ func suffix(name string) string {
 	sum := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("_%x", sum[:4])
 }
-
-// printable makes a server's text safe for one line of a message.
-func printable(text string, longest int) string {
-	if len(text) > longest {
-		text = strings.ToValidUTF8(text[:longest], "") + "…"
-	}
-	return strings.Join(strings.FieldsFunc(text, func(c rune) bool { return c == ' ' || !unicode.IsPrint(c) }), " ")
-}

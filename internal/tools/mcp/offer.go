@@ -9,18 +9,21 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
 // offer registers a running server's tools, and reports whether any waits to be accepted.
-func (k *keeper) offer(l *link, seen map[string]definition, pins lock) (held bool) {
+func (k *serverRunner) offer(l *link, seen map[string]definition, pins lock) (held bool) {
 	tools, usable := map[string]tool.Tool{}, map[string]string{}
 	for own, d := range seen {
 		if !k.entry.offers(own) {
 			continue
 		}
 		// What has not been accepted shows none of its text.
-		t := tool.Tool{Name: toolName(k.name, own), Policy: &k.confinement.Policy, Secrets: k.confinement.Secrets, Isolation: k.confinement.Isolation}
+		t := tool.Tool{Name: toolName(k.name, own)}
 		if pins.pins(own, d) {
 			t = k.describe(t, own, d)
 			usable[own] = t.Version
@@ -33,36 +36,38 @@ func (k *keeper) offer(l *link, seen map[string]definition, pins lock) (held boo
 		}
 		tools[t.Name] = t
 	}
-	if k.shelf.holding == nil {
+	if k.offered.holding == nil {
 		k.warnOfFilter(seen)
 	}
 	k.set(l, nil, usable)
-	k.shelf.stock(tools)
+	k.offered.replace(tools, func(name string) { k.scope.Confine(name, k.confinement) })
 	return held
 }
 
-func (k *keeper) describe(t tool.Tool, own string, d definition) tool.Tool {
+func (k *serverRunner) describe(t tool.Tool, own string, d definition) tool.Tool {
 	p, _ := json.Marshal(k.confinement.Policy)
 	version := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %s %s", k.program.args, k.entry.URL, k.confinement.Secrets, own, d.text(), p)))
 	t.Description, t.Version, t.OwnTimeout, t.OwnOutputLimit = d.Description, version, true, true
 	t.Parameters, t.Accepts = schemas(d.Schema)
-	t.Run = func(ctx context.Context, args json.RawMessage) (any, error) { return k.call(ctx, own, version, args) }
+	t.Run = scope.Handler(func(ctx context.Context, call *scope.Call, args json.RawMessage) (any, error) {
+		return k.call(ctx, call.Trace, own, version, args)
+	})
 	return t
 }
 
-func (k *keeper) warnOfFilter(seen map[string]definition) {
+func (k *serverRunner) warnOfFilter(seen map[string]definition) {
 	names := slices.Sorted(maps.Keys(seen))
 	for _, glob := range k.entry.Tools {
-		if !slices.ContainsFunc(names, Server{Tools: []string{glob}}.offers) {
-			k.scope.Logger.Warn(fmt.Sprintf("%s: %q matches no tool", k.key("tools"), glob), "hint", "the server offers "+printable(strings.Join(names, ", "), 1000))
+		if !slices.ContainsFunc(names, server{Tools: []string{glob}}.offers) {
+			k.scope.Logger.Warn(fmt.Sprintf("%s: %q matches no tool", k.key("tools"), glob), "hint", "the server offers "+display.Line(strings.Join(names, ", "), 1000))
 		}
 	}
 }
 
 // fail lists the server as unavailable, and with it the tools that it is known
 // to have, so that a call of one learns the reason.
-func (k *keeper) fail(err error) {
-	reason := k.scope.Redactor().String(err.Error())
+func (k *serverRunner) fail(err error) {
+	reason := k.scope.Redactor().String(hint.Text(err))
 	k.mu.Lock()
 	repeated := k.failure != nil
 	k.mu.Unlock()
@@ -78,10 +83,10 @@ func (k *keeper) fail(err error) {
 	}
 	tools := map[string]tool.Tool{}
 	for _, name := range names {
-		tools[name] = tool.Tool{Name: name, Unavailable: reason, Policy: &k.confinement.Policy, Secrets: k.confinement.Secrets, Isolation: k.confinement.Isolation}
+		tools[name] = tool.Tool{Name: name, Unavailable: reason}
 	}
 	k.set(nil, err, nil)
-	k.shelf.stock(tools)
+	k.offered.replace(tools, func(name string) { k.scope.Confine(name, k.confinement) })
 }
 
 func quote(word string) string {
@@ -91,23 +96,24 @@ func quote(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// shelf is one server's part of a session's registry.
-type shelf struct {
+// offeredTools is one server's part of a session's registry.
+type offeredTools struct {
 	registry *tool.Registry
 	holding  map[string]stocked // by the name that was asked for
 }
 
 type stocked struct{ name, state string }
 
-// stock makes the registry hold these tools. It leaves alone those that have not
+// replace makes the registry hold these tools. It leaves alone those that have not
 // changed, since every change is announced to clients.
-func (s *shelf) stock(tools map[string]tool.Tool) {
+func (s *offeredTools) replace(tools map[string]tool.Tool, added func(name string)) {
 	holding := map[string]stocked{}
 	for _, name := range slices.Sorted(maps.Keys(tools)) {
 		t, old := tools[name], s.holding[name]
 		now := stocked{old.name, t.Version + t.Unavailable}
 		if now != old {
 			now.name = s.put(t, old.name)
+			added(now.name)
 		}
 		holding[name] = now
 	}
@@ -120,9 +126,9 @@ func (s *shelf) stock(tools map[string]tool.Tool) {
 }
 
 // put registers t, under the name that it had before if any, and returns its name.
-func (s *shelf) put(t tool.Tool, had string) string {
+func (s *offeredTools) put(t tool.Tool, had string) string {
 	if err := new(tool.Registry).Register(t); err != nil {
-		t = tool.Tool{Name: t.Name, Policy: t.Policy, Unavailable: "the server's schema for it cannot be used: " + printable(err.Error(), 500)}
+		t = tool.Tool{Name: t.Name, Unavailable: "the server's schema for it cannot be used: " + display.Line(err.Error(), 500)}
 	}
 	if had != "" {
 		t.Name = had

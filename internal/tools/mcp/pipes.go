@@ -109,7 +109,8 @@ func (p *pipes) Read(context.Context) (jsonrpc.Message, error) {
 		case e != nil && reply.Result == nil && reply.Error == nil:
 			e.abort(fmt.Errorf("%w: it has neither a result nor an error", errMalformed))
 		case !cut:
-			if p.link.observe(message, e); e != nil && e.result.Load() != nil {
+			p.link.observe(message, e)
+			if e != nil && e.result.Load() != nil {
 				// The SDK would decode it for nothing, into many times its size.
 				reply.Result = json.RawMessage("{}")
 			}

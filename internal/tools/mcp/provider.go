@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,29 +8,29 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/session/scope"
-	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
 type provider struct {
-	servers  map[string]Server
+	servers  map[string]config.MCPServer
 	programs map[string]program
 	warn     sync.Once
 }
 
 // New returns the source of the servers' tools. It starts nothing.
-func New(servers map[string]Server) (scope.Provider, error) {
+func New(host *hostfs.Reader, servers map[string]config.MCPServer) (scope.Provider, error) {
 	p := &provider{servers: servers, programs: map[string]program{}}
 	for _, name := range p.names() {
 		if _, err := servers[name].Check(); err != nil {
 			return nil, fmt.Errorf("mcp_servers.%s: %w", name, err)
 		}
 		if servers[name].Command != "" {
-			p.programs[name] = locate(servers[name])
+			p.programs[name] = locate(host, server(servers[name]))
 		}
 	}
 	return p, nil
@@ -39,23 +38,19 @@ func New(servers map[string]Server) (scope.Provider, error) {
 
 func (p *provider) names() []string { return slices.Sorted(maps.Keys(p.servers)) }
 
-// Code lists what the servers are made of, for a sandbox that no session starts.
-func Code(servers map[string]Server) []string {
-	p := &provider{programs: map[string]program{}}
-	for name, s := range servers {
-		if s.Command != "" {
-			p.programs[name] = locate(s)
-		}
-	}
-	return p.Code()
-}
-
 func (p *provider) Code() []string {
 	var code []string
 	for _, program := range p.programs {
 		code = slices.Concat(code, program.code, program.onPath, program.linked)
 	}
 	return outermost(code)
+}
+
+func (p *provider) SecretNames() (names []string) {
+	for _, s := range p.servers {
+		names = append(names, s.SecretNames()...)
+	}
+	return names
 }
 
 func (p *provider) Families() []string {
@@ -75,7 +70,7 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 		p.warnOfNeighbours(s)
 		var starting sync.WaitGroup
 		for name, entry := range p.servers {
-			k := &keeper{name: name, entry: entry, program: p.programs[name], scope: s, shelf: shelf{registry: tools}, moved: make(chan struct{})}
+			k := &serverRunner{name: name, entry: server(entry), program: p.programs[name], scope: s, offered: offeredTools{registry: tools}, moved: make(chan struct{})}
 			starting.Add(1)
 			go k.run(ctx, sync.OnceFunc(starting.Done))
 		}
@@ -85,35 +80,30 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 
 func (p *provider) warnOfTokens(s *scope.Scope) {
 	for _, name := range p.names() {
-		for _, key := range p.servers[name].literalTokens() {
+		for _, key := range server(p.servers[name]).literalTokens() {
 			s.Logger.Warn(fmt.Sprintf("mcp_servers.%s.%s looks like a token written into the config", name, key),
 				"hint", "define it under secrets, and write $secret(NAME) in its place")
 		}
 	}
 }
 
-// PolicyIn returns what the server may touch in a session with the given policy. It starts nothing.
-func (s Server) PolicyIn(session policy.Policy) (policy.Policy, error) {
-	if s.URL != "" {
-		return s.confine(session, program{})
-	}
-	return s.confine(session, locate(s))
-}
-
-func (s Server) confine(session policy.Policy, code program) (policy.Policy, error) {
+func (s server) confine(session policy.Policy, code program) (policy.Policy, error) {
 	if s.URL != "" {
 		p, err := grant.Policy(session, "", s.Policy)
-		if host, _ := s.destination(); !slices.Contains(p.Network.Allow, host) {
-			p.Network.Allow = append(slices.Clip(p.Network.Allow), host)
+		if own, _ := config.MCPServer(s).Destination(); !slices.Contains(p.Network.Allow, own) {
+			p.Network.Allow = append(slices.Clip(p.Network.Allow), own)
 		}
 		return p, err
 	}
-	shown := code.readable(append(places(session, session.WritePaths), session.Workspace))
-	p, err := grant.Policy(session, s.Workspace, s.Policy, shown...)
-	named := places(p, slices.Concat(p.ReadPaths, p.WritePaths))
-	short := shortage.Watch()
-	p = p.Hide(slices.DeleteFunc(private(shown, s.Source), func(file string) bool { return slices.Contains(named, file) })...)
-	return p, cmp.Or(err, short())
+	var p policy.Policy
+	err := hostfs.Search(func(host *hostfs.Reader) (err error) {
+		shown := code.readable(host, append(places(session, session.WritePaths), session.Workspace))
+		p, err = grant.Policy(session, s.Workspace, s.Policy, shown...)
+		named := places(p, slices.Concat(p.ReadPaths, p.WritePaths))
+		p = p.Hide(slices.DeleteFunc(private(host, shown, s.Source), func(file string) bool { return slices.Contains(named, file) })...)
+		return err
+	})
+	return p, err
 }
 
 func places(p policy.Policy, grants []policy.Path) []string {
@@ -125,13 +115,13 @@ func places(p policy.Policy, grants []policy.Path) []string {
 }
 
 // private lists the files that may hold secrets among those shown to a server as its code.
-func private(shown []string, configFile string) []string {
+func private(host *hostfs.Reader, shown []string, configFile string) []string {
 	var files []string
 	for _, dir := range shown {
-		if hostfs.Within(configFile, dir) && isFile(configFile) {
+		if hostfs.Within(configFile, dir) && host.IsFile(configFile) {
 			files = append(files, configFile)
 		}
-		entries := shortage.ReadDir(dir) // it may be a file
+		entries := host.ReadDir(dir) // it may be a file
 		for _, e := range entries {
 			if file := filepath.Join(dir, e.Name()); grant.IsDotenv(file) {
 				files = append(files, file)

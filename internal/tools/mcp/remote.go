@@ -13,25 +13,26 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/gateway"
 )
 
 // dial prepares the way to a remote server, through a gateway with its own policy.
-func (k *keeper) dial(_, ctx context.Context, l *link) (sdk.Transport, error) {
+func (k *serverRunner) dial(_, ctx context.Context, l *link) (sdk.Transport, error) {
 	g, secrets, err := k.scope.GatewayFor(ctx, k.confinement)
 	if err != nil {
 		return nil, withHint(err)
 	}
 	l.stop = g.Close
 	origin, _ := url.Parse(k.entry.URL) // Check has parsed it
-	through := &remote{link: l, next: g.Transport(), origin: origin, headers: withPlaceholders(k.entry.Headers, secrets)}
+	through := &remote{link: l, gateway: g, origin: origin, headers: withPlaceholders(k.entry.Headers, secrets)}
 	return &sdk.StreamableClientTransport{Endpoint: k.entry.URL, HTTPClient: &http.Client{Transport: through}, MaxEventSize: 2 * maxMessage}, nil
 }
 
 // remote adds a server's headers to requests, and watches the replies.
 type remote struct {
 	link    *link
-	next    http.RoundTripper
+	gateway *gateway.Gateway
 	origin  *url.URL
 	headers map[string]string
 }
@@ -43,9 +44,13 @@ func (r *remote) RoundTrip(req *http.Request) (*http.Response, error) {
 			req.Header.Set(name, value)
 		}
 	}
-	reply, err := r.next.RoundTrip(req)
+	var t *trace.Call
+	if e := exchangeOf(req.Context()); e != nil {
+		t = e.trace
+	}
+	reply, err := r.gateway.Transport(t).RoundTrip(req)
 	if refusal, ok := errors.AsType[*gateway.Refusal](err); ok {
-		r.link.witness.denied(box.Denial{Kind: "network", Target: refusal.Target, Hint: refusal.Reason + ": " + refusal.Hint})
+		r.link.diagnostics.denied(box.Denial{Kind: "network", Target: refusal.Target, Hint: refusal.Reason + ": " + refusal.Hint})
 	}
 	if err != nil {
 		return nil, err
@@ -54,7 +59,8 @@ func (r *remote) RoundTrip(req *http.Request) (*http.Response, error) {
 		ReadCloser: reply.Body, link: r.link, exchange: exchangeOf(req.Context()),
 		events: strings.HasPrefix(strings.ToLower(reply.Header.Get("Content-Type")), "text/event-stream"),
 	}
-	if reply.Body = body; body.events {
+	reply.Body = body
+	if body.events {
 		return reply, nil
 	}
 	// The SDK gives up the connection when it cannot read a body, but only the call when a request fails.
@@ -98,7 +104,8 @@ func (t *tap) Read(buffer []byte) (int, error) {
 
 func (t *tap) split(data []byte) {
 	for piece := range bytes.Lines(data) {
-		if t.line = append(t.line, piece...); !bytes.HasSuffix(piece, []byte("\n")) {
+		t.line = append(t.line, piece...)
+		if !bytes.HasSuffix(piece, []byte("\n")) {
 			return
 		}
 		if payload, ok := bytes.CutPrefix(t.line, []byte("data:")); ok {

@@ -14,6 +14,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -37,14 +38,14 @@ func TestRemoteServer(t *testing.T) {
 			h := newHost(t)
 			h.open(`mcp_servers: {r: {url: "` + server.URL + `"}}`)
 			news := make(chan tool.Progress, 1)
-			r := h.Call(tool.WithProgress(t.Context(), func(p tool.Progress) { news <- p }), "r:fill", []byte(`{"Size": 2}`))
+			r := h.Call(tool.WithProgress(t.Context(), func(p tool.Progress) { news <- p }), "r:fill", []byte(`{"Size": 2}`), session.CallOptions{})
 			if r.Text() != "xx" || len(news) != 1 && !options.JSONResponse {
 				t.Fatalf("got %q and %d reports\n%s", r.Text(), len(news), h.logged())
 			}
 			h.fails("r:fill", `{"Size": 7000000}`, tool.LimitExceeded)
 			h.ok("r:fill", `{"Size": 1}`, "x")
 			var call trace.Call
-			_, err := h.entry("r:fill").Run(trace.With(t.Context(), &call), []byte(`{}`))
+			_, err := h.entry("r:fill").Run(h.traced(&call), []byte(`{}`))
 			if reached, _, _ := call.Summary(); err != nil || len(reached) != 1 || reached[0] != server.Listener.Addr().String() {
 				t.Errorf("the audit record would list %q (%v)", reached, err)
 			}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -39,7 +39,7 @@ func TestStructuredContentReachesTheModelOnce(t *testing.T) {
 		}
 		content, _ := json.Marshal(blocks)
 		args := result(fmt.Sprintf(`{"content":%s,"structuredContent":%s}`, content, c.structured))
-		out, err := h.Dispatch(t.Context(), mitten.Responses, []byte(`{"type":"function_call","call_id":"a","name":"s_reply","arguments":`+args+`}`))
+		out, err := h.Dispatch(t.Context(), "responses", []byte(`{"type":"function_call","call_id":"a","name":"s_reply","arguments":`+args+`}`), session.CallOptions{})
 		h.check(err)
 		var message struct{ Output string }
 		if h.check(json.Unmarshal(out.Messages[0], &message)); message.Output != c.want {

@@ -5,118 +5,22 @@
 package mcp
 
 import (
-	"errors"
-	"fmt"
-	"maps"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
-	"golang.org/x/net/http/httpguts"
 
-	"github.com/mitten/mitten/internal/session/grant"
-	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/internal/config"
 )
 
-// Server is one entry of mcp_servers. It has a Command or a URL.
-type Server struct {
-	Command   string            `yaml:"command"`
-	Args      []string          `yaml:"args"`
-	Env       map[string]string `yaml:"env"`
-	Cwd       string            `yaml:"cwd"`
-	Workspace grant.Workspace   `yaml:"workspace"`
-
-	URL     string            `yaml:"url"`
-	Headers map[string]string `yaml:"headers"`
-
-	ProtocolVersion string          `yaml:"protocol_version"`
-	Policy          grant.Own       `yaml:"policy"`
-	Isolation       grant.Isolation `yaml:"isolation"`
-	// Secrets names those of the config that it may use, beside any that Env or Headers refer to.
-	Secrets []string `yaml:"secrets"`
-	// Tools holds globs over the server's own names. Nil offers every tool, and an empty list none.
-	Tools        []string `yaml:"tools"`
-	StartTimeout Duration `yaml:"start_timeout"`
-
-	// Source is the config file that holds the entry, or "". Relative paths
-	// start at its folder, or else at the current one.
-	Source string
-}
-
-// Duration is a length of time, written with its unit.
-type Duration time.Duration
-
-// UnmarshalText reads a length above zero.
-func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(strings.ReplaceAll(string(text), " ", ""))
-	if err != nil || parsed <= 0 {
-		return fmt.Errorf("%.60q is not a length of time above zero; write it with a unit, as in 30s or 2m", text)
-	}
-	*d = Duration(parsed)
-	return nil
-}
-
-// protocolVersions is oldest first. The last has no handshake.
-var protocolVersions = []string{"2024-11-05", "2025-03-26", "2025-06-18", lastWithHandshake, "2026-07-28"}
+// server adds to an entry what only a client of it needs.
+type server config.MCPServer
 
 const lastWithHandshake = "2025-11-25"
 
-// Check returns the first fault in the entry, and its key if it lies with one.
-func (s Server) Check() (key string, err error) {
-	remote := s.URL != ""
-	switch {
-	case remote == (s.Command != ""):
-		return "", errors.New("give either command, for a program, or url, for a remote server")
-	case s.ProtocolVersion != "" && !slices.Contains(protocolVersions, s.ProtocolVersion):
-		return "protocol_version", fmt.Errorf("protocol_version is %q; leave it out, or write one of %s", s.ProtocolVersion, strings.Join(protocolVersions, ", "))
-	case remote && s.Isolation != "":
-		return "isolation", errors.New("isolation goes with command; a remote server runs elsewhere")
-	case !remote && len(s.Headers) > 0:
-		return "headers", errors.New("headers go with url; give a program its settings under env")
-	case remote && (len(s.Args) > 0 || len(s.Env) > 0 || s.Cwd != "" || s.Workspace != "" && s.Workspace != "none"):
-		return "url", errors.New("args, env, cwd and workspace go with command; remove them from a remote server")
-	}
-	if remote {
-		if _, err := s.destination(); err != nil {
-			return "url", err
-		}
-	}
-	for _, glob := range s.Tools {
-		if glob == "" || !doublestar.ValidatePattern(glob) {
-			return "tools", fmt.Errorf("%q is not a glob; write a tool's name, or a pattern such as read_*", glob)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
-		if name == "" || strings.ContainsAny(name, "=\x00") {
-			return "env", errors.New("a name under env is empty or holds =; write each as NAME: value")
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
-		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(s.Headers[name]) {
-			return "headers", errors.New("a header's name or value holds a character that HTTP forbids; write each as Name: value, on one line")
-		}
-	}
-	return s.checkReferences()
-}
-
-// destination is the host of a remote server. Its errors do not repeat the
-// URL, which may hold a key.
-func (s Server) destination() (policy.Destination, error) {
-	u, err := url.Parse(s.URL)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Contains(u.Host, "*") {
-		return policy.Destination{}, errors.New("expected a whole URL, such as https://mcp.example.com/mcp")
-	}
-	if u.Port() == "" {
-		u.Host = strings.TrimSuffix(u.Host, ":") + ":" + strconv.Itoa(map[string]int{"http": 80, "https": 443}[u.Scheme])
-	}
-	return policy.ParseDestination(u.Host)
-}
-
 // offers reports whether the entry's filter lets a tool through.
-func (s Server) offers(name string) bool {
+func (s server) offers(name string) bool {
 	// A name is not a path: a star must match its slashes too.
 	flat := strings.NewReplacer("/", "\x00").Replace
 	return s.Tools == nil || slices.ContainsFunc(s.Tools, func(glob string) bool {
@@ -124,7 +28,7 @@ func (s Server) offers(name string) bool {
 	})
 }
 
-func (s Server) startTimeout() time.Duration {
+func (s server) startTimeout() time.Duration {
 	if s.StartTimeout > 0 {
 		return time.Duration(s.StartTimeout)
 	}

@@ -10,7 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -18,7 +21,7 @@ import (
 type host struct {
 	*testing.T
 	root string
-	*mitten.Session
+	*session.Session
 
 	mu  sync.Mutex
 	log strings.Builder
@@ -65,21 +68,21 @@ func (h *host) logged() string {
 }
 
 // open starts a session. In the config, RUN starts the test server and ROOT is the host's folder.
-func (h *host) open(config string) *mitten.Config {
+func (h *host) open(text string) *config.Config {
 	h.Helper()
-	h.write("config.yaml", strings.NewReplacer("RUN", "command: python3, args: [server.py]", "ROOT", h.root).Replace(config))
-	c, err := mitten.LoadConfig(h.root + "/config.yaml")
+	h.write("config.yaml", strings.NewReplacer("RUN", "command: python3, args: [server.py]", "ROOT", h.root).Replace(text))
+	c, err := config.Load(h.root + "/config.yaml")
 	h.check(err)
-	rt, err := mitten.New(mitten.WithConfig(c), mitten.WithState(h.root+"/state"), mitten.WithLogger(slog.New(slog.NewTextHandler(h, nil))))
+	rt, err := session.New(session.Options{Config: c, State: h.root + "/state", Logger: slog.New(slog.NewTextHandler(h, nil))})
 	h.check(err)
 	h.Cleanup(func() { rt.Close() })
-	h.Session, err = rt.Open(context.Background(), h.root+"/ws")
+	h.Session, err = rt.Open(session.Terms{Workspace: h.root + "/ws"})
 	h.check(err)
 	return c
 }
 
 func (h *host) call(name, args string) tool.Result {
-	return h.Call(h.Context(), name, []byte(strings.ReplaceAll(args, "ROOT", h.root)), mitten.Approved())
+	return h.Call(h.Context(), name, []byte(strings.ReplaceAll(args, "ROOT", h.root)), session.CallOptions{Approved: true})
 }
 
 func (h *host) ok(name, args, want string) {
@@ -123,4 +126,9 @@ func (h *host) eventually(what string, holds func() bool) {
 			h.Fatalf("never saw %s\n%s", what, h.logged())
 		}
 	}
+}
+
+// traced returns the context of a call that goes straight to a tool.
+func (h *host) traced(call *trace.Call) context.Context {
+	return (&scope.Call{Scope: h.Scope(), Trace: call}).Context(h.Context())
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -13,12 +14,13 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/tool"
 )
 
 // spawn starts a server's program in its sandbox. ctx bounds the start, and life the program.
-func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error) {
+func (k *serverRunner) spawn(life, ctx context.Context, l *link) (sdk.Transport, error) {
 	if k.program.cwd != "" && !exists(k.program.cwd) {
 		return nil, fmt.Errorf("the folder %s does not exist: correct %s", k.program.cwd, k.key("cwd"))
 	}
@@ -29,7 +31,7 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 	secrets, _ := k.scope.Resolve(ctx) // BoxFor has fetched them
 	stdin, toServer := io.Pipe()
 	fromServer, stdout := io.Pipe()
-	l.witness.box = sb
+	l.diagnostics.box = sb
 	// Closing the sandbox ends the server's children too.
 	l.stop = sync.OnceFunc(func() {
 		stdin.Close()
@@ -38,17 +40,17 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 	})
 	process, err := sb.Spawn(life, box.Command{
 		Args: k.program.args, Dir: k.startDir(sb), Env: k.environment(withPlaceholders(k.entry.Env, secrets)),
-		Stdin: stdin, Stdout: stdout, Stderr: &l.witness, Denied: l.witness.denied, Lasting: true,
+		Stdin: stdin, Stdout: stdout, Stderr: &l.diagnostics, Denied: l.diagnostics.denied, LongRunning: true,
 	})
 	if err != nil {
 		l.stop()
 		return nil, k.startError(err)
 	}
-	l.witness.process = process
+	l.diagnostics.process = process
 	go func() {
 		exit, err := process.Wait()
 		for _, d := range exit.Denials {
-			l.witness.denied(d)
+			l.diagnostics.denied(d)
 		}
 		if exit.Limit != nil {
 			err = fmt.Errorf("%s (%s)", exit.Limit.Message, grant.OwnHint(k.key(""), exit.Limit.Hint))
@@ -64,7 +66,7 @@ func (k *keeper) spawn(life, ctx context.Context, l *link) (sdk.Transport, error
 
 // startDir is cwd, or the workspace if the server can see it, or its home folder,
 // where what it stores is kept.
-func (k *keeper) startDir(sb *box.Box) string {
+func (k *serverRunner) startDir(sb *box.Box) string {
 	p := k.confinement.Policy
 	if _, blocked := sb.Explain(p.Workspace, false); k.program.cwd == "" && blocked {
 		return sb.HomeDir()
@@ -73,7 +75,7 @@ func (k *keeper) startDir(sb *box.Box) string {
 }
 
 // environment lays the entry's variables over Mitten's.
-func (k *keeper) environment(own map[string]string) []string {
+func (k *serverRunner) environment(own map[string]string) []string {
 	env := []string{"MITTEN_WORKSPACE=" + k.scope.Policy.Workspace}
 	if packages, python := k.entry.packages(); len(packages) > 0 && !python {
 		// Left alone, npm retries a blocked registry for over a minute, and asks it about its own version.
@@ -88,7 +90,7 @@ func (k *keeper) environment(own map[string]string) []string {
 	return env
 }
 
-func (k *keeper) startError(err error) error {
+func (k *serverRunner) startError(err error) error {
 	failure, ok := errors.AsType[*box.StartError](err)
 	switch {
 	case !ok:
@@ -102,14 +104,14 @@ func (k *keeper) startError(err error) error {
 }
 
 // logStray logs the first lines on stdout that are no messages as warnings, and the rest for debugging.
-func (k *keeper) logStray() func(line []byte) {
+func (k *serverRunner) logStray() func(line []byte) {
 	count := 0
 	return func(line []byte) {
 		log := k.scope.Logger.Debug
 		if count++; count <= 3 {
 			log = k.scope.Logger.Warn
 		}
-		log(fmt.Sprintf("MCP server %s printed a line that is no message: %s", k.name, printable(k.scope.Redactor().String(string(line)), 300)))
+		log(fmt.Sprintf("MCP server %s printed a line that is no message: %s", k.name, display.Line(k.scope.Redactor().String(string(line)), 300)))
 	}
 }
 
@@ -119,4 +121,9 @@ func withHint(err error) error {
 		return fmt.Errorf("%w; %s", err, coded.Hint)
 	}
 	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }

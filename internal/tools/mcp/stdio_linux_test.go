@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/tool"
 )
@@ -162,18 +163,18 @@ func TestResultsProgressAndCancellationPassThrough(t *testing.T) {
 	h.contains(string(r.Output), `{"n":9223372036854775809}`)
 	h.contains(string(r.Content), "image/png", "AAAA", "hologram")
 	h.fails("s:fail", "", tool.Failed, "no luck")
-	if e := h.entry("s:fail"); e.ReadOnly || e.Version == "" || e.Policy == nil {
+	if e := h.entry("s:fail"); e.ReadOnly || e.Version == "" || h.Confinement("s:fail") == nil {
 		t.Errorf("registered as %+v", e)
 	}
 
 	news := make(chan tool.Progress, 1)
-	h.Call(tool.WithProgress(t.Context(), func(p tool.Progress) { news <- p }), "s:progress", nil)
+	h.Call(tool.WithProgress(t.Context(), func(p tool.Progress) { news <- p }), "s:progress", nil, session.CallOptions{})
 	if len(news) != 1 || <-news != (tool.Progress{Done: 1, Total: 2, Message: "half"}) {
 		t.Error("the progress was lost")
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	h.contains(h.Call(tool.WithProgress(ctx, func(tool.Progress) { cancel() }), "s:hang", nil).Text(), "cancelled")
+	h.contains(h.Call(tool.WithProgress(ctx, func(tool.Progress) { cancel() }), "s:hang", nil, session.CallOptions{}).Text(), "cancelled")
 	h.eventually("the cancellation", func() bool { return h.call("s:cancelled", "").Text() == "1" })
 	h.fails("brief:hang", "", tool.Timeout, "mcp_servers.brief.policy.timeout")
 }
@@ -209,16 +210,16 @@ func TestAConnectionCountsForEveryCallInProgress(t *testing.T) {
 	h.open("mcp_servers: {s: {RUN}}")
 	var calls [3]trace.Call
 	hang, dial := h.entry("s:hang"), h.entry("s:dial")
-	ctx, cancel := context.WithCancel(trace.With(t.Context(), &calls[0]))
+	ctx, cancel := context.WithCancel(h.traced(&calls[0]))
 	defer cancel()
 	// These two calls fail, as they are meant to.
 	_, _ = hang.Run(tool.WithProgress(ctx, func(tool.Progress) {
 		go func() {
 			defer cancel()
-			_, _ = dial.Run(trace.With(t.Context(), &calls[1]), []byte(`{"host": "blocked.test", "port": 80}`))
+			_, _ = dial.Run(h.traced(&calls[1]), []byte(`{"host": "blocked.test", "port": 80}`))
 		}()
 	}), []byte(`{}`))
-	_, err := h.entry("s:count").Run(trace.With(t.Context(), &calls[2]), []byte(`{}`))
+	_, err := h.entry("s:count").Run(h.traced(&calls[2]), []byte(`{}`))
 	h.check(err)
 	for i, want := range []string{"[blocked.test]", "[blocked.test]", "[]"} {
 		if _, refused, _ := calls[i].Summary(); fmt.Sprint(refused) != want {
@@ -262,7 +263,7 @@ mcp_servers: {s: {RUN, tools: ["e*", typo], env: {AUTH: "Bearer $secret(TOKEN)",
 		t.Fatalf("TOKEN is %q", placeholder)
 	}
 	h.ok("s:env", `{"name": "AUTH"}`, "Bearer "+placeholder)
-	if secrets := h.entry("s:env").Secrets; len(secrets) != 1 {
+	if secrets := h.Confinement("s:env").Secrets; len(secrets) != 1 {
 		t.Errorf("review would show the secrets %q", secrets)
 	}
 	h.fails("s:count", "", tool.UnknownTool)

@@ -50,9 +50,8 @@ func (in outputInput) check(end int64) error {
 	}
 }
 
-func output(ctx context.Context, in outputInput) (*page, error) {
-	session := scope.From(ctx)
-	j, err := session.Jobs.Find(in.ID)
+func output(ctx context.Context, call *scope.Call, in outputInput) (*page, error) {
+	j, err := call.Jobs.Find(in.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +65,7 @@ func output(ctx context.Context, in outputInput) (*page, error) {
 	}
 	// The state first: output that is read after an end is all of it.
 	s := statusOf(j)
-	read := j.Output.Read(in.Cursor, int(cmp.Or(session.Policy.Limits.Output, capture.DefaultLimit)))
+	read := j.Output.Read(in.Cursor, int(cmp.Or(call.Policy.Limits.Output, capture.DefaultLimit)))
 	exit, denials, lost := j.Outcome()
 	p := &page{
 		Cursor: read.Cursor, Running: s.Running, ExitCode: s.ExitCode, Dropped: read.Dropped, More: read.More,
@@ -74,7 +73,8 @@ func output(ctx context.Context, in outputInput) (*page, error) {
 	}
 	for i, text := range []*string{&p.Stdout, &p.Stderr} {
 		data := read.Streams[i]
-		if *text = capture.Escape(data); in.Encoding == "base64" {
+		*text = capture.Escape(data)
+		if in.Encoding == "base64" {
 			*text = base64.StdEncoding.EncodeToString(data)
 		} else if !utf8.Valid(data) && p.Notes == nil {
 			p.Notes = []string{`bytes that are not UTF-8 are shown as \xNN; for the exact bytes, read again with encoding base64`}

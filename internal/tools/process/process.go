@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/shell"
@@ -18,24 +19,24 @@ import (
 // Tools returns the five tools. options is the shell's allowlist.
 func Tools(options shell.Options) []tool.Tool {
 	begin := tool.New("process:start", "Start a long-running command, such as a dev server, and return at once with its id. "+
-		"It runs in the shell's sandbox until process:stop or the end of the session. Read it with process:output.", start)
+		"It runs in the shell's sandbox until process:stop or the end of the session. Read it with process:output.", scope.Handler(start))
 	inspect := options.Inspector()
 	begin.Like = shell.Name
-	begin.Inspect = tool.Inspector(func(ctx context.Context, in startInput) (tool.Intent, error) {
+	begin.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in startInput) (tool.Intent, error) {
 		if err := in.checkPorts(); err != nil {
 			return tool.Intent{}, err
 		}
-		return inspect(ctx, in.launch())
-	})
+		return inspect(ctx, call, in.launch())
+	}))
 
-	read := tool.New("process:output", "Read a background process's output. Pass the cursor of the last read to get only what is new.", output)
+	read := tool.New("process:output", "Read a background process's output. Pass the cursor of the last read to get only what is new.", scope.Handler(output))
 	read.ReadOnly, read.OwnTimeout = true, true
-	all := tool.New("process:list", "List the session's background processes, including those that other calls left running.", list)
+	all := tool.New("process:list", "List the session's background processes, including those that other calls left running.", scope.Handler(list))
 	all.ReadOnly = true
 	tools := []tool.Tool{
 		begin, read, all,
-		tool.New("process:input", "Send text to the standard input of a process from process:start. No newline is added.", input),
-		tool.New("process:stop", "End a background process and all that it started: SIGINT as from Ctrl-C, then SIGTERM, and SIGKILL after 3 seconds.", stop),
+		tool.New("process:input", "Send text to the standard input of a process from process:start. No newline is added.", scope.Handler(input)),
+		tool.New("process:stop", "End a background process and all that it started: SIGINT as from Ctrl-C, then SIGTERM, and SIGKILL after 3 seconds.", scope.Handler(stop)),
 	}
 	for i := range tools {
 		tools[i].OwnOutputLimit = true
@@ -102,18 +103,15 @@ func state(running bool, exitCode *int) string {
 	}
 }
 
-func start(ctx context.Context, in startInput) (status, error) {
-	sb, command, err := in.launch().Prepare(ctx)
+func start(ctx context.Context, call *scope.Call, in startInput) (status, error) {
+	sb, command, err := in.launch().Prepare(ctx, call)
 	if err != nil {
 		return status{}, err
 	}
 	// On a pipe Python would hold back the line that says a server is ready.
 	command.Env = slices.Insert(command.Env, 0, "PYTHONUNBUFFERED=1")
-	label := strings.Join(append([]string{in.Command}, in.Args...), " ")
-	if short := fmt.Sprintf("%.200s", label); len(short) < len(label) {
-		label = short + "…"
-	}
-	j, err := scope.From(ctx).Jobs.Start(ctx, sb, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
+	label := display.Clip(strings.Join(append([]string{in.Command}, in.Args...), " "), 200)
+	j, err := call.Jobs.Start(ctx, sb, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
 	if err != nil {
 		return status{}, notStarted(ctx, err)
 	}
@@ -143,8 +141,8 @@ type stopped struct {
 
 func (s stopped) Render() string { return s.ID + " " + state(s.Running, s.ExitedAs) }
 
-func stop(ctx context.Context, in idInput) (stopped, error) {
-	j, err := scope.From(ctx).Jobs.Find(in.ID)
+func stop(ctx context.Context, call *scope.Call, in idInput) (stopped, error) {
+	j, err := call.Jobs.Find(in.ID)
 	if err != nil {
 		return stopped{}, err
 	}
@@ -167,8 +165,8 @@ type sent struct {
 	Closed       bool `json:"closed"`
 }
 
-func input(ctx context.Context, in textInput) (sent, error) {
-	j, err := scope.From(ctx).Jobs.Find(in.ID)
+func input(ctx context.Context, call *scope.Call, in textInput) (sent, error) {
+	j, err := call.Jobs.Find(in.ID)
 	if err == nil {
 		err = j.Send([]byte(in.Text), in.Close)
 	}
@@ -200,10 +198,9 @@ func (l listing) Render() string {
 	return strings.Join(lines, "\n")
 }
 
-func list(ctx context.Context, _ struct{}) (listing, error) {
-	session := scope.From(ctx)
-	session.AdoptStrays(false)
-	all := session.Jobs.List()
+func list(ctx context.Context, call *scope.Call, _ struct{}) (listing, error) {
+	call.AdoptStrays(false)
+	all := call.Jobs.List()
 	out := listing{Processes: []status{}, Truncated: len(all) > maxListed}
 	for _, j := range all[:min(len(all), maxListed)] {
 		out.Processes = append(out.Processes, statusOf(j))

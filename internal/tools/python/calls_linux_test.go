@@ -27,7 +27,7 @@ func TestSchemasComeFromSignaturesAndDocstrings(t *testing.T) {
 		"sphinx": {"Does it.", `{"type":"object","properties":{"a":{"type":"object","additionalProperties":{"type":"boolean"},` +
 			`"description":"The first, continued."}},"additionalProperties":{"type":"integer"},"required":["a"]}`},
 	} {
-		if e := s.entry(name); e.Description != want[0] || string(e.Parameters) != want[1] || e.Policy == nil {
+		if e := s.entry(name); e.Description != want[0] || string(e.Parameters) != want[1] || s.scope.Confinement(name) == nil {
 			t.Errorf("%s: %s\n got %q %s\nwant %q %s", name, e.Unavailable, e.Description, e.Parameters, want[0], want[1])
 		}
 	}
@@ -116,7 +116,8 @@ func TestEachRefusedConnectionIsExplained(t *testing.T) {
 	s.fails("shut", args, tool.Denied, "shut's own policy.network")
 	s.want("shut", `{}`, "2")
 	var call trace.Call
-	_, _ = s.call(trace.With(t.Context(), &call), "shut", args)
+	s.trace = &call
+	_, _ = s.call(t.Context(), "shut", args)
 	if _, refused, _ := call.Summary(); len(refused) != 1 {
 		t.Errorf("a repeat was refused %q", refused)
 	}

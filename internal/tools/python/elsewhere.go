@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/hostfs"
-	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -34,21 +33,21 @@ func (s source) checkElsewhere(session, own policy.Policy, places []string) erro
 }
 
 // editables lists the places that an environment's editable installs point to.
-func editables(prefix string) []string {
+func editables(host *hostfs.Reader, prefix string) []string {
 	var places []string
-	versions := shortage.ReadDir(filepath.Join(prefix, "lib")) // an interpreter need not have one
+	versions := host.ReadDir(filepath.Join(prefix, "lib")) // an interpreter need not have one
 	for _, version := range versions {
 		if !strings.HasPrefix(version.Name(), "py") {
 			continue
 		}
 		site := filepath.Join(prefix, "lib", version.Name(), "site-packages")
-		entries := shortage.ReadDir(site)
+		entries := host.ReadDir(site)
 		for _, e := range entries {
 			finder := strings.HasPrefix(e.Name(), "__editable__") && filepath.Ext(e.Name()) == ".py"
 			if !finder && filepath.Ext(e.Name()) != ".pth" {
 				continue
 			}
-			for line := range strings.Lines(string(shortage.ReadStart(filepath.Join(site, e.Name()), 1<<20))) {
+			for line := range strings.Lines(string(host.ReadStart(filepath.Join(site, e.Name()), 1<<20))) {
 				switch line = strings.TrimSpace(line); {
 				case finder && strings.HasPrefix(line, "MAPPING"): // setuptools' table of packages and their folders
 					for _, match := range regexp.MustCompile(`'(/[^']*)'`).FindAllStringSubmatch(line, -1) {
@@ -64,8 +63,8 @@ func editables(prefix string) []string {
 }
 
 // isCode reports whether a link stands for a module or a package, and not for data.
-func isCode(link string) bool {
+func isCode(host *hostfs.Reader, link string) bool {
 	isSource := func(name string) bool { return filepath.Ext(name) == ".py" }
-	entries := shortage.ReadDir(link + "/.") // the dot keeps a FIFO from being opened
+	entries := host.ReadDir(link + "/.") // the dot keeps a FIFO from being opened
 	return isSource(link) || slices.ContainsFunc(entries, func(e os.DirEntry) bool { return isSource(e.Name()) })
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -88,12 +90,12 @@ func TestOnlyARealBaseInterpreterIsGranted(t *testing.T) {
 	s.check(os.Symlink("python3", s.dir+"/.venv/bin/python"))
 	s.check(os.Symlink(base+"/3.12/bin/python3", s.dir+"/.venv/bin/python3"))
 
-	if in, err := findInstallation(".venv", s.dir); err != nil || len(in.files) != 1 {
+	if in, err := findInstallation(new(hostfs.Reader), ".venv", s.dir); err != nil || len(in.files) != 1 {
 		t.Errorf("with no standard library: %q, %v", in.files, err)
 	}
 	s.write(base+"/3.12.1/lib/python3.12/os.py", "")
 	want := []string{s.dir + "/.venv", base + "/3.12.1/lib", base + "/3.12/bin/python3", base + "/3.12/lib"}
-	if in, err := findInstallation(".venv", s.dir); err != nil || !slices.Equal(in.files, want) {
+	if in, err := findInstallation(new(hostfs.Reader), ".venv", s.dir); err != nil || !slices.Equal(in.files, want) {
 		t.Errorf("got %q, %v; want %q", in.files, err, want)
 	}
 }
@@ -108,7 +110,7 @@ func TestCodeThatASandboxCouldChooseIsRefused(t *testing.T) {
 		{".venv", s.dir + "/src/data", ""},
 		{".venv", s.dir + "/src/pkg/sub", "inside its code"},
 	} {
-		_, _, err := locate(entry{Use: "pkg.sub.m:f", Path: "src", Python: c.python}, s.dir+"/config.yaml").confine(policy.ForTools(c.workspace))
+		_, _, err := locate(new(hostfs.Reader), config.PythonTool{Use: "pkg.sub.m:f", Path: "src", Python: c.python}, s.dir+"/config.yaml").confine(new(hostfs.Reader), policy.ForTools(c.workspace))
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: %v", c, err)
 		}
@@ -132,16 +134,16 @@ func TestWritableCodeBehindALinkOrAnEditableInstallIsRefused(t *testing.T) {
 			s.write("lib/shop/m.py", "")
 			s.write("data/rows.csv", "")
 			s.check(os.Symlink("../data", s.dir+"/src/rows"))
-			confine := func(e entry) error {
+			confine := func(e config.PythonTool) error {
 				e.Use, e.Python = "m:f", ".venv"
-				_, _, err := locate(e, s.dir+"/config.yaml").confine(policy.ForTools(s.dir))
+				_, _, err := locate(new(hostfs.Reader), e, s.dir+"/config.yaml").confine(new(hostfs.Reader), policy.ForTools(s.dir))
 				return err
 			}
-			s.check(confine(entry{Path: "src", Workspace: "read"}))
+			s.check(confine(config.PythonTool{Path: "src", Workspace: "read"}))
 			point(s)
-			s.check(confine(entry{Path: "src"}))
-			s.check(confine(entry{Path: ".", Workspace: "read"}))
-			if err := confine(entry{Path: "src", Workspace: "read"}); err == nil || !strings.Contains(err.Error(), s.dir+"/lib") {
+			s.check(confine(config.PythonTool{Path: "src"}))
+			s.check(confine(config.PythonTool{Path: ".", Workspace: "read"}))
+			if err := confine(config.PythonTool{Path: "src", Workspace: "read"}); err == nil || !strings.Contains(err.Error(), s.dir+"/lib") {
 				t.Errorf("got %v", err)
 			}
 		})

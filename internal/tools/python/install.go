@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/hostfs"
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // An installation is an interpreter and the files that it needs. It is worked
@@ -25,10 +24,10 @@ type installation struct {
 
 // findInstallation takes the python key: a name on PATH, a program, or a
 // virtual environment's folder.
-func findInstallation(python, dir string) (installation, error) {
+func findInstallation(host *hostfs.Reader, python, dir string) (installation, error) {
 	name := cmp.Or(python, "python3")
 	in := installation{program: anchor(name, dir)}
-	if python != "" && (exists(filepath.Join(in.program, "pyvenv.cfg")) || exists(filepath.Join(in.program, "conda-meta"))) {
+	if python != "" && (host.Exists(filepath.Join(in.program, "pyvenv.cfg")) || host.Exists(filepath.Join(in.program, "conda-meta"))) {
 		in.program = filepath.Join(in.program, "bin", "python")
 	} else if !strings.Contains(name, "/") {
 		found, err := exec.LookPath(name)
@@ -44,25 +43,25 @@ func findInstallation(python, dir string) (installation, error) {
 		if target, err := os.Readlink(in.program); err == nil {
 			return in, fmt.Errorf("%s leads to %s, which cannot be run; make the virtual environment again", in.program, target)
 		}
-		if filepath.Base(filepath.Dir(in.program)) == "bin" && !exists(prefix) {
+		if filepath.Base(filepath.Dir(in.program)) == "bin" && !host.Exists(prefix) {
 			in.files = []string{prefix}
 		}
 		return in, fmt.Errorf("there is no interpreter at %s; create it, or correct the tool's python key, which starts at the config file", in.program)
 	}
 
 	base := in.program
-	if settings := filepath.Join(prefix, "pyvenv.cfg"); exists(settings) {
+	if settings := filepath.Join(prefix, "pyvenv.cfg"); host.Exists(settings) {
 		in.files = append(in.files, prefix)
 		base = leave(base, prefix)
 		// An environment made with --copies has only this to go by.
-		if home := homeIn(settings); filepath.IsAbs(home) {
-			in.files = append(in.files, libraries(filepath.Dir(home))...)
+		if home := homeIn(host, settings); filepath.IsAbs(home) {
+			in.files = append(in.files, libraries(host, filepath.Dir(home))...)
 		}
 	}
 	// A link in an environment is believed only if it leads to a real Python:
 	// a sandbox may have written it before the tool was configured.
 	resolved, _ := filepath.EvalSymlinks(base)
-	found := libraries(prefixOf(resolved))
+	found := libraries(host, prefixOf(resolved))
 	if base == in.program || found != nil && filepath.Base(filepath.Dir(resolved)) == "bin" {
 		in.files = append(append(in.files, base), found...)
 	}
@@ -87,8 +86,8 @@ func leave(file, dir string) string {
 }
 
 // homeIn returns the folder of the base interpreter that a pyvenv.cfg names.
-func homeIn(settings string) string {
-	for line := range strings.Lines(string(shortage.ReadStart(settings, 64<<10))) {
+func homeIn(host *hostfs.Reader, settings string) string {
+	for line := range strings.Lines(string(host.ReadStart(settings, 64<<10))) {
 		if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "home" {
 			return filepath.Clean(strings.TrimSpace(value))
 		}
@@ -98,19 +97,18 @@ func homeIn(settings string) string {
 
 // libraries returns what an interpreter needs of its prefix, or nil if that
 // holds no standard library. It is not the whole prefix, which may be ~/.local.
-func libraries(prefix string) []string {
+func libraries(host *hostfs.Reader, prefix string) []string {
 	var found []string
 	standard := false
 	for _, name := range []string{"lib", "lib64", "ssl", "share/zoneinfo"} {
 		dir := filepath.Join(prefix, name)
 		entries, err := os.ReadDir(dir)
-		if err != nil {
-			shortage.Note(err)
+		if !host.OK(err) {
 			continue
 		}
 		found = append(found, dir)
 		standard = standard || slices.ContainsFunc(entries, func(e os.DirEntry) bool {
-			return strings.HasPrefix(e.Name(), "py") && exists(filepath.Join(dir, e.Name(), "os.py"))
+			return strings.HasPrefix(e.Name(), "py") && host.Exists(filepath.Join(dir, e.Name(), "os.py"))
 		})
 	}
 	if !standard {
@@ -124,9 +122,4 @@ func anchor(file, dir string) string {
 		return filepath.Clean(file)
 	}
 	return filepath.Join(dir, file)
-}
-
-func exists(file string) bool {
-	_, err := os.Stat(file)
-	return err == nil
 }

@@ -84,7 +84,7 @@ func spawn(life context.Context, sb *box.Box, program, dir string, env []string)
 	process, err := sb.Spawn(ctx, box.Command{
 		// -I keeps the working folder and the home folder, which may be writable, off sys.path.
 		Args: []string{program, "-I", "-B", "-u", "-X", "utf8", "-c", bootstrap}, Dir: dir, Env: env,
-		Stdin: stdin, Stdout: writerFunc(in.readReplies), Stderr: writerFunc(in.readPrinted), Lasting: true,
+		Stdin: stdin, Stdout: writerFunc(in.readReplies), Stderr: writerFunc(in.readPrinted), LongRunning: true,
 	})
 	if err != nil {
 		kill()

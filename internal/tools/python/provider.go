@@ -15,7 +15,11 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -30,18 +34,12 @@ type provider struct {
 }
 
 // New returns the provider of a config's tools. Relative paths start at configFile.
-func New(c Config, configFile string) (scope.Provider, error) {
+func New(host *hostfs.Reader, c config.PythonTools, configFile string) scope.Provider {
 	p := &provider{importing: make(chan struct{}, min(max(runtime.GOMAXPROCS(0), 4), 8))}
 	for _, e := range c {
-		p.sources = append(p.sources, locate(e, configFile))
+		p.sources = append(p.sources, locate(host, e, configFile))
 	}
-	return p, nil
-}
-
-// Code lists what a config's tools are made of, for a sandbox that no session starts.
-func Code(c Config, configFile string) []string {
-	p, _ := New(c, configFile) // it cannot fail
-	return p.Code()
+	return p
 }
 
 func (p *provider) Code() []string {
@@ -51,6 +49,13 @@ func (p *provider) Code() []string {
 	}
 	slices.Sort(files)
 	return slices.Compact(files)
+}
+
+func (p *provider) SecretNames() (names []string) {
+	for _, s := range p.sources {
+		names = append(names, s.Secrets...)
+	}
+	return names
 }
 
 func (p *provider) Families() []string { return nil }
@@ -102,21 +107,27 @@ func (p *provider) register(w *worker, tools *tool.Registry, keep bool) error {
 		}
 		w.release()
 	}
-	stub.Policy, stub.Unavailable = t.Policy, err.Error()
+	stub.Unavailable = hint.Text(err)
 	if failure, ok := errors.AsType[*tool.Error](err); ok && failure.Hint != "" {
 		stub.Unavailable += "\n  hint: " + failure.Hint
 	}
 	return tools.Register(stub)
 }
 
-// describe imports the tool. Beside an error, the Tool has its Policy if that is known.
+// describe imports the tool.
 func (w *worker) describe() (tool.Tool, error) {
-	p, code, err := w.confine(w.scope.Policy)
+	var p policy.Policy
+	var code []byte
+	err := hostfs.Search(func(host *hostfs.Reader) (err error) {
+		p, code, err = w.confine(host, w.scope.Policy)
+		return err
+	})
 	if err != nil {
 		return tool.Tool{}, err
 	}
 	w.confinement = scope.Confinement{Name: "python:" + w.Name, Program: w.Use + " " + w.Path, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation)}
-	t := tool.Tool{Name: w.Name, Policy: &p, Secrets: w.Secrets, Isolation: string(w.Isolation), OwnTimeout: true, Run: w.run}
+	t := tool.Tool{Name: w.Name, OwnTimeout: true, Run: scope.Handler(w.run)}
+	w.scope.Confine(w.Name, w.confinement)
 	if err := w.start(w.life); err != nil {
 		return t, err
 	}

@@ -11,7 +11,11 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -22,6 +26,8 @@ type session struct {
 	dir   string
 	scope *scope.Scope
 	tools tool.Registry
+	// trace, when set, is that of the next calls.
+	trace *trace.Call
 }
 
 // basePython is the interpreter under test. Set $MITTEN_TEST_BASE_PYTHON to try another version.
@@ -59,8 +65,10 @@ func (s *session) write(file, text string) {
 // load takes the keys of each tool. path and python have defaults.
 func (s *session) load(entries ...string) *session {
 	s.Helper()
-	c, err := parse("[{" + strings.Join(entries, "}, {") + "}]")
+	var c config.PythonTools
+	node, err := yamlfile.Parse([]byte("[{" + strings.Join(entries, "}, {") + "}]"))
 	s.check(err)
+	s.check(yamlfile.Decode(node, &c))
 	for i := range c {
 		if c[i].Path == "" {
 			c[i].Path = "src"
@@ -69,8 +77,7 @@ func (s *session) load(entries ...string) *session {
 			c[i].Python = basePython(s.T)
 		}
 	}
-	p, err := New(c, s.dir+"/config.yaml")
-	s.check(err)
+	p := New(new(hostfs.Reader), c, s.dir+"/config.yaml")
 	s.scope = scope.New(policy.ForTools(s.dir), box.Options{State: s.TempDir(), Protected: p.Code()})
 	s.Cleanup(func() { _ = s.scope.Close() })
 	p.Provide(s.Context(), s.scope, &s.tools)()
@@ -93,7 +100,7 @@ func (s *session) call(ctx context.Context, name, args string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	out, err := e.Run(ctx, valid)
+	out, err := e.Run((&scope.Call{Scope: s.scope, Trace: s.trace}).Context(ctx), valid)
 	value, _ := out.(result)
 	return string(value), err
 }
@@ -124,3 +131,5 @@ func (s *session) holds(text string, words ...string) {
 		}
 	}
 }
+
+func exists(file string) bool { return new(hostfs.Reader).Exists(file) }

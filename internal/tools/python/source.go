@@ -1,7 +1,6 @@
 package python
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -10,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/grant"
-	"github.com/mitten/mitten/internal/shortage"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -21,17 +20,17 @@ const maxEntries = 200_000
 
 // A source is a tool's entry with its files found. Path is absolute, or empty.
 type source struct {
-	entry
+	config.PythonTool
 	installation
 	configFile string
 	// fault says why it cannot work in any session.
 	fault error
 }
 
-func locate(e entry, configFile string) source {
+func locate(host *hostfs.Reader, e config.PythonTool, configFile string) source {
 	dir := filepath.Dir(configFile)
-	s := source{entry: e, configFile: configFile}
-	s.installation, s.fault = findInstallation(e.Python, dir)
+	s := source{PythonTool: e, configFile: configFile}
+	s.installation, s.fault = findInstallation(host, e.Python, dir)
 	if e.Path == "" {
 		return s
 	}
@@ -44,7 +43,7 @@ func locate(e entry, configFile string) source {
 }
 
 // confine returns the tool's policy in a session, and a hash of its code.
-func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
+func (s source) confine(host *hostfs.Reader, session policy.Policy) (policy.Policy, []byte, error) {
 	if s.fault != nil {
 		return policy.Policy{}, nil, s.fault
 	}
@@ -58,15 +57,14 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 	named := slices.Concat(p.ReadPaths, p.WritePaths)
 	for _, file := range s.files {
 		// Granting part of the system would make it the sandbox's own, root's files included.
-		if !p.Flags.AllowSystemRead || file == s.Path || !hostfs.Within(realPath(file), "/usr") || exists(filepath.Join(file, "pyvenv.cfg")) {
+		if !p.Flags.AllowSystemRead || file == s.Path || !hostfs.Within(realPath(file), "/usr") || host.Exists(filepath.Join(file, "pyvenv.cfg")) {
 			p = p.AllowRead(file)
 		}
 	}
-	short := shortage.Watch()
-	if err := s.checkElsewhere(session, p, editables(prefixOf(s.program))); err != nil || s.Path == "" {
-		return p, nil, cmp.Or(err, short())
+	if err := s.checkElsewhere(session, p, editables(host, prefixOf(s.program))); err != nil || s.Path == "" {
+		return p, nil, err
 	}
-	private, links, digest, err := survey(realPath(s.Path))
+	private, links, digest, err := survey(host, realPath(s.Path))
 	if err == nil {
 		err = s.checkElsewhere(session, p, links)
 	}
@@ -79,7 +77,7 @@ func (s source) confine(session policy.Policy) (policy.Policy, []byte, error) {
 			p.HiddenPaths = append(p.HiddenPaths, policy.Path{Path: file})
 		}
 	}
-	return p, digest, cmp.Or(err, short())
+	return p, digest, err
 }
 
 // checkWritable refuses the layouts in which read-only mounts cannot keep a
@@ -104,13 +102,13 @@ func (s source) checkWritable(workspace string, writable []policy.Path) error {
 }
 
 // survey lists the .env files in and above dir and its links to code, and hashes the Python source in it.
-func survey(dir string) (dotenvs, links []string, digest []byte, err error) {
+func survey(host *hostfs.Reader, dir string) (dotenvs, links []string, digest []byte, err error) {
 	for at := dir; ; at = filepath.Dir(at) {
 		// The usual name is hidden even before it exists.
-		if usual := filepath.Join(at, ".env"); !exists(usual) {
+		if usual := filepath.Join(at, ".env"); !host.Exists(usual) {
 			dotenvs = append(dotenvs, usual)
 		}
-		entries := shortage.ReadDir(at) // the sandbox cannot list it either
+		entries := host.ReadDir(at) // the sandbox cannot list it either
 		for _, e := range entries {
 			if file := filepath.Join(at, e.Name()); at != dir && grant.IsDotenv(file) {
 				dotenvs = append(dotenvs, file)
@@ -122,22 +120,21 @@ func survey(dir string) (dotenvs, links []string, digest []byte, err error) {
 	}
 	sum, seen := sha256.New(), 0
 	err = filepath.WalkDir(dir, func(file string, e fs.DirEntry, err error) error {
-		if err == nil && e.Type() == fs.ModeSymlink && isCode(file) {
+		if err == nil && e.Type() == fs.ModeSymlink && isCode(host, file) {
 			links = append(links, file)
 		}
 		switch seen++; {
-		case err != nil: // the sandbox cannot read it either
-			shortage.Note(err)
+		case !host.OK(err): // the sandbox cannot read it either
 		case seen > maxEntries:
 			return fmt.Errorf("%s holds too many files to search for .env files; set path to the folder of the code alone", dir)
 		case e.IsDir() && file != dir:
-			if slices.Contains([]string{".git", "node_modules", "__pycache__"}, e.Name()) || exists(filepath.Join(file, "pyvenv.cfg")) {
+			if slices.Contains([]string{".git", "node_modules", "__pycache__"}, e.Name()) || host.Exists(filepath.Join(file, "pyvenv.cfg")) {
 				return fs.SkipDir
 			}
 		case grant.IsDotenv(file):
 			dotenvs = append(dotenvs, file)
 		case filepath.Ext(file) == ".py":
-			_, _ = fmt.Fprintf(sum, "%q %x\n", file[len(dir):], sha256.Sum256(shortage.ReadStart(file, 16<<20)))
+			_, _ = fmt.Fprintf(sum, "%q %x\n", file[len(dir):], sha256.Sum256(host.ReadStart(file, 16<<20)))
 		}
 		return nil
 	})

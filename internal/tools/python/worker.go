@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/tool"
@@ -62,7 +63,7 @@ func (w *worker) start(ctx context.Context) error {
 	w.warm = in
 	request, err := in.setup(w.Use, w.Path)
 	if err == nil {
-		w.definition, err = w.exchange(ctx, request, true)
+		w.definition, err = w.exchange(ctx, nil, request, true)
 	}
 	if err != nil {
 		w.retire()
@@ -88,7 +89,7 @@ func (w *worker) release() {
 	}
 }
 
-func (w *worker) run(ctx context.Context, args json.RawMessage) (any, error) {
+func (w *worker) run(ctx context.Context, call *scope.Call, args json.RawMessage) (any, error) {
 	var request bytes.Buffer
 	if err := json.Compact(&request, args); err != nil {
 		return nil, tool.Errorf(tool.InvalidArguments, "the arguments are not JSON: %v", err)
@@ -115,7 +116,7 @@ func (w *worker) run(ctx context.Context, args json.RawMessage) (any, error) {
 		})
 		defer cancel()
 	}
-	value, err := w.exchange(ctx, request.Bytes(), false)
+	value, err := w.exchange(ctx, call.Trace, request.Bytes(), false)
 	if err != nil {
 		return nil, err
 	}
@@ -123,9 +124,9 @@ func (w *worker) run(ctx context.Context, args json.RawMessage) (any, error) {
 }
 
 // exchange puts a request to the warm interpreter, and words any failure.
-func (w *worker) exchange(ctx context.Context, request []byte, importing bool) (json.RawMessage, error) {
+func (w *worker) exchange(ctx context.Context, t *trace.Call, request []byte, importing bool) (json.RawMessage, error) {
 	in := w.warm
-	end := in.process.Call(ctx)
+	end := in.process.Call(t)
 	r, err := in.ask(ctx, request)
 	denials, printed := end(), in.output()
 	if err != nil {

@@ -56,15 +56,15 @@ func outputFolder(session *scope.Scope) capture.Folder {
 }
 
 // start returns an interpreter that is ready for code. It outlives ctx, and ends with its sandbox.
-func start(ctx context.Context, sb *box.Box, l language) (*interpreter, error) {
+func start(ctx context.Context, call *scope.Call, sb *box.Box, l language) (*interpreter, error) {
 	// Trying to start each is what looks for it from inside the sandbox.
 	for _, program := range l.local {
-		in, err := spawn(ctx, sb, l, scope.From(ctx).Policy.Workspace+"/"+program)
+		in, err := spawn(ctx, call, sb, l, call.Policy.Workspace+"/"+program)
 		if failed, ok := errors.AsType[*box.StartError](err); !ok || failed.Code != 127 || failed.Denial != nil {
 			return in, notStarted(ctx, l, err)
 		}
 	}
-	in, err := spawn(ctx, sb, l, l.program)
+	in, err := spawn(ctx, call, sb, l, l.program)
 	return in, notStarted(ctx, l, err)
 }
 
@@ -74,8 +74,7 @@ func notStarted(ctx context.Context, l language, err error) error {
 	})
 }
 
-func spawn(ctx context.Context, sb *box.Box, l language, program string) (*interpreter, error) {
-	session := scope.From(ctx)
+func spawn(ctx context.Context, call *scope.Call, sb *box.Box, l language, program string) (*interpreter, error) {
 	// No text starts like the mark, so none is held back as a possible frame.
 	mark := "\x1e" + rand.Text()
 	setup, err := json.Marshal(map[string]any{"mark": mark, "frame": maxFrame, "text": maxText, "images": maxImages, "image": maxImage})
@@ -86,7 +85,7 @@ func spawn(ctx context.Context, sb *box.Box, l language, program string) (*inter
 	in := &interpreter{box: sb, kill: kill, requests: make(chan []byte, 2), done: make(chan struct{})}
 	newStream := func(name string) *stream {
 		return &stream{
-			name: name, mark: []byte(mark), limit: int(session.Policy.Limits.Output), folder: outputFolder(session),
+			name: name, mark: []byte(mark), limit: int(call.Policy.Limits.Output), folder: outputFolder(call.Scope),
 			segments: make(chan segment, 1), broken: in.garble,
 		}
 	}
@@ -94,7 +93,7 @@ func spawn(ctx context.Context, sb *box.Box, l language, program string) (*inter
 	stdin, input := io.Pipe()
 	in.process, err = sb.Spawn(life, box.Command{
 		Args: l.argv(program), Env: []string{"MITTEN_REPL_HOST=" + l.host, "MITTEN_REPL_SETUP=" + string(setup)},
-		Stdin: stdin, Stdout: in.stdout, Stderr: in.stderr, Lasting: true,
+		Stdin: stdin, Stdout: in.stdout, Stderr: in.stderr, LongRunning: true,
 	})
 	if err != nil {
 		kill()

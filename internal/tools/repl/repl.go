@@ -20,17 +20,17 @@ const maxCode = 1 << 20
 func Tools(options shell.Options) []tool.Tool {
 	t := tool.New("repl:run", "Run Python or Node code in the sandbox, in an interpreter that keeps its variables between calls. "+
 		"Returns what it printed, the value of its last expression, any exception, and matplotlib figures as images. "+
-		"Top-level await works. Python uses the workspace's .venv if there is one.", run)
+		"Top-level await works. Python uses the workspace's .venv if there is one.", scope.Handler(run))
 	inspect := options.Inspector()
 	t.Like, t.OwnTimeout, t.OwnOutputLimit = shell.Name, true, true
-	t.Inspect = tool.Inspector(func(ctx context.Context, in runInput) (tool.Intent, error) {
-		l, err := in.check(scope.From(ctx).Policy)
+	t.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in runInput) (tool.Intent, error) {
+		l, err := in.check(call.Policy)
 		if err != nil {
 			return tool.Intent{}, err
 		}
-		return inspect(ctx, l.launch(in.Code))
-	})
-	return []tool.Tool{t, tool.New("repl:reset", "End a language's interpreter and all that it started. The next repl:run starts a new one.", reset)}
+		return inspect(ctx, call, l.launch(in.Code))
+	}))
+	return []tool.Tool{t, tool.New("repl:reset", "End a language's interpreter and all that it started. The next repl:run starts a new one.", scope.Handler(reset))}
 }
 
 type runInput struct {
@@ -62,17 +62,17 @@ func (in runInput) timeout(p policy.Policy) time.Duration {
 	return time.Duration(math.Ceil(min(in.TimeoutSeconds, century)*1000)) * time.Millisecond
 }
 
-func run(ctx context.Context, in runInput) (*output, error) {
-	l, err := in.check(scope.From(ctx).Policy)
+func run(ctx context.Context, call *scope.Call, in runInput) (*output, error) {
+	l, err := in.check(call.Policy)
 	if err != nil {
 		return nil, err
 	}
-	s := slotOf(ctx, in.Language)
+	s := slotOf(call, in.Language)
 	if err := s.take(ctx); err != nil {
 		return nil, err
 	}
 	defer s.release()
-	return s.run(ctx, l, strings.TrimPrefix(in.Code, "\ufeff"), in.timeout(scope.From(ctx).Policy))
+	return s.run(ctx, call, l, strings.TrimPrefix(in.Code, "\ufeff"), in.timeout(call.Policy))
 }
 
 type resetInput struct {
@@ -86,17 +86,17 @@ type wasReset struct {
 
 func (r wasReset) Render() string { return "the next " + r.Language + " call starts a new interpreter" }
 
-func reset(ctx context.Context, in resetInput) (wasReset, error) {
+func reset(ctx context.Context, call *scope.Call, in resetInput) (wasReset, error) {
 	if _, err := find(in.Language); err != nil {
 		return wasReset{}, err
 	}
-	s := slotOf(ctx, in.Language)
+	s := slotOf(call, in.Language)
 	if err := s.take(ctx); err != nil {
 		return wasReset{}, err
 	}
 	defer s.release()
 	if s.interpreter != nil {
-		s.retire(ctx)
+		s.retire(call)
 	}
 	s.lost = ""
 	return wasReset{Language: in.Language}, nil

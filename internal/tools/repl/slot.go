@@ -19,12 +19,12 @@ type slot struct {
 
 type slotKey string
 
-func slotOf(ctx context.Context, language string) *slot {
-	session, fresh := scope.From(ctx), &slot{turn: make(chan struct{}, 1)}
-	if session.Jobs.Resumed() {
+func slotOf(call *scope.Call, language string) *slot {
+	fresh := &slot{turn: make(chan struct{}, 1)}
+	if call.Jobs.Resumed() {
 		fresh.lost = "the session was interrupted, as by its idle timeout or a restart of the server"
 	}
-	s, _ := session.Values.LoadOrStore(slotKey(language), fresh)
+	s, _ := call.Values.LoadOrStore(slotKey(language), fresh)
 	return s.(*slot)
 }
 
@@ -43,17 +43,17 @@ func (s *slot) take(ctx context.Context) error {
 func (s *slot) release() { <-s.turn }
 
 // retire ends the interpreter. If it had ended by itself, the session adopts what it left running.
-func (s *slot) retire(ctx context.Context) []jobs.Left {
+func (s *slot) retire(call *scope.Call) []jobs.Left {
 	in := s.interpreter
 	s.interpreter = nil
 	in.stop()
-	left, _ := scope.From(ctx).Jobs.Adopt(in.box, in.exit.Left)
+	left, _ := call.Jobs.Adopt(in.box, in.exit.Left)
 	return left
 }
 
 // prepare sees to it that an interpreter is ready, and puts in out what has happened since the last call.
-func (s *slot) prepare(ctx context.Context, l language, out *output) error {
-	box, err := scope.From(ctx).Box(ctx)
+func (s *slot) prepare(ctx context.Context, call *scope.Call, l language, out *output) error {
+	box, err := call.Box(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,11 +61,11 @@ func (s *slot) prepare(ctx context.Context, l language, out *output) error {
 		if in.box != box {
 			<-in.done // a kill of ours would hide the cause
 		}
-		out.LeftRunning = s.retire(ctx)
+		out.LeftRunning = s.retire(call)
 		out.BetweenCalls, s.lost = out.text(in.last[0])+out.text(in.last[1]), "between calls, "+in.cause().Message
 	}
 	if s.interpreter == nil {
-		if s.interpreter, err = start(ctx, box, l); err != nil {
+		if s.interpreter, err = start(ctx, call, box, l); err != nil {
 			return err
 		}
 	}
@@ -76,26 +76,25 @@ func (s *slot) prepare(ctx context.Context, l language, out *output) error {
 	return nil
 }
 
-func (s *slot) run(ctx context.Context, l language, code string, timeout time.Duration) (*output, error) {
-	session := scope.From(ctx)
+func (s *slot) run(ctx context.Context, call *scope.Call, l language, code string, timeout time.Duration) (*output, error) {
 	out := &output{Images: []image{}}
-	if err := s.prepare(ctx, l, out); err != nil {
+	if err := s.prepare(ctx, call, l, out); err != nil {
 		return nil, err
 	}
-	in, folder := s.interpreter, outputFolder(session)
+	in, folder := s.interpreter, outputFolder(call.Scope)
 	out.BetweenCalls += out.text(in.stdout.begin(folder)) + out.text(in.stderr.begin(folder))
 
-	end := in.process.Call(ctx)
+	end := in.process.Call(call.Trace)
 	a, interrupted := in.run(ctx, code, timeout)
 	denials := end()
-	out.fill(a, folder, int(session.Policy.Limits.Output))
+	out.fill(a, folder, int(call.Policy.Limits.Output))
 	ended := a.reply == nil
 	if ended {
-		out.StateKept, out.LeftRunning = false, append(out.LeftRunning, s.retire(ctx)...)
+		out.StateKept, out.LeftRunning = false, append(out.LeftRunning, s.retire(call)...)
 		out.note("the interpreter has ended, and its state is lost")
 		s.lost = "the last call ended the old one"
 	} else {
-		_, fresh := session.Jobs.Adopt(in.box, in.process.Left())
+		_, fresh := call.Jobs.Adopt(in.box, in.process.Left())
 		out.LeftRunning = append(out.LeftRunning, fresh...)
 	}
 	out.Denials = in.denials(denials, out.complaints(), ended)

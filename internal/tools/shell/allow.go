@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/permit/cmdline"
-	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/tool"
@@ -84,9 +83,9 @@ func (l *allowlist) lists(name string) bool {
 	return l.builtIn[name] || l.trusted[name]
 }
 
-func (l *allowlist) inspect(ctx context.Context, in input) (tool.Intent, error) {
+func (l *allowlist) inspect(ctx context.Context, call *scope.Call, in input) (tool.Intent, error) {
 	// Nobody should be asked about a call that cannot run.
-	if err := in.validate(scope.From(ctx).Policy); err != nil {
+	if err := in.validate(call.Policy); err != nil {
 		return tool.Intent{}, err
 	}
 	line := in.read()
@@ -102,13 +101,13 @@ func (l *allowlist) inspect(ctx context.Context, in input) (tool.Intent, error) 
 		return tool.Intent{}, tool.Errorf(tool.Denied, "%s", strings.Join(reasons, "; ")).WithHint("%s", intent.Asks[0].Hint)
 	}
 	intent.Asks = append(intent.Asks, pushAsks(in, line)...)
-	if !rules.WantsPaths(ctx) {
+	if !call.JudgesPaths {
 		return intent, nil
 	}
 	var err error
-	cwd := []string{scope.From(ctx).Policy.Workspace}
+	cwd := []string{call.Policy.Workspace}
 	if in.Cwd != "" {
-		cwd, err = fs.Locate(ctx, in.Cwd, false)
+		cwd, err = fs.Locate(ctx, call, in.Cwd, false)
 	}
 	intent.Paths = map[string][]string{"cwd": cwd}
 	return intent, err

@@ -27,7 +27,7 @@ func encode(t *testing.T, a args) json.RawMessage {
 
 func inspect(t *testing.T, options Options, a args) ([]tool.Ask, error) {
 	t.Helper()
-	ctx := scope.With(t.Context(), scope.New(policy.Policy{MaxTimeout: time.Minute}, box.Options{}))
+	ctx := (&scope.Call{Scope: scope.New(policy.Policy{MaxTimeout: time.Minute}, box.Options{})}).Context(t.Context())
 	intent, err := Tool(options).Inspect(ctx, encode(t, a))
 	return intent.Asks, err
 }

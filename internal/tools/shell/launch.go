@@ -23,10 +23,10 @@ type Launch struct {
 func (l Launch) input() input { return input{Command: l.Command, Args: l.Args, Cwd: l.Cwd, Env: l.Env} }
 
 // Inspector returns what asks or denies a Launch exactly when the shell would.
-func (o Options) Inspector() func(context.Context, Launch) (tool.Intent, error) {
+func (o Options) Inspector() func(context.Context, *scope.Call, Launch) (tool.Intent, error) {
 	list := newAllowlist(o)
-	return func(ctx context.Context, l Launch) (tool.Intent, error) {
-		intent, err := list.inspect(ctx, l.input())
+	return func(ctx context.Context, call *scope.Call, l Launch) (tool.Intent, error) {
+		intent, err := list.inspect(ctx, call, l.input())
 		if err == nil {
 			intent.LikeArguments, err = json.Marshal(l)
 		}
@@ -35,17 +35,16 @@ func (o Options) Inspector() func(context.Context, Launch) (tool.Intent, error) 
 }
 
 // Prepare checks a Launch, and returns the session's sandbox with the command to spawn in it.
-func (l Launch) Prepare(ctx context.Context) (*box.Box, box.Command, error) {
-	return l.input().prepare(ctx)
+func (l Launch) Prepare(ctx context.Context, call *scope.Call) (*box.Box, box.Command, error) {
+	return l.input().prepare(ctx, call)
 }
 
-func (in input) prepare(ctx context.Context) (sb *box.Box, c box.Command, err error) {
-	session := scope.From(ctx)
-	if err := in.validate(session.Policy); err != nil {
+func (in input) prepare(ctx context.Context, call *scope.Call) (sb *box.Box, c box.Command, err error) {
+	if err := in.validate(call.Policy); err != nil {
 		return nil, c, err
 	}
-	if sb, err = session.Box(ctx); err != nil {
+	if sb, err = call.Box(ctx); err != nil {
 		return nil, c, err
 	}
-	return sb, box.Command{Args: in.argv(), Dir: in.Cwd, Env: in.environ()}, CheckCwd(sb, session.Policy.Workspace, in.Cwd)
+	return sb, box.Command{Args: in.argv(), Dir: in.Cwd, Env: in.environ()}, CheckCwd(sb, call.Policy.Workspace, in.Cwd)
 }

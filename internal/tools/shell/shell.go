@@ -33,8 +33,8 @@ const description = "Run a bash command line in the sandbox, or with args one pr
 
 // Tool returns system:shell.
 func Tool(options Options) tool.Tool {
-	t := tool.New(Name, description, run)
-	t.Inspect = tool.Inspector(newAllowlist(options).inspect)
+	t := tool.New(Name, description, scope.Handler(run))
+	t.Inspect = tool.Inspector(scope.Handler(newAllowlist(options).inspect))
 	if !slices.Contains([]string{"", "ask", "allow", "deny"}, options.Unlisted) {
 		t.Unavailable = fmt.Sprintf("shell.unlisted is %q: set it to ask, allow or deny", options.Unlisted)
 	}
@@ -51,20 +51,20 @@ var bash = sync.OnceValue(func() string {
 	return "/bin/bash"
 })
 
-func run(ctx context.Context, in input) (any, error) {
-	session := scope.From(ctx)
-	sb, command, err := in.prepare(ctx)
+func run(ctx context.Context, call *scope.Call, in input) (any, error) {
+	sb, command, err := in.prepare(ctx, call)
 	if err != nil {
 		return nil, err
 	}
-	folder := capture.Folder{Host: session.OutputDir(), Shown: session.OutputAt(), Redactor: session.Redactor()}
-	stdout := capture.New(folder, "stdout", int(session.Policy.Limits.Output)).Echo(ctx)
-	stderr := capture.New(folder, "stderr", int(session.Policy.Limits.Output)).Echo(ctx)
-	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, in.timeout(session.Policy)
+	folder := capture.Folder{Host: call.OutputDir(), Shown: call.OutputAt(), Redactor: call.Redactor()}
+	stdout := capture.New(folder, "stdout", int(call.Policy.Limits.Output)).Echo(call.Listen)
+	stderr := capture.New(folder, "stderr", int(call.Policy.Limits.Output)).Echo(call.Listen)
+	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, in.timeout(call.Policy)
 	if in.Stdin != "" {
 		command.Stdin = strings.NewReader(in.Stdin)
 	}
 
+	command.Trace = call.Trace
 	process, err := sb.Spawn(ctx, command)
 	if err != nil {
 		return notStarted(ctx, in, err)
@@ -76,7 +76,7 @@ func run(ctx context.Context, in input) (any, error) {
 	}
 	out.ExitCode, out.Denials = &exit.Code, append(out.Denials, exit.Denials...)
 	out.Notes = append(out.Notes, exit.Notes...)
-	out.LeftRunning, _ = session.Jobs.Adopt(sb, exit.Left)
+	out.LeftRunning, _ = call.Jobs.Adopt(sb, exit.Left)
 	return out, limitError(exit.Limit)
 }
 

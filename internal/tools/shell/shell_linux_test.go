@@ -46,7 +46,7 @@ func startIn(t *testing.T, workspace, state string, changes ...func(*policy.Poli
 }
 
 func (s session) callContext(ctx context.Context, a args) (*output, error) {
-	result, err := Tool(Options{}).Run(scope.With(ctx, s.Scope), encode(s.t, a))
+	result, err := Tool(Options{}).Run((&scope.Call{Scope: s.Scope}).Context(ctx), encode(s.t, a))
 	out, _ := result.(*output)
 	return out, err
 }

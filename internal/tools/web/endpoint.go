@@ -9,6 +9,7 @@ import (
 	"net/url"
 
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -29,8 +30,8 @@ type reply struct {
 
 // get never follows a redirect, which would take a key along, nor asks a
 // listener inside the sandbox, which would learn it.
-func (e endpoint) get(ctx context.Context, parameters url.Values, header http.Header) (reply, error) {
-	transport, err := outside(ctx)
+func (e endpoint) get(ctx context.Context, call *scope.Call, parameters url.Values, header http.Header) (reply, error) {
+	transport, err := outside(call)
 	if err != nil {
 		return reply{}, err
 	}

@@ -37,20 +37,20 @@ type fetchOutput struct {
 	Notes     []string          `json:"notes,omitempty"`
 }
 
-func fetch(ctx context.Context, in fetchInput) (*fetchOutput, error) {
+func fetch(ctx context.Context, call *scope.Call, in fetchInput) (*fetchOutput, error) {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	request, err := in.request(ctx)
 	if err != nil {
 		return nil, err
 	}
-	transport, err := outside(ctx)
+	transport, err := outside(call)
 	if err != nil {
 		return nil, err
 	}
 	host := request.URL.Host
 	client := http.Client{
-		Transport: insideFirst{transport},
+		Transport: insideFirst{call, transport},
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
 			host = next.URL.Host
 			return checkRedirect(next, via)
@@ -66,7 +66,7 @@ func fetch(ctx context.Context, in fetchInput) (*fetchOutput, error) {
 	}
 	defer response.Body.Close()
 
-	limit := min(cmp.Or(int(scope.From(ctx).Policy.Limits.Output), maxBody), maxBody)
+	limit := min(cmp.Or(int(call.Policy.Limits.Output), maxBody), maxBody)
 	final := *response.Request.URL
 	final.User = nil
 	out := &fetchOutput{Status: response.StatusCode, URL: final.String()}

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/mitten/mitten/internal/box"
-	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -24,18 +23,18 @@ server.serve_forever()
 func TestAListenerInsideWins(t *testing.T) {
 	w := newWorld(t)
 	allowed, unlisted := w.serve("localhost", fixed("text/plain", "host")), w.host("localhost", fixed("text/plain", "host"))
-	ctx := w.session()
+	ctx, call := t.Context(), w.session()
 	want := func(url, body string) {
 		t.Helper()
-		if out, err := fetch(ctx, fetchInput{URL: url}); err != nil || out.Body != body {
+		if out, err := fetch(ctx, call, fetchInput{URL: url}); err != nil || out.Body != body {
 			t.Fatalf("%s: got %+v, %v, want %q", url, out, err, body)
 		}
 	}
 	want(allowed, "host")
-	_, err := fetch(ctx, fetchInput{URL: unlisted})
+	_, err := fetch(ctx, call, fetchInput{URL: unlisted})
 	wantError(t, err, tool.Denied, "localhost")
 
-	sb, err := scope.From(ctx).Box(ctx)
+	sb, err := call.Box(ctx)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,7 +56,7 @@ func TestAListenerInsideWins(t *testing.T) {
 	}
 
 	// A service's key is not for whatever listens inside.
-	if r, err := w.endpoint(allowed).get(ctx, nil, nil); err != nil || string(r.body) != "host" {
+	if r, err := w.endpoint(allowed).get(ctx, call, nil, nil); err != nil || string(r.body) != "host" {
 		t.Errorf("got %q, %v", r.body, err)
 	}
 }

@@ -80,7 +80,7 @@ func TestBadRequestsAreNotSent(t *testing.T) {
 		header("X-A", "b\r\nX-B: c"), header("X-A", "\x00"), header("X-A: b\r\nX-B", "c"), header("", "c"),
 		header("host", "b.test"), header("Transfer-Encoding", "chunked"), header("X-A", strings.Repeat("a", maxRequestHeaders)),
 	} {
-		_, err := fetch(w.session(), in)
+		_, err := fetch(t.Context(), w.session(), in)
 		wantError(t, err, tool.InvalidArguments)
 	}
 	if seen.Load() != 1 {
@@ -93,11 +93,11 @@ func TestEveryHopIsChecked(t *testing.T) {
 	var seen atomic.Int32
 	site := w.serve("a.test", echo)
 	other := w.host("b.test", func(http.ResponseWriter, *http.Request) { seen.Add(1) })
-	_, err := fetch(w.session(), fetchInput{URL: other})
+	_, err := fetch(t.Context(), w.session(), fetchInput{URL: other})
 	wantError(t, err, tool.Denied, "b.test", "policy.network")
-	_, err = fetch(w.session(), fetchInput{URL: via(site, other)})
+	_, err = fetch(t.Context(), w.session(), fetchInput{URL: via(site, other)})
 	wantError(t, err, tool.Denied, "redirect from a.test", "b.test", "policy.network")
-	_, err = fetch(w.session(), fetchInput{URL: via(site, "file:///canary")})
+	_, err = fetch(t.Context(), w.session(), fetchInput{URL: via(site, "file:///canary")})
 	wantError(t, err, tool.Denied, "file:///canary")
 
 	w.allow(other)
@@ -114,7 +114,7 @@ func TestRedirectsAreBounded(t *testing.T) {
 		}
 	})
 	w.fetch(fetchInput{URL: site + "/10"})
-	_, err := fetch(w.session(), fetchInput{URL: site + "/11"})
+	_, err := fetch(t.Context(), w.session(), fetchInput{URL: site + "/11"})
 	wantError(t, err, tool.Failed, "10 redirects")
 }
 
@@ -171,16 +171,16 @@ func TestBrokenReplies(t *testing.T) {
 			<-r.Context().Done()
 		}
 	})
-	out, err := fetch(w.session(), fetchInput{URL: site})
+	out, err := fetch(t.Context(), w.session(), fetchInput{URL: site})
 	if wantError(t, err, tool.Failed, "a.test", "EOF"); out.Body != "the start" || !out.Truncated {
 		t.Errorf("got %+v", out)
 	}
-	_, err = fetch(w.session(), fetchInput{URL: site + "?br"})
+	_, err = fetch(t.Context(), w.session(), fetchInput{URL: site + "?br"})
 	wantError(t, err, tool.Failed, `"br"`, "identity")
 
-	ctx, cancel := context.WithTimeout(w.session(), 100*time.Millisecond)
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	_, err = fetch(ctx, fetchInput{URL: site + "/stall"})
+	_, err = fetch(ctx, w.session(), fetchInput{URL: site + "/stall"})
 	wantError(t, err, tool.Timeout, "policy.timeout")
 }
 
@@ -229,7 +229,7 @@ func TestAnUndeclaredCharsetIsNotGuessed(t *testing.T) {
 		if out := w.fetch(fetchInput{URL: site, Charset: "Shift_JIS"}); out.Body != "日本" || len(out.Notes) > 0 {
 			t.Errorf("%s: got %+v", contentType, out)
 		}
-		_, err := fetch(w.session(), fetchInput{URL: site, Charset: "klingon"})
+		_, err := fetch(t.Context(), w.session(), fetchInput{URL: site, Charset: "klingon"})
 		wantError(t, err, tool.InvalidArguments, "klingon")
 	}
 }

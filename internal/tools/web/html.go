@@ -178,7 +178,8 @@ func (s *simplifier) tag(token html.Token, opens bool) {
 	case atom.Br:
 		s.write("<br>")
 	case atom.Tr:
-		if s.cells = 0; opens && !s.separated {
+		s.cells = 0
+		if opens && !s.separated {
 			s.write("<br>")
 		}
 	case atom.Td, atom.Th:
@@ -247,7 +248,8 @@ func (s *simplifier) anchor(token html.Token, opens bool) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "mailto" {
 		return
 	}
-	if s.link = u.String(); !s.flat {
+	s.link = u.String()
+	if !s.flat {
 		s.shown += len(s.link)
 		s.write(`<a href="`, html.EscapeString(s.link), `">`)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -27,7 +28,7 @@ func (p place) String() string {
 
 // locate finds the best match for "City" or "City, Region, Country". The
 // service is asked for the name alone, and the rest picks among its answers.
-func (m meteo) locate(ctx context.Context, location string) (place, error) {
+func (m meteo) locate(ctx context.Context, call *scope.Call, location string) (place, error) {
 	var parts []string
 	for part := range strings.SplitSeq(location, ",") {
 		if part = strings.TrimSpace(part); part != "" {
@@ -42,7 +43,7 @@ func (m meteo) locate(ctx context.Context, location string) (place, error) {
 		count = "100"
 	}
 	var found struct{ Results []place }
-	if err := askMeteo(ctx, m.geocoding, url.Values{"name": {name}, "count": {count}}, &found); err != nil {
+	if err := askMeteo(ctx, call, m.geocoding, url.Values{"name": {name}, "count": {count}}, &found); err != nil {
 		return place{}, err
 	}
 	var others []string

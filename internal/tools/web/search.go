@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -68,14 +69,14 @@ func (in searchInput) validate() error {
 	return nil
 }
 
-func (b brave) search(ctx context.Context, in searchInput) (*searchOutput, error) {
+func (b brave) search(ctx context.Context, call *scope.Call, in searchInput) (*searchOutput, error) {
 	if err := in.validate(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
 	limit := min(cmp.Or(in.Limit, defaultResults), maxResults)
-	r, err := b.ask(ctx, url.Values{"q": {in.Query}, "count": {strconv.Itoa(limit)}, "text_decorations": {"false"}})
+	r, err := b.ask(ctx, call, url.Values{"q": {in.Query}, "count": {strconv.Itoa(limit)}, "text_decorations": {"false"}})
 	if coded, ok := errors.AsType[*tool.Error](err); ok {
 		// net/http quotes a reply that it cannot parse.
 		return nil, &tool.Error{Code: coded.Code, Message: conceal(coded.Message, b.key), Hint: coded.Hint}
@@ -104,9 +105,9 @@ func (b brave) plain(text string) string {
 }
 
 // ask returns a reply of status 200. It waits out the per-second limit once.
-func (b brave) ask(ctx context.Context, parameters url.Values) (reply, error) {
+func (b brave) ask(ctx context.Context, call *scope.Call, parameters url.Values) (reply, error) {
 	for retried := false; ; retried = true {
-		r, err := b.get(ctx, parameters, http.Header{"X-Subscription-Token": {b.key}})
+		r, err := b.get(ctx, call, parameters, http.Header{"X-Subscription-Token": {b.key}})
 		if err != nil || r.status == http.StatusOK {
 			return r, err
 		}

@@ -49,7 +49,7 @@ func TestSearch(t *testing.T) {
 	})
 	search := func(in searchInput, wantQuery string) *searchOutput {
 		t.Helper()
-		out, err := b.search(w.session(), in)
+		out, err := b.search(t.Context(), w.session(), in)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -65,7 +65,7 @@ func TestSearch(t *testing.T) {
 	search(searchInput{Query: strings.Repeat("a ", 50)}, "count=5")
 
 	for _, in := range []searchInput{{Query: " "}, {Query: strings.Repeat("é", 401)}, {Query: strings.Repeat("a ", 51)}, {"a", -1}} {
-		_, err := b.search(w.session(), in)
+		_, err := b.search(t.Context(), w.session(), in)
 		wantError(t, err, tool.InvalidArguments)
 	}
 }
@@ -96,7 +96,7 @@ func TestSearchFailures(t *testing.T) {
 			b, pauses := w.searcher(func(w http.ResponseWriter, r *http.Request) {
 				c.replies[min(int(seen.Add(1)), len(c.replies))-1](w, r)
 			})
-			if _, err := b.search(w.session(), searchInput{Query: "q"}); c.code == "" && err != nil {
+			if _, err := b.search(t.Context(), w.session(), searchInput{Query: "q"}); c.code == "" && err != nil {
 				t.Fatal(err)
 			} else if c.code != "" && strings.Contains(wantError(t, err, c.code, c.words), braveKey) {
 				t.Errorf("the key is in %v", err)

@@ -74,17 +74,20 @@ func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // outside returns the way out through the session's gateway.
-func outside(ctx context.Context) (http.RoundTripper, error) {
-	g, err := scope.From(ctx).Gateway()
+func outside(call *scope.Call) (http.RoundTripper, error) {
+	g, err := call.Gateway()
 	if err != nil {
 		return nil, err
 	}
-	return g.Transport(), nil
+	return g.Transport(call.Trace), nil
 }
 
 // insideFirst gives localhost the meaning that it has for a command: a server
 // in the session's sandbox if one listens, and otherwise the host's.
-type insideFirst struct{ outside http.RoundTripper }
+type insideFirst struct {
+	call    *scope.Call
+	outside http.RoundTripper
+}
 
 func (t insideFirst) RoundTrip(request *http.Request) (*http.Response, error) {
 	switch strings.ToLower(request.URL.Hostname()) {
@@ -93,7 +96,7 @@ func (t insideFirst) RoundTrip(request *http.Request) (*http.Response, error) {
 		return t.outside.RoundTrip(request)
 	}
 	ctx := request.Context()
-	box, err := scope.From(ctx).Box(ctx)
+	box, err := t.call.Box(ctx)
 	if err != nil {
 		// Nothing listens in a sandbox that cannot start.
 		return t.outside.RoundTrip(request)

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strconv"
 
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -41,10 +42,10 @@ type units struct {
 
 type meteo struct{ geocoding, forecast endpoint }
 
-func (m meteo) weather(ctx context.Context, in weatherInput) (*weatherOutput, error) {
+func (m meteo) weather(ctx context.Context, call *scope.Call, in weatherInput) (*weatherOutput, error) {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	p, err := m.locate(ctx, in.Location)
+	p, err := m.locate(ctx, call, in.Location)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +57,7 @@ func (m meteo) weather(ctx context.Context, in weatherInput) (*weatherOutput, er
 			Code        *float64 `json:"weather_code"`
 		}
 	}
-	err = askMeteo(ctx, m.forecast, url.Values{
+	err = askMeteo(ctx, call, m.forecast, url.Values{
 		"latitude":  {strconv.FormatFloat(*p.Latitude, 'f', -1, 64)},
 		"longitude": {strconv.FormatFloat(*p.Longitude, 'f', -1, 64)},
 		"current":   {"temperature_2m,relative_humidity_2m,wind_speed_10m,weather_code"},
@@ -84,8 +85,8 @@ func (m meteo) weather(ctx context.Context, in weatherInput) (*weatherOutput, er
 	return out, nil
 }
 
-func askMeteo(ctx context.Context, e endpoint, parameters url.Values, into any) error {
-	r, err := e.get(ctx, parameters, nil)
+func askMeteo(ctx context.Context, call *scope.Call, e endpoint, parameters url.Values, into any) error {
+	r, err := e.get(ctx, call, parameters, nil)
 	if err != nil {
 		return err
 	}

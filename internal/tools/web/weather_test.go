@@ -39,8 +39,8 @@ func (w *world) meteo(forecast http.HandlerFunc) meteo {
 func TestWeather(t *testing.T) {
 	w := newWorld(t)
 	m := w.meteo(forecaster)
-	ctx := w.session()
-	out, err := m.weather(ctx, weatherInput{"Paris"})
+	ctx, call := t.Context(), w.session()
+	out, err := m.weather(ctx, call, weatherInput{"Paris"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,15 +51,15 @@ func TestWeather(t *testing.T) {
 	for location, want := range map[string]float64{
 		"Paris, France": 2.35, " Paris ,fr,": 2.35, "Paris, Texas": -95.55, "Paris, TX, U.S.A.": -95.55, "Paris, the United States": -95.55,
 	} {
-		if out, err := m.weather(ctx, weatherInput{location}); err != nil || out.Temperature != want {
+		if out, err := m.weather(ctx, call, weatherInput{location}); err != nil || out.Temperature != want {
 			t.Errorf("%s: got %+v, %v", location, out, err)
 		}
 	}
-	_, err = m.weather(ctx, weatherInput{"Nowhere"})
+	_, err = m.weather(ctx, call, weatherInput{"Nowhere"})
 	wantError(t, err, tool.NotFound, "Nowhere")
-	_, err = m.weather(ctx, weatherInput{"Paris, Texas, France"})
+	_, err = m.weather(ctx, call, weatherInput{"Paris, Texas, France"})
 	wantError(t, err, tool.NotFound, "Paris, France; Paris, Texas, United States")
-	_, err = m.weather(ctx, weatherInput{" , "})
+	_, err = m.weather(ctx, call, weatherInput{" , "})
 	wantError(t, err, tool.InvalidArguments)
 }
 
@@ -77,7 +77,7 @@ func TestWeatherFailures(t *testing.T) {
 	} {
 		w := newWorld(t)
 		m := w.meteo(c.forecast)
-		if _, err := m.weather(w.session(), weatherInput{"Paris"}); strings.Contains(wantError(t, err, c.code, c.words), "canary") {
+		if _, err := m.weather(t.Context(), w.session(), weatherInput{"Paris"}); strings.Contains(wantError(t, err, c.code, c.words), "canary") {
 			t.Errorf("the key is in %v", err)
 		}
 	}
@@ -86,7 +86,7 @@ func TestWeatherFailures(t *testing.T) {
 func TestMissingValuesAreNotZero(t *testing.T) {
 	w := newWorld(t)
 	m := w.meteo(answer(200, `{"current":{"temperature_2m":0,"weather_code":42}}`))
-	out, err := m.weather(w.session(), weatherInput{"Paris"})
+	out, err := m.weather(t.Context(), w.session(), weatherInput{"Paris"})
 	if err != nil {
 		t.Fatal(err)
 	}

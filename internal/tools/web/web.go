@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -24,18 +26,18 @@ type Options struct {
 	ForecastURL  string
 	// BraveKey is the value of BRAVE_API_KEY.
 	BraveKey string
-	// Network and Hosts are the policy's. They only decide which tools are
-	// advertised: the session's gateway checks each request.
-	Network policy.Network
-	Hosts   map[string]string
 }
 
-// Tools returns the three tools. Those that cannot work are marked unavailable.
+// Tools returns the three tools. What they need of a policy decides only whether they are
+// advertised: the session's gateway checks each request.
 func Tools(options Options) []tool.Tool {
-	fetchTool := tool.New("http:fetch", fetchDescription, fetch)
+	fetchTool := tool.New("http:fetch", fetchDescription, scope.Handler(fetch))
 	fetchTool.OwnOutputLimit = true
-	if options.Network.IsNone() {
-		fetchTool.Unavailable = "the policy allows no network: allow hosts with --net HOST, or under policy.network"
+	fetchTool.Needs = func(p policy.Policy) string {
+		if p.Network.IsNone() {
+			return "the policy allows no network: allow hosts with --net HOST, or under policy.network"
+		}
+		return ""
 	}
 
 	b := brave{key: strings.TrimSpace(options.BraveKey), sleep: sleep}
@@ -45,29 +47,39 @@ func Tools(options Options) []tool.Tool {
 	} else if !validHeaderValue(b.key) {
 		faults = append(faults, "BRAVE_API_KEY holds a control character: set it to the key alone")
 	}
-	b.endpoint, faults = options.endpoint("web.search_url", cmp.Or(options.SearchURL, braveURL), faults)
-	searchTool := tool.New("web:search", searchDescription, b.search)
-	searchTool.ReadOnly, searchTool.Unavailable = true, strings.Join(faults, "; ")
+	b.endpoint, faults = readEndpoint("web.search_url", cmp.Or(options.SearchURL, braveURL), faults)
+	searchTool := tool.New("web:search", searchDescription, scope.Handler(b.search))
+	searchTool.ReadOnly, searchTool.Needs = true, needs(faults, b.endpoint)
 
 	var m meteo
-	m.geocoding, faults = options.endpoint("web.geocoding_url", cmp.Or(options.GeocodingURL, geocodingURL), nil)
-	m.forecast, faults = options.endpoint("web.forecast_url", cmp.Or(options.ForecastURL, forecastURL), faults)
-	weatherTool := tool.New("weather:get", weatherDescription, m.weather)
-	weatherTool.ReadOnly, weatherTool.Unavailable = true, strings.Join(faults, "; ")
+	m.geocoding, faults = readEndpoint("web.geocoding_url", cmp.Or(options.GeocodingURL, geocodingURL), nil)
+	m.forecast, faults = readEndpoint("web.forecast_url", cmp.Or(options.ForecastURL, forecastURL), faults)
+	weatherTool := tool.New("weather:get", weatherDescription, scope.Handler(m.weather))
+	weatherTool.ReadOnly, weatherTool.Needs = true, needs(faults, m.geocoding, m.forecast)
 
 	return []tool.Tool{fetchTool, searchTool, weatherTool}
 }
 
-// endpoint reads a service's URL, and appends to faults why it cannot be used.
-func (o Options) endpoint(setting, text string, faults []string) (endpoint, []string) {
+// readEndpoint reads a service's URL, or appends to faults why it cannot be used.
+func readEndpoint(setting, text string, faults []string) (endpoint, []string) {
 	u, err := parseURL(text)
 	if err != nil {
 		return endpoint{}, append(faults, fmt.Sprintf("%s is unusable: %v", setting, err))
 	}
-	if fault := o.refusal(u); fault != "" && (len(faults) == 0 || faults[len(faults)-1] != fault) {
-		faults = append(faults, fault)
-	}
 	return endpoint{url: *u, setting: setting}, faults
+}
+
+// needs adds to a tool's faults each service that a policy does not allow.
+func needs(faults []string, services ...endpoint) func(policy.Policy) string {
+	return func(p policy.Policy) string {
+		all := slices.Clone(faults)
+		for _, e := range services {
+			if fault := refusal(p, &e.url); e.setting != "" && fault != "" {
+				all = append(all, fault)
+			}
+		}
+		return strings.Join(slices.Compact(all), "; ")
+	}
 }
 
 func port(u *url.URL) int {
@@ -85,8 +97,8 @@ func invalid(format string, args ...any) *tool.Error {
 }
 
 // refusal says why the policy does not allow u, or nothing.
-func (o Options) refusal(u *url.URL) string {
-	g, err := gateway.New(gateway.Options{Network: o.Network, Hosts: o.Hosts})
+func refusal(p policy.Policy, u *url.URL) string {
+	g, err := gateway.New(gateway.Options{Network: p.Network, Hosts: p.Hosts})
 	if err != nil {
 		return err.Error()
 	}

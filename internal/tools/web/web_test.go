@@ -1,7 +1,6 @@
 package web
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -51,15 +50,15 @@ func (w *world) serve(name string, handler http.HandlerFunc) string {
 }
 
 // session starts a session under the policy as it is now.
-func (w *world) session() context.Context {
+func (w *world) session() *scope.Call {
 	s := scope.New(w.Policy, box.Options{State: w.t.TempDir()})
 	w.t.Cleanup(func() { _ = s.Close() })
-	return scope.With(w.t.Context(), s)
+	return &scope.Call{Scope: s}
 }
 
 func (w *world) fetch(in fetchInput) *fetchOutput {
 	w.t.Helper()
-	out, err := fetch(w.session(), in)
+	out, err := fetch(w.t.Context(), w.session(), in)
 	if err != nil {
 		w.t.Fatalf("%s: %v", in.URL, err)
 	}
@@ -68,7 +67,7 @@ func (w *world) fetch(in fetchInput) *fetchOutput {
 
 func (w *world) endpoint(url string) endpoint {
 	w.t.Helper()
-	e, faults := Options{Network: w.Network, Hosts: w.Hosts}.endpoint("web.test_url", url, nil)
+	e, faults := readEndpoint("web.test_url", url, nil)
 	if faults != nil {
 		w.t.Fatal(faults)
 	}
@@ -109,19 +108,21 @@ func TestAvailability(t *testing.T) {
 	}
 	full := policy.Network{Full: true}
 	for name, c := range map[string]struct {
+		network policy.Network
 		options Options
 		// want holds part of the reason for fetch, search and weather.
 		want [3]string
 	}{
-		"everything":  {Options{Network: full, BraveKey: "k"}, [3]string{}},
-		"no network":  {Options{BraveKey: "k"}, [3]string{"policy.network", "api.search.brave.com", "--net api.open-meteo.com"}},
-		"no key":      {Options{Network: full}, [3]string{"", "BRAVE_API_KEY", ""}},
-		"broken key":  {Options{Network: full, BraveKey: "a\nb"}, [3]string{"", "control character", ""}},
-		"one of two":  {Options{Network: only("api.open-meteo.com")}, [3]string{"", "BRAVE_API_KEY", "geocoding-api.open-meteo.com"}},
-		"wildcard":    {Options{Network: only("*.open-meteo.com")}, [3]string{"", "policy.network", ""}},
-		"another URL": {Options{Network: full, BraveKey: "k", SearchURL: "search.test", ForecastURL: "ftp://a.test"}, [3]string{"", "web.search_url", "web.forecast_url"}},
+		"everything":  {full, Options{BraveKey: "k"}, [3]string{}},
+		"no network":  {policy.Network{}, Options{BraveKey: "k"}, [3]string{"policy.network", "api.search.brave.com", "--net api.open-meteo.com"}},
+		"no key":      {full, Options{}, [3]string{"", "BRAVE_API_KEY", ""}},
+		"broken key":  {full, Options{BraveKey: "a\nb"}, [3]string{"", "control character", ""}},
+		"one of two":  {only("api.open-meteo.com"), Options{}, [3]string{"", "BRAVE_API_KEY", "geocoding-api.open-meteo.com"}},
+		"wildcard":    {only("*.open-meteo.com"), Options{}, [3]string{"", "policy.network", ""}},
+		"another URL": {full, Options{BraveKey: "k", SearchURL: "search.test", ForecastURL: "ftp://a.test"}, [3]string{"", "web.search_url", "web.forecast_url"}},
 	} {
 		for i, got := range Tools(c.options) {
+			got.Unavailable = got.Needs(policy.Policy{Network: c.network})
 			if (got.Unavailable == "") != (c.want[i] == "") || !strings.Contains(got.Unavailable, c.want[i]) {
 				t.Errorf("%s: %s has the reason %q, want %q", name, got.Name, got.Unavailable, c.want[i])
 			}

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"path/filepath"
 	"strings"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 const (
@@ -21,6 +23,7 @@ func (s setting) is(section, key string) bool {
 
 // A configReader reads config files and their includes within a budget.
 type configReader struct {
+	host  *hostfs.Reader
 	home  string
 	files int
 	bytes int64
@@ -39,9 +42,9 @@ func (c *configReader) read(path string, depth int, visit func(setting)) (comple
 		}
 	}
 	real := c.open(path)
-	text, ok := readFile(real, c.bytes)
+	text, ok := ReadFile(c.host, real, c.bytes)
 	if !ok {
-		info := lstat(real)
+		info := c.host.Lstat(real)
 		return info == nil || info.Size() <= c.bytes
 	}
 	c.bytes -= int64(len(text))

@@ -6,11 +6,12 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
-	"github.com/mitten/mitten/internal/lazy"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // minToken is the length from which a user name with no password is taken for a token.
@@ -18,8 +19,8 @@ const minToken = 20
 
 var (
 	// urlWithUser has the scheme, the user with any password, and the host.
-	urlWithUser = lazy.Regexp(`(?i)([a-z][a-z0-9+.-]*://)([^/\s"']+)@([^/\s"'@]*)`)
-	secretKey   = lazy.Regexp(`^extraheader$|(token|secret|password|smtppass|apikey)$|^pass$`)
+	urlWithUser = regexp.MustCompile(`(?i)([a-z][a-z0-9+.-]*://)([^/\s"']+)@([^/\s"'@]*)`)
+	secretKey   = regexp.MustCompile(`^extraheader$|(token|secret|password|smtppass|apikey)$|^pass$`)
 )
 
 // Credential is a value that git sends in an HTTP header: a user:password, or a header's whole value.
@@ -40,11 +41,11 @@ type Scrubbed struct {
 
 // Scrub reads a config file at a path free of links. standIn returns what to
 // put in a credential's place, or "" to leave it out.
-func Scrub(path string, standIn func(Credential) string) Scrubbed {
+func Scrub(host *hostfs.Reader, path string, standIn func(Credential) string) Scrubbed {
 	out := Scrubbed{Text: "# A copy for the sandbox, without credentials.\n"}
-	text, ok := readFile(path, maxConfigBytes)
+	text, ok := ReadFile(host, path, maxConfigBytes)
 	if !ok {
-		info := lstat(path)
+		info := host.Lstat(path)
 		out.Found = info != nil && info.Size() > maxConfigBytes
 		return out
 	}
@@ -55,16 +56,17 @@ func Scrub(path string, standIn func(Credential) string) Scrubbed {
 			remotes = append(remotes, httpsHost(s.value)...)
 		}
 	}
-	reader := configReader{home: os.Getenv("HOME")}
+	reader := configReader{host: host, home: os.Getenv("HOME")}
 	var copied strings.Builder
 	for _, s := range settings {
 		if s.key == "path" && (s.section == "include" || s.section == "includeif") {
-			if file := follow(from(filepath.Dir(path), reader.expand(s.value))).real; file != "" {
+			if file := follow(host, from(filepath.Dir(path), reader.expand(s.value))).real; file != "" {
 				out.Includes = append(out.Includes, file)
 			}
 		}
 		clean, keep := scrubSetting(s, remotes, standIn)
-		if out.Found = out.Found || !keep || clean != s; keep {
+		out.Found = out.Found || !keep || clean != s
+		if keep {
 			copied.WriteString(clean.String())
 		}
 	}
@@ -88,7 +90,7 @@ func scrubSetting(s setting, remotes []string, standIn func(Credential) string) 
 		return s, value != ""
 	case s.section == "alias":
 		s.value = scrubURLs(s.value, standIn)
-	case secretKey().MatchString(s.key), s.section == "credential" && strings.Contains(s.value, "password="):
+	case secretKey.MatchString(s.key), s.section == "credential" && strings.Contains(s.value, "password="):
 		return s, false
 	case s.key == "proxy" && !strings.Contains(s.value, "://"):
 		s.value = s.value[strings.LastIndexByte(s.value, '@')+1:]
@@ -102,8 +104,8 @@ func scrubURLs(text string, standIn func(Credential) string) string {
 	if !strings.Contains(text, "@") {
 		return text
 	}
-	return urlWithUser().ReplaceAllStringFunc(text, func(match string) string {
-		parts := urlWithUser().FindStringSubmatch(match)
+	return urlWithUser.ReplaceAllStringFunc(text, func(match string) string {
+		parts := urlWithUser.FindStringSubmatch(match)
 		scheme, host := parts[1], parts[3]
 		user, password, _ := strings.Cut(parts[2], ":")
 		if password == "" && (len(user) < minToken || !strings.HasPrefix(strings.ToLower(scheme), "http")) {

@@ -5,6 +5,8 @@ package gitmeta
 import (
 	"strings"
 	"testing"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 func TestScrub(t *testing.T) {
@@ -22,7 +24,7 @@ func TestScrub(t *testing.T) {
 	} {
 		dir := tempDir(t)
 		write(t, dir+"/config", c.config+"\n")
-		got := Scrub(dir+"/config", func(c Credential) string { return "<" + c.Value + "," + strings.Join(c.Hosts, ",") + ">" })
+		got := Scrub(new(hostfs.Reader), dir+"/config", func(c Credential) string { return "<" + c.Value + "," + strings.Join(c.Hosts, ",") + ">" })
 		write(t, dir+"/copy", got.Text)
 		if listed := git(t, dir, "config", "-l", "-f", "copy"); got.Found != (c.want != "") || got.Found && strings.TrimSpace(listed) != c.want {
 			t.Errorf("%s\nfound %v, and git reads %q; want %q", c.config, got.Found, listed, c.want)

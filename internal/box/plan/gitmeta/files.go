@@ -7,6 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 const (
@@ -26,7 +29,7 @@ func (r route) isFile() bool { return r.info != nil && r.info.Mode().IsRegular()
 
 // follow resolves an absolute path as the kernel would. Elements that are
 // missing are taken as written, since a command may yet create them.
-func follow(path string) route {
+func follow(host *hostfs.Reader, path string) route {
 	if len(path) > maxPath || strings.ContainsRune(path, 0) {
 		return route{}
 	}
@@ -37,7 +40,7 @@ func follow(path string) route {
 			continue
 		}
 		next := filepath.Join(r.real, name)
-		info := lstat(next)
+		info := host.Lstat(next)
 		if info == nil || info.Mode()&fs.ModeSymlink == 0 {
 			r.real, r.info = next, info
 			continue
@@ -64,38 +67,30 @@ func from(dir, path string) string {
 	return dir + "/" + path
 }
 
-func lstat(path string) fs.FileInfo {
-	info, err := os.Lstat(path)
-	if err != nil {
-		return nil
-	}
-	return info
-}
-
-func exists(path string) bool { return lstat(path) != nil }
+func exists(host *hostfs.Reader, path string) bool { return host.Lstat(path) != nil }
 
 // openRegular opens a regular file at a path free of links. It looks first,
 // because merely opening a device can have effects, and again afterwards,
 // because the file may have been swapped in between.
-func openRegular(path string) (f *os.File, size int64, ok bool) {
-	if info := lstat(path); info == nil || !info.Mode().IsRegular() {
+func openRegular(host *hostfs.Reader, path string) (f *os.File, size int64, ok bool) {
+	if info := host.Lstat(path); info == nil || !info.Mode().IsRegular() {
 		return nil, 0, false
 	}
 	f, err := openDirect(path)
-	if err != nil {
+	if err == syscall.ENXIO || !host.OK(err) { // the first is a socket that was swapped in
 		return nil, 0, false
 	}
 	info, err := f.Stat()
-	if err != nil || !info.Mode().IsRegular() {
+	if !host.OK(err) || !info.Mode().IsRegular() {
 		f.Close()
 		return nil, 0, false
 	}
 	return f, info.Size(), true
 }
 
-// readFile returns a whole regular file of at most limit bytes.
-func readFile(path string, limit int64) (string, bool) {
-	f, size, ok := openRegular(path)
+// ReadFile returns a whole regular file of at most limit bytes, at a path free of links.
+func ReadFile(host *hostfs.Reader, path string, limit int64) (string, bool) {
+	f, size, ok := openRegular(host, path)
 	if !ok {
 		return "", false
 	}
@@ -110,20 +105,17 @@ func readFile(path string, limit int64) (string, bool) {
 	return string(data), true
 }
 
-// ReadFile returns a regular file of at most limit bytes, at a path free of links.
-func ReadFile(path string, limit int64) (text string, ok bool) { return readFile(path, limit) }
-
 // readLine reads one of git's pointer files.
-func readLine(path string) (string, bool) {
-	text, ok := readFile(path, maxPath)
+func readLine(host *hostfs.Reader, path string) (string, bool) {
+	text, ok := ReadFile(host, path, maxPath)
 	text = strings.TrimRight(text, "\r\n")
 	return text, ok && text != ""
 }
 
 // list returns up to limit entries of a folder, and whether that is all.
-func list(dir string, limit int) (entries []fs.DirEntry, complete bool) {
+func list(host *hostfs.Reader, dir string, limit int) (entries []fs.DirEntry, complete bool) {
 	f, err := openDirect(dir)
-	if err != nil {
+	if !host.OK(err) {
 		return nil, false
 	}
 	defer f.Close()

@@ -48,16 +48,16 @@ type Global struct {
 
 // ReadGlobal reads nothing through the workspace, or through the further
 // link-free paths in writable: a command could point those at any file.
-func ReadGlobal(workspace, home string, getenv func(string) string, writable ...string) (g Global) {
-	in := newInspector(workspace, func(path string) bool {
+func ReadGlobal(host *hostfs.Reader, workspace, home string, getenv func(string) string, writable ...string) (g Global) {
+	in := newInspector(host, workspace, func(path string) bool {
 		return slices.ContainsFunc(writable, func(dir string) bool { return hostfs.Within(path, dir) })
 	})
-	reader := configReader{home: home, files: maxConfigFiles, bytes: maxConfigBytes}
+	reader := configReader{host: host, home: home, files: maxConfigFiles, bytes: maxConfigBytes}
 	reader.open = func(path string) string {
 		if !filepath.IsAbs(path) {
 			return ""
 		}
-		r := follow(path)
+		r := follow(host, path)
 		if in.writable(r.real) || slices.ContainsFunc(r.links, in.writable) {
 			return ""
 		}
@@ -97,7 +97,7 @@ func ReadGlobal(workspace, home string, getenv func(string) string, writable ...
 	values["user.email"] = cmp.Or(getenv("GIT_AUTHOR_EMAIL"), values["author.email"], values["user.email"], getenv("EMAIL"), getenv("GIT_COMMITTER_EMAIL"))
 
 	rules := func(key string) string {
-		text, _ := readFile(reader.open(reader.expand(values[key])), maxRulesBytes)
+		text, _ := ReadFile(host, reader.open(reader.expand(values[key])), maxRulesBytes)
 		if text != "" && !strings.HasSuffix(text, "\n") {
 			text += "\n"
 		}
@@ -154,7 +154,7 @@ func (c *configReader) matchesGitDir(condition, dir, gitDir string) bool {
 	if wild := strings.IndexAny(pattern, `*?[\`); wild >= 0 {
 		end = strings.LastIndexByte(pattern[:wild], '/')
 	}
-	pattern = follow(pattern[:end]).real + pattern[end:]
+	pattern = follow(c.host, pattern[:end]).real + pattern[end:]
 	if kind == "gitdir/i" {
 		pattern, gitDir = strings.ToLower(pattern), strings.ToLower(gitDir)
 	}

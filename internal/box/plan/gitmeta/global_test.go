@@ -5,6 +5,8 @@ package gitmeta
 import (
 	"strings"
 	"testing"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 func env(pairs ...string) func(string) string {
@@ -65,7 +67,7 @@ func FuzzConfig(f *testing.F) {
 }
 
 func identity(workspace, home string, getenv func(string) string, writable ...string) (config, ignore string) {
-	g := ReadGlobal(workspace, home, getenv, writable...)
+	g := ReadGlobal(new(hostfs.Reader), workspace, home, getenv, writable...)
 	return g.Config, g.Ignore
 }
 

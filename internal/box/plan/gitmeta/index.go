@@ -12,6 +12,8 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 const (
@@ -39,11 +41,11 @@ type Entry struct {
 
 // Tracks reports whether the index holds this file, or anything beneath this
 // folder. In doubt, as with a split or damaged index, it reports false.
-func (r Repo) Tracks(workspaceRelative string) bool {
+func (r Repo) Tracks(host *hostfs.Reader, workspaceRelative string) bool {
 	want := path.Clean(filepath.ToSlash(workspaceRelative))
 	// Names are sorted, and "0" is the byte after "/".
 	beneath, past := []byte(want+"/"), want+"0"
-	for name := range r.entries() {
+	for name := range r.entries(host) {
 		if want == "." || string(name) == want || bytes.HasPrefix(name, beneath) {
 			return true
 		}
@@ -55,9 +57,9 @@ func (r Repo) Tracks(workspaceRelative string) bool {
 }
 
 // Entries returns the index's entries whose names are wanted.
-func (r Repo) Entries(wanted func(name []byte) bool) map[string]Entry {
+func (r Repo) Entries(host *hostfs.Reader, wanted func(name []byte) bool) map[string]Entry {
 	found := map[string]Entry{}
-	for name, e := range r.entries() {
+	for name, e := range r.entries(host) {
 		if wanted(name) {
 			e.hash = bytes.Clone(e.hash)
 			found[string(name)] = e
@@ -68,14 +70,14 @@ func (r Repo) Entries(wanted func(name []byte) bool) map[string]Entry {
 
 // Matches reports whether the file or link at path, whose folder is free of
 // links, has the very content that the index records.
-func (e Entry) Matches(path string) bool {
+func (e Entry) Matches(host *hostfs.Reader, path string) bool {
 	var content string
 	var ok bool
 	if e.link {
 		target, err := os.Readlink(path)
 		content, ok = target, err == nil
 	} else {
-		content, ok = readFile(path, maxBlobBytes)
+		content, ok = ReadFile(host, path, maxBlobBytes)
 	}
 	h := sha1.New()
 	if len(e.hash) == sha256.Size {
@@ -88,12 +90,12 @@ func (e Entry) Matches(path string) bool {
 // entries streams the index, so that a look-up near its start reads little of
 // it. What it yields is valid until the next step. Files that are only marked
 // with git add -N are left out.
-func (r Repo) entries() iter.Seq2[[]byte, Entry] {
+func (r Repo) entries(host *hostfs.Reader) iter.Seq2[[]byte, Entry] {
 	return func(yield func([]byte, Entry) bool) {
 		if r.GitDir == "" {
 			return
 		}
-		f, _, ok := openRegular(filepath.Join(r.GitDir, "index"))
+		f, _, ok := openRegular(host, filepath.Join(r.GitDir, "index"))
 		if !ok {
 			return
 		}
@@ -170,7 +172,8 @@ func (ix *indexReader) varint() int {
 		if err != nil {
 			break
 		}
-		if n = n<<7 | int(c&0x7f); c&0x80 == 0 {
+		n = n<<7 | int(c&0x7f)
+		if c&0x80 == 0 {
 			return n
 		}
 		n++

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 func TestIndexFormats(t *testing.T) {
@@ -28,23 +30,23 @@ func TestIndexFormats(t *testing.T) {
 				git(t, ws, "update-index", "--index-version", version)
 				git(t, ws, "update-index", "--add", "--cacheinfo", "100644,"+git(t, ws, "rev-parse", ":z")+",.env.forged")
 
-				r := Inspect(ws, nothingElse)
+				r := Inspect(new(hostfs.Reader), ws, nothingElse)
 				for name, want := range map[string]bool{
 					".": true, ".env": true, "a": true, "a/": true, "a/b": true, "./a/b/c": true, long: true, "a0": true, "café": true, "z": true,
 					".en": false, ".env.later": false, "a/c": false, "a/b/c/d": false, "zz": false, "../z": false, "/z": false,
 				} {
-					if got := r.Tracks(name); got != want {
-						t.Errorf("Tracks(%q) = %v", name, got)
+					if got := r.Tracks(new(hostfs.Reader), name); got != want {
+						t.Errorf("Tracks(new(hostfs.Reader), %q) = %v", name, got)
 					}
 				}
-				e := r.Entries(func(name []byte) bool { return strings.HasPrefix(string(name), ".env") })
+				e := r.Entries(new(hostfs.Reader), func(name []byte) bool { return strings.HasPrefix(string(name), ".env") })
 				if len(e) != 3 || !e[".env"].Seen || e[".env.forged"].Seen {
 					t.Errorf("entries: %+v", e)
 				}
-				if !e[".env"].Matches(ws+"/.env") || !e[".env.link"].Matches(ws+"/.env.link") || !e[".env.forged"].Matches(ws+"/z") {
+				if !e[".env"].Matches(new(hostfs.Reader), ws+"/.env") || !e[".env.link"].Matches(new(hostfs.Reader), ws+"/.env.link") || !e[".env.forged"].Matches(new(hostfs.Reader), ws+"/z") {
 					t.Error("an unchanged file does not match")
 				}
-				if e[".env"].Matches(ws+"/z") || e[".env.forged"].Matches(ws+"/.env.link") || (Entry{}).Matches(ws+"/z") {
+				if e[".env"].Matches(new(hostfs.Reader), ws+"/z") || e[".env.forged"].Matches(new(hostfs.Reader), ws+"/.env.link") || (Entry{}).Matches(new(hostfs.Reader), ws+"/z") {
 					t.Error("another file matches")
 				}
 			})
@@ -57,10 +59,10 @@ func TestDamagedIndex(t *testing.T) {
 		ws := tempDir(t)
 		write(t, ws+"/z", "")
 		git(t, newRepo(t, ws), "update-index", "--index-version", version)
-		r := Inspect(ws, nothingElse)
+		r := Inspect(new(hostfs.Reader), ws, nothingElse)
 		good, err := os.ReadFile(ws + "/.git/index")
 		must(t, err)
-		if !r.Tracks("z") {
+		if !r.Tracks(new(hostfs.Reader), "z") {
 			t.Fatal("z is not tracked to begin with")
 		}
 		for i := range 160 {
@@ -68,14 +70,14 @@ func TestDamagedIndex(t *testing.T) {
 			spoiled[i] = 0xff
 			for _, data := range [][]byte{good[:i], spoiled} {
 				write(t, ws+"/.git/index", string(data))
-				if r.Tracks("y") {
+				if r.Tracks(new(hostfs.Reader), "y") {
 					t.Errorf("damage at byte %d invented a file", i)
 				}
 			}
 		}
 		write(t, ws+"/.git/index", "DIRC\x00\x00\x00\x02\xff\xff\xff\xff")
 		must(t, os.Truncate(ws+"/.git/index", 1<<32))
-		if r.Tracks(".") {
+		if r.Tracks(new(hostfs.Reader), ".") {
 			t.Error("an index of zeros tracks something")
 		}
 	}
@@ -93,7 +95,7 @@ func FuzzIndex(f *testing.F) {
 	f.Fuzz(func(t *testing.T, index []byte, cut uint16, wanted string) {
 		read := func(index []byte) (names []string) {
 			must(t, os.WriteFile(r.GitDir+"/index", index, 0o600))
-			for name := range r.entries() {
+			for name := range r.entries(new(hostfs.Reader)) {
 				if names = append(names, string(name)); len(name) == 0 || len(name) > maxPath || slices.Contains(name, 0) {
 					t.Errorf("it yields %q", name)
 				}
@@ -106,7 +108,7 @@ func FuzzIndex(f *testing.F) {
 		}
 		wanted = path.Clean(wanted)
 		holds := func(name string) bool { return wanted == "." || strings.HasPrefix(name+"/", wanted+"/") }
-		if r.Tracks(wanted) && !slices.ContainsFunc(whole, holds) {
+		if r.Tracks(new(hostfs.Reader), wanted) && !slices.ContainsFunc(whole, holds) {
 			t.Errorf("%q is found among %q", wanted, whole)
 		}
 	})

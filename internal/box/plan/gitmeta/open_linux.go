@@ -4,8 +4,6 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 // openDirect opens path for reading without following a link at any level, and
@@ -22,7 +20,6 @@ func openDirect(path string) (*os.File, error) {
 			return os.NewFile(uintptr(fd), path), nil
 		}
 		if err != unix.EINTR {
-			shortage.Note(err)
 			return nil, err
 		}
 	}

@@ -32,7 +32,7 @@ func (in *inspector) mutable(path string) bool {
 
 // protect makes what path leads to read-only, with each link on the way.
 func (in *inspector) protect(path string) route {
-	r := follow(path)
+	r := follow(in.host, path)
 	in.protectLinks(r)
 	// A link named .git may lead to the git folder, which has to stay writable.
 	if filepath.Base(path) == ".git" && r.isDir() {
@@ -68,7 +68,7 @@ func (in *inspector) protectCommon(dir, tree string) settings {
 	in.protectConfig(filepath.Join(dir, "config.worktree"), &set)
 	in.protectHooks(filepath.Join(dir, "hooks"))
 	if tree == "" && set.worktree != "" {
-		tree = follow(from(dir, set.worktree)).real
+		tree = follow(in.host, from(dir, set.worktree)).real
 	}
 	in.protectTree(tree, set.hooksPaths)
 	in.protectWorktrees(filepath.Join(dir, "worktrees"), set.hooksPaths)
@@ -112,7 +112,7 @@ func (in *inspector) protectTree(tree string, hooksPaths []string) {
 	if tree == "" {
 		return
 	}
-	if pointer := filepath.Join(tree, ".git"); in.mutable(pointer) && exists(pointer) {
+	if pointer := filepath.Join(tree, ".git"); in.mutable(pointer) && exists(in.host, pointer) {
 		in.protect(pointer)
 	}
 }
@@ -126,7 +126,7 @@ func (in *inspector) protectHooks(path string) {
 	if !dir.isDir() {
 		return
 	}
-	hooks, _ := list(dir.real, maxHooks)
+	hooks, _ := list(in.host, dir.real, maxHooks)
 	for _, hook := range hooks {
 		if hook.Type()&fs.ModeSymlink != 0 {
 			in.protect(filepath.Join(dir.real, hook.Name()))
@@ -152,7 +152,7 @@ func (in *inspector) protectWorktrees(dir string, hooksPaths []string) {
 		in.protect(filepath.Join(admin, "gitdir"))
 		set := settings{hooksPaths: slices.Clone(hooksPaths)}
 		in.protectConfig(filepath.Join(admin, "config.worktree"), &set)
-		in.protectTree(worktreeOf(admin), set.hooksPaths)
+		in.protectTree(worktreeOf(in.host, admin), set.hooksPaths)
 		in.protectModules(filepath.Join(admin, "modules"))
 	}
 }
@@ -169,7 +169,7 @@ func (in *inspector) protectModules(dir string) {
 func (in *inspector) walkModules(dir string, isModule bool) (complete bool) {
 	subs, ok := in.subfolders(dir, isModule)
 	for _, sub := range subs {
-		module := exists(filepath.Join(sub, "HEAD")) || follow(filepath.Join(sub, "config")).isFile()
+		module := exists(in.host, filepath.Join(sub, "HEAD")) || follow(in.host, filepath.Join(sub, "config")).isFile()
 		if module {
 			in.protectCommon(sub, "")
 		}
@@ -183,13 +183,13 @@ func (in *inspector) walkModules(dir string, isModule bool) (complete bool) {
 // subfolders lists the folders in dir, less a submodule's bulk, or fails once
 // the budget is spent. It follows no link.
 func (in *inspector) subfolders(dir string, isModule bool) (subs []string, ok bool) {
-	if info := lstat(dir); info == nil {
+	if info := in.host.Lstat(dir); info == nil {
 		return nil, true
 	} else if !info.IsDir() {
 		in.protect(dir)
 		return nil, true
 	}
-	entries, complete := list(dir, maxFolders)
+	entries, complete := list(in.host, dir, maxFolders)
 	for _, e := range entries {
 		if e.IsDir() && (!isModule || !slices.Contains(bulk, e.Name())) {
 			subs = append(subs, filepath.Join(dir, e.Name()))
@@ -213,7 +213,7 @@ func (in *inspector) protectEnclosing() {
 	for dir := in.workspace; dir != filepath.Dir(dir); {
 		dir = filepath.Dir(dir)
 		gitDir := filepath.Join(dir, ".git")
-		if info := lstat(gitDir); info != nil {
+		if info := in.host.Lstat(gitDir); info != nil {
 			if info.IsDir() {
 				in.protectCommon(gitDir, dir)
 			}

@@ -42,11 +42,11 @@ type Repo struct {
 
 // Inspect describes the repository at workspace, which is absolute and free
 // of links. writable reports whether a sandbox may write to a path.
-func Inspect(workspace string, writable func(path string) bool) Repo {
-	in := newInspector(workspace, writable)
+func Inspect(host *hostfs.Reader, workspace string, writable func(path string) bool) Repo {
+	in := newInspector(host, workspace, writable)
 	dotGit := filepath.Join(workspace, ".git")
-	info, err := os.Lstat(dotGit)
-	if err != nil {
+	info := host.Lstat(dotGit)
+	if info == nil {
 		in.protectEnclosing()
 		return in.result()
 	}
@@ -60,6 +60,7 @@ func Inspect(workspace string, writable func(path string) bool) Repo {
 }
 
 type inspector struct {
+	host      *hostfs.Reader
 	workspace string
 	writable  func(string) bool
 	repo      Repo
@@ -67,14 +68,15 @@ type inspector struct {
 	configs   configReader
 }
 
-func newInspector(workspace string, writable func(string) bool) *inspector {
+func newInspector(host *hostfs.Reader, workspace string, writable func(string) bool) *inspector {
 	return &inspector{
+		host:      host,
 		workspace: workspace,
 		writable: func(path string) bool {
 			return hostfs.Within(path, workspace) || writable != nil && writable(path)
 		},
 		folders: maxFolders,
-		configs: configReader{home: os.Getenv("HOME"), files: maxFolders + maxConfigFiles, bytes: maxConfigBytes},
+		configs: configReader{host: host, home: os.Getenv("HOME"), files: maxFolders + maxConfigFiles, bytes: maxConfigBytes},
 	}
 }
 
@@ -94,7 +96,7 @@ func (in *inspector) notice(format string, args ...any) {
 // repository's config and hooks, or "" if there is none to use.
 func (in *inspector) locate() (common string) {
 	dotGit := filepath.Join(in.workspace, ".git")
-	at := follow(dotGit)
+	at := follow(in.host, dotGit)
 	if at.isDir() {
 		if !in.writable(at.real) {
 			return in.refuse(at.real, ".git is a link, which a command could have made")
@@ -102,19 +104,19 @@ func (in *inspector) locate() (common string) {
 		in.repo.GitDir = at.real
 		return at.real
 	}
-	text, _ := readLine(at.real)
+	text, _ := readLine(in.host, at.real)
 	target, ok := strings.CutPrefix(text, "gitdir: ")
 	if !ok || !in.writable(at.real) {
 		in.notice("git will not work here: %s is neither a git folder nor a pointer to one", dotGit)
 		return ""
 	}
-	dir := follow(from(in.workspace, target))
+	dir := follow(in.host, from(in.workspace, target))
 	if !dir.isDir() {
 		in.notice("git will not work here: %s points to a git folder that is missing", dotGit)
 		return ""
 	}
 	common = dir.real
-	linked := isWorktreeAdmin(dir.real)
+	linked := isWorktreeAdmin(in.host, dir.real)
 	if linked {
 		common = filepath.Dir(filepath.Dir(dir.real))
 	}
@@ -140,19 +142,19 @@ func (in *inspector) distrust(dir route, common string) string {
 	if slices.ContainsFunc(dir.links, in.writable) {
 		return "the way there passes through a link that a command could change"
 	}
-	if !isGitFolder(common) {
+	if !isGitFolder(in.host, common) {
 		return "it is not laid out or named as a repository's own folder"
 	}
 	if common == dir.real {
 		return in.distrustSubmodule(common)
 	}
-	back, ok := readLine(filepath.Join(dir.real, "gitdir"))
+	back, ok := readLine(in.host, filepath.Join(dir.real, "gitdir"))
 	if !ok || filepath.Base(back) != ".git" || !in.isWorkspace(from(dir.real, strings.TrimSuffix(back, ".git"))) {
 		return "it does not point back at this workspace (after a move, run git worktree repair)"
 	}
-	others, _ := list(filepath.Dir(dir.real), maxFolders)
+	others, _ := list(in.host, filepath.Dir(dir.real), maxFolders)
 	for _, other := range others {
-		tree := worktreeOf(filepath.Join(filepath.Dir(dir.real), other.Name()))
+		tree := worktreeOf(in.host, filepath.Join(filepath.Dir(dir.real), other.Name()))
 		if tree != "" && tree != in.workspace && hostfs.Within(tree, common) {
 			return "it holds the files of other worktrees"
 		}
@@ -162,7 +164,7 @@ func (in *inspector) distrust(dir route, common string) string {
 
 func (in *inspector) distrustSubmodule(dir string) string {
 	var tree string
-	text, _ := readFile(filepath.Join(dir, "config"), maxConfigBytes)
+	text, _ := ReadFile(in.host, filepath.Join(dir, "config"), maxConfigBytes)
 	for s := range parseConfig(text) {
 		if s.is("core", "worktree") {
 			tree = s.value
@@ -175,38 +177,38 @@ func (in *inspector) distrustSubmodule(dir string) string {
 }
 
 func (in *inspector) isWorkspace(path string) bool {
-	r := follow(path)
+	r := follow(in.host, path)
 	return r.real == in.workspace && !slices.ContainsFunc(r.links, in.writable)
 }
 
 // isWorktreeAdmin reports whether dir sits at COMMON/worktrees/NAME and agrees
 // that COMMON is its repository.
-func isWorktreeAdmin(dir string) bool {
+func isWorktreeAdmin(host *hostfs.Reader, dir string) bool {
 	parent := filepath.Dir(dir)
 	if filepath.Base(parent) != "worktrees" {
 		return false
 	}
-	common, ok := readLine(filepath.Join(dir, "commondir"))
-	return ok && follow(from(dir, common)).real == filepath.Dir(parent)
+	common, ok := readLine(host, filepath.Join(dir, "commondir"))
+	return ok && follow(host, from(dir, common)).real == filepath.Dir(parent)
 }
 
 // worktreeOf returns the working tree that a worktree's admin folder names.
-func worktreeOf(admin string) string {
-	back, ok := readLine(filepath.Join(admin, "gitdir"))
+func worktreeOf(host *hostfs.Reader, admin string) string {
+	back, ok := readLine(host, filepath.Join(admin, "gitdir"))
 	if !ok || filepath.Base(back) != ".git" {
 		return ""
 	}
-	return follow(from(admin, strings.TrimSuffix(back, ".git"))).real
+	return follow(host, from(admin, strings.TrimSuffix(back, ".git"))).real
 }
 
 // isGitFolder checks the name as well as the contents: a sandbox in another
 // workspace can dress that workspace up as a repository, but cannot rename it.
-func isGitFolder(dir string) bool {
+func isGitFolder(host *hostfs.Reader, dir string) bool {
 	named := func(path string) bool { return strings.HasSuffix(path, ".git") || filepath.Base(path) == ".bare" }
 	ok := named(dir)
 	for up, inModules := filepath.Dir(dir), false; !ok && up != filepath.Dir(up); up = filepath.Dir(up) {
 		ok = inModules && named(up)
 		inModules = inModules || filepath.Base(up) == "modules"
 	}
-	return ok && exists(filepath.Join(dir, "HEAD")) && exists(filepath.Join(dir, "objects"))
+	return ok && exists(host, filepath.Join(dir, "HEAD")) && exists(host, filepath.Join(dir, "objects"))
 }

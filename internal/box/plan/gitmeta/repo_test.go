@@ -16,7 +16,7 @@ import (
 )
 
 func TestNoRepository(t *testing.T) {
-	if got := Inspect(tempDir(t), nothingElse); !reflect.DeepEqual(got, Repo{}) {
+	if got := Inspect(new(hostfs.Reader), tempDir(t), nothingElse); !reflect.DeepEqual(got, Repo{}) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -29,12 +29,12 @@ func TestPlainRepository(t *testing.T) {
 		Forbidden: []string{ws + "/.git/commondir"},
 		Configs:   []string{ws + "/.git/config", ws + "/.git/config.worktree"},
 	}
-	if got := Inspect(ws, nothingElse); !reflect.DeepEqual(got, want) {
+	if got := Inspect(new(hostfs.Reader), ws, nothingElse); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 	// A command could remove HEAD in the hope of finding no repository next time.
 	must(t, os.Remove(ws+"/.git/HEAD"))
-	if got := Inspect(ws, nothingElse); !reflect.DeepEqual(got, want) {
+	if got := Inspect(new(hostfs.Reader), ws, nothingElse); !reflect.DeepEqual(got, want) {
 		t.Errorf("without HEAD: got %+v", got)
 	}
 }
@@ -47,7 +47,7 @@ func TestHooksAndIncludesInTheWorkspace(t *testing.T) {
 	link(t, "settings", ws+"/conf")
 	git(t, ws, "config", "include.path", "../team.gitconfig")
 	git(t, ws, "config", "includeIf.onbranch:never.path", "../later.gitconfig")
-	wantListed(t, Inspect(ws, nothingElse).ReadOnly, ws,
+	wantListed(t, Inspect(new(hostfs.Reader), ws, nothingElse).ReadOnly, ws,
 		"team.gitconfig", "later.gitconfig", ".husky", "scripts/check", ".git/hooks/pre-commit", "conf", "settings/deeper")
 }
 
@@ -56,7 +56,7 @@ func TestHooksOfAnEnclosingRepository(t *testing.T) {
 	write(t, top+"/web/hooks/pre-commit", "")
 	git(t, top, "config", "core.hooksPath", "web/hooks")
 	want := Repo{ReadOnly: []string{top + "/web/hooks"}, Configs: []string{top + "/.git/config", top + "/.git/config.worktree"}}
-	if got := Inspect(top+"/web", nothingElse); !reflect.DeepEqual(got, want) {
+	if got := Inspect(new(hostfs.Reader), top+"/web", nothingElse); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -64,7 +64,7 @@ func TestHooksOfAnEnclosingRepository(t *testing.T) {
 func TestHooksAtTheTopLeaveTheWorkspaceWritable(t *testing.T) {
 	ws := newRepo(t, tempDir(t))
 	git(t, ws, "config", "core.hooksPath", ".")
-	if r := Inspect(ws, nothingElse); slices.Contains(r.ReadOnly, ws) || len(r.Notices) != 1 {
+	if r := Inspect(new(hostfs.Reader), ws, nothingElse); slices.Contains(r.ReadOnly, ws) || len(r.Notices) != 1 {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -79,14 +79,14 @@ func TestNothingOutsideIsListed(t *testing.T) {
 	link(t, outside, ws+"/.git/hooks")
 	link(t, outside, ws+"/.git/modules")
 	link(t, outside+"/sub", ws+"/.git/worktrees/w")
-	r := Inspect(ws, nothingElse)
+	r := Inspect(new(hostfs.Reader), ws, nothingElse)
 	for _, path := range slices.Concat(r.ReadOnly, r.Writable, r.Forbidden) {
-		if !hostfs.Within(path, ws) || follow(filepath.Dir(path)).real != filepath.Dir(path) {
+		if !hostfs.Within(path, ws) || follow(new(hostfs.Reader), filepath.Dir(path)).real != filepath.Dir(path) {
 			t.Errorf("%s is listed", path)
 		}
 	}
 	wantListed(t, r.ReadOnly, ws, ".git/hooks", ".git/modules")
-	wantListed(t, Inspect(ws, func(p string) bool { return hostfs.Within(p, outside) }).ReadOnly, outside, ".", "sub/config")
+	wantListed(t, Inspect(new(hostfs.Reader), ws, func(p string) bool { return hostfs.Within(p, outside) }).ReadOnly, outside, ".", "sub/config")
 }
 
 func TestHostileFilesNeitherBlockNorLoop(t *testing.T) {
@@ -111,7 +111,7 @@ func TestHostileFilesNeitherBlockNorLoop(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ws := tempDir(t)
 			spoil(t, ws)
-			if r := Inspect(ws, nothingElse); r.Shared != "" || len(r.ReadOnly) == 0 || r.Tracks("README") {
+			if r := Inspect(new(hostfs.Reader), ws, nothingElse); r.Shared != "" || len(r.ReadOnly) == 0 || r.Tracks(new(hostfs.Reader), "README") {
 				t.Errorf("got %+v", r)
 			}
 		})
@@ -124,8 +124,8 @@ func TestWorktree(t *testing.T) {
 	git(t, main, "worktree", "add", "-q", ws)
 	git(t, main, "worktree", "add", "-q", main+"/inner")
 
-	r := Inspect(ws, nothingElse)
-	if r.Shared != main+"/.git" || r.GitDir != main+"/.git/worktrees/ws" || r.Notices != nil || !r.Tracks("README") {
+	r := Inspect(new(hostfs.Reader), ws, nothingElse)
+	if r.Shared != main+"/.git" || r.GitDir != main+"/.git/worktrees/ws" || r.Notices != nil || !r.Tracks(new(hostfs.Reader), "README") {
 		t.Fatalf("got %+v", r)
 	}
 	wantListed(t, r.ReadOnly, ws, ".git")
@@ -136,11 +136,11 @@ func TestWorktree(t *testing.T) {
 		t.Errorf("Writable = %q", r.Writable)
 	}
 
-	r = Inspect(main, nothingElse)
+	r = Inspect(new(hostfs.Reader), main, nothingElse)
 	wantListed(t, r.ReadOnly, main, "inner/.git", ".git/worktrees/ws/commondir", ".git/worktrees/ws/gitdir", ".git/worktrees/ws/config.worktree")
 
 	// With the main repository granted, there is nothing to share, and still something to protect.
-	r = Inspect(ws, func(p string) bool { return hostfs.Within(p, main) })
+	r = Inspect(new(hostfs.Reader), ws, func(p string) bool { return hostfs.Within(p, main) })
 	if r.Shared != "" || r.GitDir == "" || r.Notices != nil {
 		t.Errorf("got %+v", r)
 	}
@@ -178,11 +178,11 @@ func TestForgedPointersShareNothing(t *testing.T) {
 			top := tempDir(t)
 			ws := top + "/ws"
 			git(t, newRepo(t, top+"/main"), "worktree", "add", "-q", ws)
-			if Inspect(ws, nothingElse).Shared == "" {
+			if Inspect(new(hostfs.Reader), ws, nothingElse).Shared == "" {
 				t.Fatal("the honest worktree is not shared")
 			}
 			forge(t, top, ws)
-			r := Inspect(ws, nothingElse)
+			r := Inspect(new(hostfs.Reader), ws, nothingElse)
 			if r.Shared != "" || r.GitDir == "" && len(r.Notices) == 0 {
 				t.Errorf("got %+v", r)
 			}
@@ -200,11 +200,11 @@ func TestWorktreesOfABareRepository(t *testing.T) {
 	bare := top + "/repo.git"
 	git(t, top, "clone", "-q", "--bare", newRepo(t, top+"/src"), bare)
 	git(t, bare, "worktree", "add", "-q", bare+"/one")
-	if r := Inspect(bare+"/one", nothingElse); r.Shared != bare {
+	if r := Inspect(new(hostfs.Reader), bare+"/one", nothingElse); r.Shared != bare {
 		t.Errorf("got %+v", r)
 	}
 	git(t, bare, "worktree", "add", "-q", bare+"/two")
-	if r := Inspect(bare+"/one", nothingElse); r.Shared != "" || len(r.Notices) != 1 {
+	if r := Inspect(new(hostfs.Reader), bare+"/one", nothingElse); r.Shared != "" || len(r.Notices) != 1 {
 		t.Errorf("a sibling's files would be shared: %+v", r)
 	}
 }
@@ -219,23 +219,23 @@ func TestSubmodules(t *testing.T) {
 	// A decoy must not end the search above the real submodule.
 	write(t, super+"/.git/modules/vendor/config", "")
 
-	r := Inspect(super, nothingElse)
+	r := Inspect(new(hostfs.Reader), super, nothingElse)
 	wantListed(t, r.ReadOnly, module, "config", "hooks", "modules/deep/config", "modules/deep/hooks")
 	wantListed(t, r.ReadOnly, super, "vendor/lib/.git", "vendor/lib/githooks", "vendor/lib/deep/.git")
 	wantListed(t, r.Forbidden, module, "commondir")
 
-	if r = Inspect(super+"/vendor/lib", nothingElse); r.Shared != module || !r.Tracks("README") {
+	if r = Inspect(new(hostfs.Reader), super+"/vendor/lib", nothingElse); r.Shared != module || !r.Tracks(new(hostfs.Reader), "README") {
 		t.Errorf("as a workspace: %+v", r)
 	}
 	wantListed(t, r.ReadOnly, module, "config", "hooks")
 
 	write(t, top+"/thief/.git", "gitdir: "+module+"\n")
-	if r = Inspect(top+"/thief", nothingElse); r.Shared != "" || len(r.Notices) != 1 {
+	if r = Inspect(new(hostfs.Reader), top+"/thief", nothingElse); r.Shared != "" || len(r.Notices) != 1 {
 		t.Errorf("from another folder: %+v", r)
 	}
 
 	for i := range maxFolders {
 		must(t, os.MkdirAll(fmt.Sprintf("%s/.git/modules/pad/%d", super, i), 0o755))
 	}
-	wantListed(t, Inspect(super, nothingElse).ReadOnly, super, ".git/modules")
+	wantListed(t, Inspect(new(hostfs.Reader), super, nothingElse).ReadOnly, super, ".git/modules")
 }

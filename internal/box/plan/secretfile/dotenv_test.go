@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 type fixture struct {
@@ -72,7 +73,7 @@ func (f fixture) track(name, text string) {
 
 func (f fixture) open() *Set {
 	f.Helper()
-	s, err := Open(f.ws, gitmeta.Inspect(f.ws, nil), f.record, "")
+	s, err := Open(f.ws, gitmeta.Inspect(new(hostfs.Reader), f.ws, nil), f.record, "")
 	f.must(err)
 	f.Cleanup(s.Close)
 	return s

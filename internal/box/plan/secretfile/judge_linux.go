@@ -11,10 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // A judge decides once about the files that are present.
 type judge struct {
+	host  *hostfs.Reader
 	set   *Set
 	files map[string]Stamp
 	adopt bool
@@ -25,8 +27,8 @@ type judge struct {
 	hidden  []File
 }
 
-func newJudge(s *Set, files map[string]Stamp, adopt bool) *judge {
-	return &judge{set: s, files: files, adopt: adopt, entries: map[string]map[string]gitmeta.Entry{}, indexes: map[string]Stamp{}}
+func newJudge(host *hostfs.Reader, s *Set, files map[string]Stamp, adopt bool) *judge {
+	return &judge{host: host, set: s, files: files, adopt: adopt, entries: map[string]map[string]gitmeta.Entry{}, indexes: map[string]Stamp{}}
 }
 
 // decide returns the record that follows from old, and sets hidden.
@@ -49,7 +51,7 @@ func (j *judge) decide(old record) record {
 			// out of the record hides it for this once only.
 		case tracked && wasVisible && (was == id || j.adopt),
 			tracked && firstLook && entry.Seen,
-			tracked && (wasVisible || !old.Full) && entry.Matches(file):
+			tracked && (wasVisible || !old.Full) && entry.Matches(j.host, file):
 			next.Visible[key(name)] = id
 			continue
 		case !isTopDotenv(name) && j.harmless(name, tree):
@@ -61,16 +63,19 @@ func (j *judge) decide(old record) record {
 		}
 		j.hidden = append(j.hidden, File{Path: file, InRepo: inRepo, Tracked: tracked})
 	}
+	if j.host.Failed() {
+		return old // a name that is recorded as hidden stays so for good
+	}
 	return next
 }
 
 func (j *judge) entriesOf(tree string) map[string]gitmeta.Entry {
 	if j.entries[tree] == nil {
-		repo := j.set.repoAt(tree)
+		repo := j.set.repoAt(j.host, tree)
 		if index := path.Join(repo.GitDir, "index"); repo.GitDir != "" {
 			j.indexes[index], _ = StampOf(index)
 		}
-		j.entries[tree] = repo.Entries(func(name []byte) bool { return isCandidate(string(name[bytes.LastIndexByte(name, '/')+1:])) })
+		j.entries[tree] = repo.Entries(j.host, func(name []byte) bool { return isCandidate(string(name[bytes.LastIndexByte(name, '/')+1:])) })
 	}
 	return j.entries[tree]
 }
@@ -88,9 +93,9 @@ func (j *judge) harmless(name, tree string) bool {
 		return false
 	}
 	for from, entry := range j.entriesOf(tree) {
-		if _, err := StampOf(path.Join(tree, from)); err != nil && entry.Matches(file) {
+		if _, err := StampOf(path.Join(tree, from)); err != nil && entry.Matches(j.host, file) {
 			return true // it is a tracked file that has been moved
 		}
 	}
-	return !holdsSecret(file, st.size)
+	return !holdsSecret(j.host, file, st.size)
 }

@@ -2,11 +2,12 @@ package secretfile
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
-	"github.com/mitten/mitten/internal/lazy"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // Ignore holds gitignore lines for the .env files at the top of a workspace,
@@ -64,13 +65,13 @@ func isTopDotenv(name string) bool {
 const maxSettingsBytes = 1 << 20
 
 // token matches a credential that is written out, as opposed to ${NPM_TOKEN}.
-var token = lazy.Regexp(`(?i)(_auth|_authToken|_password|npmAuthToken|npmAuthIdent)["']?[ \t]*[=:][ \t]*["']?[^\s"'$]|://[^/\s:@]*:[^/\s@$][^/\s@]*@`)
+var token = regexp.MustCompile(`(?i)(_auth|_authToken|_password|npmAuthToken|npmAuthIdent)["']?[ \t]*[=:][ \t]*["']?[^\s"'$]|://[^/\s:@]*:[^/\s@$][^/\s@]*@`)
 
 // holdsSecret looks at a regular file that is a candidate by name. In doubt it reports true.
-func holdsSecret(file string, size int64) bool {
+func holdsSecret(host *hostfs.Reader, file string, size int64) bool {
 	if size == 0 || !slices.Contains(tokenHolders, path.Base(file)) {
 		return size > 0
 	}
-	text, ok := gitmeta.ReadFile(file, maxSettingsBytes)
-	return !ok || token().MatchString(text)
+	text, ok := gitmeta.ReadFile(host, file, maxSettingsBytes)
+	return !ok || token.MatchString(text)
 }

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 const (
@@ -110,6 +112,10 @@ func (s *Set) Adopt() error {
 }
 
 func (s *Set) refresh(walk, adopt bool) error {
+	return hostfs.Search(func(host *hostfs.Reader) error { return s.look(host, walk, adopt) })
+}
+
+func (s *Set) look(host *hostfs.Reader, walk, adopt bool) error {
 	// Stamps are taken before the decision, so that a change during it is seen next time.
 	now := time.Now()
 	names, err := s.tree.candidates(walk)
@@ -124,8 +130,8 @@ func (s *Set) refresh(walk, adopt bool) error {
 		switch st, err := StampOf(path.Join(s.workspace, name)); {
 		case errors.Is(err, unix.EACCES) && (hidden || !recorded):
 			files[name] = Stamp{}
-		case err != nil || st.kind == unix.S_IFDIR: // some secret managers serve .env as a FIFO
-		case recorded || !adopt || !s.inGrace(name, now.Sub(time.Unix(0, st.changed))):
+		case !host.OK(err) || st.kind == unix.S_IFDIR: // some secret managers serve .env as a FIFO
+		case recorded || !adopt || !s.inGrace(host, name, now.Sub(time.Unix(0, st.changed))):
 			files[name] = st
 		}
 	}
@@ -135,7 +141,7 @@ func (s *Set) refresh(walk, adopt bool) error {
 	s.settled = false
 	// Even an empty first look is recorded, so that no later one counts as the first.
 	if len(files) > 0 || s.known.Version != version {
-		j := newJudge(s, files, adopt)
+		j := newJudge(host, s, files, adopt)
 		if err := s.update(j.decide); err != nil {
 			return fmt.Errorf("keep the record of hidden files: %w", err)
 		}
@@ -144,10 +150,10 @@ func (s *Set) refresh(walk, adopt bool) error {
 		s.hidden, s.indexes = nil, nil
 	}
 	if len(s.hidden) > maxFiles {
-		return fmt.Errorf("more than %d files in %s look secret, such as %s\n  hint: remove or commit some, or use a smaller folder as the workspace",
-			maxFiles, s.workspace, s.hidden[maxFiles].Path)
+		return hint.With(fmt.Errorf("more than %d files in %s look secret, such as %s",
+			maxFiles, s.workspace, s.hidden[maxFiles].Path), "remove or commit some, or use a smaller folder as the workspace")
 	}
-	s.files, s.settled = files, allSettled(files, now) && allSettled(s.indexes, now)
+	s.files, s.settled = files, !host.Failed() && allSettled(files, now) && allSettled(s.indexes, now)
 	return nil
 }
 
@@ -170,14 +176,14 @@ func (s *Set) indexChanged() bool {
 }
 
 // inGrace reports whether a new file may be a running command's own.
-func (s *Set) inGrace(name string, age time.Duration) bool {
+func (s *Set) inGrace(host *hostfs.Reader, name string, age time.Duration) bool {
 	if _, decided := s.files[name]; isTopDotenv(name) || decided || age > time.Minute {
 		return false
 	}
 	if age < grace {
 		return true
 	}
-	_, err := StampOf(path.Join(s.repoAt(s.treeOf(name)).GitDir, "index.lock"))
+	_, err := StampOf(path.Join(s.repoAt(host, s.treeOf(name)).GitDir, "index.lock"))
 	return err == nil // a long checkout is under way
 }
 
@@ -192,9 +198,9 @@ func (s *Set) treeOf(name string) string {
 }
 
 // repoAt serves only to read an index, which reveals nothing by itself, so any pointer may be followed.
-func (s *Set) repoAt(tree string) gitmeta.Repo {
+func (s *Set) repoAt(host *hostfs.Reader, tree string) gitmeta.Repo {
 	if tree == s.workspace && s.repo.GitDir != "" {
 		return s.repo
 	}
-	return gitmeta.Inspect(tree, func(string) bool { return true })
+	return gitmeta.Inspect(host, tree, func(string) bool { return true })
 }

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-
-	"github.com/mitten/mitten/internal/shortage"
 )
 
 const (
@@ -16,15 +14,7 @@ const (
 	maxFileBytes = 64 << 10
 )
 
-func lstat(path string) fs.FileInfo {
-	info, err := os.Lstat(path)
-	if err != nil {
-		return nil
-	}
-	return info
-}
-
-func has(dir, name string) bool { return lstat(filepath.Join(dir, name)) != nil }
+func (d *finder) has(dir, name string) bool { return d.host.Lstat(filepath.Join(dir, name)) != nil }
 
 // mode describes what a path leads to, if the resolver accepts it.
 func (d *finder) mode(path string) (real string, mode fs.FileMode, ok bool) {
@@ -34,7 +24,7 @@ func (d *finder) mode(path string) (real string, mode fs.FileMode, ok bool) {
 	if mode, ok = d.modes[real]; ok {
 		return real, mode, true
 	}
-	info := lstat(real)
+	info := d.host.Lstat(real)
 	if info == nil {
 		return "", 0, false
 	}
@@ -49,8 +39,7 @@ func (d *finder) open(path string) (*os.File, bool) {
 		return nil, false
 	}
 	f, err := os.OpenFile(real, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	shortage.Note(err) // or an installation would seem to hold no credentials
-	return f, err == nil
+	return f, d.host.OK(err)
 }
 
 // list returns the first entries of a folder, or none if it cannot be read.
@@ -61,7 +50,9 @@ func (d *finder) list(dir string) []fs.DirEntry {
 	}
 	defer f.Close()
 	entries, err := f.ReadDir(maxEntries)
-	shortage.Note(err)
+	if err != io.EOF {
+		d.host.OK(err)
+	}
 	return entries
 }
 

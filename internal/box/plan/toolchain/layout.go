@@ -147,20 +147,20 @@ func (d *finder) recognise(dir string) bool {
 	switch {
 	case d.virtualEnv(prefix):
 		return true
-	case has(prefix, "Cellar"):
+	case d.has(prefix, "Cellar"):
 		return d.homebrew(prefix)
-	case has(prefix, "conda-meta"):
+	case d.has(prefix, "conda-meta"):
 		return d.conda(prefix)
-	case has(prefix, "VERSION") && has(prefix, "pkg/tool"), // Go
-		has(prefix, "release") && has(prefix, "lib/modules"), // a JDK
-		has(prefix, "release") && has(prefix, "jre/lib"),
-		has(prefix, "bin/m2.conf"): // Maven
-		return !has(prefix, ".git") && d.showWhole(prefix)
+	case d.has(prefix, "VERSION") && d.has(prefix, "pkg/tool"), // Go
+		d.has(prefix, "release") && d.has(prefix, "lib/modules"), // a JDK
+		d.has(prefix, "release") && d.has(prefix, "jre/lib"),
+		d.has(prefix, "bin/m2.conf"): // Maven
+		return !d.has(prefix, ".git") && d.showWhole(prefix)
 	case d.inProject(prefix):
 		return false
 	case filepath.Dir(prefix) == "/opt":
 		return d.showWhole(prefix)
-	case has(prefix, "lib") || has(prefix, "lib64") || has(prefix, "libexec") || has(prefix, "share"):
+	case d.has(prefix, "lib") || d.has(prefix, "lib64") || d.has(prefix, "libexec") || d.has(prefix, "share"):
 		d.showParts(prefix, prefixParts...)
 		// Such a prefix is often kept by hand, so its links are still followed.
 		return false
@@ -183,7 +183,7 @@ func (d *finder) inProject(dir string) bool {
 		if _, ok := d.showable(up); !ok {
 			return false
 		}
-		if has(up, ".git") {
+		if d.has(up, ".git") {
 			return true
 		}
 	}
@@ -202,7 +202,7 @@ func (d *finder) virtualEnv(prefix string) bool {
 	d.showParts(prefix, "pyvenv.cfg", "bin", "lib", "lib64", "include", "share")
 	if base := filepath.Clean(lookup(d.read(config), "home")); filepath.IsAbs(base) {
 		d.program(filepath.Join(prefix, "bin/python"))
-		if has(base, "python3") || has(base, "python") {
+		if d.has(base, "python3") || d.has(base, "python") {
 			d.binFolder(base)
 		}
 	}

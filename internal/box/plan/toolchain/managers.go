@@ -121,7 +121,8 @@ func (d *finder) showRoot(r root) {
 // expand lists the folders beneath dir that match a pattern of names and "*".
 func (d *finder) expand(dir, pattern string) []string {
 	before, after, wild := strings.Cut(pattern, "*")
-	if dir = filepath.Join(dir, before); !wild {
+	dir = filepath.Join(dir, before)
+	if !wild {
 		return []string{dir}
 	}
 	var found []string

@@ -37,8 +37,8 @@ var system = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64
 // Discover follows PATH. resolve returns a path's link-free form, and fails
 // for one that is missing or passes through a path that a sandbox can write.
 // Nothing is read or returned unless resolve accepts it.
-func Discover(home string, getenv func(string) string, resolve func(path string) (real string, ok bool)) Set {
-	d := &finder{home: filepath.Clean(home), getenv: getenv, resolver: resolve}
+func Discover(host *hostfs.Reader, home string, getenv func(string) string, resolve func(path string) (real string, ok bool)) Set {
+	d := &finder{host: host, home: filepath.Clean(home), getenv: getenv, resolver: resolve}
 	d.resolved, d.modes, d.done = map[string]string{}, map[string]fs.FileMode{}, map[string]bool{}
 	d.setBounds()
 	d.findRoots()
@@ -58,6 +58,7 @@ func Discover(home string, getenv func(string) string, resolve func(path string)
 }
 
 type finder struct {
+	host     *hostfs.Reader
 	home     string
 	getenv   func(string) string
 	resolver func(string) (string, bool)

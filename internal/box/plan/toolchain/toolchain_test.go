@@ -97,7 +97,7 @@ func TestLayouts(t *testing.T) {
 			t.Chdir(home)
 			getenv := func(name string) string { return lookup(strings.Join(words(l.env), "\n"), name) }
 
-			set := Discover(home, getenv, resolverAvoiding(home+"/ws"))
+			set := Discover(new(hostfs.Reader), home, getenv, resolverAvoiding(home+"/ws"))
 			for _, path := range needs {
 				if !readable(t, set, path) {
 					t.Errorf("%s is not shown: %+v", path, set)
@@ -123,7 +123,7 @@ func TestLinksKeepTheirSpelling(t *testing.T) {
 	must(t, os.Symlink("store", home+"/.profile.d"))
 	must(t, os.Symlink(home+"/apps/current/run", home+"/store/bin/run"))
 	getenv := func(name string) string { return lookup("PATH="+home+"/.profile.d/bin", name) }
-	set := Discover(home, getenv, resolverAvoiding(home+"/ws"))
+	set := Discover(new(hostfs.Reader), home, getenv, resolverAvoiding(home+"/ws"))
 	if want := []string{home + "/.profile.d/bin", home + "/apps/current/run"}; !slices.Equal(set.Dirs, want) {
 		t.Errorf("Dirs = %q, want %q", set.Dirs, want)
 	}
@@ -131,7 +131,7 @@ func TestLinksKeepTheirSpelling(t *testing.T) {
 
 func BenchmarkDiscover(b *testing.B) {
 	for b.Loop() {
-		Discover(os.Getenv("HOME"), os.Getenv, func(path string) (string, bool) {
+		Discover(new(hostfs.Reader), os.Getenv("HOME"), os.Getenv, func(path string) (string, bool) {
 			real, err := filepath.EvalSymlinks(path)
 			return real, err == nil
 		})
@@ -165,7 +165,7 @@ func resolverAvoiding(workspace string) func(string) (string, bool) {
 			var name string
 			name, path, _ = strings.Cut(path, "/")
 			next := filepath.Join(real, name)
-			info := lstat(next)
+			info := new(hostfs.Reader).Lstat(next)
 			if info == nil || hostfs.Within(next, workspace) || steps > 200 {
 				return "", false
 			}

@@ -69,7 +69,8 @@ func (x *Mux) ours(id uint64) bool { return Side(id%2) == x.side }
 
 func (x *Mux) add(id uint64) *Stream {
 	s := &Stream{mux: x, id: id, credit: window, room: window, gone: x.failed}
-	if s.changed.L = &s.mu; x.ours(id) {
+	s.changed.L = &s.mu
+	if x.ours(id) {
 		s.room += Overdraft
 	}
 	x.streams[id] = s
@@ -79,7 +80,8 @@ func (x *Mux) add(id uint64) *Stream {
 func (x *Mux) remove(id uint64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if delete(x.streams, id); !x.ours(id) {
+	delete(x.streams, id)
+	if !x.ours(id) {
 		x.accepted--
 	}
 }

@@ -110,7 +110,8 @@ func (s *Stream) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		s.mu.Lock()
 		n, err := s.creditLocked()
-		if n = min(n, len(p)-written); err == nil {
+		n = min(n, len(p)-written)
+		if err == nil {
 			s.credit -= n
 		}
 		s.mu.Unlock()
@@ -142,7 +143,8 @@ func (s *Stream) Received() (n int64, all bool) {
 // CloseWrite tells the peer that no more data follows.
 func (s *Stream) CloseWrite() error {
 	var done bool
-	if s.update(func() { done, s.shut = s.shut, true }); done {
+	s.update(func() { done, s.shut = s.shut, true })
+	if done {
 		return nil
 	}
 	return s.frame(wire.OpEnd, 0, nil)
@@ -165,7 +167,8 @@ func (s *Stream) Release() { s.close(true) }
 
 func (s *Stream) close(wait bool) {
 	var done, reset bool
-	if s.update(func() { done, reset, s.closed, s.unread = s.closed, s.reset, true, bytes.Buffer{} }); done {
+	s.update(func() { done, reset, s.closed, s.unread = s.closed, s.reset, true, bytes.Buffer{} })
+	if done {
 		return
 	}
 	// Last, so that a peer that reads nothing cannot open streams without end.
@@ -193,7 +196,8 @@ func (s *Stream) setDeadline(d *deadline, at time.Time) error {
 		if d.timer != nil {
 			d.timer.Stop()
 		}
-		if d.at = at; !at.IsZero() {
+		d.at = at
+		if !at.IsZero() {
 			d.timer = time.AfterFunc(time.Until(at), func() { s.update(func() {}) })
 		}
 	})

@@ -1,0 +1,127 @@
+package mitten_test
+
+import (
+	"go/parser"
+	"go/token"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// anyone may import these, which hold no state and decide nothing.
+const anyone = "policy display display/* hostfs yamlfile"
+
+// mayImport lists, for each package, the others of this module that it may import. Names leave out internal/.
+var mayImport = map[string]string{
+	// Programs, and the public packages.
+	"cmd/mitten": "cli",
+	"bench":      "sandbox",
+	"bench/soak": "server/api store store/sqlite",
+	"examples/*": ". tool",
+	".":          "config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
+	"sandbox":    "box secrets",
+	"tool":       "",
+	"policy":     "",
+
+	// Front ends. None of them imports a tool in order to run it.
+	"cli": "box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
+		"server server/token session store store/* tool tools/custom tools/mcp tools/shell",
+	"cli/starter":    "config",
+	"server":         "box box/plan box/trace config mcpserver modelapi permit/approval review server/* session session/* store store/audit tool",
+	"server/api":     "",
+	"server/console": "",
+	"server/token":   "store",
+	"mcpserver":      "box/trace permit/approval session tool",
+	"review":         "box box/plan config permit/rules secrets session/scope tool tools/mcp",
+
+	// The call path.
+	"config":           "box permit/guardrail permit/rules secrets session/grant",
+	"session":          "box box/trace config modelapi permit/* secrets secrets/redact session/* store store/* tool tools/*",
+	"session/grant":    "box gateway",
+	"session/jobs":     "box box/backlog tool",
+	"session/scope":    "box box/trace gateway secrets secrets/redact session/jobs tool",
+	"permit/approval":  "store store/audit",
+	"permit/cmdline":   "",
+	"permit/guardrail": "box",
+	"permit/rules":     "permit/cmdline tool",
+	"modelapi":         "tool",
+	"store":            "",
+	"store/*":          "store",
+
+	// Tools know their session only as a scope, and no kind of isolation.
+	"tools/capture": "secrets/redact",
+	"tools/custom":  "box box/trace session/grant session/scope tool",
+	"tools/fs":      "box fileops session/scope tool",
+	"tools/git":     "box box/trace session/scope tool tools/capture tools/fs tools/shell",
+	"tools/mcp":     "box box/trace config gateway modelapi session/grant session/scope tool",
+	"tools/process": "box session/jobs session/scope tool tools/capture tools/shell",
+	"tools/python":  "box box/trace config session/grant session/scope tool tools/custom",
+	"tools/repl":    "box session/jobs session/scope tool tools/capture tools/shell",
+	"tools/shell":   "box permit/cmdline session/jobs session/scope tool tools/capture tools/fs",
+	"tools/web":     "gateway secrets/redact session/scope tool",
+
+	// The sandbox, from outside. Only box may name a kind.
+	"box":                 "box/* gateway pid1/procs",
+	"box/backend":         "box/launch box/limits box/plan box/wire gateway gateway/intercept pid1/procs pid1/vfork",
+	"box/namespaces":      "box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
+	"box/landlock":        "box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
+	"box/gvisor":          "box/backend box/launch box/limits box/namespaces box/plan box/stream box/wire gateway/intercept pid1",
+	"box/stream":          "box/stream/mux box/wire gateway/intercept pid1/procs",
+	"box/stream/mux":      "box/wire",
+	"box/launch":          "pid1/vfork",
+	"box/limits":          "box/wire pid1/procs",
+	"box/plan":            "box/plan/* box/wire pid1",
+	"box/plan/gitmeta":    "",
+	"box/plan/secretfile": "box/plan/gitmeta",
+	"box/plan/toolchain":  "",
+	"box/backlog":         "",
+	"box/trace":           "",
+	"box/wire":            "",
+	"gateway":             "box/trace secrets/redact",
+	"gateway/intercept":   "box/wire gateway pid1/procs",
+	"secrets":             "gateway secrets/redact",
+	"secrets/redact":      "",
+
+	// The sandbox, from inside. It knows nothing of sessions, tools or secrets.
+	"pid1":         "box/stream/mux box/wire fileops pid1/*",
+	"pid1/broker":  "box/wire pid1/procs",
+	"pid1/seccomp": "pid1/procs",
+	"pid1/fault":   "",
+	"pid1/procs":   "",
+	"pid1/vfork":   "",
+	"fileops":      "",
+
+	"display": "", "display/*": "", "hostfs": "", "hostfs/*": "", "yamlfile": "", "e2e": "",
+}
+
+func matches(pattern, name string) bool {
+	ok, _ := path.Match(pattern, name)
+	return ok
+}
+
+func TestPackagesImportOnlyWhatTheyMay(t *testing.T) {
+	for _, file := range goFiles(t, false) {
+		parsed, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.ImportsOnly)
+		if err != nil {
+			t.Fatal(err)
+		}
+		from := strings.TrimPrefix(filepath.Dir(file), "internal/")
+		allowed, listed := mayImport[from]
+		if !listed {
+			allowed, listed = mayImport[path.Dir(from)+"/*"]
+		}
+		if !listed {
+			t.Errorf("mayImport does not list %s", from)
+		}
+		for _, spec := range parsed.Imports {
+			name := strings.Trim(spec.Path.Value, `"`)
+			rest, ours := strings.CutPrefix(name, module)
+			to := strings.TrimPrefix(path.Clean("./"+rest), "internal/")
+			if name == "C" || ours && !slices.ContainsFunc(strings.Fields(allowed+" "+anyone), func(p string) bool { return matches(p, to) }) {
+				t.Errorf("%s imports %s", file, name)
+			}
+		}
+	}
+}

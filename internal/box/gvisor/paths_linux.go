@@ -1,0 +1,22 @@
+package gvisor
+
+import "github.com/mitten/mitten/internal/pid1"
+
+// Places in the stage.
+const (
+	// stageRoot holds the sandbox's files.
+	stageRoot = "/rootfs"
+
+	bundleDir = "/bundle"
+	runtimeAt = "/runtime/runsc"
+	scratch   = "/tmp"
+)
+
+// Places in the sandbox.
+const (
+	initDir = "/.mitten/init"
+	// initBin is the folder that holds PID 1's program, until a guard hides it.
+	initBin = initDir + "/bin"
+	// initProgram is that program.
+	initProgram = initBin + "/" + pid1.GuestName
+)

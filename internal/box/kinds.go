@@ -1,0 +1,36 @@
+package box
+
+import "slices"
+
+// A Kind of isolation, by what it can do. Other packages ask this, and never compare names.
+type Kind struct {
+	Name string
+	// Mounts says that a sandbox has a file system of its own. It can then hide
+	// secret files, show a path at another place, and keep users wholly apart.
+	Mounts bool
+	// Ports says that commands can listen on a port.
+	Ports bool
+
+	strength int
+}
+
+// Kinds lists every kind, with the default first. Each has a case in Options.backend.
+var Kinds = []Kind{
+	{Name: "namespaces", strength: 1, Mounts: true, Ports: true},
+	{Name: "gvisor", strength: 2, Mounts: true, Ports: true},
+	{Name: "landlock", strength: 0},
+}
+
+// KindNames lists their names.
+func KindNames() (names []string) {
+	for _, kind := range Kinds {
+		names = append(names, kind.Name)
+	}
+	return names
+}
+
+// KindOf returns a kind by name. Any other name, such as "", gives the default.
+func KindOf(name string) Kind { return Kinds[max(slices.Index(KindNames(), name), 0)] }
+
+// WeakerThan reports whether k keeps fewer promises than the kind with that name.
+func (k Kind) WeakerThan(name string) bool { return k.strength < KindOf(name).strength }

@@ -1,6 +1,0 @@
-//go:build !linux || !(amd64 || arm64)
-
-package box
-
-func (*Box) Kill()         {}
-func (*Process) StopCall() {}

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/sandbox"
+)
+
+// runPlan is a config in the terms of package sandbox.
+type runPlan struct {
+	policy   policy.Policy
+	options  []sandbox.Option
+	redactor *redact.Redactor
+	// told holds the sandbox's notices that need no telling.
+	told map[string]bool
+}
+
+// planRun fetches the secrets, and warns of those that will not work.
+func (s *setup) planRun(ctx context.Context) (runPlan, error) {
+	sb, err := s.sandbox()
+	if err != nil {
+		return runPlan{}, err
+	}
+	g, err := sb.Guard(s.policy(), os.Getenv(secrets.SearchKey))
+	if err != nil {
+		return runPlan{}, err
+	}
+	for _, warning := range g.Warnings {
+		report(warning.Message, warning.Hint)
+	}
+	// A secret's command is off the terminal, so Ctrl-C reaches it only through us.
+	ctx, stop := untilStopped(ctx)
+	defer stop()
+	fetched, err := g.Secrets.Resolve(ctx)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return runPlan{}, err
+	}
+	o := g.Options
+	r := runPlan{policy: g.Policy, told: map[string]bool{}, options: []sandbox.Option{
+		sandbox.WithGVisor(o.GVisor.Path, o.GVisor.Flags...), sandbox.WithIsolation(o.Isolation), // the later one chooses the kind
+		sandbox.WithState(o.State), sandbox.WithConfigFile(o.Config), sandbox.WithProtected(o.Protected...),
+	}}
+	for _, secret := range fetched {
+		var hosts []string
+		for _, host := range secret.Hosts {
+			hosts = append(hosts, host.String())
+		}
+		r.options, r.redactor = append(r.options, sandbox.WithSecret(secret.Name, secret.Value, hosts...)), g.Secrets.Redactor()
+	}
+	// The sandbox would warn again, and does not know which secrets are for tools alone.
+	_, repeated := g.Secrets.Confine(g.Policy)
+	for _, warning := range repeated {
+		r.told[warning.String()] = true
+	}
+	if !s.config.TimeoutGiven {
+		r.policy.Timeout = 0
+	}
+	return r, nil
+}
+
+// redactStreams redacts c's piped output. Call flush once c has ended.
+func redactStreams(c *sandbox.Cmd, redactor *redact.Redactor) (flush func()) {
+	if redactor == nil {
+		return func() {}
+	}
+	stdout, stderr := redactor.Writer(os.Stdout), redactor.Writer(os.Stderr)
+	// After 2>&1, one writer keeps the two in order.
+	if out, err := os.Stdout.Stat(); err == nil {
+		if other, err := os.Stderr.Stat(); err == nil && os.SameFile(out, other) {
+			stderr = stdout
+		}
+	}
+	c.Stdout, c.Stderr = stdout, stderr
+	// These fail only when the reader has gone, and then nobody misses the rest.
+	return func() { _, _ = stdout.Close(), stderr.Close() }
+}

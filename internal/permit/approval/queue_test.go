@@ -1,0 +1,29 @@
+package approval
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
+)
+
+func TestAnUnusedYesExpires(t *testing.T) {
+	db, err := sqlite.Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	queue, expires := Queue{DB: db}, time.Now().Add(time.Hour)
+	for offset, holds := range map[time.Duration]bool{-time.Second: true, time.Second: false} {
+		id, _, err := queue.Claim(t.Context(), "call", Request{ID: NewID(), Expires: expires}, true)
+		if err = errors.Join(err, queue.Settle(t.Context(), id, Answer{Approve: true})); err != nil {
+			t.Fatal(err)
+		}
+		found, err := db.ClaimApproval(t.Context(), store.Approval{Binding: "call"}, expires.Add(offset))
+		if err != nil || (found.Answer != nil) != holds {
+			t.Errorf("%v from its expiry: the answer is %q, %v", offset, found.Answer, err)
+		}
+	}
+}

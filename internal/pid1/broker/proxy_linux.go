@@ -1,0 +1,81 @@
+//go:build amd64 || arm64
+
+package broker
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/wire"
+)
+
+// socket asks the supervisor for a proxied socket in place of an IP socket: one that is connected to it already.
+func (c *call) socket() error {
+	kind, protocol := c.int(1)&^(unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC), c.int(2)
+	datagram := kind == unix.SOCK_DGRAM && (protocol == 0 || protocol == unix.IPPROTO_UDP)
+	if !datagram && (kind != unix.SOCK_STREAM || protocol != 0 && protocol != unix.IPPROTO_TCP) {
+		return unix.EACCES
+	}
+	return c.forward(wire.SocketRequest{Datagram: datagram, IPv6: c.int(0) == unix.AF_INET6})
+}
+
+// dial tells the supervisor where a proxied socket should lead. The kernel never sees the call.
+func (c *call) dial(address []byte, flags int) error {
+	var to netip.Addr
+	switch family := binary.NativeEndian.Uint16(address); {
+	case family == unix.AF_INET && len(address) >= unix.SizeofSockaddrInet4:
+		to = netip.AddrFrom4([4]byte(address[4:8]))
+	case family == unix.AF_INET6 && len(address) >= 24:
+		to = netip.AddrFrom16([16]byte(address[8:24])).Unmap()
+	default:
+		return unix.EAFNOSUPPORT
+	}
+	t := c.descriptor(0)
+	if t.err != nil {
+		return t.err
+	}
+	defer unix.Close(t.fd)
+	var stat unix.Stat_t
+	if unix.Fstat(t.fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
+		return unix.ENOTSOCK
+	}
+	return c.forward(wire.SocketRequest{
+		Inode: stat.Ino, To: netip.AddrPortFrom(to, binary.BigEndian.Uint16(address[2:])), Nonblocking: flags&unix.O_NONBLOCK != 0,
+	})
+}
+
+func (c *call) forward(request wire.SocketRequest) error {
+	request.Mark = c.table.Mark(int(c.tid))
+	body, _ := json.Marshal(request) // it holds nothing that JSON cannot
+	c.forwarded.Store(c.id, c)
+	if err := c.proxy.Send(&wire.Message{ID: c.id, Op: wire.OpSocket, Body: body}); err != nil {
+		c.forwarded.Delete(c.id)
+		return unix.ENETDOWN
+	}
+	return errAnswered
+}
+
+// passAnswers ends each forwarded call as the supervisor says.
+func (b *broker) passAnswers() {
+	for {
+		m, err := b.proxy.Receive()
+		if err != nil {
+			return
+		}
+		if waiting, ok := b.forwarded.LoadAndDelete(m.ID); ok {
+			c := waiting.(*call)
+			if m.Failure != nil {
+				err = unix.Errno(m.Failure.Errno)
+			} else if len(m.FDs) == 1 {
+				if err = unix.SetNonblock(m.FDs[0], c.int(1)&unix.SOCK_NONBLOCK != 0); err == nil {
+					err = c.give(m.FDs[0], -1, c.int(1))
+				}
+			}
+			c.answer(err)
+		}
+		wire.CloseAll(m.FDs)
+	}
+}

@@ -1,0 +1,36 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import "golang.org/x/sys/unix"
+
+// runNamespaces turns a fresh process with every capability in its namespaces into one
+// with none, in a root of its own.
+func runNamespaces() error {
+	conn, request, err := receiveSetup(socketFD, maxSetupFDs)
+	if err != nil {
+		return err
+	}
+	c := request.Setup
+	s := newServer(conn, c)
+	return s.run(request, []step{
+		// First, because a leaked folder would lead back to the host's files.
+		{"close inherited descriptors", closeInherited},
+		// Before any file is made, so that it has an owner in the namespace.
+		{"change user", func() error { return become(c.Become) }},
+		// After the change of user, which clears it. The socket is the lifeline;
+		// this one also works when PID 1 is stuck.
+		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},
+		{"bring up the network", func() (err error) { s.network, err = openNetwork(); return err }},
+		{"build the root", func() error { return buildRoot(c, request.FDs) }},
+		{"open /proc", s.open},
+		// Commands share our user. This keeps them out of our memory, descriptors and binary.
+		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
+		{"drop capabilities", func() error { return dropCapabilities(lockedSecurebits) }},
+		// After the mounts, since a process under Landlock cannot mount.
+		{"apply Landlock", func() error { return applyLandlock(c.Rules) }},
+		{"apply seccomp", s.applySeccomp},
+		// Last, because the steps above reach other threads by signal.
+		{"ignore signals", ignoreSignals},
+	})
+}

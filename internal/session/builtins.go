@@ -1,0 +1,27 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/mitten/mitten/internal/tools/fs"
+	"github.com/mitten/mitten/internal/tools/git"
+	"github.com/mitten/mitten/internal/tools/process"
+	"github.com/mitten/mitten/internal/tools/repl"
+	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/internal/tools/web"
+	"github.com/mitten/mitten/tool"
+)
+
+// builtins lists Mitten's own tools. A new family of them is added here.
+func (rt *Runtime) builtins() []tool.Tool {
+	c := rt.options.Config
+	allowlist := shell.Options{Allow: c.Shell.Allow, Unlisted: c.Shell.Unlisted}
+	command := shell.Tool(allowlist)
+	command.OwnTimeout = true
+	local := append(fs.Tools(), command)
+	for i := range local {
+		local[i].OwnOutputLimit = true
+	}
+	urls := web.Options{SearchURL: c.Web.SearchURL, GeocodingURL: c.Web.GeocodingURL, ForecastURL: c.Web.ForecastURL, BraveKey: rt.searchKey}
+	return slices.Concat(local, process.Tools(allowlist), repl.Tools(allowlist), git.Tools(), web.Tools(urls))
+}

@@ -1,0 +1,188 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"time"
+
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/tool"
+)
+
+// CallOptions are what a front end adds to one call.
+type CallOptions struct {
+	// Approved says that a person has approved the call. Approver is asked in place of the session's.
+	Approved bool
+	Approver Approver
+	// Refusal is a person's no to an earlier try of this call.
+	Refusal *approval.Refusal
+	// Traceparent has been through [trace.Parent].
+	Traceparent string
+	// Listen is given a command's output as it comes.
+	Listen func(stream string, data []byte)
+
+	// unlisted is a tool that no model can name, to use in place of any that has the name.
+	unlisted *tool.Tool
+	// unsound says why the arguments, however they parse, are not what the model meant.
+	unsound *tool.Error
+}
+
+// Outcome is a call that has ended. Entry is empty for an unknown tool.
+type Outcome struct {
+	Entry       tool.Entry
+	Confinement *scope.Confinement
+	Result      tool.Result
+	Took        time.Duration
+	Traceparent string
+}
+
+// call is one call on its way through the steps of [Session.Call].
+type call struct {
+	CallOptions
+	session *Session
+	entry   tool.Entry
+	args    json.RawMessage
+	result  tool.Result
+
+	state  *state
+	record audit.Record
+	begun  bool // the record is in the trail
+	// release ends what holdRecord began.
+	release func()
+	trace   trace.Call
+}
+
+// Call carries out one tool call. Every failure is a result. Ending ctx stops the work.
+func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o CallOptions) tool.Result {
+	if o.Approver == nil {
+		o.Approver = s.terms.Approver
+	}
+	c := &call{CallOptions: o, session: s, result: tool.Result{ID: rand.Text(), Tool: name}, args: args}
+	c.record = audit.Record{
+		ID: c.result.ID, Time: time.Now(), User: s.user, Session: s.id, Workspace: s.Workspace(), Decision: "invalid", Traceparent: o.Traceparent,
+	}
+	ctx, leave, err := s.enter(ctx)
+	if err == nil {
+		defer leave()
+		err = c.steps(ctx, name)
+	} else {
+		c.refuseClosed()
+	}
+	// Every call, refused or not, leaves through here.
+	c.result.OK = err == nil
+	if err != nil {
+		c.result.Error = coded(err)
+	}
+	// Redact first: a cut could leave half of a value, which nothing recognises.
+	redactResult(&c.result, s.scope.Redactor(), c.entry.OwnOutputLimit)
+	if !c.entry.OwnOutputLimit {
+		capResult(&c.result, int(s.scope.Policy.Limits.Output))
+	}
+	c.closeRecord(ctx)
+	if s.resumed.CompareAndSwap(true, false) {
+		c.result.Notice = resumedNotice
+	}
+	if s.terms.Observe != nil {
+		s.terms.Observe(Outcome{c.entry, s.Confinement(c.entry.Name), c.result, time.Since(c.record.Time), o.Traceparent})
+	}
+	return c.result
+}
+
+// steps is the one path to a tool. Each step may refuse the call.
+func (c *call) steps(ctx context.Context, name string) (err error) {
+	s := c.session
+	if c.state, err = s.runtime.state(); err != nil {
+		return unrecorded(err)
+	}
+	// Nothing runs, and no argument is written down, while a value to redact is unknown.
+	if _, err := s.scope.Resolve(ctx); err != nil {
+		c.args = nil
+		if ctx.Err() != nil {
+			return c.interruption(ctx)
+		}
+		return err
+	}
+	s.redacts.Store(true)
+
+	if c.entry, err = c.find(ctx, name); err == nil {
+		c.result.Tool = c.entry.Name
+	}
+	if c.unsound != nil { // even the name may be cut short
+		return c.unsound
+	} else if err != nil {
+		return err
+	}
+	if d, denied := s.alwaysDenied(c.entry); denied {
+		return c.denyByRule(d)
+	}
+	if c.entry.Unavailable != "" {
+		return tool.Errorf(tool.Unavailable, "%s is unavailable: %s", c.entry.Name, c.entry.Unavailable)
+	}
+
+	// From here on the arguments are the call's own, and do not change.
+	valid, err := c.entry.Validate(c.args)
+	if err != nil {
+		return err
+	}
+	c.args = valid
+	if s.terms.Admit != nil {
+		c.decided("deny", "the server")
+		release, err := s.terms.Admit(c.entry)
+		if err != nil {
+			return err
+		}
+		defer release()
+	}
+
+	c.decided("deny", "the tool")
+	judged := s.runtime.rules.NeedsPaths(c.entry.Name) || c.entry.Like != "" && s.runtime.rules.NeedsPaths(c.entry.Like)
+	ctx = (&scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, JudgesPaths: judged}).Context(ctx)
+	intent, err := c.inspect(ctx)
+	if err != nil {
+		return err
+	}
+	if intent, err = c.applyRules(intent); err != nil {
+		return err
+	}
+	if err := c.checkGuardrails(ctx); err != nil {
+		return err
+	}
+	if err := c.approve(ctx, intent); err != nil {
+		return err
+	}
+	if err := c.openRecord(ctx); err != nil {
+		return err
+	}
+	return c.run(ctx)
+}
+
+func (c *call) inspect(ctx context.Context) (tool.Intent, error) {
+	if c.entry.Inspect == nil {
+		return tool.Intent{}, nil
+	}
+	return guard(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Intent, error) {
+		return c.entry.Inspect(ctx, bytes.Clone(c.args))
+	})
+}
+
+func (c *call) run(ctx context.Context) error {
+	timeout := c.session.scope.Policy.Timeout
+	if c.entry.OwnTimeout {
+		timeout = 0
+	}
+	out, err := guard(ctx, c, timeout, func(ctx context.Context) (output, error) {
+		value, err := c.entry.Run(ctx, c.args)
+		// Encoding calls the tool's own methods, so it is guarded too.
+		return encode(value, err)
+	})
+	c.result.Output, c.result.Rendered, c.result.Content = out.json, out.text, out.content
+	if c.session.Confinement(c.entry.Name) != nil {
+		addLeft(&c.result, c.session.scope.AdoptStrays(true))
+	}
+	return err
+}

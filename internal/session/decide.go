@@ -1,0 +1,97 @@
+package session
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mitten/mitten/internal/permit/guardrail"
+	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/tool"
+)
+
+// guardrailTimeout binds a guardrail for which the config sets no other.
+const guardrailTimeout = 30 * time.Second
+
+func (c *call) decided(decision, by string) { c.record.Decision, c.record.DecidedBy = decision, by }
+
+// applyRules returns the intent with the asks that remain. A rule that matches beats the tool's own default.
+func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
+	s := c.session
+	subjects := []rules.Call{{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths}}
+	d := s.runtime.rules.Decide(subjects[0])
+	if like := subjects[0]; c.entry.Like != "" {
+		like.Tool, like.Args = c.entry.Like, intent.LikeArguments
+		subjects = append(subjects, like)
+		order := []string{"", "allow", "ask", "deny"}
+		if other := s.runtime.rules.Decide(like); slices.Index(order, other.Action) > slices.Index(order, d.Action) {
+			d = other
+		}
+	}
+	c.decided("allow", cmp.Or(d.By, "default"))
+	switch d.Action {
+	case "deny":
+		return intent, c.denyByRule(d)
+	case "ask":
+		// Each rule asks for itself, or a session's yes to one would silence the rest.
+		intent.Asks = slices.Clone(intent.Asks)
+		for _, subject := range subjects {
+			for _, q := range s.runtime.rules.Questions(subject) {
+				intent.Asks = append(intent.Asks, tool.Ask{
+					Reason: strings.TrimSuffix(q.By+" asks: "+q.Reason, ": "),
+					Scope:  "every " + subject.Tool + " call that " + q.By + " asks about", Each: q.Each,
+				})
+			}
+		}
+	case "allow":
+		intent.Asks = slices.DeleteFunc(slices.Clone(intent.Asks), func(ask tool.Ask) bool { return !ask.Required })
+	}
+	return intent, nil
+}
+
+// alwaysDenied returns the rule that denies every call of a tool, if there is one.
+func (s *Session) alwaysDenied(entry tool.Entry) (rules.Decision, bool) {
+	d, denied := s.runtime.rules.AlwaysDenies(entry.Name, s.user)
+	if !denied && entry.Like != "" {
+		return s.runtime.rules.AlwaysDenies(entry.Like, s.user)
+	}
+	return d, denied
+}
+
+func (c *call) denyByRule(d rules.Decision) error {
+	c.decided("deny", d.By)
+	return tool.Errorf(tool.Denied, "%s", strings.TrimSuffix(d.By+" denies this call: "+d.Reason, ": ")).
+		WithHint("the operator can change that under rules in the config")
+}
+
+func (c *call) checkGuardrails(ctx context.Context) error {
+	s := c.session
+	for _, rail := range s.runtime.options.Guardrails {
+		request := guardrail.Request{
+			ToolName: c.entry.Name, ToolInput: redact.JSON(bytes.Clone(c.args), s.scope.Redactor().String),
+			UserID: s.user, ThreadID: s.id, ToolCallID: c.result.ID, Timestamp: c.record.Time,
+		}
+		timeout := cmp.Or(s.runtime.options.Config.Guardrail.Timeout, guardrailTimeout)
+		decision, err := guard(ctx, c, timeout+grace, func(ctx context.Context) (guardrail.Decision, error) { return rail.Check(ctx, request) })
+		if err == nil && decision.Allow {
+			continue
+		}
+		if ctx.Err() != nil {
+			return c.interruption(ctx)
+		}
+		c.decided("deny", "guardrail")
+		if err != nil {
+			return tool.Errorf(tool.Denied, "the guardrail failed, so the call is denied: %v", err).WithHint("the operator must repair the guardrail")
+		}
+		var reasons []string
+		for _, reason := range decision.Reasons {
+			reasons = appendNew(reasons, strings.Trim(reason.Code+": "+reason.Message, ": "))
+		}
+		return tool.Errorf(tool.Denied, "the guardrail denies this call: %s", cmp.Or(strings.Join(reasons, "; "), "it gave no reason"))
+	}
+	return nil
+}

@@ -1,0 +1,152 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/internal/store/sqlite"
+	"github.com/mitten/mitten/tool"
+)
+
+// state is the open state database.
+type state struct {
+	db    store.Store
+	log   *audit.Log
+	queue approval.Queue
+}
+
+// state opens the database on first use, so that listing tools needs none. After a failure it tries again.
+func (rt *Runtime) state() (*state, error) {
+	rt.opening.Lock()
+	defer rt.opening.Unlock()
+	if rt.stateClosed {
+		return nil, errors.New("the runtime is closed")
+	}
+	if rt.opened == nil {
+		db, err := rt.options.Store, error(nil)
+		if db == nil {
+			if db, err = sqlite.Open(rt.sandbox.State); err != nil {
+				return nil, err
+			}
+		}
+		rt.opened = &state{db, audit.New(db, audit.Retention(rt.options.Config.Audit)), approval.Queue{DB: db}}
+		if err := rt.opened.queue.Sweep(context.Background()); err != nil {
+			rt.options.Logger.Error("cannot record the calls that were waiting when Mitten stopped", "error", err)
+		}
+	}
+	return rt.opened, nil
+}
+
+func (rt *Runtime) closeState() error {
+	rt.opening.Lock()
+	defer rt.opening.Unlock()
+	opened := rt.opened
+	rt.opened, rt.stateClosed = nil, true
+	if opened == nil || rt.options.Store != nil {
+		return nil
+	}
+	return opened.db.Close()
+}
+
+func unrecorded(err error) error {
+	cause, fix := hint.Split(err)
+	return tool.Errorf(tool.Unavailable, "the call did not run, because its audit record cannot be written: %s", cause).
+		WithHint("%s", cmp.Or(fix, "choose another state folder with --state"))
+}
+
+// openRecord writes the call down before it can have any effect.
+func (c *call) openRecord(ctx context.Context) error {
+	c.fillRecord()
+	if err := c.state.log.Begin(ctx, &c.record); ctx.Err() != nil && err != nil {
+		return c.interruption(ctx)
+	} else if err != nil {
+		c.state = nil // nor can the refusal be recorded
+		return unrecorded(err)
+	}
+	c.begun = true
+	c.releaseHold()
+	return nil
+}
+
+// holdRecord sets aside the record that stands if Mitten is killed while the call waits for a person.
+func (c *call) holdRecord() (err error) {
+	c.fillRecord()
+	r := c.record
+	r.Decision, r.Outcome, r.Error = "pending", string(tool.Unavailable), "Mitten stopped while this call waited for approval, so it never ran"
+	if c.release, err = c.state.queue.Hold(r); err != nil {
+		return unrecorded(err)
+	}
+	return nil
+}
+
+func (c *call) releaseHold() {
+	if c.release != nil {
+		c.release()
+		c.release = nil
+	}
+}
+
+// refuseClosed readies the record of a call to a session that has ended. A closed runtime has no trail to write to.
+func (c *call) refuseClosed() {
+	s := c.session
+	c.decided("deny", "mitten")
+	c.state, _ = s.runtime.state()
+	if len(s.runtime.sandbox.secrets) > 0 && !s.redacts.Load() {
+		c.args = nil
+	}
+}
+
+// recordClose records that a session was ended for a reason, and by whom.
+func (s *Session) recordClose(by, why string) {
+	state, err := s.runtime.state()
+	if err == nil {
+		err = state.log.SessionClosed(context.Background(), audit.Record{User: s.user, Session: s.id, Workspace: s.Workspace(), DecidedBy: by}, why)
+	}
+	if err != nil {
+		s.scope.Logger.Error("cannot record the end of a session", "session", s.id, "error", err)
+	}
+}
+
+func (c *call) fillRecord() {
+	redactor := c.session.scope.Redactor()
+	c.record.Tool, c.record.Arguments = redactor.String(c.result.Tool), c.args
+	if redactor != nil && json.Valid(c.args) {
+		c.record.Arguments = redact.JSON(c.args, redactor.String)
+	} else if redactor != nil {
+		c.record.Arguments = redactor.Bytes(c.args)
+	}
+}
+
+// closeRecord adds the outcome, or records a call that never ran. A failure
+// here cannot undo the call, so it is logged and the result stands.
+func (c *call) closeRecord(ctx context.Context) {
+	defer c.releaseHold()
+	if c.state == nil {
+		return
+	}
+	r := &c.record
+	r.Outcome, r.Duration = "ok", time.Since(r.Time)
+	if e := c.result.Error; e != nil {
+		r.Outcome, r.Error = string(e.Code), e.Message
+	}
+	r.Reached, r.Refused, r.ExitCode = c.trace.Summary()
+	write := c.state.log.End
+	if !c.begun {
+		c.fillRecord()
+		write = c.state.log.Refuse
+		if r.Decision == "allow" || r.Decision == "approved" {
+			r.Decision, r.DecidedBy = "deny", "mitten" // a later step stopped it, not whoever let it pass
+		}
+	}
+	if err := write(context.WithoutCancel(ctx), r); err != nil {
+		c.session.scope.Logger.Error("cannot complete an audit record", "id", r.ID, "error", err)
+	}
+}

@@ -1,0 +1,232 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/policy"
+	"github.com/mitten/mitten/tool"
+)
+
+// Terms are the settings of one session. Only the workspace is needed, here or in the policy.
+type Terms struct {
+	Workspace string
+	// WorkspaceID keys the workspace's home folders and approvals. Empty means its path.
+	WorkspaceID string
+	// Policy replaces the runtime's.
+	Policy *policy.Policy
+	// User makes the calls, and is this process's account by default. Approver is asked about those that need it.
+	User     string
+	Approver Approver
+	// Idle and MaxAge replace the config's bounds.
+	Idle, MaxAge time.Duration
+
+	// The rest is a server's part. ID replaces the session's random id.
+	ID string
+	// Resumed says that the session has run before, and has lost its processes.
+	Resumed bool
+	// Life ends the session's calls with its cause. The server still closes the session.
+	Life context.Context
+	// Apart keeps its home folders from every other session.
+	Apart bool
+	// Publish opens a port in place of a listener on the host's loopback.
+	Publish jobs.Publisher
+	// Admit may refuse a valid call, or else returns what to call when that has ended. It lets MaxCalls run at once.
+	Admit    func(tool.Entry) (release func(), err error)
+	MaxCalls int
+	// Observe sees every result.
+	Observe func(Outcome)
+}
+
+// Session is one agent's work in one workspace. It is safe for concurrent use.
+type Session struct {
+	runtime  *Runtime
+	scope    *scope.Scope
+	id, user string
+	terms    Terms
+	// resumed is set until a result has said that the session lost its processes.
+	resumed atomic.Bool
+	// run tells this stretch of a server's session from those before an interruption.
+	run string
+	// asked is set once a call has needed approval, and redacts once all values to redact are known.
+	asked, redacts atomic.Bool
+	// tools lies over the runtime's registry. load starts filling it, and loaded is closed when that is done.
+	tools  *tool.Registry
+	load   func()
+	loaded chan struct{}
+	life   context.Context
+	end    context.CancelCauseFunc
+	close  func() error
+
+	// mu orders the start of a call against the end of the session.
+	mu       sync.Mutex
+	calls    sync.WaitGroup
+	active   int
+	lastUsed time.Time
+	// expired says which of its bounds the session has reached.
+	expired string
+}
+
+const resumedNotice = "this session was interrupted, as by a restart of the server: its files are kept, " +
+	"but its processes, ports, REPL state and /tmp were lost"
+
+var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
+
+// Open starts a session, which lasts until it or the runtime closes.
+func (rt *Runtime) Open(terms Terms) (*Session, error) {
+	p, err := rt.policyFor(terms.Workspace, cmp.Or(terms.Policy, rt.options.Policy))
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{runtime: rt, terms: terms, id: cmp.Or(terms.ID, rand.Text()), run: rand.Text(), user: terms.User}
+	if s.user == "" {
+		s.user = approval.AccountName()
+	}
+	if s.scope, err = s.newScope(p); err != nil {
+		return nil, err
+	}
+	s.life, s.end = context.WithCancelCause(cmp.Or(terms.Life, context.Background()))
+	s.resumed.Store(terms.Resumed)
+	s.close = sync.OnceValue(s.shutDown)
+	s.provide()
+
+	rt.mu.Lock()
+	open := rt.sessions != nil
+	if open {
+		rt.sessions[s] = true
+	}
+	rt.mu.Unlock()
+	if !open {
+		return nil, errors.Join(errors.New("the runtime is closed"), s.Close())
+	}
+	bounds := rt.options.Config.Session
+	s.watchLifetime(cmp.Or(terms.Idle, bounds.IdleTimeout), cmp.Or(terms.MaxAge, bounds.MaxAge))
+	return s, nil
+}
+
+func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
+	rt := s.runtime
+	g, err := rt.sandbox.Guard(p, rt.searchKey)
+	if err != nil {
+		return nil, err
+	}
+	g.Options.WorkspaceID = s.terms.WorkspaceID
+	if s.terms.Apart {
+		g.Options.Owner = s.id
+	}
+	owned, bounds := scope.New(g.Policy, g.Options), rt.options.Config.Session
+	owned.User, owned.Secrets, owned.Logger = s.user, g.Secrets, redact.Logger(rt.options.Logger, g.Secrets.Redactor)
+	owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts, owned.Jobs.Publish = bounds.MaxProcesses, bounds.MaxPorts, s.terms.Publish
+	if s.terms.Resumed {
+		owned.Jobs.Resume()
+	}
+	for _, warning := range g.Warnings {
+		owned.Logger.Warn(warning.Message, "hint", warning.Hint)
+	}
+	return owned, nil
+}
+
+func (s *Session) shutDown() error {
+	s.mu.Lock()
+	s.end(errClosed)
+	why := s.expired
+	s.mu.Unlock()
+	busy := slices.ContainsFunc(s.scope.Jobs.List(), (*jobs.Job).Running)
+	err := s.scope.Close()
+	s.calls.Wait()
+	s.dropGrants()
+	if why != "" {
+		s.recordClose("mitten", "it "+why)
+	} else if busy && s.terms.ID == "" { // a server records who closed its sessions
+		s.recordClose(s.user, "it was closed, which stopped its background processes")
+	}
+	s.runtime.mu.Lock()
+	defer s.runtime.mu.Unlock()
+	delete(s.runtime.sessions, s)
+	return err
+}
+
+func (rt *Runtime) policyFor(workspace string, given *policy.Policy) (policy.Policy, error) {
+	if workspace == "" && given != nil {
+		workspace = given.Workspace
+	}
+	if workspace == "" {
+		return policy.Policy{}, errors.New("no workspace: name the folder that the agent works in")
+	}
+	workspace, err := filepath.Abs(workspace)
+	if err != nil {
+		return policy.Policy{}, fmt.Errorf("workspace: %w", err)
+	}
+	folder, err := os.Stat(workspace)
+	if err != nil {
+		return policy.Policy{}, fmt.Errorf("workspace %s: %w: name a folder that exists", workspace, errors.Unwrap(err))
+	}
+	if !folder.IsDir() {
+		return policy.Policy{}, fmt.Errorf("workspace %s is a file: name a folder", workspace)
+	}
+	if given == nil {
+		p := rt.options.Config.PolicyFor(workspace)
+		return p, p.Validate()
+	}
+	p := given.Clone()
+	if p.Workspace != "" {
+		// The policy's grants would otherwise show this session another's files.
+		if own, err := os.Stat(p.Workspace); err != nil || !os.SameFile(own, folder) {
+			return policy.Policy{}, fmt.Errorf("the policy is for the workspace %s, not %s: give this session its own policy", p.Workspace, workspace)
+		}
+	}
+	if !filepath.IsAbs(p.Workspace) {
+		p.Workspace = workspace
+	}
+	return p, p.Validate()
+}
+
+// Workspace returns the absolute path of the session's workspace.
+func (s *Session) Workspace() string { return s.scope.Policy.Workspace }
+
+// Scope returns what the session owns.
+func (s *Session) Scope() *scope.Scope { return s.scope }
+
+// ActiveCalls counts the calls that run, or wait for approval.
+func (s *Session) ActiveCalls() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.active
+}
+
+// Close stops the session's calls, and ends its sandbox with all that runs in it.
+func (s *Session) Close() error { return s.close() }
+
+// enter counts a call in, and returns a context that also ends with the session.
+func (s *Session) enter(ctx context.Context) (_ context.Context, leave func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.life.Err() != nil {
+		return ctx, nil, context.Cause(s.life)
+	}
+	s.calls.Add(1)
+	s.active++
+	ctx, cancel := context.WithCancel(ctx)
+	unlink := context.AfterFunc(s.life, cancel)
+	return ctx, func() {
+		unlink()
+		cancel()
+		s.mu.Lock()
+		s.active, s.lastUsed = s.active-1, time.Now()
+		s.mu.Unlock()
+		s.calls.Done()
+	}, nil
+}

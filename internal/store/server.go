@@ -1,0 +1,81 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Server keeps a server's tokens, its sessions and the calls that clients sent under ids.
+type Server interface {
+	// AddSession keeps a new session, unless its user has the most already.
+	AddSession(ctx context.Context, s Session, most int) error
+	// SessionByID returns a session, or [ErrNotFound].
+	SessionByID(ctx context.Context, id string) (Session, error)
+	// SessionByName returns one of a user's sessions, or [ErrNotFound].
+	SessionByName(ctx context.Context, user, name string) (Session, error)
+	// Sessions lists a user's, or for "" everyone's, oldest first.
+	Sessions(ctx context.Context, user string) ([]Session, error)
+	// RemoveSession forgets a session and its requests.
+	RemoveSession(ctx context.Context, id string) error
+	// AddToken keeps a new token.
+	AddToken(ctx context.Context, t Token) error
+	// TokenByHash returns a token, or [ErrNotFound].
+	TokenByHash(ctx context.Context, hash string) (Token, error)
+	// Tokens lists them all, oldest first.
+	Tokens(ctx context.Context) ([]Token, error)
+	// RevokeToken ends a token for good, or returns [ErrNotFound].
+	RevokeToken(ctx context.Context, id string) error
+	// BeginRequest notes that r is about to run, and returns nil. If its id is
+	// known, it returns the earlier request instead.
+	BeginRequest(ctx context.Context, r Request) (earlier *Request, err error)
+	// EndRequest keeps the reply to a request that has begun.
+	EndRequest(ctx context.Context, session, id string, reply []byte) error
+	// ForgetRequest frees the id of a request that did not run after all.
+	ForgetRequest(ctx context.Context, session, id string) error
+}
+
+// Token is what is kept of a token: never its secret.
+type Token struct {
+	ID      string    `json:"id"`
+	Hash    string    `json:"-"`
+	User    string    `json:"user"`
+	Role    string    `json:"role"`
+	Created time.Time `json:"created"`
+	// Expires is zero for never.
+	Expires time.Time `json:"expires,omitzero"`
+	Revoked bool      `json:"revoked"`
+}
+
+// Errors of sessions.
+var (
+	ErrNameTaken       = errors.New("the name is taken")
+	ErrTooManySessions = errors.New("too many sessions")
+)
+
+// Session is what it takes to open a server's session again.
+type Session struct {
+	ID, User, Name string
+	// Folder is empty for a workspace that the server made.
+	Folder string
+	// Policy is the client's own block, as JSON, or empty.
+	Policy   string
+	ReadOnly bool
+	Created  time.Time
+}
+
+// How many of a session's latest requests keep their reply, and their id.
+const (
+	KeptReplies = 128
+	KeptIDs     = 100_000
+)
+
+// Request is a call that a client sent under an id of its own.
+type Request struct {
+	Session, ID string
+	// Hash covers the content.
+	Hash string
+	// Ended says that it has had a reply, which is empty once it is no longer kept.
+	Ended bool
+	Reply []byte
+}

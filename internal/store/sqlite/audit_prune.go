@@ -1,0 +1,59 @@
+package sqlite
+
+import (
+	"context"
+	"encoding/json"
+)
+
+func (c *chain) DeleteThrough(seq int64) error {
+	_, err := c.tx.ExecContext(context.Background(), "DELETE FROM audit WHERE seq <= ?", seq)
+	return err
+}
+
+func (c *chain) CallsOf(user string) (int64, error) {
+	return first(c.numbers("SELECT coalesce(max(calls), 0) FROM audit_users WHERE user = ?", user))
+}
+
+func (c *chain) DropCalls(user string, most, spare int64) (calls, entries int64, err error) {
+	oldest, err := c.numbers(`SELECT seq FROM audit INDEXED BY audit_by_user
+		WHERE kind = 'call' AND user = ? AND seq <> ? ORDER BY time LIMIT ?`, user, spare, most)
+	if err != nil {
+		return 0, 0, err
+	}
+	emptied, err := c.numbers(`WITH old(seq) AS (SELECT value FROM json_each(?))
+		UPDATE audit SET kind = 'gap', call = 0, time = 0, user = '', tool = '', outcome = '', body = '' WHERE seq IN (
+			SELECT seq FROM old
+			UNION ALL SELECT seq FROM audit INDEXED BY audit_ends WHERE kind = 'end' AND call IN old
+			UNION ALL SELECT seq FROM audit INDEXED BY audit_prunes WHERE kind = 'prune' AND seq < (SELECT max(seq) FROM old)
+		) RETURNING seq`, jsonList(oldest))
+	if err != nil {
+		return 0, 0, err
+	}
+	_, err = c.tx.ExecContext(context.Background(), `DELETE FROM audit WHERE seq IN (
+			SELECT value FROM json_each(?1) UNION ALL SELECT value - 1 FROM json_each(?1)
+		) AND kind = 'gap' AND (SELECT kind FROM audit later WHERE later.seq > audit.seq ORDER BY later.seq LIMIT 1) = 'gap'`, jsonList(emptied))
+	return int64(len(oldest)), int64(len(emptied)), err
+}
+
+func jsonList(numbers []int64) string {
+	text, _ := json.Marshal(numbers) // Numbers always encode.
+	return string(text)
+}
+
+// numbers returns the one column of a query.
+func (c *chain) numbers(query string, args ...any) ([]int64, error) {
+	rows, err := c.tx.QueryContext(context.Background(), query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	list := []int64{}
+	for rows.Next() {
+		var n int64
+		if err := rows.Scan(&n); err != nil {
+			return nil, err
+		}
+		list = append(list, n)
+	}
+	return list, rows.Err()
+}

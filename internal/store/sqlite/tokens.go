@@ -1,0 +1,59 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/mitten/mitten/internal/store"
+)
+
+const tokensSchema = `
+CREATE TABLE tokens (
+	id      TEXT PRIMARY KEY,
+	hash    TEXT NOT NULL UNIQUE,
+	user    TEXT NOT NULL,
+	role    TEXT NOT NULL,
+	created INTEGER NOT NULL,
+	expires INTEGER NOT NULL,
+	revoked INTEGER NOT NULL DEFAULT 0
+) STRICT;
+`
+
+const selectTokens = `SELECT id, hash, user, role, created, expires, revoked FROM tokens `
+
+func (db *DB) AddToken(ctx context.Context, t store.Token) error {
+	var expires int64
+	if !t.Expires.IsZero() {
+		expires = t.Expires.UnixMilli()
+	}
+	_, err := db.exec(ctx, `INSERT INTO tokens (id, hash, user, role, created, expires) VALUES (?, ?, ?, ?, ?, ?)`,
+		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), expires)
+	return err
+}
+
+func (db *DB) TokenByHash(ctx context.Context, hash string) (store.Token, error) {
+	return first(query(ctx, db, scanToken, selectTokens+`WHERE hash = ?`, hash))
+}
+
+func (db *DB) Tokens(ctx context.Context) ([]store.Token, error) {
+	return query(ctx, db, scanToken, selectTokens+`ORDER BY rowid`)
+}
+
+func (db *DB) RevokeToken(ctx context.Context, id string) error {
+	changed, err := db.exec(ctx, `UPDATE tokens SET revoked = 1 WHERE id = ?`, id)
+	if err == nil && changed == 0 {
+		return store.ErrNotFound
+	}
+	return err
+}
+
+func scanToken(rows *sql.Rows) (t store.Token, err error) {
+	var created, expires int64
+	err = rows.Scan(&t.ID, &t.Hash, &t.User, &t.Role, &created, &expires, &t.Revoked)
+	t.Created = time.UnixMilli(created)
+	if expires != 0 {
+		t.Expires = time.UnixMilli(expires)
+	}
+	return t, err
+}
