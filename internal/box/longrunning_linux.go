@@ -43,6 +43,17 @@ func (p *Process) Ready() {
 	}
 }
 
+// SeemsDead reports whether the process is gone from the table, which is so a moment before Wait returns.
+func (p *Process) SeemsDead() bool {
+	p.box.mu.Lock()
+	defer p.box.mu.Unlock()
+	if p.box.stopped {
+		return true
+	}
+	found, ok := p.box.table.Get(p.pid)
+	return !ok || found.Zombie
+}
+
 // Left lists the strays that come from a long-running process.
 func (p *Process) Left() []Stray {
 	return slices.DeleteFunc(p.box.Strays(), func(s Stray) bool { return s.mark != p.request.ID })

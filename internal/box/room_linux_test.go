@@ -14,6 +14,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/box/plan/toolchain"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/hostfs/shortagetest"
 	"github.com/mitten/mitten/policy"
@@ -89,7 +90,7 @@ func TestALackOfDescriptorsChangesNoUser(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer shortagetest.Limit(t, 150)()
-	if got, err := userMap(); err == nil && got != want || err != nil && !strings.Contains(err.Error(), "ulimit -n") {
+	if got, err := userMap(); err == nil && got != want || err != nil && !strings.Contains(hint.Text(err), "ulimit -n") {
 		t.Errorf("got %q and %v, want %q", got, err, want)
 	}
 }

@@ -60,6 +60,7 @@ func (*Box) Strays() []Stray                                   { return nil }
 func (*Box) Runs(Stray) bool                                   { return false }
 func (*Box) Stop(context.Context, Stray)                       {}
 func (*Process) Stop(context.Context)                          {}
+func (*Process) SeemsDead() bool                               { return true }
 func (*Process) Runs() bool                                    { return false }
 func (*Process) Backlog() *backlog.Log                         { return nil }
 func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }

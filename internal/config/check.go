@@ -1,14 +1,74 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 	"unicode"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
+
+// Check refuses what a program has set in c, if a file could not hold it. It takes an empty choice for the default.
+func Check(c *Config) error {
+	filled, usual := *c, Default()
+	filled.Workspace, filled.Isolation = cmp.Or(c.Workspace, usual.Workspace), cmp.Or(c.Isolation, usual.Isolation)
+	filled.Shell.Unlisted = cmp.Or(c.Shell.Unlisted, usual.Shell.Unlisted)
+	_, err := filled.checkValues()
+	for _, t := range c.Tools {
+		_, fault := t.check()
+		err = cmp.Or(err, fault)
+	}
+	return err
+}
+
+// checkValues returns the first key at fault, with its error.
+func (c *Config) checkValues() (key string, err error) {
+	runtimeKey, runtimeErr := box.GVisor(c.GVisor).Check()
+	for _, result := range []struct {
+		key string
+		err error
+	}{
+		{"workspace", oneOf(c.Workspace, "write", "read")},
+		{"isolation", CheckIsolation(c.Isolation)},
+		{"gvisor." + runtimeKey, runtimeErr},
+		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
+		{"shell.allow", checkCommands(c.Shell.Allow)},
+		{"shell.unlisted", oneOf(c.Shell.Unlisted, "ask", "allow", "deny")},
+		{"session.max_processes", notNegative(c.Session.MaxProcesses)},
+		{"session.max_ports", notNegative(c.Session.MaxPorts)},
+		{"web.search_url", checkURL(c.Web.SearchURL)},
+		{"web.geocoding_url", checkURL(c.Web.GeocodingURL)},
+		{"web.forecast_url", checkURL(c.Web.ForecastURL)},
+	} {
+		if result.err != nil {
+			return result.key, fmt.Errorf("%s: %w", result.key, result.err)
+		}
+	}
+	return "", nil
+}
+
+func (c *Config) check(root *yaml.Node) error {
+	// The defaults pass, so a value that fails is in the file.
+	if key, err := c.checkValues(); err != nil {
+		return yamlfile.At(yamlfile.Find(root, strings.Split(key, ".")...), err)
+	}
+	if err := checkServers(yamlfile.Find(root, "mcp_servers"), c.MCPServers); err != nil {
+		return err
+	}
+	if err := c.Serve.check(yamlfile.Find(root, "serve")); err != nil {
+		return err
+	}
+	if err := c.checkOversight(root); err != nil {
+		return err
+	}
+	return c.checkSecrets(root)
+}
 
 // CheckIsolation refuses every kind of sandbox that Mitten cannot build.
 func CheckIsolation(kind string) error {

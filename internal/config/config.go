@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -178,40 +177,4 @@ func read(path string, use func(root *yaml.Node) error) (string, error) {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
 	return filepath.Abs(path)
-}
-
-func (c *Config) check(root *yaml.Node) error {
-	runtimeKey, runtimeErr := box.GVisor(c.GVisor).Check()
-	for _, result := range []struct {
-		key string
-		err error
-	}{
-		{"workspace", oneOf(c.Workspace, "write", "read")},
-		{"isolation", CheckIsolation(c.Isolation)},
-		{"gvisor." + runtimeKey, runtimeErr},
-		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
-		{"shell.allow", checkCommands(c.Shell.Allow)},
-		{"shell.unlisted", oneOf(c.Shell.Unlisted, "ask", "allow", "deny")},
-		{"session.max_processes", notNegative(c.Session.MaxProcesses)},
-		{"session.max_ports", notNegative(c.Session.MaxPorts)},
-		{"web.search_url", checkURL(c.Web.SearchURL)},
-		{"web.geocoding_url", checkURL(c.Web.GeocodingURL)},
-		{"web.forecast_url", checkURL(c.Web.ForecastURL)},
-	} {
-		if result.err != nil {
-			// The defaults pass, so a value that fails is in the file.
-			node := yamlfile.Find(root, strings.Split(result.key, ".")...)
-			return yamlfile.At(node, fmt.Errorf("%s: %w", result.key, result.err))
-		}
-	}
-	if err := checkServers(yamlfile.Find(root, "mcp_servers"), c.MCPServers); err != nil {
-		return err
-	}
-	if err := c.Serve.check(yamlfile.Find(root, "serve")); err != nil {
-		return err
-	}
-	if err := c.checkOversight(root); err != nil {
-		return err
-	}
-	return c.checkSecrets(root)
 }

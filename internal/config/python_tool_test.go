@@ -7,7 +7,7 @@ import (
 	"github.com/mitten/mitten/internal/yamlfile"
 )
 
-func parse(text string) (c Config, err error) {
+func parse(text string) (c PythonTools, err error) {
 	node, err := yamlfile.Parse([]byte(text))
 	if err == nil {
 		err = yamlfile.Decode(node, &c)

@@ -35,7 +35,10 @@ func Line(text string, limit int) string {
 
 // Printable is [Clip] and then [Escape], for what a sandbox said.
 func Printable(text string, limit int) string {
-	return Escape(Clip(strings.TrimSpace(text), limit), "")
+	if text = strings.TrimSpace(text); len(text) > limit {
+		text = Clip(text, limit)
+	}
+	return Escape(text, "")
 }
 
 // Name quotes a name that could pass for several lines of a listing.

@@ -41,7 +41,7 @@ type landlocked struct {
 // outer ruleset before its exec, so all its threads share one Landlock domain.
 // Commands get a domain within that: we can read and signal them, and they cannot us.
 func runLandlock() error {
-	conn, request, err := receiveSetup(socketFD, 2)
+	conn, request, err := receiveSetup(socketFD, maxSetupFDs)
 	if err != nil {
 		return err
 	}

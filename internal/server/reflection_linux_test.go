@@ -36,7 +36,8 @@ func TestReflectionServesWholeDescriptors(t *testing.T) {
 	for _, version := range []string{"v1", "v1alpha"} {
 		// The client tries v1 first, and v1alpha where that is missing.
 		web := &http.Client{Transport: only{"/grpc.reflection." + version + ".", c.web.Transport}}
-		stream := grpcreflect.NewClient(web, r.url, connect.WithGRPC()).NewStream(t.Context())
+		client := grpcreflect.NewClient(web, r.url, connect.WithGRPC())
+		stream := client.NewStream(t.Context())
 		defer stream.Close()
 
 		services, err := stream.ListServices()
@@ -44,7 +45,9 @@ func TestReflectionServesWholeDescriptors(t *testing.T) {
 			t.Fatalf("%s lists %v, %v", version, services, err)
 		}
 		for _, symbol := range append(services, "mitten.v1.MittenService.CallTool", "grpc.health.v1.HealthCheckResponse", "google.protobuf.Value") {
-			files, err := stream.FileContainingSymbol(symbol)
+			fresh := client.NewStream(t.Context()) // a stream is sent each import only once
+			defer fresh.Close()
+			files, err := fresh.FileContainingSymbol(symbol)
 			if err != nil {
 				t.Fatalf("%s: %v", symbol, err)
 			}

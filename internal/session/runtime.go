@@ -68,6 +68,8 @@ type Runtime struct {
 func New(o Options) (_ *Runtime, err error) {
 	if o.Config == nil {
 		o.Config = config.Default()
+	} else if err := config.Check(o.Config); err != nil {
+		return nil, err
 	}
 	o.Logger, o.State = cmp.Or(o.Logger, slog.Default()), cmp.Or(o.State, config.DefaultState())
 	if o.State == "" {

@@ -9,7 +9,6 @@ const (
 
 	bundleDir = "/bundle"
 	runtimeAt = "/runtime/runsc"
-	scratch   = "/tmp"
 )
 
 // Places in the sandbox.

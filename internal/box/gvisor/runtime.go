@@ -28,7 +28,11 @@ var fixedFlags = []string{
 	noDirectFS,
 }
 
-const noDirectFS = "--directfs=false"
+const (
+	noDirectFS = "--directfs=false"
+	// scratch is the runtime's own temporary folder, in the stage.
+	scratch = "/tmp"
+)
 
 // Check refuses what is wrong on any host. key is the setting at fault.
 func (r Runtime) Check() (key string, err error) {

@@ -39,8 +39,11 @@ func (w *Watchdog) checkMemory(list []procs.Process, segments int64) (int64, []B
 		if unix.Fstat(w.scratch, &scratch) == nil {
 			held.Device = scratch.Dev
 		}
+		total = outside
 		for _, p := range list {
-			total -= w.table.Mapped(p, held)
+			// Before and after, since the process may map or unmap it meanwhile, as it does when it exits.
+			before := w.table.Mapped(p, held)
+			total += w.table.Private(p) - max(before, w.table.Mapped(p, held))
 		}
 	}
 	if total <= limit {

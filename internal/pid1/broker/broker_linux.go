@@ -60,14 +60,18 @@ func Serve(listener int, proxy *wire.Conn, table procs.Table, setup *wire.Landlo
 	go b.passAnswers()
 	// Since Linux 6.6 the caller can hand us its CPU, which saves two wake-ups.
 	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	for {
-		c := &call{broker: b}
-		if _, err := b.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.notification)); err == nil {
-			c.answer(c.handle())
-		} else if !errors.Is(err, unix.ENOENT) { // which says that a signal has ended the call
-			return
-		}
+	for b.answerNext() {
 	}
+}
+
+// answerNext waits for one call, and reports whether more may come.
+func (b *broker) answerNext() bool {
+	c := &call{broker: b}
+	_, err := b.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.notification))
+	if err == nil {
+		c.answer(c.handle())
+	}
+	return err == nil || errors.Is(err, unix.ENOENT) // which says that a signal has ended the call
 }
 
 func (c *call) handle() error {

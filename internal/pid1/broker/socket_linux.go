@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// connect never goes on to the kernel, which could free a line for other uses.
+// connect never goes on to the kernel, which could free a proxied socket for other uses.
 func (c *call) connect() error {
 	var address [128]byte // struct sockaddr_storage
 	size := c.int(2)

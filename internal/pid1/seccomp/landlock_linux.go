@@ -70,12 +70,12 @@ var unshared = []refusal{
 	refuse(unix.SYS_SENDMSG, unix.EOPNOTSUPP, anyBit(2, unix.MSG_FASTOPEN)),
 	refuse(unix.SYS_SENDMMSG, unix.EOPNOTSUPP, anyBit(3, unix.MSG_FASTOPEN)),
 	refuse(unix.SYS_SETSOCKOPT, unix.EPERM, oneOf(1, unix.SOL_IP), oneOf(2, unix.IP_OPTIONS)),
-	// Joining a multicast group announces it on the host's network, and a line must stay on the loopback device.
+	// Joining a multicast group announces it on the host's network, and a proxied socket must stay on the loopback device.
 	refuse(unix.SYS_SETSOCKOPT, unix.EPERM, oneOf(1, unix.SOL_IP, unix.SOL_IPV6), oneOf(2, unix.MCAST_JOIN_GROUP, unix.MCAST_JOIN_SOURCE_GROUP)),
 	refuse(unix.SYS_SETSOCKOPT, unix.EPERM, oneOf(1, unix.SOL_IP), oneOf(2, unix.IP_ADD_MEMBERSHIP, unix.IP_ADD_SOURCE_MEMBERSHIP)),
 	refuse(unix.SYS_SETSOCKOPT, unix.EPERM, oneOf(1, unix.SOL_IPV6), oneOf(2, unix.IPV6_ADD_MEMBERSHIP)),
 	refuse(unix.SYS_SETSOCKOPT, unix.EPERM, oneOf(1, unix.SOL_SOCKET), oneOf(2, unix.SO_BINDTODEVICE, unix.SO_BINDTOIFINDEX)),
-	// glibc's resolver insists on this option, which its line cannot have.
+	// glibc's resolver insists on this option, which its proxied socket cannot have.
 	refuse(unix.SYS_SETSOCKOPT, 0, oneOf(1, unix.SOL_IP), oneOf(2, unix.IP_RECVERR)),
 	refuse(unix.SYS_SETSOCKOPT, 0, oneOf(1, unix.SOL_IPV6), oneOf(2, unix.IPV6_RECVERR)),
 	// The broker connects only streams.

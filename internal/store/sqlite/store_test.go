@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/store"
 )
 
@@ -24,7 +25,7 @@ func succeed(t *testing.T, err error) {
 func failWith(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
+		if err == nil || !strings.Contains(hint.Text(err), part) {
 			t.Fatalf("got %v, want an error with %q", err, part)
 		}
 	}

@@ -147,6 +147,12 @@ func (in *interpreter) ready() bool {
 	if len(in.stdout.segments)+len(in.stderr.segments) > 0 {
 		in.garble()
 	}
+	if in.process.SeemsDead() {
+		select {
+		case <-in.done:
+		case <-time.After(time.Second):
+		}
+	}
 	select {
 	case <-in.done:
 		return false
