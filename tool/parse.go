@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // MaxArguments is the most bytes of JSON that one call may carry.
@@ -32,7 +33,7 @@ func parse(data []byte) (value any, size int, err error) {
 		return nil, 0, errors.New("the text is not UTF-8")
 	}
 	// Counted first, since a parsed value takes many times the room of its text.
-	if size = countValues(data); size > maxValues {
+	if size = 1 + yamlfile.CountValues(data); size > maxValues {
 		return nil, 0, fmt.Errorf("there are more than %d values", maxValues)
 	}
 	p := parser{json.NewDecoder(bytes.NewReader(data))}
@@ -51,22 +52,6 @@ func parse(data []byte) (value any, size int, err error) {
 		return nil, 0, errors.New("more text follows the JSON value")
 	}
 	return value, size, nil
-}
-
-// countValues counts the values in JSON without decoding it. An empty array or object counts twice.
-func countValues(text []byte) int {
-	n, quoted := 1, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case !quoted && (c == ',' || c == '[' || c == '{'):
-			n++
-		}
-	}
-	return n
 }
 
 // explainSyntax gives the place of a fault, and its cause if that is a usual one.

@@ -26,16 +26,10 @@ func acceptCommand() *cobra.Command {
 			}
 			return nil
 		},
-		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, cleanUp, err := f.setUpAnywhere()
-		defer cleanUp()
-		if err != nil {
-			return err
-		}
-		return s.accept(cmd, args[0])
+		return f.anywhere(func(s *setup) error { return s.accept(cmd, args[0]) })
 	}
 	return cmd
 }

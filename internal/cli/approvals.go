@@ -28,8 +28,7 @@ func approvalsCommand() *cobra.Command {
   mitten approvals show k3v7q2mzx4ab | less
   mitten approvals approve k3v7q2mzx4ab
   mitten approvals deny k3v7q2mzx4ab --reason "keep that file"`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: noArguments,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	f, shared := new(queueFlags), cmd.PersistentFlags()

@@ -41,8 +41,7 @@ func auditCommand() *cobra.Command {
   mitten audit --outcome nonzero_exit --search 'npm test'
   mitten audit --tool 'fs:*' --limit 20 --follow
   mitten audit verify`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: noArguments,
 	}
 	f, set := new(auditFlags), cmd.Flags()
 	set.SortFlags = false

@@ -16,10 +16,9 @@ import (
 
 func auditVerifyCommand(f *auditFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "verify",
-		Short:             "Check that no record was edited, removed or moved, and print the chain's head",
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "verify",
+		Short: "Check that no record was edited, removed or moved, and print the chain's head",
+		Args:  noArguments,
 	}
 	var kept string
 	cmd.Flags().Var(text{&kept}, "head", "also check that the chain passes through `HASH`, a head printed earlier")

@@ -61,7 +61,18 @@ func rootCommand() *cobra.Command {
 	root.SetVersionTemplate("mitten {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(runCommand(), callCommand(), toolsCommand(), mcpCommand(), serveCommand(), tokenCommand(), approvalsCommand(), doctorCommand(), reviewCommand(), auditCommand(), initCommand(), versionCommand())
+	completeNoFiles(root)
 	return root
+}
+
+// completeNoFiles keeps a shell from offering files as arguments, which only run takes.
+func completeNoFiles(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if cmd.ValidArgsFunction == nil && cmd.Name() != "run" {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		}
+		completeNoFiles(cmd)
+	}
 }
 
 func unknownCommand(root *cobra.Command, args []string) error {

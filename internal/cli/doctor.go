@@ -22,8 +22,7 @@ func doctorCommand() *cobra.Command {
 
 A check is ok, weaker (enforced by a lesser means) or failed. The exit code is 1
 when any has failed.`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: noArguments,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
 	apparmor := cmd.Flags().Bool("apparmor", false, "print only an AppArmor profile that lets this program use namespaces")

@@ -21,8 +21,7 @@ Loom. It leaves their tokens behind, and says what each server is likely to need
 		Example: `  mitten init > mitten.yaml
   mitten init --import ~/.claude.json
   mitten init --import .vscode/mcp.json`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			text := starter.Config()
 			switch {

@@ -15,9 +15,8 @@ func mcpCommand() *cobra.Command {
 		Short: "Serve the tools to an MCP client over stdio",
 		Long: `Serve the tools to an MCP client over stdio, as one session. The session, and
 all that runs in it, ends when the client closes stdin or Mitten is told to stop.`,
-		Example:           `  {"mcpServers": {"mitten": {"command": "mitten", "args": ["mcp", "--workspace", "/path/to/project"]}}}`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Example: `  {"mcpServers": {"mitten": {"command": "mitten", "args": ["mcp", "--workspace", "/path/to/project"]}}}`,
+		Args:    noArguments,
 	}
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -30,8 +30,7 @@ confined, to learn their definitions.
 
 The exit code is 1 when a finding has the severity error, unless the config
 accepts it under review.accept.`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: noArguments,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
 	f := addFlags(cmd)

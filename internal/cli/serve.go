@@ -47,8 +47,7 @@ ask for that folder.`,
 		Example: `  mitten serve
   mitten serve --listen :8443 --tls-cert cert.pem --tls-key key.pem
   mitten serve --listen unix:/run/mitten/mitten.sock`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: noArguments,
 	}
 	f, set := new(serveFlags), cmd.Flags()
 	set.Var(text{&f.listen}, "listen", "the `ADDR` to listen on: HOST:PORT or unix:PATH (default: "+server.DefaultAddress+")")

@@ -64,6 +64,16 @@ func (f *flags) setUpAnywhere() (s *setup, cleanUp func(), err error) {
 	return s, func() { os.RemoveAll(empty) }, err
 }
 
+// anywhere runs use with what setUpAnywhere gives.
+func (f *flags) anywhere(use func(*setup) error) error {
+	s, cleanUp, err := f.setUpAnywhere()
+	defer cleanUp()
+	if err != nil {
+		return err
+	}
+	return use(s)
+}
+
 func (f *flags) setUpIn(workspace string) (*setup, error) {
 	c, err := f.findConfig(workspace)
 	if err != nil {

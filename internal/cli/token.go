@@ -46,8 +46,7 @@ func (f *tokenFlags) createCommand() *cobra.Command {
 sessions. An approver also settles that user's approvals. An admin also sees,
 settles and stops what every user has. A metrics token reads /metrics, and
 nothing else.`,
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: noArguments,
 	}
 	var user, role, expires string
 	cmd.Flags().Var(text{&user}, "user", "the `NAME` of its user")
@@ -76,7 +75,7 @@ nothing else.`,
 }
 
 func (f *tokenFlags) listCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: noArguments, ValidArgsFunction: cobra.NoFileCompletions}
+	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: noArguments}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		tokens := []store.Token{}
@@ -117,9 +116,8 @@ func tokenState(t store.Token) string {
 
 func (f *tokenFlags) revokeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "revoke ID",
-		Short:             "End a token, named by its id or given whole",
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "revoke ID",
+		Short: "End a token, named by its id or given whole",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return hint.With(errors.New("revoke needs the id of one token"), "mitten token list lists them")

@@ -19,10 +19,9 @@ import (
 
 func toolsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "tools",
-		Short:             "List the tools, and those unavailable with the reason",
-		Args:              noArguments,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "tools",
+		Short: "List the tools, and those unavailable with the reason",
+		Args:  noArguments,
 	}
 	cmd.AddCommand(acceptCommand(), removeCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
@@ -57,12 +56,7 @@ func toolsCommand() *cobra.Command {
 }
 
 func (f *flags) listTools(ctx context.Context) (tools []tool.Entry, err error) {
-	s, cleanUp, err := f.setUpAnywhere()
-	defer cleanUp()
-	if err != nil {
-		return nil, err
-	}
-	err = s.withSession(func(running *session.Session) error {
+	err = f.inSession(func(running *session.Session) error {
 		err := running.Ready(ctx)
 		tools = running.Tools()
 		return err
@@ -71,18 +65,17 @@ func (f *flags) listTools(ctx context.Context) (tools []tool.Entry, err error) {
 }
 
 func (f *flags) printDefinitions(ctx context.Context, format string, only []string, most int) error {
-	s, cleanUp, err := f.setUpAnywhere()
-	defer cleanUp()
-	if err != nil {
-		return err
-	}
-	return s.withSession(func(running *session.Session) error {
+	return f.inSession(func(running *session.Session) error {
 		definitions, err := running.ToolDefinitions(ctx, format, only, most)
 		if err != nil {
 			return err
 		}
 		return printJSON(definitions)
 	})
+}
+
+func (f *flags) inSession(use func(*session.Session) error) error {
+	return f.anywhere(func(s *setup) error { return s.withSession(use) })
 }
 
 type toolJSON struct {

@@ -16,9 +16,8 @@ import (
 
 func removeCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "remove NAME",
-		Short:             "Delete a tool that tools:create made",
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:   "remove NAME",
+		Short: "Delete a tool that tools:create made",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return usageError(cmd, errors.New("remove takes the name of one tool"))

@@ -2,6 +2,7 @@
 package hostfs
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -15,4 +16,23 @@ func Within(path, dir string) bool {
 // WithinAny is [Within] for any of dirs.
 func WithinAny(path string, dirs []string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return Within(path, dir) })
+}
+
+// Anchor starts a relative path at dir.
+func Anchor(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(dir, path)
+}
+
+// Real follows links as far as path exists.
+func Real(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(Real(parent), filepath.Base(path))
+	}
+	return path
 }

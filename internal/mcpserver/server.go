@@ -28,9 +28,7 @@ import (
 // ServeStdio serves one client on standard input and output, until it closes
 // its end, or ctx or the session ends. None is an error. The caller closes the session.
 func ServeStdio(ctx context.Context, running *session.Session, version string) error {
-	in, restore := input()
-	defer restore()
-	return newServer(running.Workspace(), version).serve(ctx, running, in, os.Stdout)
+	return newServer(running.Workspace(), version).serve(ctx, running, os.Stdin, os.Stdout)
 }
 
 // loadingTime stays within the ten seconds that some clients allow a server to start.
@@ -63,7 +61,7 @@ func newServer(workspace, version string) *server {
 		// Replies name this user's workspace and tools.
 		SetCacheable: func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { c.CacheScope = "private" },
 	})
-	s.sdk.AddReceivingMiddleware(flattenText, s.routeOtherNames)
+	s.sdk.AddReceivingMiddleware(s.routeOtherNames)
 	return s
 }
 

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"reflect"
 	"unicode/utf8"
+
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 const (
@@ -32,27 +34,12 @@ func admit(what string, input []byte) (json.RawMessage, error) {
 		return nil, invalid("the %s is empty", what)
 	case !utf8.Valid(input):
 		return nil, invalid("the %s is not UTF-8", what)
-	case countValues(input) > maxValues:
+	case yamlfile.CountValues(input) > maxValues:
 		return nil, invalid("the %s holds more than %d values", what, maxValues)
 	case !json.Valid(input):
 		return nil, invalid("the %s is not JSON: %v", what, json.Unmarshal(input, new(struct{})))
 	}
 	return input, nil
-}
-
-func countValues(text []byte) (n int) {
-	quoted := false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-		case !quoted && (c == ',' || c == '[' || c == '{'):
-			n++
-		}
-	}
-	return n
 }
 
 // decode is json.Unmarshal with errors that speak of the JSON, not of Go's types.
@@ -75,13 +62,10 @@ func decode(data json.RawMessage, into any) error {
 	return fmt.Errorf("%s must be %s, not %s", mismatch.Field, want, mismatch.Value)
 }
 
-// encode leaves <, > and & alone. It is given only values that always encode.
+// encode is given only values that always encode.
 func encode(value any) json.RawMessage {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value)
-	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
+	text, _ := yamlfile.JSON(value)
+	return text
 }
 
 // present tells a value from one that is absent or null, as SDKs write unset fields.

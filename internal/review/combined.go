@@ -162,7 +162,7 @@ func (r *reviewer) overlaps(effect Effect, t, o Tool) bool {
 	share := func(ours, theirs []policy.Path) bool {
 		return slices.ContainsFunc(ours, func(a policy.Path) bool {
 			return slices.ContainsFunc(theirs, func(b policy.Path) bool {
-				x, y := r.resolve(absolute(t.Policy, a)), r.resolve(absolute(o.Policy, b))
+				x, y := r.resolve(hostfs.Anchor(t.Policy.Workspace, a.Path)), r.resolve(hostfs.Anchor(o.Policy.Workspace, b.Path))
 				return hostfs.Within(x, y) || hostfs.Within(y, x)
 			})
 		})

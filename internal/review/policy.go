@@ -23,7 +23,7 @@ func (r *reviewer) checkPolicy(setting string, p policy.Policy) {
 
 	var programs []string
 	for _, path := range p.ExecPaths {
-		if isInterpreter(filepath.Base(path.Path)) || slices.Contains([]string{"/", "/bin", "/usr", "/usr/bin"}, absolute(p, path)) {
+		if isInterpreter(filepath.Base(path.Path)) || slices.Contains([]string{"/", "/bin", "/usr", "/usr/bin"}, hostfs.Anchor(p.Workspace, path.Path)) {
 			programs = append(programs, path.Path)
 		}
 	}
@@ -97,7 +97,7 @@ var (
 
 func (r *reviewer) checkPaths(setting string, p policy.Policy) {
 	for _, path := range p.WritePaths {
-		name, real := place(p, path), r.resolve(absolute(p, path))
+		name, real := place(p, path), r.resolve(hostfs.Anchor(p.Workspace, path.Path))
 		fix := "grant only the folder that the agent writes to under " + setting + ".write_paths"
 		if name == "workspace" {
 			fix = "name a project's folder with --workspace"
@@ -132,7 +132,7 @@ func (r *reviewer) checkPaths(setting string, p policy.Policy) {
 
 // covered returns those of places that a grant reaches and p does not hide.
 func (r *reviewer) covered(p policy.Policy, grant policy.Path, places []string) []string {
-	dir := r.resolve(absolute(p, grant))
+	dir := r.resolve(hostfs.Anchor(p.Workspace, grant.Path))
 	return filter(places, func(place string) bool {
 		if rest, ok := strings.CutPrefix(place, "~/"); ok {
 			if r.Home == "" {
@@ -141,7 +141,7 @@ func (r *reviewer) covered(p policy.Policy, grant policy.Path, places []string) 
 			place = filepath.Join(r.Home, rest)
 		}
 		place = r.resolve(place)
-		hidden := slices.ContainsFunc(p.HiddenPaths, func(h policy.Path) bool { return hostfs.Within(place, r.resolve(absolute(p, h))) })
+		hidden := slices.ContainsFunc(p.HiddenPaths, func(h policy.Path) bool { return hostfs.Within(place, r.resolve(hostfs.Anchor(p.Workspace, h.Path))) })
 		if grant.NonRecursive {
 			return !hidden && (place == dir || filepath.Dir(place) == dir)
 		}
@@ -154,11 +154,4 @@ func (r *reviewer) resolve(path string) string {
 		return path
 	}
 	return r.Resolve(path)
-}
-
-func absolute(p policy.Policy, path policy.Path) string {
-	if filepath.IsAbs(path.Path) {
-		return filepath.Clean(path.Path)
-	}
-	return filepath.Join(p.Workspace, path.Path)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -113,7 +114,7 @@ func places(p policy.Policy, paths []policy.Path) []string {
 
 // place names a path so that the name is the same in every checkout.
 func place(p policy.Policy, path policy.Path) string {
-	if absolute(p, path) == p.Workspace {
+	if hostfs.Anchor(p.Workspace, path.Path) == p.Workspace {
 		return "workspace"
 	}
 	return path.Path

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -22,27 +22,13 @@ func writableUnder(p policy.Policy) writable {
 			path = filepath.Join(p.Workspace, path)
 		}
 		if absolute, err := filepath.Abs(path); err == nil && path != "" {
-			w = append(w, realPath(absolute))
+			w = append(w, hostfs.Real(absolute))
 		}
 	}
 	return w
 }
 
-// realPath follows links as far as path exists.
-func realPath(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(realPath(parent), filepath.Base(path))
-	}
-	return path
-}
-
-func (w writable) holds(path string) bool {
-	path = realPath(path) + "/"
-	return slices.ContainsFunc(w, func(top string) bool { return strings.HasPrefix(path, strings.TrimSuffix(top, "/")+"/") })
-}
+func (w writable) holds(path string) bool { return hostfs.WithinAny(hostfs.Real(path), w) }
 
 // checkLinks refuses a path that leads through a link which a sandbox could
 // point at another file.

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"iter"
 	"os"
@@ -115,22 +114,4 @@ func entriesOf(root *os.Root) iter.Seq[fs.DirEntry] {
 			}
 		}
 	}
-}
-
-// removeTree also removes folders that were made read-only, as Go's module cache is.
-func removeTree(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	_ = os.Chmod(dir, 0o700)
-	if root, err := os.OpenRoot(dir); err == nil {
-		_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				_ = root.Chmod(path, 0o700) // what stays is reported below
-			}
-			return nil
-		})
-		root.Close()
-	}
-	return os.RemoveAll(dir)
 }

@@ -23,6 +23,8 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		r.Body = &countedBody{ReadCloser: r.Body}
 		err = endpoint.Serve(w, r)
+	} else if name, called := mcpserver.CalledTool(r); called {
+		s.recordUnreached(r.Context(), cmp.Or(r.URL.Query().Get("session"), r.Header.Get("Mitten-Session")), name, err)
 	}
 	if errors.Is(err, mcpserver.ErrClosed) {
 		err = errDraining

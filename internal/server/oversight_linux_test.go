@@ -1,8 +1,11 @@
 package server
 
 import (
+	"net/http"
 	"slices"
 	"testing"
+
+	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
@@ -35,5 +38,18 @@ func TestASearchOfTheTrailStaysWithItsUser(t *testing.T) {
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%v gives the calls of %q, want %q", c.request, got, c.want)
 		}
+	}
+}
+
+func TestACallThatReachesNoSessionIsRecorded(t *testing.T) {
+	r := start(t, "")
+	c := r.as("ada", token.Agent)
+	wantStatus(t, errorOf(c.CallTool(t.Context(), shell("gone", "true"))), connect.CodeNotFound, "no session")
+	w := r.wire(c, "", "2026-07-28").with("Mitten-Session", "gone")
+	w.sh("true").want(http.StatusNotFound, "no session")
+	w.list().want(http.StatusNotFound, "no session")
+	records := must(c.ListAuditRecords(t.Context(), &api.ListAuditRecordsRequest{Outcome: "not_found"})).Records
+	if len(records) != 2 {
+		t.Errorf("want one record for each of the two calls, got %v", records)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
@@ -145,7 +146,7 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	err := errors.Join(one.end(true), s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
 	for _, dir := range s.foldersOf(one.record) {
-		err = errors.Join(err, removeTree(dir))
+		err = errors.Join(err, hostfs.RemoveTree(dir))
 	}
 	err = errors.Join(err, s.Own.RemoveSession(ctx, one.record.ID))
 	s.forget(one)

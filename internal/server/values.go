@@ -7,6 +7,8 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // maxValues bounds the elements of all the arrays and objects in a request. Each
@@ -18,45 +20,20 @@ var (
 	errManyJSONValues = status(connect.CodeInvalidArgument, "%v", errManyValues)
 )
 
-// jsonCounter counts the values in JSON that may come in pieces, and need not be valid.
-type jsonCounter struct {
-	values          int
-	quoted, escaped bool
-}
-
-func (c *jsonCounter) add(b byte) {
-	switch {
-	case c.escaped:
-		c.escaped = false
-	case b == '"':
-		c.quoted = !c.quoted
-	case c.quoted:
-		c.escaped = b == '\\'
-	case b == ',' || b == '[' || b == '{':
-		c.values++
-	}
-}
-
-func tooManyValues[T string | []byte](json T) bool {
-	var c jsonCounter
-	for i := 0; i < len(json) && c.values <= maxValues; i++ {
-		c.add(json[i])
-	}
-	return c.values > maxValues
-}
+func tooManyValues[T string | []byte](json T) bool { return yamlfile.CountValues(json) > maxValues }
 
 // countedBody fails once the JSON that it has passed on holds too many values.
 type countedBody struct {
 	io.ReadCloser
-	jsonCounter
+	yamlfile.Counter
 }
 
 func (b *countedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	for _, c := range p[:n] {
-		b.add(c)
+		b.Add(c)
 	}
-	if b.values > maxValues {
+	if b.Values > maxValues {
 		return 0, errManyJSONValues
 	}
 	return n, err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -72,6 +73,6 @@ func addLeft(r *tool.Result, left []jobs.Left) {
 	if r.Output != nil && json.Unmarshal(r.Output, &fields) != nil || fields == nil || fields["left_running"] != nil {
 		return
 	}
-	fields["left_running"], _ = marshal(left) // plain data always encodes
-	r.Output, _ = marshal(fields)
+	fields["left_running"], _ = yamlfile.JSON(left) // plain data always encodes
+	r.Output, _ = yamlfile.JSON(fields)
 }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -12,6 +11,7 @@ import (
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/modelapi"
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -31,7 +31,7 @@ func encode(value any, failure error) (output, error) {
 	}
 	var out output
 	var err error
-	if out.json, err = marshal(value); err != nil {
+	if out.json, err = yamlfile.JSON(value); err != nil {
 		if failure == nil {
 			failure = tool.Errorf(tool.Internal, "the tool ran, but its output is not JSON: %v", err)
 		}
@@ -57,15 +57,6 @@ func (out *output) setContent(content json.RawMessage) {
 	var notes []string
 	out.content, notes = modelapi.FitImages(content)
 	out.text = strings.Join(append([]string{out.text}, notes...), "\n")
-}
-
-// marshal leaves <, > and & alone, since a model may read the JSON as it is.
-func marshal(value any) (json.RawMessage, error) {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n")), err
 }
 
 // coded returns a failure as a *tool.Error that nothing else holds.
@@ -126,6 +117,6 @@ func capResult(r *tool.Result, limit int) {
 			WithHint("ask for less, or raise policy.limits.output")
 	}
 	if len(r.Output) > limit {
-		r.Output, _ = marshal(map[string]any{"truncated": true, "text": display.Ends(string(r.Output), limit)})
+		r.Output, _ = yamlfile.JSON(map[string]any{"truncated": true, "text": display.Ends(string(r.Output), limit)})
 	}
 }

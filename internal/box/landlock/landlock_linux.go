@@ -25,6 +25,7 @@ import (
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/gateway/intercept"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/pid1"
 	"github.com/mitten/mitten/internal/pid1/procs"
 	"github.com/mitten/mitten/internal/pid1/vfork"
@@ -235,7 +236,7 @@ func (i *instance) Close() {
 		i.sockets.Close()
 	}
 	if i.private != nil {
-		removePrivate(i.private)
+		_ = hostfs.Release(i.private) // what is left waits for the next sweep
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 const (
@@ -112,16 +113,13 @@ func (c *Checker) Check(ctx context.Context, r Request) (Decision, error) {
 	if len(r.ToolInput) == 0 {
 		r.ToolInput = json.RawMessage("{}")
 	}
-	var request bytes.Buffer
-	encoder := json.NewEncoder(&request)
-	// A guardrail that searches the text must find && and > as they are.
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(r); err != nil {
+	request, err := yamlfile.JSON(r) // a guardrail that searches the text must find && and > as they are
+	if err != nil {
 		return Decision{}, fmt.Errorf("the call cannot be put to the guardrail: %w", err)
 	}
 	bounded, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	answer, err := c.judge.ask(bounded, request.Bytes())
+	answer, err := c.judge.ask(bounded, append(request, '\n'))
 	switch {
 	case ctx.Err() != nil:
 		return Decision{}, ctx.Err()

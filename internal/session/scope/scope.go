@@ -6,11 +6,13 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/policy"
@@ -53,6 +55,12 @@ func New(p policy.Policy, options box.Options) *Scope {
 	}
 }
 
+// sessions is where, in the state folder, each session has a folder while it lives.
+const sessions = "sessions"
+
+// Sweep removes the folders of sessions whose process has died.
+func Sweep(state string) { hostfs.Sweep(filepath.Join(state, sessions)) }
+
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
 // Box returns the session's sandbox. It starts one on first use, and again
@@ -81,7 +89,7 @@ func (s *Scope) Box(ctx context.Context) (*box.Box, error) {
 		}
 	}
 	if s.folder == nil {
-		folder, err := claim(s.options.State)
+		folder, err := hostfs.Claim(filepath.Join(s.options.State, sessions))
 		if err != nil {
 			return nil, tool.Errorf(tool.Unavailable, "cannot use the state folder: %v", err).
 				WithHint("choose a writable one with --state or $XDG_STATE_HOME")
@@ -148,7 +156,7 @@ func (s *Scope) Close() error {
 		s.gateway.Close()
 	}
 	if s.folder != nil {
-		err = errors.Join(err, os.RemoveAll(s.folder.Name()), s.folder.Close())
+		err = errors.Join(err, hostfs.Release(s.folder))
 	}
 	s.box, s.gateway, s.folder = nil, nil, nil
 	return err

@@ -4,10 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"strings"
 	"time"
 
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // Started is the outcome of a call that still runs, or whose Mitten was killed.
@@ -80,14 +80,8 @@ func (r *Record) ending() *ending {
 	return &ending{display.Ends(r.Error, maxText), r.ExitCode, r.Duration, boundHosts(r.Reached), boundHosts(r.Refused)}
 }
 
-// encode is for values that always encode. It leaves <, > and & alone, so that
-// a command line in the file reads as it was written.
+// encode is for values that always encode. A command line in the file reads as it was written.
 func encode(v any) string {
-	var out strings.Builder
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		panic(err)
-	}
-	return strings.TrimSuffix(out.String(), "\n")
+	text, _ := yamlfile.JSON(v)
+	return string(text)
 }

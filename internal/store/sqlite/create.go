@@ -9,9 +9,9 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // create makes the file if there is none. It gets its name only once it has a
@@ -20,17 +20,11 @@ func (db *DB) create() (fs.FileInfo, error) {
 	if info, err := os.Stat(db.path); !errors.Is(err, fs.ErrNotExist) {
 		return info, err
 	}
-	if err := os.MkdirAll(filepath.Dir(db.path), 0o700); err != nil {
-		return nil, err
-	}
-	folder, err := os.Open(filepath.Dir(db.path))
+	folder, err := hostfs.LockFolder(filepath.Dir(db.path))
 	if err != nil {
 		return nil, err
 	}
 	defer folder.Close()
-	if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, &fs.PathError{Op: "lock", Path: folder.Name(), Err: err}
-	}
 	// Another process may have got here first.
 	if info, err := os.Stat(db.path); !errors.Is(err, fs.ErrNotExist) {
 		return info, err

@@ -52,7 +52,7 @@ func (m *manifest) cutDown(session policy.Policy) (policy.Policy, error) {
 func inWorkspace(session policy.Policy, grants []policy.Path) []policy.Path {
 	var parts []policy.Path
 	for _, g := range grants {
-		switch path := absolute(session, g); {
+		switch path := hostfs.Anchor(session.Workspace, g.Path); {
 		case !g.NonRecursive && hostfs.Within(session.Workspace, path):
 			return []policy.Path{{Path: session.Workspace}}
 		case hostfs.Within(path, session.Workspace):

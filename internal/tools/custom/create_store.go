@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/mitten/mitten/internal/hostfs"
@@ -28,7 +29,7 @@ const (
 	previousPrefix = ".previous-"
 	retiredPrefix  = ".retired-"
 
-	lockPatience = 10 * time.Second
+	lockTimeout = 10 * time.Second
 )
 
 func toolStoreOf(dir, state, user string) toolStore {
@@ -84,7 +85,7 @@ func (s toolStore) locked(ctx context.Context, f func() error) error {
 		return err
 	}
 	defer dir.Close()
-	for giveUp := time.Now().Add(lockPatience); ; {
+	for giveUp := time.Now().Add(lockTimeout); ; {
 		if ok, err := tryLock(dir, true); err != nil {
 			return fmt.Errorf("cannot lock %s: %w", s, err)
 		} else if ok {
@@ -203,4 +204,17 @@ func Remove(ctx context.Context, o Options, user, name string) (string, error) {
 	}
 	return "", tool.Errorf(tool.NotFound, "%s has created no tool named %q", user, name).
 		WithHint("mitten tools lists them; for another user's, pass --user")
+}
+
+// tryLock locks a file until it is closed, and reports false if another holds it.
+func tryLock(file *os.File, exclusive bool) (bool, error) {
+	how := syscall.LOCK_SH
+	if exclusive {
+		how = syscall.LOCK_EX
+	}
+	err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) || errors.Is(err, syscall.EINTR) {
+		return false, nil
+	}
+	return err == nil, err
 }

@@ -180,15 +180,8 @@ func (f *folder) policy(session policy.Policy) (policy.Policy, error) {
 		return nil
 	})
 	return p.Hide(slices.DeleteFunc(files, func(file string) bool {
-		return slices.ContainsFunc(p.ReadPaths, func(granted policy.Path) bool { return absolute(p, granted) == file })
+		return slices.ContainsFunc(p.ReadPaths, func(granted policy.Path) bool { return hostfs.Anchor(p.Workspace, granted.Path) == file })
 	})...), err
-}
-
-func absolute(p policy.Policy, path policy.Path) string {
-	if filepath.IsAbs(path.Path) {
-		return filepath.Clean(path.Path)
-	}
-	return filepath.Join(p.Workspace, path.Path)
 }
 
 // tool returns a person's tool as one session has it.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
@@ -40,7 +41,7 @@ func clone(ctx context.Context, call *scope.Call, in cloneInput) (*cloneOutput, 
 	if err != nil {
 		return nil, err
 	}
-	out := &cloneOutput{Path: absolute(r.workspace, folder), URL: withoutCredentials(in.URL)}
+	out := &cloneOutput{Path: hostfs.Anchor(r.workspace, folder), URL: withoutCredentials(in.URL)}
 	if denial, blocked := r.box.Explain(out.Path, true); blocked {
 		return nil, tool.Errorf(tool.Denied, "cannot clone into %s: the sandbox may not write there", out.Path).WithHint("%s", denial.Hint)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/tool"
@@ -52,11 +53,11 @@ func inspectSelection(ctx context.Context, call *scope.Call, in selection) (tool
 	}
 	// A bare repository has no top, and outside any the call fails by itself.
 	top, _ := r.query("rev-parse", "--show-toplevel")
-	top = cmp.Or(top, absolute(r.workspace, in.Repo))
+	top = cmp.Or(top, hostfs.Anchor(r.workspace, in.Repo))
 	// The pathspecs hold the names as git will get them, each after its ":(magic)".
 	for _, spec := range specs[1:] {
 		_, name, _ := strings.Cut(spec, ")")
-		found, err := fs.Locate(ctx, call, absolute(top, name), true)
+		found, err := fs.Locate(ctx, call, hostfs.Anchor(top, name), true)
 		if err != nil {
 			return intent, err
 		}

@@ -3,11 +3,11 @@ package git
 import (
 	"cmp"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -78,15 +78,8 @@ func (r *repo) unreachable(answer reply, url string) error {
 	if before, _, found := strings.Cut(folder, ":"); failure.Code != tool.NotFound || found && !strings.Contains(before, "/") {
 		return failure
 	}
-	if denial, blocked := r.box.Explain(absolute(absolute(r.workspace, r.dir), folder), false); blocked {
+	if denial, blocked := r.box.Explain(hostfs.Anchor(hostfs.Anchor(r.workspace, r.dir), folder), false); blocked {
 		answer.denials = append(answer.denials, denial)
 	}
 	return answer.failure()
-}
-
-func absolute(base, name string) string {
-	if path.IsAbs(name) {
-		return path.Clean(name)
-	}
-	return path.Join(base, name)
 }

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/diff"
@@ -88,18 +87,12 @@ func updateLock(path string, change func(*lock) (save bool)) (lock, error) {
 	unsaved := func(err error) (lock, error) {
 		return lock{}, fmt.Errorf("cannot pin tool definitions (%w): choose a writable state folder with --state", err)
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return unsaved(err)
-	}
 	// The folder is what is locked, since saving replaces the file.
-	folder, err := os.Open(filepath.Dir(path))
+	folder, err := hostfs.LockFolder(filepath.Dir(path))
 	if err != nil {
 		return unsaved(err)
 	}
 	defer folder.Close()
-	if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
-		return unsaved(err)
-	}
 	l, err := readLock(path)
 	if err != nil || !change(&l) {
 		return l, err

@@ -13,6 +13,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // pipes carries one message a line over a program's stdin and stdout. The SDK's
@@ -177,27 +179,15 @@ func readLine(r *bufio.Reader) (line []byte, cut bool, err error) {
 // outline keeps the top level of a JSON object, with its objects and arrays
 // emptied. That finds the id of a message too large to hold, wherever it stands.
 type outline struct {
-	kept            []byte
-	depth           int
-	quoted, escaped bool
+	yamlfile.Counter
+	kept []byte
 }
 
 func (o *outline) add(data []byte) {
 	for _, c := range data {
-		before := o.depth
-		switch {
-		case o.escaped:
-			o.escaped = false
-		case o.quoted:
-			o.escaped, o.quoted = c == '\\', c != '"'
-		case c == '"':
-			o.quoted = true
-		case c == '{' || c == '[':
-			o.depth++
-		case c == '}' || c == ']':
-			o.depth--
-		}
-		if min(before, o.depth) <= 1 && len(o.kept) < 4<<10 {
+		before := o.Depth
+		o.Add(c)
+		if min(before, o.Depth) <= 1 && len(o.kept) < 4<<10 {
 			o.kept = append(o.kept, c)
 		}
 	}

@@ -16,11 +16,13 @@ import (
 // would import from, if it can see them and a sandbox can write to them.
 func (s source) checkElsewhere(session, own policy.Policy, places []string) error {
 	for _, place := range places {
-		target := realPath(place)
+		target := hostfs.Real(place)
 		if link, err := os.Readlink(target); err == nil { // it dangles
-			target = anchor(link, filepath.Dir(place))
+			target = hostfs.Anchor(filepath.Dir(place), link)
 		}
-		holds := func(dir string) bool { return hostfs.Within(target, realPath(anchor(dir, session.Workspace))) }
+		holds := func(dir string) bool {
+			return hostfs.Within(target, hostfs.Real(hostfs.Anchor(session.Workspace, dir)))
+		}
 		granted := func(grants ...[]policy.Path) bool {
 			return slices.ContainsFunc(slices.Concat(grants...), func(g policy.Path) bool { return holds(g.Path) })
 		}
@@ -54,7 +56,7 @@ func editables(host *hostfs.Reader, prefix string) []string {
 						places = append(places, match[1])
 					}
 				case !finder && line != "" && line[0] != '#' && !strings.HasPrefix(line, "import"):
-					places = append(places, anchor(line, site))
+					places = append(places, hostfs.Anchor(site, line))
 				}
 			}
 		}

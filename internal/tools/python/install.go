@@ -26,7 +26,7 @@ type installation struct {
 // virtual environment's folder.
 func findInstallation(host *hostfs.Reader, python, dir string) (installation, error) {
 	name := cmp.Or(python, "python3")
-	in := installation{program: anchor(name, dir)}
+	in := installation{program: hostfs.Anchor(dir, name)}
 	if python != "" && (host.Exists(filepath.Join(in.program, "pyvenv.cfg")) || host.Exists(filepath.Join(in.program, "conda-meta"))) {
 		in.program = filepath.Join(in.program, "bin", "python")
 	} else if !strings.Contains(name, "/") {
@@ -80,7 +80,7 @@ func leave(file, dir string) string {
 		if err != nil {
 			break
 		}
-		file = anchor(target, filepath.Dir(file))
+		file = hostfs.Anchor(filepath.Dir(file), target)
 	}
 	return file
 }
@@ -115,11 +115,4 @@ func libraries(host *hostfs.Reader, prefix string) []string {
 		return nil
 	}
 	return found
-}
-
-func anchor(file, dir string) string {
-	if filepath.IsAbs(file) {
-		return filepath.Clean(file)
-	}
-	return filepath.Join(dir, file)
 }

@@ -65,7 +65,7 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 		return nil
 	}
 	for _, src := range p.sources {
-		if src.Path != "" && realPath(src.Path) == realPath(s.Policy.Workspace) {
+		if src.Path != "" && hostfs.Real(src.Path) == hostfs.Real(s.Policy.Workspace) {
 			s.Logger.Warn("the workspace is read-only, because it is the path of the tool "+src.Name, "hint", "move the tool's code to a folder of its own")
 		}
 	}

@@ -57,7 +57,7 @@ func (s *session) check(err error) {
 
 func (s *session) write(file, text string) {
 	s.Helper()
-	file = anchor(file, s.dir)
+	file = hostfs.Anchor(s.dir, file)
 	s.check(os.MkdirAll(filepath.Dir(file), 0o755))
 	s.check(os.WriteFile(file, []byte(text), 0o644))
 }

@@ -34,7 +34,7 @@ func locate(host *hostfs.Reader, e config.PythonTool, configFile string) source 
 	if e.Path == "" {
 		return s
 	}
-	s.Path = anchor(e.Path, dir)
+	s.Path = hostfs.Anchor(dir, e.Path)
 	s.files = append(s.files, s.Path)
 	if info, err := os.Stat(s.Path); err != nil || !info.IsDir() {
 		s.fault = fmt.Errorf("there is no folder at %s; correct the tool's path key, which starts at the config file", s.Path)
@@ -57,23 +57,23 @@ func (s source) confine(host *hostfs.Reader, session policy.Policy) (policy.Poli
 	named := slices.Concat(p.ReadPaths, p.WritePaths)
 	for _, file := range s.files {
 		// Granting part of the system would make it the sandbox's own, root's files included.
-		if !p.Flags.AllowSystemRead || file == s.Path || !hostfs.Within(realPath(file), "/usr") || host.Exists(filepath.Join(file, "pyvenv.cfg")) {
+		if !p.Flags.AllowSystemRead || file == s.Path || !hostfs.Within(hostfs.Real(file), "/usr") || host.Exists(filepath.Join(file, "pyvenv.cfg")) {
 			p = p.AllowRead(file)
 		}
 	}
 	if err := s.checkElsewhere(session, p, editables(host, prefixOf(s.program))); err != nil || s.Path == "" {
 		return p, nil, err
 	}
-	private, links, digest, err := survey(host, realPath(s.Path))
+	private, links, digest, err := survey(host, hostfs.Real(s.Path))
 	if err == nil {
 		err = s.checkElsewhere(session, p, links)
 	}
 	// The config may hold secrets, and path: . is an easy thing to write.
-	if hostfs.Within(realPath(s.configFile), realPath(s.Path)) {
+	if hostfs.Within(hostfs.Real(s.configFile), hostfs.Real(s.Path)) {
 		private = append(private, s.configFile)
 	}
 	for _, file := range private {
-		if !slices.ContainsFunc(named, func(g policy.Path) bool { return realPath(anchor(g.Path, p.Workspace)) == realPath(file) }) {
+		if !slices.ContainsFunc(named, func(g policy.Path) bool { return hostfs.Real(hostfs.Anchor(p.Workspace, g.Path)) == hostfs.Real(file) }) {
 			p.HiddenPaths = append(p.HiddenPaths, policy.Path{Path: file})
 		}
 	}
@@ -88,12 +88,12 @@ func (s source) checkWritable(workspace string, writable []policy.Path) error {
 		code = append(code, filepath.Join(s.Path, top))
 	}
 	for _, g := range writable {
-		dir := realPath(anchor(g.Path, workspace))
-		if s.searched && hostfs.Within(realPath(filepath.Dir(s.program)), dir) {
+		dir := hostfs.Real(hostfs.Anchor(workspace, g.Path))
+		if s.searched && hostfs.Within(hostfs.Real(filepath.Dir(s.program)), dir) {
 			return fmt.Errorf("PATH leads to %s, where a sandbox may write; if that is the interpreter you mean, name it under the tool's python key", s.program)
 		}
 		for _, file := range code {
-			if file = realPath(file); file != dir && hostfs.Within(dir, file) {
+			if file = hostfs.Real(file); file != dir && hostfs.Within(dir, file) {
 				return fmt.Errorf("the writable folder %s lies inside its code at %s; move one of them", dir, file)
 			}
 		}
@@ -139,11 +139,4 @@ func survey(host *hostfs.Reader, dir string) (dotenvs, links []string, digest []
 		return nil
 	})
 	return dotenvs, links, sum.Sum(nil), err
-}
-
-func realPath(file string) string {
-	if resolved, err := filepath.EvalSymlinks(file); err == nil {
-		return resolved
-	}
-	return file
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // A saved tree is treeVersion, then each folder as three fields (its path,
@@ -79,7 +81,7 @@ func (t *tree) save() {
 			data = binary.AppendUvarint(data, n)
 		}
 	}
-	if held, err := openLock(t.file + ".lock"); err == nil {
+	if held, err := hostfs.LockFile(t.file + ".lock"); err == nil {
 		defer held.Close()
 		_ = replace(t.file, data)
 	}

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 const (
@@ -80,27 +82,12 @@ func (s *Set) update(change func(record) record) error {
 			s.known = next
 			return store(s.path, next)
 		}
-		held, err := openLock(s.path + ".lock")
+		held, err := hostfs.LockFile(s.path + ".lock")
 		if err != nil {
 			return err
 		}
 		defer held.Close()
 	}
-}
-
-func openLock(path string) (*os.File, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
-	}
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := lock(f); err != nil {
-		f.Close()
-		return nil, fmt.Errorf("lock %s: %w", path, err)
-	}
-	return f, nil
 }
 
 func load(path string) (record, error) {

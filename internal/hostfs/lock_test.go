@@ -1,4 +1,4 @@
-package scope
+package hostfs
 
 import (
 	"errors"
@@ -11,7 +11,7 @@ import (
 
 func TestSweepRemovesOnlyStaleFolders(t *testing.T) {
 	state := t.TempDir()
-	folder, err := claim(state)
+	folder, err := Claim(state)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,7 +36,7 @@ func TestClaimSurvivesConcurrentSweeps(t *testing.T) {
 	for range 4 {
 		wg.Go(func() {
 			for range 100 {
-				folder, err := claim(state)
+				folder, err := Claim(state)
 				if err != nil {
 					t.Error(err)
 					return
