@@ -76,7 +76,7 @@ func anchors(t *testing.T, page string) (all []string) {
 func TestDocsLinksResolve(t *testing.T) {
 	docs, _ := filepath.Glob("docs/*.md")
 	link, listed := regexp.MustCompile(`(?:\]\(|src=")([^)"]+)`), map[string]bool{}
-	for _, page := range append(docs, "README.md") {
+	for _, page := range append(docs, "README.md", "CONTRIBUTING.md", "SECURITY.md", "CHANGELOG.md") {
 		for _, match := range link.FindAllStringSubmatch(prose(t, page), -1) {
 			if strings.Contains(match[1], "://") {
 				continue
@@ -97,6 +97,22 @@ func TestDocsLinksResolve(t *testing.T) {
 	for _, page := range docs {
 		if !listed[page] {
 			t.Errorf("the README does not list %s", page)
+		}
+	}
+}
+
+func TestDocsNameSourceFilesThatExist(t *testing.T) {
+	named := regexp.MustCompile("`([a-z0-9/]*/[a-z0-9_]+\\.go)`")
+	for _, page := range []string{"CONTRIBUTING.md", "docs/architecture.md", "docs/testing.md"} {
+		files := named.FindAllStringSubmatch(prose(t, page), -1)
+		if len(files) == 0 {
+			t.Errorf("control: %s names no file", page)
+		}
+		for _, file := range files {
+			_, atRoot := os.Stat("./" + file[1])
+			if _, inside := os.Stat("internal/" + file[1]); atRoot != nil && inside != nil {
+				t.Errorf("%s names %s, which does not exist", page, file[1])
+			}
 		}
 	}
 }
