@@ -99,9 +99,9 @@ func (c *call) declined(answer approval.Answer) error {
 }
 
 // conclude ends the requests that earlier tries of this call left, so that nobody
-// is asked about what is past. With heed set, a no to one beats a yes for the session.
-func (c *call) conclude(ctx context.Context, heed bool) error {
-	id, no, err := c.state.queue.Conclude(ctx, c.identity(), heed)
+// is asked about what is past. With noWins set, a no to one beats a yes for the session.
+func (c *call) conclude(ctx context.Context, noWins bool) error {
+	id, no, err := c.state.queue.Conclude(ctx, c.identity(), noWins)
 	if err != nil {
 		return c.queueFailure(ctx, err)
 	}
@@ -210,8 +210,8 @@ func (c *call) askNow(ctx context.Context, request approval.Request, binding str
 func (c *call) wait(ctx context.Context, request approval.Request, asks []tool.Ask) (approval.Answer, error) {
 	asking, stop := c.untilGranted(ctx, asks)
 	defer stop()
-	var nobody atomic.Bool // guard rewords errors
-	answer, err := guard(asking, c, time.Until(request.Expires), func(ctx context.Context) (approval.Answer, error) {
+	var nobody atomic.Bool // supervise rewords errors
+	answer, err := supervise(asking, c, time.Until(request.Expires), func(ctx context.Context) (approval.Answer, error) {
 		answer, err := c.Approver(ctx, request)
 		nobody.Store(errors.Is(err, approval.ErrNobody) && ctx.Err() == nil)
 		return answer, errors.Join(err, ctx.Err()) // a late yes is none
@@ -237,7 +237,7 @@ func (c *call) request(ctx context.Context, intent tool.Intent, asks []tool.Ask)
 	}
 	var preview tool.Preview
 	if c.entry.Preview != nil {
-		preview, err = guard(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Preview, error) {
+		preview, err = supervise(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Preview, error) {
 			return c.entry.Preview(ctx, bytes.Clone(c.args))
 		})
 		if err != nil {

@@ -165,7 +165,7 @@ func (c *call) inspect(ctx context.Context) (tool.Intent, error) {
 	if c.entry.Inspect == nil {
 		return tool.Intent{}, nil
 	}
-	return guard(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Intent, error) {
+	return supervise(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Intent, error) {
 		return c.entry.Inspect(ctx, bytes.Clone(c.args))
 	})
 }
@@ -175,9 +175,9 @@ func (c *call) run(ctx context.Context) error {
 	if c.entry.OwnTimeout {
 		timeout = 0
 	}
-	out, err := guard(ctx, c, timeout, func(ctx context.Context) (output, error) {
+	out, err := supervise(ctx, c, timeout, func(ctx context.Context) (output, error) {
 		value, err := c.entry.Run(ctx, c.args)
-		// Encoding calls the tool's own methods, so it is guarded too.
+		// Encoding calls the tool's own methods, so it is supervised too.
 		return encode(value, err)
 	})
 	c.result.Output, c.result.Rendered, c.result.Content = out.json, out.text, out.content

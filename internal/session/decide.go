@@ -76,7 +76,7 @@ func (c *call) checkGuardrails(ctx context.Context) error {
 			UserID: s.user, ThreadID: s.id, ToolCallID: c.result.ID, Timestamp: c.record.Time,
 		}
 		timeout := cmp.Or(s.runtime.options.Config.Guardrail.Timeout, guardrailTimeout)
-		decision, err := guard(ctx, c, timeout+grace, func(ctx context.Context) (guardrail.Decision, error) { return rail.Check(ctx, request) })
+		decision, err := supervise(ctx, c, timeout+grace, func(ctx context.Context) (guardrail.Decision, error) { return rail.Check(ctx, request) })
 		if err == nil && decision.Allow {
 			continue
 		}

@@ -60,6 +60,7 @@ type Runtime struct {
 	opened      *state
 	stateClosed bool
 
+	closing  sync.Mutex
 	mu       sync.Mutex
 	sessions map[*Session]bool // nil once closed
 }
@@ -110,19 +111,21 @@ func New(o Options) (_ *Runtime, err error) {
 // Tools returns the registry that lies beneath each session's own.
 func (rt *Runtime) Tools() *tool.Registry { return &rt.tools }
 
-// Close closes every session.
+// Close closes every session. A second caller waits for the first.
 func (rt *Runtime) Close() error {
+	rt.closing.Lock()
+	defer rt.closing.Unlock()
 	rt.mu.Lock()
 	sessions := slices.Collect(maps.Keys(rt.sessions))
 	rt.sessions = nil
 	rt.mu.Unlock()
 
 	errs := make([]error, len(sessions))
-	var closing sync.WaitGroup
+	var all sync.WaitGroup
 	for i, session := range sessions {
-		closing.Go(func() { errs[i] = session.Close() })
+		all.Go(func() { errs[i] = session.Close() })
 	}
-	closing.Wait()
+	all.Wait()
 	if rt.checker != nil {
 		errs = append(errs, rt.checker.Close())
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/store/sqlite"
@@ -60,5 +61,29 @@ func TestARuntimeUsesTheStoreThatItIsGiven(t *testing.T) {
 	}
 	if _, err := os.Stat(sqlite.Path(state)); err == nil {
 		t.Error("the runtime opened a store of its own")
+	}
+}
+
+func TestASecondCloseWaitsForTheCallsToBeRecorded(t *testing.T) {
+	rt := asking(t, Options{State: t.TempDir()})
+	started, stopping, finish := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	err := rt.Tools().Register(tool.New("test:slow", "Clean up slowly.", func(ctx context.Context, _ struct{}) (string, error) {
+		close(started)
+		<-ctx.Done()
+		close(stopping)
+		<-finish
+		return "done", nil
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := must(rt.Open(Terms{Workspace: t.TempDir()}))
+	go s.Call(t.Context(), "test:slow", nil, CallOptions{})
+	<-started
+	go rt.Close()
+	<-stopping
+	time.AfterFunc(50*time.Millisecond, func() { close(finish) })
+	if err := rt.Close(); err != nil || s.ActiveCalls() > 0 {
+		t.Errorf("it returned %v with %d calls running", err, s.ActiveCalls())
 	}
 }

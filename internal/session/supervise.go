@@ -14,8 +14,8 @@ import (
 // be killed, so after that it is left behind.
 const grace = 4 * time.Second
 
-// guard runs a tool's code so that neither a panic nor a hang outlasts the call.
-func guard[T any](ctx context.Context, c *call, timeout time.Duration, f func(context.Context) (T, error)) (T, error) {
+// supervise runs a tool's code so that neither a panic nor a hang outlasts the call.
+func supervise[T any](ctx context.Context, c *call, timeout time.Duration, f func(context.Context) (T, error)) (T, error) {
 	type outcome struct {
 		value T
 		err   error
