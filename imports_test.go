@@ -80,13 +80,14 @@ var mayImport = map[string]string{
 	"box/trace":           "",
 	"box/wire":            "",
 	"gateway":             "box/trace secrets/redact",
-	"gateway/intercept":   "box/wire gateway pid1/procs",
+	"gateway/intercept":   "box/wire gateway pid1/notify pid1/procs",
 	"secrets":             "gateway secrets/redact",
 	"secrets/redact":      "",
 
 	// The sandbox, from inside. It knows nothing of sessions, tools or secrets.
 	"pid1":         "box/stream/mux box/wire fileops pid1/*",
-	"pid1/broker":  "box/wire pid1/procs",
+	"pid1/broker":  "box/wire pid1/notify pid1/procs",
+	"pid1/notify":  "",
 	"pid1/seccomp": "pid1/procs",
 	"pid1/fault":   "",
 	"pid1/procs":   "",

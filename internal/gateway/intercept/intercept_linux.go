@@ -40,7 +40,7 @@ type Interceptor struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 
-	calls     *calls
+	calls     *os.File // a seccomp listener
 	resolver  *resolver
 	listeners *listeners
 	slots     chan struct{}
@@ -68,7 +68,7 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 		resolver:      newResolver(files[0], g, observer),
 		relayListener: files[1],
 		listeners:     &listeners{diag: files[2], pid: pid},
-		calls:         &calls{files[3]},
+		calls:         files[3],
 	}
 	i.ctx, i.cancel = context.WithCancel(context.Background())
 	go i.resolver.serve()
@@ -79,14 +79,14 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 // Close ends every connection.
 func (i *Interceptor) Close() {
 	i.cancel()
-	for _, file := range []*os.File{i.calls.file, i.resolver.socket, i.relayListener, i.listeners.diag} {
+	for _, file := range []*os.File{i.calls, i.resolver.socket, i.relayListener, i.listeners.diag} {
 		_ = file.Close()
 	}
 }
 
 func (i *Interceptor) serve() {
 	for {
-		c, err := i.calls.next()
+		c, err := nextCall(i.calls)
 		if err != nil {
 			return
 		}

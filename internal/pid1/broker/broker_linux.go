@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/pid1/notify"
 	"github.com/mitten/mitten/internal/pid1/procs"
 )
 
@@ -28,19 +29,9 @@ type broker struct {
 	forwarded sync.Map
 }
 
-// notification is the kernel's struct seccomp_notif.
-type notification struct {
-	id         uint64
-	tid, flags uint32
-	number     int32
-	arch       uint32
-	pointer    uint64
-	args       [6]uint64
-}
-
 // call is one system call. Its thread is stopped until it is answered.
 type call struct {
-	notification
+	notify.Call
 	*broker
 }
 
@@ -67,7 +58,7 @@ func Serve(listener int, proxy *wire.Conn, table procs.Table, setup *wire.Landlo
 // answerNext waits for one call, and reports whether more may come.
 func (b *broker) answerNext() bool {
 	c := &call{broker: b}
-	_, err := b.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.notification))
+	err := notify.Ioctl(uintptr(b.listener), unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.Call))
 	if err == nil {
 		c.answer(c.handle())
 	}
@@ -75,7 +66,7 @@ func (b *broker) answerNext() bool {
 }
 
 func (c *call) handle() error {
-	switch c.number {
+	switch c.Number {
 	case unix.SYS_KILL:
 		return c.kill()
 	case unix.SYS_FCNTL:
@@ -97,7 +88,7 @@ func (c *call) handle() error {
 	case unix.SYS_FCHOWNAT:
 		return c.change(c.path(c.int(0), 1, c.int(4)), chown(c.int(2), c.int(3)))
 	case unix.SYS_UTIMENSAT:
-		if c.args[1] == 0 {
+		if c.Args[1] == 0 {
 			return c.change(c.descriptor(0), c.setTimes)
 		}
 		return c.change(c.path(c.int(0), 1, c.int(3)), c.setTimes)
@@ -127,38 +118,18 @@ func (c *call) handle() error {
 	}
 }
 
-func (c *call) int(arg int) int { return int(int32(c.args[arg])) }
-
-func (b *broker) ioctl(request uintptr, arg unsafe.Pointer) (int, error) {
-	for {
-		result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(b.listener), request, uintptr(arg))
-		if errno == 0 {
-			return int(result), nil
-		} else if errno != unix.EINTR {
-			return -1, errno
-		}
-	}
-}
+func (c *call) int(arg int) int { return int(int32(c.Args[arg])) }
 
 func (c *call) answer(err error) {
-	response := struct { // seccomp_notif_resp
-		id    uint64
-		value int64
-		errno int32
-		flags uint32
-	}{id: c.id}
-	errno, isErrno := errors.AsType[unix.Errno](err)
-	switch {
+	switch errno, isErrno := errors.AsType[unix.Errno](err); {
 	case errors.Is(err, errAnswered):
-		return
 	case errors.Is(err, errProceed):
-		response.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-	case isErrno:
-		response.errno = -int32(errno)
-	case err != nil:
-		response.errno = -int32(unix.EPERM)
+		c.Respond(uintptr(c.listener), 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
+	case isErrno || err == nil:
+		c.Respond(uintptr(c.listener), errno, 0)
+	default:
+		c.Respond(uintptr(c.listener), unix.EPERM, 0)
 	}
-	_, _ = c.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response)) // the caller may have been killed
 }
 
 // later answers with the result of work that may wait, unless too many calls are waiting.
@@ -180,7 +151,7 @@ func (c *call) give(fd, at, openFlags int) error {
 	request := struct { // seccomp_notif_addfd
 		id                        uint64
 		flags, from, to, newFlags uint32
-	}{id: c.id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, from: uint32(fd), newFlags: uint32(openFlags & unix.O_CLOEXEC)}
+	}{id: c.ID, flags: unix.SECCOMP_ADDFD_FLAG_SEND, from: uint32(fd), newFlags: uint32(openFlags & unix.O_CLOEXEC)}
 	if at >= 0 {
 		request.flags, request.to = unix.SECCOMP_ADDFD_FLAG_SETFD, uint32(at)
 	}
@@ -191,25 +162,15 @@ func (c *call) give(fd, at, openFlags int) error {
 	if unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, &before) == nil {
 		defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
 	}
-	_, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&request))
+	err := notify.Ioctl(uintptr(c.listener), unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&request))
 	if err == nil && at < 0 {
 		return errAnswered
 	}
 	return err
 }
 
-// read copies from the caller's memory, and returns how much there was.
-func read(tid int, address uint64, into []byte) (int, error) {
-	if len(into) == 0 {
-		return 0, nil
-	}
-	local := unix.Iovec{Base: &into[0]}
-	local.SetLen(len(into))
-	return unix.ProcessVMReadv(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(into)}}, 0)
-}
-
 func (c *call) bytes(arg int, into []byte) error {
-	n, err := read(int(c.tid), c.args[arg], into)
+	n, err := notify.Read(int(c.TID), c.Args[arg], into)
 	if err == nil && n < len(into) {
 		return unix.EFAULT
 	}
@@ -219,7 +180,7 @@ func (c *call) bytes(arg int, into []byte) error {
 func (c *call) text(arg int) (string, error) {
 	var buffer [unix.PathMax]byte
 	for _, size := range []int{256, len(buffer)} {
-		n, err := read(int(c.tid), c.args[arg], buffer[:size])
+		n, err := notify.Read(int(c.TID), c.Args[arg], buffer[:size])
 		if err != nil {
 			return "", err
 		}

@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/pid1/notify"
 )
 
 // A target is a call's file, held open with O_PATH, or the reason why not.
@@ -27,7 +29,7 @@ func openPath(dir int, name string, flags int) target {
 	return target{fd, err}
 }
 
-func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.tid)) + "/" + name }
+func (c *call) proc(name string) string { return "/proc/" + strconv.Itoa(int(c.TID)) + "/" + name }
 
 func (c *call) descriptor(arg int) target { return c.theirs(c.int(arg)) }
 
@@ -97,7 +99,7 @@ func (c *call) change(t target, act func(target) error) error {
 		return unix.EACCES
 	}
 	// While the call still waits, what we read was its own thread's.
-	if _, err := c.ioctl(unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.id)); err != nil {
+	if err := notify.Ioctl(uintptr(c.listener), unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.ID)); err != nil {
 		return err
 	}
 	return act(t)
@@ -120,7 +122,7 @@ func chown(user, group int) func(target) error {
 }
 
 func (c *call) setTimes(t target) error {
-	if c.args[2] == 0 {
+	if c.Args[2] == 0 {
 		return unix.UtimesNanoAt(unix.AT_FDCWD, t.name(), nil, 0)
 	}
 	var times [2]unix.Timespec
@@ -137,12 +139,12 @@ func (c *call) setAttribute(t target) error {
 	switch {
 	case err != nil:
 		return err
-	case c.number == unix.SYS_REMOVEXATTR || c.number == unix.SYS_LREMOVEXATTR || c.number == unix.SYS_FREMOVEXATTR:
+	case c.Number == unix.SYS_REMOVEXATTR || c.Number == unix.SYS_LREMOVEXATTR || c.Number == unix.SYS_FREMOVEXATTR:
 		return unix.Removexattr(t.name(), name)
-	case c.args[3] > maxAttribute:
+	case c.Args[3] > maxAttribute:
 		return unix.E2BIG
 	}
-	value := make([]byte, c.args[3])
+	value := make([]byte, c.Args[3])
 	if err := c.bytes(2, value); err != nil {
 		return err
 	}
@@ -151,13 +153,13 @@ func (c *call) setAttribute(t target) error {
 
 func (c *call) truncate(t target) error {
 	var limit unix.Rlimit
-	if err := unix.Prlimit(int(c.tid), unix.RLIMIT_FSIZE, nil, &limit); err != nil {
+	if err := unix.Prlimit(int(c.TID), unix.RLIMIT_FSIZE, nil, &limit); err != nil {
 		return err
 	}
-	if size := int64(c.args[1]); size >= 0 && uint64(size) > limit.Cur {
+	if size := int64(c.Args[1]); size >= 0 && uint64(size) > limit.Cur {
 		return unix.EFBIG
 	}
-	return unix.Truncate(t.name(), int64(c.args[1]))
+	return unix.Truncate(t.name(), int64(c.Args[1]))
 }
 
 // shm returns the private file that stands for the one in /dev/shm that an argument names.

@@ -4,7 +4,7 @@ import "golang.org/x/sys/unix"
 
 // handleLegacy answers the older spellings, which arm64 never had.
 func (c *call) handleLegacy() error {
-	switch c.number {
+	switch c.Number {
 	case unix.SYS_CHMOD:
 		return c.change(c.path(unix.AT_FDCWD, 0, 0), chmod(c.int(1)))
 	case unix.SYS_CHOWN:

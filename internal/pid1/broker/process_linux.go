@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/pid1/notify"
 )
 
 // onProcess lets a call reach a command, and no other process.
@@ -23,7 +25,7 @@ func (c *call) onProcess(pid int) error {
 	// PID 1's threads have the tag too. So has a child that has yet to exec, and
 	// stopping that would stop PID 1. All of these share our memory.
 	var seen [len(marker)]byte
-	_, _ = read(pid, uint64(uintptr(unsafe.Pointer(&marker))), seen[:])
+	_, _ = notify.Read(pid, uint64(uintptr(unsafe.Pointer(&marker))), seen[:])
 	if seen == marker {
 		return unix.EPERM
 	}
@@ -63,7 +65,7 @@ func (c *call) kill() error {
 	if err != nil {
 		return verdict
 	}
-	if p, _ := c.table.Get(pid); p.Parent == int(c.tid) && c.later(func() error {
+	if p, _ := c.table.Get(pid); p.Parent == int(c.TID) && c.later(func() error {
 		defer unix.Close(child)
 		err := unix.PidfdSendSignal(child, signal, nil, 0)
 		if err == nil {

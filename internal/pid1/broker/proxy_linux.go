@@ -3,13 +3,12 @@
 package broker
 
 import (
-	"encoding/binary"
 	"encoding/json"
-	"net/netip"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/pid1/notify"
 )
 
 // socket asks the supervisor for a proxied socket in place of an IP socket: one that is connected to it already.
@@ -24,13 +23,8 @@ func (c *call) socket() error {
 
 // dial tells the supervisor where a proxied socket should lead. The kernel never sees the call.
 func (c *call) dial(address []byte, flags int) error {
-	var to netip.Addr
-	switch family := binary.NativeEndian.Uint16(address); {
-	case family == unix.AF_INET && len(address) >= unix.SizeofSockaddrInet4:
-		to = netip.AddrFrom4([4]byte(address[4:8]))
-	case family == unix.AF_INET6 && len(address) >= 24:
-		to = netip.AddrFrom16([16]byte(address[8:24])).Unmap()
-	default:
+	to, ok := notify.Address(address)
+	if !ok {
 		return unix.EAFNOSUPPORT
 	}
 	t := c.descriptor(0)
@@ -42,17 +36,15 @@ func (c *call) dial(address []byte, flags int) error {
 	if unix.Fstat(t.fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
 		return unix.ENOTSOCK
 	}
-	return c.forward(wire.SocketRequest{
-		Inode: stat.Ino, To: netip.AddrPortFrom(to, binary.BigEndian.Uint16(address[2:])), Nonblocking: flags&unix.O_NONBLOCK != 0,
-	})
+	return c.forward(wire.SocketRequest{Inode: stat.Ino, To: to, Nonblocking: flags&unix.O_NONBLOCK != 0})
 }
 
 func (c *call) forward(request wire.SocketRequest) error {
-	request.Mark = c.table.Mark(int(c.tid))
+	request.Mark = c.table.Mark(int(c.TID))
 	body, _ := json.Marshal(request) // it holds nothing that JSON cannot
-	c.forwarded.Store(c.id, c)
-	if err := c.proxy.Send(&wire.Message{ID: c.id, Op: wire.OpSocket, Body: body}); err != nil {
-		c.forwarded.Delete(c.id)
+	c.forwarded.Store(c.ID, c)
+	if err := c.proxy.Send(&wire.Message{ID: c.ID, Op: wire.OpSocket, Body: body}); err != nil {
+		c.forwarded.Delete(c.ID)
 		return unix.ENETDOWN
 	}
 	return errAnswered

@@ -60,9 +60,9 @@ func (db *DB) ClaimApproval(ctx context.Context, a store.Approval, now time.Time
 				return err
 			}
 		}
-		found, err = scanApproval(tx.QueryRow(selectApprovals+`WHERE binding = ? AND ended = ''`, a.Binding))
-		if errors.Is(err, sql.ErrNoRows) {
-			found, err = store.Approval{}, nil
+		found, err = first(collect(ctx, tx, scanApproval, `SELECT `+approvalColumns+`, NULL FROM approvals WHERE binding = ? AND ended = ''`, a.Binding))
+		if errors.Is(err, store.ErrNotFound) {
+			return nil
 		} else if found.Answer != nil {
 			_, err = tx.Exec(`UPDATE approvals SET ended = 'used' WHERE id = ?`, found.ID)
 		}
@@ -112,69 +112,44 @@ func (db *DB) SettleApproval(ctx context.Context, id string, v store.Verdict, no
 }
 
 func (db *DB) EndApproval(ctx context.Context, id, how string, answer []byte, now time.Time) error {
-	_, err := db.exec(ctx, `UPDATE approvals SET ended = ?, answer = coalesce(?, answer) WHERE id = ? AND ended = '' AND expires > ?`, how, answer, id, now.UnixMilli())
-	return err
+	return db.exec(ctx, `UPDATE approvals SET ended = ?, answer = coalesce(?, answer) WHERE id = ? AND ended = '' AND expires > ?`, how, answer, id, now.UnixMilli())
 }
 
 func (db *DB) GiveUpApproval(ctx context.Context, id string, note []byte, now time.Time) error {
-	_, err := db.exec(ctx, `UPDATE approvals SET ended = 'unanswered', answer = ? WHERE id = ? AND ended = '' AND answer IS NULL AND expires > ?`, note, id, now.UnixMilli())
-	return err
+	return db.exec(ctx, `UPDATE approvals SET ended = 'unanswered', answer = ? WHERE id = ? AND ended = '' AND answer IS NULL AND expires > ?`, note, id, now.UnixMilli())
 }
 
 func (db *DB) WithdrawApprovals(ctx context.Context, session string, now time.Time) error {
-	_, err := db.exec(ctx, `UPDATE approvals SET ended = 'withdrawn' WHERE ended = '' AND expires > ? AND session = ?`, now.UnixMilli(), session)
-	return err
+	return db.exec(ctx, `UPDATE approvals SET ended = 'withdrawn' WHERE ended = '' AND expires > ? AND session = ?`, now.UnixMilli(), session)
 }
 
 func (db *DB) UseApprovals(ctx context.Context, call string, answered bool, now time.Time) (used []store.Approval, err error) {
 	err = db.write(ctx, func(tx *sql.Tx) error {
-		rows, err := tx.Query(`UPDATE approvals SET ended = 'used'
-			WHERE ended = '' AND expires > ? AND call = ? AND NOT awaited AND (answer IS NULL OR ?) RETURNING `+approvalColumns, now.UnixMilli(), call, answered)
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		for rows.Next() {
-			a, err := scanApproval(rows)
-			if err != nil {
-				return err
-			}
-			used = append(used, a)
-		}
-		return rows.Err()
+		used, err = collect(ctx, tx, scanApproval, `UPDATE approvals SET ended = 'used'
+			WHERE ended = '' AND expires > ? AND call = ? AND NOT awaited AND (answer IS NULL OR ?) RETURNING `+approvalColumns+`, NULL`, now.UnixMilli(), call, answered)
+		return err
 	})
 	return used, err
 }
 
 func (db *DB) ApprovalByID(ctx context.Context, id string, now time.Time) (store.Approval, error) {
-	scan := func(rows *sql.Rows) (store.Approval, error) {
-		var content []byte
-		a, err := scanApproval(rows, &content)
-		a.Content = content
-		if a.Ended == "" && a.Expires.UnixMilli() <= now.UnixMilli() {
-			a.Ended = store.Expired
-		}
-		return a, err
+	a, err := first(query(ctx, db, scanApproval, `SELECT `+approvalColumns+`, content FROM approvals LEFT JOIN approval_contents USING (id) WHERE id = ?`, id))
+	if err == nil && a.Ended == "" && a.Expires.UnixMilli() <= now.UnixMilli() {
+		a.Ended = store.Expired
 	}
-	return first(query(ctx, db, scan, `SELECT `+approvalColumns+`, content FROM approvals LEFT JOIN approval_contents USING (id) WHERE id = ?`, id))
+	return a, err
 }
 
-const (
-	approvalColumns = `id, binding, call, user, session, request, answer, awaited, implied, ended, expires`
-	selectApprovals = `SELECT ` + approvalColumns + ` FROM approvals `
-)
+// approvalColumns are followed by the content, or by NULL where that is not wanted.
+const approvalColumns = `id, binding, call, user, session, request, answer, awaited, implied, ended, expires`
 
-func scanApproval(row interface{ Scan(...any) error }, more ...any) (a store.Approval, err error) {
+func scanApproval(rows *sql.Rows) (a store.Approval, err error) {
 	var expires int64
-	err = row.Scan(append([]any{&a.ID, &a.Binding, &a.Call, &a.User, &a.Session, &a.Request, &a.Answer, &a.Awaited, &a.Implied, &a.Ended, &expires}, more...)...)
+	err = rows.Scan(&a.ID, &a.Binding, &a.Call, &a.User, &a.Session, &a.Request, &a.Answer, &a.Awaited, &a.Implied, &a.Ended, &expires, &a.Content)
 	a.Expires = time.UnixMilli(expires)
 	return a, err
 }
 
 func (db *DB) PendingIDs(ctx context.Context, user string, now time.Time) ([]string, error) {
-	scan := func(rows *sql.Rows) (id string, err error) {
-		err = rows.Scan(&id)
-		return id, err
-	}
-	return query(ctx, db, scan, `SELECT id FROM approvals WHERE ended = '' AND expires > ? AND answer IS NULL AND ? IN ('', user) ORDER BY rowid`, now.UnixMilli(), user)
+	return query(ctx, db, column[string], `SELECT id FROM approvals WHERE ended = '' AND expires > ? AND answer IS NULL AND ? IN ('', user) ORDER BY rowid`, now.UnixMilli(), user)
 }

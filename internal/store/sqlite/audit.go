@@ -48,11 +48,8 @@ const (
 )
 
 type chain struct {
-	head store.Head
-	tx   interface {
-		ExecContext(context.Context, string, ...any) (sql.Result, error)
-		QueryContext(context.Context, string, ...any) (*sql.Rows, error)
-	}
+	head   store.Head
+	tx     querier
 	insert *sql.Stmt
 }
 

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"encoding/json"
 )
 
 func (c *chain) DeleteThrough(seq int64) error {
@@ -35,25 +34,7 @@ func (c *chain) DropCalls(user string, most, spare int64) (calls, entries int64,
 	return int64(len(oldest)), int64(len(emptied)), err
 }
 
-func jsonList(numbers []int64) string {
-	text, _ := json.Marshal(numbers) // Numbers always encode.
-	return string(text)
-}
-
 // numbers returns the one column of a query.
 func (c *chain) numbers(query string, args ...any) ([]int64, error) {
-	rows, err := c.tx.QueryContext(context.Background(), query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	list := []int64{}
-	for rows.Next() {
-		var n int64
-		if err := rows.Scan(&n); err != nil {
-			return nil, err
-		}
-		list = append(list, n)
-	}
-	return list, rows.Err()
+	return collect(context.Background(), c.tx, column[int64], query, args...)
 }

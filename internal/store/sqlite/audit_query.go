@@ -3,7 +3,6 @@ package sqlite
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"math"
 
@@ -96,13 +95,8 @@ func (db *DB) startsFromTools(ctx context.Context, f store.CallFilter) (bool, er
 	var rare bool
 	err := db.sql.QueryRowContext(ctx, `SELECT count(*) < ?1 FROM (SELECT 1 FROM audit INDEXED BY audit_by_tool
 		WHERE kind = 'call' AND tool IN (SELECT value FROM json_each(?2)) AND time >= ?3 AND time < ?4 LIMIT ?1)`,
-		common, toolsJSON(f), f.Since, f.Until).Scan(&rare)
+		common, jsonList(f.Tools), f.Since, f.Until).Scan(&rare)
 	return rare, db.failure("read", err)
-}
-
-func toolsJSON(f store.CallFilter) string {
-	text, _ := json.Marshal(f.Tools) // Strings always encode.
-	return string(text)
 }
 
 // clauses returns the FROM and WHERE of a query, and the two columns by which
@@ -129,7 +123,7 @@ func clauses(f store.CallFilter, byTool bool) (from string, position [2]string, 
 	if f.User != "" {
 		from += " AND c.user = :user"
 	}
-	tools := toolsJSON(f)
+	tools := jsonList(f.Tools)
 	if len(f.Tools) == 1 {
 		// Only with an equality does SQLite know that the index is in order of time.
 		from, tools = from+" AND c.tool = :tools", f.Tools[0]
@@ -147,20 +141,14 @@ func (db *DB) CallsSettled(ctx context.Context, after, through int64, begun bool
 		WHERE o.seq > ? AND o.seq <= ? AND (o.outcome = '') = ? ORDER BY o.seq`, after, through, begun)
 }
 
-func (db *DB) calls(ctx context.Context, query string, args ...any) (calls []store.Call, err error) {
-	rows, err := db.sql.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, db.failure("read", err)
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var c store.Call
-		if err := rows.Scan(&c.Seq, &c.Time, &c.User, &c.Tool, &c.Outcome, &c.Body, &c.EndBody); err != nil {
-			return nil, err
-		}
-		calls = append(calls, c)
-	}
-	return calls, db.failure("read", rows.Err())
+func (db *DB) calls(ctx context.Context, query string, args ...any) ([]store.Call, error) {
+	calls, err := collect(ctx, db.sql, scanCall, query, args...)
+	return calls, db.failure("read", err)
+}
+
+func scanCall(rows *sql.Rows) (c store.Call, err error) {
+	err = rows.Scan(&c.Seq, &c.Time, &c.User, &c.Tool, &c.Outcome, &c.Body, &c.EndBody)
+	return c, err
 }
 
 func (db *DB) LastEntry(ctx context.Context) (seq int64, err error) {
@@ -170,21 +158,9 @@ func (db *DB) LastEntry(ctx context.Context) (seq int64, err error) {
 
 func (db *DB) CalledTools(ctx context.Context) (names []string, err error) {
 	// Hopping from name to name spares a look at every call.
-	rows, err := db.sql.QueryContext(ctx, `WITH RECURSIVE names(name) AS (
+	return query(ctx, db, column[string], `WITH RECURSIVE names(name) AS (
 		SELECT min(tool) FROM audit WHERE kind = 'call'
 		UNION ALL
 		SELECT (SELECT min(tool) FROM audit WHERE kind = 'call' AND tool > name) FROM names WHERE name IS NOT NULL
 	) SELECT name FROM names WHERE name IS NOT NULL`)
-	if err != nil {
-		return nil, db.failure("read", err)
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var name string
-		if err := rows.Scan(&name); err != nil {
-			return nil, err
-		}
-		names = append(names, name)
-	}
-	return names, db.failure("read", rows.Err())
 }

@@ -66,13 +66,10 @@ func (db *DB) Grants(ctx context.Context, session, run string) ([]store.Grant, e
 	if err != nil || !slices.ContainsFunc(list, func(g store.Grant) bool { return g.Run != run }) {
 		return list, err
 	}
-	return slices.DeleteFunc(list, func(g store.Grant) bool { return g.Run != run && g.Run != "" }), db.write(ctx, func(tx *sql.Tx) error {
-		_, err := tx.Exec(`DELETE FROM grants WHERE session = ?1 AND run NOT IN ('', ?2); UPDATE grants SET run = ?2 WHERE session = ?1`, session, run)
-		return err
-	})
+	return slices.DeleteFunc(list, func(g store.Grant) bool { return g.Run != run && g.Run != "" }),
+		db.exec(ctx, `DELETE FROM grants WHERE session = ?1 AND run NOT IN ('', ?2); UPDATE grants SET run = ?2 WHERE session = ?1`, session, run)
 }
 
 func (db *DB) DropGrants(ctx context.Context, session string) error {
-	_, err := db.exec(ctx, `DELETE FROM grants WHERE session = ?`, session)
-	return err
+	return db.exec(ctx, `DELETE FROM grants WHERE session = ?`, session)
 }

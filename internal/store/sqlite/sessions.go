@@ -53,10 +53,7 @@ func (db *DB) Sessions(ctx context.Context, user string) ([]store.Session, error
 }
 
 func (db *DB) RemoveSession(ctx context.Context, id string) error {
-	return db.write(ctx, func(tx *sql.Tx) error {
-		_, err := tx.Exec(`DELETE FROM requests WHERE session = ?1; DELETE FROM sessions WHERE id = ?1`, id)
-		return err
-	})
+	return db.exec(ctx, `DELETE FROM requests WHERE session = ?1; DELETE FROM sessions WHERE id = ?1`, id)
 }
 
 func scanSession(rows *sql.Rows) (s store.Session, err error) {

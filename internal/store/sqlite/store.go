@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/mitten/mitten/internal/display/hint"
@@ -27,7 +26,6 @@ type DB struct {
 	file fs.FileInfo
 	// turn queues this process's writers, which SQLite would make sleep and retry.
 	turn        chan struct{}
-	statements  sync.Map // from a query to its *sql.Stmt
 	auditWriter auditWriter
 }
 
@@ -112,21 +110,4 @@ func (db *DB) inTurn(ctx context.Context, f func() error) error {
 		return err
 	}
 	return db.failure("write to", f())
-}
-
-// prepared returns a statement that is parsed once a connection. Call it outside
-// a transaction, where it would open a second connection.
-func (db *DB) prepared(ctx context.Context, query string) (*sql.Stmt, error) {
-	if known, ok := db.statements.Load(query); ok {
-		return known.(*sql.Stmt), nil
-	}
-	stmt, err := db.sql.PrepareContext(ctx, query)
-	if err != nil {
-		return nil, db.failure("read", err)
-	}
-	known, lost := db.statements.LoadOrStore(query, stmt)
-	if lost {
-		stmt.Close()
-	}
-	return known.(*sql.Stmt), nil
 }

@@ -27,9 +27,8 @@ func (db *DB) AddToken(ctx context.Context, t store.Token) error {
 	if !t.Expires.IsZero() {
 		expires = t.Expires.UnixMilli()
 	}
-	_, err := db.exec(ctx, `INSERT INTO tokens (id, hash, user, role, created, expires) VALUES (?, ?, ?, ?, ?, ?)`,
+	return db.exec(ctx, `INSERT INTO tokens (id, hash, user, role, created, expires) VALUES (?, ?, ?, ?, ?, ?)`,
 		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), expires)
-	return err
 }
 
 func (db *DB) TokenByHash(ctx context.Context, hash string) (store.Token, error) {
@@ -41,11 +40,10 @@ func (db *DB) Tokens(ctx context.Context) ([]store.Token, error) {
 }
 
 func (db *DB) RevokeToken(ctx context.Context, id string) error {
-	changed, err := db.exec(ctx, `UPDATE tokens SET revoked = 1 WHERE id = ?`, id)
-	if err == nil && changed == 0 {
-		return store.ErrNotFound
-	}
-	return err
+	return db.write(ctx, func(tx *sql.Tx) error {
+		_, err := first(collect(ctx, tx, column[string], `UPDATE tokens SET revoked = 1 WHERE id = ? RETURNING id`, id))
+		return err
+	})
 }
 
 func scanToken(rows *sql.Rows) (t store.Token, err error) {
