@@ -19,9 +19,8 @@ func flatten(node, root object, budget *int) object {
 	flat := object{}
 	maps.Copy(flat, node)
 	properties := object{}
-	if own, ok := node["properties"].(object); ok {
-		maps.Copy(properties, own)
-	}
+	own, _ := node["properties"].(object)
+	maps.Copy(properties, own)
 	required, _ := node["required"].([]any)
 	for _, keyword := range []string{"$ref", "allOf", "anyOf", "oneOf"} {
 		branches, _ := node[keyword].([]any)

@@ -1,25 +1,21 @@
 package modelapi
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
 )
 
 // definition returns a tool's name and description, and its schema under key.
 // The schema only guides a model: calls are checked against the original.
 func definition(e tool.Entry, key string, legal func(parameter string) bool) object {
-	var written object
-	decoder := json.NewDecoder(bytes.NewReader(e.Parameters))
-	decoder.UseNumber()
-	_ = decoder.Decode(&written) // the registry has checked it
+	written, _ := yamlfile.FromJSON(e.Parameters).(object) // the registry has checked it
 	Localize(written)
 	schema := Flatten(modernize(written).(object))
 

@@ -14,6 +14,14 @@ func JSON(value any) (json.RawMessage, error) {
 	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n")), err
 }
 
+// FromJSON keeps numbers exact. It returns nil for what is not JSON.
+func FromJSON(data json.RawMessage) (value any) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	_ = decoder.Decode(&value)
+	return value
+}
+
 // A Counter sizes JSON up before it is decoded. The text may come in pieces, and need not be valid.
 type Counter struct {
 	// Values counts the elements of arrays and objects, and an empty one as one. Depth counts those that are open.

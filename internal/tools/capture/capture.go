@@ -33,6 +33,7 @@ type Writer struct {
 	limit  int
 	quota  quota
 	input  io.WriteCloser // redacts, and leads to keep
+	echo   io.WriteCloser // the same for a listener, if there is one
 
 	size  int64
 	head  []byte // the first limit bytes
@@ -69,7 +70,12 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // Write never fails: a command must not die because its output cannot be saved.
-func (w *Writer) Write(p []byte) (int, error) { return w.input.Write(p) }
+func (w *Writer) Write(p []byte) (int, error) {
+	if w.echo != nil {
+		_, _ = w.echo.Write(p)
+	}
+	return w.input.Write(p)
+}
 
 func (w *Writer) keep(p []byte) (int, error) {
 	w.size += int64(len(p))
@@ -104,13 +110,13 @@ func (w *Writer) keepTail(p []byte) {
 
 // Finish closes the saved file and returns the result. Call it once, after the last Write.
 func (w *Writer) Finish() Result {
+	if w.echo != nil {
+		_ = w.echo.Close()
+	}
 	_ = w.input.Close() // keep never fails
 	if w.spill == nil {
-		if utf8.Valid(w.head) {
-			return Result{Text: string(w.head)}
-		}
-		if fitHead(w.head, w.limit) == len(w.head) {
-			return Result{Text: Escape(w.head), Escaped: true}
+		if fit(w.head, w.limit, false) == len(w.head) {
+			return Result{Text: Escape(w.head), Escaped: !utf8.Valid(w.head)}
 		}
 		w.overflow()
 	}
@@ -123,8 +129,8 @@ func (w *Writer) Finish() Result {
 	// The marker counts against the limit, unless the limit is so small that
 	// it would crowd out the output itself.
 	room := max(w.limit-len(w.marker(w.size, result.File)), w.limit/2)
-	head := w.head[:fitHead(w.head, room/2)]
-	tail := w.tail[len(w.tail)-fitTail(w.tail, room-room/2):]
+	head := w.head[:fit(w.head, room/2, false)]
+	tail := w.tail[len(w.tail)-fit(w.tail, room-room/2, true):]
 	omitted := w.size - int64(len(head)+len(tail))
 	result.Text = Escape(head) + w.marker(omitted, result.File) + Escape(tail)
 	result.Escaped = !utf8.Valid(head) || !utf8.Valid(tail)

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -53,13 +54,7 @@ func newSpill(dir, stream string, q quota) *spill {
 
 // fail keeps the first error, without the host path that a model must not see.
 func (s *spill) fail(err error) {
-	if s.err != nil || err == nil {
-		return
-	}
-	if cause := errors.Unwrap(err); cause != nil {
-		err = cause
-	}
-	s.err = err
+	s.err = cmp.Or(s.err, errors.Unwrap(err), err)
 }
 
 func (s *spill) write(p []byte) {
@@ -131,10 +126,7 @@ func (s *spill) close() {
 	}
 	reserving.Lock()
 	defer reserving.Unlock()
-	err := s.file.Truncate(s.size)
-	if closeErr := s.file.Close(); err == nil {
-		err = closeErr
-	}
+	err := cmp.Or(s.file.Truncate(s.size), s.file.Close())
 	if err == nil && s.size > 0 {
 		if err = os.Rename(s.file.Name(), filepath.Join(s.dir, s.name)); err == nil {
 			return

@@ -6,25 +6,15 @@ import (
 	"unicode/utf8"
 )
 
-// fitHead returns how many of b's first bytes fit in room once escaped,
-// without splitting a character.
-func fitHead(b []byte, room int) int {
+// fit returns how many of b's bytes fit in room once escaped, without splitting
+// a character. It counts from the start, or else from the end.
+func fit(b []byte, room int, fromEnd bool) int {
 	n := 0
 	for n < len(b) {
 		r, size := utf8.DecodeRune(b[n:])
-		if room -= width(r, size); room < 0 {
-			break
+		if fromEnd {
+			r, size = utf8.DecodeLastRune(b[:len(b)-n])
 		}
-		n += size
-	}
-	return n
-}
-
-// fitTail is fitHead for b's last bytes.
-func fitTail(b []byte, room int) int {
-	n := 0
-	for n < len(b) {
-		r, size := utf8.DecodeLastRune(b[:len(b)-n])
 		if room -= width(r, size); room < 0 {
 			break
 		}

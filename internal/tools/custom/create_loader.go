@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -42,10 +41,7 @@ type toolLoader struct {
 
 // start loads the user's tools, and follows the store until ctx ends.
 func (w *toolLoader) start(ctx context.Context) {
-	p := w.provider
-	p.mu.Lock()
-	p.open[w] = true
-	p.mu.Unlock()
+	w.provider.open.Store(w, nil)
 	if err := w.refresh(ctx); err != nil {
 		w.scope.Logger.Warn("cannot load the created tools: " + err.Error())
 	}
@@ -55,9 +51,7 @@ func (w *toolLoader) start(ctx context.Context) {
 			case <-time.After(pollEvery):
 				_ = w.refresh(ctx) // the next round tries again
 			case <-ctx.Done():
-				p.mu.Lock()
-				defer p.mu.Unlock()
-				delete(p.open, w)
+				w.provider.open.Delete(w)
 				return
 			}
 		}
@@ -66,11 +60,8 @@ func (w *toolLoader) start(ctx context.Context) {
 
 // announce brings the user's sessions in this process up to date at once.
 func (w *toolLoader) announce(ctx context.Context) {
-	w.provider.mu.Lock()
-	open := slices.Collect(maps.Keys(w.provider.open))
-	w.provider.mu.Unlock()
-	for _, other := range open {
-		if other.store == w.store {
+	for key := range w.provider.open.Range {
+		if other := key.(*toolLoader); other.store == w.store {
 			_ = other.refresh(ctx) // its next round tries again
 		}
 	}
@@ -123,7 +114,7 @@ func (w *toolLoader) load(f *folder) error {
 	if owner := w.provider.owner(f.Name); owner != "" {
 		return fmt.Errorf("its name belongs to %s", owner)
 	}
-	p, err := w.policy(f, w.scope.Policy)
+	p, err := w.policy(f)
 	t := f.describe(p, err, func(ctx context.Context, call *scope.Call, args json.RawMessage) (any, error) {
 		return w.call(ctx, call, f, args)
 	})
@@ -158,15 +149,15 @@ func (w *toolLoader) seenAt(f *folder) string {
 	return createdDir
 }
 
-func (w *toolLoader) policy(f *folder, session policy.Policy) (policy.Policy, error) {
-	p, err := f.cutDown(session)
+func (w *toolLoader) policy(f *folder) (policy.Policy, error) {
+	p, err := f.cutDown(w.scope.Policy)
 	p.ReadPaths = append(p.ReadPaths, policy.Path{Path: f.dir, At: w.seenAt(f)})
 	return p.Hide(f.dotenv...), err
 }
 
 // call runs the very version that the call was checked against, or none.
 func (w *toolLoader) call(ctx context.Context, call *scope.Call, f *folder, args json.RawMessage) (any, error) {
-	p, err := w.policy(f, w.scope.Policy)
+	p, err := w.policy(f)
 	if err != nil {
 		return nil, err
 	}

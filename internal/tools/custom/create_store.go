@@ -1,6 +1,7 @@
 package custom
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -33,10 +34,7 @@ const (
 )
 
 func toolStoreOf(dir, state, user string) toolStore {
-	if dir == "" {
-		dir = filepath.Join(state, "tools")
-	}
-	return toolStore(filepath.Join(dir, "_created", escape(user)))
+	return toolStore(filepath.Join(cmp.Or(dir, filepath.Join(state, "tools")), "_created", escape(user)))
 }
 
 // escape makes any text a file's name, which no other text gives even where case is ignored.
@@ -86,7 +84,7 @@ func (s toolStore) locked(ctx context.Context, f func() error) error {
 	}
 	defer dir.Close()
 	for giveUp := time.Now().Add(lockTimeout); ; {
-		if ok, err := tryLock(dir, true); err != nil {
+		if ok, err := tryLock(dir, syscall.LOCK_EX); err != nil {
 			return fmt.Errorf("cannot lock %s: %w", s, err)
 		} else if ok {
 			break
@@ -137,7 +135,7 @@ func discard(path string) {
 		return
 	}
 	defer dir.Close()
-	if idle, _ := tryLock(dir, true); idle {
+	if idle, _ := tryLock(dir, syscall.LOCK_EX); idle {
 		_ = os.RemoveAll(path)
 	}
 }
@@ -147,7 +145,7 @@ func (s toolStore) hold(name string) (*os.File, error) {
 	dir, err := os.Open(s.path(name))
 	if err == nil {
 		// This fails only if the tool has locked its own folder, which holds it as well.
-		_, _ = tryLock(dir, false)
+		_, _ = tryLock(dir, syscall.LOCK_SH)
 	}
 	return dir, err
 }
@@ -207,11 +205,7 @@ func Remove(ctx context.Context, o Options, user, name string) (string, error) {
 }
 
 // tryLock locks a file until it is closed, and reports false if another holds it.
-func tryLock(file *os.File, exclusive bool) (bool, error) {
-	how := syscall.LOCK_SH
-	if exclusive {
-		how = syscall.LOCK_EX
-	}
+func tryLock(file *os.File, how int) (bool, error) {
 	err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) || errors.Is(err, syscall.EINTR) {
 		return false, nil

@@ -35,7 +35,6 @@ type folder struct {
 	dotenv           []string
 }
 
-func (f *folder) base() string { return filepath.Base(f.dir) }
 func (f *folder) file() string { return filepath.Join(f.dir, manifestFile) }
 
 // readFolders puts first the tools that are named as their folders, so that a

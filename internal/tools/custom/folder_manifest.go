@@ -78,8 +78,8 @@ func (s *schema) UnmarshalYAML(node *yaml.Node) error {
 	if yamlfile.IsNull(node) {
 		return errors.New("give a JSON Schema, or leave parameters out for a tool that takes none")
 	}
-	var text bytes.Buffer
-	if err := writeJSON(&text, node); err != nil {
+	text, err := toJSON(node)
+	if err != nil {
 		return err
 	}
 	// Validators ignore keys that they do not know, so this slip would check nothing and tell a model nothing.
@@ -88,49 +88,44 @@ func (s *schema) UnmarshalYAML(node *yaml.Node) error {
 			return fmt.Errorf("%s looks like a parameter: write {type: object, properties: {%[1]s: …}}", key.Value)
 		}
 	}
-	*s = text.Bytes()
+	*s = text
 	var trial tool.Registry
-	if err := trial.Register(tool.Tool{Name: "trial", Unavailable: "a trial", Parameters: text.Bytes()}); err != nil {
+	if err := trial.Register(tool.Tool{Name: "trial", Unavailable: "a trial", Parameters: text}); err != nil {
 		return errors.New(strings.TrimPrefix(errors.Unwrap(err).Error(), "parameters: "))
 	}
 	return nil
 }
 
-// writeJSON keeps the order of keys and the digits of numbers, which decoding into Go values would lose.
-func writeJSON(out *bytes.Buffer, node *yaml.Node) error {
-	quote := func(text string) {
-		quoted, _ := json.Marshal(text)
-		out.Write(quoted)
+// toJSON keeps the order of keys and the digits of numbers, which decoding into Go values would lose.
+func toJSON(node *yaml.Node) ([]byte, error) {
+	var items [][]byte
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 {
+			continue
+		}
+		item, err := toJSON(child)
+		if err != nil {
+			return nil, err
+		}
+		if node.Kind == yaml.MappingNode {
+			key, _ := json.Marshal(node.Content[i-1].Value)
+			item = fmt.Appendf(nil, "%s:%s", key, item)
+		}
+		items = append(items, item)
 	}
 	switch tag := node.ShortTag(); {
-	case node.Kind == yaml.MappingNode, node.Kind == yaml.SequenceNode:
-		brackets, mapping := "[]", node.Kind == yaml.MappingNode
-		if mapping {
-			brackets = "{}"
-		}
-		out.WriteByte(brackets[0])
-		for i, child := range node.Content {
-			if i > 0 && (!mapping || i%2 == 0) {
-				out.WriteByte(',')
-			}
-			if mapping && i%2 == 0 {
-				quote(child.Value)
-				out.WriteByte(':')
-			} else if err := writeJSON(out, child); err != nil {
-				return err
-			}
-		}
-		out.WriteByte(brackets[1])
+	case node.Kind == yaml.MappingNode:
+		return fmt.Appendf(nil, "{%s}", bytes.Join(items, []byte(","))), nil
+	case node.Kind == yaml.SequenceNode:
+		return fmt.Appendf(nil, "[%s]", bytes.Join(items, []byte(","))), nil
 	case tag == "!!null":
-		out.WriteString("null")
+		return []byte("null"), nil
 	case tag == "!!bool":
-		out.WriteString(strings.ToLower(node.Value))
+		return []byte(strings.ToLower(node.Value)), nil
 	case tag != "!!int" && tag != "!!float":
-		quote(node.Value)
+		return json.Marshal(node.Value)
 	case json.Valid([]byte(node.Value)):
-		out.WriteString(node.Value)
-	default:
-		return yamlfile.At(node, fmt.Errorf("%s is ambiguous: write a plain number such as 10 or 0.5, or put it in quotes", node.Value))
+		return []byte(node.Value), nil
 	}
-	return nil
+	return nil, yamlfile.At(node, fmt.Errorf("%s is ambiguous: write a plain number such as 10 or 0.5, or put it in quotes", node.Value))
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -35,13 +36,13 @@ type provider struct {
 	problem error
 	warn    sync.Once
 
-	mu   sync.Mutex
-	open map[*toolLoader]bool
+	// open has each session's *toolLoader as a key.
+	open sync.Map
 }
 
 // New reads the folders under o.Dir. A broken one becomes an unavailable tool.
 func New(host *hostfs.Reader, o Options) scope.Provider {
-	p := &provider{Options: o, open: map[*toolLoader]bool{}}
+	p := &provider{Options: o}
 	p.Reserved = append(slices.Clone(o.Reserved), createName)
 	if o.Dir == "" {
 		return p
@@ -116,7 +117,7 @@ func (p *provider) register(f *folder, taken map[string]string, s *scope.Scope, 
 		}
 	}
 	// It is listed all the same, under a name that cannot be another's.
-	t = tool.Tool{Name: "tools_dir:" + escape(f.base()), Unavailable: fmt.Sprintf("%s: %v", f.file(), err)}
+	t = tool.Tool{Name: "tools_dir:" + escape(filepath.Base(f.dir)), Unavailable: fmt.Sprintf("%s: %v", f.file(), err)}
 	if err := tools.Register(t); err != nil {
 		s.Logger.Warn(t.Unavailable)
 	}

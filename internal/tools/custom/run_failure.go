@@ -35,10 +35,7 @@ func Failure(name string, exit box.Exit, stderr string) error {
 		}
 		hints = append(hints, explain(name, denial))
 	}
-	if len(stderr) > maxStderr {
-		stderr = "…" + stderr[len(stderr)-maxStderr:]
-	}
-	if stderr = strings.TrimSpace(strings.ToValidUTF8(stderr, "")); stderr != "" {
+	if stderr = strings.TrimSpace(Tail(stderr, maxStderr)); stderr != "" {
 		failure.Message += ": " + stderr
 	}
 	failure.Hint = strings.Join(slices.Compact(hints), "\n")
@@ -58,3 +55,11 @@ func explain(name string, denial box.Denial) string {
 
 // owner is what precedes a key of a tool's own policy in a hint.
 func owner(name string) string { return name + "'s own " }
+
+// Tail returns the last size bytes of text as valid UTF-8, after an ellipsis if there were more.
+func Tail(text string, size int) string {
+	if len(text) > size {
+		text = "…" + text[len(text)-size:]
+	}
+	return strings.ToValidUTF8(text, "")
+}

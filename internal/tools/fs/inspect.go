@@ -10,6 +10,7 @@ import (
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
@@ -37,10 +38,7 @@ func Locate(ctx context.Context, call *scope.Call, name string, tree bool) ([]st
 
 // spellings marks a whole tree with a final slash, as [rules.Call] asks.
 func spellings(call *scope.Call, name string, resolved fileops.Reply, tree bool) []string {
-	if !path.IsAbs(name) {
-		name = path.Join(call.Policy.Workspace, name)
-	}
-	both := slices.Compact([]string{path.Clean(name), resolved.Path})
+	both := slices.Compact([]string{hostfs.Anchor(call.Policy.Workspace, name), resolved.Path})
 	for i := range both {
 		if tree && both[i] != "/" {
 			both[i] += "/"

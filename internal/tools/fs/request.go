@@ -63,9 +63,7 @@ func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte)
 	if err := checkRequest(ctx, call, r, data); err != nil {
 		return fileops.Reply{}, nil, err
 	}
-	if r.Limit == 0 {
-		r.Limit = outputLimit(call)
-	}
+	r.Limit = cmp.Or(r.Limit, outputLimit(call))
 	// Saved output is for paging through, whatever bytes a command printed.
 	saved := call.OutputAt()
 	r.AsText = saved != "" && strings.HasPrefix(path.Clean(r.Path)+"/", saved+"/")

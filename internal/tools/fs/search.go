@@ -25,10 +25,6 @@ type coverage struct {
 	fileops.Skipped
 }
 
-func coverageOf(r fileops.Reply) coverage {
-	return coverage{Truncated: r.Truncated, Skipped: r.Skipped}
-}
-
 // render adds to a list of results what a model must know to trust it.
 func (c coverage) render(results *strings.Builder, ifEmpty, ifTruncated, ifIgnored string) string {
 	var notes []string
@@ -48,14 +44,6 @@ func (c coverage) render(results *strings.Builder, ifEmpty, ifTruncated, ifIgnor
 	add(c.Links, "skipped %s; give one as path to follow it", "symbolic link")
 	add(c.WrongCharset, "could not decode all of %s; set charset, such as windows-1252 or Shift_JIS", "file")
 	return withNotes(results.String(), notes)
-}
-
-// orEmpty keeps an empty list from being JSON's null.
-func orEmpty[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
 }
 
 func (n integer) or(fallback int) int { return cmp.Or(int(min(n, math.MaxInt32)), fallback) }
@@ -89,7 +77,7 @@ type listOutput struct {
 
 func listDir(ctx context.Context, call *scope.Call, in listInput) (listOutput, error) {
 	reply, _, err := send(ctx, call, fileops.Request{Op: fileops.List, Path: in.Path, Depth: in.Depth.or(1)}, nil)
-	return listOutput{Path: reply.Name, Entries: orEmpty(reply.Entries), coverage: coverageOf(reply)}, err
+	return listOutput{Path: reply.Name, Entries: append([]fileops.Entry{}, reply.Entries...), coverage: coverage{reply.Truncated, reply.Skipped}}, err
 }
 
 func (o listOutput) Render() string {
@@ -149,7 +137,7 @@ func glob(ctx context.Context, call *scope.Call, in globInput) (globOutput, erro
 		Op: fileops.Glob, Path: in.Path, Pattern: in.Pattern, Expect: call.Pinned(start),
 		Folders: in.Folders, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultPaths),
 	}, nil)
-	return globOutput{Paths: orEmpty(reply.Paths), coverage: coverageOf(reply)}, err
+	return globOutput{Paths: append([]string{}, reply.Paths...), coverage: coverage{reply.Truncated, reply.Skipped}}, err
 }
 
 func (o globOutput) Render() string {
@@ -203,7 +191,7 @@ func grep(ctx context.Context, call *scope.Call, in grepInput) (grepOutput, erro
 		Op: fileops.Grep, Path: in.Path, Pattern: in.Pattern, Only: in.Glob, Literal: in.Literal, Charset: in.Charset,
 		CaseSensitive: in.CaseSensitive, Ignored: in.Ignored, MaxResults: in.MaxResults.or(defaultMatches),
 	}, nil)
-	return grepOutput{Matches: orEmpty(reply.Matches), coverage: coverageOf(reply)}, err
+	return grepOutput{Matches: append([]fileops.Match{}, reply.Matches...), coverage: coverage{reply.Truncated, reply.Skipped}}, err
 }
 
 func (o grepOutput) Render() string {

@@ -4,6 +4,9 @@ package fs
 
 import (
 	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/mitten/mitten/tool"
 )
@@ -68,22 +71,17 @@ const base64Encoding = "base64"
 // schema keeps the parameters in the order given, which is the order in which
 // a model then writes its arguments.
 func schema(params ...param) json.RawMessage {
-	s := []byte(`{"type":"object","additionalProperties":false,"properties":{`)
-	var needed []string
-	for i, p := range params {
-		if i > 0 {
-			s = append(s, ',')
-		}
+	var properties, needed []string
+	for _, p := range params {
 		property, _ := json.Marshal(p)
-		s = append(append(s, `"`+p.name+`":`...), property...)
+		properties = append(properties, fmt.Sprintf("%q:%s", p.name, property))
 		if p.required {
-			needed = append(needed, p.name)
+			needed = append(needed, strconv.Quote(p.name))
 		}
 	}
-	s = append(s, '}')
+	s := `{"type":"object","additionalProperties":false,"properties":{` + strings.Join(properties, ",") + "}"
 	if needed != nil {
-		list, _ := json.Marshal(needed)
-		s = append(append(s, `,"required":`...), list...)
+		s += `,"required":[` + strings.Join(needed, ",") + "]"
 	}
-	return append(s, '}')
+	return json.RawMessage(s + "}")
 }

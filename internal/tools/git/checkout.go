@@ -2,12 +2,9 @@ package git
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/mitten/mitten/internal/session/scope"
 )
 
 type checkoutInput struct {
@@ -36,12 +33,8 @@ func (in checkoutInput) validate() error {
 	return checkRevision("ref", in.Ref)
 }
 
-func checkout(ctx context.Context, call *scope.Call, in checkoutInput) (*checkoutOutput, error) {
+func checkout(r *repo, in checkoutInput) (*checkoutOutput, error) {
 	if err := in.validate(); err != nil {
-		return nil, err
-	}
-	r, err := open(ctx, call, in.Repo)
-	if err != nil {
 		return nil, err
 	}
 	target, from, err := r.target(in)

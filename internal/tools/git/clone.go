@@ -2,13 +2,11 @@ package git
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"strings"
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/hostfs"
-	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -26,7 +24,9 @@ type cloneOutput struct {
 	Messages string `json:"messages,omitempty"`
 }
 
-func clone(ctx context.Context, call *scope.Call, in cloneInput) (*cloneOutput, error) {
+func (cloneInput) folder() string { return "" }
+
+func clone(r *repo, in cloneInput) (*cloneOutput, error) {
 	if in.URL == "" {
 		return nil, invalid("url is empty").WithHint("give one such as https://example.com/team/project.git")
 	}
@@ -36,10 +36,6 @@ func clone(ctx context.Context, call *scope.Call, in cloneInput) (*cloneOutput, 
 	folder := cmp.Or(in.Path, folderFor(in.URL))
 	if folder == "" {
 		return nil, invalid("url does not end in a repository's name").WithHint("name the new folder with path")
-	}
-	r, err := open(ctx, call, "")
-	if err != nil {
-		return nil, err
 	}
 	out := &cloneOutput{Path: hostfs.Anchor(r.workspace, folder), URL: withoutCredentials(in.URL)}
 	if denial, blocked := r.box.Explain(out.Path, true); blocked {

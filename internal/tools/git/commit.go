@@ -1,13 +1,11 @@
 package git
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/display"
-	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -29,30 +27,19 @@ type commitOutput struct {
 	Messages string `json:"messages,omitempty"`
 }
 
-func (in commitInput) validate() error {
+func commit(r *repo, in commitInput) (*commitOutput, error) {
 	const maxMessage = 256 << 10
 	switch {
 	case strings.TrimSpace(in.Message) == "":
-		return invalid("message is empty").WithHint("say what the commit changes")
+		return nil, invalid("message is empty").WithHint("say what the commit changes")
 	case strings.Contains(in.Message, "\x00"):
-		return invalid("message holds a NUL byte, which git does not store")
+		return nil, invalid("message holds a NUL byte, which git does not store")
 	case len(in.Message) > maxMessage:
-		return invalid("message has %d bytes, and the limit is %d", len(in.Message), maxMessage)
+		return nil, invalid("message has %d bytes, and the limit is %d", len(in.Message), maxMessage)
 	case in.All && len(in.Paths) > 0:
-		return invalid("all and paths are both given").WithHint("leave one of them out")
-	}
-	return nil
-}
-
-func commit(ctx context.Context, call *scope.Call, in commitInput) (*commitOutput, error) {
-	if err := in.validate(); err != nil {
-		return nil, err
+		return nil, invalid("all and paths are both given").WithHint("leave one of them out")
 	}
 	specs, err := pathspecs(in.Paths)
-	if err != nil {
-		return nil, err
-	}
-	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}

@@ -1,13 +1,11 @@
 package git
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/capture"
 )
 
@@ -43,7 +41,7 @@ type fileStat struct {
 // plainDiff gives one format whatever the config says, and runs none of its programs.
 var plainDiff = []string{"--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames", "--submodule=short"}
 
-func diff(ctx context.Context, call *scope.Call, in diffInput) (*diffOutput, error) {
+func diff(r *repo, in diffInput) (*diffOutput, error) {
 	if err := checkRevision("ref", in.Ref); err != nil {
 		return nil, err
 	}
@@ -59,10 +57,6 @@ func diff(ctx context.Context, call *scope.Call, in diffInput) (*diffOutput, err
 	}
 	if in.Staged {
 		selection = slices.Insert(selection, 0, "--cached")
-	}
-	r, err := open(ctx, call, in.Repo)
-	if err != nil {
-		return nil, err
 	}
 	// Outside a repository, git diff would compare any two files instead.
 	if _, err := r.git("rev-parse", "--git-dir"); err != nil {

@@ -2,13 +2,11 @@ package git
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/display"
-	"github.com/mitten/mitten/internal/session/scope"
 )
 
 const (
@@ -42,15 +40,11 @@ type logEntry struct {
 	Body    string `json:"body,omitempty"`
 }
 
-func log(ctx context.Context, call *scope.Call, in logInput) (*logOutput, error) {
+func log(r *repo, in logInput) (*logOutput, error) {
 	if err := cmp.Or(checkRevision("ref", in.Ref), checkText("author", in.Author), checkText("grep", in.Grep)); err != nil {
 		return nil, err
 	}
 	specs, err := pathspecs(in.Paths)
-	if err != nil {
-		return nil, err
-	}
-	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}

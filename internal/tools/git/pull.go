@@ -2,12 +2,9 @@ package git
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"strings"
 
 	"github.com/mitten/mitten/internal/display"
-	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -30,12 +27,8 @@ type pullOutput struct {
 	Messages  string   `json:"messages,omitempty"`
 }
 
-func pull(ctx context.Context, call *scope.Call, in pullInput) (*pullOutput, error) {
+func pull(r *repo, in pullInput) (*pullOutput, error) {
 	if err := cmp.Or(checkURL("remote", in.Remote), checkName("branch", in.Branch)); err != nil {
-		return nil, err
-	}
-	r, err := open(ctx, call, in.Repo)
-	if err != nil {
 		return nil, err
 	}
 	before, err := r.position()
@@ -106,11 +99,7 @@ func (o *pullOutput) Render() string {
 	source := fmt.Sprintf("%s of %s", o.Branch, display.Name(o.Remote))
 	switch {
 	case len(o.Conflicts) > 0:
-		var text strings.Builder
-		for _, name := range o.Conflicts {
-			fmt.Fprintf(&text, "conflict: %s\n", display.Name(name))
-		}
-		return text.String()
+		return listed("conflict", o.Conflicts)
 	case !o.Updated:
 		return fmt.Sprintf("Already up to date with %s\n", source)
 	}

@@ -132,12 +132,8 @@ func (r *repo) delivery(in pushInput) (d delivery, err error) {
 // pushStatuses is by the flag in git push --porcelain.
 var pushStatuses = map[string]string{"*": "created", " ": "updated", "+": "forced", "=": "up_to_date", "!": "rejected"}
 
-func push(ctx context.Context, call *scope.Call, in pushInput) (*pushOutput, error) {
+func push(r *repo, in pushInput) (*pushOutput, error) {
 	if err := in.validate(); err != nil {
-		return nil, err
-	}
-	r, err := open(ctx, call, in.Repo)
-	if err != nil {
 		return nil, err
 	}
 	d, err := r.delivery(in)

@@ -3,7 +3,6 @@ package git
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -70,7 +69,7 @@ func open(ctx context.Context, call *scope.Call, dir string) (*repo, error) {
 	}
 	r := &repo{
 		ctx: ctx, trace: call.Trace, box: sb, workspace: call.Policy.Workspace, dir: dir,
-		saved: capture.Folder{Host: call.OutputDir(), Shown: call.OutputAt(), Redactor: call.Redactor()},
+		saved: shell.OutputFolder(call),
 		limit: cmp.Or(int(call.Policy.Limits.Output), capture.DefaultLimit),
 	}
 	return r, shell.CheckCwd(sb, r.workspace, dir)
@@ -109,7 +108,7 @@ func (r *repo) try(c command) (reply, error) {
 	}
 	process, err := r.box.Spawn(r.ctx, spawn)
 	if err != nil {
-		return reply{}, r.notStarted(err)
+		return reply{}, shell.NotStarted(r.ctx, err, shell.Unusable("git", "repo", "install git, and let the policy read and run it"))
 	}
 	exit, err := process.Wait()
 	answer := reply{
@@ -144,22 +143,6 @@ func (r *repo) query(args ...string) (string, error) {
 		err = answer.failure()
 	}
 	return strings.TrimSuffix(answer.stdout, "\n"), err
-}
-
-func (r *repo) notStarted(err error) error {
-	start, ok := errors.AsType[*box.StartError](err)
-	switch {
-	case !ok:
-		return shell.Interrupted(r.ctx, err)
-	case start.Denial != nil:
-		return tool.Errorf(tool.Denied, "%s", start.Message).WithHint("%s", start.Denial.Hint)
-	case start.Code == 0:
-		return tool.Errorf(tool.NotFound, "%s", start.Message).
-			WithHint("repo must be a folder that exists; a relative one starts at the workspace")
-	default:
-		return tool.Errorf(tool.Unavailable, "git cannot start: %s", start.Message).
-			WithHint("install git, and let the policy read and run it")
-	}
 }
 
 // records splits output that was asked for with -z, less a last record that was cut short.

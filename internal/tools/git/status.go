@@ -2,12 +2,10 @@ package git
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"strings"
 
 	"github.com/mitten/mitten/internal/display"
-	"github.com/mitten/mitten/internal/session/scope"
 )
 
 type statusInput struct {
@@ -37,12 +35,8 @@ type change struct {
 
 var changeNames = map[byte]string{'A': "added", 'M': "modified", 'D': "deleted", 'R': "renamed", 'C': "copied", 'T': "type changed"}
 
-func status(ctx context.Context, call *scope.Call, in statusInput) (*statusOutput, error) {
+func status(r *repo, in statusInput) (*statusOutput, error) {
 	specs, err := pathspecs(in.Paths)
-	if err != nil {
-		return nil, err
-	}
-	r, err := open(ctx, call, in.Repo)
 	if err != nil {
 		return nil, err
 	}
@@ -131,18 +125,14 @@ func (o *statusOutput) Render() string {
 		fmt.Fprintf(&text, "; a %s is in progress", o.Operation)
 	}
 	text.WriteByte('\n')
-	for _, name := range o.Conflicts {
-		fmt.Fprintf(&text, "conflict: %s\n", display.Name(name))
-	}
+	text.WriteString(listed("conflict", o.Conflicts))
 	for _, c := range o.Staged {
 		fmt.Fprintf(&text, "staged, %s: %s\n", c.Change, moved(c.From, c.Path))
 	}
 	for _, c := range o.Unstaged {
 		fmt.Fprintf(&text, "not staged, %s: %s\n", c.Change, moved(c.From, c.Path))
 	}
-	for _, name := range o.Untracked {
-		fmt.Fprintf(&text, "untracked: %s\n", display.Name(name))
-	}
+	text.WriteString(listed("untracked", o.Untracked))
 	if o.Clean {
 		text.WriteString("No changes.\n")
 	}
@@ -157,4 +147,12 @@ func moved(from, to string) string {
 		return display.Name(to)
 	}
 	return display.Name(from) + " -> " + display.Name(to)
+}
+
+func listed(label string, names []string) string {
+	var text strings.Builder
+	for _, name := range names {
+		fmt.Fprintf(&text, "%s: %s\n", label, display.Name(name))
+	}
+	return text.String()
 }

@@ -41,8 +41,15 @@ func needsSpawn(p policy.Policy) string {
 	return "git starts other programs to reach a remote, which the policy forbids: set policy.allow_spawn"
 }
 
-func define[In any, Out tool.Renderer](name, description string, run func(context.Context, *scope.Call, In) (Out, error)) tool.Tool {
-	t := tool.New(name, description, scope.Handler(run))
+// define gives run the repository that its call names.
+func define[In interface{ folder() string }, Out tool.Renderer](name, description string, run func(*repo, In) (Out, error)) tool.Tool {
+	t := tool.New(name, description, scope.Handler(func(ctx context.Context, call *scope.Call, in In) (out Out, _ error) {
+		r, err := open(ctx, call, in.folder())
+		if err != nil {
+			return out, err
+		}
+		return run(r, in)
+	}))
 	// Each tool shortens its own lists and texts, so that the result keeps its shape.
 	t.OwnOutputLimit = true
 	t.Inspect = tool.Inspector(scope.Handler(inspectRepo))
@@ -58,3 +65,5 @@ func readOnly(t tool.Tool) tool.Tool {
 type location struct {
 	Repo string `json:"repo,omitempty" jsonschema:"The repository's folder. Default: the workspace."`
 }
+
+func (l location) folder() string { return l.Repo }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -81,7 +82,7 @@ func (k *serverRunner) call(ctx context.Context, t *trace.Call, own, version str
 // pathsAmong lists the arguments that may be paths.
 func pathsAmong(args json.RawMessage) []string {
 	var paths []string
-	values, _ := decode(args).(object)
+	values, _ := yamlfile.FromJSON(args).(object)
 	for _, value := range values {
 		if text, ok := value.(string); ok && strings.HasPrefix(text, "/") && !strings.Contains(text, "\n") {
 			paths = append(paths, text)
@@ -151,16 +152,16 @@ func (k *serverRunner) read(raw json.RawMessage) (*result, *tool.Error) {
 // text of each. The protocol asks for such a copy, and SDKs wrap it, as in {"result": …}.
 func repeats(structured json.RawMessage, lines []string, blocks json.RawMessage) bool {
 	says := func(line string, value any) bool {
-		return value == line || json.Valid([]byte(line)) && reflect.DeepEqual(decode(json.RawMessage(line)), value)
+		return value == line || json.Valid([]byte(line)) && reflect.DeepEqual(yamlfile.FromJSON(json.RawMessage(line)), value)
 	}
-	forms := []any{decode(structured)}
+	forms := []any{yamlfile.FromJSON(structured)}
 	if wrapper, _ := forms[0].(object); len(wrapper) == 1 {
 		forms = append(forms, wrapper["result"], wrapper["content"])
 	}
 	return slices.ContainsFunc(forms, func(value any) bool {
 		list, isList := value.([]any)
 		return value != nil && slices.ContainsFunc(lines, func(line string) bool { return says(line, value) }) ||
-			isList && (slices.EqualFunc(lines, list, says) || reflect.DeepEqual(value, decode(blocks)))
+			isList && (slices.EqualFunc(lines, list, says) || reflect.DeepEqual(value, yamlfile.FromJSON(blocks)))
 	})
 }
 

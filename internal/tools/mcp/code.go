@@ -45,12 +45,12 @@ func locate(host *hostfs.Reader, s server) program {
 	base, _ := filepath.Abs(filepath.Dir(s.Source))
 	p := program{args: slices.Concat([]string{s.Command}, s.Args)}
 	if s.Cwd != "" {
-		p.cwd = from(base, s.Cwd)
+		p.cwd = hostfs.Anchor(base, s.Cwd)
 	}
 	dir := cmp.Or(p.cwd, base)
 	if strings.Contains(s.Command, "/") {
-		if p.args[0] = from(dir, s.Command); !host.Exists(p.args[0]) && host.Exists(from(base, s.Command)) {
-			p.args[0] = from(base, s.Command)
+		if p.args[0] = hostfs.Anchor(dir, s.Command); !host.Exists(p.args[0]) && host.Exists(hostfs.Anchor(base, s.Command)) {
+			p.args[0] = hostfs.Anchor(base, s.Command)
 		}
 		p.addProgram(host, p.args[0])
 		if target, err := filepath.EvalSymlinks(p.args[0]); err == nil && target != p.args[0] {
@@ -70,7 +70,7 @@ func locate(host *hostfs.Reader, s server) program {
 	packages, _ := s.packages()
 	for i := 1; i < len(p.args); i++ {
 		arg, before := p.args[i], p.args[i-1]
-		file := from(dir, arg)
+		file := hostfs.Anchor(dir, arg)
 		switch {
 		case strings.HasPrefix(arg, "-"):
 		case before == "-m":
@@ -205,7 +205,7 @@ func (p program) readable(host *hostfs.Reader, writable []string) []string {
 			paths = append(paths, root)
 		}
 	}
-	if !slices.ContainsFunc(writable, func(dir string) bool { return hostfs.Within(p.args[0], dir) }) {
+	if !hostfs.WithinAny(p.args[0], writable) {
 		paths = append(paths, p.linked...)
 	}
 	// The system is the policy's to show.
@@ -218,18 +218,11 @@ func (p program) readable(host *hostfs.Reader, writable []string) []string {
 func outermost(paths []string) []string {
 	var kept []string
 	for _, path := range slices.Sorted(slices.Values(paths)) {
-		if !slices.ContainsFunc(kept, func(dir string) bool { return hostfs.Within(path, dir) }) {
+		if !hostfs.WithinAny(path, kept) {
 			kept = append(kept, path)
 		}
 	}
 	return kept
-}
-
-func from(dir, path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(dir, path)
 }
 
 func isPackage(host *hostfs.Reader, dir string) bool {

@@ -16,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/diff"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // definition is all that a model is told of a tool.
@@ -30,7 +31,7 @@ func (d definition) text() string {
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(map[string]any{"description": d.Description, "input_schema": decode(d.Schema)}) // it came from JSON
+	_ = encoder.Encode(map[string]any{"description": d.Description, "input_schema": yamlfile.FromJSON(d.Schema)}) // it came from JSON
 	return out.String()
 }
 

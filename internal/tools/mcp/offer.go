@@ -36,11 +36,11 @@ func (k *serverRunner) offer(l *link, seen map[string]definition, pins lock) (he
 		}
 		tools[t.Name] = t
 	}
-	if k.offered.holding == nil {
+	if k.holding == nil {
 		k.warnOfFilter(seen)
 	}
 	k.set(l, nil, usable)
-	k.offered.replace(tools, func(name string) { k.scope.Confine(name, k.confinement) })
+	k.replace(tools)
 	return held
 }
 
@@ -74,19 +74,15 @@ func (k *serverRunner) fail(err error) {
 	if !repeated {
 		k.scope.Logger.Warn("MCP server " + k.name + " is unavailable: " + reason)
 	}
-	names := []string{Status(k.name)}
+	tools := map[string]tool.Tool{Status(k.name): {Name: Status(k.name), Unavailable: reason}}
 	pins, _ := readLock(lockPath(k.scope.State(), k.name, k.entry))
 	for own := range pins.Pinned {
-		if k.entry.offers(own) {
-			names = append(names, toolName(k.name, own))
+		if name := toolName(k.name, own); k.entry.offers(own) {
+			tools[name] = tool.Tool{Name: name, Unavailable: reason}
 		}
 	}
-	tools := map[string]tool.Tool{}
-	for _, name := range names {
-		tools[name] = tool.Tool{Name: name, Unavailable: reason}
-	}
 	k.set(nil, err, nil)
-	k.offered.replace(tools, func(name string) { k.scope.Confine(name, k.confinement) })
+	k.replace(tools)
 }
 
 func quote(word string) string {
@@ -96,48 +92,42 @@ func quote(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// offeredTools is one server's part of a session's registry.
-type offeredTools struct {
-	registry *tool.Registry
-	holding  map[string]stocked // by the name that was asked for
-}
-
 type stocked struct{ name, state string }
 
 // replace makes the registry hold these tools. It leaves alone those that have not
 // changed, since every change is announced to clients.
-func (s *offeredTools) replace(tools map[string]tool.Tool, added func(name string)) {
+func (k *serverRunner) replace(tools map[string]tool.Tool) {
 	holding := map[string]stocked{}
 	for _, name := range slices.Sorted(maps.Keys(tools)) {
-		t, old := tools[name], s.holding[name]
+		t, old := tools[name], k.holding[name]
 		now := stocked{old.name, t.Version + t.Unavailable}
 		if now != old {
-			now.name = s.put(t, old.name)
-			added(now.name)
+			now.name = k.put(t, old.name)
+			k.scope.Confine(now.name, k.confinement)
 		}
 		holding[name] = now
 	}
-	for name, old := range s.holding {
+	for name, old := range k.holding {
 		if _, kept := holding[name]; !kept {
-			s.registry.Remove(old.name)
+			k.registry.Remove(old.name)
 		}
 	}
-	s.holding = holding
+	k.holding = holding
 }
 
 // put registers t, under the name that it had before if any, and returns its name.
-func (s *offeredTools) put(t tool.Tool, had string) string {
+func (k *serverRunner) put(t tool.Tool, had string) string {
 	if err := new(tool.Registry).Register(t); err != nil {
 		t = tool.Tool{Name: t.Name, Unavailable: "the server's schema for it cannot be used: " + display.Line(err.Error(), 500)}
 	}
 	if had != "" {
 		t.Name = had
-		_ = s.registry.Replace(t) // it fails only if the program has since taken the name
+		_ = k.registry.Replace(t) // it fails only if the program has since taken the name
 		return had
 	}
 	// A tool that has the name keeps it.
 	for range 3 {
-		if s.registry.RegisterLazily(t) == nil {
+		if k.registry.RegisterLazily(t) == nil {
 			return t.Name
 		}
 		t.Name += suffix(t.Name)

@@ -70,7 +70,7 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 		p.warnOfNeighbours(s)
 		var starting sync.WaitGroup
 		for name, entry := range p.servers {
-			k := &serverRunner{name: name, entry: server(entry), program: p.programs[name], scope: s, offered: offeredTools{registry: tools}, moved: make(chan struct{})}
+			k := &serverRunner{name: name, entry: server(entry), program: p.programs[name], scope: s, registry: tools, moved: make(chan struct{})}
 			starting.Add(1)
 			go k.run(ctx, sync.OnceFunc(starting.Done))
 		}
@@ -109,7 +109,7 @@ func (s server) confine(session policy.Policy, code program) (policy.Policy, err
 func places(p policy.Policy, grants []policy.Path) []string {
 	var paths []string
 	for _, g := range grants {
-		paths = append(paths, from(p.Workspace, g.Path))
+		paths = append(paths, hostfs.Anchor(p.Workspace, g.Path))
 	}
 	return paths
 }
@@ -138,7 +138,7 @@ func (p *provider) warnOfNeighbours(s *scope.Scope) {
 	for _, name := range p.names() {
 		code := p.programs[name].code
 		if i := slices.IndexFunc(code, func(file string) bool {
-			return filepath.Ext(file) == ".py" && slices.ContainsFunc(writable, func(dir string) bool { return hostfs.Within(file, dir) })
+			return filepath.Ext(file) == ".py" && hostfs.WithinAny(file, writable)
 		}); i >= 0 {
 			s.Logger.Warn(fmt.Sprintf("MCP server %s may import a file that an agent puts beside %s", name, code[i]),
 				"hint", "keep the server outside the workspace")

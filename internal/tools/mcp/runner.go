@@ -31,7 +31,9 @@ type serverRunner struct {
 	scope   *scope.Scope
 	// confinement is set before any tool is registered.
 	confinement scope.Confinement
-	offered     offeredTools
+	registry    *tool.Registry
+	// holding is its part of the registry, by the name that was asked for.
+	holding map[string]stocked
 
 	mu sync.Mutex
 	// With neither a link nor a failure, the server is on its way up.

@@ -1,28 +1,20 @@
 package mcp
 
 import (
-	"bytes"
 	"encoding/json"
 	"reflect"
 	"slices"
 
 	vendors "github.com/mitten/mitten/internal/modelapi"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 type object = map[string]any
 
-// decode keeps numbers exact. It returns nil for what is not JSON.
-func decode(data json.RawMessage) (value any) {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	_ = decoder.Decode(&value)
-	return value
-}
-
 // schemas returns a tool's schema as it is advertised, and as arguments are
 // checked against it. One that is sound stays as it was written.
 func schemas(written json.RawMessage) (advertised, checked json.RawMessage) {
-	value := decode(written)
+	value := yamlfile.FromJSON(written)
 	if value == nil || value == true {
 		written, value = json.RawMessage("{}"), object{}
 	}
@@ -37,7 +29,7 @@ func schemas(written json.RawMessage) (advertised, checked json.RawMessage) {
 	}
 	advertised = checked
 	vendors.Localize(top)
-	if flat := vendors.Flatten(top); !reflect.DeepEqual(flat, decode(checked)) {
+	if flat := vendors.Flatten(top); !reflect.DeepEqual(flat, yamlfile.FromJSON(checked)) {
 		advertised, _ = json.Marshal(flat)
 	}
 	return advertised, checked

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -28,8 +27,8 @@ func (s server) literalTokens() []string {
 	const shortest = 8
 	var keys []string
 	for key, values := range map[string]map[string]string{"env": s.Env, "headers": s.Headers} {
-		for name := range maps.Keys(values) {
-			value, lower := values[name], strings.ToLower(name)
+		for name, value := range values {
+			lower := strings.ToLower(name)
 			suspect := slices.ContainsFunc([]string{"token", "secret", "key", "password", "authorization", "cookie"}, func(word string) bool { return strings.HasSuffix(lower, word) })
 			expanded := func(entry string) bool {
 				_, held, _ := strings.Cut(entry, "=")

@@ -20,13 +20,12 @@ import (
 func Tools(options shell.Options) []tool.Tool {
 	begin := tool.New("process:start", "Start a long-running command, such as a dev server, and return at once with its id. "+
 		"It runs in the shell's sandbox until process:stop or the end of the session. Read it with process:output.", scope.Handler(start))
-	inspect := options.Inspector()
 	begin.Like = shell.Name
 	begin.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in startInput) (tool.Intent, error) {
 		if err := in.checkPorts(); err != nil {
 			return tool.Intent{}, err
 		}
-		return inspect(ctx, call, in.launch())
+		return options.Inspect(ctx, call, in.launch())
 	}))
 
 	read := tool.New("process:output", "Read a background process's output. Pass the cursor of the last read to get only what is new.", scope.Handler(output))

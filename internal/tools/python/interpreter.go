@@ -101,16 +101,14 @@ func spawn(life context.Context, sb *box.Box, program, dir string, env []string)
 }
 
 // setup returns the first request, whose reply describes the tool.
-func (in *interpreter) setup(use, path string) ([]byte, error) {
+func (in *interpreter) setup(use, path string) []byte {
 	var modules [][2]string
 	for _, name := range hostModules {
-		code, err := host.ReadFile("host/" + name + ".py")
-		if err != nil {
-			return nil, err
-		}
+		code, _ := host.ReadFile("host/" + name + ".py") // it is embedded
 		modules = append(modules, [2]string{name, string(code)})
 	}
-	return json.Marshal(map[string]any{"modules": modules, "mark": in.mark, "use": use, "path": path, "limit": maxReply})
+	request, _ := json.Marshal(map[string]any{"modules": modules, "mark": in.mark, "use": use, "path": path, "limit": maxReply})
+	return request
 }
 
 // ask sends one line of JSON. After an error the interpreter has ended.

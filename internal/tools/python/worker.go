@@ -61,11 +61,7 @@ func (w *worker) start(ctx context.Context) error {
 			strings.Join(sb.Notices(), "; "), "check the tool's python key, and that any exec_paths in its own policy holds the interpreter"))
 	}
 	w.warm = in
-	request, err := in.setup(w.Use, w.Path)
-	if err == nil {
-		w.definition, err = w.exchange(ctx, nil, request, true)
-	}
-	if err != nil {
+	if w.definition, err = w.exchange(ctx, nil, in.setup(w.Use, w.Path), true); err != nil {
 		w.retire()
 		return err
 	}
@@ -136,7 +132,7 @@ func (w *worker) exchange(ctx context.Context, t *trace.Call, request []byte, im
 		return r.Result, nil
 	}
 
-	exit := box.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+tail(r.Traceback, 16<<10)))}
+	exit := box.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+custom.Tail(r.Traceback, 16<<10)))}
 	for i, d := range exit.Denials {
 		if d.Kind == "hidden" && strings.HasPrefix(filepath.Base(d.Target), ".env") {
 			exit.Denials[i].Hint = ".env files are hidden from a tool; list this one under policy.read_paths"
@@ -179,10 +175,10 @@ func (w *worker) raised(r reply, exit box.Exit, printed string, importing bool) 
 	}
 	// With no frame of the user's, a traceback only repeats the message.
 	if strings.Contains(r.Traceback, `File "`) {
-		failure.Message += "\n" + strings.TrimSpace(tail(r.Traceback, 8<<10))
+		failure.Message += "\n" + strings.TrimSpace(custom.Tail(r.Traceback, 8<<10))
 	}
 	if printed != "" {
-		failure.Message += "\nIt printed:\n" + tail(printed, maxPrinted)
+		failure.Message += "\nIt printed:\n" + custom.Tail(printed, maxPrinted)
 	}
 	if r.Fault == "module" && failure.Hint == "" {
 		failure.Hint = "set the tool's path to the folder that holds its code, and its python to the environment that has its packages; now it runs " + w.program
@@ -197,13 +193,6 @@ func union(denials, more []box.Denial) []box.Denial {
 		}
 	}
 	return denials
-}
-
-func tail(text string, size int) string {
-	if len(text) > size {
-		text = "…" + text[len(text)-size:]
-	}
-	return strings.ToValidUTF8(text, "")
 }
 
 // A result stays the JSON that Python wrote, so that no number is rounded.

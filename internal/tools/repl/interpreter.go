@@ -51,21 +51,16 @@ type answer struct {
 	reply          *reply
 }
 
-func outputFolder(session *scope.Scope) capture.Folder {
-	return capture.Folder{Host: session.OutputDir(), Shown: session.OutputAt(), Redactor: session.Redactor()}
-}
-
 // start returns an interpreter that is ready for code. It outlives ctx, and ends with its sandbox.
 func start(ctx context.Context, call *scope.Call, sb *box.Box, l language) (*interpreter, error) {
 	// Trying to start each is what looks for it from inside the sandbox.
 	for _, program := range l.local {
 		in, err := spawn(ctx, call, sb, l, call.Policy.Workspace+"/"+program)
 		if failed, ok := errors.AsType[*box.StartError](err); !ok || failed.Code != 127 || failed.Denial != nil {
-			return in, notStarted(ctx, l, err)
+			return in, err
 		}
 	}
-	in, err := spawn(ctx, call, sb, l, l.program)
-	return in, notStarted(ctx, l, err)
+	return spawn(ctx, call, sb, l, l.program)
 }
 
 func notStarted(ctx context.Context, l language, err error) error {
@@ -77,21 +72,18 @@ func notStarted(ctx context.Context, l language, err error) error {
 func spawn(ctx context.Context, call *scope.Call, sb *box.Box, l language, program string) (*interpreter, error) {
 	// No text starts like the mark, so none is held back as a possible frame.
 	mark := "\x1e" + rand.Text()
-	setup, err := json.Marshal(map[string]any{"mark": mark, "frame": maxFrame, "text": maxText, "images": maxImages, "image": maxImage})
-	if err != nil {
-		return nil, err
-	}
+	setup, _ := json.Marshal(map[string]any{"mark": mark, "frame": maxFrame, "text": maxText, "images": maxImages, "image": maxImage}) // strings and numbers always encode
 	life, kill := context.WithCancel(context.Background())
 	in := &interpreter{box: sb, kill: kill, requests: make(chan []byte, 2), done: make(chan struct{})}
 	newStream := func(name string) *stream {
 		return &stream{
-			name: name, mark: []byte(mark), limit: int(call.Policy.Limits.Output), folder: outputFolder(call.Scope),
+			name: name, mark: []byte(mark), limit: int(call.Policy.Limits.Output), folder: shell.OutputFolder(call),
 			segments: make(chan segment, 1), broken: in.garble,
 		}
 	}
 	in.stdout, in.stderr = newStream("stdout"), newStream("stderr")
 	stdin, input := io.Pipe()
-	in.process, err = sb.Spawn(life, box.Command{
+	process, err := sb.Spawn(life, box.Command{
 		Args: l.argv(program), Env: []string{"MITTEN_REPL_HOST=" + l.host, "MITTEN_REPL_SETUP=" + string(setup)},
 		Stdin: stdin, Stdout: in.stdout, Stderr: in.stderr, LongRunning: true,
 	})
@@ -99,6 +91,7 @@ func spawn(ctx context.Context, call *scope.Call, sb *box.Box, l language, progr
 		kill()
 		return nil, err
 	}
+	in.process = process
 	go in.feed(input)
 	go func() {
 		in.exit, in.err = in.process.Wait()

@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/tools/capture"
+	"github.com/mitten/mitten/internal/tools/shell"
 )
 
 // Bounds on what an interpreter sends.
@@ -122,43 +123,26 @@ func (o *output) complaints() string {
 
 // Render gives the call as a terminal would, with a bracketed line before each other part.
 func (o *output) Render() string {
-	var text strings.Builder
-	part := func(heading, body string) {
-		if text.Len() > 0 && !strings.HasSuffix(text.String(), "\n") {
-			text.WriteByte('\n')
-		}
-		text.WriteString("[" + heading + "]\n" + body)
-	}
+	var text shell.Transcript
 	text.WriteString(o.Stdout)
 	if o.Stderr != "" {
-		part("stderr", o.Stderr)
+		text.Part("stderr", o.Stderr)
 	}
 	if o.Value != nil {
-		part("value", *o.Value)
+		text.Part("value", *o.Value)
 	}
 	if o.Exception != nil {
-		part("exception", *o.Exception)
+		text.Part("exception", *o.Exception)
 	}
 	if o.BetweenCalls != "" {
-		part("printed since the last call", o.BetweenCalls)
+		text.Part("printed since the last call", o.BetweenCalls)
 	}
 	if len(o.Images) > 0 {
-		part(fmt.Sprint("images: ", len(o.Images)), "")
+		text.Part(fmt.Sprint("images: ", len(o.Images)), "")
 	}
-	for _, d := range o.Denials {
-		if d.Shared {
-			d.Kind += ", perhaps for another command that was running"
-		}
-		part(fmt.Sprintf("blocked by the sandbox (%s): %s; %s", d.Kind, d.Target, d.Hint), "")
-	}
-	for _, left := range o.LeftRunning {
-		part(fmt.Sprint(left), "")
-	}
-	for _, note := range o.Notes {
-		part(note, "")
-	}
+	text.Remarks(o.Denials, o.LeftRunning, o.Notes)
 	if text.Len() == 0 {
-		part("no output", "")
+		text.Part("no output", "")
 	}
 	return text.String()
 }

@@ -3,10 +3,9 @@
 package repl
 
 import (
+	"cmp"
 	"context"
-	"math"
 	"strings"
-	"time"
 
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/shell"
@@ -21,14 +20,13 @@ func Tools(options shell.Options) []tool.Tool {
 	t := tool.New("repl:run", "Run Python or Node code in the sandbox, in an interpreter that keeps its variables between calls. "+
 		"Returns what it printed, the value of its last expression, any exception, and matplotlib figures as images. "+
 		"Top-level await works. Python uses the workspace's .venv if there is one.", scope.Handler(run))
-	inspect := options.Inspector()
 	t.Like, t.OwnTimeout, t.OwnOutputLimit = shell.Name, true, true
 	t.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in runInput) (tool.Intent, error) {
 		l, err := in.check(call.Policy)
 		if err != nil {
 			return tool.Intent{}, err
 		}
-		return inspect(ctx, call, l.launch(in.Code))
+		return options.Inspect(ctx, call, l.launch(in.Code))
 	}))
 	return []tool.Tool{t, tool.New("repl:reset", "End a language's interpreter and all that it started. The next repl:run starts a new one.", scope.Handler(reset))}
 }
@@ -40,26 +38,12 @@ type runInput struct {
 }
 
 func (in runInput) check(p policy.Policy) (l language, err error) {
-	switch {
-	case len(in.Code) > maxCode:
+	if len(in.Code) > maxCode {
 		return l, tool.Errorf(tool.InvalidArguments, "code has %d bytes, and the limit is %d", len(in.Code), maxCode).
 			WithHint("write data with fs:write_file, and read it from the code")
-	case in.TimeoutSeconds < 0:
-		return l, tool.Errorf(tool.InvalidArguments, "timeout_seconds is negative").WithHint("leave it out to get the default")
-	case p.MaxTimeout > 0 && in.TimeoutSeconds > p.MaxTimeout.Seconds():
-		return l, tool.Errorf(tool.InvalidArguments, "timeout_seconds is %g, and the limit is %g", in.TimeoutSeconds, p.MaxTimeout.Seconds()).
-			WithHint("ask for less, use process:start, or raise policy.max_timeout")
 	}
-	return find(in.Language)
-}
-
-func (in runInput) timeout(p policy.Policy) time.Duration {
-	if in.TimeoutSeconds == 0 {
-		return p.Timeout
-	}
-	// Neither rounding down to zero nor overflow may turn into "no limit".
-	const century = 100 * 365 * 24 * 3600
-	return time.Duration(math.Ceil(min(in.TimeoutSeconds, century)*1000)) * time.Millisecond
+	l, err = find(in.Language)
+	return l, cmp.Or(shell.CheckTimeout(p, in.TimeoutSeconds, "use process:start"), err)
 }
 
 func run(ctx context.Context, call *scope.Call, in runInput) (*output, error) {
@@ -72,7 +56,7 @@ func run(ctx context.Context, call *scope.Call, in runInput) (*output, error) {
 		return nil, err
 	}
 	defer s.release()
-	return s.run(ctx, call, l, strings.TrimPrefix(in.Code, "\ufeff"), in.timeout(call.Policy))
+	return s.run(ctx, call, l, strings.TrimPrefix(in.Code, "\ufeff"), shell.Timeout(call.Policy, in.TimeoutSeconds))
 }
 
 type resetInput struct {

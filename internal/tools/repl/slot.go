@@ -6,6 +6,7 @@ import (
 
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -66,7 +67,7 @@ func (s *slot) prepare(ctx context.Context, call *scope.Call, l language, out *o
 	}
 	if s.interpreter == nil {
 		if s.interpreter, err = start(ctx, call, box, l); err != nil {
-			return err
+			return notStarted(ctx, l, err)
 		}
 	}
 	if s.lost != "" {
@@ -81,7 +82,7 @@ func (s *slot) run(ctx context.Context, call *scope.Call, l language, code strin
 	if err := s.prepare(ctx, call, l, out); err != nil {
 		return nil, err
 	}
-	in, folder := s.interpreter, outputFolder(call.Scope)
+	in, folder := s.interpreter, shell.OutputFolder(call)
 	out.BetweenCalls += out.text(in.stdout.begin(folder)) + out.text(in.stderr.begin(folder))
 
 	end := in.process.Call(call.Trace)

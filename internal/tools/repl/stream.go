@@ -45,11 +45,8 @@ type stream struct {
 func (s *stream) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	rest := data
-	if len(s.held) > 0 {
-		s.held = append(s.held, data...)
-		rest = s.held
-	}
+	s.held = append(s.held, data...)
+	rest := s.held
 	for more := true; more; {
 		rest, more = s.next(rest)
 	}

@@ -15,7 +15,7 @@ import (
 
 // builtIn names the commands that run without asking. It expresses intent:
 // many of them run any code, and the sandbox is what confines them.
-const builtIn = `
+var builtIn = strings.Fields(`
 	ls pwd find which whereis file stat realpath readlink basename dirname cat head tail less more wc grep
 	awk sed sort uniq cut tr diff echo date whoami hostname uname env printenv df du free uptime ps top htop
 	ping curl wget nslookup dig host ifconfig ip netstat ss git python python3 node npm cargo rustc make cmake
@@ -38,62 +38,49 @@ const builtIn = `
 	rustfmt rustdoc java javac jar mvn gradle
 	cc c++ gcc g++ clang clang++ clang-format ar ld ldd nm objdump readelf pkg-config ctest meson ninja
 	perl ruby shellcheck sqlite3
-`
+`)
 
 // maxAsks keeps a prompt readable. The last one says how many are left out.
 const maxAsks = 20
 
 const maxScope = 200
 
-// allowlist decides which calls need a person's approval.
-type allowlist struct {
-	builtIn map[string]bool
-	// trusted holds the operator's own entries. Unlike built-in ones, they also
-	// settle doubts: listing bash lets it run a script.
-	trusted  map[string]bool
-	unlisted string
-}
-
-func newAllowlist(options Options) *allowlist {
-	l := &allowlist{builtIn: map[string]bool{}, trusted: map[string]bool{}, unlisted: options.Unlisted}
-	for name := range strings.FieldsSeq(builtIn) {
-		l.builtIn[name] = true
-	}
-	for _, name := range options.Allow {
+// trusted lists the operator's own entries. Unlike built-in ones, they also
+// settle doubts: listing bash lets it run a script.
+func (o Options) trusted() (names []string) {
+	for _, name := range o.Allow {
 		if name != "" {
-			l.trusted[cmdline.Name(name)] = true
+			names = append(names, cmdline.Name(name))
 		}
 	}
-	return l
+	return names
 }
 
 // Allowed returns the built-in list with what options add to it, sorted.
 func Allowed(options Options) []string {
-	l := newAllowlist(options)
-	maps.Copy(l.builtIn, l.trusted)
-	return slices.Sorted(maps.Keys(l.builtIn))
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(builtIn, options.trusted()))))
 }
 
-func (l *allowlist) lists(name string) bool {
+func isBuiltIn(name string) bool {
 	// Distributions install these under versioned names too: python3.12, gcc-13.
 	switch base := strings.TrimRight(name, "0123456789.-"); base {
 	case "python", "pip", "gcc", "g++", "clang", "clang++", "clang-format":
 		return true
 	}
-	return l.builtIn[name] || l.trusted[name]
+	return slices.Contains(builtIn, name)
 }
 
-func (l *allowlist) inspect(ctx context.Context, call *scope.Call, in input) (tool.Intent, error) {
+func (o Options) inspect(ctx context.Context, call *scope.Call, in input) (tool.Intent, error) {
 	// Nobody should be asked about a call that cannot run.
 	if err := in.validate(call.Policy); err != nil {
 		return tool.Intent{}, err
 	}
 	line := in.read()
 	var intent tool.Intent
-	if l.unlisted != "allow" {
-		intent.Asks = l.asks(line)
+	if o.Unlisted != "allow" {
+		intent.Asks = o.asks(line)
 	}
-	if len(intent.Asks) > 0 && l.unlisted == "deny" {
+	if len(intent.Asks) > 0 && o.Unlisted == "deny" {
 		reasons := make([]string, len(intent.Asks))
 		for i, ask := range intent.Asks {
 			reasons[i] = ask.Reason
@@ -121,9 +108,9 @@ func (in input) read() cmdline.Line {
 	return cmdline.Parse(in.Command, env...)
 }
 
-func (l *allowlist) asks(line cmdline.Line) []tool.Ask {
+func (o Options) asks(line cmdline.Line) []tool.Ask {
 	var asks []tool.Ask
-	seen := map[string]bool{}
+	seen, trusted := map[string]bool{}, o.trusted()
 	ask := func(subject, scope, reason string) {
 		if seen[scope+reason] {
 			return
@@ -140,12 +127,12 @@ func (l *allowlist) asks(line cmdline.Line) []tool.Ask {
 		asks = append(asks, tool.Ask{Reason: reason, Hint: hint, Scope: scope, Each: scope == ""})
 	}
 	for _, command := range line.Commands {
-		if !command.Function && !l.lists(command.Name) {
+		if !command.Function && !isBuiltIn(command.Name) && !slices.Contains(trusted, command.Name) {
 			ask(command.Name, "the command "+command.Name, fmt.Sprintf("the command %.80q is not on the allowlist", command.Name))
 		}
 	}
 	for _, doubt := range line.Doubts {
-		if !l.trusted[doubt.Subject] {
+		if !slices.Contains(trusted, doubt.Subject) {
 			scope := "scripts that " + doubt.Subject + " runs"
 			if name, variable := strings.CutSuffix(doubt.Subject, "="); variable {
 				scope = "setting the variable " + name

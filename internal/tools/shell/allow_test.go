@@ -145,7 +145,7 @@ func TestInvalidArguments(t *testing.T) {
 func TestTimeoutIsNeverUnlimitedByAccident(t *testing.T) {
 	p := policy.Policy{Timeout: time.Minute}
 	for seconds, want := range map[float64]time.Duration{0: time.Minute, 1e-12: time.Millisecond, 1.5: 1500 * time.Millisecond, 1e300: 876000 * time.Hour} {
-		if got := (input{TimeoutSeconds: seconds}).timeout(p); got != want {
+		if got := Timeout(p, seconds); got != want {
 			t.Errorf("%g seconds: got %v, want %v", seconds, got, want)
 		}
 	}

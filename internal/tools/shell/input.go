@@ -1,10 +1,8 @@
 package shell
 
 import (
-	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -47,15 +45,6 @@ func (in input) environ() []string {
 	return env
 }
 
-func (in input) timeout(p policy.Policy) time.Duration {
-	if in.TimeoutSeconds == 0 {
-		return p.Timeout
-	}
-	// Neither rounding down to zero nor overflow may turn into "no limit".
-	const century = 100 * 365 * 24 * 3600
-	return time.Duration(math.Ceil(min(in.TimeoutSeconds, century)*1000)) * time.Millisecond
-}
-
 func (in input) validate(p policy.Policy) error {
 	switch {
 	case strings.TrimSpace(in.Command) == "":
@@ -63,11 +52,9 @@ func (in input) validate(p policy.Policy) error {
 	case len(in.Stdin) > maxStdin:
 		return invalid("stdin has %d bytes, and the limit is %d", len(in.Stdin), maxStdin).
 			WithHint("write it with fs:write_file and redirect from that file")
-	case in.TimeoutSeconds < 0:
-		return invalid("timeout_seconds is negative").WithHint("leave it out to get the default")
-	case p.MaxTimeout > 0 && in.TimeoutSeconds > p.MaxTimeout.Seconds():
-		return invalid("timeout_seconds is %g, and the limit is %g", in.TimeoutSeconds, p.MaxTimeout.Seconds()).
-			WithHint("ask for less, run the command in the background, or raise policy.max_timeout")
+	}
+	if err := CheckTimeout(p, in.TimeoutSeconds, "run the command in the background"); err != nil {
+		return err
 	}
 	for name := range in.Env {
 		if name == "" || strings.Contains(name, "=") {

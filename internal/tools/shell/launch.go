@@ -22,16 +22,13 @@ type Launch struct {
 
 func (l Launch) input() input { return input{Command: l.Command, Args: l.Args, Cwd: l.Cwd, Env: l.Env} }
 
-// Inspector returns what asks or denies a Launch exactly when the shell would.
-func (o Options) Inspector() func(context.Context, *scope.Call, Launch) (tool.Intent, error) {
-	list := newAllowlist(o)
-	return func(ctx context.Context, call *scope.Call, l Launch) (tool.Intent, error) {
-		intent, err := list.inspect(ctx, call, l.input())
-		if err == nil {
-			intent.LikeArguments, err = json.Marshal(l)
-		}
-		return intent, err
+// Inspect asks or denies a Launch exactly when the shell would.
+func (o Options) Inspect(ctx context.Context, call *scope.Call, l Launch) (tool.Intent, error) {
+	intent, err := o.inspect(ctx, call, l.input())
+	if err == nil {
+		intent.LikeArguments, err = json.Marshal(l)
 	}
+	return intent, err
 }
 
 // Prepare checks a Launch, and returns the session's sandbox with the command to spawn in it.

@@ -45,33 +45,41 @@ func newOutput(stdout, stderr capture.Result) *output {
 // Render gives the streams as a terminal would, then one bracketed line for
 // each thing that is out of the ordinary.
 func (o *output) Render() string {
-	var text strings.Builder
-	line := func(format string, args ...any) {
-		if text.Len() > 0 && !strings.HasSuffix(text.String(), "\n") {
-			text.WriteByte('\n')
-		}
-		fmt.Fprintf(&text, "["+format+"]\n", args...)
-	}
+	var text Transcript
 	text.WriteString(o.Stdout)
 	if o.Stderr != "" {
-		line("stderr")
-		text.WriteString(o.Stderr)
+		text.Part("stderr", o.Stderr)
 	}
 	if o.ExitCode != nil && (*o.ExitCode != 0 || text.Len() == 0) {
-		line("exit code %d", *o.ExitCode)
+		text.Part(fmt.Sprint("exit code ", *o.ExitCode), "")
 	}
-	for _, denial := range o.Denials {
-		kind := denial.Kind
-		if denial.Shared {
-			kind += ", perhaps for another command that was running"
-		}
-		line("blocked by the sandbox (%s): %s; %s", kind, denial.Target, denial.Hint)
-	}
-	for _, p := range o.LeftRunning {
-		line("%s", p)
-	}
-	for _, note := range o.Notes {
-		line("%s", note)
-	}
+	text.Remarks(o.Denials, o.LeftRunning, o.Notes)
 	return text.String()
+}
+
+// A Transcript words a command's result for a model.
+type Transcript struct{ strings.Builder }
+
+// Part adds a bracketed line, and then body.
+func (t *Transcript) Part(heading, body string) {
+	if t.Len() > 0 && !strings.HasSuffix(t.String(), "\n") {
+		t.WriteByte('\n')
+	}
+	t.WriteString("[" + heading + "]\n" + body)
+}
+
+// Remarks adds a line for each of these.
+func (t *Transcript) Remarks(denials []box.Denial, left []jobs.Left, notes []string) {
+	for _, d := range denials {
+		if d.Shared {
+			d.Kind += ", perhaps for another command that was running"
+		}
+		t.Part(fmt.Sprintf("blocked by the sandbox (%s): %s; %s", d.Kind, d.Target, d.Hint), "")
+	}
+	for _, p := range left {
+		t.Part(fmt.Sprint(p), "")
+	}
+	for _, note := range notes {
+		t.Part(note, "")
+	}
 }

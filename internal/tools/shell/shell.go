@@ -34,7 +34,7 @@ const description = "Run a bash command line in the sandbox, or with args one pr
 // Tool returns system:shell.
 func Tool(options Options) tool.Tool {
 	t := tool.New(Name, description, scope.Handler(run))
-	t.Inspect = tool.Inspector(scope.Handler(newAllowlist(options).inspect))
+	t.Inspect = tool.Inspector(scope.Handler(options.inspect))
 	if !slices.Contains([]string{"", "ask", "allow", "deny"}, options.Unlisted) {
 		t.Unavailable = fmt.Sprintf("shell.unlisted is %q: set it to ask, allow or deny", options.Unlisted)
 	}
@@ -56,10 +56,10 @@ func run(ctx context.Context, call *scope.Call, in input) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	folder := capture.Folder{Host: call.OutputDir(), Shown: call.OutputAt(), Redactor: call.Redactor()}
+	folder := OutputFolder(call)
 	stdout := capture.New(folder, "stdout", int(call.Policy.Limits.Output)).Echo(call.Listen)
 	stderr := capture.New(folder, "stderr", int(call.Policy.Limits.Output)).Echo(call.Listen)
-	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, in.timeout(call.Policy)
+	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, Timeout(call.Policy, in.TimeoutSeconds)
 	if in.Stdin != "" {
 		command.Stdin = strings.NewReader(in.Stdin)
 	}
@@ -83,11 +83,7 @@ func run(ctx context.Context, call *scope.Call, in input) (any, error) {
 // notStarted gives a program that cannot start the result it would have in a
 // shell. Any other failure to start is an error, with no exit code.
 func notStarted(ctx context.Context, in input, err error) (any, error) {
-	start, ok := errors.AsType[*box.StartError](err)
-	switch {
-	case !ok:
-		return nil, Interrupted(ctx, err)
-	case start.Code != 0 && in.direct():
+	if start, ok := errors.AsType[*box.StartError](err); ok && start.Code != 0 && in.direct() {
 		out := newOutput(capture.Result{}, capture.Result{Text: start.Message + "\n"})
 		out.ExitCode = &start.Code
 		if start.Denial != nil {
@@ -97,15 +93,8 @@ func notStarted(ctx context.Context, in input, err error) (any, error) {
 			out.Notes = append(out.Notes, "with args, command is one program's name; leave args out to run a command line")
 		}
 		return out, nil
-	case start.Denial != nil:
-		return nil, tool.Errorf(tool.Denied, "%s", start.Message).WithHint("%s", start.Denial.Hint)
-	case start.Code == 0:
-		return nil, tool.Errorf(tool.NotFound, "%s", start.Message).
-			WithHint("cwd must be a folder that exists; a relative one starts at the workspace")
-	default:
-		return nil, tool.Errorf(tool.Unavailable, "bash cannot start: %s", start.Message).
-			WithHint("install bash and let the policy read and run it, or pass args to run a program without a shell")
 	}
+	return nil, NotStarted(ctx, err, Unusable("bash", "cwd", "install bash and let the policy read and run it, or pass args to run a program without a shell"))
 }
 
 func limitError(limit *box.Limit) error {

@@ -1,11 +1,17 @@
 package shell
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"path/filepath"
+	"time"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/capture"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -26,7 +32,7 @@ func CheckCwd(sb *box.Box, workspace, cwd string) error {
 	return nil
 }
 
-// NotStarted words the failure to start a lasting process, and keeps nil as
+// NotStarted words the failure to start a process, and keeps nil as
 // nil. unusable words that of a program which is missing or cannot be run.
 func NotStarted(ctx context.Context, err error, unusable func(*box.StartError) error) error {
 	if _, coded := errors.AsType[*tool.Error](err); coded || err == nil {
@@ -42,6 +48,16 @@ func NotStarted(ctx context.Context, err error, unusable func(*box.StartError) e
 	}
 }
 
+// Unusable is what NotStarted needs for a tool that has one program, and a parameter for its folder.
+func Unusable(program, folder, hint string) func(*box.StartError) error {
+	return func(failed *box.StartError) error {
+		if failed.Code == 0 {
+			return tool.Errorf(tool.NotFound, "%s", failed.Message).WithHint("%s must be a folder that exists; a relative one starts at the workspace", folder)
+		}
+		return tool.Errorf(tool.Unavailable, "%s cannot start: %s", program, failed.Message).WithHint("%s", hint)
+	}
+}
+
 // Interrupted words a failure that is not the command's own.
 func Interrupted(ctx context.Context, err error) error {
 	switch {
@@ -53,4 +69,28 @@ func Interrupted(ctx context.Context, err error) error {
 	default:
 		return tool.Errorf(tool.Failed, "the command could not be run: %v", err)
 	}
+}
+
+// CheckTimeout judges a call's timeout_seconds. instead says what to do with work that takes longer.
+func CheckTimeout(p policy.Policy, seconds float64, instead string) error {
+	switch {
+	case seconds < 0:
+		return invalid("timeout_seconds is negative").WithHint("leave it out to get the default")
+	case p.MaxTimeout > 0 && seconds > p.MaxTimeout.Seconds():
+		return invalid("timeout_seconds is %g, and the limit is %g", seconds, p.MaxTimeout.Seconds()).
+			WithHint("ask for less, %s, or raise policy.max_timeout", instead)
+	}
+	return nil
+}
+
+// Timeout is the time that a call's timeout_seconds gives it.
+func Timeout(p policy.Policy, seconds float64) time.Duration {
+	// Neither rounding down to zero nor overflow may turn into "no limit".
+	const century = 100 * 365 * 24 * 3600
+	return cmp.Or(time.Duration(math.Ceil(min(seconds, century)*1000))*time.Millisecond, p.Timeout)
+}
+
+// OutputFolder is where a call saves the streams that overflow.
+func OutputFolder(call *scope.Call) capture.Folder {
+	return capture.Folder{Host: call.OutputDir(), Shown: call.OutputAt(), Redactor: call.Redactor()}
 }

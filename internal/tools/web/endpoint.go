@@ -2,6 +2,7 @@ package web
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -80,10 +81,7 @@ func (e endpoint) malformed(how string) error {
 
 // refused words a status other than 200, with the service's own reason.
 func (e endpoint) refused(status int, reason string) *tool.Error {
-	if reason == "" {
-		reason = http.StatusText(status)
-	}
-	err := tool.Errorf(tool.Failed, "%s answered %d: %.300s", e.url.Host, status, reason)
+	err := tool.Errorf(tool.Failed, "%s answered %d: %.300s", e.url.Host, status, cmp.Or(reason, http.StatusText(status)))
 	if status >= 500 {
 		return err.WithHint("the fault is the service's: try again later")
 	}

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
@@ -164,13 +163,7 @@ func (o *fetchOutput) setBody(response *http.Response, page *url.URL, limit int,
 
 // head cuts valid UTF-8 to at most limit bytes, between characters.
 func head(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	for limit > 0 && !utf8.RuneStart(text[limit]) {
-		limit--
-	}
-	return text[:limit]
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }
 
 // Render gives the status and the body. Of the headers it shows those that say

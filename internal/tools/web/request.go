@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 const (
@@ -65,9 +67,9 @@ func setHeaders(header http.Header, given map[string]string) error {
 		switch size += len(name) + len(value); {
 		case size > maxRequestHeaders:
 			return invalid("headers take more than %d bytes", maxRequestHeaders).WithHint("send long data as body")
-		case !validHeaderName(name):
+		case !httpguts.ValidHeaderFieldName(name):
 			return invalid("%.80q is not a header's name", name).WithHint("a name is letters, digits and hyphens, with no colon")
-		case !validHeaderValue(value):
+		case !httpguts.ValidHeaderFieldValue(value):
 			return invalid("the header %.80s holds a line break or another control character", name).
 				WithHint("give each header as an entry of its own, on one line")
 		case framesRequest(name):
@@ -81,19 +83,5 @@ func setHeaders(header http.Header, given map[string]string) error {
 // framesRequest reports whether a header decides where a request goes or where
 // it ends. Setting one could reach a site that the policy does not name.
 func framesRequest(name string) bool {
-	switch strings.ToLower(name) {
-	case "host", "content-length", "transfer-encoding", "trailer", "te", "connection", "upgrade", "proxy-authorization", "proxy-connection":
-		return true
-	}
-	return false
-}
-
-func validHeaderName(name string) bool {
-	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
-		return r <= ' ' || r >= 0x7f || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
-	})
-}
-
-func validHeaderValue(value string) bool {
-	return !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f })
+	return slices.Contains(strings.Fields("host content-length transfer-encoding trailer te connection upgrade proxy-authorization proxy-connection"), strings.ToLower(name))
 }

@@ -40,22 +40,17 @@ func parseURL(text string) (*url.URL, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the URL is malformed: %.200v", withoutURL(err))
 	}
-	return u, checkURL(u)
-}
-
-func checkURL(u *url.URL) error {
-	if u.Scheme != "http" && u.Scheme != "https" {
-		return errors.New("the URL must start with http:// or https://")
-	}
-	if u.Hostname() == "" {
-		return errors.New("the URL names no host")
-	}
-	if n, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || n == 0) {
-		return errors.New("the URL's port must be from 1 to 65535")
+	switch n, err := strconv.ParseUint(u.Port(), 10, 16); {
+	case u.Scheme != "http" && u.Scheme != "https":
+		return nil, errors.New("the URL must start with http:// or https://")
+	case u.Hostname() == "":
+		return nil, errors.New("the URL names no host")
+	case u.Port() != "" && (err != nil || n == 0):
+		return nil, errors.New("the URL's port must be from 1 to 65535")
 	}
 	// net/url leaves spaces in a query, where they would break the request line.
 	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20")
-	return nil
+	return u, nil
 }
 
 func withoutURL(err error) error {

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -80,7 +81,7 @@ func (m meteo) weather(ctx context.Context, call *scope.Call, in weatherInput) (
 		Units:       units{"°C", "%", "km/h"},
 	}
 	if now.Code != nil {
-		out.Conditions = conditions(int(*now.Code))
+		out.Conditions = cmp.Or(conditions[int(*now.Code)], fmt.Sprintf("Unknown (WMO code %d)", int(*now.Code)))
 	}
 	return out, nil
 }
@@ -104,23 +105,17 @@ func askMeteo(ctx context.Context, call *scope.Call, e endpoint, parameters url.
 }
 
 // conditions words the WMO weather codes that Open-Meteo uses.
-func conditions(code int) string {
-	words, ok := map[int]string{
-		0: "Clear sky", 1: "Mainly clear", 2: "Partly cloudy", 3: "Overcast",
-		45: "Fog", 48: "Depositing rime fog",
-		51: "Light drizzle", 53: "Moderate drizzle", 55: "Dense drizzle",
-		56: "Light freezing drizzle", 57: "Dense freezing drizzle",
-		61: "Slight rain", 63: "Moderate rain", 65: "Heavy rain",
-		66: "Light freezing rain", 67: "Heavy freezing rain",
-		71: "Slight snow", 73: "Moderate snow", 75: "Heavy snow", 77: "Snow grains",
-		80: "Slight rain showers", 81: "Moderate rain showers", 82: "Violent rain showers",
-		85: "Slight snow showers", 86: "Heavy snow showers",
-		95: "Thunderstorm", 96: "Thunderstorm with slight hail", 99: "Thunderstorm with heavy hail",
-	}[code]
-	if !ok {
-		return fmt.Sprintf("Unknown (WMO code %d)", code)
-	}
-	return words
+var conditions = map[int]string{
+	0: "Clear sky", 1: "Mainly clear", 2: "Partly cloudy", 3: "Overcast",
+	45: "Fog", 48: "Depositing rime fog",
+	51: "Light drizzle", 53: "Moderate drizzle", 55: "Dense drizzle",
+	56: "Light freezing drizzle", 57: "Dense freezing drizzle",
+	61: "Slight rain", 63: "Moderate rain", 65: "Heavy rain",
+	66: "Light freezing rain", 67: "Heavy freezing rain",
+	71: "Slight snow", 73: "Moderate snow", 75: "Heavy snow", 77: "Snow grains",
+	80: "Slight rain showers", 81: "Moderate rain showers", 82: "Violent rain showers",
+	85: "Slight snow showers", 86: "Heavy snow showers",
+	95: "Thunderstorm", 96: "Thunderstorm with slight hail", 99: "Thunderstorm with heavy hail",
 }
 
 // Render gives one line, then the credit that the data's licence asks for.

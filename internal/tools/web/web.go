@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
@@ -44,7 +46,7 @@ func Tools(options Options) []tool.Tool {
 	var faults []string
 	if b.key == "" {
 		faults = append(faults, "there is no Brave Search key: set BRAVE_API_KEY")
-	} else if !validHeaderValue(b.key) {
+	} else if !httpguts.ValidHeaderFieldValue(b.key) {
 		faults = append(faults, "BRAVE_API_KEY holds a control character: set it to the key alone")
 	}
 	b.endpoint, faults = readEndpoint("web.search_url", cmp.Or(options.SearchURL, braveURL), faults)
