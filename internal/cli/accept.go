@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,21 +20,14 @@ func acceptCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "accept SERVER",
 		Short: "Accept an MCP server's changed and new tools, and print the difference",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return usageError(cmd, errors.New("name one MCP server"))
-			}
-			return nil
-		},
+		Args:  oneArgument("name one MCP server", "see mitten tools accept --help"),
 	}
-	f := addFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.anywhere(func(s *setup) error { return s.accept(cmd, args[0]) })
-	}
+	cmd.RunE = addFlags(cmd).runAnywhere(accept)
 	return cmd
 }
 
-func (s *setup) accept(cmd *cobra.Command, name string) error {
+func accept(ctx context.Context, s *setup, args []string) error {
+	name := args[0]
 	server, ok := s.config.MCPServers[name]
 	if !ok {
 		err := fmt.Errorf("there is no MCP server named %q", name)
@@ -49,10 +42,10 @@ func (s *setup) accept(cmd *cobra.Command, name string) error {
 		// The other servers stay in the config, which keeps their code read-only.
 		s.config.EnabledTools = nil
 		err := s.withSession(func(running *session.Session) error {
-			if err := running.Ready(cmd.Context()); err != nil {
+			if err := running.Ready(ctx); err != nil {
 				return err
 			}
-			if _, err := running.Tool(cmd.Context(), mcp.Status(name)); err == nil {
+			if _, err := running.Tool(ctx, mcp.Status(name)); err == nil {
 				return fmt.Errorf("nothing was accepted, because %s did not list its tools", name)
 			}
 			return nil

@@ -31,12 +31,9 @@ func approvalsCommand() *cobra.Command {
 		Args: noArguments,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
-	f, shared := new(queueFlags), cmd.PersistentFlags()
-	shared.Var(text{&f.state}, "state", "the state `DIR` of the Mitten that asks (default: ~/.local/state/mitten)")
-	shared.Var(text{&f.workspace}, "workspace", "only requests made in `DIR` (default: all)")
-	// A request carries all there is to know. The flag is taken so that one set of flags serves every command.
-	shared.String("config", "", "has no effect here")
-	shared.Lookup("config").Hidden = true
+	f := new(queueFlags)
+	addStateFlag(cmd, &f.state, "the state `DIR` of the Mitten that asks", "config")
+	cmd.PersistentFlags().Var(text{&f.workspace}, "workspace", "only requests made in `DIR` (default: all)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		requests, err := f.pending(cmd.Context())
 		switch {
@@ -59,29 +56,34 @@ func approvalsCommand() *cobra.Command {
 		return err
 	}
 
-	var yes, no approval.Answer
-	yes.Approve = true
+	yes, no := approval.Answer{Approve: true}, approval.Answer{}
 	approve := f.settleCommand("approve ID", "Let the same call pass once", &yes)
 	approve.Flags().BoolVar(&yes.ForSession, "session", false, "approve the request's scope too, from now on, for the session that asked")
 	deny := f.settleCommand("deny ID", "Refuse the call when it is repeated", &no)
 	deny.Flags().StringVar(&no.Reason, "reason", "", "the `TEXT` that the model receives")
-	cmd.AddCommand(f.showCommand(), approve, deny)
+	show := f.requestCommand("show ID", "Print one request whole, and what has become of it", func(_ context.Context, _ approval.Queue, r approval.Status) (string, error) {
+		return fmt.Sprintf("%s: %s", r.State, r.Story()), nil
+	})
+	cmd.AddCommand(show, approve, deny)
 	return cmd
 }
 
-func (f *queueFlags) showCommand() *cobra.Command {
+// requestCommand prints the request that its argument names, and then what act says of it.
+func (f *queueFlags) requestCommand(use, short string, act func(context.Context, approval.Queue, approval.Status) (string, error)) *cobra.Command {
 	return &cobra.Command{
-		Use:               "show ID",
-		Short:             "Print one request whole, and what has become of it",
+		Use:               use,
+		Short:             short,
+		Args:              oneArgument(strings.Fields(use)[0]+" needs the id of one request", "mitten approvals lists them"),
 		ValidArgsFunction: f.completeID,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return hint.With(errors.New("show needs the id of one request"), "mitten approvals lists them")
-			}
 			err := f.withQueue(func(queue approval.Queue) error {
-				s, err := queue.Status(cmd.Context(), args[0])
+				r, err := queue.Status(cmd.Context(), args[0])
+				if err != nil {
+					return err
+				}
+				said, err := act(cmd.Context(), queue, r)
 				if err == nil {
-					_, err = fmt.Printf("%s%s: %s\n", s.Text(), s.State, s.Story())
+					_, err = fmt.Println(r.Text() + said)
 				}
 				return err
 			})
@@ -94,49 +96,23 @@ func (f *queueFlags) showCommand() *cobra.Command {
 }
 
 func (f *queueFlags) settleCommand(use, short string, answer *approval.Answer) *cobra.Command {
-	return &cobra.Command{
-		Use:               use,
-		Short:             short,
-		ValidArgsFunction: f.completeID,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return hint.With(fmt.Errorf("%s needs the id of one request", cmd.Name()), "mitten approvals lists them")
-			}
-			answer.By = approval.AccountName()
-			r, err := f.settle(cmd.Context(), args[0], *answer)
-			if errors.Is(err, store.ErrNotPending) {
-				return hint.With(fmt.Errorf("%s: %w", args[0], err), "mitten approvals lists those that wait; give it the --state of the Mitten that asks")
-			} else if err != nil {
-				return err
-			}
-			verdict := "denied " + r.ID
-			if answer.ForSession {
-				verdict = "approved " + r.ID + ", and for its session: " + display.Escape(r.Scope, "")
-			} else if answer.Approve && r.CallWaits {
-				verdict = "approved " + r.ID + ": its call goes on"
-			} else if answer.Approve {
-				verdict = "approved " + r.ID + ": the same call now passes once"
-			}
-			_, err = fmt.Println(r.Text() + verdict)
-			return err
-		},
-	}
-}
-
-func (f *queueFlags) settle(ctx context.Context, id string, answer approval.Answer) (r approval.Status, err error) {
-	err = f.withQueue(func(queue approval.Queue) error {
-		if r, err = queue.Status(ctx, id); err != nil {
-			return err
+	return f.requestCommand(use, short, func(ctx context.Context, queue approval.Queue, r approval.Status) (string, error) {
+		verdict := "denied " + r.ID
+		switch {
+		case !f.covers(r.Request):
+			return "", hint.With(fmt.Errorf("%s was made in %s", r.ID, r.Workspace), "leave out --workspace, or name that folder")
+		case answer.ForSession && r.Scope == "":
+			return "", hint.With(fmt.Errorf("%s asks each time, so it cannot be approved for a session", r.Tool), "leave out --session")
+		case answer.ForSession:
+			verdict = "approved " + r.ID + ", and for its session: " + display.Escape(r.Scope, "")
+		case answer.Approve && r.CallWaits:
+			verdict = "approved " + r.ID + ": its call goes on"
+		case answer.Approve:
+			verdict = "approved " + r.ID + ": the same call now passes once"
 		}
-		if !f.covers(r.Request) {
-			return hint.With(fmt.Errorf("%s was made in %s", id, r.Workspace), "leave out --workspace, or name that folder")
-		}
-		if answer.ForSession && r.Scope == "" {
-			return hint.With(fmt.Errorf("%s asks each time, so it cannot be approved for a session", r.Tool), "leave out --session")
-		}
-		return queue.Settle(ctx, id, answer)
+		answer.By = approval.AccountName()
+		return verdict, queue.Settle(ctx, r.ID, *answer)
 	})
-	return r, err
 }
 
 func (f *queueFlags) pending(ctx context.Context) (requests []approval.Status, err error) {

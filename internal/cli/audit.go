@@ -55,14 +55,8 @@ func auditCommand() *cobra.Command {
 	set.IntVarP(&f.filter.Limit, "limit", "n", 0, "only the newest `N` calls")
 	set.BoolVarP(&f.follow, "follow", "f", false, "go on to print each call as it ends")
 
-	shared := cmd.PersistentFlags()
-	shared.BoolVar(&f.asJSON, "json", false, "print JSON, one object a line")
-	shared.Var(text{&f.state}, "state", "the `DIR` that keeps the record (default: ~/.local/state/mitten)")
-	// Neither changes the trail, but a script can then pass the same flags to every command.
-	for _, name := range []string{"config", "workspace"} {
-		shared.String(name, "", "")
-		shared.Lookup(name).Hidden = true
-	}
+	cmd.PersistentFlags().BoolVar(&f.asJSON, "json", false, "print JSON, one object a line")
+	addStateFlag(cmd, &f.state, "the `DIR` that keeps the record", "config", "workspace")
 	// These fail only for a flag that does not exist.
 	_ = cmd.MarkPersistentFlagDirname("state")
 	_ = cmd.RegisterFlagCompletionFunc("outcome", cobra.FixedCompletions(auditOutcomes, cobra.ShellCompDirectiveNoFileComp))

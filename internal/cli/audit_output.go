@@ -10,6 +10,7 @@ import (
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // auditLine is a call as a person reads it. Much of it was chosen by a model.
@@ -43,11 +44,8 @@ func auditLine(r audit.Record) string {
 
 // auditJSON is a call as a program reads it.
 func auditJSON(r audit.Record) string {
-	var line strings.Builder
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
 	// The arguments were decoded from JSON, and nothing else can fail to encode.
-	_ = encoder.Encode(struct {
+	line, _ := yamlfile.JSON(struct {
 		ID              string          `json:"id"`
 		Time            string          `json:"time"`
 		User            string          `json:"user"`
@@ -72,7 +70,7 @@ func auditJSON(r audit.Record) string {
 		r.Arguments, r.ArgumentsSHA256, r.ArgumentsBytes, r.Decision, r.DecidedBy, r.ApprovalID,
 		r.Outcome, r.Error, r.ExitCode, float64(r.Duration.Microseconds()) / 1000, r.Reached, r.Refused, r.Traceparent,
 	})
-	return inertJSON(strings.TrimSuffix(line.String(), "\n"))
+	return inertJSON(string(line))
 }
 
 // inertJSON spells out what JSON lets through and a terminal would act on. The

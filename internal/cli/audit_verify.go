@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -71,10 +72,7 @@ func printVerdict(found audit.Report, failure error) error {
 		found.Problem = failure.Error()
 	}
 	if found.Problem != "" {
-		if err := printJSON(map[string]any{"ok": false, "problem": found.Problem}); err != nil {
-			return err
-		}
-		return exitCode(1)
+		return cmp.Or[error](printJSON(map[string]any{"ok": false, "problem": found.Problem}), exitCode(1))
 	}
 	return printJSON(struct {
 		OK       bool      `json:"ok"`

@@ -81,16 +81,6 @@ func leavesProcesses(result tool.Result) bool {
 	return len(output.Left) > 0 || result.OK && result.Tool == "process:start"
 }
 
-// findTool returns the zero Entry for an unknown name.
-func findTool(tools []tool.Entry, name string) tool.Entry {
-	for _, t := range tools {
-		if name == t.Name || name == t.Advertised {
-			return t
-		}
-	}
-	return tool.Entry{}
-}
-
 func printResult(result tool.Result, asJSON bool) error {
 	write := printPlain
 	if asJSON {
@@ -141,16 +131,14 @@ func (f *flags) completeCall(cmd *cobra.Command, args []string, typed string) ([
 	}
 	var words []cobra.Completion
 	directive := cobra.ShellCompDirectiveNoFileComp
-	if len(args) == 0 {
-		for _, t := range tools {
-			if t.Unavailable == "" {
-				words = append(words, cobra.CompletionWithDesc(t.Name, summary(t)))
+	for _, t := range tools {
+		if len(args) == 0 && t.Unavailable == "" {
+			words = append(words, cobra.CompletionWithDesc(t.Name, summary(t)))
+		} else if len(args) > 0 && (args[0] == t.Name || args[0] == t.Advertised) {
+			directive |= cobra.ShellCompDirectiveNoSpace
+			for _, key := range slices.Sorted(maps.Keys(parseSchema(t.Parameters).Properties)) {
+				words = append(words, key+"=")
 			}
-		}
-	} else {
-		directive |= cobra.ShellCompDirectiveNoSpace
-		for _, key := range slices.Sorted(maps.Keys(parseSchema(findTool(tools, args[0]).Parameters).Properties)) {
-			words = append(words, key+"=")
 		}
 	}
 	return slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, typed) }), directive

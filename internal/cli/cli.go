@@ -101,6 +101,15 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+func oneArgument(problem, fix string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return hint.With(errors.New(problem), "%s", fix)
+		}
+		return nil
+	}
+}
+
 // stopSignals are the signals that ask a program to end, without those that
 // Mitten was started to ignore, as under nohup.
 func stopSignals() []os.Signal {

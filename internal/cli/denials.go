@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -54,17 +56,11 @@ func (t *teller) tell(d sandbox.Denial) {
 }
 
 func describeDenial(d sandbox.Denial) string {
-	switch d.Kind {
-	case "read", "hidden":
-		return "blocked reading " + d.Target
-	case "write", "protected":
-		return "blocked writing to " + d.Target
-	case "exec":
-		return "blocked running " + d.Target
-	case "network":
-		return "blocked a connection to " + d.Target
-	case "spawn":
+	if d.Kind == "spawn" {
 		return "blocked starting another process"
 	}
-	return "blocked access to " + d.Target
+	deeds := map[string]string{
+		"read": "reading", "hidden": "reading", "write": "writing to", "protected": "writing to", "exec": "running", "network": "a connection to",
+	}
+	return "blocked " + cmp.Or(deeds[d.Kind], "access to") + " " + d.Target
 }

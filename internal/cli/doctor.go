@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -11,7 +12,6 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
-	"github.com/mitten/mitten/internal/session"
 )
 
 func doctorCommand() *cobra.Command {
@@ -35,15 +35,17 @@ when any has failed.`,
 			}
 			return err
 		}
-		s, cleanUp, err := f.setUpAnywhere()
-		defer cleanUp()
-		var sb session.Sandbox
-		if err == nil {
-			sb, err = s.sandbox()
-		}
-		checks := []box.Check{configCheck(s, err)}
-		if err == nil {
-			checks = append(checks, box.Probe(cmd.Context(), s.policy(), sb.Options)...)
+		var checks []box.Check
+		err := f.anywhere(func(s *setup) error {
+			sb, err := s.sandbox()
+			if err == nil {
+				checks = append([]box.Check{{Name: "config", Status: "ok", Detail: s.configName()}}, box.Probe(cmd.Context(), s.policy(), sb.Options)...)
+			}
+			return err
+		})
+		if err != nil {
+			detail, fix := hint.Split(err)
+			checks = []box.Check{{Name: "config", Status: "failed", Detail: detail, Fix: fix}}
 		}
 		ok := !slices.ContainsFunc(checks, func(c box.Check) bool { return c.Status == "failed" })
 		if *asJSON {
@@ -59,17 +61,7 @@ when any has failed.`,
 	return cmd
 }
 
-func configCheck(s *setup, err error) box.Check {
-	switch {
-	case err != nil:
-		check := box.Check{Name: "config", Status: "failed"}
-		check.Detail, check.Fix = hint.Split(err)
-		return check
-	case s.config.Path == "":
-		return box.Check{Name: "config", Status: "ok", Detail: "no file; the defaults apply"}
-	}
-	return box.Check{Name: "config", Status: "ok", Detail: s.config.Path}
-}
+func (s *setup) configName() string { return cmp.Or(s.config.Path, "no file; the defaults apply") }
 
 func printChecks(checks []box.Check) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)

@@ -29,12 +29,12 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.Var(text{&f.workspace}, "workspace", "the `DIR` to work in (default: the current folder)")
 	set.Var(text{&f.config}, "config", "the config `FILE` (default: $MITTEN_CONFIG, or ~/.config/mitten/config.yaml)")
 	set.Var(text{&f.state}, "state", "the `DIR` that keeps home folders, approvals and the audit trail (default: ~/.local/state/mitten)")
-	set.Var(texts{&f.policies}, "policy", "add the policy in `FILE`: a policy block, or wardstone's JSON")
-	set.Var(texts{&f.read}, "read", "allow reading `PATH`")
-	set.Var(texts{&f.write}, "write", "allow reading and writing `PATH`")
-	set.Var(texts{&f.hide}, "hide", "make `PATH` unreadable, even inside the workspace")
+	set.StringArrayVar(&f.policies, "policy", nil, "add the policy in `FILE`: a policy block, or wardstone's JSON")
+	set.StringArrayVar(&f.read, "read", nil, "allow reading `PATH`")
+	set.StringArrayVar(&f.write, "write", nil, "allow reading and writing `PATH`")
+	set.StringArrayVar(&f.hide, "hide", nil, "make `PATH` unreadable, even inside the workspace")
 	set.StringSliceVar(&f.net, "net", nil, "allow connections to `HOST[:PORT]`; or full, localhost or none")
-	set.Var(texts{&f.env}, "env", "pass the variable `NAME` in")
+	set.StringArrayVar(&f.env, "env", nil, "pass the variable `NAME` in")
 	set.Var(text{&f.timeout}, "timeout", "limit each command to `TIME`, such as 30s")
 	set.Var(text{&f.memory}, "memory", "limit the sandbox's memory to `SIZE`, such as 512MiB")
 	set.Var(text{&f.isolation}, "isolation", "the `KIND` of sandbox: namespaces, gvisor or landlock")
@@ -53,6 +53,17 @@ func addFlags(cmd *cobra.Command) *flags {
 	return f
 }
 
+// addStateFlag is addFlags for a command, and those beneath it, that only opens the state folder.
+// It takes the unused flags too, so that a script can pass the same ones to every command.
+func addStateFlag(cmd *cobra.Command, state *string, usage string, unused ...string) {
+	shared := cmd.PersistentFlags()
+	shared.Var(text{state}, "state", usage+" (default: ~/.local/state/mitten)")
+	for _, name := range unused {
+		shared.String(name, "", "has no effect here")
+		shared.Lookup(name).Hidden = true
+	}
+}
+
 // text is a flag that cannot be empty, so that --config "$UNSET" is an error
 // and not the default config.
 type text struct{ value *string }
@@ -65,18 +76,6 @@ func (t text) Set(value string) error {
 	if value == "" {
 		return errors.New("it needs a value")
 	}
-	return nil
-}
-
-// texts is a flag that may be repeated. pflag's own sets up a CSV writer for
-// each one declared, which every start would pay for.
-type texts struct{ values *[]string }
-
-func (t texts) String() string { return strings.Join(*t.values, ",") }
-func (t texts) Type() string   { return "stringArray" }
-
-func (t texts) Set(value string) error {
-	*t.values = append(*t.values, value)
 	return nil
 }
 

@@ -20,10 +20,11 @@ import (
 func askOn(tty *os.File) session.Approver {
 	return func(ctx context.Context, request approval.Request) (approval.Answer, error) {
 		// What was typed before the question is no answer to it.
-		if err := discardTyped(tty); err != nil {
-			return approval.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
+		err := discardTyped(tty)
+		if err == nil {
+			_, err = io.WriteString(tty, request.Text()+"Approve it once? Type y, or n and any reason [y/N]: ")
 		}
-		if _, err := io.WriteString(tty, request.Text()+"Approve it once? Type y, or n and any reason [y/N]: "); err != nil {
+		if err != nil {
 			return approval.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
 		}
 		defer context.AfterFunc(ctx, func() { _ = tty.SetReadDeadline(time.Now()) })()

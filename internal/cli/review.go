@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -13,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/tools/mcp"
@@ -34,13 +34,8 @@ accepts it under review.accept.`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print the report as JSON")
 	f := addFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		s, cleanUp, err := f.setUpAnywhere()
-		defer cleanUp()
-		if err != nil {
-			return err
-		}
-		found, err := s.review(cmd.Context(), "")
+	cmd.RunE = f.runAnywhere(func(ctx context.Context, s *setup, _ []string) error {
+		found, err := s.review(ctx, "")
 		if err != nil {
 			return err
 		}
@@ -53,7 +48,7 @@ accepts it under review.accept.`,
 			return exitCode(1)
 		}
 		return err
-	}
+	})
 	return cmd
 }
 
@@ -79,7 +74,7 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 		Commands:  shell.Allowed(shell.Options{Allow: s.config.Shell.Allow, Unlisted: s.config.Shell.Unlisted}),
 		Unmatched: unmatched(s.config.EnabledTools, running.Tools()),
 		Changes:   mcp.Changes(s.state, s.config.MCPServers),
-		Resolve:   followLinks,
+		Resolve:   hostfs.Real,
 	}
 	sb, err := s.sandbox()
 	if err != nil {
@@ -109,23 +104,12 @@ func unmatched(globs []string, entries []tool.Entry) []*tool.Error {
 	return names.Unmatched()
 }
 
-// followLinks resolves as much of path as exists.
-func followLinks(path string) string {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
-	}
-	if dir := filepath.Dir(path); dir != path {
-		return filepath.Join(followLinks(dir), filepath.Base(path))
-	}
-	return path
-}
-
 func (s *setup) reviewHeading() string {
 	workspace := s.workspace
 	if s.throwaway {
 		workspace = "any project's folder"
 	}
-	return fmt.Sprintf("config:    %s\nworkspace: %s\n\n", display.ForTerminal(configCheck(s, nil).Detail, ""), display.ForTerminal(workspace, ""))
+	return fmt.Sprintf("config:    %s\nworkspace: %s\n\n", display.ForTerminal(s.configName(), ""), display.ForTerminal(workspace, ""))
 }
 
 func screenWidth() int {

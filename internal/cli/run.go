@@ -62,6 +62,7 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	// command instead of ending Mitten halfway through the set-up.
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, stopSignals()...)
+	defer close(signals)
 	defer signal.Stop(signals)
 
 	sb, err := sandbox.Start(ctx, r.policy, r.options...)
@@ -115,17 +116,10 @@ func runWithSignals(command *sandbox.Cmd, signals <-chan os.Signal) error {
 	if err := command.Start(); err != nil {
 		return err
 	}
-	ended := make(chan struct{})
-	defer close(ended)
 	go func() {
-		for {
-			select {
-			case sig := <-signals:
-				// This fails only when the command has just ended, which Wait reports.
-				_ = command.Signal(sig.(syscall.Signal))
-			case <-ended:
-				return
-			}
+		for sig := range signals {
+			// This fails only when the command has ended, which Wait reports.
+			_ = command.Signal(sig.(syscall.Signal))
 		}
 	}()
 	return command.Wait()

@@ -70,10 +70,9 @@ func redactStreams(c *sandbox.Cmd, redactor *redact.Redactor) (flush func()) {
 	}
 	stdout, stderr := redactor.Writer(os.Stdout), redactor.Writer(os.Stderr)
 	// After 2>&1, one writer keeps the two in order.
-	if out, err := os.Stdout.Stat(); err == nil {
-		if other, err := os.Stderr.Stat(); err == nil && os.SameFile(out, other) {
-			stderr = stdout
-		}
+	out, _ := os.Stdout.Stat() // a stream that cannot be examined is the same as no other
+	if other, _ := os.Stderr.Stat(); os.SameFile(out, other) {
+		stderr = stdout
 	}
 	c.Stdout, c.Stderr = stdout, stderr
 	// These fail only when the reader has gone, and then nobody misses the rest.

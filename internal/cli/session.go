@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -20,13 +21,10 @@ func (s *setup) withSession(use func(*session.Session) error) error {
 		err = use(running)
 	}
 	closeErr := rt.Close()
-	if _, quiet := errors.AsType[exitCode](err); err != nil && !quiet {
-		return err
+	if _, quiet := errors.AsType[exitCode](err); quiet {
+		return cmp.Or(closeErr, err)
 	}
-	if closeErr != nil {
-		return closeErr
-	}
-	return err
+	return cmp.Or(err, closeErr)
 }
 
 // warnings is a log handler that words the runtime's warnings like Mitten's other messages.

@@ -2,11 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
@@ -47,30 +50,23 @@ func (f *flags) setUp() (*setup, error) {
 	return f.setUpIn(workspace)
 }
 
-// setUpAnywhere is for commands that only report, and so should work in the
-// home folder too. There they get an empty workspace, which cleanUp removes.
-func (f *flags) setUpAnywhere() (s *setup, cleanUp func(), err error) {
-	s, err = f.setUp()
-	if !errors.Is(err, errNoWorkspace) {
-		return s, func() {}, err
-	}
-	empty, err := os.MkdirTemp("", "mitten-")
-	if err != nil {
-		return nil, func() {}, err
-	}
-	if s, err = f.setUpIn(empty); err == nil {
-		s.throwaway = true
-	}
-	return s, func() { os.RemoveAll(empty) }, err
-}
-
-// anywhere runs use with what setUpAnywhere gives.
+// anywhere is for commands that only report, and so should work in the
+// home folder too. There they get an empty workspace, for as long as use runs.
 func (f *flags) anywhere(use func(*setup) error) error {
-	s, cleanUp, err := f.setUpAnywhere()
-	defer cleanUp()
+	workspace, err := f.findWorkspace()
+	throwaway := errors.Is(err, errNoWorkspace)
+	if throwaway {
+		workspace, err = os.MkdirTemp("", "mitten-")
+		defer os.RemoveAll(workspace)
+	}
 	if err != nil {
 		return err
 	}
+	s, err := f.setUpIn(workspace)
+	if err != nil {
+		return err
+	}
+	s.throwaway = throwaway
 	return use(s)
 }
 
@@ -160,14 +156,10 @@ func liesInside(path, dir string) bool {
 	}
 	for step := path; step != filepath.Dir(step); step = filepath.Dir(step) {
 		place, err := filepath.EvalSymlinks(step)
-		for err == nil {
+		for last := ""; err == nil && place != last; last, place = place, filepath.Dir(place) {
 			if isSame(info, place) {
 				return true
 			}
-			if place == filepath.Dir(place) {
-				break
-			}
-			place = filepath.Dir(place)
 		}
 	}
 	return false
@@ -176,4 +168,11 @@ func liesInside(path, dir string) bool {
 func isSame(info fs.FileInfo, path string) bool {
 	other, err := os.Stat(path)
 	return err == nil && os.SameFile(info, other)
+}
+
+// runAnywhere makes a command's RunE of a function that needs what anywhere gives.
+func (f *flags) runAnywhere(run func(ctx context.Context, s *setup, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		return f.anywhere(func(s *setup) error { return run(cmd.Context(), s, args) })
+	}
 }

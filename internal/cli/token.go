@@ -15,8 +15,6 @@ import (
 	"github.com/mitten/mitten/internal/store"
 )
 
-type tokenFlags struct{ state string }
-
 func tokenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "token",
@@ -27,18 +25,13 @@ func tokenCommand() *cobra.Command {
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	f, shared := new(tokenFlags), cmd.PersistentFlags()
-	shared.Var(text{&f.state}, "state", "the server's state `DIR` (default: ~/.local/state/mitten)")
-	// Taken so that one set of flags serves every command.
-	for _, name := range []string{"config", "workspace"} {
-		shared.String(name, "", "has no effect here")
-		shared.Lookup(name).Hidden = true
-	}
-	cmd.AddCommand(f.createCommand(), f.listCommand(), f.revokeCommand())
+	state := new(string)
+	addStateFlag(cmd, state, "the server's state `DIR`", "config", "workspace")
+	cmd.AddCommand(tokenCreateCommand(state), tokenListCommand(state), tokenRevokeCommand(state))
 	return cmd
 }
 
-func (f *tokenFlags) createCommand() *cobra.Command {
+func tokenCreateCommand(state *string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create --user NAME --role ROLE",
 		Short: "Print a new token, which is not shown again",
@@ -63,7 +56,7 @@ nothing else.`,
 		if expires != "" && !ok {
 			return hint.With(fmt.Errorf("--expires: %q is not a length of time above zero", expires), "write it with a unit, as in 12h or 90d")
 		}
-		return withState(f.state, true, func(db store.Store) error {
+		return withState(*state, true, func(db store.Store) error {
 			secret, _, err := token.Issue(cmd.Context(), db, user, role, lifetime)
 			if err == nil {
 				_, err = fmt.Println(secret)
@@ -74,12 +67,12 @@ nothing else.`,
 	return cmd
 }
 
-func (f *tokenFlags) listCommand() *cobra.Command {
+func tokenListCommand(state *string) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: noArguments}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		tokens := []store.Token{}
-		err := withState(f.state, false, func(db store.Store) (err error) {
+		err := withState(*state, false, func(db store.Store) (err error) {
 			tokens, err = db.Tokens(cmd.Context())
 			return err
 		})
@@ -114,16 +107,14 @@ func tokenState(t store.Token) string {
 	return "good until " + t.Expires.Format(time.DateTime)
 }
 
-func (f *tokenFlags) revokeCommand() *cobra.Command {
+func tokenRevokeCommand(state *string) *cobra.Command {
 	return &cobra.Command{
 		Use:   "revoke ID",
 		Short: "End a token, named by its id or given whole",
+		Args:  oneArgument("revoke needs the id of one token", "mitten token list lists them"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return hint.With(errors.New("revoke needs the id of one token"), "mitten token list lists them")
-			}
 			id := token.ID(args[0])
-			err := withState(f.state, false, func(db store.Store) error { return db.RevokeToken(cmd.Context(), id) })
+			err := withState(*state, false, func(db store.Store) error { return db.RevokeToken(cmd.Context(), id) })
 			if errors.Is(err, store.ErrNotFound) || errors.Is(err, errNoState) {
 				return hint.With(fmt.Errorf("there is no token %.20q", id), "mitten token list lists them; give it the server's --state")
 			} else if err == nil {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -18,23 +19,13 @@ func removeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "remove NAME",
 		Short: "Delete a tool that tools:create made",
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return usageError(cmd, errors.New("remove takes the name of one tool"))
-			}
-			return nil
-		},
+		Args:  oneArgument("remove takes the name of one tool", "see mitten tools remove --help"),
 	}
 	owner := cmd.Flags().String("user", "", "the `NAME` of the user who made it (default: this account)")
 	f := addFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s, cleanUp, err := f.setUpAnywhere()
-		defer cleanUp()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = f.runAnywhere(func(ctx context.Context, s *setup, args []string) error {
 		where := custom.Options{Dir: s.config.ToolsFolder(), State: s.state}
-		path, err := custom.Remove(cmd.Context(), where, cmp.Or(*owner, approval.AccountName()), args[0])
+		path, err := custom.Remove(ctx, where, cmp.Or(*owner, approval.AccountName()), args[0])
 		if failure, ok := errors.AsType[*tool.Error](err); ok {
 			return hint.With(err, "%s", failure.Hint)
 		} else if err != nil {
@@ -42,6 +33,6 @@ func removeCommand() *cobra.Command {
 		}
 		fmt.Println("removed", display.ForTerminal(path, ""))
 		return nil
-	}
+	})
 	return cmd
 }

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -122,10 +123,33 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.anchorGuardrail()
-	c.anchorServers()
-	c.anchorServe()
+	c.anchor()
 	return c, nil
+}
+
+// anchor starts relative paths at the config file.
+func (c *Config) anchor() {
+	if c.Guardrail.Command != nil {
+		c.Guardrail.Dir = filepath.Dir(c.Path)
+	}
+	for name, server := range c.MCPServers {
+		server.Source = c.Path
+		c.MCPServers[name] = server
+	}
+	c.Serve.TLS.Cert, c.Serve.TLS.Key = c.absolute(c.Serve.TLS.Cert), c.absolute(c.Serve.TLS.Key)
+	for i, folder := range c.Serve.Folders {
+		c.Serve.Folders[i].Path = c.absolute(folder.Path)
+	}
+}
+
+// absolute starts a relative path at the config file, or without one at the current folder. It keeps "" as "".
+func (c *Config) absolute(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	path = filepath.Join(filepath.Dir(c.Path), path)
+	abs, _ := filepath.Abs(path)
+	return cmp.Or(abs, path)
 }
 
 // AddPolicyFile lays a file that holds a policy block alone, or wardstone's

@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -105,7 +104,7 @@ func (s MCPServer) Destination() (policy.Destination, error) {
 		return policy.Destination{}, errors.New("expected a whole URL, such as https://mcp.example.com/mcp")
 	}
 	if u.Port() == "" {
-		u.Host = strings.TrimSuffix(u.Host, ":") + ":" + strconv.Itoa(map[string]int{"http": 80, "https": 443}[u.Scheme])
+		u.Host = strings.TrimSuffix(u.Host, ":") + ":" + map[string]string{"http": "80", "https": "443"}[u.Scheme]
 	}
 	return policy.ParseDestination(u.Host)
 }

@@ -1,10 +1,10 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -67,10 +67,7 @@ func ParseDuration(text string) (time.Duration, bool) {
 		if err != nil || math.IsNaN(days) || days < 0 || days > mostDays {
 			return 0, false
 		}
-		whole, text = time.Duration(days*float64(day)), rest
-		if rest == "" {
-			text = "0"
-		}
+		whole, text = time.Duration(days*float64(day)), cmp.Or(rest, "0")
 	}
 	d, err := time.ParseDuration(text)
 	return whole + d, err == nil && d >= 0 && whole+d > 0
@@ -104,15 +101,5 @@ func (c *Config) checkOversight(root *yaml.Node) error {
 
 // atKey places err at a key of entry, or at entry if it lacks the key.
 func atKey(entry *yaml.Node, key string, err error) error {
-	if value := yamlfile.Find(entry, key); value != nil {
-		entry = value
-	}
-	return yamlfile.At(entry, err)
-}
-
-// anchorGuardrail starts the guardrail's relative paths at the config file.
-func (c *Config) anchorGuardrail() {
-	if c.Guardrail.Command != nil {
-		c.Guardrail.Dir = filepath.Dir(c.Path)
-	}
+	return yamlfile.At(cmp.Or(yamlfile.Find(entry, key), entry), err)
 }

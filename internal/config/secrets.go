@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -61,9 +62,7 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 		key, err = "from_command", errors.New("name a program and its arguments, as in [gh, auth, token]")
 	default:
 		s.Dir, err = filepath.Abs(filepath.Dir(c.Path))
-		if s.File != "" && !filepath.IsAbs(s.File) {
-			s.File = filepath.Join(s.Dir, s.File)
-		}
+		s.File = c.absolute(s.File)
 	}
 	if err == nil {
 		key = "hosts"
@@ -78,10 +77,7 @@ func (c *Config) source(name string) (_ secrets.Source, key string, err error) {
 func (c *Config) checkSecrets(root *yaml.Node) error {
 	for name, entry := range yamlfile.Pairs(yamlfile.Find(root, "secrets")) {
 		if _, key, err := c.source(name.Value); err != nil {
-			if value := yamlfile.Find(entry, key); value != nil {
-				return yamlfile.At(value, err)
-			}
-			return yamlfile.At(name, err)
+			return yamlfile.At(cmp.Or(yamlfile.Find(entry, key), name), err)
 		}
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -101,17 +100,4 @@ func (s Serve) check(node *yaml.Node) error {
 		}
 	}
 	return nil
-}
-
-// anchorServe starts the server's relative paths at the config file.
-func (c *Config) anchorServe() {
-	paths := []*string{&c.Serve.TLS.Cert, &c.Serve.TLS.Key}
-	for i := range c.Serve.Folders {
-		paths = append(paths, &c.Serve.Folders[i].Path)
-	}
-	for _, path := range paths {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(filepath.Dir(c.Path), *path)
-		}
-	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -21,25 +22,11 @@ func checkServers(block *yaml.Node, servers map[string]MCPServer) error {
 		if strings.TrimSpace(name.Value) == "" {
 			err = errors.New("give the server a name")
 		}
-		if err == nil {
-			continue
+		if err != nil {
+			return yamlfile.At(cmp.Or(yamlfile.Find(entry, key), name), fmt.Errorf("mcp_servers.%s: %w", name.Value, err))
 		}
-		if value := yamlfile.Find(entry, key); value != nil {
-			entry = value
-		} else {
-			entry = name
-		}
-		return yamlfile.At(entry, fmt.Errorf("mcp_servers.%s: %w", name.Value, err))
 	}
 	return nil
-}
-
-// anchorServers tells each server which file it came from.
-func (c *Config) anchorServers() {
-	for name, server := range c.MCPServers {
-		server.Source = c.Path
-		c.MCPServers[name] = server
-	}
 }
 
 // AddServersFromEnv adds the servers in $MITTEN_MCP_SERVERS: a JSON object by

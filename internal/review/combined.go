@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -92,7 +93,7 @@ func (r *reviewer) checkDenial(t Tool) {
 }
 
 func bypassFix(t Tool, others []Tool) string {
-	var instead string
+	instead := "narrow the policy"
 	switch mainEffect(t) {
 	case Read:
 		instead = "list the files under " + t.Setting + ".hidden_paths"
@@ -100,27 +101,16 @@ func bypassFix(t Tool, others []Tool) string {
 		instead = "leave the host out of " + t.Setting + ".network"
 	case Write, Delete:
 		instead = "protect the files with " + t.Setting + ".hidden_paths or workspace: read"
-	default:
-		instead = "narrow the policy"
 	}
 	return fmt.Sprintf("%s, or add a rule that asks for %s", instead, some(names(others)))
 }
 
 // mainEffect is what a person who guards t most likely wants to prevent.
 func mainEffect(t Tool) Effect {
-	switch {
-	case t.Name == "git:push":
-		return Connect
-	case t.Can&Run != 0:
-		return Run
-	case t.Can&Write != 0:
-		return Write
-	case t.Can&Delete != 0:
-		return Delete
-	case t.Can&Connect != 0:
+	if t.Name == "git:push" {
 		return Connect
 	}
-	return Read
+	return cmp.Or(t.Can&Run, t.Can&Write, t.Can&Delete, t.Can&Connect, Read)
 }
 
 // substitutes returns the tools that can do t's work with nobody's approval.

@@ -130,18 +130,16 @@ func (r *reviewer) checkTargets(warnings []string) {
 func (r *reviewer) approver(t Tool) []string {
 	g := r.gates[t.Name]
 	guarded := !r.Config.Guardrail.IsZero()
-	var words []string
+	words := []string{"nobody"}
 	switch {
 	case g.action == deny:
 		return []string{"denied"}
 	case g.action == ask && guarded:
-		words = append(words, "the guardrail and a person")
+		words[0] = "the guardrail and a person"
 	case g.action == ask:
-		words = append(words, "a person")
+		words[0] = "a person"
 	case guarded:
-		words = append(words, "the guardrail")
-	default:
-		words = append(words, "nobody")
+		words[0] = "the guardrail"
 	}
 	if t.usesAllowlist() {
 		unlisted := r.Config.Shell.Unlisted

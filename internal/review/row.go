@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
@@ -61,12 +62,8 @@ func (r *reviewer) row(t Tool) Row {
 
 // lasts reports whether a tool's process outlives its calls, so that cpu_time spares it.
 func (r *reviewer) lasts(t Tool) bool {
-	for _, python := range r.Config.Tools {
-		if python.Name == t.Name {
-			return true
-		}
-	}
-	return t.Like == shellTool || strings.HasPrefix(t.Setting, "mcp_servers.")
+	python := slices.ContainsFunc(r.Config.Tools, func(p config.PythonTool) bool { return p.Name == t.Name })
+	return python || t.Like == shellTool || strings.HasPrefix(t.Setting, "mcp_servers.")
 }
 
 func reads(t Tool) []string {

@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -117,7 +118,7 @@ func (w *schemaWalk) choose(all []map[string]any, at string, isPath bool) {
 	if isPath {
 		w.tryTraversals(all, at)
 	}
-	if name := describe(at); isOpen(all) && !slices.Contains(w.open, name) {
+	if name := cmp.Or(at, "the arguments"); isOpen(all) && !slices.Contains(w.open, name) {
 		w.open = append(w.open, name)
 	}
 	w.descend(all, at, isPath)
@@ -240,13 +241,6 @@ func (w *schemaWalk) lookUp(ref string) any {
 		}
 	}
 	return node
-}
-
-func describe(at string) string {
-	if at == "" {
-		return "the arguments"
-	}
-	return at
 }
 
 func list(value any) []any {

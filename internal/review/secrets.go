@@ -28,7 +28,7 @@ func (r *reviewer) checkEnvironment(setting string, p policy.Policy) {
 		prefix, wild := strings.CutSuffix(name, "*")
 		matches := filter(wellKnownSecrets, func(known string) bool { return wild && strings.HasPrefix(known, prefix) })
 		switch {
-		case r.isSource(name):
+		case slices.ContainsFunc(slices.Collect(maps.Values(r.Config.Secrets)), func(s config.Secret) bool { return s.FromEnv == name }):
 			r.add(id, Warning, name, "it holds a secret, so Mitten does not pass it in, although "+setting+".env_passthrough lists it",
 				"remove it from that list; commands get the secret's placeholder")
 		case len(matches) > 0:
@@ -39,15 +39,6 @@ func (r *reviewer) checkEnvironment(setting string, p policy.Policy) {
 				fmt.Sprintf("remove it from %s.env_passthrough and write secrets: {%[2]s: {from_env: %[2]s, hosts: [HOST]}}, so that commands get a placeholder", setting, prefix))
 		}
 	}
-}
-
-func (r *reviewer) isSource(variable string) bool {
-	for _, secret := range r.Config.Secrets {
-		if secret.FromEnv == variable {
-			return true
-		}
-	}
-	return false
 }
 
 func (r *reviewer) checkSecrets() error {

@@ -81,7 +81,7 @@ func (s *server) advise() {
 
 func (s *server) adviseOnValues() {
 	values := slices.Concat([]string{s.cwd}, s.args)
-	for _, name := range sorted(s.env) {
+	for _, name := range sortedKeys(s.env) {
 		if name != "PATH" {
 			values = append(values, s.env[name])
 		}

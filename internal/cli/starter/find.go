@@ -34,7 +34,7 @@ type findings struct {
 	unread  []string
 }
 
-func sortedKeys(o object) []string { return slices.Sorted(maps.Keys(o)) }
+func sortedKeys[V any](table map[string]V) []string { return slices.Sorted(maps.Keys(table)) }
 
 func findServers(document any, project string) (*findings, error) {
 	f := new(findings)

@@ -1,7 +1,6 @@
 package starter
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -23,7 +22,7 @@ func (s *server) render() string {
 		if len(table) > 0 {
 			lines = append(lines, "  "+key+":")
 		}
-		for _, name := range sorted(table) {
+		for _, name := range sortedKeys(table) {
 			lines = append(lines, "    "+yamlKey(name)+": "+strconv.Quote(table[name]))
 		}
 	}
@@ -54,8 +53,6 @@ func (s *server) render() string {
 	return text + indent + yamlKey(s.name) + ":\n" + indent + strings.Join(lines, "\n"+indent) + "\n"
 }
 
-func sorted(table map[string]string) []string { return slices.Sorted(maps.Keys(table)) }
-
 func yamlKey(name string) string {
 	if regexp.MustCompile(`^[A-Za-z_][\w-]*$`).MatchString(name) && !slices.Contains([]string{"null", "true", "false"}, strings.ToLower(name)) {
 		return name
@@ -63,13 +60,7 @@ func yamlKey(name string) string {
 	return strconv.Quote(name)
 }
 
-func list(values []string) string {
-	quoted := make([]string, len(values))
-	for i, value := range values {
-		quoted[i] = strconv.Quote(value)
-	}
-	return "[" + strings.Join(quoted, ", ") + "]"
-}
+func list(values []string) string { return "[" + joined(values, strconv.Quote) + "]" }
 
 // comment wraps prose, and leaves whole an indented line, which is there to be copied.
 func comment(indent, text string) string {
@@ -96,10 +87,10 @@ func label(key string) string {
 	return strconv.Quote(key)
 }
 
-func labels(keys []string) string {
-	all := make([]string, len(keys))
-	for i, key := range keys {
-		all[i] = label(key)
+func joined(values []string, spell func(string) string) string {
+	all := make([]string, len(values))
+	for i, value := range values {
+		all[i] = spell(value)
 	}
 	return strings.Join(all, ", ")
 }

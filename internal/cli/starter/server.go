@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -74,16 +73,13 @@ func newServer(e entry, taken map[string]bool, withheld map[string]string) (*ser
 	s.decide(transport, disabled)
 	s.advise()
 	if len(f.left) > 0 {
-		s.note("Not carried over: %s.", labels(sortedKeys(f.left)))
+		s.note("Not carried over: %s.", joined(sortedKeys(f.left), label))
 	}
 	return s, nil
 }
 
 func freeName(wanted string, taken map[string]bool) string {
-	base := strings.Trim(regexp.MustCompile(`[^A-Za-z0-9_-]+`).ReplaceAllString(wanted, "-"), "-")
-	if base == "" {
-		base = "server"
-	}
+	base := cmp.Or(strings.Trim(regexp.MustCompile(`[^A-Za-z0-9_-]+`).ReplaceAllString(wanted, "-"), "-"), "server")
 	// A longer name would get a hash in the names of its tools, and so miss its rules.
 	base = base[:min(len(base), 44)]
 	name := base
@@ -125,10 +121,10 @@ func (s *server) translateAll() {
 			flag = arg
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.env)) {
+	for _, name := range sortedKeys(s.env) {
 		s.env[name] = s.translateVariable(name, s.env[name])
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.headers)) {
+	for _, name := range sortedKeys(s.headers) {
 		s.headers[name] = s.translateHeader(name, s.headers[name])
 	}
 	// In the config, a relative path would start at the config file.
@@ -202,7 +198,7 @@ func (s *server) takeVariables(f *fields) {
 		}
 	}
 	headers := f.table("env_http_headers")
-	for _, header := range slices.Sorted(maps.Keys(headers)) {
+	for _, header := range sortedKeys(headers) {
 		s.headers[header] = s.variable(headers[header])
 	}
 	if name := f.text("bearer_token_env_var"); name != "" {

@@ -113,7 +113,7 @@ func convert(document any, project string) (string, error) {
 	}
 	text += serversHeading
 	if len(found.unread) > 0 {
-		text += comment("", "Not read from the client's file: "+labels(found.unread)+".")
+		text += comment("", "Not read from the client's file: "+joined(found.unread, label)+".")
 	}
 	return text + heading + body.String(), nil
 }
