@@ -27,10 +27,7 @@ const (
 
 // idleServe is a whole server with its sandboxes, divided by its sessions. Each has run a command and read a file.
 func idleServe(r *rig) []*side {
-	peers := []*side{r.idling(r.bubblewrap())}
-	for _, w := range r.otherWrappers() {
-		peers = append(peers, r.idling(w))
-	}
+	peers := r.eachWrapper(r.idling)
 	return r.withMitten(func(binary string) *side {
 		return &side{bound: 5, sample: func() (float64, error) {
 			defer r.release()
@@ -38,7 +35,6 @@ func idleServe(r *rig) []*side {
 			if err != nil {
 				return 0, err
 			}
-			r.started = append(r.started, server.stop)
 			if err := openSessions(server); err != nil {
 				return 0, err
 			}
@@ -91,20 +87,13 @@ func openSessions(server *program) error {
 // idleMCP is the same with a process of its own for each session, as under an MCP client.
 func idleMCP(r *rig) []*side {
 	weighing := func(server []string, calls func(*program) error) *side {
-		return &side{name: fileServer, sample: func() (float64, error) {
-			defer r.release()
-			servers := make([]*program, crowd)
-			for i := range servers {
-				var err error
-				if servers[i], err = r.connect(r.project, server...); err != nil {
-					return 0, err
-				}
-				if err := calls(servers[i]); err != nil {
-					return 0, err
-				}
+		return &side{name: fileServer, sample: r.crowded(func() (*program, error) {
+			p, err := r.connect(r.project, server...)
+			if err != nil {
+				return nil, err
 			}
-			return weigh(servers...)
-		}}
+			return p, calls(p)
+		})}
 	}
 	read := func(p *program, tool string) error {
 		_, err := p.call(tool, map[string]any{"path": filepath.Join(r.project, "page.txt")}, func(o outcome) bool { return o.Content == page })
@@ -122,24 +111,31 @@ func idleMCP(r *rig) []*side {
 
 // idling is a wrapper around sleep, whose own memory is left out.
 func (r *rig) idling(w wrapper) *side {
-	return &side{name: w.name, err: r.confines(w), sample: func() (float64, error) {
-		defer r.release()
-		wrappers := make([]*program, crowd)
-		for i := range wrappers {
-			p, err := r.launch(r.project, w.around("/bin/sleep", "300")...)
-			if err != nil {
-				return 0, err
-			}
-			r.started = append(r.started, p.stop)
-			sleeper, err := awaitSleep(p)
-			if err != nil {
-				return 0, err
-			}
-			r.started = append(r.started, func() { _ = sleeper.Signal(syscall.SIGKILL) }) // it may have ended
-			wrappers[i] = p
+	return &side{name: w.name, err: r.confines(w), sample: r.crowded(func() (*program, error) {
+		p, err := r.launch(r.project, w.around("/bin/sleep", "300")...)
+		if err != nil {
+			return nil, err
 		}
-		return weigh(wrappers...)
-	}}
+		sleeper, err := awaitSleep(p)
+		if err == nil {
+			r.started = append(r.started, func() { _ = sleeper.Signal(syscall.SIGKILL) }) // it may have ended
+		}
+		return p, err
+	})}
+}
+
+// crowded makes a sample of a crowd of programs.
+func (r *rig) crowded(start func() (*program, error)) func() (float64, error) {
+	return func() (_ float64, err error) {
+		defer r.release()
+		programs := make([]*program, crowd)
+		for i := range programs {
+			if programs[i], err = start(); err != nil {
+				return 0, err
+			}
+		}
+		return weigh(programs...)
+	}
 }
 
 func awaitSleep(p *program) (*os.Process, error) {

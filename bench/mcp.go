@@ -21,6 +21,7 @@ type program struct {
 	lastID int
 }
 
+// launch starts a program that lasts until the next release.
 func (r *rig) launch(dir string, args ...string) (p *program, err error) {
 	p = &program{cmd: r.command(dir, args...)}
 	if p.said, err = os.CreateTemp(r.dir, "stderr"); err != nil {
@@ -36,7 +37,10 @@ func (r *rig) launch(dir string, args ...string) (p *program, err error) {
 		return nil, err
 	}
 	p.out = bufio.NewReaderSize(out, 64<<10)
-	return p, p.cmd.Start()
+	if err = p.cmd.Start(); err == nil {
+		r.started = append(r.started, p.stop)
+	}
+	return p, err
 }
 
 // stop closes the program's input, which is its cue to exit.
@@ -89,25 +93,20 @@ func (p *program) request(method string, params, result any) (float64, error) {
 	}
 }
 
-func (p *program) initialize() error {
-	var result struct{ ProtocolVersion string }
-	if _, err := p.request("initialize", map[string]any{
-		"protocolVersion": "2025-06-18", "capabilities": struct{}{}, "clientInfo": map[string]string{"name": "bench", "version": "1"},
-	}, &result); err != nil {
-		return err
-	}
-	_, err := io.WriteString(p.in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
-	return err
-}
-
 // connect starts an MCP server that lasts as long as the measure.
 func (r *rig) connect(dir string, args ...string) (*program, error) {
 	p, err := r.launch(dir, args...)
 	if err != nil {
 		return nil, err
 	}
-	r.started = append(r.started, p.stop)
-	return p, p.initialize()
+	var result struct{ ProtocolVersion string }
+	if _, err := p.request("initialize", map[string]any{
+		"protocolVersion": "2025-06-18", "capabilities": struct{}{}, "clientInfo": map[string]string{"name": "bench", "version": "1"},
+	}, &result); err != nil {
+		return p, err
+	}
+	_, err = io.WriteString(p.in, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
+	return p, err
 }
 
 // outcome is what the measures check of a tool's structured result.

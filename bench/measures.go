@@ -77,13 +77,9 @@ func read(r *rig) []*side {
 func initialize(r *rig) []*side {
 	starting := func(server ...string) *side {
 		return &side{name: fileServer, sample: func() (float64, error) {
+			defer r.release()
 			began := time.Now()
-			p, err := r.launch(r.project, server...)
-			if err != nil {
-				return 0, err
-			}
-			defer p.stop()
-			err = p.initialize()
+			_, err := r.connect(r.project, server...)
 			return since(began), err
 		}}
 	}
@@ -91,10 +87,8 @@ func initialize(r *rig) []*side {
 }
 
 func wholeRun(r *rig) []*side {
-	peers := []*side{r.starting(r.bubblewrap()).target(2.5)}
-	for _, w := range r.otherWrappers() {
-		peers = append(peers, r.starting(w))
-	}
+	peers := r.eachWrapper(r.starting)
+	peers[0].target(2.5)
 	return r.withMitten(func(binary string) *side { return r.starting(mittenRun(binary)) }, peers...)
 }
 

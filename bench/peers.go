@@ -50,17 +50,18 @@ func (r *rig) bubblewrap() wrapper {
 	}, 1}
 }
 
-// otherWrappers are the peers that no target names.
-func (r *rig) otherWrappers() []wrapper {
+// eachWrapper measures bubblewrap, and then the peers that no target names.
+func (r *rig) eachWrapper(measure func(wrapper) *side) []*side {
 	// Codex's own binary, without the Node script that npm starts it by.
 	codex := filepath.Join(r.peers, "node_modules/@openai/codex-linux-*/vendor/*/bin/codex")
 	if found, _ := filepath.Glob(codex); len(found) > 0 {
 		codex = found[0]
 	}
-	return []wrapper{
-		{"Codex", []string{codex, "sandbox", "--permission-profile", ":workspace", "--"}, 5},
-		{"srt", []string{r.nodeProgram("srt"), "--"}, 20},
-		{"sandlock", []string{r.python(), "-c", sandlockOnce}, 5},
+	return []*side{
+		measure(r.bubblewrap()),
+		measure(wrapper{"Codex", []string{codex, "sandbox", "--permission-profile", ":workspace", "--"}, 5}),
+		measure(wrapper{"srt", []string{r.nodeProgram("srt"), "--"}, 20}),
+		measure(wrapper{"sandlock", []string{r.python(), "-c", sandlockOnce}, 5}),
 	}
 }
 
@@ -96,9 +97,6 @@ func (r *rig) starting(w wrapper) *side {
 // sandlockCall is /bin/true in a new sandlock sandbox, with Python already running.
 func (r *rig) sandlockCall() *side {
 	python, err := r.launch(r.project, r.python(), "-c", sandlockLoop, "/bin/true")
-	if err == nil {
-		r.started = append(r.started, python.stop)
-	}
 	return &side{name: "sandlock, in a running Python", every: 5, err: err, sample: timed(func() error {
 		if _, err := io.WriteString(python.in, "\n"); err != nil {
 			return err

@@ -103,9 +103,7 @@ func (r *rig) release() {
 
 func (r *rig) remove() {
 	r.release()
-	if r.dir != "" {
-		os.RemoveAll(r.dir)
-	}
+	os.RemoveAll(r.dir)
 }
 
 // withMitten returns the side that measure makes of Mitten, then the peers, then that of the earlier binary if there is one.

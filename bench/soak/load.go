@@ -53,7 +53,7 @@ type session struct {
 const maxFailures = 20
 
 func runLoad(ctx context.Context, o settings) (err error) {
-	l := &load{settings: o, mounts: map[int]string{}, counts: map[string]int{}, cgroups: map[string]bool{}}
+	l := &load{settings: o, server: new(server), mounts: map[int]string{}, counts: map[string]int{}, cgroups: map[string]bool{}}
 	echo, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -63,16 +63,13 @@ func runLoad(ctx context.Context, o settings) (err error) {
 	l.echoPort = echo.Addr().(*net.TCPAddr).Port
 	config := configFor(o, 1)
 	config["policy"].(object)["network"] = []string{echo.Addr().String()}
-	if l.server, err = newServer(o); err != nil {
-		return err
-	}
-	if err := l.server.start(ctx, config); err != nil {
+	if err := l.server.start(ctx, o, config); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(append(l.failures, err, l.server.stop())...) }()
 	for i := range o.users {
 		u := &user{number: i}
-		if u.token, err = l.server.token(ctx, fmt.Sprint("user-", i)); err != nil {
+		if u.token, err = l.server.token(ctx, fmt.Sprint("user-", i), "agent"); err != nil {
 			return err
 		}
 		u.keeper, l.users = l.newWorker(u), append(l.users, u)
@@ -207,10 +204,8 @@ func (l *load) openSessions(ctx context.Context) error {
 // rest measures what the sessions cost while nobody calls.
 func (l *load) rest(ctx context.Context) {
 	time.Sleep(settling)
-	family, memory := l.server.family(), 0
-	for _, pid := range family {
-		memory += procNumber(pid, "smaps_rollup", "Pss") << 10
-	}
+	family := l.server.family()
+	memory := procSum(family, "smaps_rollup", "Pss") << 10
 	used := cpuTime(family...)
 	select {
 	case <-time.After(l.idle):

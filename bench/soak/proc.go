@@ -64,10 +64,10 @@ func cpuTime(pids ...int) (total time.Duration) {
 	return total
 }
 
-// diskReads adds up the bytes that processes did not find in the page cache.
-func diskReads(pids ...int) (total int) {
+// procSum adds up procNumber over processes.
+func procSum(pids []int, name, key string) (total int) {
 	for _, pid := range pids {
-		total += procNumber(pid, "io", "read_bytes")
+		total += procNumber(pid, name, key)
 	}
 	return total
 }

@@ -55,16 +55,13 @@ func runScale(ctx context.Context, o settings, name string) error {
 }
 
 func try(ctx context.Context, o settings, tools, size int, s scale) (err error) {
-	t := &trial{size: size}
-	if t.server, err = newServer(o); err != nil {
+	t := &trial{size: size, server: new(server)}
+	if err := t.server.start(ctx, o, configFor(o, tools)); err != nil {
 		return err
 	}
 	defer os.RemoveAll(t.server.dir)
-	if err := t.server.start(ctx, configFor(o, tools)); err != nil {
-		return err
-	}
 	defer func() { err = errors.Join(err, t.err, t.server.stop()) }()
-	token, err := t.server.token(ctx, trialUser)
+	token, err := t.server.token(ctx, trialUser, "agent")
 	if err != nil {
 		return err
 	}
@@ -84,7 +81,7 @@ func (t *trial) do(ctx context.Context, tool string, args object) (output, error
 
 // measure times a step. The peaks are those since the server, or the sandbox, started.
 func (t *trial) measure(name string, step func() error) {
-	used, read := cpuTime(t.server.family()...), diskReads(t.server.family()...)
+	used, read := cpuTime(t.server.family()...), procSum(t.server.family(), "io", "read_bytes")
 	start := time.Now()
 	if err := step(); err != nil {
 		t.err = errors.Join(t.err, fmt.Errorf("%s: %w", name, err))
@@ -94,7 +91,7 @@ func (t *trial) measure(name string, step func() error) {
 		sandbox = max(sandbox, procNumber(pid, "status", "VmHWM")<<10)
 	}
 	fmt.Printf("  %-34s %11s, CPU %11s, %10s from disk; peak: server %9s, PID 1 %9s\n",
-		name, ms(took), ms(max(0, cpuTime(t.server.family()...)-used)), mib(max(0, diskReads(t.server.family()...)-read)),
+		name, ms(took), ms(max(0, cpuTime(t.server.family()...)-used)), mib(max(0, procSum(t.server.family(), "io", "read_bytes")-read)),
 		mib(procNumber(t.server.pid, "status", "VmHWM")<<10), mib(sandbox))
 }
 

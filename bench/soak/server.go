@@ -25,11 +25,6 @@ type server struct {
 	watcher *client
 }
 
-func newServer(o settings) (*server, error) {
-	dir, err := os.MkdirTemp(o.dir, "server-")
-	return &server{binary: o.mitten, dir: dir}, err
-}
-
 func (s *server) state() string { return filepath.Join(s.dir, "state") }
 func (s *server) log() string   { return filepath.Join(s.dir, "log") }
 
@@ -47,13 +42,17 @@ func configFor(o settings, tools int) object {
 
 var listening = regexp.MustCompile(`"listening","url":"(http://127\.0\.0\.1:\d+)"`)
 
-func (s *server) start(ctx context.Context, config object) error {
+func (s *server) start(ctx context.Context, o settings, config object) (err error) {
+	s.binary = o.mitten
+	if s.dir, err = os.MkdirTemp(o.dir, "server-"); err != nil {
+		return err
+	}
 	text, _ := json.Marshal(config) // it holds only strings and numbers
 	file := filepath.Join(s.dir, "config.yaml")
 	if err := os.WriteFile(file, text, 0o600); err != nil {
 		return err
 	}
-	token, err := s.tokenAs(ctx, "watcher", "metrics")
+	token, err := s.token(ctx, "watcher", "metrics")
 	if err != nil {
 		return err
 	}
@@ -106,11 +105,7 @@ func (s *server) command(ctx context.Context, args ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, s.binary, append(args, "--state", s.state())...)
 }
 
-func (s *server) token(ctx context.Context, user string) (string, error) {
-	return s.tokenAs(ctx, user, "agent")
-}
-
-func (s *server) tokenAs(ctx context.Context, user, role string) (string, error) {
+func (s *server) token(ctx context.Context, user, role string) (string, error) {
 	out, err := s.command(ctx, "token", "create", "--user", user, "--role", role).Output()
 	if err != nil {
 		return "", fmt.Errorf("create a token: %w", err)
