@@ -64,7 +64,7 @@ func cpuTime(pids ...int) (total time.Duration) {
 	return total
 }
 
-// procSum adds up procNumber over processes.
+// procSum adds up procNumber over processes. In "io", read_bytes are those not found in the page cache.
 func procSum(pids []int, name, key string) (total int) {
 	for _, pid := range pids {
 		total += procNumber(pid, name, key)

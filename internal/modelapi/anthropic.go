@@ -10,12 +10,7 @@ import (
 // anthropic is Anthropic's Messages.
 type anthropic struct{}
 
-func (anthropic) define(entries []tool.Entry) (tools []object) {
-	for _, e := range entries {
-		tools = append(tools, definition(e, "input_schema", plainName))
-	}
-	return tools
-}
+func (anthropic) define(e tool.Entry) object { return definition(e, "input_schema", plainName) }
 
 // anthropicNode is a message or one of its blocks.
 type anthropicNode struct {
@@ -103,5 +98,3 @@ func (a anthropic) dissect(message json.RawMessage) (e entry, err error) {
 		return reference{id: block.ToolUseID, interim: block.Status == "running"}, block.Type == "tool_result", err
 	})
 }
-
-func (anthropic) layout() layout { return layout{parts: "content"} }

@@ -10,11 +10,8 @@ import (
 // chat is OpenAI's Chat Completions.
 type chat struct{}
 
-func (chat) define(entries []tool.Entry) (tools []object) {
-	for _, e := range entries {
-		tools = append(tools, object{"type": "function", "function": definition(e, "parameters", nil)})
-	}
-	return tools
+func (chat) define(e tool.Entry) object {
+	return object{"type": "function", "function": definition(e, "parameters", nil)}
 }
 
 type chatCall struct {
@@ -119,5 +116,3 @@ func (chat) dissect(message json.RawMessage) (e entry, err error) {
 	e.calls, err = node.calls()
 	return e, err
 }
-
-func (chat) layout() layout { return layout{} }

@@ -10,17 +10,8 @@ import (
 // gemini is Google's generateContent. Its API takes each field in camelCase and in snake_case.
 type gemini struct{}
 
-func (gemini) define(entries []tool.Entry) []object {
-	if len(entries) == 0 {
-		return nil
-	}
-	declarations := make([]object, len(entries))
-	for i, e := range entries {
-		// The older field, parameters, has no references and no free-form objects.
-		declarations[i] = definition(e, "parametersJsonSchema", nil)
-	}
-	return []object{{"functionDeclarations": declarations}}
-}
+// The older field, parameters, has no references and no free-form objects.
+func (gemini) define(e tool.Entry) object { return definition(e, "parametersJsonSchema", nil) }
 
 type geminiFunction struct {
 	ID                string          `json:"id"`
@@ -142,5 +133,3 @@ func (g gemini) dissect(message json.RawMessage) (e entry, err error) {
 	e.joins = node.Role == "model" && len(e.results) == 0
 	return e, err
 }
-
-func (gemini) layout() layout { return layout{parts: "parts", byName: true} }

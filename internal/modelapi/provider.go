@@ -13,26 +13,25 @@ import (
 type Vendor struct {
 	Name string
 	dialect
+	layout layout
 }
 
 type dialect interface {
-	// define returns the value of a request's tools.
-	define(entries []tool.Entry) []object
+	// define describes one tool.
+	define(e tool.Entry) object
 	// calls reads a whole response, a message, or a list of its parts.
 	calls(reply json.RawMessage) ([]Call, error)
 	// answer returns the messages that carry one outcome for each call.
 	answer(calls []Call, outcomes []outcome) []object
 	// dissect reads one message of a history.
 	dissect(message json.RawMessage) (entry, error)
-	// layout says where a history keeps its results.
-	layout() layout
 }
 
 var (
-	chatVendor      = Vendor{"openai", chat{}}
-	responsesVendor = Vendor{"responses", responses{}}
-	anthropicVendor = Vendor{"anthropic", anthropic{}}
-	geminiVendor    = Vendor{"gemini", gemini{}}
+	chatVendor      = Vendor{"openai", chat{}, layout{}}
+	responsesVendor = Vendor{"responses", responses{}, layout{loose: true}}
+	anthropicVendor = Vendor{"anthropic", anthropic{}, layout{parts: "content"}}
+	geminiVendor    = Vendor{"gemini", gemini{}, layout{parts: "parts", byName: true}}
 
 	vendors = []Vendor{chatVendor, responsesVendor, anthropicVendor, geminiVendor}
 )
@@ -58,7 +57,14 @@ func Named(name string) (Vendor, error) {
 
 // Define returns the value of a request's tools, a JSON array.
 func (v Vendor) Define(entries []tool.Entry) json.RawMessage {
-	return encode(append([]object{}, v.define(entries)...))
+	tools := []object{}
+	for _, e := range entries {
+		tools = append(tools, v.define(e))
+	}
+	if v == geminiVendor && len(tools) > 0 { // it takes all functions as one tool
+		tools = []object{{"functionDeclarations": tools}}
+	}
+	return encode(tools)
 }
 
 // Answer returns the messages to append after a reply, given each call's result.

@@ -90,7 +90,7 @@ func (v Vendor) Repair(history json.RawMessage) (json.RawMessage, error) {
 		}
 		entries[i].raw = message
 	}
-	return encode(v.rebuild(entries, pair(entries, v.layout()))), nil
+	return encode(v.rebuild(entries, pair(entries, v.layout))), nil
 }
 
 // pair returns the slots of each message's calls, and drops from entries the
@@ -154,7 +154,7 @@ func continues(entries []entry, i int) bool {
 }
 
 func (v Vendor) rebuild(entries []entry, slots [][]*slot) []json.RawMessage {
-	l, out := v.layout(), []json.RawMessage{}
+	l, out := v.layout, []json.RawMessage{}
 	var turn []*slot
 	var due []json.RawMessage // results for the head of the next message
 	for i, e := range entries {
@@ -202,7 +202,7 @@ func (e entry) withLater(due []json.RawMessage) []json.RawMessage {
 
 // resultsOf returns what must follow a turn.
 func (v Vendor) resultsOf(turn []*slot) (results []json.RawMessage) {
-	l := v.layout()
+	l := v.layout
 	// Leave results in the order that they had, unless order is what pairs them.
 	if !slices.ContainsFunc(turn, func(s *slot) bool { return s.result == nil || l.byName && s.call.ID == "" }) {
 		slices.SortFunc(turn, func(a, b *slot) int { return cmp.Compare(a.rank, b.rank) })

@@ -12,14 +12,11 @@ import (
 // responses is OpenAI's Responses.
 type responses struct{}
 
-func (responses) define(entries []tool.Entry) (tools []object) {
-	for _, e := range entries {
-		t := definition(e, "parameters", nil)
-		// Strict mode would make every parameter required.
-		t["type"], t["strict"] = "function", false
-		tools = append(tools, t)
-	}
-	return tools
+func (responses) define(e tool.Entry) object {
+	t := definition(e, "parameters", nil)
+	// Strict mode would make every parameter required.
+	t["type"], t["strict"] = "function", false
+	return t
 }
 
 type responseItem struct {
@@ -131,5 +128,3 @@ func (responses) dissect(message json.RawMessage) (e entry, err error) {
 	e.calls, err = item.calls()
 	return e, err
 }
-
-func (responses) layout() layout { return layout{loose: true} }

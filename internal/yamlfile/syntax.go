@@ -7,7 +7,6 @@ import (
 	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -141,10 +140,8 @@ func (p *jsonParser) value() (*yaml.Node, error) {
 	switch token := token.(type) {
 	case nil:
 		node.Tag, node.Value = "!!null", "null"
-	case bool:
-		node.Tag, node.Value = "!!bool", strconv.FormatBool(token)
-	case json.Number:
-		node.Value = token.String()
+	case bool, json.Number:
+		node.Value = fmt.Sprint(token)
 	case string:
 		node.Tag, node.Value, node.Style = "!!str", token, yaml.DoubleQuotedStyle
 	case json.Delim:

@@ -35,7 +35,4 @@ func legal(name string, longest int, allowed func(rune) bool) string {
 	return strings.ToValidUTF8(clean[:min(len(clean), longest)], "") + suffix(name)
 }
 
-func suffix(name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("_%x", sum[:4])
-}
+func suffix(name string) string { return fmt.Sprintf("_%.4x", sha256.Sum256([]byte(name))) }

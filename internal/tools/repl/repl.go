@@ -51,8 +51,8 @@ func run(ctx context.Context, call *scope.Call, in runInput) (*output, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := slotOf(call, in.Language)
-	if err := s.take(ctx); err != nil {
+	s, err := takeSlot(ctx, call, in.Language)
+	if err != nil {
 		return nil, err
 	}
 	defer s.release()
@@ -74,8 +74,8 @@ func reset(ctx context.Context, call *scope.Call, in resetInput) (wasReset, erro
 	if _, err := find(in.Language); err != nil {
 		return wasReset{}, err
 	}
-	s := slotOf(call, in.Language)
-	if err := s.take(ctx); err != nil {
+	s, err := takeSlot(ctx, call, in.Language)
+	if err != nil {
 		return wasReset{}, err
 	}
 	defer s.release()

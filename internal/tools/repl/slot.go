@@ -20,24 +20,21 @@ type slot struct {
 
 type slotKey string
 
-func slotOf(call *scope.Call, language string) *slot {
+// takeSlot waits for the call's turn. The caller must release the slot.
+func takeSlot(ctx context.Context, call *scope.Call, language string) (*slot, error) {
 	fresh := &slot{turn: make(chan struct{}, 1)}
 	if call.Jobs.Resumed() {
 		fresh.lost = "the session was interrupted, as by its idle timeout or a restart of the server"
 	}
-	s, _ := call.Values.LoadOrStore(slotKey(language), fresh)
-	return s.(*slot)
-}
-
-func (s *slot) take(ctx context.Context) error {
+	stored, _ := call.Values.LoadOrStore(slotKey(language), fresh)
 	if err := ctx.Err(); err != nil {
-		return err
+		return nil, err
 	}
 	select {
-	case s.turn <- struct{}{}:
-		return nil
+	case stored.(*slot).turn <- struct{}{}:
+		return stored.(*slot), nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
 }
 

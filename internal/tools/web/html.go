@@ -144,12 +144,10 @@ func collapse(text string) string {
 	}, text)
 }
 
-func (s *simplifier) write(markup ...string) {
+func (s *simplifier) write(markup string) {
 	s.tags++
 	s.separated, s.spaced = false, false
-	for _, part := range markup {
-		s.WriteString(part)
-	}
+	s.WriteString(markup)
 }
 
 // separate ends a paragraph with an empty element, so that the many layers of
@@ -225,11 +223,11 @@ func (s *simplifier) structure(token html.Token, opens bool) {
 	}
 	switch start := attribute(token, "start"); {
 	case !opens:
-		s.write("</", token.Data, ">")
+		s.write("</" + token.Data + ">")
 	case token.DataAtom == atom.Ol && start != "" && len(start) < 7:
-		s.write(`<ol start="`, html.EscapeString(start), `">`)
+		s.write(`<ol start="` + html.EscapeString(start) + `">`)
 	default:
-		s.write("<", token.Data, ">")
+		s.write("<" + token.Data + ">")
 	}
 }
 
@@ -251,7 +249,7 @@ func (s *simplifier) anchor(token html.Token, opens bool) {
 	s.link = u.String()
 	if !s.flat {
 		s.shown += len(s.link)
-		s.write(`<a href="`, html.EscapeString(s.link), `">`)
+		s.write(`<a href="` + html.EscapeString(s.link) + `">`)
 	}
 }
 
