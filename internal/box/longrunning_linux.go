@@ -159,14 +159,9 @@ func (p *Process) Call(t *trace.Call) (end func() []Denial) {
 // shareLocked hands what has been seen so far to the calls in progress.
 func (p *Process) shareLocked() {
 	for _, c := range p.calls {
-		for _, target := range p.reached {
-			c.trace.Connection(target, true)
-		}
+		noteConnections(c.trace, p.reached, p.denials)
 		for _, denial := range p.denials {
 			c.denials, _ = addDenial(c.denials, denial)
-			if denial.Kind == "network" {
-				c.trace.Connection(denial.Target, false)
-			}
 		}
 	}
 	p.denials, p.reached = nil, nil

@@ -4,10 +4,12 @@ package box
 
 import (
 	"context"
+	"maps"
 	"net"
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/gateway"
 )
 
@@ -21,10 +23,7 @@ func (o observer) suspects(mark uint64) (list []*Process, shared bool) {
 	if p := o.running[mark]; p != nil {
 		return []*Process{p}, false
 	}
-	for _, p := range o.running {
-		list = append(list, p)
-	}
-	return list, mark != 0 || len(list) != 1 || o.strays
+	return slices.Collect(maps.Values(o.running)), mark != 0 || len(o.running) != 1 || o.strays
 }
 
 func (o observer) Refused(mark uint64, r *gateway.Refusal) {
@@ -66,6 +65,17 @@ func (o observer) Answered(target string) {
 	o.unreported = slices.DeleteFunc(o.unreported, early)
 	for _, p := range o.running {
 		p.denials = slices.DeleteFunc(p.denials, early)
+	}
+}
+
+func noteConnections(t *trace.Call, reached []string, denials []Denial) {
+	for _, target := range reached {
+		t.Connection(target, true)
+	}
+	for _, denial := range denials {
+		if denial.Kind == "network" {
+			t.Connection(denial.Target, false)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@
 package box
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -197,22 +198,13 @@ func (p *Process) supervise(ctx context.Context) {
 		exit.Code = 128 + int(unix.SIGKILL)
 	}
 	limit, emptied := b.finish(p, exit, stderr)
-	if p.limit == "" {
-		p.limit = limit
-	}
+	p.limit = cmp.Or(p.limit, limit)
 	if p.err == nil && p.limit == "" {
 		p.err = errors.Join(err, copyErr)
 	}
 	p.exit = Exit{Code: exit.Code, Limit: p.describe(), Denials: b.denialsIn(b.hiddenIn(p.denials, p.args, p.dir), stderr, p.dir), Notes: b.plan.GitNotes(p.args)}
 	p.trace.Exit(exit.Code)
-	for _, target := range p.reached {
-		p.trace.Connection(target, true)
-	}
-	for _, denial := range p.exit.Denials {
-		if denial.Kind == "network" {
-			p.trace.Connection(denial.Target, false)
-		}
-	}
+	noteConnections(p.trace, p.reached, p.exit.Denials)
 	if !emptied {
 		p.exit.Left = b.keepLeft(p, exit.Left)
 	}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"reflect"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -148,16 +147,13 @@ func (s *streams) drain() (stderr string, err error) {
 	return stderr, err
 }
 
-var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
-
 func (o *output) copy() {
 	defer o.pipe.Close()
-	buffer := buffers.Get().(*[64 << 10]byte)
-	defer buffers.Put(buffer)
+	buffer := make([]byte, 64<<10)
 	var err error
 	for err == nil && o.err == nil {
 		var n int
-		n, err = o.pipe.Read(buffer[:])
+		n, err = o.pipe.Read(buffer)
 		o.write(buffer[:n])
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -188,11 +184,7 @@ func (o *output) copy() {
 	}
 	close(o.copied)
 	// What it left running must neither block on a full pipe nor die of a closed one.
-	for err = nil; err == nil; {
-		var n int
-		n, err = o.pipe.Read(buffer[:])
-		_, _ = o.later.Write(buffer[:n])
-	}
+	_, _ = io.Copy(o.later, o.pipe)
 	_ = o.later.Close()
 }
 

@@ -48,7 +48,7 @@ func runGuest() error {
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
 		{"drop capabilities", func() error { return dropCapabilities(0) }},
 		{"apply seccomp", func() error {
-			_, err := installFilter(seccomp.Options{NoSetgid: s.setup.NoSetgid}, unix.SECCOMP_FILTER_FLAG_TSYNC)
+			_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoSetgid: s.setup.NoSetgid}), unix.SECCOMP_FILTER_FLAG_TSYNC)
 			return err
 		}},
 		{"ignore signals", ignoreSignals},
@@ -88,9 +88,7 @@ func (g *guest) handle(m *wire.Message) bool {
 	case wire.OpTable:
 		go func() {
 			list, err := g.table.Snapshot(m.PID)
-			if err != nil {
-				reply.Failure = failure(err)
-			}
+			reply.Failure = failure(err)
 			reply.Body, _ = json.Marshal(list) // it holds only numbers
 			g.reply(reply)
 		}()
@@ -106,9 +104,8 @@ func (g *guest) handle(m *wire.Message) bool {
 	case wire.OpDial:
 		g.dial(m)
 	case wire.OpTry:
-		if _, err := os.Stat(string(m.Data)); err != nil {
-			reply.Failure = failure(err)
-		}
+		_, err := os.Stat(string(m.Data))
+		reply.Failure = failure(err)
 		g.reply(reply)
 	default:
 		return false

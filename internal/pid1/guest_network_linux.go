@@ -166,11 +166,9 @@ func (g *guest) dial(m *wire.Message) {
 				conn, err = other, nil
 			}
 		}
-		if err != nil {
-			g.reply(&wire.Message{ID: m.ID, Failure: failure(err)})
-			return
+		g.reply(&wire.Message{ID: m.ID, Failure: failure(err)})
+		if err == nil {
+			stream.Splice(conn)
 		}
-		g.reply(&wire.Message{ID: m.ID})
-		stream.Splice(conn)
 	}()
 }

@@ -18,8 +18,9 @@ import (
 type outlet struct {
 	stream *mux.Stream
 	// mu keeps what is read in order, between the pump and a flush.
-	mu   sync.Mutex
-	file *os.File
+	mu     sync.Mutex
+	file   *os.File
+	buffer [32 << 10]byte
 }
 
 // outlets are one command's.
@@ -137,16 +138,12 @@ func (o *outlet) control(use func(fd int)) {
 	}
 }
 
-var chunks = sync.Pool{New: func() any { return new([32 << 10]byte) }}
-
 // move sends on up to limit bytes that are waiting. It returns EAGAIN if there are none.
 func (o *outlet) move(fd, limit int) (int, error) {
-	buffer := chunks.Get().(*[32 << 10]byte)
-	defer chunks.Put(buffer)
-	n, err := unix.Read(fd, buffer[:min(limit, len(buffer))])
+	n, err := unix.Read(fd, o.buffer[:min(limit, len(o.buffer))])
 	switch {
 	case n > 0:
-		return n, o.stream.Force(buffer[:n])
+		return n, o.stream.Force(o.buffer[:n])
 	case err == unix.EAGAIN || err == unix.EINTR:
 		return 0, err
 	default:

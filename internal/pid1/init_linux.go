@@ -124,8 +124,17 @@ func ignoreSignals() error {
 	return fault.IgnoreForged()
 }
 
+// awaitHangup returns when the supervisor's socket has closed.
+func awaitHangup() {
+	for hangup := []unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}}; hangup[0].Revents == 0; {
+		_, _ = unix.Poll(hangup, -1) // it fails only when interrupted
+	}
+}
+
 func failure(err error) *wire.Failure {
-	var errno unix.Errno
-	errors.As(err, &errno)
+	if err == nil {
+		return nil
+	}
+	errno, _ := errors.AsType[unix.Errno](err)
 	return &wire.Failure{Step: err.Error(), Errno: int(errno)}
 }

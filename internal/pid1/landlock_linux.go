@@ -6,12 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
-	"unsafe"
 
 	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
-	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/pid1/broker"
@@ -32,7 +29,7 @@ func hasNoNewPrivileges() bool {
 // landlocked is the part of a server that stands in for namespaces.
 type landlocked struct {
 	// forker takes jobs for the one thread that is confined as commands are.
-	forker chan func()
+	forker vfork.Thread
 	// terminal is a pair that commands may open again by name, as /dev/stderr does.
 	terminal []int
 }
@@ -47,7 +44,7 @@ func runLandlock() error {
 	}
 	c, ruleset, gateway := request.Setup, request.FDs[0], request.FDs[1]
 	s := newServer(conn, c)
-	s.landlocked = &landlocked{forker: make(chan func())}
+	s.landlocked = new(landlocked)
 	s.table.First, s.table.Tag, s.files.Ignore = os.Getpid(), c.Landlock.Tag, c.Landlock.Ignore
 	err = s.run(request, []step{
 		{"close inherited descriptors", closeInherited},
@@ -55,12 +52,13 @@ func runLandlock() error {
 		{"open /proc", s.open},
 		// The thread must leave the bounding set behind while it still has the capability to.
 		{"start the forking thread", s.startForker},
-		{"drop capabilities", dropHostCapabilities},
+		// This is enough even where the bounding set may not be changed:
+		// no-new-privileges keeps an exec from bringing any back, for root too.
+		{"drop capabilities", clearCapabilities},
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
 		{"open a terminal", func() error { return s.reserveTerminal(ruleset) }},
 		{"apply seccomp", func() error {
-			const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-			_, err := installFilter(seccomp.Options{NoSetgid: c.NoSetgid, Broker: true}, allThreads)
+			_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoSetgid: c.NoSetgid, Broker: true}), allThreads)
 			return err
 		}},
 		{"confine commands", func() error { return errors.Join(s.confineForker(ruleset, gateway), unix.Close(ruleset)) }},
@@ -71,16 +69,6 @@ func runLandlock() error {
 		s.dissolve()
 	}
 	return err
-}
-
-// dropHostCapabilities is enough even where the bounding set may not be changed:
-// no-new-privileges keeps an exec from bringing any back, for root too.
-func dropHostCapabilities() error {
-	header, data := uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&noCapabilities))
-	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, header, data, 0); errno != 0 {
-		return errno
-	}
-	return nil
 }
 
 // reserveTerminal opens a terminal while a rule for it can still be added.
@@ -111,26 +99,12 @@ func (s *server) newTerminal(rows, cols uint16) (master, terminal int, err error
 // startForker starts the thread that commands are forked from. Go starts no
 // other thread from a locked one, so nothing else inherits its confinement.
 func (s *server) startForker() (err error) {
-	go func() {
-		runtime.LockOSThread()
-		for job := range s.landlocked.forker {
-			job()
-		}
-	}()
-	s.onForker(func() { err = dropBounds(lockedSecurebits) })
+	s.landlocked.forker = vfork.NewThread()
+	s.landlocked.forker.Do(func() { err = dropBounds(lockedSecurebits) })
 	if errors.Is(err, unix.EPERM) {
 		return nil
 	}
 	return err
-}
-
-func (s *server) onForker(job func()) {
-	done := make(chan struct{})
-	s.landlocked.forker <- func() {
-		defer close(done)
-		job()
-	}
-	<-done
 }
 
 // confineForker confines that thread as commands must be, and has the broker answer for all that it forks.
@@ -142,14 +116,14 @@ func (s *server) confineForker(ruleset, socket int) error {
 	c := s.setup.Landlock
 	handled := handledBy(c.ABI)
 	var listener int
-	s.onForker(func() {
+	s.landlocked.forker.Do(func() {
 		filter := seccomp.Landlocked(seccomp.LandlockOptions{
 			Truncate: handled.HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: !ConfinesSignals(c.ABI),
 			Sockets: !ConfinesSockets(c.ABI), Shm: c.Shm != "", Devices: c.Devices, Forker: unix.Gettid(),
 		})
 		if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
 			err = fmt.Errorf("apply Landlock: %w", errno)
-		} else if listener, err = installProgram(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV); err != nil {
+		} else if listener, err = installFilter(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV); err != nil {
 			err = fmt.Errorf("%s: %w", StepListen, err)
 		}
 	})
@@ -166,18 +140,15 @@ func (s *server) fork(script *vfork.Script) (pid int, err error) {
 	if s.landlocked == nil {
 		start()
 	} else {
-		s.onForker(start)
+		s.landlocked.forker.Do(start)
 	}
 	return pid, err
 }
 
 // outliveSupervisor waits for the socket to close, whatever serve is busy with.
 func (s *server) outliveSupervisor() {
-	for {
-		if n, _ := unix.Poll([]unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}}, -1); n > 0 {
-			s.dissolve()
-		}
-	}
+	awaitHangup()
+	s.dissolve()
 }
 
 // dissolve does what the kernel would for a PID namespace, and exits. Every

@@ -64,11 +64,18 @@ func dropCapabilities(securebits uintptr) error {
 		return err
 	}
 	// Capabilities and no-new-privileges belong to a thread, and file operations run on any.
+	if err := clearCapabilities(); err != nil {
+		return err
+	}
+	return landlock.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+}
+
+func clearCapabilities() error {
 	header, data := uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&noCapabilities))
 	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, header, data, 0); errno != 0 {
 		return errno
 	}
-	return landlock.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+	return nil
 }
 
 const fileRights = landlock.AccessFSExecute | landlock.AccessFSReadFile | landlock.AccessFSWriteFile |
@@ -131,25 +138,22 @@ func addOpen(ruleset, fd int, access wire.Access, handled uint64) error {
 	return landlock.LandlockAddPathBeneathRule(ruleset, &landlock.PathBeneathAttr{AllowedAccess: rights, ParentFd: fd}, 0)
 }
 
+const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+
 func (s *server) applySeccomp() error {
-	const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
 	options := seccomp.Options{NoMemfd: s.setup.NoMemfd, NoSetgid: s.setup.NoSetgid, Notify: true}
 	// Once the supervisor has taken a call up, only a fatal signal interrupts it.
-	listener, err := installFilter(options, allThreads|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	listener, err := installFilter(seccomp.Sandbox(options), allThreads|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 	if err == nil {
 		s.network = append(s.network, listener)
 	} else if errors.Is(err, unix.EBUSY) { // a process can have only one listener
 		options.Notify = false
-		_, err = installFilter(options, allThreads)
+		_, err = installFilter(seccomp.Sandbox(options), allThreads)
 	}
 	return err
 }
 
-func installFilter(options seccomp.Options, flags uintptr) (int, error) {
-	return installProgram(seccomp.Sandbox(options), flags)
-}
-
-func installProgram(filter []unix.SockFilter, flags uintptr) (int, error) {
+func installFilter(filter []unix.SockFilter, flags uintptr) (int, error) {
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	result, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
 	runtime.KeepAlive(filter)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -235,10 +236,7 @@ func makeEntry(dir int, name string, kind uint32) (fd int, err error) {
 			err = unix.Mknodat(dir, name, unix.S_IFREG|0o644, 0)
 		}
 	}
-	if err == nil {
-		err = unix.EEXIST
-	}
-	return -1, err
+	return -1, cmp.Or[error](err, unix.EEXIST)
 }
 
 func moveAside(dir int, name string) error {
@@ -272,7 +270,7 @@ func (b *builder) link(m wire.Mount) error {
 }
 
 func maskProc(proc int) error {
-	cover := func(name string, source func(target int) (int, error)) error {
+	cover := func(name string) error {
 		target, err := openLinkFree(proc, name, 0)
 		if errors.Is(err, unix.ENOENT) {
 			return nil
@@ -280,7 +278,15 @@ func maskProc(proc int) error {
 			return err
 		}
 		defer unix.Close(target)
-		fd, err := source(target)
+		var fd int
+		switch {
+		case slices.Contains(readOnlyInProc, name):
+			fd, err = copyOpenTree(target)
+		case isFolder(target):
+			fd, err = CopyTree(wire.MaskEmpty[1:])
+		default:
+			fd, err = CopyTree(wire.MaskFile[1:])
+		}
 		if err != nil {
 			return err
 		}
@@ -290,19 +296,8 @@ func maskProc(proc int) error {
 		}
 		return unix.MoveMount(fd, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 	}
-	mask := func(target int) (int, error) {
-		if isFolder(target) {
-			return CopyTree(wire.MaskEmpty[1:])
-		}
-		return CopyTree(wire.MaskFile[1:])
-	}
-	for _, name := range maskedInProc {
-		if err := cover(name, mask); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	for _, name := range readOnlyInProc {
-		if err := cover(name, copyOpenTree); err != nil {
+	for _, name := range slices.Concat(maskedInProc, readOnlyInProc) {
+		if err := cover(name); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}

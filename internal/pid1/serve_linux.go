@@ -11,7 +11,6 @@ import (
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/internal/pid1/procs"
-	"github.com/mitten/mitten/internal/pid1/seccomp"
 )
 
 // server answers the supervisor's requests.
@@ -22,7 +21,6 @@ type server struct {
 	cgroups wire.Cgroups
 	join    []int // their files
 	network []int // for the supervisor
-	noSpawn *unix.SockFprog
 	files   *fileops.Server
 	table   procs.Table
 	null    int
@@ -41,18 +39,13 @@ type server struct {
 }
 
 func newServer(conn *wire.Conn, c *wire.Setup) *server {
-	s := &server{
+	return &server{
 		conn: conn, setup: c, spawned: make(chan struct{}, 1), commands: map[int]uint64{},
 		files: &fileops.Server{
 			Workspace: c.Files.Workspace, Read: c.Files.Read, Write: c.Files.Write,
 			Private: c.Files.Private, Closed: c.Files.Closed, MaxFileSize: int64(c.FileSize),
 		},
 	}
-	if c.NoSpawn {
-		filter := seccomp.NoSpawn()
-		s.noSpawn = &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	}
-	return s
 }
 
 // open takes what the server needs from the new root. It replaces our standard

@@ -3,6 +3,7 @@
 package pid1
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -110,10 +111,12 @@ func (s *server) start(c command, program string) (int, error) {
 		self, _ := s.table.Get(1)
 		limit("processes", unix.RLIMIT_NPROC, exactly(min(n+uint64(self.Threads)+1, hardLimit(unix.RLIMIT_NPROC))))
 	}
-	keep := seccomp.KeepLimit(uint32(resource))
-	script.Call("fix the mark", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(keep)), Filter: &keep[0]}))
-	if s.noSpawn != nil {
-		script.Call("forbid spawning", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(s.noSpawn))
+	filter := func(name string, program []unix.SockFilter) {
+		script.Call(name, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}))
+	}
+	filter("fix the mark", seccomp.KeepLimit(uint32(resource)))
+	if s.setup.NoSpawn {
+		filter("forbid spawning", seccomp.NoSpawn())
 	}
 	script.Exec(program, c.args, c.env)
 
@@ -167,9 +170,7 @@ func lookPath(c command) (string, error) {
 		if unix.Faccessat(unix.AT_FDCWD, file, unix.X_OK, unix.AT_EACCESS) == nil {
 			return file, nil
 		}
-		if unusable == "" {
-			unusable = file
-		}
+		unusable = cmp.Or(unusable, file)
 	}
 	if unusable != "" {
 		return unusable, nil // the exec will say why

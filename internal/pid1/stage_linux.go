@@ -24,11 +24,7 @@ func runStage() error {
 	c := request.Setup
 	trees, cgroups := request.FDs[:len(request.FDs)-c.Stage.Cgroups], request.FDs[len(request.FDs)-c.Stage.Cgroups:]
 	done := func(err error) error {
-		reply := &wire.Message{ID: request.ID, Op: wire.OpDone}
-		if err != nil {
-			reply.Failure = failure(err)
-		}
-		return errors.Join(conn.Send(reply), err)
+		return errors.Join(conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)}), err)
 	}
 	err = done(runSteps([]step{
 		{"close inherited descriptors", closeInherited},
@@ -53,9 +49,7 @@ func runStage() error {
 		return err
 	}
 	go func() {
-		for hangup := []unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}}; hangup[0].Revents == 0; {
-			_, _ = unix.Poll(hangup, -1) // it fails only when interrupted
-		}
+		awaitHangup()
 		os.Exit(0)
 	}()
 	for {

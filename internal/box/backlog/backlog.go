@@ -47,10 +47,7 @@ type writer struct {
 }
 
 func (w *writer) Write(data []byte) (int, error) {
-	all := data
-	if len(w.partial) > 0 {
-		all = append(w.partial, data...)
-	}
+	all := append(w.partial, data...)
 	n := whole(all)
 	w.log.add(w.stream, all[:n])
 	w.partial = append([]byte(nil), all[n:]...)

@@ -56,24 +56,10 @@ func keepCapabilities(script *vfork.Script) {
 
 // The parent-death signal fires when the thread that forked ends, so every
 // first process is forked by one that never does.
-var forkingThread = sync.OnceValue(func() chan func() {
-	jobs := make(chan func(), 1)
-	go func() {
-		runtime.LockOSThread()
-		for job := range jobs {
-			job()
-		}
-	}()
-	return jobs
-})
+var forkingThread = sync.OnceValue(vfork.NewThread)
 
 func begin(name string, flags uintptr, prepare func(*vfork.Script)) (child Child, err error) {
-	done := make(chan struct{})
-	forkingThread() <- func() {
-		defer close(done)
-		child, err = start(name, flags, prepare)
-	}
-	<-done
+	forkingThread().Do(func() { child, err = start(name, flags, prepare) })
 	return child, err
 }
 

@@ -3,19 +3,11 @@
 package namespaces
 
 import (
-	"unsafe"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/pid1/vfork"
 )
-
-// makePrivate keeps what is later mounted on a copy from spreading to its original.
-func makePrivate(script *vfork.Script, tree vfork.Result) {
-	script.Call("make private", unix.SYS_MOUNT_SETATTR, tree, "", unix.AT_EMPTY_PATH,
-		unsafe.Pointer(&unix.MountAttr{Propagation: unix.MS_PRIVATE}), unix.MOUNT_ATTR_SIZE_VER0)
-}
 
 // mountOverMask finishes a script that has made a read-only copy of a path.
 // gVisor keeps a file that it has looked up, on the writable mount, for as long

@@ -82,8 +82,9 @@ func (k *MountGuard) copyFor(script *vfork.Script, g plan.Guard, target vfork.Re
 			mask = k.prefix + mask
 		}
 		tree = script.Call("copy the mask", unix.SYS_OPEN_TREE, unix.AT_FDCWD, mask, unix.OPEN_TREE_CLONE)
-		if k.prefix != "" {
-			makePrivate(script, tree)
+		if k.prefix != "" { // what is later mounted on the copy must not spread to its original
+			script.Call("make private", unix.SYS_MOUNT_SETATTR, tree, "", unix.AT_EMPTY_PATH,
+				unsafe.Pointer(&unix.MountAttr{Propagation: unix.MS_PRIVATE}), unix.MOUNT_ATTR_SIZE_VER0)
 		}
 	default:
 		tree = script.Call("copy", unix.SYS_OPEN_TREE, target, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)

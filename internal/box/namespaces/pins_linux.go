@@ -36,7 +36,7 @@ func (k *MountGuard) mountPins() error {
 	var script vfork.Script
 	workspace := k.enter(&script, plan.Guard{Path: k.plan.Workspace})
 	tree := script.Call("copy", unix.SYS_OPEN_TREE, workspace, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
-	attachAt(&script, tree, pid1.PinsDir)
+	script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", unix.AT_FDCWD, pid1.PinsDir, unix.MOVE_MOUNT_F_EMPTY_PATH)
 	// The copy lacks later guards, so it is covered as well as locked away.
 	mask := script.Call("copy the mask", unix.SYS_OPEN_TREE, unix.AT_FDCWD, wire.MaskEmpty, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	attach(&script, mask, tree)
@@ -48,10 +48,6 @@ func (k *MountGuard) mountPins() error {
 	}
 	k.pins = max(tree.Value(), 0)
 	return err
-}
-
-func attachAt(script *vfork.Script, tree vfork.Result, dir string) {
-	script.Call("mount", unix.SYS_MOVE_MOUNT, tree, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }
 
 // draft makes a read-only mount of a new file that holds text.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -45,10 +46,7 @@ func (p *Plan) arrange(Options) error {
 		return n
 	}
 	slices.SortStableFunc(wanted, func(a, b place) int {
-		if c := strings.Compare(a.Target, b.Target); c != 0 {
-			return c
-		}
-		return strength(b) - strength(a)
+		return cmp.Or(strings.Compare(a.Target, b.Target), strength(b)-strength(a))
 	})
 
 	p.places = nil

@@ -33,12 +33,6 @@ type gitConfigFile struct {
 	text  string // of the copy, or "" if it has never needed one
 }
 
-func newGitConfigs(files []string, lent []Secret) *gitConfigs {
-	c := &gitConfigs{known: map[string]*gitConfigFile{}, lent: lent}
-	c.add(files...)
-	return c
-}
-
 func (c *gitConfigs) add(files ...string) {
 	for _, file := range files {
 		if c.known[file] == nil && len(c.files) < maxGitConfigs {

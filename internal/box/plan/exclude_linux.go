@@ -21,7 +21,6 @@ import (
 
 // addExcluded excludes what must be hidden, and refuses what cannot be.
 func (p *Plan) addExcluded(o Options) error {
-	const move = "move it out of every writable path"
 	add := func(s subject, what, fix string) error {
 		r := resolve(s.path)
 		if grant, open := p.writableAround(r); open {
@@ -32,11 +31,7 @@ func (p *Plan) addExcluded(o Options) error {
 		return nil
 	}
 	for _, entry := range p.policy.HiddenPaths {
-		s := subject{path: p.absolute(entry.Path), overrides: true, hint: "it is listed under policy.hidden_paths"}
-		if r := resolve(s.path); entry.NonRecursive && r.folder {
-			s.children = plainFiles
-		}
-		if err := add(s, "a hidden path or a secret's file", move); err != nil {
+		if err := add(p.hiddenSubject(entry), "a hidden path or a secret's file", "move it out of every writable path"); err != nil {
 			return err
 		}
 	}

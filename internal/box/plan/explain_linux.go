@@ -55,11 +55,8 @@ func (p *Plan) MayStart(file string) bool {
 func (p *Plan) canonical(file string) string {
 	file = path.Clean(file)
 	for _, l := range p.links {
-		if to := l.to; hostfs.Within(file, l.at) {
-			if !path.IsAbs(to) {
-				to = path.Join(path.Dir(l.at), to)
-			}
-			file = rebase(file, l.at, to)
+		if hostfs.Within(file, l.at) {
+			file = rebase(file, l.at, hostfs.Anchor(path.Dir(l.at), l.to))
 		}
 	}
 	return file

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"path"
 	"slices"
@@ -82,10 +83,7 @@ func (p *Plan) Guards() ([]Guard, error) {
 		return nil
 	})
 	slices.SortStableFunc(guards, func(a, b Guard) int {
-		if c := strings.Compare(a.Path, b.Path); c != 0 {
-			return c
-		}
-		return int(b.Kind - a.Kind)
+		return cmp.Or(strings.Compare(a.Path, b.Path), int(b.Kind-a.Kind))
 	})
 	var needed, covers []Guard
 	for _, g := range guards {

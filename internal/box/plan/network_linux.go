@@ -92,11 +92,10 @@ case $host in
 			if rest, wild := strings.CutPrefix(d.Host, "*"); wild {
 				pattern = "*" + quote(rest)
 			}
-			pattern += ":"
 			if d.Port > 0 {
-				pattern += fmt.Sprint(d.Port)
+				pattern += fmt.Sprint(":", d.Port)
 			} else {
-				pattern += "*"
+				pattern += ":*"
 			}
 			script += fmt.Sprintf("%s) printf 'username=%%s\\npassword=%%s\\n' \"${user:-x-access-token}\" %s ;;\n", pattern, quote(s.Placeholder))
 		}

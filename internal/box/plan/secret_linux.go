@@ -66,7 +66,8 @@ func (p *Plan) findSecrets(o Options) (err error) {
 	if p.secrets.files, err = secretfile.Open(p.workspace, p.repo, p.secretsRecord(o), p.state); err != nil {
 		return err
 	}
-	p.secrets.configs = newGitConfigs(p.repo.Configs, o.Network.Lent)
+	p.secrets.configs = &gitConfigs{known: map[string]*gitConfigFile{}, lent: o.Network.Lent}
+	p.secrets.configs.add(p.repo.Configs...)
 	for _, file := range p.secrets.configs.look(p.host, p.secrets.files.Repositories()) {
 		if p.unlocks(file) {
 			p.notice("%s holds a credential, which commands can read because they may change that file; move it to a credential helper", file)

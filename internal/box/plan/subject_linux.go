@@ -74,16 +74,20 @@ func (p *Plan) checkHidden() error {
 	return nil
 }
 
+func (p *Plan) hiddenSubject(entry policy.Path) subject {
+	s := subject{path: p.absolute(entry.Path), kind: Hide, overrides: true, hint: "it is listed under policy.hidden_paths"}
+	if entry.NonRecursive && resolve(s.path).folder {
+		s.children = plainFiles
+	}
+	return s
+}
+
 func (p *Plan) addSubjects(o Options) error {
 	if err := p.checkHidden(); err != nil {
 		return err
 	}
 	for _, entry := range p.policy.HiddenPaths {
-		s := subject{path: p.absolute(entry.Path), kind: Hide, overrides: true, hint: "it is listed under policy.hidden_paths"}
-		if entry.NonRecursive && resolve(s.path).folder {
-			s.children = plainFiles
-		}
-		p.subjects = append(p.subjects, s)
+		p.subjects = append(p.subjects, p.hiddenSubject(entry))
 	}
 	if p.state != "" {
 		p.subjects = append(p.subjects, subject{path: p.state, kind: Hide, hint: "it is Mitten's state, which no setting opens"})

@@ -187,10 +187,7 @@ func (p *Plan) addEtc(root string) {
 		passwd = p.host.ReadStart(path.Join(root, "etc/passwd"), 16<<20)
 	}
 	if passwd != nil && !strings.Contains(string(passwd), ":x:"+uid+":") {
-		name := os.Getenv("USER")
-		if name == "" {
-			name = "mitten"
-		}
+		name := cmp.Or(os.Getenv("USER"), "mitten")
 		files["/etc/passwd"] = fmt.Sprintf("%s:x:%s:%d::%s:/bin/bash\n%s", name, uid, os.Getegid(), hostHome(), passwd)
 	}
 	for file, text := range files {

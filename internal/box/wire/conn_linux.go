@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -20,6 +22,7 @@ const MaxFrame = 64<<20 + 64<<10
 const (
 	headerSize = 12  // the sizes of the JSON and the data, and the number of descriptors
 	fdsPerSend = 250 // the kernel takes 253
+	bufferSize = 16 << 10
 	// maxHead bounds the JSON of a distrusted message, apart from its Body: decoded, JSON can take a hundred times its size.
 	maxHead = 1 << 20
 )
@@ -33,8 +36,7 @@ type Conn struct {
 
 	distrusted bool
 	maxFDs     int
-	buffer     []byte
-	unread     []byte
+	in         *bufio.Reader
 	control    []byte
 	fds        []int
 }
@@ -46,10 +48,9 @@ func NewConn(fd, maxFDs int) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{
-		file: file, raw: raw, maxFDs: maxFDs,
-		buffer: make([]byte, 16<<10), control: make([]byte, unix.CmsgSpace(4*fdsPerSend)),
-	}, nil
+	c := &Conn{file: file, raw: raw, maxFDs: maxFDs, control: make([]byte, unix.CmsgSpace(4*fdsPerSend))}
+	c.in = bufio.NewReaderSize((*receiver)(c), bufferSize)
+	return c, nil
 }
 
 // Distrust makes Receive refuse what only a request needs room for. Call it before the first.
@@ -76,7 +77,7 @@ func (c *Conn) Send(m *Message) error {
 	if len(text)+len(m.Data) > MaxFrame {
 		return ErrTooLarge
 	}
-	frame := make([]byte, 0, headerSize+len(text)+min(len(m.Data), len(c.buffer)))
+	frame := make([]byte, 0, headerSize+len(text)+min(len(m.Data), bufferSize))
 	for _, n := range []int{len(text), len(m.Data), len(m.FDs)} {
 		frame = binary.LittleEndian.AppendUint32(frame, uint32(n))
 	}
@@ -132,7 +133,7 @@ func (c *Conn) Receive() (*Message, error) {
 
 func (c *Conn) receive() (*Message, error) {
 	var header [headerSize]byte
-	if err := c.readFull(header[:]); err != nil {
+	if _, err := io.ReadFull(c.in, header[:]); err != nil {
 		return nil, err
 	}
 	size := func(i int) int { return int(binary.LittleEndian.Uint32(header[4*i:])) }
@@ -141,7 +142,7 @@ func (c *Conn) receive() (*Message, error) {
 		return nil, ErrTooLarge
 	}
 	frame := make([]byte, textSize+dataSize)
-	if err := c.readFull(frame); err != nil {
+	if _, err := io.ReadFull(c.in, frame); err != nil {
 		return nil, err
 	}
 	m, err := c.decode(frame[:textSize])
@@ -172,33 +173,20 @@ func (c *Conn) decode(text []byte) (*Message, error) {
 	return m, err
 }
 
-func (c *Conn) readFull(into []byte) error {
-	for len(into) > 0 {
-		if len(c.unread) == 0 {
-			if err := c.fill(); err != nil {
-				return err
-			}
-		}
-		n := copy(into, c.unread)
-		into, c.unread = into[n:], c.unread[n:]
-	}
-	return nil
-}
+// receiver reads the socket, and keeps the descriptors that come with the bytes.
+type receiver Conn
 
-func (c *Conn) fill() error {
+func (c *receiver) Read(buffer []byte) (int, error) {
 	var n, controlSize int
 	var failed error
 	err := c.raw.Read(func(fd uintptr) bool {
 		for failed = unix.EINTR; failed == unix.EINTR; {
-			n, controlSize, _, _, failed = unix.Recvmsg(int(fd), c.buffer, c.control, unix.MSG_CMSG_CLOEXEC)
+			n, controlSize, _, _, failed = unix.Recvmsg(int(fd), buffer, c.control, unix.MSG_CMSG_CLOEXEC)
 		}
 		return failed != unix.EAGAIN
 	})
-	if err != nil {
-		return err
-	}
-	if failed != nil {
-		return failed
+	if err = cmp.Or(err, failed); err != nil {
+		return 0, err
 	}
 	if controlSize > 0 {
 		parts, _ := unix.ParseSocketControlMessage(c.control[:controlSize])
@@ -208,14 +196,13 @@ func (c *Conn) fill() error {
 		}
 		// One read can finish a message and begin the next, but no more.
 		if len(c.fds) > 2*c.maxFDs {
-			return errors.New("too many descriptors")
+			return 0, errors.New("too many descriptors")
 		}
 	}
 	if n == 0 {
-		return io.EOF
+		return 0, io.EOF
 	}
-	c.unread = c.buffer[:n]
-	return nil
+	return n, nil
 }
 
 // CloseAll closes descriptors.

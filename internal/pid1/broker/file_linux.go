@@ -5,13 +5,13 @@ package broker
 import (
 	"errors"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/pid1/notify"
 )
 
@@ -83,10 +83,7 @@ func (c *call) resolve(dir int, name string, flags int) target {
 // They can move a file only between such places, so the answer holds.
 func (c *call) place(t target) (place string, writable bool) {
 	place, _ = os.Readlink(t.name())
-	return place, slices.ContainsFunc(c.Writable, func(root string) bool {
-		rest, ok := strings.CutPrefix(place, root)
-		return ok && (rest == "" || rest[0] == '/')
-	})
+	return place, hostfs.WithinAny(place, c.Writable)
 }
 
 // change acts on a file that commands may write, or on a pipe or socket that has no name.

@@ -162,3 +162,28 @@ var defaultAction [4]uint64
 // clone forks. The parent gets the child's pid or a negative errno. The child
 // resets its signal handlers, runs the steps until one fails, and exits.
 func clone(flags uintptr, first *step, action *[4]uint64) int
+
+// A Thread is one that never ends, for children that must inherit its state or outlast their caller's.
+type Thread chan func()
+
+// NewThread starts one.
+func NewThread() Thread {
+	jobs := make(Thread, 1)
+	go func() {
+		runtime.LockOSThread()
+		for job := range jobs {
+			job()
+		}
+	}()
+	return jobs
+}
+
+// Do runs job on the thread, and waits for it.
+func (t Thread) Do(job func()) {
+	done := make(chan struct{})
+	t <- func() {
+		defer close(done)
+		job()
+	}
+	<-done
+}

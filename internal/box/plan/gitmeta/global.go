@@ -49,9 +49,7 @@ type Global struct {
 // ReadGlobal reads nothing through the workspace, or through the further
 // link-free paths in writable: a command could point those at any file.
 func ReadGlobal(host *hostfs.Reader, workspace, home string, getenv func(string) string, writable ...string) (g Global) {
-	in := newInspector(host, workspace, func(path string) bool {
-		return slices.ContainsFunc(writable, func(dir string) bool { return hostfs.Within(path, dir) })
-	})
+	in := newInspector(host, workspace, func(path string) bool { return hostfs.WithinAny(path, writable) })
 	reader := configReader{host: host, home: home, files: maxConfigFiles, bytes: maxConfigBytes}
 	reader.open = func(path string) string {
 		if !filepath.IsAbs(path) {

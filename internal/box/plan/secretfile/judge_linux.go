@@ -27,10 +27,6 @@ type judge struct {
 	hidden  []File
 }
 
-func newJudge(host *hostfs.Reader, s *Set, files map[string]Stamp, adopt bool) *judge {
-	return &judge{host: host, set: s, files: files, adopt: adopt, entries: map[string]map[string]gitmeta.Entry{}, indexes: map[string]Stamp{}}
-}
-
 // decide returns the record that follows from old, and sets hidden.
 func (j *judge) decide(old record) record {
 	next := record{Version: version, Full: old.Full, Hidden: slices.Clone(old.Hidden), Visible: map[string]string{}}

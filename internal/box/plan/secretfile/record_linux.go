@@ -80,7 +80,8 @@ func (s *Set) update(change func(record) record) error {
 		}
 		if locked {
 			s.known = next
-			return store(s.path, next)
+			data, _ := json.Marshal(next) // plain data always encodes
+			return replace(s.path, append(data, '\n'))
 		}
 		held, err := hostfs.LockFile(s.path + ".lock")
 		if err != nil {
@@ -113,14 +114,6 @@ func load(path string) (record, error) {
 		return record{Version: version}, nil
 	}
 	return r, nil
-}
-
-func store(path string, r record) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	return replace(path, append(data, '\n'))
 }
 
 // replace needs the file's lock, which is what makes one temporary name enough.

@@ -53,17 +53,15 @@ type Set struct {
 //
 // Open may go by an earlier run's walk. Call [Set.Search] before anything runs.
 func Open(workspace string, repo gitmeta.Repo, record, skip string) (s *Set, err error) {
-	s = &Set{workspace: workspace, repo: repo, path: record, tree: &tree{root: workspace, skip: skip}}
+	s = &Set{workspace: workspace, repo: repo, path: record, tree: &tree{root: workspace, skip: skip, folders: map[string]*folder{}}}
 	if record != "" {
 		if s.known, err = load(record); err != nil {
 			return nil, fmt.Errorf("read the record of hidden files: %w", err)
 		}
 		s.tree.file = strings.TrimSuffix(record, ".json") + ".tree"
 	}
-	if remembered := s.tree.load(); remembered && s.known.Version == version {
-		return s, s.refresh(false, false)
-	}
-	return s, s.refresh(true, false)
+	remembered := s.tree.load() && s.known.Version == version
+	return s, s.refresh(!remembered, false)
 }
 
 // Close frees what watches a large workspace.
@@ -141,7 +139,7 @@ func (s *Set) look(host *hostfs.Reader, walk, adopt bool) error {
 	s.settled = false
 	// Even an empty first look is recorded, so that no later one counts as the first.
 	if len(files) > 0 || s.known.Version != version {
-		j := newJudge(host, s, files, adopt)
+		j := &judge{host: host, set: s, files: files, adopt: adopt, entries: map[string]map[string]gitmeta.Entry{}, indexes: map[string]Stamp{}}
 		if err := s.update(j.decide); err != nil {
 			return fmt.Errorf("keep the record of hidden files: %w", err)
 		}

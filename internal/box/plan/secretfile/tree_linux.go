@@ -128,9 +128,6 @@ func (t *tree) look(dir string, limit int) (*folder, error) {
 	if st.SettledAt(now) && f.entries <= limit {
 		f.stamp = st
 	}
-	if t.folders == nil {
-		t.folders = map[string]*folder{}
-	}
 	t.folders[dir] = f
 	return f, nil
 }

@@ -21,31 +21,21 @@ func (d *finder) mode(path string) (real string, mode fs.FileMode, ok bool) {
 	if real, ok = d.resolve(path); !ok {
 		return "", 0, false
 	}
-	if mode, ok = d.modes[real]; ok {
-		return real, mode, true
-	}
 	info := d.host.Lstat(real)
 	if info == nil {
 		return "", 0, false
 	}
-	d.modes[real] = info.Mode()
 	return real, info.Mode(), true
-}
-
-// open opens a folder or a regular file that the resolver accepts.
-func (d *finder) open(path string) (*os.File, bool) {
-	real, mode, ok := d.mode(path)
-	if !ok || !mode.IsDir() && !mode.IsRegular() {
-		return nil, false
-	}
-	f, err := os.OpenFile(real, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	return f, d.host.OK(err)
 }
 
 // list returns the first entries of a folder, or none if it cannot be read.
 func (d *finder) list(dir string) []fs.DirEntry {
-	f, ok := d.open(dir)
+	real, ok := d.resolve(dir)
 	if !ok {
+		return nil
+	}
+	f, err := os.OpenFile(real, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if !d.host.OK(err) {
 		return nil
 	}
 	defer f.Close()
@@ -58,16 +48,12 @@ func (d *finder) list(dir string) []fs.DirEntry {
 
 // read returns a small file, or "" if it is large or cannot be read.
 func (d *finder) read(path string) string {
-	f, ok := d.open(path)
-	if !ok {
-		return ""
+	if real, ok := d.resolve(path); ok {
+		if data := d.host.ReadStart(real, maxFileBytes+1); len(data) <= maxFileBytes {
+			return string(data)
+		}
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	if err != nil || len(data) > maxFileBytes {
-		return ""
-	}
-	return string(data)
+	return ""
 }
 
 // lookup finds a key in text made of "key = value" lines.

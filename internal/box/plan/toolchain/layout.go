@@ -32,11 +32,8 @@ var (
 )
 
 func (d *finder) pathEntry(dir string) {
-	real, mode, ok := d.mode(dir)
-	if !ok || !mode.IsDir() {
-		return
-	}
-	if _, ok := d.showable(dir); !ok {
+	real, mode, _ := d.mode(dir)
+	if _, ok := d.showable(dir); !ok || !mode.IsDir() {
 		return
 	}
 	if dir == filepath.Join(d.home, ".local/bin") {
@@ -227,16 +224,4 @@ func (d *finder) conda(prefix string) bool {
 	return d.showWhole(prefix)
 }
 
-func (d *finder) hideCredentials(dir string) {
-	if !d.first("credentials", dir) {
-		return
-	}
-	entries := d.list(dir)
-	for _, name := range credentials {
-		// One listing saves a look-up for each name, unless it was cut short.
-		top, _, _ := strings.Cut(name, "/")
-		if len(entries) == 0 || len(entries) == maxEntries || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == top }) {
-			d.hide(dir, name)
-		}
-	}
-}
+func (d *finder) hideCredentials(dir string) { d.hide(dir, credentials...) }

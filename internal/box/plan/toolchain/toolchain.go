@@ -6,7 +6,6 @@
 package toolchain
 
 import (
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -38,8 +37,7 @@ var system = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64
 // for one that is missing or passes through a path that a sandbox can write.
 // Nothing is read or returned unless resolve accepts it.
 func Discover(host *hostfs.Reader, home string, getenv func(string) string, resolve func(path string) (real string, ok bool)) Set {
-	d := &finder{host: host, home: filepath.Clean(home), getenv: getenv, resolver: resolve}
-	d.resolved, d.modes, d.done = map[string]string{}, map[string]fs.FileMode{}, map[string]bool{}
+	d := &finder{host: host, home: filepath.Clean(home), getenv: getenv, resolver: resolve, resolved: map[string]string{}, done: map[string]bool{}}
 	d.setBounds()
 	d.findRoots()
 	entries := filepath.SplitList(getenv("PATH"))
@@ -64,7 +62,6 @@ type finder struct {
 	resolver func(string) (string, bool)
 
 	resolved map[string]string // "" for a failure
-	modes    map[string]fs.FileMode
 	done     map[string]bool
 	broad    []string // neither these nor their parents are ever shown
 	private  []string // nothing in these is ever shown
@@ -107,11 +104,9 @@ func (d *finder) onWindowsDrive(dir string) bool {
 
 func (d *finder) resolve(path string) (string, bool) {
 	real, ok := d.resolved[path]
-	if !ok {
-		if filepath.IsAbs(path) {
-			if r, ok := d.resolver(path); ok {
-				real = r
-			}
+	if !ok && filepath.IsAbs(path) {
+		if r, ok := d.resolver(path); ok {
+			real = r
 		}
 		d.resolved[path] = real
 	}
