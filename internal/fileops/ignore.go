@@ -155,7 +155,7 @@ func matchSet(pattern string, c byte) (size int, ok bool) {
 			return i + 1, ok != negated
 		}
 		if item, _, closed := strings.Cut(pattern[i:], "]"); closed && len(item) > 2 && item[:2] == "[:" && item[len(item)-1] == ':' {
-			ranges := classRanges(item[2 : len(item)-1])
+			ranges := classRanges[item[2:len(item)-1]]
 			if ranges == "" {
 				return 0, false
 			}
@@ -176,16 +176,9 @@ func matchSet(pattern string, c byte) (size int, ok bool) {
 	return 0, false
 }
 
-// classRanges returns a POSIX class as pairs of first and last bytes.
-func classRanges(name string) string {
-	for _, class := range [...][2]string{
-		{"alnum", "09AZaz"}, {"alpha", "AZaz"}, {"blank", "  \t\t"}, {"cntrl", "\x00\x1f\x7f\x7f"},
-		{"digit", "09"}, {"graph", "!~"}, {"lower", "az"}, {"print", " ~"}, {"punct", "!/:@[`{~"},
-		{"space", "  \t\r"}, {"upper", "AZ"}, {"xdigit", "09AFaf"},
-	} {
-		if class[0] == name {
-			return class[1]
-		}
-	}
-	return ""
+// classRanges gives each POSIX class as pairs of first and last bytes.
+var classRanges = map[string]string{
+	"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f",
+	"digit": "09", "graph": "!~", "lower": "az", "print": " ~", "punct": "!/:@[`{~",
+	"space": "  \t\r", "upper": "AZ", "xdigit": "09AFaf",
 }

@@ -49,7 +49,7 @@ func read(ctx context.Context, p *place, r Request) (Reply, []byte, error) {
 
 // asText finds a file's charset, and refuses a binary file.
 func (f *file) asText(path string, r Request) (*textFile, error) {
-	head, err := f.readAt(f.buffer(0, sniffSize), 0)
+	head, err := f.readAt(make([]byte, sniffSize), 0)
 	if err != nil {
 		return nil, explain(path, err)
 	}
@@ -112,15 +112,6 @@ func (t *textFile) readRange(ctx context.Context, path string, r Request) (Reply
 	}
 	reply.Undecodable = t.charset.undecodable(text[:size])
 	return reply, readableText(text[:size]), nil
-}
-
-// buffer makes room for up to size bytes from an offset.
-func (f *file) buffer(offset int64, size int) []byte {
-	// Files that the kernel makes up as they are read claim to be empty.
-	if f.stat.Size > 0 {
-		size = int(min(int64(size), max(f.stat.Size-offset, 0)))
-	}
-	return make([]byte, size)
 }
 
 // align moves an offset back to the start of the character that it splits.

@@ -248,9 +248,6 @@ func (d *draft) inherit(p *place) error {
 }
 
 func copyAttributes(from, to int) {
-	if size, err := unix.Flistxattr(from, nil); err != nil || size == 0 {
-		return
-	}
 	buf := make([]byte, 64<<10) // the kernel's bound on a list and on a value
 	size, err := unix.Flistxattr(from, buf)
 	if err != nil {

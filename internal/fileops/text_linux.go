@@ -58,8 +58,9 @@ func (t *textFile) textAt(ctx context.Context, b []byte, offset int64) ([]byte, 
 
 // textBuffer makes room for up to size bytes of text from an offset.
 func (t *textFile) textBuffer(offset int64, size int) []byte {
-	if t.charset.encoding == nil {
-		return t.buffer(offset, size)
+	// Files that the kernel makes up as they are read claim to be empty.
+	if t.charset.encoding == nil && t.stat.Size > 0 {
+		size = int(min(int64(size), max(t.stat.Size-offset, 0)))
 	}
 	return make([]byte, size)
 }
@@ -95,7 +96,7 @@ func encodeFor(ctx context.Context, p *place, r Request, text []byte) ([]byte, c
 	}
 	if err == nil {
 		defer f.close()
-		head, err := f.readAt(f.buffer(0, sniffSize), 0)
+		head, err := f.readAt(make([]byte, sniffSize), 0)
 		if err != nil {
 			return nil, c, explain(p.path(), err)
 		}

@@ -37,17 +37,9 @@ func (g *Gateway) Dial(ctx context.Context, t Target) (net.Conn, error) {
 	if pin, ok := g.pins[t.Host]; ok {
 		return g.race(ctx, []netip.Addr{pin}, t.Port)
 	}
-	if t.Host == localhost {
-		addrs, _ := g.vet(t, loopbacks())
-		return g.race(ctx, addrs, t.Port)
-	}
 	// These names mean the loopback of whoever resolves them (RFC 6761), a proxy's too.
-	if strings.HasSuffix(t.Host, "."+localhost) {
-		addrs, refusal := g.vet(t, loopbacks())
-		if len(addrs) == 0 {
-			return nil, refusal
-		}
-		return g.race(ctx, addrs, t.Port)
+	if t.Host == localhost || strings.HasSuffix(t.Host, "."+localhost) {
+		return g.dialVetted(ctx, t, loopbacks())
 	}
 	literal, _ := netip.ParseAddr(t.Host)
 	if !literal.IsLoopback() {
@@ -66,6 +58,10 @@ func (g *Gateway) Dial(ctx context.Context, t Target) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	return g.dialVetted(ctx, t, found)
+}
+
+func (g *Gateway) dialVetted(ctx context.Context, t Target, found []netip.Addr) (net.Conn, error) {
 	addrs, refusal := g.vet(t, found)
 	if len(addrs) == 0 && refusal != nil {
 		return nil, refusal

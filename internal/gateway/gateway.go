@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"unique"
 
 	"github.com/mitten/mitten/internal/secrets/redact"
@@ -73,7 +72,7 @@ type Gateway struct {
 	roots     func() (*x509.CertPool, error)
 	authority func() (*authority, error)
 	redactor  func() *redact.Redactor
-	pool      atomic.Pointer[http.Transport]
+	pool      func() (*http.Transport, error)
 
 	life context.Context
 	end  context.CancelFunc
@@ -123,17 +122,13 @@ func New(o Options) (*Gateway, error) {
 	g.roots = sync.OnceValues(g.parseRoots)
 	g.authority = sync.OnceValues(func() (*authority, error) { return newAuthority(g.secrets) })
 	g.redactor = sync.OnceValue(func() *redact.Redactor { return redact.New(g.pairs()...) })
+	g.pool = sync.OnceValues(g.sharedTransport)
 	g.life, g.end = context.WithCancel(context.Background())
 	return g, nil
 }
 
 // Close ends all relays and dials, and drops idle connections.
-func (g *Gateway) Close() {
-	g.end()
-	if pool := g.pool.Load(); pool != nil {
-		pool.CloseIdleConnections()
-	}
-}
+func (g *Gateway) Close() { g.end() }
 
 // bound returns a context that also ends when the gateway closes.
 func (g *Gateway) bound(ctx context.Context) (context.Context, context.CancelFunc) {

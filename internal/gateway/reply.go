@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/secrets/redact"
@@ -119,9 +120,9 @@ func decode(t Target, reply *http.Response) (io.Reader, error) {
 	case "", "identity":
 		return reply.Body, nil
 	case "gzip", "x-gzip":
-		return &lazyReader{open: func() (io.Reader, error) { return gzip.NewReader(reply.Body) }}, nil
+		return lazyReader(sync.OnceValues(func() (io.Reader, error) { return gzip.NewReader(reply.Body) })), nil
 	case "deflate":
-		return &lazyReader{open: func() (io.Reader, error) { return zlib.NewReader(reply.Body) }}, nil
+		return lazyReader(sync.OnceValues(func() (io.Reader, error) { return zlib.NewReader(reply.Body) })), nil
 	}
 	return nil, &Refusal{
 		Target: t.String(), Reason: "the reply is encoded as " + display.Printable(coding, 260) + ", which cannot be searched for secrets",
@@ -130,21 +131,14 @@ func decode(t Target, reply *http.Response) (io.Reader, error) {
 }
 
 // lazyReader keeps a decompressor from waiting for the body before the headers are passed on.
-type lazyReader struct {
-	open   func() (io.Reader, error)
-	reader io.Reader
-	err    error
-}
+type lazyReader func() (io.Reader, error)
 
-func (l *lazyReader) Read(p []byte) (int, error) {
-	if l.open != nil {
-		l.reader, l.err = l.open()
-		l.open = nil
+func (open lazyReader) Read(p []byte) (int, error) {
+	reader, err := open()
+	if err != nil {
+		return 0, err
 	}
-	if l.err != nil {
-		return 0, l.err
-	}
-	return l.reader.Read(p)
+	return reader.Read(p)
 }
 
 // redactedBody hands over the trailers, redacted, when the body ends.

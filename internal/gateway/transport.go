@@ -40,7 +40,7 @@ func (g *Gateway) roundTrip(req *http.Request) (*http.Response, error) {
 	t, err := g.admit(req)
 	var pool *http.Transport
 	if err == nil {
-		pool, err = g.sharedTransport()
+		pool, err = g.pool()
 	}
 	if err != nil {
 		if req.Body != nil {
@@ -87,9 +87,6 @@ func (g *Gateway) admit(req *http.Request) (Target, error) {
 }
 
 func (g *Gateway) sharedTransport() (*http.Transport, error) {
-	if pool := g.pool.Load(); pool != nil {
-		return pool, nil
-	}
 	pool, err := g.newTransport(func(ctx context.Context, _, address string) (net.Conn, error) {
 		host, digits, _ := net.SplitHostPort(address)
 		port, _ := strconv.Atoi(digits)
@@ -99,8 +96,8 @@ func (g *Gateway) sharedTransport() (*http.Transport, error) {
 		return nil, err
 	}
 	pool.ForceAttemptHTTP2 = true
-	g.pool.CompareAndSwap(nil, pool)
-	return g.pool.Load(), nil
+	context.AfterFunc(g.life, pool.CloseIdleConnections)
+	return pool, nil
 }
 
 func (g *Gateway) newTransport(dial func(context.Context, string, string) (net.Conn, error)) (*http.Transport, error) {

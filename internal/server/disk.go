@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"io/fs"
-	"iter"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -68,25 +67,41 @@ func sizeOf(root *os.Root, depth int, quota int64) (size int64) {
 	if depth > 256 {
 		return quota
 	}
-	for entry := range entriesOf(root) {
-		info, err := entry.Info()
+	dir, err := root.Open(".")
+	if err != nil {
+		return 0 // files come and go
+	}
+	defer dir.Close()
+	for {
+		// In batches, since a user chooses how large a folder is.
+		entries, err := dir.ReadDir(256)
+		for _, entry := range entries {
+			size += sizeOfEntry(root, entry, depth, quota)
+		}
 		if err != nil {
-			continue
-		}
-		stat := info.Sys().(*syscall.Stat_t)
-		if !entry.IsDir() {
-			// An empty file takes an inode, and each name of a file has its share.
-			size += max(512, stat.Blocks*512/int64(max(stat.Nlink, 1)))
-			continue
-		}
-		if locked(info) {
-			_ = root.Chmod(entry.Name(), info.Mode()|0o500)
-		}
-		if inner, err := enter(root, entry.Name()); err == nil {
-			size += stat.Blocks*512 + sizeOf(inner, depth+1, quota)
+			return size
 		}
 	}
-	return size
+}
+
+func sizeOfEntry(root *os.Root, entry fs.DirEntry, depth int, quota int64) int64 {
+	info, err := entry.Info()
+	if err != nil {
+		return 0
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	if !entry.IsDir() {
+		// An empty file takes an inode, and each name of a file has its share.
+		return max(512, stat.Blocks*512/int64(max(stat.Nlink, 1)))
+	}
+	if locked(info) {
+		_ = root.Chmod(entry.Name(), info.Mode()|0o500)
+	}
+	inner, err := enter(root, entry.Name())
+	if err != nil {
+		return 0
+	}
+	return stat.Blocks*512 + sizeOf(inner, depth+1, quota)
 }
 
 // locked reports whether a folder's mode would hide what it holds.
@@ -95,23 +110,3 @@ func locked(folder fs.FileInfo) bool { return folder.Mode()&0o500 != 0o500 && os
 // enter opens a folder, which may have become a FIFO since it was listed. By
 // its bare name, OpenRoot would then wait for ever, and nothing be measured again.
 func enter(root *os.Root, name string) (*os.Root, error) { return root.OpenRoot(name + "/.") }
-
-// entriesOf reads a folder in batches, since a user chooses how large it is.
-func entriesOf(root *os.Root) iter.Seq[fs.DirEntry] {
-	return func(yield func(fs.DirEntry) bool) {
-		dir, err := root.Open(".")
-		if err != nil {
-			return // files come and go
-		}
-		defer dir.Close()
-		for err == nil {
-			var entries []fs.DirEntry
-			entries, err = dir.ReadDir(256)
-			for _, entry := range entries {
-				if !yield(entry) {
-					return
-				}
-			}
-		}
-	}
-}

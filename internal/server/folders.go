@@ -22,9 +22,7 @@ import (
 func checkFolders(folders []config.Folder, state string) ([]config.Folder, error) {
 	folders = slices.Clone(folders)
 	var places []string
-	if real, err := filepath.EvalSymlinks(state); err == nil {
-		state = real
-	}
+	state = hostfs.Real(state)
 	for i, folder := range folders {
 		real, err := filepath.EvalSymlinks(folder.Path)
 		if err != nil {
@@ -50,10 +48,7 @@ func checkFolders(folders []config.Folder, state string) ([]config.Folder, error
 
 // readOnly takes away the config's write paths in the workspace, such as .git.
 func readOnly(p policy.Policy) (policy.Policy, error) {
-	real := func(path string) string {
-		resolved, _ := filepath.EvalSymlinks(path) // it need not exist
-		return cmp.Or(resolved, path)
-	}
+	workspace := hostfs.Real(p.Workspace)
 	var outside []policy.Path
 	for _, entry := range p.WritePaths {
 		path := entry.Path
@@ -61,9 +56,9 @@ func readOnly(p policy.Policy) (policy.Policy, error) {
 			path = filepath.Join(p.Workspace, path)
 		}
 		switch {
-		case hostfs.Within(path, p.Workspace) || hostfs.Within(real(path), real(p.Workspace)):
+		case hostfs.Within(path, p.Workspace) || hostfs.Within(hostfs.Real(path), workspace):
 			p.ReadPaths = append(slices.Clip(p.ReadPaths), entry)
-		case hostfs.Within(real(p.Workspace), real(path)):
+		case hostfs.Within(workspace, hostfs.Real(path)):
 			return p, fmt.Errorf("read_only cannot hold while the server's write_paths has %s, around the workspace", entry.Path)
 		default:
 			outside = append(outside, entry)
@@ -86,10 +81,7 @@ func (s *Server) allowFolder(r store.Session) error {
 }
 
 func (s *Server) workspaceOf(r store.Session) string {
-	if r.Folder != "" {
-		return r.Folder
-	}
-	return filepath.Join(s.State, "users", r.User, r.ID)
+	return cmp.Or(r.Folder, filepath.Join(s.State, "users", r.User, r.ID))
 }
 
 // foldersOf lists what the server keeps on disk for a session.

@@ -3,12 +3,10 @@ package server
 import (
 	"context"
 	"log/slog"
-	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
@@ -46,10 +44,6 @@ func newMetrics(s *Server) *metrics {
 	})
 	gauge("mitten_tools_registered", "Built-in and configured tools, as far as sessions have loaded them.", s.countTools)
 	return m
-}
-
-func (m *metrics) handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
 }
 
 // countTools looks at what has loaded, and starts nothing.

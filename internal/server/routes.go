@@ -14,6 +14,8 @@ import (
 	"connectrpc.com/grpchealth"
 	"connectrpc.com/grpcreflect"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/console"
 	"github.com/mitten/mitten/internal/server/token"
@@ -48,7 +50,7 @@ func (s *Server) routes() []route {
 		private(grpcreflect.NewHandlerV1Alpha(reflector, small)),
 		private("/mcp", http.HandlerFunc(s.serveMCP)),
 		private(portPath+"{session}/{port}/", http.HandlerFunc(s.servePort)),
-		{"GET /metrics", s.metrics.handler(), []string{token.Admin, token.Metrics}},
+		{"GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}), []string{token.Admin, token.Metrics}},
 		private(healthPath, health),
 		{healthPath + "Check", s.limitAnonymous(kindHealth, health), nil},
 		{"GET /healthz", s.limitAnonymous(kindHealth, http.HandlerFunc(s.healthz)), nil},

@@ -199,11 +199,11 @@ func (one *userSession) busy() bool {
 	return owned != nil && slices.ContainsFunc(owned.Jobs.List(), (*jobs.Job).Running)
 }
 
-// end stops all that runs in the session, for good if it is closing.
-func (one *userSession) end(closing bool) error {
+// end stops all that runs in the session, for good.
+func (one *userSession) end() error {
 	one.mu.Lock()
 	running := one.running
-	one.closed = one.closed || closing
+	one.closed = true
 	one.mu.Unlock()
 	if running == nil {
 		return nil

@@ -143,7 +143,7 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 // remove takes the record last, so that a crash leaves no files that belong to nobody.
 func (s *Server) remove(ctx context.Context, one *userSession) error {
 	ctx = context.WithoutCancel(ctx)
-	err := errors.Join(one.end(true), s.withdrawApprovals(ctx, one.record))
+	err := errors.Join(one.end(), s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
 	for _, dir := range s.foldersOf(one.record) {
 		err = errors.Join(err, hostfs.RemoveTree(dir))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -46,7 +47,7 @@ type Interceptor struct {
 	slots     chan struct{}
 
 	entering      sync.Mutex
-	relayListener *os.File
+	relayListener *net.TCPListener
 }
 
 // Start takes over the descriptors that PID 1 sent, in the order of wire.NetworkFDs.
@@ -57,7 +58,14 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 		err = errors.Join(err, unix.SetNonblock(fd, true))
 		files = append(files, os.NewFile(uintptr(fd), "sandbox network"))
 	}
-	if err != nil || len(files) != wire.NetworkFDs {
+	var relay *net.TCPListener
+	if err == nil && len(files) == wire.NetworkFDs {
+		var listener net.Listener
+		listener, err = net.FileListener(files[1])
+		relay, _ = listener.(*net.TCPListener)
+		_ = files[1].Close()
+	}
+	if relay == nil {
 		for _, file := range files {
 			_ = file.Close()
 		}
@@ -66,7 +74,7 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 	i := &Interceptor{
 		gateway: g, observer: observer, slots: make(chan struct{}, maxConnections),
 		resolver:      newResolver(files[0], g, observer),
-		relayListener: files[1],
+		relayListener: relay,
 		listeners:     &listeners{diag: files[2], pid: pid},
 		calls:         files[3],
 	}
@@ -79,7 +87,7 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 // Close ends every connection.
 func (i *Interceptor) Close() {
 	i.cancel()
-	for _, file := range []*os.File{i.calls, i.resolver.socket, i.relayListener, i.listeners.diag} {
+	for _, file := range []io.Closer{i.calls, i.resolver.socket, i.relayListener, i.listeners.diag} {
 		_ = file.Close()
 	}
 }
@@ -250,34 +258,14 @@ func (i *Interceptor) enter(socket int) (*net.TCPConn, unix.Errno) {
 
 // accept returns the relay address's connection from one address, and drops any other.
 func (i *Interceptor) accept(from netip.AddrPort) (*net.TCPConn, error) {
-	raw, err := i.relayListener.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	_ = i.relayListener.SetReadDeadline(time.Now().Add(2 * time.Second)) // fails once closed, as the read does
-	var file *os.File
-	err = raw.Read(func(listener uintptr) bool {
-		for {
-			fd, peer, err := unix.Accept4(int(listener), unix.SOCK_CLOEXEC)
-			if err != nil {
-				return err != unix.EAGAIN
-			}
-			if addrPort(peer) == from {
-				file = os.NewFile(uintptr(fd), "connection")
-				return true
-			}
-			_ = unix.Close(fd)
+	_ = i.relayListener.SetDeadline(time.Now().Add(2 * time.Second)) // fails once closed, as the accept does
+	for {
+		conn, err := i.relayListener.AcceptTCP()
+		if err != nil || conn.RemoteAddr().String() == from.String() {
+			return conn, err
 		}
-	})
-	if file == nil {
-		return nil, errors.Join(err, unix.ECONNABORTED)
+		_ = conn.Close()
 	}
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		return tcp, nil
-	}
-	return nil, errors.Join(err, unix.EPROTOTYPE)
 }
 
 func addrPort(address unix.Sockaddr) netip.AddrPort {

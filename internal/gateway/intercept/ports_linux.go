@@ -28,7 +28,7 @@ func NewPortProxy(g *gateway.Gateway, observer Observer, ports []uint16, literal
 // Answer answers a DNS query, and says where to listen for the name in it.
 func (d *PortProxy) Answer(query []byte) (answer wire.Answer) {
 	var alias netip.Addr
-	answer.Reply, alias = d.resolver.answerWithAlias(query, 0)
+	answer.Reply, alias = d.resolver.answer(query, 0)
 	if name, ok := d.resolver.nameOf(alias); ok {
 		for _, port := range d.ports {
 			if d.gateway.Check(gateway.Target{Host: name, Port: int(port)}) == nil {

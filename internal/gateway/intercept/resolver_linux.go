@@ -67,7 +67,7 @@ func (r *resolver) serve() {
 		err = raw.Read(func(fd uintptr) bool {
 			n, from, err := unix.Recvfrom(int(fd), query[:], 0)
 			if err == nil && from != nil {
-				if reply := r.answer(query[:n], addrPort(from).Port()); reply != nil {
+				if reply, _ := r.answer(query[:n], addrPort(from).Port()); reply != nil {
 					_ = unix.Sendto(int(fd), reply, 0, from) // as with any datagram, the asker tries again
 				}
 			}
@@ -76,14 +76,8 @@ func (r *resolver) serve() {
 	}
 }
 
-// answer returns the reply to a query, or nil to what is none.
-func (r *resolver) answer(query []byte, port uint16) []byte {
-	reply, _ := r.answerWithAlias(query, port)
-	return reply
-}
-
-// answerWithAlias also returns the address in the reply, if there is one.
-func (r *resolver) answerWithAlias(query []byte, port uint16) (packed []byte, given netip.Addr) {
+// answer returns the reply to a query, or nil to what is none, and the address in it if there is one.
+func (r *resolver) answer(query []byte, port uint16) (packed []byte, given netip.Addr) {
 	var parser dnsmessage.Parser
 	header, err := parser.Start(query)
 	if err != nil || header.Response {

@@ -30,7 +30,7 @@ func FuzzResolver(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, query []byte) {
 		r := newResolver(nil, g, silent{})
-		if reply := r.answer(query, 1); reply != nil {
+		if reply, _ := r.answer(query, 1); reply != nil {
 			if err := new(dnsmessage.Message).Unpack(reply); err != nil {
 				t.Errorf("the reply does not parse: %v", err)
 			}

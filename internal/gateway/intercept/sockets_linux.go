@@ -202,7 +202,7 @@ func (l *SocketProxy) resolve(conn net.Conn, asker uint16) {
 		if err != nil {
 			return
 		}
-		if reply := l.resolver.answer(query[:n], asker); reply != nil {
+		if reply, _ := l.resolver.answer(query[:n], asker); reply != nil {
 			_, _ = conn.Write(reply) // a failure shows in the next read
 		}
 	}

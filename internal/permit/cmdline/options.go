@@ -1,6 +1,9 @@
 package cmdline
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // grammar lists a command's options.
 type grammar struct {
@@ -93,10 +96,5 @@ func (g grammar) colons(letter byte) int {
 }
 
 func has(options []option, letters string) bool {
-	for _, option := range options {
-		if strings.IndexByte(letters, option.letter) >= 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(options, func(o option) bool { return strings.IndexByte(letters, o.letter) >= 0 })
 }

@@ -4,6 +4,7 @@ package guardrail
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -93,10 +94,7 @@ func New(c Config, options box.Options) (*Checker, error) {
 		return nil, nil
 	}
 	err := c.Validate()
-	checker := &Checker{timeout: c.Timeout}
-	if checker.timeout <= 0 {
-		checker.timeout = defaultTimeout
-	}
+	checker := &Checker{timeout: cmp.Or(max(c.Timeout, 0), defaultTimeout)}
 	if err == nil && c.URL != "" {
 		checker.judge = newService(c.URL)
 	} else if err == nil {

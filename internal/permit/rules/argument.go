@@ -3,13 +3,13 @@ package rules
 import (
 	"encoding/json"
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/cmdline"
 )
 
@@ -85,14 +85,12 @@ func (a argument) catchesPush(s *subject) fit {
 	name, _ := s.values[a.name].(string)
 	tag, _ := s.values["tag"].(string)
 	switch {
-	case name == "" && tag != "" && a.name != "remote":
+	case name != "":
+		return sureIf(a.matchText(s, name))
+	case tag != "" && a.name != "remote":
 		return none
-	case name != "" && a.matchText(s, name):
-		return sure
-	case name == "":
-		return possible
 	}
-	return none
+	return possible
 }
 
 // method is the one that http:fetch will use.
@@ -168,8 +166,5 @@ func (a argument) matchText(s *subject, text string) bool {
 	if !a.restricts {
 		return a.pattern.match(text) && !slices.Contains(strings.Split(text, "/"), "..")
 	}
-	if path.IsAbs(text) {
-		return a.pattern.match(text) || a.matchPath(s, path.Clean(text))
-	}
-	return a.pattern.match(text) || a.matchPath(s, path.Join(s.Workspace, text))
+	return a.pattern.match(text) || a.matchPath(s, hostfs.Anchor(s.Workspace, text))
 }

@@ -2,11 +2,12 @@ package rules
 
 import (
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // matchPath matches one absolute path. With a final slash, it is a whole tree.
@@ -45,7 +46,7 @@ func (a argument) anchor(s *subject, glob string) []string {
 	// A sandbox may have made a link in the pattern's own folders, so following
 	// one may widen a restriction, and never a permission.
 	if a.restricts {
-		if resolved := resolve(base); resolved != base {
+		if resolved := hostfs.Real(base); resolved != base {
 			globs = append(globs, path.Join(quote.Replace(resolved), rest))
 		}
 	}
@@ -54,21 +55,10 @@ func (a argument) anchor(s *subject, glob string) []string {
 
 var quote = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`)
 
-// resolve follows links as far as a path that the operator named exists.
-func resolve(file string) string {
-	if resolved, err := filepath.EvalSymlinks(file); err == nil {
-		return resolved
-	}
-	if parent := path.Dir(file); parent != file {
-		return path.Join(resolve(parent), path.Base(file))
-	}
-	return file
-}
-
 // aliases spells a path in the workspace under each of the workspace's names.
 func (s *subject) aliases(file string) []string {
 	if s.roots == nil {
-		s.roots = slices.Compact([]string{path.Clean(s.Workspace), resolve(s.Workspace)})
+		s.roots = slices.Compact([]string{path.Clean(s.Workspace), hostfs.Real(s.Workspace)})
 	}
 	aliases := []string{file}
 	for i, root := range s.roots {

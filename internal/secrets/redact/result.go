@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"strings"
+
+	"github.com/mitten/mitten/internal/yamlfile"
 )
 
 // JSON returns valid JSON with each string, key and number passed through
@@ -32,11 +34,7 @@ func JSON(data []byte, clean func(string) string) []byte {
 		}
 		token := data[:end]
 		if cleaned := clean(text); cleaned != text {
-			var quoted bytes.Buffer
-			encoder := json.NewEncoder(&quoted)
-			encoder.SetEscapeHTML(false)
-			_ = encoder.Encode(cleaned) // a string always encodes
-			token = bytes.TrimSpace(quoted.Bytes())
+			token, _ = yamlfile.JSON(cleaned) // a string always encodes
 		}
 		out, data = append(out, token...), data[end:]
 	}

@@ -12,7 +12,7 @@ func (r *Redactor) Reader(from io.Reader) io.Reader {
 	if r == nil {
 		return from
 	}
-	return &reader{redactor: r, from: from}
+	return &reader{redactor: r, from: from, buffer: make([]byte, len(r.forms[0].from)+32<<10)}
 }
 
 // Blind returns a Redactor for streams to a party that may choose the content
@@ -51,9 +51,6 @@ func (r *reader) Read(p []byte) (int, error) {
 		if r.err != nil {
 			return 0, r.err
 		}
-		if r.buffer == nil {
-			r.buffer = make([]byte, len(r.redactor.forms[0].from)+32<<10)
-		}
 		kept := copy(r.buffer, r.held)
 		var n int
 		n, r.err = r.from.Read(r.buffer[kept:])
@@ -79,12 +76,8 @@ func (w *writer) Write(p []byte) (int, error) {
 	if w.redactor == nil {
 		return w.to.Write(p)
 	}
-	data := p
-	if len(w.held) > 0 {
-		w.held = append(w.held, p...)
-		data = w.held
-	}
-	out, rest := w.redactor.scan(data, true)
+	w.held = append(w.held, p...)
+	out, rest := w.redactor.scan(w.held, true)
 	if len(out) > 0 {
 		if _, err := w.to.Write(out); err != nil {
 			w.held = nil

@@ -10,16 +10,16 @@ func (c *chain) DeleteThrough(seq int64) error {
 }
 
 func (c *chain) CallsOf(user string) (int64, error) {
-	return first(c.numbers("SELECT coalesce(max(calls), 0) FROM audit_users WHERE user = ?", user))
+	return first(collect(context.Background(), c.tx, column[int64], "SELECT coalesce(max(calls), 0) FROM audit_users WHERE user = ?", user))
 }
 
 func (c *chain) DropCalls(user string, most, spare int64) (calls, entries int64, err error) {
-	oldest, err := c.numbers(`SELECT seq FROM audit INDEXED BY audit_by_user
+	oldest, err := collect(context.Background(), c.tx, column[int64], `SELECT seq FROM audit INDEXED BY audit_by_user
 		WHERE kind = 'call' AND user = ? AND seq <> ? ORDER BY time LIMIT ?`, user, spare, most)
 	if err != nil {
 		return 0, 0, err
 	}
-	emptied, err := c.numbers(`WITH old(seq) AS (SELECT value FROM json_each(?))
+	emptied, err := collect(context.Background(), c.tx, column[int64], `WITH old(seq) AS (SELECT value FROM json_each(?))
 		UPDATE audit SET kind = 'gap', call = 0, time = 0, user = '', tool = '', outcome = '', body = '' WHERE seq IN (
 			SELECT seq FROM old
 			UNION ALL SELECT seq FROM audit INDEXED BY audit_ends WHERE kind = 'end' AND call IN old
@@ -32,9 +32,4 @@ func (c *chain) DropCalls(user string, most, spare int64) (calls, entries int64,
 			SELECT value FROM json_each(?1) UNION ALL SELECT value - 1 FROM json_each(?1)
 		) AND kind = 'gap' AND (SELECT kind FROM audit later WHERE later.seq > audit.seq ORDER BY later.seq LIMIT 1) = 'gap'`, jsonList(emptied))
 	return int64(len(oldest)), int64(len(emptied)), err
-}
-
-// numbers returns the one column of a query.
-func (c *chain) numbers(query string, args ...any) ([]int64, error) {
-	return collect(context.Background(), c.tx, column[int64], query, args...)
 }
