@@ -41,7 +41,7 @@ func (s *setup) planRun(ctx context.Context) (runPlan, error) {
 		return runPlan{}, err
 	}
 	o := g.Options
-	r := runPlan{policy: g.Policy, told: map[string]bool{}, options: []sandbox.Option{
+	r := runPlan{policy: g.Policy, redactor: g.Secrets.Redactor(), told: map[string]bool{}, options: []sandbox.Option{
 		sandbox.WithGVisor(o.GVisor.Path, o.GVisor.Flags...), sandbox.WithIsolation(o.Isolation), // the later one chooses the kind
 		sandbox.WithState(o.State), sandbox.WithConfigFile(o.Config), sandbox.WithProtected(o.Protected...),
 	}}
@@ -50,7 +50,7 @@ func (s *setup) planRun(ctx context.Context) (runPlan, error) {
 		for _, host := range secret.Hosts {
 			hosts = append(hosts, host.String())
 		}
-		r.options, r.redactor = append(r.options, sandbox.WithSecret(secret.Name, secret.Value, hosts...)), g.Secrets.Redactor()
+		r.options = append(r.options, sandbox.WithSecret(secret.Name, secret.Value, hosts...))
 	}
 	// The sandbox would warn again, and does not know which secrets are for tools alone.
 	_, repeated := g.Secrets.Confine(g.Policy)

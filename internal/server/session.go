@@ -104,6 +104,13 @@ func (s *Server) load(ctx context.Context, id string) (*userSession, error) {
 func (s *Server) open(one *userSession) (*session.Session, error) {
 	one.mu.Lock()
 	defer one.mu.Unlock()
+	// The last must be gone first, or its clean-up would take the next one's grants, and a close would miss it.
+	for gone := (*session.Session)(nil); one.running != gone && !one.live(); {
+		gone = one.running
+		one.mu.Unlock()
+		_ = gone.Close() // whoever ended it reports a failure
+		one.mu.Lock()
+	}
 	switch {
 	case one.closed:
 		return nil, noSession(one.record.ID)
@@ -224,7 +231,7 @@ func (s *Server) inUse(pick func(*userSession) bool) (list []*userSession) {
 	return list
 }
 
-// interruptFor is interrupt. Given a reason, it allows no time to clean up, and running calls give that as their error.
+// interruptFor ends the processes of some sessions. Given a reason, it allows no time to clean up, and running calls give that as their error.
 func (s *Server) interruptFor(why error, pick func(*userSession) bool) {
 	var ending sync.WaitGroup
 	for _, one := range s.inUse(pick) {

@@ -211,3 +211,15 @@ func TestAGrantAroundTheStateShowsOnlyOnesOwnWorkspace(t *testing.T) {
 		t.Errorf("the owner reads %.80q, and another %.80q", own, other)
 	}
 }
+
+func TestASessionReopensOnlyOnceItsLastRunIsGone(t *testing.T) {
+	r := start(t, anyCommand)
+	c := r.as("bot", token.Agent)
+	c.output(request("", "process:start", object{"command": "trap 'touch stopping; sleep 1; touch stopped; exit' INT; touch ready; sleep 300 & wait"}))
+	eventually(t, "the process is ready", exists(defaultWorkspace(c), "ready"))
+	go r.interrupt(everyone)
+	eventually(t, "it cleans up", exists(defaultWorkspace(c), "stopping"))
+	if got := c.sh("", "ls stopped"); !strings.HasPrefix(got, "stopped") {
+		t.Errorf("the next run began beside the last: %q", got)
+	}
+}
