@@ -55,7 +55,7 @@ func TestAConfigFromGoIsCheckedLikeAFile(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if _, err := mitten.ParseToolPolicy("netwrok: full"); err == nil || !strings.Contains(err.Error(), `did you mean "network"`) {
+	if _, err := mitten.ParseToolPolicy("networks: full"); err == nil || !strings.Contains(err.Error(), `did you mean "network"`) {
 		t.Errorf("a misspelt policy gives %v", err)
 	}
 }

@@ -29,6 +29,7 @@ func init() {
 			"failed connect":  "opens at once",
 			"localhost port":  "cannot be served inside",
 			"bursts of forks": "processes: a watchdog",
+			"counted memfds":  "does not count a memfd",
 			"exact CPU times": "gVisor's own count",
 		},
 	}

@@ -52,6 +52,9 @@ time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 			if c.limit == "tmp" && declared(t, "mounts") && refused(t, "tmp limit", policy.Policy{Limits: policy.Limits{Tmp: policy.MiB}}) {
 				return
 			}
+			if name == "a memfd" && declared(t, "counted memfds") {
+				return
+			}
 			if c.limit == "processes" && isolation == "gvisor" { // forks are slow there, and the crowd must last until it is seen
 				c.script = "for i in {1..60}; do sleep 60 & done; kill $(jobs -p)"
 			}

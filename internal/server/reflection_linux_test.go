@@ -70,7 +70,8 @@ func TestReflectionServesWholeDescriptors(t *testing.T) {
 	}
 	for _, request := range []string{"", "\x0a\x01h", "\x22\x7fcut short", "\xff"} {
 		frame := string([]byte{0, 0, 0, 0, byte(len(request))}) + request
-		reply := must(c.web.Post(r.url+"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "application/grpc", strings.NewReader(frame)))
+		reply, err := c.web.Post(r.url+"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "application/grpc", strings.NewReader(frame))
+		succeed(t, err)
 		_, _ = io.Copy(io.Discard, reply.Body)
 		_ = reply.Body.Close()
 		if code := reply.Header.Get("Grpc-Status") + reply.Trailer.Get("Grpc-Status"); code != strconv.Itoa(int(connect.CodeInvalidArgument)) {

@@ -31,8 +31,9 @@ func (rt *Runtime) state() (*state, error) {
 		return nil, errors.New("the runtime is closed")
 	}
 	if rt.opened == nil {
-		db, err := rt.options.Store, error(nil)
+		db := rt.options.Store
 		if db == nil {
+			var err error
 			if db, err = sqlite.Open(rt.sandbox.State); err != nil {
 				return nil, err
 			}

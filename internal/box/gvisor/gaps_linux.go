@@ -59,6 +59,7 @@ var differences = []backend.Check{
 	backend.Weaker("ports", "a listed localhost port cannot be served inside, and an allowed host's port takes SO_REUSEADDR to bind on 0.0.0.0", "let servers inside use other ports"),
 	backend.Weaker("sockets", "the host's Unix sockets and FIFOs are out of reach, even in a granted folder", ""),
 	backend.Weaker("CPU time", "cpu_time goes by gVisor's own count, which includes time spent waiting for a CPU", ""),
+	backend.Weaker("memfd", "memory does not count a memfd, which only the cgroup around the whole runtime bounds", ""),
 	backend.Weaker("devices", "/dev, /proc and /sys are gVisor's own", ""),
 	backend.Weaker("modes", "chmod and touch on a read-only file may report success, although they change nothing", ""),
 	backend.Weaker("user", "commands see themselves as user 0, with no capabilities", ""),

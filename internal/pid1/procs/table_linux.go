@@ -2,6 +2,7 @@ package procs
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -64,7 +65,7 @@ func (t Table) List() (list []Process, err error) {
 		p, failed := t.get(pid)
 		if failed == nil {
 			list = append(list, p)
-		} else if failed != unix.ESRCH && !hostfs.Absent(failed) {
+		} else if !errors.Is(failed, unix.ESRCH) && !hostfs.Absent(failed) {
 			err = failed
 		}
 	}

@@ -77,7 +77,7 @@ func openRegular(host *hostfs.Reader, path string) (f *os.File, size int64, ok b
 		return nil, 0, false
 	}
 	f, err := openDirect(path)
-	if err == syscall.ENXIO || !host.OK(err) { // the first is a socket that was swapped in
+	if errors.Is(err, syscall.ENXIO) || !host.OK(err) { // the first is a socket that was swapped in
 		return nil, 0, false
 	}
 	info, err := f.Stat()

@@ -1,6 +1,7 @@
 package toolchain
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -40,7 +41,7 @@ func (d *finder) list(dir string) []fs.DirEntry {
 	}
 	defer f.Close()
 	entries, err := f.ReadDir(maxEntries)
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		d.host.OK(err)
 	}
 	return entries
