@@ -67,6 +67,10 @@ func TestAThousandSessionsLeaveNothing(t *testing.T) {
 	var during holdings
 	if err := cycle(func() {
 		eventually(t, "the daemon shows on the host", func() bool { return hostRuns(name) })
+		eventually(t, "the program's one folder watcher has started", func() bool {
+			stacks := make([]byte, 4<<20)
+			return strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "namespaces.readEvents")
+		})
 		during = holdingsIn(state)
 	}); err != nil {
 		t.Fatal(err)
