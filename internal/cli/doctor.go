@@ -39,7 +39,7 @@ when any has failed.`,
 		err := f.anywhere(func(s *setup) error {
 			sb, err := s.sandbox()
 			if err == nil {
-				checks = append([]box.Check{{Name: "config", Status: "ok", Detail: s.configName()}}, box.Probe(cmd.Context(), s.policy(), sb.Options)...)
+				checks = append([]box.Check{{Name: "config", Status: "ok", Detail: s.configName()}}, box.Probe(cmd.Context(), s.policy(), s.trial(sb))...)
 			}
 			return err
 		})

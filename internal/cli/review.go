@@ -76,11 +76,7 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 		Changes:   mcp.Changes(s.state, s.config.MCPServers),
 		Resolve:   hostfs.Real,
 	}
-	sb, err := s.sandbox()
-	if err != nil {
-		return review.Report{}, err
-	}
-	in.Gaps = box.Weaknesses(ctx, s.policy(), sb.Options)
+	in.Gaps = box.Weaknesses(ctx, s.policy(), s.trial(rt.Sandbox()))
 	in.Home, _ = os.UserHomeDir()
 	p := s.policy()
 	if !s.throwaway {

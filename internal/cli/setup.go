@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/session"
@@ -31,11 +32,15 @@ func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) 
 
 // sandbox is what a session's sandboxes would get, for one that no session owns.
 func (s *setup) sandbox() (session.Sandbox, error) {
-	sb, err := session.Assemble(session.Options{Config: s.config, State: s.state})
+	return session.Assemble(session.Options{Config: s.config, State: s.state})
+}
+
+// trial returns the options for a sandbox that is only tried out.
+func (s *setup) trial(sb session.Sandbox) box.Options {
 	if s.throwaway {
 		sb.State = "" // or it would keep a home folder for that workspace
 	}
-	return sb, err
+	return sb.Options
 }
 
 // errNoWorkspace says that the current folder is too broad to grant unasked.

@@ -28,6 +28,14 @@ func Ends(text string, limit int) string {
 	return strings.ToValidUTF8(text[:room-room/4], "") + gap + strings.ToValidUTF8(text[len(text)-room/4:], "")
 }
 
+// Tail returns the last size bytes of text as valid UTF-8, after an ellipsis if there were more.
+func Tail(text string, size int) string {
+	if len(text) > size {
+		text = "…" + text[len(text)-size:]
+	}
+	return strings.ToValidUTF8(text, "")
+}
+
 // Line is [Clip] on one line, with a space for each run of what does not print.
 func Line(text string, limit int) string {
 	return strings.Join(strings.FieldsFunc(Clip(text, limit), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")

@@ -10,6 +10,7 @@ func TestTextIsMadeFitToShow(t *testing.T) {
 	for _, c := range [][2]string{
 		{Clip("héllo", 9), "héllo"}, {Clip("héllo", 2), "h…"}, {Clip("a\xff", 9), "a\ufffd"},
 		{Ends(long, 200), long}, {Ends(long, 38), "aaaaaaaaa…[cut from 103 bytes]…end"},
+		{Tail("héllo", 9), "héllo"}, {Tail("héllo", 4), "…llo"},
 		{Line(" a\n\tb\x1b c", 20), "a b c"},
 		{Printable(" a\x1b[2J\n", 20), `a\x1b[2J`},
 		{Name("a b"), "a b"}, {Name("a\nb"), `"a\nb"`},

@@ -24,7 +24,7 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
 		r.Body = &countedBody{ReadCloser: r.Body}
 		err = endpoint.Serve(w, r)
 	} else if name, called := mcpserver.CalledTool(r); called {
-		s.recordUnreached(r.Context(), cmp.Or(r.URL.Query().Get("session"), r.Header.Get("Mitten-Session")), name, err)
+		s.recordUnreached(r.Context(), cmp.Or(namedSession(r)), name, err)
 	}
 	if errors.Is(err, mcpserver.ErrClosed) {
 		err = errDraining
@@ -37,10 +37,14 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func namedSession(r *http.Request) (inQuery, inHeader string) {
+	return r.URL.Query().Get("session"), r.Header.Get("Mitten-Session")
+}
+
 // endpointFor keeps agents and approvers on separate endpoints, so that an agent
 // cannot answer a question even if it learns the approver's MCP session id.
 func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
-	inQuery, inHeader := r.URL.Query().Get("session"), r.Header.Get("Mitten-Session")
+	inQuery, inHeader := namedSession(r)
 	if inQuery != "" && inHeader != "" && inQuery != inHeader {
 		return nil, status(connect.CodeInvalidArgument, "?session= and the header Mitten-Session differ: give one of them")
 	}

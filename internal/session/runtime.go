@@ -111,6 +111,9 @@ func New(o Options) (_ *Runtime, err error) {
 // Tools returns the registry that lies beneath each session's own.
 func (rt *Runtime) Tools() *tool.Registry { return &rt.tools }
 
+// Sandbox returns what [Assemble] made of the runtime's options.
+func (rt *Runtime) Sandbox() Sandbox { return rt.sandbox }
+
 // Close closes every session. A second caller waits for the first.
 func (rt *Runtime) Close() error {
 	rt.closing.Lock()

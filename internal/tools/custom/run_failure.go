@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/tool"
 )
@@ -35,7 +36,7 @@ func Failure(name string, exit box.Exit, stderr string) error {
 		}
 		hints = append(hints, explain(name, denial))
 	}
-	if stderr = strings.TrimSpace(Tail(stderr, maxStderr)); stderr != "" {
+	if stderr = strings.TrimSpace(display.Tail(stderr, maxStderr)); stderr != "" {
 		failure.Message += ": " + stderr
 	}
 	failure.Hint = strings.Join(slices.Compact(hints), "\n")
@@ -55,11 +56,3 @@ func explain(name string, denial box.Denial) string {
 
 // owner is what precedes a key of a tool's own policy in a hint.
 func owner(name string) string { return name + "'s own " }
-
-// Tail returns the last size bytes of text as valid UTF-8, after an ellipsis if there were more.
-func Tail(text string, size int) string {
-	if len(text) > size {
-		text = "…" + text[len(text)-size:]
-	}
-	return strings.ToValidUTF8(text, "")
-}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/tool"
@@ -132,7 +133,7 @@ func (w *worker) exchange(ctx context.Context, t *trace.Call, request []byte, im
 		return r.Result, nil
 	}
 
-	exit := box.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+custom.Tail(r.Traceback, 16<<10)))}
+	exit := box.Exit{Code: 1, Denials: union(denials, in.box.DenialsIn(printed+"\n"+display.Tail(r.Traceback, 16<<10)))}
 	for i, d := range exit.Denials {
 		if d.Kind == "hidden" && strings.HasPrefix(filepath.Base(d.Target), ".env") {
 			exit.Denials[i].Hint = ".env files are hidden from a tool; list this one under policy.read_paths"
@@ -175,10 +176,10 @@ func (w *worker) raised(r reply, exit box.Exit, printed string, importing bool) 
 	}
 	// With no frame of the user's, a traceback only repeats the message.
 	if strings.Contains(r.Traceback, `File "`) {
-		failure.Message += "\n" + strings.TrimSpace(custom.Tail(r.Traceback, 8<<10))
+		failure.Message += "\n" + strings.TrimSpace(display.Tail(r.Traceback, 8<<10))
 	}
 	if printed != "" {
-		failure.Message += "\nIt printed:\n" + custom.Tail(printed, maxPrinted)
+		failure.Message += "\nIt printed:\n" + display.Tail(printed, maxPrinted)
 	}
 	if r.Fault == "module" && failure.Hint == "" {
 		failure.Hint = "set the tool's path to the folder that holds its code, and its python to the environment that has its packages; now it runs " + w.program
