@@ -21,15 +21,7 @@ func TestRulesAndServersCanBeSetFromGo(t *testing.T) {
 	c := mitten.DefaultConfig()
 	c.Rules = []mitten.Rule{{Tool: "s:count", Action: "allow"}, {Tool: "fs:list_dir", Action: "deny", Reason: "set from Go"}}
 	c.MCPServers = map[string]mitten.MCPServer{"s": {Command: "python3", Args: []string{server}, Policy: own}}
-	rt, err := mitten.New(mitten.WithConfig(c), mitten.WithState(t.TempDir()))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer rt.Close()
-	session, err := rt.Open(t.Context(), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	_, session := open(t, mitten.WithConfig(c))
 	if r := session.Call(t.Context(), "s:count", nil); !r.OK {
 		t.Errorf("the server gives %s", r.Text())
 	}
@@ -61,15 +53,7 @@ func TestAConfigFromGoIsCheckedLikeAFile(t *testing.T) {
 }
 
 func TestAToolIsNotJudgedByItsDescription(t *testing.T) {
-	rt, err := mitten.New(mitten.WithState(t.TempDir()))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer rt.Close()
-	session, err := rt.Open(t.Context(), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	rt, session := open(t)
 	builtin, err := session.Tool(t.Context(), "http:fetch")
 	if err != nil || builtin.Unavailable == "" {
 		t.Fatalf("control: %q, %v", builtin.Unavailable, err)
