@@ -135,7 +135,7 @@ func TestDeadlinesAndCancellationStopTheCall(t *testing.T) {
 		call := withID(name, shell(s.Id, gated))
 		call.Detach = name != "cancelled"
 		go func() { _, _ = c.CallTool(ctx, call) }()
-		eventually(t, "it runs", exists(s.Workspace, "runs"))
+		eventually(t, "it runs", ran(s.Workspace))
 		stop(s, cancel)
 		// Sent again, it waits for the first one's end.
 		wantFailure(t, c.call(call), map[bool]string{true: "timeout", false: "failed"}[name == "deadline"], "")
@@ -173,7 +173,7 @@ func TestACallSentAgainRunsOnce(t *testing.T) {
 
 	ctx, hangUp := context.WithCancel(t.Context())
 	go func() { _, _ = c.CallTool(ctx, call) }()
-	eventually(t, "it runs", exists(s.Workspace, "runs"))
+	eventually(t, "it runs", ran(s.Workspace))
 	hangUp()
 	other := withID("once", shell(s.Id, "true"))
 	wantStatus(t, errorOf(c.CallTool(t.Context(), other)), connect.CodeAlreadyExists, "another request")

@@ -39,7 +39,7 @@ func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
 	busy, calm := r.as("busy", token.Agent), r.as("calm", token.Agent)
 	session, ended := busy.open(&api.CreateSessionRequest{}), make(chan error)
 	go func() { ended <- errorOf(busy.CallTool(t.Context(), shell(session.Id, gated))) }()
-	eventually(t, "it runs", exists(session.Workspace, "runs"))
+	eventually(t, "it runs", ran(session.Workspace))
 	bystander := r.dial()
 	bystander.answers(calm.token)
 

@@ -192,6 +192,14 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
+// ran says that the gated command has written its line. The file exists a moment sooner.
+func ran(workspace string) func() bool {
+	return func() bool {
+		text, _ := os.ReadFile(filepath.Join(workspace, "runs"))
+		return len(text) > 0
+	}
+}
+
 func exists(path ...string) func() bool {
 	return func() bool {
 		_, err := os.Stat(filepath.Join(path...))

@@ -42,7 +42,7 @@ func TestTokensEnd(t *testing.T) {
 		_, _ = c.CallTool(t.Context(), detached)
 		close(ended)
 	}()
-	eventually(t, "it runs", exists(s.Workspace, "runs"))
+	eventually(t, "it runs", ran(s.Workspace))
 	watch := must(c.WatchApprovals(t.Context(), &api.WatchApprovalsRequest{}))
 	watch.Receive()
 	other := r.as("bot", token.Agent) // or the whole session would end
@@ -84,7 +84,7 @@ func TestQuotasBindEachUserAlone(t *testing.T) {
 	wantStatus(t, errorOf(busy.CreateSession(t.Context(), &api.CreateSessionRequest{})), connect.CodeResourceExhausted, "quotas.sessions")
 	done := make(chan error)
 	go func() { done <- errorOf(busy.CallTool(t.Context(), shell(first.Id, gated))) }()
-	eventually(t, "it runs", exists(first.Workspace, "runs"))
+	eventually(t, "it runs", ran(first.Workspace))
 	wantFailure(t, busy.call(shell(second.Id, "true")), "limit_exceeded", "concurrent_calls")
 	calm.sh("", "true")
 	release(t, first)

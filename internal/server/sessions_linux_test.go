@@ -87,7 +87,7 @@ func TestShutdownDrains(t *testing.T) {
 			result, err := c.CallTool(t.Context(), shell(s.Id, gated))
 			reply <- fmt.Sprint(result, err)
 		}()
-		eventually(t, "it runs", exists(s.Workspace, "runs"))
+		eventually(t, "it runs", ran(s.Workspace))
 		go r.stop()
 		watch.Receive()
 		wantStatus(t, watch.Err(), connect.CodeUnavailable, "shutting down")
