@@ -3,14 +3,23 @@ package sandbox
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/secrets/redact"
 )
 
 // maxCollected bounds what Output and CombinedOutput hold in memory.
@@ -34,10 +43,13 @@ type Cmd struct {
 	// OnDenial, when set, hears of refused connections as they happen. It must not block.
 	OnDenial func(Denial)
 
-	ctx     context.Context
-	box     *box.Box
-	process *box.Process
-	exit    box.Exit
+	ctx      context.Context
+	box      *box.Box
+	process  *box.Process
+	exit     box.Exit
+	redactor *redact.Redactor
+	// held is history's note on what the command deleted.
+	held atomic.Value
 }
 
 // Terminal is a pseudo-terminal of the sandbox's own. The caller's never goes inside.
@@ -52,7 +64,7 @@ type Terminal struct {
 // Command returns a command that is yet to start. When ctx ends or its time is
 // up, it and all that it started get SIGINT, then SIGTERM, and SIGKILL after 3 seconds.
 func (s *Sandbox) Command(ctx context.Context, name string, args ...string) *Cmd {
-	return &Cmd{Args: append([]string{name}, args...), Timeout: s.timeout, ctx: ctx, box: s.box}
+	return &Cmd{Args: append([]string{name}, args...), Timeout: s.timeout, ctx: ctx, box: s.box, redactor: s.redactor}
 }
 
 // Start starts the command. If its program cannot run, the error is a [*StartError].
@@ -64,7 +76,7 @@ func (c *Cmd) Start() (err error) {
 	}
 	command := box.Command{
 		Args: c.Args, Dir: c.Dir, Env: c.Env, Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr,
-		Timeout: c.Timeout, Terminal: (*box.Terminal)(c.Terminal),
+		Timeout: c.Timeout, Terminal: (*box.Terminal)(c.Terminal), Trace: &trace.Call{Author: c.author()},
 	}
 	if hear := c.OnDenial; hear != nil {
 		command.Denied = func(d box.Denial) { hear(Denial(d)) }
@@ -78,6 +90,17 @@ func (c *Cmd) Start() (err error) {
 		c.exit.Denials = []box.Denial{*failed.Denial}
 	}
 	return &StartError{failed.Code, failed.Message}
+}
+
+func (c *Cmd) author() *history.Author {
+	return &history.Author{
+		Call: history.Call{ID: rand.Text(), Tool: "run", Summary: display.Line(c.redactor.String(strings.Join(c.Args, " ")), 200), User: hostfs.AccountName()},
+		Wrote: func(p *history.Part) {
+			if p != nil && history.HeldNote(p) != "" {
+				c.held.Store(history.HeldNote(p))
+			}
+		},
+	}
 }
 
 var errNotStarted = errors.New("sandbox: the command has not started")
@@ -154,7 +177,12 @@ func (c *Cmd) Signal(signal syscall.Signal) error {
 func (c *Cmd) Denials() []Denial { return denials(c.exit.Denials) }
 
 // Notes say how the command ran otherwise than it would have outside, once it has ended.
-func (c *Cmd) Notes() []string { return c.exit.Notes }
+func (c *Cmd) Notes() []string {
+	if held, ok := c.held.Load().(string); ok {
+		return append(slices.Clip(c.exit.Notes), held)
+	}
+	return c.exit.Notes
+}
 
 // Left has the command lines of what it left running when it ended.
 func (c *Cmd) Left() (commands []string) {

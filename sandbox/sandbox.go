@@ -19,23 +19,33 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/history/protect"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/secrets"
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/policy"
 )
 
 // Sandbox is a running sandbox. It is safe for concurrent use.
 type Sandbox struct {
-	box     *box.Box
-	timeout time.Duration
-	notices []string
+	box      *box.Box
+	timeout  time.Duration
+	notices  []string
+	redactor *redact.Redactor
 }
 
 // Option changes how a sandbox is started.
@@ -71,6 +81,24 @@ func WithProtected(paths ...string) Option {
 	return func(o *options) { o.Protected = append(o.Protected, paths...) }
 }
 
+// WithRefusedWrites refuses every change to the paths that match an absolute glob, which may have ** and {a,b}, but for those in except.
+func WithRefusedWrites(glob, reason string, except ...string) Option {
+	return func(o *options) {
+		if !filepath.IsAbs(glob) || !doublestar.ValidatePattern(glob) {
+			o.err = errors.Join(o.err, fmt.Errorf("sandbox: %q is not an absolute glob", glob))
+		}
+		o.Refused = append(o.Refused, protect.Glob{Pattern: glob, Except: except, Refusal: protect.Refusal{Kind: protect.Ruled, Why: reason}})
+	}
+}
+
+// WithHistory keeps what each command replaces in the folder of [WithState], for mitten diff and mitten undo.
+// The oldest entries go beyond maxSize bytes or maxAge. Zero means 10 GiB, or 14 days.
+func WithHistory(maxSize int64, maxAge time.Duration) Option {
+	return func(o *options) {
+		o.History = &history.Store{MaxSize: cmp.Or(maxSize, history.DefaultMaxSize), MaxAge: cmp.Or(maxAge, history.DefaultMaxAge)}
+	}
+}
+
 // WithConfigFile names the file that your program reads its settings from. The kind
 // "landlock" hides it, since its commands could otherwise read what lies outside the workspace.
 func WithConfigFile(path string) Option {
@@ -96,6 +124,13 @@ func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, erro
 	if o.err != nil {
 		return nil, o.err
 	}
+	if o.History != nil {
+		state, err := filepath.Abs(o.State)
+		if err != nil || o.State == "" {
+			return nil, errors.Join(err, errors.New("sandbox: WithHistory needs WithState"))
+		}
+		o.History.State = hostfs.Real(state)
+	}
 	set := secrets.New(o.secrets, p, nil)
 	p, warnings := set.Confine(p)
 	var err error
@@ -106,7 +141,7 @@ func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, erro
 	if err != nil {
 		return nil, hint.SpellOut(err)
 	}
-	s := &Sandbox{box: sb, timeout: p.Timeout}
+	s := &Sandbox{box: sb, timeout: p.Timeout, redactor: set.Redactor()}
 	for _, warning := range warnings {
 		s.notices = append(s.notices, warning.String())
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/box/plan"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/policy"
@@ -27,13 +28,15 @@ type Box struct {
 	plan  *plan.Plan
 	guard backend.Guard
 
+	writes *writes
+
 	closing sync.Once
 	monitor
 }
 
 func newBox(kind Kind, l policy.Limits) *Box {
 	l.Tmp = plan.ScratchSize(l)
-	return &Box{kind: kind, limits: l, monitor: monitor{running: map[uint64]*Process{}, kept: map[uint64]bool{}, backlogs: map[uint64]*backlog.Log{}}}
+	return &Box{kind: kind, writes: newWrites(), limits: l, monitor: monitor{running: map[uint64]*Process{}, kept: map[uint64]bool{}, backlogs: map[uint64]*backlog.Log{}}}
 }
 
 func (b *Box) attach(i backend.Instance) {
@@ -60,30 +63,32 @@ func (b *Box) Kill() { b.pid1.End(nil) }
 func (b *Box) Close() error {
 	b.closing.Do(func() {
 		b.interruptAll()
+		b.Settle()
 		b.Kill()
 		b.instance.Wait()
 		b.stopMonitor()
+		b.writes.close()
 		b.gateway.Close()
 		b.instance.Close()
 	})
 	return nil
 }
 
-// Files carries one request to the file server in PID 1.
-// changes says that the request may make or replace a file, and so plant a protected path.
-func (b *Box) Files(ctx context.Context, request, data []byte, changes bool) (reply, replyData []byte, err error) {
+// Files carries one request to the file server in PID 1. denials are the changes that it was refused.
+func (b *Box) Files(ctx context.Context, t *trace.Call, request, data []byte) (reply, replyData []byte, denials []Denial, err error) {
 	if err := errors.Join(ctx.Err(), b.restore(false)); err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
-	m, err := b.pid1.Files(ctx, request, data)
+	r := b.pid1.NewRequest()
+	defer b.pid1.Forget(r)
+	b.writes.begin(r.ID, writer{author: t.Writer(), isFileTool: true, alone: b.Idle()})
+	m, err := b.pid1.Files(ctx, r, request, data)
+	denials = b.writes.end(r.ID, false)
+	if err == nil && m.Failure != nil {
+		err = m.Failure
+	}
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
-	if changes {
-		_ = b.restore(true) // a failure ends the sandbox, which the next call finds
-	}
-	if m.Failure != nil {
-		return nil, nil, m.Failure
-	}
-	return m.Body, m.Data, nil
+	return m.Body, m.Data, denials, nil
 }

@@ -11,14 +11,17 @@ type Kind struct {
 	// Ports says that commands can listen on a port.
 	Ports bool
 
+	// Marks says that a change to a file can be traced to the command that made it, and not just to those that run.
+	Marks bool
+
 	strength int
 }
 
 // Kinds lists every kind, with the default first. Each has a case in Options.backend.
 var Kinds = []Kind{
-	{Name: "namespaces", strength: 1, Mounts: true, Ports: true},
+	{Name: "namespaces", strength: 1, Mounts: true, Ports: true, Marks: true},
 	{Name: "gvisor", strength: 2, Mounts: true, Ports: true},
-	{Name: "landlock", strength: 0},
+	{Name: "landlock", strength: 0, Marks: true},
 }
 
 // KindNames lists their names.

@@ -125,6 +125,7 @@ func (p *Process) Abort() {
 // A connection counts for every call in progress, or else for the next one.
 func (p *Process) Call(t *trace.Call) (end func() []Denial) {
 	b, c := p.box, &lastingCall{trace: t}
+	leave := b.writes.attend(p.request.ID, t.Writer())
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	_ = b.restoreLocked(false) // a failure ends the sandbox, and with it the call
@@ -136,6 +137,7 @@ func (p *Process) Call(t *trace.Call) (end func() []Denial) {
 		b.watchdog.BeginCall(p.request.ID, p.ofCallLocked)
 	}
 	return func() []Denial {
+		refused := leave()
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if b.running[p.request.ID] == p {
@@ -152,7 +154,7 @@ func (p *Process) Call(t *trace.Call) (end func() []Denial) {
 		if len(p.calls) == 0 {
 			b.watchdog.EndCall(p.request.ID)
 		}
-		return c.denials
+		return append(refused, c.denials...)
 	}
 }
 

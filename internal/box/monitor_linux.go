@@ -56,11 +56,7 @@ func (b *Box) restoreLocked(after bool) error {
 		err = b.Replaced()
 	}
 	if err == nil {
-		var removed []Denial
-		removed, err = b.guard.Restore(after || b.busy(), !after)
-		for _, denial := range removed {
-			b.unreported, _ = addDenial(b.unreported, denial)
-		}
+		err = b.guard.Restore(after || b.busy(), !after)
 	}
 	if err != nil {
 		return b.fail(fmt.Errorf("cannot guard its paths: %w", err))
@@ -72,7 +68,7 @@ func (b *Box) restoreLocked(after bool) error {
 func (b *Box) fail(err error) error {
 	if b.pid1.Err() == nil {
 		b.pid1.End(hostfs.Explain(err))
-		go b.Close() // which sweeps once more, when all is dead
+		go b.Close()
 	}
 	return b.pid1.Err()
 }
@@ -205,11 +201,11 @@ func (b *Box) changed() {
 	}
 }
 
-// stopMonitor runs once every process is dead. It sweeps up after the last of them.
+// stopMonitor runs once every process is dead.
 func (b *Box) stopMonitor() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.guard.Close(b.busy())
+	b.guard.Close()
 	b.stopped = true
 	if b.timer != nil {
 		b.timer.Stop()

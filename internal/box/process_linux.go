@@ -75,13 +75,20 @@ func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 	}
 
 	p.request = b.pid1.NewRequest()
+	alone := b.Idle()
 	if err := b.begin(p); err != nil {
 		b.pid1.Forget(p.request)
 		return nil, err
 	}
+	from := writer{author: c.Trace.Writer(), alone: alone, unattended: p.longRunning}
+	if c.Background {
+		from.denied = c.Denied
+	}
+	b.writes.begin(p.request.ID, from)
 	if err := p.start(ctx, c, words); err != nil {
 		close(p.exited)
 		b.pid1.Forget(p.request)
+		b.writes.end(p.request.ID, false)
 		b.finish(p, wire.Exit{}, "")
 		return nil, err
 	}
@@ -197,7 +204,9 @@ func (p *Process) supervise(ctx context.Context) {
 	if err != nil {
 		exit.Code = 128 + int(unix.SIGKILL)
 	}
+	refused := b.writes.end(p.request.ID, len(exit.Left) > 0)
 	limit, emptied := b.finish(p, exit, stderr)
+	p.denials = append(refused, p.denials...)
 	p.limit = cmp.Or(p.limit, limit)
 	if p.err == nil && p.limit == "" {
 		p.err = errors.Join(err, copyErr)

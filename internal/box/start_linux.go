@@ -9,13 +9,17 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/gvisor"
 	"github.com/mitten/mitten/internal/box/landlock"
 	"github.com/mitten/mitten/internal/box/namespaces"
 	"github.com/mitten/mitten/internal/box/plan"
+	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -56,12 +60,20 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	if err := b.openGateway(&spec, o); err != nil {
 		return nil, err
 	}
+	conn, theirs, err := wire.Pair(1)
+	if err != nil {
+		b.gateway.Close()
+		return nil, hostfs.Explain(err)
+	}
+	defer unix.Close(theirs)
+	spec.Writes = theirs
 	instance, err := kind.Start(ctx, spec)
 	if err != nil {
 		b.gateway.Close()
-		return nil, err
+		return nil, errors.Join(err, conn.Close())
 	}
 	b.attach(instance)
+	b.writes.serve(conn, b, o)
 	return b, nil
 }
 

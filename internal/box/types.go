@@ -7,7 +7,6 @@ package box
 import (
 	"io"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/mitten/mitten/internal/box/backend"
@@ -18,6 +17,8 @@ import (
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/history/protect"
 )
 
 // Options are the parts of a sandbox that are not policy.
@@ -34,6 +35,13 @@ type Options struct {
 	State string
 	// Protected lists host paths that stay read-only inside any grant.
 	Protected []string
+	// Refused lists further changes that are refused, by pattern.
+	Refused []protect.Glob
+	// History keeps what its changes replace, unless it is nil. Author is behind those that no call is.
+	History *history.Store
+	// Place is the workspace under which history files them. Empty means the policy's.
+	Place  history.Workspace
+	Author history.Author
 	// Config is the config file, if there is one. The Landlock kind hides it.
 	Config string
 	// Output is a host folder shown read-only at OutputDir.
@@ -60,9 +68,6 @@ type GVisor = gvisor.Runtime
 
 // AppArmorProfile returns one that lets a program make user namespaces.
 func AppArmorProfile(program string) string { return namespaces.AppArmorProfile(program) }
-
-// Homes returns the folder that holds the home folders of an owner.
-func Homes(state, owner string) string { return filepath.Join(state, "homes", owner) }
 
 // OutputDir is where Options.Output appears in a sandbox.
 const OutputDir = "/.mitten/output"

@@ -13,6 +13,8 @@ import (
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -48,9 +50,16 @@ func (*Box) Done() <-chan struct{}                            { return nil }
 func (*Box) Close() error                                     { return nil }
 func (*Box) Spawn(context.Context, Command) (*Process, error) { return nil, errUnsupported }
 func (*Box) Explain(string, bool) (Denial, bool)              { return Denial{}, false }
-func (*Box) Files(context.Context, []byte, []byte, bool) ([]byte, []byte, error) {
-	return nil, nil, errUnsupported
+func (*Box) Files(context.Context, *trace.Call, []byte, []byte) ([]byte, []byte, []Denial, error) {
+	return nil, nil, nil, errUnsupported
 }
+func (*Box) Refusals(*history.Author, protect.Act, ...string) ([]protect.Refusal, error) {
+	return nil, errUnsupported
+}
+func (*Box) Protection() (protect.Rules, error)                { return protect.Rules{}, errUnsupported }
+func (*Box) OnHost(string) (string, bool)                      { return "", false }
+func (*Box) Settle()                                           {}
+func Hides(policy.Policy) func(string) bool                    { return nil }
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) Replaced() error                                   { return nil }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/store"
 )
@@ -110,7 +111,7 @@ func (f *queueFlags) settleCommand(use, short string, answer *approval.Answer) *
 		case answer.Approve:
 			verdict = "approved " + r.ID + ": the same call now passes once"
 		}
-		answer.By = approval.AccountName()
+		answer.By = hostfs.AccountName()
 		return verdict, queue.Settle(ctx, r.ID, *answer)
 	})
 }

@@ -5,8 +5,12 @@ import (
 	"context"
 	"os"
 
+	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -20,24 +24,33 @@ type runPlan struct {
 	told map[string]bool
 }
 
-// planRun fetches the secrets, and warns of those that will not work.
-func (s *setup) planRun(ctx context.Context) (runPlan, error) {
+// fetchSecrets readies the policy, and learns the values to redact.
+func (s *setup) fetchSecrets(ctx context.Context) (g session.Guarded, fetched []gateway.Secret, err error) {
 	sb, err := s.sandbox()
-	if err != nil {
-		return runPlan{}, err
+	if err == nil {
+		g, err = sb.Guard(s.policy(), os.Getenv(secrets.SearchKey))
 	}
-	g, err := sb.Guard(s.policy(), os.Getenv(secrets.SearchKey))
 	if err != nil {
-		return runPlan{}, err
-	}
-	for _, warning := range g.Warnings {
-		report(warning.Message, warning.Hint)
+		return g, nil, err
 	}
 	// A secret's command is off the terminal, so Ctrl-C reaches it only through us.
 	ctx, stop := untilStopped(ctx)
 	defer stop()
-	fetched, err := g.Secrets.Resolve(ctx)
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	fetched, err = g.Secrets.Resolve(ctx)
+	return g, fetched, cmp.Or(err, ctx.Err())
+}
+
+// planRun warns of the secrets that will not work.
+func (s *setup) planRun(ctx context.Context) (runPlan, error) {
+	g, fetched, err := s.fetchSecrets(ctx)
+	for _, warning := range g.Warnings {
+		report(warning.Message, warning.Hint)
+	}
+	if err != nil {
+		return runPlan{}, err
+	}
+	compiled, err := rules.Compile(s.config.Rules)
+	if err != nil {
 		return runPlan{}, err
 	}
 	o := g.Options
@@ -45,6 +58,13 @@ func (s *setup) planRun(ctx context.Context) (runPlan, error) {
 		sandbox.WithGVisor(o.GVisor.Path, o.GVisor.Flags...), sandbox.WithIsolation(o.Isolation), // the later one chooses the kind
 		sandbox.WithState(o.State), sandbox.WithConfigFile(o.Config), sandbox.WithProtected(o.Protected...),
 	}}
+	if o.History != nil {
+		r.options = append(r.options, sandbox.WithHistory(o.History.MaxSize, o.History.MaxAge))
+	}
+	// Nobody is asked here, so a rule that asks refuses too.
+	for _, glob := range append(compiled.Writes("run", hostfs.AccountName(), s.workspace), o.Refused...) {
+		r.options = append(r.options, sandbox.WithRefusedWrites(glob.Pattern, glob.Refusal.Why, glob.Except...))
+	}
 	for _, secret := range fetched {
 		var hosts []string
 		for _, host := range secret.Hosts {

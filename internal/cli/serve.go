@@ -19,7 +19,7 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
-	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/server"
 	"github.com/mitten/mitten/internal/server/token"
@@ -189,7 +189,7 @@ func untilStdinCloses(ctx context.Context) context.Context {
 
 // ownUser is the user whose tokens see the approvals of this account's other commands.
 func ownUser() string {
-	if name := approval.AccountName(); token.IsName(name) {
+	if name := hostfs.AccountName(); token.IsName(name) {
 		return name
 	}
 	return "operator"

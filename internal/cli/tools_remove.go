@@ -10,7 +10,7 @@ import (
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
-	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/tool"
 )
@@ -25,7 +25,7 @@ func removeCommand() *cobra.Command {
 	f := addFlags(cmd)
 	cmd.RunE = f.runAnywhere(func(ctx context.Context, s *setup, args []string) error {
 		where := custom.Options{Dir: s.config.ToolsFolder(), State: s.state}
-		path, err := custom.Remove(ctx, where, cmp.Or(*owner, approval.AccountName()), args[0])
+		path, err := custom.Remove(ctx, where, cmp.Or(*owner, hostfs.AccountName()), args[0])
 		if failure, ok := errors.AsType[*tool.Error](err); ok {
 			return hint.With(err, "%s", failure.Hint)
 		} else if err != nil {

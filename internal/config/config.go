@@ -58,6 +58,7 @@ type Config struct {
 	Guardrail guardrail.Config `yaml:"guardrail"`
 	Approvals Approvals        `yaml:"approvals"`
 	Audit     Audit            `yaml:"audit"`
+	History   History          `yaml:"history"`
 	Review    Review           `yaml:"review"`
 
 	MCPServers map[string]MCPServer `yaml:"mcp_servers"`

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/yamlfile"
+	"github.com/mitten/mitten/policy"
 )
 
 // Approvals says how requests for approval are kept.
@@ -43,7 +44,7 @@ type Acceptance struct {
 // expandDurations rewrites the durations outside the policy as the nanoseconds
 // that their fields hold.
 func expandDurations(root *yaml.Node) error {
-	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age", "session.idle_timeout", "session.max_age", "serve.drain", "serve.link_lifetime"} {
+	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age", "history.max_age", "session.idle_timeout", "session.max_age", "serve.drain", "serve.link_lifetime"} {
 		node := yamlfile.Find(root, strings.Split(key, ".")...)
 		if node == nil || node.Kind != yaml.ScalarNode || yamlfile.IsNull(node) {
 			continue
@@ -86,6 +87,9 @@ func (c *Config) checkOversight(root *yaml.Node) error {
 	}
 	if node := yamlfile.Find(root, "audit", "max_records"); node != nil && c.Audit.MaxRecords < 1 {
 		return yamlfile.At(node, errors.New("audit.max_records: give a number above zero, or leave it out for the default"))
+	}
+	if node := yamlfile.Find(root, "history", "max_size"); node != nil && !yamlfile.IsNull(node) && c.History.MaxSize < 64*policy.KiB {
+		return yamlfile.At(node, errors.New("history.max_size: give at least 64KiB; to keep none, set history.enabled: false"))
 	}
 	for i, accepted := range c.Review.Accept {
 		entry := yamlfile.Find(root, "review", "accept").Content[i]

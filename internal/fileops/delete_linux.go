@@ -26,7 +26,7 @@ func (s *Server) delete(ctx context.Context, p *place, recursive bool) (bool, er
 		if err := checkRemovable(dir, top, last.path); err != nil {
 			return false, err
 		}
-		return top.kind == unix.S_IFDIR, unlink(dir, top, last.path, false)
+		return top.kind == unix.S_IFDIR, unlink(p.changer, dir, top, last.path, false)
 	}
 	// Half a tree is worse than either outcome, so look it all over first.
 	if err := unix.Faccessat(dir, ".", unix.W_OK, unix.AT_EACCESS); err != nil {
@@ -36,7 +36,7 @@ func (s *Server) delete(ctx context.Context, p *place, recursive bool) (bool, er
 		return false, err
 	}
 	return true, bottomUp(ctx, dir, top, last.path, 0, func(dir int, e dirent, path string) error {
-		return unlink(dir, e, path, true)
+		return unlink(p.changer, dir, e, path, true)
 	})
 }
 
@@ -68,16 +68,16 @@ func checkRemovable(dir int, e dirent, path string) error {
 }
 
 func mounted(path string) error {
-	return failure(Denied, "%s is a mount point, as hidden and protected paths are, and cannot be deleted", path).
+	return failure(Denied, "%s is a mount point, as hidden paths are, and cannot be deleted", path).
 		hint("delete the entries around it one by one").at(path)
 }
 
-func unlink(dir int, e dirent, path string, recursive bool) error {
+func unlink(c changer, dir int, e dirent, path string, recursive bool) error {
 	flags := 0
 	if e.kind == unix.S_IFDIR {
 		flags = unix.AT_REMOVEDIR
 	}
-	err := unix.Unlinkat(dir, e.name, flags)
+	err := c.remove(dir, e.name, flags)
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return nil

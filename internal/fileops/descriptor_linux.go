@@ -32,9 +32,9 @@ type file struct {
 
 // openRegular opens a name that was a regular file a moment ago, and returns
 // errChanged if it no longer is.
-func openRegular(dir int, name string, flags int) (*file, error) {
+func openRegular(c changer, dir int, name string, flags int) (*file, error) {
 	// Without O_NONBLOCK, a FIFO swapped in would hold the request for ever.
-	fd, err := openat(dir, name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	fd, err := c.open(dir, name, flags|unix.O_NONBLOCK|unix.O_NOCTTY)
 	switch {
 	case err == nil:
 	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENXIO), errors.Is(err, unix.EISDIR):

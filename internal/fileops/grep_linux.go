@@ -148,7 +148,7 @@ func (s *Server) searchBatch(ctx context.Context, worker *searcher, b *batch, r 
 		if !more || ctx.Err() != nil {
 			return
 		}
-		f, err := openRegular(b.dir, name, unix.O_RDONLY)
+		f, err := openRegular(changer{}, b.dir, name, unix.O_RDONLY)
 		if err == nil {
 			// The match that does not fit is kept, to show that there were more.
 			err = worker.search(ctx, f, r, &b.skipped, func(line int64, text string) bool {

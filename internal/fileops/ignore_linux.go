@@ -53,7 +53,7 @@ func (s *Server) ignoresIn(ig *ignores, fd int, dir string, repository bool) *ig
 	if !st.is(unix.S_IFREG) {
 		return ig
 	}
-	return ig.with(dir, readSmall(openRegular(fd, st.name, unix.O_RDONLY)))
+	return ig.with(dir, readSmall(openRegular(changer{}, fd, st.name, unix.O_RDONLY)))
 }
 
 func (s *Server) userIgnores(base string) (ig *ignores) {

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/history/keep"
 )
 
 func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Reply, replyData []byte, err error) {
@@ -26,6 +28,7 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		return reply, nil, err
 	}
 	defer p.close()
+	p.changer = changer{s.Keeper, keep.Caller{Mark: r.mark, Anywhere: true}}
 
 	if r.Op != Glob {
 		if err := r.checkExpected(p); err != nil {
@@ -38,6 +41,7 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		reply.Folder, reply.Missing = p.last().is(unix.S_IFDIR), errors.Is(p.last().err, unix.ENOENT)
 	case Read:
 		reply, replyData, err = read(ctx, p, r)
+		reply.Stamp = p.last().stamp()
 	case Write, Replace:
 		switch {
 		case r.Preview:

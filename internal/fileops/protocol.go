@@ -37,6 +37,8 @@ const HiddenTime = 1_000_000_000
 
 // Request is one file operation. Each Op reads only the fields that name it.
 type Request struct {
+	mark uint64
+
 	Op Op `json:"op"`
 	// Path starts at the workspace when it is relative.
 	Path string `json:"path"`
@@ -69,6 +71,8 @@ type Request struct {
 
 	// Append is for Write.
 	Append bool `json:"append,omitempty"`
+	// Known, when set, makes Write refuse a file that no longer has this [Reply.Stamp].
+	Known string `json:"known,omitempty"`
 	// Upload makes a Write's data the part at Offset of the upload with that
 	// name. The file changes only with the last part, which lacks More.
 	Upload string `json:"upload,omitempty"`
@@ -112,6 +116,8 @@ type Reply struct {
 	Size int64 `json:"size,omitempty"`
 	// Version differs between two raw Reads if the file changed.
 	Version string `json:"version,omitempty"`
+	// Stamp is the size and the time in nanoseconds that the file had before a Read.
+	Stamp string `json:"stamp,omitempty"`
 	// Encoding names the file's charset, if its mark or the request gave one.
 	Encoding string `json:"encoding,omitempty"`
 	// Decoded says that offsets count the bytes of the text, and not of the file.

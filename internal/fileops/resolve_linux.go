@@ -1,6 +1,7 @@
 package fileops
 
 import (
+	"fmt"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ type step struct {
 }
 
 func (st *step) is(kind uint32) bool { return st.err == nil && st.stat.Mode&unix.S_IFMT == kind }
+
+func (st *step) stamp() string { return fmt.Sprint(st.stat.Size, st.stat.Mtim.Nano()) }
 
 func (st *step) close() {
 	if st.err == nil {
@@ -49,7 +52,10 @@ func (st *step) open(dir int) {
 
 // place is a resolved path: its steps from "/" down, with no link among them
 // but perhaps the last.
-type place struct{ steps []step }
+type place struct {
+	steps   []step
+	changer changer
+}
 
 func (p *place) last() *step  { return &p.steps[len(p.steps)-1] }
 func (p *place) path() string { return p.last().path }
@@ -162,7 +168,7 @@ func (p *place) openFile(flags int) (*file, error) {
 	if !last.is(unix.S_IFREG) {
 		return nil, wrongKind(last.path, last.stat.Mode)
 	}
-	f, err := openRegular(p.parent().fd, last.name, flags)
+	f, err := openRegular(p.changer, p.parent().fd, last.name, flags)
 	return f, explain(last.path, err)
 }
 

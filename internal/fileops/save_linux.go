@@ -41,12 +41,14 @@ func create(ctx context.Context, p *place, c content) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		var err error
-		if d.name == "" {
-			err = d.link(name)
-		} else if err = d.rename(name, unix.RENAME_NOREPLACE); errors.Is(err, unix.EINVAL) {
-			err = d.rename(name, 0) // NFS knows no flags.
-		}
+		err := p.changer.put(d.fd, dir, name, func() error {
+			if d.name == "" {
+				return d.link(name)
+			} else if err := d.rename(name, unix.RENAME_NOREPLACE); !errors.Is(err, unix.EINVAL) {
+				return err
+			}
+			return d.rename(name, 0) // NFS knows no flags.
+		})
 		if errors.Is(err, unix.EEXIST) {
 			return errChanged
 		}
@@ -75,18 +77,20 @@ func (s *Server) save(ctx context.Context, p *place, c content, basis *unix.Stat
 		if err := unix.Fdatasync(d.fd); err != nil && !errors.Is(err, unix.EINVAL) {
 			return err
 		}
-		if err := ready(); err != nil {
-			return err
-		}
-		// Only a rename replaces a file in one step, and it needs a name to start from.
-		if d.name == "" {
-			name := draftName()
-			if err := d.link(name); err != nil {
+		return p.changer.put(d.fd, dir, last.name, func() error {
+			if err := ready(); err != nil {
 				return err
 			}
-			d.name = name
-		}
-		return d.rename(last.name, 0)
+			// Only a rename replaces a file in one step, and it needs a name to start from.
+			if d.name == "" {
+				name := draftName()
+				if err := d.link(name); err != nil {
+					return err
+				}
+				d.name = name
+			}
+			return d.rename(last.name, 0)
+		})
 	}))
 }
 
@@ -100,7 +104,8 @@ func (s *Server) writtenInPlace(p *place) bool {
 func unchanged(dir int, name string, was *unix.Stat_t) bool {
 	var now unix.Stat_t
 	return unix.Fstatat(dir, name, &now, unix.AT_SYMLINK_NOFOLLOW) == nil &&
-		now.Ino == was.Ino && now.Size == was.Size && now.Mtim == was.Mtim && now.Ctim == was.Ctim
+		now.Ino == was.Ino && now.Size == was.Size && now.Mtim == was.Mtim &&
+		(now.Ctim == was.Ctim || now.Nlink > was.Nlink) // history may just have linked it aside
 }
 
 // overwrite writes in place. The part that needs new space goes first, so

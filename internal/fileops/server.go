@@ -14,6 +14,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/mitten/mitten/internal/history/keep"
 )
 
 // Server serves file requests. Its roots are link-free absolute paths, folders
@@ -33,6 +35,8 @@ type Server struct {
 	Ignore string
 	// MaxFileSize bounds a file that a request writes. Zero means no bound.
 	MaxFileSize int64
+	// Keeper judges and keeps each change. Under another kernel there is none, since the host's side does that.
+	Keeper *keep.Keeper
 
 	once  sync.Once
 	roots map[string]access
@@ -43,10 +47,10 @@ type Server struct {
 }
 
 // Serve answers one [Request] with one [Reply], both as JSON. data and
-// replyData carry file bytes. It is safe for concurrent use.
-func (s *Server) Serve(ctx context.Context, request, data []byte) (reply, replyData []byte) {
+// replyData carry file bytes, and mark tells its changes from others'. It is safe for concurrent use.
+func (s *Server) Serve(ctx context.Context, mark uint64, request, data []byte) (reply, replyData []byte) {
 	s.once.Do(s.prepare)
-	r, replyData, err := s.answer(ctx, request, data)
+	r, replyData, err := s.answer(ctx, mark, request, data)
 	if err != nil {
 		r, replyData = Reply{}, nil
 		if !errors.As(err, &r.Error) {
@@ -75,9 +79,9 @@ var errChanged = errors.New("the path changed")
 
 const maxAttempts = 16
 
-func (s *Server) answer(ctx context.Context, request, data []byte) (reply Reply, replyData []byte, err error) {
+func (s *Server) answer(ctx context.Context, mark uint64, request, data []byte) (reply Reply, replyData []byte, err error) {
 	defer survive(&err)
-	var r Request
+	r := Request{mark: mark}
 	if err := json.Unmarshal(request, &r); err != nil {
 		return reply, nil, failure(Invalid, "malformed file request: %v", err)
 	}

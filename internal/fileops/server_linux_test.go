@@ -61,7 +61,7 @@ func (f *fixture) holds(name, want string) {
 
 func (f *fixture) do(ctx context.Context, r Request, data string) (Reply, string) {
 	request, _ := json.Marshal(r)
-	encoded, replyData := f.Serve(ctx, request, []byte(data))
+	encoded, replyData := f.Serve(ctx, 0, request, []byte(data))
 	var reply Reply
 	if err := json.Unmarshal(encoded, &reply); err != nil {
 		f.t.Errorf("reply %q: %v", encoded, err)
@@ -193,7 +193,7 @@ func TestBadRequests(t *testing.T) {
 	f.fails(Request{Op: Write, Path: strings.Repeat("x", 300)}, "", Invalid, "too long")
 	f.fails(Request{Op: Write, Path: "new/"}, "", Invalid, "folder")
 	f.fails(Request{Op: "chmod"}, "", Invalid, "unknown")
-	if reply, _ := f.Serve(t.Context(), []byte("{"), nil); !strings.Contains(string(reply), "malformed") {
+	if reply, _ := f.Serve(t.Context(), 0, []byte("{"), nil); !strings.Contains(string(reply), "malformed") {
 		t.Errorf("broken JSON gives %s", reply)
 	}
 	ctx, cancel := context.WithCancel(t.Context())

@@ -27,6 +27,10 @@ func (s *Server) write(ctx context.Context, p *place, r Request, text []byte) (R
 		return Reply{}, err
 	}
 	defer unlock()
+	if r.Known != "" && p.last().err == nil && p.last().stamp() != r.Known {
+		return Reply{}, failure(Failed, "%s was changed from outside this session after it was read, so nothing was written", p.path()).
+			hint("read it again, so that those changes are not lost")
+	}
 	data, c, err := encodeFor(ctx, p, r, text)
 	if err != nil {
 		return Reply{}, err
@@ -173,7 +177,7 @@ func (s *Server) makeParents(p *place) error {
 		if s.accessAt(st.path) < writable {
 			return outside(st.path, true)
 		}
-		if err := unix.Mkdirat(parent.fd, st.name, 0o777); err != nil && !errors.Is(err, unix.EEXIST) {
+		if err := p.changer.mkdir(parent.fd, st.name); err != nil && !errors.Is(err, unix.EEXIST) {
 			return explain(st.path, err)
 		}
 		*st = parent.child(st.name)

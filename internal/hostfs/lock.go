@@ -42,6 +42,17 @@ func lock(path string, flags, how int) (*os.File, error) {
 	return file, nil
 }
 
+// Unlock lets go at once, where a mere close would wait for a child that was forked meanwhile.
+func Unlock(held *os.File) {
+	_ = syscall.Flock(int(held.Fd()), syscall.LOCK_UN)
+	_ = held.Close()
+}
+
+// TryFile locks a file that exists, unless someone else has.
+func TryFile(path string) (*os.File, error) {
+	return lock(path, os.O_RDWR, syscall.LOCK_EX|syscall.LOCK_NB)
+}
+
 func tryFolder(path string) (*os.File, error) {
 	return lock(path, syscall.O_DIRECTORY|syscall.O_NOFOLLOW, syscall.LOCK_EX|syscall.LOCK_NB)
 }
@@ -94,3 +105,6 @@ func RemoveTree(dir string) error {
 	}
 	return os.RemoveAll(dir)
 }
+
+// DiskSize is what a file takes on the disk.
+func DiskSize(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }

@@ -46,7 +46,7 @@ func runGuest() error {
 		{"close /dev to new files", closeDev},
 		{"step aside from commands", stepAside},
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
-		{"drop capabilities", func() error { return dropCapabilities(0) }},
+		{"drop capabilities", func() error { return dropCapabilities(0, &noCapabilities) }},
 		{"apply seccomp", func() error {
 			_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoSetgid: s.setup.NoSetgid}), unix.SECCOMP_FILTER_FLAG_TSYNC)
 			return err

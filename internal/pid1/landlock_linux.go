@@ -4,20 +4,15 @@ package pid1
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
-	"github.com/mitten/mitten/internal/pid1/broker"
 	"github.com/mitten/mitten/internal/pid1/seccomp"
 	"github.com/mitten/mitten/internal/pid1/vfork"
 )
-
-// StepListen is the step that fails where another program intercepts system calls already.
-const StepListen = "intercept system calls"
 
 // hasNoNewPrivileges stands in for being PID 1. Under it, a set-user-ID program that
 // embeds Mitten has nothing to lend to someone who only imitates a supervisor.
@@ -42,7 +37,7 @@ func runLandlock() error {
 	if err != nil {
 		return err
 	}
-	c, ruleset, gateway := request.Setup, request.FDs[0], request.FDs[1]
+	c, ruleset, network, writes := request.Setup, request.FDs[0], request.FDs[1], request.FDs[2]
 	s := newServer(conn, c)
 	s.landlocked = new(landlocked)
 	s.table.First, s.table.Tag, s.files.Ignore = os.Getpid(), c.Landlock.Tag, c.Landlock.Ignore
@@ -54,14 +49,11 @@ func runLandlock() error {
 		{"start the forking thread", s.startForker},
 		// This is enough even where the bounding set may not be changed:
 		// no-new-privileges keeps an exec from bringing any back, for root too.
-		{"drop capabilities", clearCapabilities},
+		{"drop capabilities", func() error { return setCapabilities(&noCapabilities) }},
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
 		{"open a terminal", func() error { return s.reserveTerminal(ruleset) }},
-		{"apply seccomp", func() error {
-			_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoSetgid: c.NoSetgid, Broker: true}), allThreads)
-			return err
-		}},
-		{"confine commands", func() error { return errors.Join(s.confineForker(ruleset, gateway), unix.Close(ruleset)) }},
+		{"apply seccomp", s.applySeccomp},
+		{"confine commands", func() error { return errors.Join(s.confineForker(ruleset, network, writes), unix.Close(ruleset)) }},
 		{"ignore signals", ignoreSignals},
 		{"watch the supervisor", func() error { go s.outliveSupervisor(); return nil }},
 	})
@@ -108,29 +100,19 @@ func (s *server) startForker() (err error) {
 }
 
 // confineForker confines that thread as commands must be, and has the broker answer for all that it forks.
-func (s *server) confineForker(ruleset, socket int) error {
-	proxy, err := wire.NewConn(socket, 1)
+func (s *server) confineForker(ruleset, network, writes int) (err error) {
+	c := s.setup.Landlock
+	var listener int
+	s.landlocked.forker.Do(func() {
+		listener, err = restrictThread(ruleset, seccomp.Landlocked(seccomp.LandlockOptions{
+			Truncate: handledBy(c.ABI).HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: !ConfinesSignals(c.ABI),
+			Sockets: !ConfinesSockets(c.ABI), Devices: c.Devices, Forker: unix.Gettid(),
+		}))
+	})
 	if err != nil {
 		return err
 	}
-	c := s.setup.Landlock
-	handled := handledBy(c.ABI)
-	var listener int
-	s.landlocked.forker.Do(func() {
-		filter := seccomp.Landlocked(seccomp.LandlockOptions{
-			Truncate: handled.HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: !ConfinesSignals(c.ABI),
-			Sockets: !ConfinesSockets(c.ABI), Shm: c.Shm != "", Devices: c.Devices, Forker: unix.Gettid(),
-		})
-		if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
-			err = fmt.Errorf("apply Landlock: %w", errno)
-		} else if listener, err = installFilter(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV); err != nil {
-			err = fmt.Errorf("%s: %w", StepListen, err)
-		}
-	})
-	if err == nil {
-		go broker.Serve(listener, proxy, s.table, c)
-	}
-	return err
+	return s.startBroker(listener, network, writes)
 }
 
 // fork starts a command's script on the thread whose confinement it must inherit.

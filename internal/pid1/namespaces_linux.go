@@ -2,17 +2,24 @@
 
 package pid1
 
-import "golang.org/x/sys/unix"
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
 
 // runNamespaces turns a fresh process with every capability in its namespaces into one
-// with none, in a root of its own.
+// whose commands have none, in a root of its own.
 func runNamespaces() error {
 	conn, request, err := receiveSetup(socketFD, maxSetupFDs)
 	if err != nil {
 		return err
 	}
-	c := request.Setup
+	c, last := request.Setup, len(request.FDs)-2
+	trees, network, writes := request.FDs[:last], request.FDs[last], request.FDs[last+1]
 	s := newServer(conn, c)
+	// Go then starts no other thread from this one, which alone is confined as commands are.
+	runtime.LockOSThread()
 	return s.run(request, []step{
 		// First, because a leaked folder would lead back to the host's files.
 		{"close inherited descriptors", closeInherited},
@@ -22,14 +29,14 @@ func runNamespaces() error {
 		// this one also works when PID 1 is stuck.
 		{"tie to the supervisor", func() error { return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0) }},
 		{"bring up the network", func() (err error) { s.network, err = openNetwork(); return err }},
-		{"build the root", func() error { return buildRoot(c, request.FDs) }},
+		{"build the root", func() error { return buildRoot(c, trees) }},
 		{"open /proc", s.open},
 		// Commands share our user. This keeps them out of our memory, descriptors and binary.
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
-		{"drop capabilities", func() error { return dropCapabilities(lockedSecurebits) }},
-		// After the mounts, since a process under Landlock cannot mount.
-		{"apply Landlock", func() error { return applyLandlock(c.Rules) }},
+		{"drop capabilities", func() error { return dropCapabilities(lockedSecurebits, &brokerCapabilities) }},
 		{"apply seccomp", s.applySeccomp},
+		// After the mounts, since a thread under Landlock cannot mount.
+		{"confine commands", func() error { return s.confineCommands(network, writes) }},
 		// Last, because the steps above reach other threads by signal.
 		{"ignore signals", ignoreSignals},
 	})

@@ -4,7 +4,6 @@ package pid1
 
 import (
 	"errors"
-	"fmt"
 	"runtime"
 	"syscall"
 	"unsafe"
@@ -40,6 +39,8 @@ const lockedSecurebits = 0b11101111
 var (
 	capabilityHeader = unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	noCapabilities   [2]unix.CapUserData
+	// With this one the broker can read a caller that has made itself non-dumpable. It reaches nothing outside the namespaces.
+	brokerCapabilities = [2]unix.CapUserData{{Effective: 1 << unix.CAP_SYS_PTRACE, Permitted: 1 << unix.CAP_SYS_PTRACE}}
 )
 
 // dropBounds empties the bounding set and locks the securebits. They matter
@@ -59,20 +60,23 @@ func dropBounds(securebits uintptr) error {
 	return nil
 }
 
-func dropCapabilities(securebits uintptr) error {
+// dropCapabilities leaves the calling thread none, and the others those in kept.
+func dropCapabilities(securebits uintptr, kept *[2]unix.CapUserData) error {
 	if err := dropBounds(securebits); err != nil {
 		return err
 	}
 	// Capabilities and no-new-privileges belong to a thread, and file operations run on any.
-	if err := clearCapabilities(); err != nil {
+	if err := setCapabilities(kept); err != nil {
+		return err
+	}
+	if err := unix.Capset(&capabilityHeader, &noCapabilities[0]); err != nil {
 		return err
 	}
 	return landlock.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 }
 
-func clearCapabilities() error {
-	header, data := uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&noCapabilities))
-	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, header, data, 0); errno != 0 {
+func setCapabilities(to *[2]unix.CapUserData) error {
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(to)), 0); errno != 0 {
 		return errno
 	}
 	return nil
@@ -91,27 +95,8 @@ var accessRights = []struct {
 	{wire.Overwrite, landlock.AccessFSWriteFile | landlock.AccessFSTruncate | landlock.AccessFSIoctlDev |
 		landlock.AccessFSResolveUnix},
 	{wire.Create, landlock.AccessFSMakeReg | landlock.AccessFSMakeSym | landlock.AccessFSMakeFifo |
-		landlock.AccessFSMakeSock | landlock.AccessFSRemoveFile | landlock.AccessFSRefer},
-	{wire.Folders, landlock.AccessFSMakeDir | landlock.AccessFSRemoveDir},
-}
-
-func applyLandlock(rules []wire.Rule) error {
-	abi, err := LandlockABI()
-	if err != nil {
-		return err
-	}
-	handled := handledBy(abi).HandledAccessFS
-	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{HandledAccessFS: handled}, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(ruleset)
-	for _, rule := range rules {
-		if err := addRule(ruleset, rule, handled); err != nil {
-			return fmt.Errorf("%s: %w", rule.Path, err)
-		}
-	}
-	return landlock.AllThreadsLandlockRestrictSelf(ruleset, 0)
+		landlock.AccessFSMakeSock | landlock.AccessFSRemoveFile | landlock.AccessFSRefer | landlock.AccessFSMakeDir | landlock.AccessFSRemoveDir},
+	{wire.Sockets, landlock.AccessFSMakeSock | landlock.AccessFSResolveUnix},
 }
 
 func addRule(ruleset int, rule wire.Rule, handled uint64) error {
@@ -141,15 +126,7 @@ func addOpen(ruleset, fd int, access wire.Access, handled uint64) error {
 const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
 
 func (s *server) applySeccomp() error {
-	options := seccomp.Options{NoMemfd: s.setup.NoMemfd, NoSetgid: s.setup.NoSetgid, Notify: true}
-	// Once the supervisor has taken a call up, only a fatal signal interrupts it.
-	listener, err := installFilter(seccomp.Sandbox(options), allThreads|unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-	if err == nil {
-		s.network = append(s.network, listener)
-	} else if errors.Is(err, unix.EBUSY) { // a process can have only one listener
-		options.Notify = false
-		_, err = installFilter(seccomp.Sandbox(options), allThreads)
-	}
+	_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoMemfd: s.setup.NoMemfd, NoSetgid: s.setup.NoSetgid, Broker: true}), allThreads)
 	return err
 }
 

@@ -27,8 +27,7 @@ const (
 const (
 	// MaskBlank is an empty file that anyone may read. The file tools know it by its time.
 	MaskBlank = "/.mitten/mask/blank"
-	// PinsDir and DraftDir are mount points in a folder that no command can enter.
-	PinsDir  = lockedDir + "/pins"
+	// DraftDir is a mount point in a folder that no command can enter.
 	DraftDir = lockedDir + "/draft"
 
 	lockedDir = "/.mitten/mask/locked"
@@ -96,7 +95,7 @@ func (b *builder) begin(scratchSize int64) (err error) {
 			return err
 		}
 	}
-	for _, dir := range []string{wire.MaskFolder, lockedDir, PinsDir, DraftDir} {
+	for _, dir := range []string{wire.MaskFolder, lockedDir, DraftDir} {
 		if err := unix.Mkdir(dir[1:], 0); err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ const stuckAfter = 500 * time.Millisecond
 
 // startFileOp runs even the smallest operation apart from the serving loop,
 // since a slow file system can hold any system call for good.
-func (s *server) startFileOp(m *wire.Message, serve func(ctx context.Context, request, data []byte) (reply, replyData []byte)) {
+func (s *server) startFileOp(m *wire.Message, serve func(ctx context.Context, mark uint64, request, data []byte) (reply, replyData []byte)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	s.fileOps.Store(m.ID, cancel)
 	var once sync.Once
@@ -34,7 +34,7 @@ func (s *server) startFileOp(m *wire.Message, serve func(ctx context.Context, re
 	go func() {
 		defer cancel()
 		defer stop()
-		body, data := serve(ctx, m.Body, m.Data)
+		body, data := serve(ctx, m.ID, m.Body, m.Data)
 		answer(&wire.Message{ID: m.ID, Body: body, Data: data})
 	}()
 }

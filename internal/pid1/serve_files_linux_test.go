@@ -25,8 +25,8 @@ func TestAStuckFileOperationFailsAlone(t *testing.T) {
 	}
 	s, stuck := &server{conn: ends[0]}, make(chan struct{})
 	defer close(stuck)
-	s.startFileOp(&wire.Message{ID: 1}, func(context.Context, []byte, []byte) (_, _ []byte) { <-stuck; return })
-	s.startFileOp(&wire.Message{ID: 2}, func(context.Context, []byte, []byte) (_, _ []byte) { return []byte("{}"), nil })
+	s.startFileOp(&wire.Message{ID: 1}, func(context.Context, uint64, []byte, []byte) (_, _ []byte) { <-stuck; return })
+	s.startFileOp(&wire.Message{ID: 2}, func(context.Context, uint64, []byte, []byte) (_, _ []byte) { return []byte("{}"), nil })
 	if m, err := ends[1].Receive(); err != nil || m.ID != 2 || m.Failure != nil {
 		t.Fatalf("beside it: %+v, %v", m, err)
 	}

@@ -6,10 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/history/keep"
+	"github.com/mitten/mitten/internal/pid1/broker"
+	"github.com/mitten/mitten/internal/pid1/procs"
+	"github.com/mitten/mitten/internal/pid1/seccomp"
 	"github.com/mitten/mitten/internal/pid1/vfork"
 )
 
@@ -22,7 +27,8 @@ func runStage() error {
 		return err
 	}
 	c := request.Setup
-	trees, cgroups := request.FDs[:len(request.FDs)-c.Stage.Cgroups], request.FDs[len(request.FDs)-c.Stage.Cgroups:]
+	fds, writes := request.FDs[:len(request.FDs)-1], request.FDs[len(request.FDs)-1]
+	trees, cgroups := fds[:len(fds)-c.Stage.Cgroups], fds[len(fds)-c.Stage.Cgroups:]
 	done := func(err error) error {
 		return errors.Join(conn.Send(&wire.Message{ID: request.ID, Op: wire.OpDone, Failure: failure(err)}), err)
 	}
@@ -43,8 +49,10 @@ func runStage() error {
 	if request, err = conn.Receive(); err != nil {
 		return err
 	}
-	pid, err := startRuntime(c.Stage.Args, cgroups)
-	wire.CloseAll(cgroups)
+	pid, listener, err := startRuntime(c.Stage.Args, cgroups)
+	if wire.CloseAll(cgroups); err == nil {
+		err = brokerRuntime(listener, writes, c.Writes)
+	}
 	if err := done(err); err != nil {
 		return err
 	}
@@ -59,9 +67,23 @@ func runStage() error {
 	}
 }
 
+// brokerRuntime makes the runtime's changes to the host's files. The runtime has to mount, so it
+// cannot be put under Landlock: the broker binds what a command has it do, and not a runtime that was taken over.
+func brokerRuntime(listener, writes int, setup wire.Writes) error {
+	proc, err := unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	keeper, err := keep.Connect(writes, setup)
+	if err != nil {
+		return err
+	}
+	return broker.Serve(broker.Setup{Listener: listener, Table: procs.Table{FD: proc}, Keeper: keeper, Runtime: true})
+}
+
 // startRuntime makes the runtime root of a user namespace of its own. There our
 // mounts are locked: it cannot lift a guard that it started with, or make a read-only one writable.
-func startRuntime(args []string, cgroups []int) (int, error) {
+func startRuntime(args []string, cgroups []int) (pid, listener int, err error) {
 	var script vfork.Script
 	for _, fd := range cgroups {
 		script.Call("join a cgroup", unix.SYS_WRITE, fd, "0", 1)
@@ -71,13 +93,16 @@ func startRuntime(args []string, cgroups []int) (int, error) {
 	} {
 		fd := script.Call("open "+file[0], unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/self/"+file[0], unix.O_WRONLY|unix.O_CLOEXEC)
 		script.Call("write "+file[0], unix.SYS_WRITE, fd, file[1], len(file[1]))
+		script.Call("close "+file[0], unix.SYS_CLOSE, fd)
 	}
 	script.Call("hand over the socket", unix.SYS_DUP3, socketFD, 0, 0)
 	script.Call("forbid new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	filter := seccomp.Runtime()
+	held := script.Call(StepListen, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, listening, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
 	script.Exec(args[0], args, nil)
-	pid, err := script.Start(unix.CLONE_NEWUSER | unix.CLONE_NEWNS | uintptr(unix.SIGCHLD))
-	if err != nil {
-		return 0, fmt.Errorf("start the runtime: %w", err)
+	// Until its exec it shares our descriptors, which is how we get the listener.
+	if pid, err = script.Start(unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_FILES | uintptr(unix.SIGCHLD)); err != nil {
+		return 0, 0, fmt.Errorf("start the runtime: %w", err)
 	}
-	return pid, nil
+	return pid, held.Value(), nil
 }

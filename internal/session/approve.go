@@ -232,17 +232,22 @@ func (c *call) wait(ctx context.Context, request approval.Request, asks []tool.A
 
 // request words the call for a person, and hashes all that their answer will hold for.
 func (c *call) request(ctx context.Context, intent tool.Intent, asks []tool.Ask) (r approval.Request, binding string, err error) {
-	if len(c.args) > maxShown {
-		return r, "", tool.Errorf(tool.LimitExceeded, "this call needs approval, and its arguments are too large to show: the limit is 4MiB")
-	}
 	var preview tool.Preview
-	if c.entry.Preview != nil {
+	if c.entry.Preview != nil && len(c.args) <= maxShown {
 		preview, err = supervise(ctx, c, c.session.scope.Policy.Timeout, func(ctx context.Context) (tool.Preview, error) {
 			return c.entry.Preview(ctx, bytes.Clone(c.args))
 		})
 		if err != nil {
 			return r, "", err
 		}
+	}
+	return c.word(intent, asks, preview, c.identity())
+}
+
+// word makes the request. identity is shared by those that one decision ends.
+func (c *call) word(intent tool.Intent, asks []tool.Ask, preview tool.Preview, identity string) (r approval.Request, binding string, err error) {
+	if len(c.args) > maxShown {
+		return r, "", tool.Errorf(tool.LimitExceeded, "this call needs approval, and its arguments are too large to show: the limit is 4MiB")
 	}
 	if len(preview.Text) > maxPreview {
 		return r, "", tool.Errorf(tool.LimitExceeded, "this call needs approval, and what it would change is too large to show: the limit is 8MiB").
@@ -265,7 +270,7 @@ func (c *call) request(ctx context.Context, intent tool.Intent, asks []tool.Ask)
 	}
 	// The scope is bound too, or a yes for one command could be stretched over a session's worth of another.
 	binding, err = approval.Bind(s.user, s.place(), s.scope.Policy, define(c.entry), c.args, intent.Paths, intent.Asks, preview.Basis, r.Scope)
-	return approval.For(r, c.identity(), grants), binding, err
+	return approval.For(r, identity, grants), binding, err
 }
 
 func required(r approval.Request, id string, asks []tool.Ask) error {

@@ -3,11 +3,13 @@ package session
 import (
 	"slices"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/tools/git"
 	"github.com/mitten/mitten/internal/tools/process"
 	"github.com/mitten/mitten/internal/tools/repl"
 	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/internal/tools/undo"
 	"github.com/mitten/mitten/internal/tools/web"
 	"github.com/mitten/mitten/tool"
 )
@@ -23,5 +25,8 @@ func (rt *Runtime) builtins() []tool.Tool {
 		local[i].OwnOutputLimit = true
 	}
 	urls := web.Options{SearchURL: c.Web.SearchURL, GeocodingURL: c.Web.GeocodingURL, ForecastURL: c.Web.ForecastURL, BraveKey: rt.searchKey}
+	if config.KeepsHistory(c) {
+		local = append(local, undo.Tools()...)
+	}
 	return slices.Concat(local, process.Tools(allowlist), repl.Tools(allowlist), git.Tools(), web.Tools(urls))
 }

@@ -55,6 +55,7 @@ type call struct {
 	// release ends what holdRecord began.
 	release func()
 	trace   trace.Call
+	writes  writes
 }
 
 // Call carries out one tool call. Every failure is a result. Ending ctx stops the work.
@@ -141,7 +142,8 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 
 	c.decided("deny", "the tool")
 	judged := s.runtime.rules.NeedsPaths(c.entry.Name) || c.entry.Like != "" && s.runtime.rules.NeedsPaths(c.entry.Like)
-	ctx = (&scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, JudgesPaths: judged}).Context(ctx)
+	handed := &scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, JudgesPaths: judged}
+	c.trace.Author, ctx = c.author(ctx, handed), handed.Context(ctx)
 	intent, err := c.inspect(ctx)
 	if err != nil {
 		return err
@@ -158,7 +160,7 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 	if err := c.openRecord(ctx); err != nil {
 		return err
 	}
-	return c.run(ctx)
+	return c.closeWrites(ctx, c.run(ctx))
 }
 
 func (c *call) inspect(ctx context.Context) (tool.Intent, error) {

@@ -88,6 +88,11 @@ func redactResult(r *tool.Result, redactor *redact.Redactor, cut bool) {
 	if r.Content != nil {
 		r.Content = redact.JSON(r.Content, clean)
 	}
+	if r.Changes != nil {
+		for i, file := range r.Changes.Paths {
+			r.Changes.Paths[i] = redactor.Excerpt(file)
+		}
+	}
 	if r.Error != nil {
 		r.Error.Message, r.Error.Hint = clean(r.Error.Message), clean(r.Error.Hint)
 	}

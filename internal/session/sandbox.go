@@ -40,6 +40,9 @@ func Assemble(o Options, reserved ...string) (Sandbox, error) {
 			return s, fmt.Errorf("resolving %s: %w", o.State, err)
 		}
 	}
+	if s.State != "" && config.KeepsHistory(c) {
+		s.History = config.HistoryIn(c, hostfs.Real(s.State))
+	}
 	for _, t := range c.Tools {
 		reserved = append(reserved, t.Name)
 	}
@@ -60,9 +63,11 @@ func Assemble(o Options, reserved ...string) (Sandbox, error) {
 			return err
 		}
 		s.providers = []scope.Provider{python.New(host, c.Tools, c.Path), folder, servers}
+		var code []string
 		for _, p := range s.providers {
-			s.families, s.Protected = append(s.families, p.Families()...), append(s.Protected, p.Code()...)
+			s.families, code = append(s.families, p.Families()...), append(code, p.Code()...)
 		}
+		s.Protected, s.Refused = append(s.Protected, code...), moduleGlobs(host, code)
 		return nil
 	})
 	return s, err

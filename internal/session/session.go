@@ -13,7 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
@@ -93,7 +95,7 @@ func (rt *Runtime) Open(terms Terms) (*Session, error) {
 	}
 	s := &Session{runtime: rt, terms: terms, id: cmp.Or(terms.ID, rand.Text()), run: rand.Text(), user: terms.User}
 	if s.user == "" {
-		s.user = approval.AccountName()
+		s.user = hostfs.AccountName()
 	}
 	if s.scope, err = s.newScope(p); err != nil {
 		return nil, err
@@ -124,12 +126,17 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 		return nil, err
 	}
 	g.Options.WorkspaceID = s.terms.WorkspaceID
+	g.Options.Author = history.Author{
+		Call:  history.Call{Tool: "mitten", Summary: "a tool's or a server's own work, outside any call", User: s.user, Session: s.id},
+		Rules: rt.rules.Writes("mitten", s.user, p.Workspace),
+	}
 	if s.terms.Apart {
 		g.Options.Owner = s.id
 	}
 	owned, bounds := scope.New(g.Policy, g.Options), rt.options.Config.Session
 	owned.User, owned.Secrets, owned.Logger = s.user, g.Secrets, redact.Logger(rt.options.Logger, g.Secrets.Redactor)
 	owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts, owned.Jobs.Publish = bounds.MaxProcesses, bounds.MaxPorts, s.terms.Publish
+	owned.Store = cmp.Or(g.Options.History, config.HistoryIn(rt.options.Config, hostfs.Real(g.Options.State)))
 	if s.terms.Resumed {
 		owned.Jobs.Resume()
 	}

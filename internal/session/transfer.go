@@ -37,8 +37,10 @@ func (c *call) find(ctx context.Context, name string) (tool.Entry, error) {
 	if c.unlisted == nil {
 		return c.session.Tool(ctx, name)
 	}
-	if _, err := c.session.Tool(ctx, c.unlisted.Like); err != nil {
-		return tool.Entry{}, err
+	if like := c.unlisted.Like; like != "" {
+		if _, err := c.session.Tool(ctx, like); err != nil {
+			return tool.Entry{}, err
+		}
 	}
 	var own tool.Registry
 	if err := own.Register(*c.unlisted); err != nil {

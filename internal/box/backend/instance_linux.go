@@ -5,8 +5,10 @@ package backend
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/box/limits"
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/gateway/intercept"
 	"github.com/mitten/mitten/internal/pid1/procs"
@@ -37,6 +40,8 @@ type Spec struct {
 	// Gateway is its only way out, and Observer hears of each connection. The caller closes the gateway.
 	Gateway  *gateway.Gateway
 	Observer intercept.Observer
+	// Writes is the broker's end of its socket to the supervisor. The caller closes it.
+	Writes int
 }
 
 // An Instance is a running sandbox, with its guards up.
@@ -59,15 +64,14 @@ type Instance interface {
 	Close()
 }
 
-// A Guard keeps a sandbox's hidden and protected paths so. Restore, Watch and Close take turns.
+// A Guard keeps a sandbox's hidden paths so. Restore, Watch and Close take turns.
 type Guard interface {
-	// Restore puts back what is missing, and returns what it had to remove. ran says
-	// that commands have run since the last time, and thorough that a call is about to start.
-	Restore(ran, thorough bool) (removed []Denial, err error)
+	// Restore puts back what is missing. ran says that commands have run since the last time, and thorough that a call is about to start.
+	Restore(ran, thorough bool) error
 	// Watch has changed called when Restore may have work to do.
 	Watch(changed func())
-	// Close follows the end of all processes. ran says that some went unchecked.
-	Close(ran bool)
+	// Close follows the end of all processes.
+	Close()
 
 	// Explain says whether the policy blocks reading, or writing, an absolute path. It opens nothing.
 	Explain(file string, write bool) (Denial, bool)
@@ -85,3 +89,15 @@ func Sysctl(name string) string {
 	text, _ := os.ReadFile("/proc/sys/" + name)
 	return strings.TrimSpace(string(text))
 }
+
+// CanReadCalls refuses a host on which the broker cannot read a caller's memory. most is the highest ptrace_scope that lets it.
+func CanReadCalls(most int) error {
+	if scope, _ := strconv.Atoi(Sysctl("kernel/yama/ptrace_scope")); scope > most {
+		return hint.With(fmt.Errorf("%w: with kernel.yama.ptrace_scope at %d, Mitten may not read the system calls that it must check", ErrStart, scope),
+			"sudo sysctl kernel.yama.ptrace_scope=%d; from 3, only a restart lowers it", most)
+	}
+	return nil
+}
+
+// Intercepted is the fix for a host on which the broker can have no listener.
+const Intercepted = "another sandbox or a container runtime already intercepts this process's system calls; run Mitten outside it"

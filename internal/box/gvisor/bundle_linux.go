@@ -3,6 +3,7 @@
 package gvisor
 
 import (
+	"bytes"
 	"context"
 	"debug/elf"
 	"encoding/json"
@@ -29,6 +30,8 @@ import (
 type installed struct {
 	path  string
 	flags []string
+	// opensEach says that it can open a file on the host for each open inside.
+	opensEach bool
 }
 
 // find checks the runtime before anything runs it.
@@ -59,7 +62,34 @@ func (r Runtime) find(ctx context.Context, planned *plan.Plan) (*installed, erro
 	if !strings.Contains(known, "-directfs") { // it is older than that feature
 		flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == noDirectFS })
 	}
-	return &installed{path: file, flags: flags}, nil
+	// Otherwise the runtime keeps a file open for writing, and a later call's open never reaches the broker.
+	found := &installed{path: file, flags: flags, opensEach: knowsOption(file)}
+	if found.opensEach {
+		found.flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == noCache })
+	}
+	return found, nil
+}
+
+// noSharing is a mount option. A runtime refuses to start with one that it lacks, and has no way to list them.
+const noSharing = "disable_file_handle_sharing"
+
+func knowsOption(file string) bool {
+	answer, _ := remembered(file, noSharing, func() (string, error) {
+		program, err := os.Open(file)
+		if err != nil {
+			return "", err
+		}
+		defer program.Close()
+		piece := make([]byte, 1<<20)
+		for at := int64(0); err == nil; at += int64(len(piece) - len(noSharing)) {
+			var n int
+			if n, err = program.ReadAt(piece, at); bytes.Contains(piece[:n], []byte(noSharing)) {
+				return "yes", nil
+			}
+		}
+		return "no", nil
+	})
+	return answer == "yes"
 }
 
 func checkStatic(file string) error {
@@ -77,16 +107,29 @@ func checkStatic(file string) error {
 
 var answers sync.Map
 
-// ask runs a command of the runtime that only prints, once for each version of its file.
-func ask(ctx context.Context, file, command string) (string, error) {
+// remembered finds an answer once for each version of the runtime's file.
+func remembered(file, question string, find func() (string, error)) (string, error) {
 	info, err := os.Stat(file)
 	if err != nil {
 		return "", err
 	}
-	key := fmt.Sprint(file, command, info.Size(), info.ModTime())
+	key := fmt.Sprint(file, question, info.Size(), info.ModTime())
 	if answer, ok := answers.Load(key); ok {
 		return answer.(string), nil
 	}
+	answer, err := find()
+	if err == nil {
+		answers.Store(key, answer)
+	}
+	return answer, err
+}
+
+// ask runs a command of the runtime that only prints.
+func ask(ctx context.Context, file, command string) (string, error) {
+	return remembered(file, command, func() (string, error) { return run(ctx, file, command) })
+}
+
+func run(ctx context.Context, file, command string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, file, command)
@@ -95,7 +138,6 @@ func ask(ctx context.Context, file, command string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("runsc %s: %w", command, err)
 	}
-	answers.Store(key, string(out))
 	return string(out), nil
 }
 
@@ -156,22 +198,31 @@ func (i *installed) stage(planned *plan.Plan) *wire.Setup {
 	c.Mounts = slices.Concat(mounts, programs, []wire.Mount{
 		{Kind: wire.WholeProc, Target: "/proc", Own: true},
 		{Kind: wire.Scratch, Source: "runtime", Target: scratch, Writable: true, Own: true},
-		{Kind: wire.File, Source: spec(volumes), Target: bundleDir + "/config.json", Own: true},
+		{Kind: wire.File, Source: spec(volumes, i.opensEach), Target: bundleDir + "/config.json", Own: true},
 	})
 	c.Rules, c.Files = nil, wire.Files{}
+	// With no Landlock, a private folder lends no rights, and the runtime can write it by itself.
+	c.Writes = wire.Writes{Seen: goferRoot, Local: stageRoot, Roots: slices.Clone(c.Writes.Roots)}
+	for i, root := range c.Writes.Roots {
+		if root.Kind == wire.Served {
+			c.Writes.Roots[i].Kind = wire.Direct
+		}
+	}
 	c.Stage = &wire.Stage{Args: slices.Concat([]string{runtimeAt}, i.flags, []string{"run", "--bundle=" + bundleDir, "mitten"})}
 	return &c
 }
 
 // spec is the bundle's config.json.
-func spec(volumes []plan.Volume) string {
+func spec(volumes []plan.Volume, opensEach bool) string {
 	mounts := []specs.Mount{{Destination: "/proc", Type: "proc", Source: "proc"}}
 	for _, v := range volumes {
-		access := "ro"
-		if v.Writable {
-			access = "rw"
+		access := []string{"ro"}
+		if v.Writable && opensEach {
+			access = []string{"rw", noSharing}
+		} else if v.Writable {
+			access = []string{"rw"}
 		}
-		mounts = append(mounts, specs.Mount{Destination: v.Path, Type: "bind", Source: stageRoot + v.Path, Options: []string{"rbind", "rslave", "nosuid", access}})
+		mounts = append(mounts, specs.Mount{Destination: v.Path, Type: "bind", Source: stageRoot + v.Path, Options: append([]string{"rbind", "rslave", "nosuid"}, access...)})
 	}
 	// PID 1 gives these up before it starts a command.
 	capabilities := []string{"CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETPCAP"}

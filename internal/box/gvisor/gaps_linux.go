@@ -60,6 +60,8 @@ var differences = []backend.Check{
 	backend.Weaker("sockets", "the host's Unix sockets and FIFOs are out of reach, even in a granted folder", ""),
 	backend.Weaker("CPU time", "cpu_time goes by gVisor's own count, which includes time spent waiting for a CPU", ""),
 	backend.Weaker("memfd", "memory does not count a memfd, which only the cgroup around the whole runtime bounds", ""),
+	backend.Weaker("history", "the broker sees the runtime's changes to files, not each command's: they count for the newest call, "+
+		"a yes to a write holds only while nothing else runs, and no Landlock binds a runtime that has been taken over", ""),
 	backend.Weaker("devices", "/dev, /proc and /sys are gVisor's own", ""),
 	backend.Weaker("modes", "chmod and touch on a read-only file may report success, although they change nothing", ""),
 	backend.Weaker("user", "commands see themselves as user 0, with no capabilities", ""),

@@ -73,7 +73,7 @@ func (i *instance) start(ctx context.Context, spec backend.Spec, runtime Runtime
 		}
 		return errors.Join(ctx.Err(), err)
 	}
-	if err := step(&wire.Message{Op: wire.OpSetup, Setup: stage, FDs: slices.Concat(trees, i.Group.Join)}); err != nil {
+	if err := step(&wire.Message{Op: wire.OpSetup, Setup: stage, FDs: slices.Concat(trees, i.Group.Join, []int{spec.Writes})}); err != nil {
 		return err
 	}
 	if err := i.attachStage(); err != nil {

@@ -11,6 +11,9 @@ const (
 	runtimeAt = "/runtime/runsc"
 )
 
+// goferRoot is where the runtime's file server has the sandbox's files, in a mount namespace of its own.
+const goferRoot = "/root"
+
 // Places in the sandbox.
 const (
 	initDir = "/.mitten/init"

@@ -11,6 +11,7 @@ import (
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/pid1"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -55,6 +56,13 @@ func (i *instance) Report(ctx context.Context, run func(...string) (string, erro
 	if stderr, _ := run("ls", "-d", "/"); strings.Contains(stderr, "Invalid argument") {
 		checks = append(checks, backend.Weaker("runtime", "this runsc refuses a flag that the system's ls and stat pass, so they fail with \"Invalid argument\"",
 			"install a newer runsc, and name it under gvisor.path"))
+	}
+	if !i.runtime.opensEach {
+		checks = append(checks, backend.Weaker("history", "this runsc shares a file's descriptors, so history misses writes to a file that some process has kept open since it was last written",
+			"install a newer runsc, and name it under gvisor.path"))
+	}
+	if _, err := pid1.LandlockABI(); err != nil {
+		checks = append(checks, backend.Weaker("undo", "with no Landlock on this host, an undo is confined only by how it follows paths", pid1.LandlockFix))
 	}
 	if i.policy.Network.Full {
 		checks = append(checks, fullNetwork)

@@ -25,10 +25,11 @@ var fixedFlags = []string{
 	"--rootless=true", "--root=" + scratch + "/state", "--ignore-cgroups=true", "--network=none", "--host-uds=none", "--host-fifo=none",
 	"--overlay2=none", "--file-access-mounts=shared",
 	// With directfs the sentry opens files from a mount namespace of its own, where a guard can be renamed away.
-	noDirectFS,
+	noDirectFS, noCache,
 }
 
 const (
+	noCache    = "--dcache=0"
 	noDirectFS = "--directfs=false"
 	// scratch is the runtime's own temporary folder, in the stage.
 	scratch = "/tmp"

@@ -32,7 +32,6 @@ func (b Backend) Probe() (gaps []backend.Check) {
 		name, detail string
 		applies      bool
 	}{
-		{"git and client configs", "in a writable workspace, git's hooks and config and MCP clients' configs can be changed, and they run outside the sandbox", true},
 		{".env files", "they are not hidden, from commands or from file tools", true},
 		{"hidden paths", "refused inside a writable path; elsewhere the names in one can be listed, and a new file beside one cannot be read", true},
 		{"network", "no command can listen on a port, not even on the loopback; and names resolve with glibc's and Go's resolvers, and not with musl's or c-ares", true},
@@ -44,7 +43,7 @@ func (b Backend) Probe() (gaps []backend.Check) {
 		{"Unix sockets", "only stream sockets with a path can be connected to, and pairs", true},
 		{"datagram pairs", "this kernel cannot keep them from the host's sockets, so they are refused", !pid1.ConfinesSockets(abi)},
 		{"signals", "this kernel cannot scope them: SIGURG reaches your other processes, and so may a signal that races with the reuse of a PID", !pid1.ConfinesSignals(abi)},
-		{"interrupted calls", "chmod, unlink and socket can fail with EINTR in a program whose signal handlers lack SA_RESTART", true},
+		{"interrupted calls", "socket, kill and changes to a file's owner or times can fail with EINTR in a program whose signal handlers lack SA_RESTART", true},
 		{"a server's users", "each can read the others' command lines, and watch the names in their folders", true},
 		{"root", "commands run as root without capabilities, so outside /etc they can read root's own files in whatever is readable", os.Geteuid() == 0},
 	} {

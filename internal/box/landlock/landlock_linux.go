@@ -71,11 +71,7 @@ func (b Backend) usableABI() (int, error) {
 	if err != nil {
 		return 0, hint.With(fmt.Errorf("%w: find Landlock: %w", backend.ErrStart, err), "%s", pid1.LandlockFix)
 	}
-	if scope := backend.Sysctl("kernel/yama/ptrace_scope"); scope == "2" || scope == "3" {
-		return 0, hint.With(fmt.Errorf("%w: with kernel.yama.ptrace_scope at %s, Mitten may not read the system calls that it must check", backend.ErrStart, scope),
-			"sudo sysctl kernel.yama.ptrace_scope=1")
-	}
-	return min(abi, cmp.Or(b.MaxABI, abi)), nil
+	return min(abi, cmp.Or(b.MaxABI, abi)), backend.CanReadCalls(1)
 }
 
 // launch plans the sandbox, and starts PID 1 under the outer ruleset.
@@ -164,25 +160,21 @@ func (i *instance) outerRuleset() (int, error) {
 
 // setUp gives PID 1 the ruleset for its commands, and a socket to the gateway.
 func (i *instance) setUp(ctx context.Context, spec backend.Spec) error {
-	ruleset, err := pid1.Ruleset(i.abi, i.Planned.Setup.Rules)
+	ruleset, err := pid1.Ruleset(i.abi, i.Planned.Setup.CommandRules())
 	if err != nil {
 		return startError("make a Landlock ruleset", err)
 	}
 	defer unix.Close(ruleset)
 	i.Planned.Setup.Rules = nil
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	conn, network, err := wire.Pair(0)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(pair[1])
-	conn, err := wire.NewConn(pair[0], 0)
-	if err != nil {
-		return err
-	}
+	defer unix.Close(network)
 	i.sockets = intercept.StartSocketProxy(spec.Gateway, conn, spec.Observer)
 
 	defer context.AfterFunc(ctx, func() { i.Client.End(ctx.Err()) })()
-	fds, err := i.SetUp(i.limits, []int{ruleset, pair[1]}, false)
+	fds, err := i.SetUp(i.limits, []int{ruleset, network, spec.Writes}, false)
 	if err != nil {
 		return cmp.Or(ctx.Err(), startError("set up", err))
 	}
@@ -194,7 +186,7 @@ func (i *instance) setUp(ctx context.Context, spec backend.Spec) error {
 func startError(step string, err error) error {
 	fix := "`mitten doctor --isolation landlock` shows what this host lacks"
 	if errors.Is(err, unix.EBUSY) && strings.Contains(err.Error(), pid1.StepListen) || strings.Contains(err.Error(), "take the tag") {
-		fix = "another sandbox or a container runtime already intercepts this process's system calls; run Mitten outside it"
+		fix = backend.Intercepted
 	}
 	return hint.With(fmt.Errorf("%w: %s: %w", backend.ErrStart, step, err), "%s", fix)
 }
@@ -243,10 +235,10 @@ func (i *instance) Close() {
 // guard has nothing to restore: a ruleset cannot be undone.
 type guard struct{ plan *plan.Plan }
 
-func (guard) Restore(_, _ bool) ([]backend.Denial, error) { return nil, nil }
-func (guard) Watch(func())                                {}
-func (guard) Close(bool)                                  {}
-func (guard) Blanks() []backend.Denial                    { return nil }
+func (guard) Restore(_, _ bool) error  { return nil }
+func (guard) Watch(func())             {}
+func (guard) Close()                   {}
+func (guard) Blanks() []backend.Denial { return nil }
 
 func (g guard) Explain(file string, write bool) (backend.Denial, bool) {
 	kind, hint := g.plan.ExplainLandlock(file, write)

@@ -26,7 +26,7 @@ const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | u
 // setupCapabilities are what PID 1 keeps across its exec, in its own namespaces, until it has built them.
 var setupCapabilities = []int{
 	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SETPCAP,
-	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_DAC_OVERRIDE,
+	unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_DAC_OVERRIDE, unix.CAP_SYS_PTRACE,
 	unix.CAP_SETFCAP, // for a stage, to map user 0 into the runtime's namespace
 }
 

@@ -25,6 +25,9 @@ func StartError(cause error) error {
 	if strings.Contains(cause.Error(), "Landlock") {
 		return hint.With(err, "%s", pid1.LandlockFix)
 	}
+	if strings.Contains(cause.Error(), pid1.StepListen) && errors.Is(cause, unix.EBUSY) {
+		return hint.With(err, backend.Intercepted)
+	}
 	fix := namespaceFix(cause, os.Geteuid() == 0, backend.Sysctl)
 	if _, err := pid1.LandlockABI(); err == nil {
 		fix += "; or do without namespaces, and some of their promises: --isolation landlock"

@@ -43,6 +43,9 @@ type Base struct {
 
 // Launch starts the first process under one of PID 1's names, and plans while it boots.
 func (b *Base) Launch(name string, spec backend.Spec, receive func(*wire.Client)) error {
+	if err := backend.CanReadCalls(2); err != nil {
+		return err
+	}
 	child, err := launch.InNamespaces(name)
 	if err == nil {
 		err = b.Adopt(child, b.Kill)
@@ -110,12 +113,18 @@ func (i *instance) start(ctx context.Context, spec backend.Spec) error {
 		return StartError(fmt.Errorf("map the user: %w", err))
 	}
 	defer context.AfterFunc(ctx, func() { i.Client.End(ctx.Err()) })()
-	sockets, err := i.SetUp(i.limits, trees, true)
+	calls, network, err := wire.Pair(1)
 	if err != nil {
-		return cmp.Or(ctx.Err(), StartError(err))
+		return StartError(err)
 	}
-	if err := i.intercept(spec, sockets); err != nil {
-		return err
+	defer unix.Close(network)
+	sockets, err := i.SetUp(i.limits, append(slices.Clip(trees), network, spec.Writes), true)
+	if err == nil {
+		i.interceptor, err = intercept.Start(spec.Gateway, calls, sockets, i.PID, spec.Observer)
+	}
+	if err != nil {
+		_ = calls.Close()
+		return cmp.Or(ctx.Err(), StartError(err))
 	}
 	root, scratch, err := i.Attach(spec.Policy, "")
 	if err != nil {

@@ -11,31 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/box/backend"
-	"github.com/mitten/mitten/internal/box/wire"
-	"github.com/mitten/mitten/internal/gateway/intercept"
 	"github.com/mitten/mitten/internal/pid1/vfork"
 )
-
-// intercept serves the sockets that PID 1 sent with its first reply.
-func (i *instance) intercept(spec backend.Spec, fds []int) (err error) {
-	needed := !spec.Policy.Network.IsNone()
-	if len(fds) == wire.NetworkFDs-1 {
-		wire.CloseAll(fds)
-		const why = "another program, such as a container runtime, already intercepts this process's system calls"
-		if needed {
-			return errors.New("cannot carry the network: " + why)
-		}
-		i.Planned.Notices = append(i.Planned.Notices, "refused connections will not be reported: "+why)
-		return nil
-	}
-	if needed && backend.Sysctl("kernel/yama/ptrace_scope") == "3" {
-		wire.CloseAll(fds)
-		return errors.New("cannot carry the network: with kernel.yama.ptrace_scope at 3, Mitten may not read where a program connects to")
-	}
-	i.interceptor, err = intercept.Start(spec.Gateway, fds, i.PID, spec.Observer)
-	return err
-}
 
 func (i *instance) Dial(ctx context.Context, port int) (net.Conn, error) {
 	conn, err := i.dial(ctx, unix.AF_INET, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})

@@ -51,7 +51,6 @@ func (p *Plan) arrange(Options) error {
 
 	p.places = nil
 	for _, g := range wanted {
-		g = p.setApart(g, wanted)
 		if err := p.put(g); err != nil {
 			return err
 		}
@@ -70,7 +69,7 @@ func (p *Plan) put(g place) error {
 			return fmt.Errorf("both %s and %s would appear at %s", last.Source, g.Source, g.Target)
 		}
 		if last.shallow && !g.shallow && last.Source == g.Source {
-			p.subjects[len(p.subjects)-1].kind = Protect // its subfolders can be read after all
+			p.subjects[len(p.subjects)-1].readable = true // its subfolders can be read after all
 		}
 		return nil
 	}
@@ -95,7 +94,7 @@ func (p *Plan) put(g place) error {
 		hosts = false
 	case hosts && g.Kind == wire.Link:
 		return nil // the host's own is there
-	case same && !outer.shallow && !g.apart && (outer.Writable || !g.Writable) && (g.origin <= outer.origin || outer.origin >= granted):
+	case same && !outer.shallow && (outer.Writable || !g.Writable) && (g.origin <= outer.origin || outer.origin >= granted):
 		if !outer.NoExec || g.NoExec {
 			return nil
 		}
@@ -109,11 +108,7 @@ func (p *Plan) put(g place) error {
 		p.addScaffold(outer, g)
 	}
 	if g.shallow {
-		kind := Hide
-		if same && !outer.shallow {
-			kind = Protect
-		}
-		p.subjects = append(p.subjects, subject{path: g.Source, real: g.Source, kind: kind, children: subfolders, hint: shallowHint})
+		p.subjects = append(p.subjects, subject{path: g.Source, real: g.Source, readable: same && !outer.shallow, children: subfolders, hint: shallowHint})
 	}
 	g.Own = !hosts
 	p.places = append(p.places, g)
@@ -132,20 +127,6 @@ func (p *Plan) shutToOthers(outer place, file string) string {
 		}
 	}
 	return ""
-}
-
-// setApart moves a non-recursive write grant out from under the private /tmp or
-// home, and leaves a link. There it would inherit their Landlock right to make folders.
-func (p *Plan) setApart(g place, all []place) place {
-	outer, _ := around(p.places, g.Target)
-	if !g.shallow || !g.Writable || g.Target == p.Workspace || outer.origin != private && outer.origin != home && outer.Kind != wire.Scaffold ||
-		slices.ContainsFunc(all, func(other place) bool { return other != g && hostfs.Within(other.Target, g.Target) }) {
-		return g
-	}
-	l := link{g.Target, path.Join("/.flat", g.Target)}
-	p.links, g.Target = append(p.links, l), l.to
-	_ = p.put(place{Mount: wire.Mount{Kind: wire.Link, Source: l.to, Target: l.at}}) // only a grant can be refused
-	return g
 }
 
 const shallowHint = "its folder is granted with recursive: false"
@@ -187,8 +168,6 @@ func (p *Plan) addRules(Options) error {
 			continue
 		case g.Kind == wire.Proc || g.Kind == wire.Devpts || g.Devices && (g.Writable || g.origin == builtIn):
 			access |= wire.Overwrite
-		case g.Writable && g.shallow:
-			access |= wire.Write &^ wire.Folders
 		case g.Writable:
 			access |= wire.Write
 		}
@@ -214,16 +193,6 @@ func (p *Plan) addRules(Options) error {
 	for _, program := range p.startable() {
 		if g, ok := around(p.places, program); ok && g.Kind == wire.Bind {
 			c.Rules = append(c.Rules, wire.Rule{Path: program, Access: wire.Execute})
-		}
-	}
-	// No mount can cover a path that does not exist yet, but the file tools can refuse it.
-	for _, s := range p.subjects {
-		if s.sweep {
-			for _, view := range p.views(s.real) {
-				if view.outer.origin == granted {
-					c.Files.Read = append(c.Files.Read, view.path)
-				}
-			}
 		}
 	}
 	return nil

@@ -46,8 +46,10 @@ func (p *Plan) addExcluded(o Options) error {
 			return err
 		}
 	}
-	if config, err := filepath.Abs(o.Config); err == nil && o.Config != "" { // checkProtected has seen that it is not writable
-		p.excludedPaths = append(p.excludedPaths, subject{real: resolve(config).real, hint: "it is Mitten's config"})
+	if config, err := filepath.Abs(o.Config); err == nil && o.Config != "" {
+		if _, open := p.writableAround(route{real: resolve(config).real}); !open { // there it can be read, as under the other kinds
+			p.excludedPaths = append(p.excludedPaths, subject{real: resolve(config).real, hint: "it is Mitten's config"})
+		}
 	}
 	s := subject{path: path.Dir(p.private), hint: "it holds other sandboxes' temporary files"}
 	if err := add(s, "where sandboxes keep their temporary files", "start Mitten with $TMPDIR set to a folder outside it"); err != nil {

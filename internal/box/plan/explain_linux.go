@@ -13,16 +13,11 @@ import (
 func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint string) {
 	file = p.canonical(file)
 	for _, g := range guards {
-		if g.Kind == Hide && g.cover == "" && g.Text == "" && hostfs.Within(file, g.Path) {
+		if g.cover == "" && g.Text == "" && hostfs.Within(file, g.Path) {
 			return "hidden", g.Hint
 		}
 	}
 	g, ok := around(p.places, file)
-	for _, guard := range guards {
-		if write && guard.cover == "" && (guard.Kind == Protect && hostfs.Within(file, guard.Path) && (!g.apart || hostfs.Within(guard.Path, g.Target)) || file == guard.Path) {
-			return "protected", guard.Hint
-		}
-	}
 	switch {
 	case ok && g.origin == home && !write:
 		return "read", "the sandbox has a home folder of its own; show the real file with --read, or under policy.read_paths"

@@ -19,6 +19,7 @@ func (p *Plan) addGitConfig(credentials string) {
 		return
 	}
 	global := gitmeta.ReadGlobal(p.host, p.workspace, hostHome(), os.Getenv, p.writable...)
+	p.protection.hooks = global.Hooks
 	if g, ok := around(p.places, global.Hooks); global.Hooks != "" && (!path.IsAbs(global.Hooks) || ok && g.Kind == wire.Bind) {
 		global.Config, global.Hooks = global.Config+global.HooksConfig(), ""
 	}
@@ -42,6 +43,8 @@ func (p *Plan) addGitConfig(credentials string) {
 		p.add(builtIn, wire.Mount{Kind: wire.File, Source: text, Target: file})
 	}
 	p.setEnv("GIT_CONFIG_SYSTEM", gitConfig)
+	// Or a mere git status would rewrite the index, and be the call that an undo takes back.
+	p.setEnv("GIT_OPTIONAL_LOCKS", "0")
 }
 
 // GitNotes names the user's global settings that a command's git goes without.

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"errors"
 	"path"
 	"slices"
@@ -14,38 +13,16 @@ import (
 	"github.com/mitten/mitten/internal/pid1"
 )
 
-// GuardKind is what a Guard does to its path.
-type GuardKind int
-
-// The kinds of Guard, each including those before it.
-const (
-	// Pin keeps a folder or link from being renamed, which would carry a
-	// guarded path out from under its name.
-	Pin GuardKind = iota + 1
-	Protect
-	Hide
-)
-
-// Guard is a mount that must lie over a path of the sandbox whenever that path exists.
+// Guard is a mount that must hide a path of the sandbox whenever that path exists.
 type Guard struct {
 	Path string
-	Kind GuardKind
 	// Host is the same file on the host.
 	Host string
-	// Sweep says that a command must not create it, and Forbidden that nobody should.
-	Sweep, Forbidden bool
-	// Partly says that a writable mount beneath it must stay writable.
-	Partly bool
-	// Absent says that it did not exist when it was listed, so its folders have no pins.
-	Absent bool
 	// Blank says that a hidden file reads as empty, where others cannot be opened.
 	Blank bool
 	// Text is what a hidden file reads as, if not empty.
 	Text string
-	// Beside is set for a pin that may go on a second mount of the workspace, at this
-	// path in it. There it holds the folder as well, and files still move in and out.
-	Beside string
-	Hint   string
+	Hint string
 
 	cover string // a file to show in place of a mask
 }
@@ -76,30 +53,24 @@ func (p *Plan) Guards() ([]Guard, error) {
 	guards := slices.Concat(p.resolverGuard(), p.gitFileGuards())
 	err := p.search(func() error {
 		for _, s := range slices.Concat(p.subjects, p.secretSubjects()) {
+			if s.readable {
+				continue
+			}
 			r := resolveKnowing(p.folders, s.path)
 			p.host.OK(r.err)
 			guards = append(guards, p.guardsFor(s, r)...)
 		}
 		return nil
 	})
-	slices.SortStableFunc(guards, func(a, b Guard) int {
-		return cmp.Or(strings.Compare(a.Path, b.Path), int(b.Kind-a.Kind))
-	})
-	var needed, covers []Guard
+	slices.SortStableFunc(guards, func(a, b Guard) int { return strings.Compare(a.Path, b.Path) })
+	var needed []Guard
+	var covered []string
 	for _, g := range guards {
-		if n := len(needed); n > 0 && needed[n-1].Path == g.Path {
-			// A command must not save a file that it planted by making it look secret.
-			if last := &needed[n-1]; last.Kind == Hide && g.Kind == Protect {
-				last.Sweep, last.Forbidden = last.Sweep || g.Sweep, last.Forbidden || g.Forbidden
-			}
+		if n := len(needed); n > 0 && needed[n-1].Path == g.Path || hostfs.WithinAny(g.Path, covered) {
 			continue
 		}
-		if slices.ContainsFunc(covers, func(outer Guard) bool { return outer.Kind >= g.Kind && hostfs.Within(g.Path, outer.Path) }) {
-			continue
-		}
-		needed = append(needed, g)
-		if g.Kind > Pin && !g.Partly && !g.Blank {
-			covers = append(covers, g)
+		if needed = append(needed, g); !g.Blank {
+			covered = append(covered, g.Path)
 		}
 	}
 	return needed, err
@@ -115,7 +86,7 @@ func (p *Plan) Changing(ours, thorough bool) (string, error) {
 		names, err = p.lookForSecrets(ours, thorough)
 		for _, s := range p.subjects {
 			if s.children != itself {
-				names = append(names, p.childrenOf(s, s.real)...)
+				names = append(names, p.childrenOf(p.host, s, s.real)...)
 			}
 		}
 		return err
@@ -130,12 +101,12 @@ func (p *Plan) Folders(guards []Guard) []string {
 		folders = append(folders, p.workspace)
 	}
 	for _, s := range p.subjects {
-		if s.children != itself {
+		if s.children != itself && !s.readable {
 			folders = append(folders, s.real)
 		}
 	}
 	for _, g := range guards {
-		if g.Host != "" && g.Beside == "" {
+		if g.Host != "" {
 			folders = append(folders, path.Dir(g.Host))
 		}
 	}
@@ -143,63 +114,35 @@ func (p *Plan) Folders(guards []Guard) []string {
 	return slices.Compact(folders)
 }
 
-func (p *Plan) childrenOf(s subject, dir string) (files []string) {
-	for _, entry := range p.host.ReadDir(dir) { // guardsFor covers a folder that we may not list
-		if entry.IsDir() == (s.children == subfolders) {
-			files = append(files, path.Join(dir, entry.Name()))
+// childrenOf returns the entries of a folder that a subject stands for.
+func (p *Plan) childrenOf(host *hostfs.Reader, s subject, dir string) (files []string) {
+	for _, entry := range host.ReadDir(dir) { // guardsFor covers a folder that we may not list
+		file := path.Join(dir, entry.Name())
+		if entry.IsDir() == (s.children == subfolders) && !slices.ContainsFunc(p.places, func(inner place) bool { return s.children == subfolders && inner.Source == file }) {
+			files = append(files, file)
 		}
 	}
 	return files
 }
 
-func (p *Plan) guardsFor(s subject, r route) []Guard {
-	if len(r.links) == 0 && len(p.views(r.real)) == 0 {
+func (p *Plan) guardsFor(s subject, r route) (guards []Guard) {
+	// A link that a command made must not get the system hidden.
+	if _, planted := r.planted(p.writable); len(p.views(r.real)) == 0 || planted && hostfs.WithinAny(r.real, systemFolders) && !hostfs.WithinAny(r.real, p.writable) {
 		return nil
 	}
-	var guards []Guard
-	add := func(file string, g Guard) {
-		for _, v := range p.views(file) {
-			if g.Kind < Hide && !v.outer.Writable || g.Text != "" && !p.owned(v.outer) {
-				continue
-			}
-			g.Path, g.Host = v.path, file
-			g.Partly = slices.ContainsFunc(p.places, func(inner place) bool { return inner.apart && hostfs.Within(inner.Target, v.path) })
-			guards = append(guards, g)
-			for dir := path.Dir(file); v.outer.Writable && !errors.Is(r.err, unix.ENOENT) && len(dir) > len(v.outer.Source); dir = path.Dir(dir) {
-				pin := Guard{Path: rebase(dir, v.outer.Source, v.outer.Target), Host: dir, Kind: Pin, Hint: s.hint}
-				if rest, inside := strings.CutPrefix(pin.Path, p.Workspace+"/"); s.secret && inside {
-					pin.Beside, pin.Hint = rest, "it holds "+path.Base(file)+", and "+s.hint
-				}
-				guards = append(guards, pin)
-			}
-		}
-	}
-	g := Guard{Kind: s.kind, Sweep: s.sweep, Forbidden: s.forbidden, Hint: s.hint}
-	for _, l := range r.links {
-		// A new link on the way to a protected path is as good as a new file there.
-		fresh := s.sweep && !slices.Contains(s.links, l)
-		add(l.at, Guard{Kind: Pin, Sweep: fresh, Forbidden: s.forbidden && l.at == s.path, Hint: s.hint})
-		if fresh {
-			g.Sweep = false
-		}
-	}
-	// A link that a command made must not get the system hidden, or the file that it points at removed.
-	if _, planted := r.planted(p.writable); planted && (s.forbidden || hostfs.WithinAny(r.real, systemFolders) && !hostfs.WithinAny(r.real, p.writable)) {
-		return guards
-	}
+	g, files := Guard{Hint: s.hint}, []string{r.real}
 	switch {
 	case errors.Is(r.err, unix.EACCES) || s.children != itself && unix.Access(r.real, unix.R_OK) == unix.EACCES:
 		// A command could unlock the folder after we have looked, so guard it whole.
-		g.Sweep, g.Forbidden = false, false
-		add(r.real, g)
 	case s.children == itself:
-		g.Absent, g.Text = errors.Is(r.err, unix.ENOENT), s.text
-		g.Blank = s.secret && p.mayBeBlank(r.real)
-		add(r.real, g)
+		g.Text, g.Blank = s.text, s.secret && p.mayBeBlank(r.real)
 	default:
-		for _, file := range p.childrenOf(s, r.real) {
-			if !slices.ContainsFunc(p.places, func(inner place) bool { return s.children == subfolders && inner.Source == file }) {
-				add(file, g)
+		files = p.childrenOf(p.host, s, r.real)
+	}
+	for _, file := range files {
+		for _, v := range p.views(file) {
+			if g.Path, g.Host = v.path, file; g.Text == "" || p.owned(v.outer) {
+				guards = append(guards, g)
 			}
 		}
 	}

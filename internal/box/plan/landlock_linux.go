@@ -29,7 +29,7 @@ func NewLandlock(p policy.Policy, o Options, private string) (*Plan, error) {
 	o.Name += "\x00landlock"
 	o.OutputAt = "/.mitten/output" // until unmount puts it at its own place
 	err := plan.run(o, plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
-		plan.unmount, plan.checkProtected, plan.addExcluded, plan.checkOwner, plan.linkHome, plan.noticeSecrets, plan.trimPath, plan.addLandlockRules)
+		plan.unmount, plan.checkState, plan.addExcluded, plan.checkOwner, plan.linkHome, plan.noticeSecrets, plan.trimPath, plan.addLandlockRules, plan.addRoots)
 	return plan, err
 }
 
@@ -129,29 +129,13 @@ func (p *Plan) writableAround(r route) (string, bool) {
 	return "", false
 }
 
-// checkProtected refuses a sandbox that could change Mitten's own set-up.
-func (p *Plan) checkProtected(o Options) error {
+// checkState refuses a sandbox that could change Mitten's state.
+func (p *Plan) checkState(o Options) error {
 	for _, g := range p.places {
 		// A server keeps its users' workspaces there.
 		served := o.Owner != "" && p.workspace != "" && hostfs.Within(g.Source, p.workspace)
 		if g.Writable && g.origin >= granted && p.state != "" && hostfs.Within(g.Source, p.state) && !served {
 			return unfit(fmt.Sprintf("cannot let %s be written, since it is part of Mitten's state", g.Source), "choose another folder with --state")
-		}
-	}
-	for _, file := range o.Protected {
-		file, _ = filepath.Abs(file)
-		r := resolve(file)
-		grant, open := p.writableAround(r)
-		for _, g := range p.places {
-			if g.Writable && g.origin >= granted && hostfs.Within(g.Source, r.real) {
-				grant, open = g.Source, true
-			}
-		}
-		if open {
-			return unfit(
-				fmt.Sprintf("cannot keep %s read-only beside the writable %s, and it is part of Mitten's own set-up", file, grant),
-				"move it out of every writable path",
-			)
 		}
 	}
 	return nil

@@ -68,7 +68,7 @@ func (p *Plan) resolverGuard() []Guard {
 	if g, ok := around(p.places, file); !ok || g.Kind != wire.Bind || g.Writable || p.Setup.Landlock != nil {
 		return nil
 	}
-	return []Guard{{Path: file, Host: file, Kind: Hide, cover: resolverConfig}}
+	return []Guard{{Path: file, Host: file, cover: resolverConfig}}
 }
 
 // addGitCredentials returns the config that has git offer a secret's

@@ -55,13 +55,14 @@ type Plan struct {
 	host    *hostfs.Reader
 	folders map[string]bool
 
-	places   []place
-	links    []link
-	subjects []subject
-	repo     gitmeta.Repo
-	git      gitmeta.Global
-	secrets  secrets
-	grants   []grant
+	places     []place
+	links      []link
+	subjects   []subject
+	repo       gitmeta.Repo
+	git        gitmeta.Global
+	secrets    secrets
+	grants     []grant
+	protection protection
 
 	// Without mounts: the sandbox's own folder, its home folder if it has one, and what is hidden.
 	private, home string
@@ -85,8 +86,6 @@ type place struct {
 	wire.Mount
 	origin  origin
 	shallow bool
-	// apart keeps a mount although the one around it shows the same files.
-	apart bool
 }
 
 var systemFolders = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
@@ -95,7 +94,7 @@ var systemFolders = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", 
 func New(p policy.Policy, o Options) (*Plan, error) {
 	plan := &Plan{policy: p, Workspace: "/"}
 	err := plan.run(o, plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
-		plan.addSubjects, plan.arrange, plan.addRules)
+		plan.addSubjects, plan.arrange, plan.addRules, plan.addRoots)
 	return plan, err
 }
 
@@ -202,6 +201,9 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		return nil // not every system has /lib64
 	case r.err != nil && hostfs.WithinAny(r.real, p.writable):
 		// A command may have removed it, which must not stop the next one.
+		if key == "write_paths" {
+			p.unlocked = append(p.unlocked, r.real) // so that a protected name can be made
+		}
 		p.notice("%s: left out %s: %v", key, entry.Path, r.err)
 		return nil
 	case r.err != nil:
@@ -288,12 +290,7 @@ func (p *Plan) addRepository(Options) error {
 	if p.repo.Shared == "" {
 		return nil
 	}
-	for _, dir := range append([]string{p.repo.Shared}, p.repo.Writable...) {
-		p.places = append(p.places, place{
-			Mount:  wire.Mount{Kind: wire.Bind, Source: dir, Target: dir, Writable: around.Writable},
-			origin: gitFolder, apart: dir != p.repo.Shared,
-		})
-	}
+	p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Bind, Source: p.repo.Shared, Target: p.repo.Shared, Writable: around.Writable}, origin: gitFolder})
 	p.writable = append(p.writable, p.repo.Shared)
 	return nil
 }

@@ -7,3 +7,6 @@ type Root struct {
 	// Env is that system's own environment, such as its PATH. The host's has none but the policy's.
 	Env []string
 }
+
+// HomeLabel ends the name of a link beside a home folder, which leads to its workspace.
+const HomeLabel = ".workspace"

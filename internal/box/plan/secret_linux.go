@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/plan/secretfile"
+	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
@@ -47,7 +48,7 @@ func (p *Plan) survey() (found Found, err error) {
 	for _, s := range p.secretSubjects() {
 		if s.text != "" {
 			found.Configs = append(found.Configs, s.path)
-		} else if s.kind == Hide {
+		} else if !s.readable {
 			found.Files = append(found.Files, s.path)
 		}
 	}
@@ -110,7 +111,7 @@ func (p *Plan) lookForSecrets(ours, thorough bool) (key []string, err error) {
 		return nil, nil
 	}
 	if ours {
-		err = files.Adopt()
+		err = files.Glance()
 	}
 	if thorough && err == nil {
 		err = files.Search()
@@ -124,24 +125,32 @@ func (p *Plan) lookForSecrets(ours, thorough bool) (key []string, err error) {
 	return key, err
 }
 
-func (p *Plan) secretSubjects() (subjects []subject) {
+func (p *Plan) secretFiles() (subjects []subject) {
 	if p.secrets.files == nil {
 		return nil
 	}
 	for _, file := range p.secrets.files.Hidden() {
-		s := subject{path: file.Path, kind: Hide, secret: true, hint: secretHint}
+		s := subject{path: file.Path, secret: true, hint: secretHint}
 		if slices.Contains(p.unlocked, s.path) {
 			continue
 		} else if slices.Contains(p.named, s.path) {
-			s.kind, s.hint = Protect, "allow changes to it with --write, or under policy.write_paths"
+			s.readable, s.hint = true, "allow changes to it with --write, or under policy.write_paths"
 		}
 		subjects = append(subjects, s)
 	}
+	return subjects
+}
+
+func (p *Plan) secretSubjects() []subject {
+	if p.secrets.files == nil {
+		return nil
+	}
+	subjects := p.secretFiles()
 	// These come last, and so lose to any other guard that hides the same file. A command
 	// can have a config include any path, and the copy must show it nothing new.
 	for _, file := range p.secrets.configs.scrubbed() {
 		if !p.unlocks(file) && !slices.Contains(p.named, file) && !p.onlyRootReads(file) {
-			subjects = append(subjects, subject{path: file, kind: Hide, secret: true, text: p.secrets.configs.text(file), hint: gitHint})
+			subjects = append(subjects, subject{path: file, secret: true, text: p.secrets.configs.text(file), hint: protect.GitHint})
 		}
 	}
 	return subjects
@@ -198,7 +207,7 @@ func (p *Plan) gitFileGuards() (guards []Guard) {
 	for _, file := range slices.Sorted(maps.Keys(now)) {
 		if now[file] != p.secrets.gitFiles[file] {
 			p.secrets.gitFiles[file] = "" // a guard cannot be taken back, only covered
-			guards = append(guards, Guard{Path: file, Kind: Hide, Text: now[file]})
+			guards = append(guards, Guard{Path: file, Text: now[file]})
 		}
 	}
 	return guards
@@ -221,4 +230,19 @@ func (p *Plan) noticeSecrets(Options) error {
 		p.notice("isolation: landlock cannot hide .env files and other secrets, so commands and file tools can read %s; move out what is secret", strings.Join(files, ", "))
 	}
 	return err
+}
+
+// Secrets returns the workspace's secret files, or nil where none are hidden.
+func (p *Plan) Secrets() *secretfile.Set { return p.secrets.files }
+
+// Hides returns a test for the paths of the host whose content a policy keeps from a model, or might.
+func Hides(p policy.Policy) func(file string) bool {
+	plan := &Plan{workspace: resolve(p.Workspace).real}
+	var hidden []string
+	for _, entry := range p.HiddenPaths {
+		hidden = append(hidden, resolve(plan.absolute(entry.Path)).real)
+	}
+	return func(file string) bool {
+		return hostfs.WithinAny(file, hidden) || secretfile.IsCandidate(path.Base(file))
+	}
 }

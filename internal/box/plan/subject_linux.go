@@ -1,15 +1,9 @@
 package plan
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path"
 	"path/filepath"
-	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
@@ -17,18 +11,14 @@ import (
 	"github.com/mitten/mitten/policy"
 )
 
-// A subject is a host path to hide or protect wherever the sandbox would see it.
+// A subject is a host path to hide wherever the sandbox would see it.
 type subject struct {
 	path string
-	// real is where path led when the plan was made, and links is by what way.
+	// real is where path led when the plan was made.
 	real     string
-	links    []link
-	kind     GuardKind
 	children children
-	// overrides makes it beat a grant that lies beneath it.
-	overrides bool
-	// sweep says that a command must not create it, and forbidden that nobody should.
-	sweep, forbidden bool
+	// readable makes it only read-only, and overrides makes it beat a grant that lies beneath it.
+	readable, overrides bool
 	// secret says that it was found and not asked for, so its guards must disturb as little as they can.
 	secret bool
 	// text is shown in its place.
@@ -45,16 +35,7 @@ const (
 	plainFiles
 )
 
-// clientConfigs can make an MCP client start a program outside any sandbox.
-var clientConfigs = []string{
-	".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".gemini/settings.json", ".codex/config.toml",
-	".claude/settings.json", ".claude/settings.local.json", ".windsurf/mcp_config.json",
-}
-
-const (
-	gitHint      = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
-	rootOnlyHint = "only root may read it"
-)
+const rootOnlyHint = "only root may read it"
 
 // CheckHidden refuses the hidden paths that [New] would, for a caller that
 // starts its sandbox much later. The workspace need not exist yet.
@@ -75,14 +56,14 @@ func (p *Plan) checkHidden() error {
 }
 
 func (p *Plan) hiddenSubject(entry policy.Path) subject {
-	s := subject{path: p.absolute(entry.Path), kind: Hide, overrides: true, hint: "it is listed under policy.hidden_paths"}
+	s := subject{path: p.absolute(entry.Path), overrides: true, hint: "it is listed under policy.hidden_paths"}
 	if entry.NonRecursive && resolve(s.path).folder {
 		s.children = plainFiles
 	}
 	return s
 }
 
-func (p *Plan) addSubjects(o Options) error {
+func (p *Plan) addSubjects(Options) error {
 	if err := p.checkHidden(); err != nil {
 		return err
 	}
@@ -90,90 +71,14 @@ func (p *Plan) addSubjects(o Options) error {
 		p.subjects = append(p.subjects, p.hiddenSubject(entry))
 	}
 	if p.state != "" {
-		p.subjects = append(p.subjects, subject{path: p.state, kind: Hide, hint: "it is Mitten's state, which no setting opens"})
-	}
-	for _, file := range o.Protected {
-		if file, err := filepath.Abs(file); err == nil {
-			p.subjects = append(p.subjects, subject{
-				path: p.ownFolder(file), kind: Protect, sweep: true, hint: "it is part of Mitten's own set-up, which no setting opens",
-			})
-		}
-	}
-	if err := p.addWorkspaceSubjects(); err != nil {
-		return err
+		p.subjects = append(p.subjects, subject{path: p.state, hint: "it is Mitten's state, which no setting opens"})
 	}
 	for i := range p.subjects {
 		s := &p.subjects[i]
 		r := resolveKnowing(p.folders, s.path)
-		s.real, s.links = r.real, r.links
+		s.real = r.real
 		if _, planted := r.planted(p.writable); planted && hostfs.WithinAny(r.real, systemFolders) {
 			s.overrides = false
-		}
-	}
-	return nil
-}
-
-// ownFolder widens a missing file in a folder named mitten to that folder, and
-// makes it. A mount then keeps the file from appearing, where a sweep would
-// leave it there for a moment.
-func (p *Plan) ownFolder(file string) string {
-	dir := path.Dir(file)
-	r := resolveKnowing(p.folders, file)
-	if !errors.Is(r.err, unix.ENOENT) || path.Base(dir) != "mitten" || !hostfs.WithinAny(r.real, p.writable) || slices.Contains(p.writable, path.Dir(r.real)) ||
-		p.workspace != "" && hostfs.Within(r.real, p.workspace) || os.MkdirAll(path.Dir(dir), 0o755) != nil || os.MkdirAll(dir, 0o700) != nil {
-		return file
-	}
-	return dir
-}
-
-// lockedFolder returns a git folder that cannot be read, if there is one. A
-// command may have locked it so that the next sandbox finds nothing to protect.
-func (p *Plan) lockedFolder(dir string, depth int) string {
-	if unix.Access(dir+"/", unix.R_OK|unix.X_OK) == unix.EACCES {
-		return dir
-	}
-	names := []string{"modules", "worktrees"}
-	if depth > 0 && unix.Access(path.Join(dir, "HEAD"), unix.F_OK) != nil {
-		names = nil
-		for _, entry := range p.host.ReadDir(dir) {
-			names = append(names, entry.Name())
-		}
-	}
-	for _, name := range names {
-		if info := p.host.Lstat(path.Join(dir, name)); info != nil && info.IsDir() && depth < 16 {
-			if locked := p.lockedFolder(path.Join(dir, name), depth+1); locked != "" {
-				return locked
-			}
-		}
-	}
-	return ""
-}
-
-func (p *Plan) addWorkspaceSubjects() error {
-	if p.workspace == "" {
-		return nil
-	}
-	protect := func(s subject) {
-		s.kind = Protect
-		if !hostfs.WithinAny(s.path, p.unlocked) {
-			p.subjects = append(p.subjects, s)
-		}
-	}
-	for _, name := range clientConfigs {
-		protect(subject{
-			path: path.Join(p.workspace, name),
-			hint: "an MCP client's config can run code outside the sandbox; allow changes with --write " + name + ", or under policy.write_paths",
-		})
-	}
-	if dotGit := path.Join(p.workspace, ".git"); !slices.Contains(p.unlocked, dotGit) {
-		for _, file := range p.repo.ReadOnly {
-			protect(subject{path: file, sweep: true, hint: gitHint})
-		}
-		for _, file := range p.repo.Forbidden {
-			protect(subject{path: file, sweep: true, forbidden: true, hint: gitHint})
-		}
-		if dir := p.lockedFolder(dotGit, 0); dir != "" {
-			return hint.With(fmt.Errorf("cannot tell what to protect in %s, which is unreadable", dir), "run chmod u+rwx on it")
 		}
 	}
 	return nil
@@ -194,7 +99,7 @@ func (p *Plan) hidePrivileged() error {
 			return inner.Target == g.Target
 		}
 		p.findRootOnly(g.Source, shown, func(file string) {
-			p.subjects = append(p.subjects, subject{path: file, real: file, kind: Hide, hint: rootOnlyHint})
+			p.subjects = append(p.subjects, subject{path: file, real: file, hint: rootOnlyHint})
 		})
 	}
 	return nil

@@ -166,7 +166,7 @@ func (p *Plan) addToolchains() {
 		}
 	}
 	for _, file := range set.Hidden {
-		p.subjects = append(p.subjects, subject{path: file, kind: Hide, hint: "it may hold a toolchain's credentials"})
+		p.subjects = append(p.subjects, subject{path: file, hint: "it may hold a toolchain's credentials"})
 	}
 	for _, entry := range set.Env {
 		name, value, _ := strings.Cut(entry, "=")
@@ -240,6 +240,9 @@ func (p *Plan) addHome(o Options) error {
 		}
 		if err := os.MkdirAll(m.Source, 0o700); err != nil {
 			return fmt.Errorf("cannot make the sandbox's home folder: %w", err)
+		}
+		if o.Owner == "" && p.workspace != "" { // a server removes its own
+			_ = os.Symlink(p.workspace, m.Source+HomeLabel) // it is there from the second time on
 		}
 	}
 	p.add(home, m)

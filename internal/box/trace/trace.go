@@ -4,15 +4,28 @@ package trace
 import (
 	"slices"
 	"sync"
+
+	"github.com/mitten/mitten/internal/history"
 )
 
 const maxHosts = 100
 
 // Call is the trace of one call. A nil Call takes everything and keeps nothing.
 type Call struct {
+	// Author is behind its changes to files. Set it first.
+	Author *history.Author
+
 	mu               sync.Mutex
 	reached, refused []string
 	exitCode         *int
+}
+
+// Writer returns the Author, if there is one.
+func (c *Call) Writer() *history.Author {
+	if c == nil {
+		return nil
+	}
+	return c.Author
 }
 
 // Connection notes a host and port that was reached, or refused.

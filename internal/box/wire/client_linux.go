@@ -207,9 +207,7 @@ func (c *Client) Insist(finished <-chan struct{}) {
 }
 
 // Files carries one request to the file server in PID 1. Each way holds at most 64 MiB.
-func (c *Client) Files(ctx context.Context, request, data []byte) (*Message, error) {
-	r := c.NewRequest()
-	defer c.Forget(r)
+func (c *Client) Files(ctx context.Context, r *Request, request, data []byte) (*Message, error) {
 	finished := make(chan struct{})
 	defer close(finished)
 	defer context.AfterFunc(ctx, func() {

@@ -53,6 +53,18 @@ func NewConn(fd, maxFDs int) (*Conn, error) {
 	return c, nil
 }
 
+// Pair returns a Conn, and the other end of its socket for the caller to pass on and close.
+func Pair(maxFDs int) (ours *Conn, theirs int, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, -1, err
+	}
+	if ours, err = NewConn(pair[0], maxFDs); err != nil {
+		return nil, -1, errors.Join(err, unix.Close(pair[1]))
+	}
+	return ours, pair[1], nil
+}
+
 // Distrust makes Receive refuse what only a request needs room for. Call it before the first.
 func (c *Conn) Distrust() { c.distrusted = true }
 

@@ -42,7 +42,7 @@ const WholeProc Kind = "wholeproc"
 type Stage struct {
 	// Args start with the runtime's path.
 	Args []string
-	// Cgroups counts the last descriptors of the message, by which the runtime joins its cgroups.
+	// Cgroups counts the descriptors before the message's last, by which the runtime joins its cgroups.
 	Cgroups int
 }
 

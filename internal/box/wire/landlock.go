@@ -21,6 +21,9 @@ type Landlock struct {
 // OpSocket is PID 1's request, on a socket of its own, with a SocketRequest as its Body.
 const OpSocket Op = "socket"
 
+// OpProceed answers one that brought its socket along: the kernel is to carry the call out, inside the sandbox.
+const OpProceed Op = "proceed"
+
 // SocketRequest asks for a socket that is connected to the supervisor or, with To set, for one to lead there.
 type SocketRequest struct {
 	Mark           uint64

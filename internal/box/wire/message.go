@@ -70,6 +70,7 @@ type Setup struct {
 	ScratchSize int64
 	Rules       []Rule
 	Files       Files
+	Writes      Writes
 
 	NoSpawn bool
 	// NoMemfd keeps programs from being run out of memory, past an exec list.
@@ -93,9 +94,8 @@ type Cgroups struct {
 }
 
 // NetworkFDs counts the descriptors in the reply to a Setup: the resolver's UDP
-// socket, the relay address's listener, a sock_diag socket, and the seccomp listener
-// for connect calls. The last is missing where another program has one already.
-const NetworkFDs = 4
+// socket, the relay address's listener, and a sock_diag socket.
+const NetworkFDs = 3
 
 // Addresses on the sandbox's loopback. Those after the relay address's stand for names.
 var (
@@ -150,9 +150,9 @@ const (
 	Read
 	Execute
 	Overwrite // write to files that exist, and control devices
-	Create    // make, rename and remove files, and connect to sockets
-	Folders   // make and remove folders
-	Write     = Overwrite | Create | Folders
+	Create    // make, rename and remove files and folders, and connect to sockets
+	Sockets   // make sockets and connect to them, and no more
+	Write     = Overwrite | Create
 )
 
 // Rule grants access beneath a path of the sandbox.

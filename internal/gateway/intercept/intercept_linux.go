@@ -41,7 +41,7 @@ type Interceptor struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 
-	calls     *os.File // a seccomp listener
+	calls     *wire.Conn
 	resolver  *resolver
 	listeners *listeners
 	slots     chan struct{}
@@ -50,8 +50,8 @@ type Interceptor struct {
 	relayListener *net.TCPListener
 }
 
-// Start takes over the descriptors that PID 1 sent, in the order of wire.NetworkFDs.
-func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Interceptor, error) {
+// Start takes over the descriptors that PID 1 sent, in the order of wire.NetworkFDs, and answers the calls that it passes on.
+func Start(g *gateway.Gateway, calls *wire.Conn, fds []int, pid int, observer Observer) (*Interceptor, error) {
 	var files []*os.File
 	var err error
 	for _, fd := range fds {
@@ -76,7 +76,7 @@ func Start(g *gateway.Gateway, fds []int, pid int, observer Observer) (*Intercep
 		resolver:      newResolver(files[0], g, observer),
 		relayListener: relay,
 		listeners:     &listeners{diag: files[2], pid: pid},
-		calls:         files[3],
+		calls:         calls,
 	}
 	i.ctx, i.cancel = context.WithCancel(context.Background())
 	go i.resolver.serve()
@@ -93,6 +93,8 @@ func (i *Interceptor) Close() {
 }
 
 func (i *Interceptor) serve() {
+	defer i.calls.Close()
+	i.calls.Distrust()
 	for {
 		c, err := nextCall(i.calls)
 		if err != nil {
@@ -106,15 +108,8 @@ func (i *Interceptor) serve() {
 
 // decide reports whether it has taken charge of a call. It must not block.
 func (i *Interceptor) decide(c *call) bool {
-	to, ok := c.destination()
-	if !ok {
-		return false
-	}
-	socket, err := c.socket()
-	if err != nil {
-		return false
-	}
-	target, ok := i.route(c, socket, to)
+	socket := c.socket
+	target, ok := i.route(c, socket, c.to)
 	if !ok {
 		_ = unix.Close(socket)
 		return false
@@ -124,7 +119,7 @@ func (i *Interceptor) decide(c *call) bool {
 	if allowed {
 		select {
 		case i.slots <- struct{}{}:
-			go i.carry(c, c.mark(), socket, target)
+			go i.carry(c, c.mark, socket, target)
 			return true
 		default:
 			refusal = tooMany(target)
@@ -134,10 +129,10 @@ func (i *Interceptor) decide(c *call) bool {
 	if !allowed && target.Host == "localhost" {
 		// Most likely a server inside has not started yet, and its clients expect the usual error.
 		refusal.Reason = "nothing in the sandbox listens there, and the host's port is closed to it"
-		i.observer.Refused(c.mark(), refusal)
+		i.observer.Refused(c.mark, refusal)
 		return false
 	}
-	i.observer.Refused(c.mark(), refusal)
+	i.observer.Refused(c.mark, refusal)
 	c.answer(unix.EACCES)
 	return true
 }
@@ -148,9 +143,9 @@ func (i *Interceptor) route(c *call, socket int, to netip.AddrPort) (gateway.Tar
 	local := isLocal(to)
 	if protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL); protocol != unix.IPPROTO_TCP {
 		if protocol == unix.IPPROTO_UDP && to == wire.Resolver {
-			i.resolver.expect(socket, c.mark())
+			i.resolver.expect(socket, c.mark)
 		} else if protocol == unix.IPPROTO_UDP && !local {
-			i.observer.Refused(c.mark(), udpRefusal(to))
+			i.observer.Refused(c.mark, udpRefusal(to))
 		}
 		return target, false
 	}

@@ -76,20 +76,12 @@ func (l *SocketProxy) serve() {
 			l.connect(m.ID, &request)
 		} else if theirs, err := l.open(&request); err != nil {
 			errno, _ := errors.AsType[unix.Errno](err)
-			l.reply(m.ID, max(errno, unix.EPERM))
+			reply(l.conn, m.ID, max(errno, unix.EPERM))
 		} else {
-			l.reply(m.ID, 0, theirs)
+			reply(l.conn, m.ID, 0, theirs)
 			_ = unix.Close(theirs)
 		}
 	}
-}
-
-func (l *SocketProxy) reply(id uint64, errno unix.Errno, fds ...int) {
-	m := &wire.Message{ID: id, Op: wire.OpDone, FDs: fds}
-	if errno != 0 {
-		m.Failure = &wire.Failure{Errno: int(errno)}
-	}
-	_ = l.conn.Send(m) // it fails once the sandbox has ended
 }
 
 // open makes a proxied socket, and returns the command's end.
@@ -224,14 +216,14 @@ func (l *SocketProxy) connect(id uint64, request *wire.SocketRequest) {
 	switch to := request.To; {
 	case isTCP:
 	case taken == nil: // programs call connect again to learn how a first call went
-		l.reply(id, unix.EISCONN)
+		reply(l.conn, id, unix.EISCONN)
 	case to.Port() == wire.Resolver.Port():
-		l.reply(id, 0)
+		reply(l.conn, id, 0)
 	default:
 		if !isLocal(to) {
 			l.observer.Refused(request.Mark, udpRefusal(to))
 		}
-		l.reply(id, unix.ENETUNREACH)
+		reply(l.conn, id, unix.ENETUNREACH)
 	}
 }
 
@@ -259,13 +251,13 @@ func (l *SocketProxy) carry(taken *proxied) {
 	}
 	if refusal != nil {
 		refused(refusal)
-		l.reply(taken.id, errno)
+		reply(l.conn, taken.id, errno)
 		return
 	}
 
 	// After a wait the call succeeds, and a failure becomes a reset.
 	var once sync.Once
-	answer := func(errno unix.Errno) { once.Do(func() { l.reply(taken.id, errno) }) }
+	answer := func(errno unix.Errno) { once.Do(func() { reply(l.conn, taken.id, errno) }) }
 	wait := blockingWait
 	if taken.dial.Nonblocking {
 		wait = nonblockingWait

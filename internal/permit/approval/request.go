@@ -26,6 +26,8 @@ type Request struct {
 	Reasons []string `json:"reasons"`
 	// Preview shows what would change, such as a diff.
 	Preview string `json:"preview,omitempty"`
+	// Writes names the rules on writes that a yes lifts, for a call that ran and was kept from some paths.
+	Writes []string `json:"writes,omitempty"`
 	// Scope spells out what an approval for the session would cover. It is
 	// empty when the call can be approved only once.
 	Scope   string    `json:"scope,omitempty"`

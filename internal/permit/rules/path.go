@@ -7,6 +7,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -42,18 +43,16 @@ func (a argument) anchor(s *subject, glob string) []string {
 	if !path.IsAbs(base) {
 		base = path.Join(s.Workspace, base)
 	}
-	globs := []string{path.Join(quote.Replace(base), rest)}
+	globs := []string{path.Join(protect.Quote(base), rest)}
 	// A sandbox may have made a link in the pattern's own folders, so following
 	// one may widen a restriction, and never a permission.
 	if a.restricts {
 		if resolved := hostfs.Real(base); resolved != base {
-			globs = append(globs, path.Join(quote.Replace(resolved), rest))
+			globs = append(globs, path.Join(protect.Quote(resolved), rest))
 		}
 	}
 	return globs
 }
-
-var quote = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`)
 
 // aliases spells a path in the workspace under each of the workspace's names.
 func (s *subject) aliases(file string) []string {

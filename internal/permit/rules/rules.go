@@ -7,6 +7,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,9 @@ import (
 	"unicode"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/mitten/mitten/internal/history/protect"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // The actions of a rule.
@@ -34,8 +38,10 @@ type Rule struct {
 	// User is empty for every user.
 	User string `yaml:"user"`
 	// Args holds a pattern by parameter.
-	Args   map[string]string `yaml:"args"`
-	Action string            `yaml:"action"`
+	Args map[string]string `yaml:"args"`
+	// Writes is a glob of paths. It makes the rule one on what a call changes, whatever its arguments; Tool may then be empty.
+	Writes string `yaml:"writes"`
+	Action string `yaml:"action"`
 	// Reason is told to the model, and to the person who is asked.
 	Reason string `yaml:"reason"`
 }
@@ -71,7 +77,7 @@ func (e *Error) Error() string { return fmt.Sprintf("rule %d: %s: %v", e.Index+1
 func (e *Error) Unwrap() error { return e.Err }
 
 // Set is a list of rules, safe for concurrent use. A nil Set has none.
-type Set struct{ rules []rule }
+type Set struct{ rules, writes []rule }
 
 type rule struct {
 	Decision
@@ -88,12 +94,20 @@ func Compile(list []Rule) (*Set, error) {
 		if err != nil {
 			return nil, &Error{Index: i, Key: key, Err: err}
 		}
-		s.rules = append(s.rules, compiled)
+		if r.Writes != "" {
+			s.writes = append(s.writes, compiled)
+		} else {
+			s.rules = append(s.rules, compiled)
+		}
 	}
 	return s, nil
 }
 
 func compile(r Rule, number int) (c rule, key string, err error) {
+	label := r.Tool
+	if r.Writes != "" {
+		r.Tool = cmp.Or(r.Tool, "*")
+	}
 	switch {
 	case r.Tool == "":
 		return c, "tool", errors.New(`name a tool, a glob such as "fs:*", or "*" for all`)
@@ -103,9 +117,12 @@ func compile(r Rule, number int) (c rule, key string, err error) {
 		return c, "action", errors.New("give one of allow, ask and deny")
 	case strength[r.Action] == 0:
 		return c, "action", fmt.Errorf("%q is not allow, ask or deny", r.Action)
+	case r.Writes != "" && r.Action == Allow:
+		return c, "action", errors.New("a rule on writes can only ask or deny; policy.write_paths says what may be written")
+	case r.Writes != "" && len(r.Args) > 0:
+		return c, "args", errors.New("a rule on writes holds whatever the arguments; leave out one of args and writes")
 	}
 	c.tool = r.Tool
-	label := r.Tool
 	if r.User != "" {
 		if c.user, err = newPattern(r.User); err != nil {
 			return c, "user", err
@@ -120,6 +137,17 @@ func compile(r Rule, number int) (c rule, key string, err error) {
 		c.args = append(c.args, a)
 		label += " " + name + "=" + r.Args[name]
 	}
+	if r.Writes != "" {
+		a, err := newArgument("path", r.Writes, true)
+		if err == nil && len(a.globs) == 0 {
+			err = fmt.Errorf("%q is not a glob of paths", r.Writes)
+		}
+		if err != nil {
+			return c, "writes", err
+		}
+		c.args, label = []argument{a}, label+" writes="+r.Writes
+	}
+	label = strings.TrimSpace(label)
 	c.Decision = Decision{Action: r.Action, By: fmt.Sprintf("rule %d (%s)", number, label), Reason: r.Reason}
 	return c, "", nil
 }
@@ -188,6 +216,28 @@ func (r rule) decide(s *subject) Decision {
 		return Decision{Action: Ask, By: r.By, Reason: "the remote or branch that the call leaves to git may match it"}
 	}
 	return Decision{Action: Ask, By: r.By, Reason: "a computed part of the command may match it"}
+}
+
+// Writes returns the rules on what a user's calls of a tool may change in a workspace.
+func (s *Set) Writes(tool, user, workspace string) (globs []protect.Glob) {
+	if s == nil {
+		return nil
+	}
+	for _, r := range s.writes {
+		if !r.covers(tool, user) {
+			continue
+		}
+		refusal := protect.Refusal{Kind: protect.Ruled, Key: r.By, Why: strings.TrimSuffix(r.By+" denies it: "+r.Reason, ": ") + "; the operator can change that under rules in the config"}
+		if r.Action == Ask {
+			refusal.Asker, refusal.Why = protect.AnyTool, strings.TrimSuffix(r.By+" asks: "+r.Reason, ": ")
+		}
+		for _, glob := range r.args[0].globs {
+			for _, pattern := range r.args[0].anchor(&subject{Call: Call{Workspace: hostfs.Real(workspace)}}, glob) {
+				globs = append(globs, protect.Glob{Pattern: pattern, Refusal: refusal})
+			}
+		}
+	}
+	return globs
 }
 
 // AlwaysDenies returns the rule that denies a user every call of a tool.

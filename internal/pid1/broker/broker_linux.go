@@ -4,6 +4,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"runtime"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/history/keep"
 	"github.com/mitten/mitten/internal/pid1/notify"
 	"github.com/mitten/mitten/internal/pid1/procs"
 )
@@ -19,20 +21,37 @@ import (
 // maxWaiting bounds the calls that wait for a busy server or a child's end, each of which takes a thread.
 const maxWaiting = 256
 
+// Setup is what a broker answers with.
+type Setup struct {
+	Listener int
+	Table    procs.Table
+	Keeper   *keep.Keeper
+	// Network leads to the supervisor's gateway. Landlock is set where there are no namespaces.
+	Network  *wire.Conn
+	Landlock *wire.Landlock
+	// Runtime says that the callers are an OCI runtime's, with no Landlock behind the broker and no marks.
+	Runtime bool
+}
+
 type broker struct {
-	*wire.Landlock
-	listener int
-	table    procs.Table
-	waiting  chan struct{}
-	// proxy leads to the supervisor, and forwarded holds the calls that wait for it.
-	proxy     *wire.Conn
+	Setup
+	waiting chan struct{}
+	// forwarded holds the calls that wait for the supervisor.
 	forwarded sync.Map
+}
+
+// A worker is the thread that takes calls. It has a umask of its own, to stand in for each caller's.
+type worker struct {
+	umask int
+	// relieved says that another has taken over, because this one's call is slow.
+	relieved bool
 }
 
 // call is one system call. Its thread is stopped until it is answered.
 type call struct {
 	notify.Call
 	*broker
+	worker *worker
 }
 
 // Results that are not a call's own.
@@ -41,28 +60,49 @@ var (
 	errAnswered = errors.New("the call has its answer, or will")
 )
 
-// Serve answers the calls on a seccomp listener, for good. Should it return, they fail with ENOSYS.
-func Serve(listener int, proxy *wire.Conn, table procs.Table, setup *wire.Landlock) {
-	defer unix.Close(listener)
-	if n, _ := unix.Getrandom(marker[:], 0); n != len(marker) {
-		return
+// Serve starts answering the calls on a seccomp listener, for good. Should that end, they fail with ENOSYS.
+func Serve(setup Setup) error {
+	if _, err := unix.Getrandom(marker[:], 0); err != nil {
+		return err
 	}
-	b := &broker{Landlock: setup, listener: listener, table: table, waiting: make(chan struct{}, maxWaiting), proxy: proxy}
-	go b.passAnswers()
+	b := &broker{Setup: setup, waiting: make(chan struct{}, maxWaiting)}
+	if b.Network != nil {
+		go b.passAnswers()
+	}
 	// Since Linux 6.6 the caller can hand us its CPU, which saves two wake-ups.
-	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	for b.answerNext() {
+	_ = unix.IoctlSetInt(b.Listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	go b.work()
+	return nil
+}
+
+func (b *broker) work() {
+	runtime.LockOSThread() // and never unlocked, so the thread ends with it
+	w := &worker{umask: -1}
+	err := unix.Unshare(unix.CLONE_FS)
+	for !w.relieved && (err == nil || errors.Is(err, unix.ENOENT)) { // which says that a signal has ended the call
+		c := &call{broker: b, worker: w}
+		if err = notify.Ioctl(uintptr(b.Listener), unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.Call)); err == nil {
+			c.answer(c.handle())
+		}
+	}
+	if w.relieved {
+		<-b.waiting
+	} else {
+		_ = unix.Close(b.Listener)
 	}
 }
 
-// answerNext waits for one call, and reports whether more may come.
-func (b *broker) answerNext() bool {
-	c := &call{broker: b}
-	err := notify.Ioctl(uintptr(b.listener), unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.Call))
-	if err == nil {
-		c.answer(c.handle())
+// waits has another worker take the next calls, unless too many wait already.
+func (c *call) waits() {
+	if c.worker.relieved {
+		return
 	}
-	return err == nil || errors.Is(err, unix.ENOENT) // which says that a signal has ended the call
+	select {
+	case c.waiting <- struct{}{}:
+		c.worker.relieved = true
+		go c.work()
+	default:
+	}
 }
 
 func (c *call) handle() error {
@@ -77,12 +117,6 @@ func (c *call) handle() error {
 	case unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET:
 		return c.onProcess(c.int(1))
 
-	case unix.SYS_FCHMOD:
-		return c.change(c.descriptor(0), chmod(c.int(1)))
-	case unix.SYS_FCHMODAT:
-		return c.change(c.path(c.int(0), 1, 0), chmod(c.int(2)))
-	case unix.SYS_FCHMODAT2:
-		return c.change(c.path(c.int(0), 1, c.int(3)), chmod(c.int(2)))
 	case unix.SYS_FCHOWN:
 		return c.change(c.descriptor(0), chown(c.int(1), c.int(2)))
 	case unix.SYS_FCHOWNAT:
@@ -92,29 +126,15 @@ func (c *call) handle() error {
 			return c.change(c.descriptor(0), c.setTimes)
 		}
 		return c.change(c.path(c.int(0), 1, c.int(3)), c.setTimes)
-	case unix.SYS_SETXATTR, unix.SYS_REMOVEXATTR:
-		return c.change(c.path(unix.AT_FDCWD, 0, 0), c.setAttribute)
-	case unix.SYS_LSETXATTR, unix.SYS_LREMOVEXATTR:
-		return c.change(c.path(unix.AT_FDCWD, 0, unix.AT_SYMLINK_NOFOLLOW), c.setAttribute)
-	case unix.SYS_FSETXATTR, unix.SYS_FREMOVEXATTR:
-		return c.change(c.descriptor(0), c.setAttribute)
-	case unix.SYS_TRUNCATE:
-		return c.change(c.path(unix.AT_FDCWD, 0, 0), c.truncate)
-
 	case unix.SYS_SOCKET:
 		return c.socket()
 	case unix.SYS_CONNECT:
 		return c.connect()
 	case unix.SYS_IOCTL:
 		return c.openTerminal()
-	case unix.SYS_OPENAT:
-		return c.openShm(1)
-	case unix.SYS_LINKAT:
-		return c.linkShm(1, 3)
-	case unix.SYS_UNLINKAT:
-		return c.unlinkShm(1)
 	default:
-		return c.handleLegacy()
+		c.Keeper.Publish()
+		return c.handleWrite()
 	}
 }
 
@@ -124,11 +144,11 @@ func (c *call) answer(err error) {
 	switch errno, isErrno := errors.AsType[unix.Errno](err); {
 	case errors.Is(err, errAnswered):
 	case errors.Is(err, errProceed):
-		c.Respond(uintptr(c.listener), 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
+		c.Respond(uintptr(c.Listener), 0, 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
 	case isErrno || err == nil:
-		c.Respond(uintptr(c.listener), errno, 0)
+		c.Respond(uintptr(c.Listener), 0, errno, 0)
 	default:
-		c.Respond(uintptr(c.listener), unix.EPERM, 0)
+		c.Respond(uintptr(c.Listener), 0, unix.EPERM, 0)
 	}
 }
 
@@ -148,13 +168,19 @@ func (c *call) later(work func() error) (taken bool) {
 
 // give copies fd into the caller: as number at, or else as the call's result.
 func (c *call) give(fd, at, openFlags int) error {
+	if at >= 0 {
+		_, err := c.addFD(fd, at, unix.SECCOMP_ADDFD_FLAG_SETFD, openFlags)
+		return err
+	}
+	_, err := c.addFD(fd, 0, unix.SECCOMP_ADDFD_FLAG_SEND, openFlags)
+	return cmp.Or(err, errAnswered)
+}
+
+func (c *call) addFD(fd, at int, flags uint32, openFlags int) (int, error) {
 	request := struct { // seccomp_notif_addfd
 		id                        uint64
 		flags, from, to, newFlags uint32
-	}{id: c.ID, flags: unix.SECCOMP_ADDFD_FLAG_SEND, from: uint32(fd), newFlags: uint32(openFlags & unix.O_CLOEXEC)}
-	if at >= 0 {
-		request.flags, request.to = unix.SECCOMP_ADDFD_FLAG_SETFD, uint32(at)
-	}
+	}{c.ID, flags, uint32(fd), uint32(at), uint32(openFlags & unix.O_CLOEXEC)}
 	// A kernel may count an interrupted hand-over as the answer, and the call would return descriptor 0.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -162,11 +188,16 @@ func (c *call) give(fd, at, openFlags int) error {
 	if unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, &before) == nil {
 		defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil) }()
 	}
-	err := notify.Ioctl(uintptr(c.listener), unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&request))
-	if err == nil && at < 0 {
-		return errAnswered
+	number, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(c.Listener), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&request)))
+	if errno != 0 {
+		return -1, errno
 	}
-	return err
+	return int(number), nil
+}
+
+// isHeld reports whether the call is still held.
+func (c *call) isHeld() bool {
+	return notify.Ioctl(uintptr(c.Listener), unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.ID)) == nil
 }
 
 func (c *call) bytes(arg int, into []byte) error {
@@ -178,9 +209,9 @@ func (c *call) bytes(arg int, into []byte) error {
 }
 
 func (c *call) text(arg int) (string, error) {
-	var buffer [unix.PathMax]byte
-	for _, size := range []int{256, len(buffer)} {
-		n, err := notify.Read(int(c.TID), c.Args[arg], buffer[:size])
+	for _, size := range []int{256, unix.PathMax} {
+		buffer := make([]byte, size)
+		n, err := notify.Read(int(c.TID), c.Args[arg], buffer)
 		if err != nil {
 			return "", err
 		}

@@ -146,7 +146,7 @@ func TestOnlyTheSandboxsProcessesAreReached(t *testing.T) {
 	const tag = 1 << 50
 	_, _ = rand.Read(marker[:])
 	c := &call{broker: &broker{table: procs.Host}}
-	c.table.Tag = tag
+	c.Table.Tag = tag
 	child := exec.Command("sleep", "600")
 	must(t, child.Start())
 	defer func() { _, _ = child.Process.Kill(), child.Wait() }()

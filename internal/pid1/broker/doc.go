@@ -1,6 +1,7 @@
-// Package broker answers the system calls that Landlock does not cover, for
-// commands that have no namespaces. It runs in PID 1, with the commands' own user
-// and no capabilities.
+// Package broker answers the system calls that seccomp holds. It runs in PID 1, with the commands' own user.
+//
+// In every sandbox it makes the commands' changes to the host's files, which Landlock denies to them, and
+// passes their connections to the supervisor. Without namespaces it also stands in for what those would confine.
 //
 // A call that names its target in a register is checked and then left to the
 // kernel. One that names it in memory or by a descriptor could be changed after

@@ -16,7 +16,7 @@ func (c *call) onProcess(pid int) error {
 	switch {
 	case pid <= 0:
 		return unix.EINVAL
-	case !c.table.Holds(pid):
+	case !c.Table.Holds(pid):
 		if _, err := unix.Getsid(pid); err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func (c *call) onProcessOrGroup(pid int) error {
 	case pid == -1:
 		return unix.EPERM
 	}
-	if member := c.table.InGroup(-pid); member != 0 {
+	if member := c.Table.InGroup(-pid); member != 0 {
 		return c.onProcess(member)
 	}
 	return unix.ESRCH
@@ -65,7 +65,7 @@ func (c *call) kill() error {
 	if err != nil {
 		return verdict
 	}
-	if p, _ := c.table.Get(pid); p.Parent == int(c.TID) && c.later(func() error {
+	if p, _ := c.Table.Get(pid); p.Parent == int(c.TID) && c.later(func() error {
 		defer unix.Close(child)
 		err := unix.PidfdSendSignal(child, signal, nil, 0)
 		if err == nil {

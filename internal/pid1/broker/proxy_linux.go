@@ -39,11 +39,28 @@ func (c *call) dial(address []byte, flags int) error {
 	return c.forward(wire.SocketRequest{Inode: stat.Ino, To: to, Nonblocking: flags&unix.O_NONBLOCK != 0})
 }
 
-func (c *call) forward(request wire.SocketRequest) error {
-	request.Mark = c.table.Mark(int(c.TID))
+// connectOut shows the supervisor a connection to an IP address, with its socket. The kernel
+// may carry out whatever the caller has swapped in meanwhile: the network namespace confines it.
+func (c *call) connectOut() error {
+	raw := make([]byte, min(uint32(c.Args[2]), unix.SizeofSockaddrInet6))
+	n, _ := notify.Read(int(c.TID), c.Args[1], raw)
+	to, ok := notify.Address(raw[:max(n, 0)])
+	if !ok {
+		return errProceed
+	}
+	socket, err := c.borrow(c.int(0))
+	if err != nil {
+		return errProceed
+	}
+	defer unix.Close(socket)
+	return c.forward(wire.SocketRequest{To: to}, socket)
+}
+
+func (c *call) forward(request wire.SocketRequest, fds ...int) error {
+	request.Mark = c.mark()
 	body, _ := json.Marshal(request) // it holds nothing that JSON cannot
 	c.forwarded.Store(c.ID, c)
-	if err := c.proxy.Send(&wire.Message{ID: c.ID, Op: wire.OpSocket, Body: body}); err != nil {
+	if err := c.Network.Send(&wire.Message{ID: c.ID, Op: wire.OpSocket, Body: body, FDs: fds}); err != nil {
 		c.forwarded.Delete(c.ID)
 		return unix.ENETDOWN
 	}
@@ -53,13 +70,15 @@ func (c *call) forward(request wire.SocketRequest) error {
 // passAnswers ends each forwarded call as the supervisor says.
 func (b *broker) passAnswers() {
 	for {
-		m, err := b.proxy.Receive()
+		m, err := b.Network.Receive()
 		if err != nil {
 			return
 		}
 		if waiting, ok := b.forwarded.LoadAndDelete(m.ID); ok {
 			c := waiting.(*call)
-			if m.Failure != nil {
+			if m.Op == wire.OpProceed && b.Landlock == nil {
+				err = errProceed
+			} else if m.Failure != nil {
 				err = unix.Errno(m.Failure.Errno)
 			} else if len(m.FDs) == 1 {
 				if err = unix.SetNonblock(m.FDs[0], c.int(1)&unix.SOCK_NONBLOCK != 0); err == nil {

@@ -10,8 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// connect never goes on to the kernel, which could free a proxied socket for other uses.
+// connect, without namespaces, never goes on to the kernel, which could free a proxied socket for other uses.
 func (c *call) connect() error {
+	if c.Landlock == nil {
+		return c.connectOut()
+	}
 	var address [128]byte // struct sockaddr_storage
 	size := c.int(2)
 	if size < 3 || size > len(address) {

@@ -28,14 +28,14 @@ func Ioctl(listener, request uintptr, arg unsafe.Pointer) error {
 	}
 }
 
-// Respond ends a call with an errno, or with success for 0. The flags can leave it to the kernel instead.
-func (c *Call) Respond(listener uintptr, errno unix.Errno, flags uint32) {
+// Respond ends a call with an errno, or for 0 with a value. The flags can leave it to the kernel instead.
+func (c *Call) Respond(listener uintptr, value int, errno unix.Errno, flags uint32) {
 	response := struct { // seccomp_notif_resp
 		id    uint64
 		value int64
 		errno int32
 		flags uint32
-	}{id: c.ID, errno: -int32(errno), flags: flags}
+	}{id: c.ID, value: int64(value), errno: -int32(errno), flags: flags}
 	_ = Ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response)) // the caller may have been killed
 }
 

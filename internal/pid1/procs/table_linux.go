@@ -123,6 +123,26 @@ func markIn(limits []byte) uint64 { return uint64(number(limits, "Max file locks
 // Leader returns the process that a thread belongs to.
 func (t Table) Leader(tid int) int { return int(number(t.read(tid, "status"), "\nTgid:", 0)) }
 
+// Umask returns a thread's umask, or the strictest if it has gone.
+func (t Table) Umask(tid int) int {
+	return int(statusField(t.read(tid, "status"), "\nUmask:\t", 8, 0o777))
+}
+
+// HasSignal reports whether a signal waits that a thread does not block.
+func (t Table) HasSignal(tid int) bool {
+	status := t.read(tid, "status")
+	return (statusField(status, "\nSigPnd:\t", 16, 0)|statusField(status, "\nShdPnd:\t", 16, 0))&^statusField(status, "\nSigBlk:\t", 16, 0) != 0
+}
+
+func statusField(status []byte, label string, base int, missing uint64) uint64 {
+	_, rest, _ := bytes.Cut(status, []byte(label))
+	line, _, _ := bytes.Cut(rest, []byte("\n"))
+	if n, err := strconv.ParseUint(string(line), base, 64); err == nil {
+		return n
+	}
+	return missing
+}
+
 // Private returns a process's share of the memory that no file backs.
 func (t Table) Private(p Process) int64 {
 	rollup := t.read(p.PID, "smaps_rollup")

@@ -14,7 +14,7 @@ import (
 type LandlockOptions struct {
 	// Truncate, Sockets and Signals say that this kernel's Landlock does not cover them.
 	Truncate, Sockets, Signals bool
-	Shm, Devices               bool
+	Devices                    bool
 	// Forker is the one thread of PID 1 that shares the commands' Landlock domain.
 	Forker int
 }
@@ -47,11 +47,20 @@ var fileSystemIoctls = []uint32{'f', 'v', 'X', 0x94, 0xf5, 0xbc, 'r', 0xcf, 0x97
 
 // ioctlRules pass the harmless requests. A granted device's are unknown, so then they pass all but file systems'.
 func ioctlRules(o LandlockOptions) []refusal {
-	rules := []refusal{{unix.SYS_IOCTL, unix.SECCOMP_RET_ALLOW, []condition{oneOf(1, harmlessIoctls...)}}}
+	rules := []refusal{allowIoctls(harmlessIoctls...)}
 	if !o.Devices {
 		return append(rules, refuse(unix.SYS_IOCTL, unix.ENOTTY))
 	}
-	for _, kind := range fileSystemIoctls {
+	return append(rules, refuseIoctls(fileSystemIoctls...)...)
+}
+
+func allowIoctls(requests ...uint32) refusal {
+	return refusal{unix.SYS_IOCTL, unix.SECCOMP_RET_ALLOW, []condition{oneOf(1, requests...)}}
+}
+
+// refuseIoctls refuses every request of these types.
+func refuseIoctls(kinds ...uint32) (rules []refusal) {
+	for _, kind := range kinds {
 		conditions := []condition{noBit(1, ^kind<<8&0xff00)}
 		for bits := kind << 8; bits != 0; bits &= bits - 1 {
 			conditions = append(conditions, anyBit(1, bits&-bits))
@@ -89,9 +98,6 @@ var unshared = []refusal{
 	refuse(unix.SYS_PRCTL, 0, oneOf(0, unix.PR_SET_DUMPABLE)),
 	// Once the broker is gone, a listener of a command's own could answer in its place.
 	refuse(unix.SYS_SECCOMP, unix.EBUSY, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
-	// Landlock checks nothing for an open that is for neither reading nor writing.
-	refuse(unix.SYS_OPENAT, unix.EACCES, anyBit(2, unix.O_WRONLY), anyBit(2, unix.O_RDWR)),
-
 	// These name a process in a way that the broker cannot pin down. Programs fall back on kill.
 	refuse(unix.SYS_PIDFD_SEND_SIGNAL, unix.ENOSYS),
 	refuse(unix.SYS_FCNTL, unix.EPERM, oneOf(1, unix.F_SETOWN_EX)),
@@ -129,11 +135,8 @@ func signalRules(o LandlockOptions) []refusal {
 	return rules
 }
 
-// attributes are the changes to a file that Landlock does not cover.
-var attributes = []uint32{
-	unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT,
-	unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
-}
+// attributes are the further changes to a file that a read-only mount would refuse, and Landlock does not.
+var attributes = []uint32{unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT}
 
 // hostIPC would reach the host's own objects.
 var hostIPC = []uint32{
@@ -141,26 +144,16 @@ var hostIPC = []uint32{
 	unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
 }
 
-// shmFlags holds one flag of each open that shm_open and sem_open make.
-const shmFlags = unix.O_NOFOLLOW | unix.O_EXCL
-
 // Landlocked returns the second filter of commands that have no namespaces. What it passes is left to the first.
 func Landlocked(o LandlockOptions) []unix.SockFilter {
-	rules := slices.Concat(unshared, legacyUnshared(o), signalRules(o), ioctlRules(o))
-	if o.Truncate {
-		rules = append(rules, ask(unix.SYS_TRUNCATE), refuse(unix.SYS_OPENAT, unix.EACCES, anyBit(2, unix.O_TRUNC), noBit(2, unix.O_ACCMODE)))
-	}
+	rules := slices.Concat(unshared, legacyUnshared, openRules(o.Truncate), signalRules(o), ioctlRules(o))
 	if o.Sockets {
 		// A datagram can name any socket, and does so in memory.
 		rules = append(rules, refuse(unix.SYS_SOCKETPAIR, unix.EACCES, anyBit(1, unix.SOCK_DGRAM)))
 	}
-	if o.Shm {
-		const cwd = 1<<32 + unix.AT_FDCWD
-		rules = append(rules, ask(unix.SYS_OPENAT, oneOf(0, cwd), anyBit(2, unix.O_RDWR), anyBit(2, shmFlags)))
-		rules = append(rules, shmNaming(cwd)...)
-	}
 	p := begin(rules)
-	p.answer(unix.SECCOMP_RET_USER_NOTIF, attributes, legacyAttributes)
-	p.answer(errno(unix.EPERM), hostIPC, []uint32{unix.SYS_PROCESS_VM_READV})
+	p.answer(unix.SECCOMP_RET_USER_NOTIF, attributes, legacyAttributes, writes, legacyWrites, []uint32{unix.SYS_BIND})
+	p.answer(errno(unix.EPERM), hostIPC, brokersOwn)
+	p.answer(errno(unix.ENOSYS), []uint32{unix.SYS_OPENAT2})
 	return p.end(unix.SECCOMP_RET_ALLOW)
 }

@@ -127,9 +127,7 @@ func modeRefusals(bits uint32) []refusal {
 // Options are the parts of the filter that depend on the policy.
 type Options struct {
 	NoMemfd, NoSetgid bool
-	// Notify holds each connect call until the supervisor has seen it.
-	Notify bool
-	// Broker lets PID 1 read the commands' memory. They are under [Landlocked] too, which does not.
+	// Broker lets PID 1 reach into the commands and follow their paths. They are under a second filter, which does not.
 	Broker bool
 }
 
@@ -144,11 +142,8 @@ func Sandbox(o Options) []unix.SockFilter {
 		rules = append(rules, refuse(unix.SYS_MEMFD_CREATE, unix.ENOSYS))
 	}
 	p := begin(rules)
-	if o.Notify {
-		p.answer(unix.SECCOMP_RET_USER_NOTIF, []uint32{unix.SYS_CONNECT})
-	}
 	if o.Broker {
-		p.answer(unix.SECCOMP_RET_ALLOW, []uint32{unix.SYS_PROCESS_VM_READV})
+		p.answer(unix.SECCOMP_RET_ALLOW, brokersOwn, []uint32{unix.SYS_OPENAT2})
 	}
 	p.answer(unix.SECCOMP_RET_ALLOW, allowed, legacy)
 	p.answer(errno(unix.EPERM), forbidden)

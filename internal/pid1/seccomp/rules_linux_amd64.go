@@ -26,3 +26,10 @@ func legacyModeRefusals(bits uint32) []refusal {
 		refuse(unix.SYS_OPEN, unix.EPERM, anyBit(1, creating), anyBit(2, bits)),
 	}
 }
+
+// opens maps each call that opens a file to the argument that holds its flags.
+var opens = map[uint32]uint32{unix.SYS_OPENAT: 2, unix.SYS_OPEN: 1}
+
+var legacyWrites = []uint32{
+	unix.SYS_CREAT, unix.SYS_MKDIR, unix.SYS_MKNOD, unix.SYS_SYMLINK, unix.SYS_UNLINK, unix.SYS_RMDIR, unix.SYS_RENAME, unix.SYS_LINK, unix.SYS_CHMOD,
+}

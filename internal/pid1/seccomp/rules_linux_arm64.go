@@ -5,6 +5,8 @@ import "golang.org/x/sys/unix"
 const architecture = unix.AUDIT_ARCH_AARCH64
 
 // arm64 has only the newer spelling of each call.
-var legacy, legacyForks []uint32
+var legacy, legacyForks, legacyWrites []uint32
+
+var opens = map[uint32]uint32{unix.SYS_OPENAT: 2}
 
 func legacyModeRefusals(uint32) []refusal { return nil }

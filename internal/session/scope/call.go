@@ -3,6 +3,7 @@ package scope
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/tool"
@@ -18,15 +19,12 @@ type Call struct {
 	// JudgesPaths says that rules will look at Intent.Paths. Resolving one costs a round trip to the sandbox.
 	JudgesPaths bool
 
-	pins sync.Map
+	pins    sync.Map
+	cleared atomic.Pointer[[]string]
 }
 
 // Pin records where a path led when the rules first saw it. A file tool refuses one that has come to lead elsewhere.
-func (c *Call) Pin(given, resolved string) {
-	if c.JudgesPaths {
-		c.pins.LoadOrStore(given, resolved)
-	}
-}
+func (c *Call) Pin(given, resolved string) { c.pins.LoadOrStore(given, resolved) }
 
 // Pinned returns what [Call.Pin] recorded for a path, or "".
 func (c *Call) Pinned(given string) string {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/session/jobs"
@@ -31,11 +32,15 @@ type Scope struct {
 	// User is who the session's calls are made by. Set it before the first call.
 	User string
 
-	Jobs jobs.Table
+	// Store holds earlier history too where no new is kept. Set it before the first call.
+	Store *history.Store
+	Seen  Seen
+	Jobs  jobs.Table
 	// Values holds what tools keep between calls, under keys of their own types. Nothing in it is closed.
 	Values sync.Map
 
 	options box.Options
+	place   history.Workspace
 	// confined holds, by name, the Confinement of each tool that has a sandbox of its own.
 	confined sync.Map
 
@@ -50,8 +55,9 @@ type Scope struct {
 
 // New returns a Scope that has started nothing yet. options.State must be set.
 func New(p policy.Policy, options box.Options) *Scope {
+	options.Place = history.Workspace{Path: hostfs.Real(p.Workspace), ID: options.WorkspaceID}
 	return &Scope{
-		Policy: p, Logger: slog.Default(), Secrets: secrets.New(nil, p, nil), options: options, sides: map[string]*side{},
+		place: options.Place, Policy: p, Logger: slog.Default(), Secrets: secrets.New(nil, p, nil), options: options, sides: map[string]*side{},
 	}
 }
 

@@ -183,8 +183,16 @@ func (s *Scope) trimSides() {
 // sandboxes, and returns what was not listed before. With own set it looks only
 // at tools' own sandboxes.
 func (s *Scope) AdoptStrays(own bool) (left []jobs.Left) {
+	for _, sb := range s.boxes(own) {
+		_, fresh := s.Jobs.Adopt(sb, sb.Strays())
+		left = append(left, fresh...)
+	}
+	return left
+}
+
+func (s *Scope) boxes(own bool) (boxes []*box.Box) {
 	s.mu.Lock()
-	var boxes []*box.Box
+	defer s.mu.Unlock()
 	if s.box != nil && !own {
 		boxes = append(boxes, s.box)
 	}
@@ -196,12 +204,7 @@ func (s *Scope) AdoptStrays(own bool) (left []jobs.Left) {
 			slot.mu.Unlock()
 		}
 	}
-	s.mu.Unlock()
-	for _, sb := range boxes {
-		_, fresh := s.Jobs.Adopt(sb, sb.Strays())
-		left = append(left, fresh...)
-	}
-	return left
+	return boxes
 }
 
 // closeSides runs once no more can be added.

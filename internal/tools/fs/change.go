@@ -64,6 +64,9 @@ func writeFile(ctx context.Context, call *scope.Call, in writeInput) (writeOutpu
 	if err != nil {
 		return writeOutput{}, err
 	}
+	if file, known := onHost(ctx, call, call.Pinned(in.Path)); known && !in.Append {
+		r.Known = call.Seen.Version(file)
+	}
 	reply, _, err := send(ctx, call, r, data)
 	return writeOutput{Success: true, Path: reply.Name, BytesWritten: reply.Count, Encoding: reply.Encoding, Private: reply.Private}, err
 }
@@ -137,7 +140,7 @@ func (o replaceOutput) Render() string {
 func deleteTool() tool.Tool {
 	return tool.Tool{
 		Name:        "fs:delete",
-		Description: "Delete a file, a symbolic link (never its target) or a folder. It cannot be undone, so a person must approve it.",
+		Description: "Delete a file, a symbolic link (never its target) or a folder. A person must approve it.",
 		Parameters: schema(
 			nonEmpty(pathParam("What to delete")),
 			flag("recursive", "Delete a folder with all that it holds. Without this, a folder must be empty."),

@@ -8,8 +8,10 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
@@ -76,7 +78,32 @@ func inspectRead(ctx context.Context, call *scope.Call, in pathInput) (tool.Inte
 }
 
 func inspectChange(ctx context.Context, call *scope.Call, in pathInput) (tool.Intent, error) {
-	return inspectPath(ctx, call, fileops.Request{Path: in.Path, Change: true}, false)
+	intent, reply, err := locate(ctx, call, fileops.Request{Path: in.Path, Change: true}, false)
+	if err == nil {
+		intent.Asks, err = asksAbout(ctx, call, protect.Write, reply.Path)
+	}
+	return intent, err
+}
+
+// asksAbout turns what the broker would refuse into questions, or into an error if no yes could lift it.
+func asksAbout(ctx context.Context, call *scope.Call, act protect.Act, files ...string) (asks []tool.Ask, err error) {
+	sb, err := call.Box(ctx)
+	if err != nil {
+		return nil, err
+	}
+	refusals, err := sb.Refusals(call.Trace.Writer(), act, files...)
+	var keys []string
+	for _, r := range refusals {
+		if r.Asker == protect.Nobody {
+			return nil, denied(r.Path, box.Denial{Kind: r.Kind, Hint: r.Why})
+		} else if ask := scope.AskAbout(r); !slices.Contains(keys, r.Key) {
+			why, fix, _ := strings.Cut(r.Why, protect.MayAsk)
+			ask.Reason, ask.Hint = "it changes "+display.Name(strings.TrimPrefix(r.Path, call.Place().Path+"/"))+", and "+why, fix
+			asks, keys = append(asks, ask), append(keys, r.Key)
+		}
+	}
+	call.Clear(keys)
+	return asks, err
 }
 
 func inspectList(ctx context.Context, call *scope.Call, in listInput) (tool.Intent, error) {
@@ -112,9 +139,16 @@ func inspectDelete(ctx context.Context, call *scope.Call, in deleteInput) (tool.
 		return tool.Intent{}, err
 	}
 	reason := "it deletes " + display.Name(reply.Name)
+	files := []string{reply.Path}
 	if reply.Folder && in.Recursive {
 		reason += " and all that it holds"
+		// The run meets any failure again, and the broker judges what this list has no room for.
+		tree, _, _ := send(ctx, call, fileops.Request{Op: fileops.Delete, Path: in.Path, Recursive: true, Preview: true, Limit: fileops.MaxLimit}, nil)
+		for _, entry := range tree.Entries {
+			files = append(files, hostfs.Anchor(strings.TrimSuffix(reply.Path, reply.Name), entry.Name))
+		}
 	}
-	intent.Asks = []tool.Ask{{Reason: reason, Hint: "add a rule that allows fs:delete on this path"}}
-	return intent, nil
+	asks, err := asksAbout(ctx, call, protect.Remove, files...)
+	intent.Asks = append([]tool.Ask{{Reason: reason, Hint: "add a rule that allows fs:delete on this path"}}, asks...)
+	return intent, err
 }

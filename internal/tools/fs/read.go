@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
@@ -66,6 +67,12 @@ func readFile(ctx context.Context, call *scope.Call, in readInput) (readOutput, 
 		r.Limit = max(outputLimit(call)/4, 6) * 3
 	}
 	reply, data, err := send(ctx, call, r, nil)
+	if err != nil {
+		return readOutput{}, err
+	}
+	if file, shared := onHost(ctx, call, reply.Path); shared {
+		call.Seen.Read(file, display.Clip(reply.Stamp, 64))
+	}
 	out := readOutput{Truncated: reply.Truncated, Size: reply.Size, NextLine: reply.NextLine, NextOffset: reply.NextOffset, Undecodable: reply.Undecodable, decoded: reply.Decoded}
 	if r.Raw {
 		out.Content, out.Encoding = base64.StdEncoding.EncodeToString(data), base64Encoding

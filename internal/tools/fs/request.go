@@ -10,6 +10,7 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
+	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
@@ -82,7 +83,7 @@ func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte)
 	if err != nil {
 		return fileops.Reply{}, nil, err
 	}
-	encoded, replyData, err := sb.Files(ctx, request, data, r.Op.Changes())
+	encoded, replyData, denials, err := sb.Files(ctx, call.Trace, request, data)
 	if ctx.Err() != nil && err != nil {
 		return fileops.Reply{}, nil, ctx.Err()
 	}
@@ -96,6 +97,9 @@ func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte)
 	if reply.Error != nil {
 		if ctx.Err() != nil {
 			return fileops.Reply{}, nil, ctx.Err()
+		}
+		if len(denials) > 0 {
+			return fileops.Reply{}, nil, denied(denials[0].Target, denials[0])
 		}
 		return fileops.Reply{}, nil, refusal(sb.Explain, r, reply.Error)
 	}
@@ -173,9 +177,25 @@ func refusal(explain func(string, bool) (box.Denial, bool), r fileops.Request, e
 }
 
 func denied(path string, d box.Denial) *tool.Error {
-	what := "blocked by the policy"
-	if d.Kind == "hidden" || d.Kind == "protected" {
-		what = d.Kind
+	failure := &tool.Error{Code: tool.Denied, Message: display.Clip(path, maxProse), Hint: d.Hint}
+	switch d.Kind {
+	case protect.Hidden, protect.Protected:
+		failure.Message += " is " + d.Kind
+	case protect.Ruled:
+		failure.Message += " is under a rule on writes"
+	case protect.Unkept:
+		failure.Code, failure.Message = tool.LimitExceeded, failure.Message+" was not changed, since that could not have been undone"
+	default:
+		failure.Message += " is blocked by the policy"
 	}
-	return &tool.Error{Code: tool.Denied, Message: display.Clip(path, maxProse) + " is " + what, Hint: d.Hint}
+	return failure
+}
+
+// onHost returns the host's path for a canonical one, if something outside the sandbox can change that file too.
+func onHost(ctx context.Context, call *scope.Call, file string) (string, bool) {
+	sb, err := call.Box(ctx)
+	if err != nil {
+		return "", false
+	}
+	return sb.OnHost(file)
 }

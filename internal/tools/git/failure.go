@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -103,4 +104,17 @@ func (a reply) remarks() string {
 
 func invalid(format string, args ...any) *tool.Error {
 	return tool.Errorf(tool.InvalidArguments, format, args...)
+}
+
+// leftBehind names the files that stayed as they were, although git has moved on.
+func (a reply) leftBehind() *tool.Error {
+	var files []string
+	for _, d := range a.denials {
+		if d.Kind != "network" {
+			files = append(files, display.Name(d.Target))
+		}
+	}
+	denial, _ := a.cause()
+	return tool.Errorf(tool.Denied, "git %s has finished, but could not change %s, which now differs from the commit; a commit of all changes would revert it", a.verb, strings.Join(files, ", ")).
+		WithHint("%s", denial.Hint)
 }

@@ -36,7 +36,7 @@ func (s settings) remotes() []string {
 }
 
 // remote returns the first choice that is set, else the only remote, else origin.
-// A choice may be a URL, since a read-only config takes no new remote.
+// A choice may be a URL.
 func (s settings) remote(choices ...string) (string, error) {
 	names := s.remotes()
 	name := cmp.Or(choices...)
@@ -65,7 +65,7 @@ func (s settings) upstream(branch, remote string) string {
 }
 
 // track records a branch's upstream, for the sake of git in the shell. Where
-// the config is read-only this fails, and the tools do without.
+// the config holds a credential this fails, and the tools do without.
 func (r *repo) track(branch, upstream string) {
 	_, _ = r.try(command{args: []string{"branch", "--quiet", "--set-upstream-to=refs/remotes/" + upstream, "--", branch}})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/box/trace"
+	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/internal/tools/shell"
@@ -120,6 +121,13 @@ func (r *repo) try(c command) (reply, error) {
 		return answer, shell.Interrupted(r.ctx, err)
 	case exit.Limit != nil:
 		return answer, &tool.Error{Code: tool.LimitExceeded, Message: exit.Limit.Message, Hint: exit.Limit.Hint}
+	}
+	// Git goes on, and may even succeed, when it cannot replace a file.
+	for _, d := range exit.Denials {
+		refused := d.Kind == protect.Protected || d.Kind == protect.Ruled || d.Kind == protect.Unkept
+		if refused && exit.Code == 0 && slices.Contains([]string{"switch", "pull", "merge", "rebase"}, answer.verb) {
+			return answer, answer.leftBehind()
+		}
 	}
 	return answer, nil
 }

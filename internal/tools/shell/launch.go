@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/tool"
 )
@@ -33,7 +34,9 @@ func (o Options) Inspect(ctx context.Context, call *scope.Call, l Launch) (tool.
 
 // Prepare checks a Launch, and returns the session's sandbox with the command to spawn in it.
 func (l Launch) Prepare(ctx context.Context, call *scope.Call) (*box.Box, box.Command, error) {
-	return l.input().prepare(ctx, call)
+	sb, c, err := l.input().prepare(ctx, call)
+	c.Trace = &trace.Call{Author: call.Trace.Writer()} // its changes are the call's, but not its end
+	return sb, c, err
 }
 
 func (in input) prepare(ctx context.Context, call *scope.Call) (sb *box.Box, c box.Command, err error) {

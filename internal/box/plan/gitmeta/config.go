@@ -1,7 +1,6 @@
 package gitmeta
 
 import (
-	"iter"
 	"path/filepath"
 	"strings"
 
@@ -14,11 +13,11 @@ const (
 	maxIncludeDepth = 10 // git's own limit
 )
 
-// A setting is one line of a git config. Section and key are in lower case.
-type setting struct{ section, subsection, key, value string }
+// A Setting is one line of a git config. Section and key are in lower case.
+type Setting struct{ Section, Subsection, Key, Value string }
 
-func (s setting) is(section, key string) bool {
-	return s.section == section && s.key == key && s.subsection == ""
+func (s Setting) is(section, key string) bool {
+	return s.Section == section && s.Key == key && s.Subsection == ""
 }
 
 // A configReader reads config files and their includes within a budget.
@@ -35,7 +34,7 @@ type configReader struct {
 
 // read visits the settings of a file in git's order, and reports whether the
 // budget covered them all.
-func (c *configReader) read(path string, depth int, visit func(setting)) (complete bool) {
+func (c *configReader) read(path string, depth int, visit func(Setting)) (complete bool) {
 	if depth > 0 {
 		if c.files--; c.files < 0 || depth > maxIncludeDepth {
 			return false
@@ -50,9 +49,10 @@ func (c *configReader) read(path string, depth int, visit func(setting)) (comple
 	c.bytes -= int64(len(text))
 	complete = true
 	dir, _ := filepath.Split(path)
-	for s := range parseConfig(text) {
-		if s.is("include", "path") || s.section == "includeif" && s.key == "path" && c.holds(s.subsection, dir) {
-			if s.value != "" && !c.read(from(dir, c.expand(s.value)), depth+1, visit) {
+	settings, _ := Settings(text)
+	for _, s := range settings {
+		if s.is("include", "path") || s.Section == "includeif" && s.Key == "path" && c.holds(s.Subsection, dir) {
+			if s.Value != "" && !c.read(from(dir, c.expand(s.Value)), depth+1, visit) {
 				complete = false
 			}
 			continue
@@ -63,39 +63,40 @@ func (c *configReader) read(path string, depth int, visit func(setting)) (comple
 }
 
 func (c *configReader) expand(path string) string {
+	path = strings.TrimPrefix(path, ":(optional)") // since git 2.52, for a path that may be missing
 	if rest, ok := strings.CutPrefix(path, "~/"); ok && c.home != "" {
 		return strings.TrimSuffix(c.home, "/") + "/" + rest
 	}
 	return path
 }
 
-// parseConfig yields settings up to the first syntax error, at which git
-// would refuse to run.
-func parseConfig(text string) iter.Seq[setting] {
-	return func(yield func(setting) bool) {
-		rest := strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
-		var s setting
-		for ok := true; ok; {
-			rest = strings.TrimLeft(rest, " \t\r\n")
-			switch {
-			case rest == "":
-				return
-			case rest[0] == '#' || rest[0] == ';':
-				_, rest, _ = strings.Cut(rest, "\n")
-			case rest[0] == '[':
-				s.section, s.subsection, rest, ok = parseHeader(rest[1:])
-			default:
-				s.key, rest = parseName(rest)
-				rest = strings.TrimLeft(rest, " \t")
-				if after, assigned := strings.CutPrefix(rest, "="); assigned {
-					s.value, rest, ok = parseValue(after)
-				} else {
-					s.value, ok = "true", rest == "" || rest[0] == '\n'
-				}
-				ok = ok && s.key != "" && yield(s)
+// Settings returns those of a config up to the first syntax error, at which git would refuse to run.
+func Settings(text string) (list []Setting, whole bool) {
+	rest := strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+	var s Setting
+	for ok := true; ok; {
+		rest = strings.TrimLeft(rest, " \t\r\n")
+		switch {
+		case rest == "":
+			return list, !strings.Contains(text, "\x00")
+		case rest[0] == '#' || rest[0] == ';':
+			_, rest, _ = strings.Cut(rest, "\n")
+		case rest[0] == '[':
+			s.Section, s.Subsection, rest, ok = parseHeader(rest[1:])
+		default:
+			s.Key, rest = parseName(rest)
+			rest = strings.TrimLeft(rest, " \t")
+			if after, assigned := strings.CutPrefix(rest, "="); assigned {
+				s.Value, rest, ok = parseValue(after)
+			} else {
+				s.Value, ok = "true", rest == "" || rest[0] == '\n'
+			}
+			if ok = ok && s.Key != ""; ok {
+				list = append(list, s)
 			}
 		}
 	}
+	return list, false
 }
 
 func parseName(text string) (name, rest string) {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -49,18 +48,18 @@ func Scrub(host *hostfs.Reader, path string, standIn func(Credential) string) Sc
 		out.Found = info != nil && info.Size() > maxConfigBytes
 		return out
 	}
-	settings := slices.Collect(parseConfig(text))
+	settings, _ := Settings(text)
 	var remotes []string
 	for _, s := range settings {
-		if s.section == "remote" && (s.key == "url" || s.key == "pushurl") {
-			remotes = append(remotes, httpsHost(s.value)...)
+		if s.Section == "remote" && (s.Key == "url" || s.Key == "pushurl") {
+			remotes = append(remotes, httpsHost(s.Value)...)
 		}
 	}
 	reader := configReader{host: host, home: os.Getenv("HOME")}
 	var copied strings.Builder
 	for _, s := range settings {
-		if s.key == "path" && (s.section == "include" || s.section == "includeif") {
-			if file := follow(host, from(filepath.Dir(path), reader.expand(s.value))).real; file != "" {
+		if s.Key == "path" && (s.Section == "include" || s.Section == "includeif") {
+			if file := follow(host, from(filepath.Dir(path), reader.expand(s.Value))).real; file != "" {
 				out.Includes = append(out.Includes, file)
 			}
 		}
@@ -76,26 +75,26 @@ func Scrub(host *hostfs.Reader, path string, standIn func(Credential) string) Sc
 	return out
 }
 
-func scrubSetting(s setting, remotes []string, standIn func(Credential) string) (_ setting, keep bool) {
-	s.subsection = scrubURLs(s.subsection, standIn)
+func scrubSetting(s Setting, remotes []string, standIn func(Credential) string) (_ Setting, keep bool) {
+	s.Subsection = scrubURLs(s.Subsection, standIn)
 	switch {
-	case s.value == "" || s.value == "true" || s.value == "false":
-	case s.key == "extraheader":
-		if s.subsection != "" {
-			remotes = httpsHost(s.subsection)
+	case s.Value == "" || s.Value == "true" || s.Value == "false":
+	case s.Key == "extraheader":
+		if s.Subsection != "" {
+			remotes = httpsHost(s.Subsection)
 		}
-		name, value, _ := strings.Cut(s.value, ":")
+		name, value, _ := strings.Cut(s.Value, ":")
 		value = lend(Credential{strings.TrimSpace(value), remotes}, standIn)
-		s.value = name + ": " + value
+		s.Value = name + ": " + value
 		return s, value != ""
-	case s.section == "alias":
-		s.value = scrubURLs(s.value, standIn)
-	case secretKey.MatchString(s.key), s.section == "credential" && strings.Contains(s.value, "password="):
+	case s.Section == "alias":
+		s.Value = scrubURLs(s.Value, standIn)
+	case secretKey.MatchString(s.Key), s.Section == "credential" && strings.Contains(s.Value, "password="):
 		return s, false
-	case s.key == "proxy" && !strings.Contains(s.value, "://"):
-		s.value = s.value[strings.LastIndexByte(s.value, '@')+1:]
+	case s.Key == "proxy" && !strings.Contains(s.Value, "://"):
+		s.Value = s.Value[strings.LastIndexByte(s.Value, '@')+1:]
 	default:
-		s.value = scrubURLs(s.value, standIn)
+		s.Value = scrubURLs(s.Value, standIn)
 	}
 	return s, true
 }
@@ -137,10 +136,10 @@ func httpsHost(address string) []string {
 }
 
 // String spells a setting under a header of its own.
-func (s setting) String() string {
-	header := s.section
-	if s.subsection != "" {
-		header += ` "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\x00", "").Replace(s.subsection) + `"`
+func (s Setting) String() string {
+	header := s.Section
+	if s.Subsection != "" {
+		header += ` "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\x00", "").Replace(s.Subsection) + `"`
 	}
-	return "[" + header + "]\n\t" + s.key + " = " + quote(s.value) + "\n"
+	return "[" + header + "]\n\t" + s.Key + " = " + quote(s.Value) + "\n"
 }

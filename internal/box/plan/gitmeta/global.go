@@ -79,15 +79,15 @@ func ReadGlobal(host *hostfs.Reader, workspace, home string, getenv func(string)
 	values := map[string]string{"core.excludesfile": filepath.Join(xdg, "ignore"), "core.attributesfile": filepath.Join(xdg, "attributes")}
 	var lfs string
 	for _, file := range files {
-		reader.read(file, 0, func(s setting) {
+		reader.read(file, 0, func(s Setting) {
 			switch {
-			case s.subsection == "":
-				values[s.section+"."+s.key] = s.value
-			case s.section != "filter":
-			case s.subsection == "lfs":
+			case s.Subsection == "":
+				values[s.Section+"."+s.Key] = s.Value
+			case s.Section != "filter":
+			case s.Subsection == "lfs":
 				lfs = lfsFilter
-			case !slices.Contains(g.Filters, s.subsection):
-				g.Filters = append(g.Filters, s.subsection)
+			case !slices.Contains(g.Filters, s.Subsection):
+				g.Filters = append(g.Filters, s.Subsection)
 			}
 		})
 	}

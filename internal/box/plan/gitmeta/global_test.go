@@ -42,8 +42,9 @@ func TestParserAgreesWithGit(t *testing.T) {
 		"[a.Old]\nk = \" padded \"",
 	} {
 		var got string
-		for s := range parseConfig(text) {
-			got += strings.Replace(s.section+"."+s.subsection+"."+s.key, "..", ".", 1) + "=" + s.value + ";"
+		settings, _ := Settings(text)
+		for _, s := range settings {
+			got += strings.Replace(s.Section+"."+s.Subsection+"."+s.Key, "..", ".", 1) + "=" + s.Value + ";"
 		}
 		if want := asGitReads(t, text); got != want {
 			t.Errorf("%q:\ngot  %q\nwant %q", text, got, want)
@@ -54,11 +55,11 @@ func TestParserAgreesWithGit(t *testing.T) {
 func FuzzConfig(f *testing.F) {
 	f.Add("[a \"b\"]\nk = \"v\\n\" # c\\")
 	f.Fuzz(func(t *testing.T, text string) {
-		for range parseConfig(text) {
-		}
+		Settings(text)
 		var got []string
-		for s := range parseConfig("[a]\nk = " + quote(text) + "\n") {
-			got = append(got, s.value)
+		settings, _ := Settings("[a]\nk = " + quote(text) + "\n")
+		for _, s := range settings {
+			got = append(got, s.Value)
 		}
 		if len(got) != 1 || got[0] != strings.ReplaceAll(text, "\x00", "") {
 			t.Errorf("%q came back as %q", text, got)

@@ -100,25 +100,42 @@ func (r Repo) entries(host *hostfs.Reader) iter.Seq2[[]byte, Entry] {
 			return
 		}
 		defer f.Close()
-		in := bufio.NewReaderSize(io.LimitReader(f, maxIndexBytes), 4*maxPath)
-		var header [12]byte
-		if _, err := io.ReadFull(in, header[:]); err != nil || string(header[:4]) != "DIRC" {
-			return
-		}
-		ix := indexReader{in: in, version: binary.BigEndian.Uint32(header[4:]), fixed: make([]byte, statBytes+sha1.Size+2)}
-		if ix.version < 2 || ix.version > 4 {
-			return
-		}
-		if r.sha256 {
-			ix.fixed = make([]byte, statBytes+sha256.Size+2)
-		}
-		for range binary.BigEndian.Uint32(header[8:]) {
+		ix, count := readIndex(f, r.sha256)
+		for range count {
 			e, intent, ok := ix.next()
 			if !ok || !intent && !yield(ix.name, e) {
 				return
 			}
 		}
 	}
+}
+
+// SameIndex reports whether two indexes, of SHA-1, list the same files with the same modes, contents and flags.
+func SameIndex(a, b []byte) bool {
+	x, count := readIndex(bytes.NewReader(a), false)
+	y, other := readIndex(bytes.NewReader(b), false)
+	same := count > 0 && count == other
+	for ; same && count > 0; count-- {
+		_, _, first := x.next()
+		_, _, second := y.next()
+		same = first && second && bytes.Equal(x.name, y.name) && bytes.Equal(x.fixed[statBytes:], y.fixed[statBytes:]) &&
+			bytes.Equal(x.fixed[modeOffset:][:4], y.fixed[modeOffset:][:4])
+	}
+	return same
+}
+
+// readIndex reads the header. It finds no entries in what it does not know.
+func readIndex(file io.Reader, isSHA256 bool) (ix *indexReader, count uint32) {
+	ix = &indexReader{in: bufio.NewReaderSize(io.LimitReader(file, maxIndexBytes), 4*maxPath), fixed: make([]byte, statBytes+sha1.Size+2)}
+	if isSHA256 {
+		ix.fixed = make([]byte, statBytes+sha256.Size+2)
+	}
+	var header [12]byte
+	_, err := io.ReadFull(ix.in, header[:])
+	if ix.version = binary.BigEndian.Uint32(header[4:]); err != nil || string(header[:4]) != "DIRC" || ix.version < 2 || ix.version > 4 {
+		return ix, 0
+	}
+	return ix, binary.BigEndian.Uint32(header[8:])
 }
 
 type indexReader struct {

@@ -1,6 +1,7 @@
 package gitmeta
 
 import (
+	"cmp"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -48,6 +49,14 @@ func (in *inspector) protect(path string) route {
 	return r
 }
 
+// protectUsual is for a path that the broker knows by its name. Only a link takes it out of that reach.
+func (in *inspector) protectUsual(path string) route {
+	if r := follow(in.host, path); len(r.links) == 0 {
+		return r
+	}
+	return in.protect(path)
+}
+
 func (in *inspector) protectLinks(r route) {
 	for _, link := range r.links {
 		if in.mutable(link) {
@@ -59,14 +68,10 @@ func (in *inspector) protectLinks(r route) {
 // protectCommon protects a git folder with its worktrees and submodules. tree
 // is its working tree, or "" to take that from its config.
 func (in *inspector) protectCommon(dir, tree string) settings {
-	if pointer := filepath.Join(dir, "commondir"); in.mutable(pointer) {
-		// This file would send git to another folder for its config and hooks.
-		in.repo.Forbidden = append(in.repo.Forbidden, pointer)
-	}
-	var set settings
+	set := settings{hooksPaths: slices.Clone(in.global)}
 	in.protectConfig(filepath.Join(dir, "config"), &set)
 	in.protectConfig(filepath.Join(dir, "config.worktree"), &set)
-	in.protectHooks(filepath.Join(dir, "hooks"))
+	in.protectHooks(in.protectUsual(filepath.Join(dir, "hooks")))
 	if tree == "" && set.worktree != "" {
 		tree = follow(in.host, from(dir, set.worktree)).real
 	}
@@ -79,22 +84,26 @@ func (in *inspector) protectCommon(dir, tree string) settings {
 // protectConfig protects a config file and all that it includes, whatever the
 // condition: a command can make a condition true by switching branch.
 func (in *inspector) protectConfig(path string, set *settings) {
-	in.configs.open = func(path string) string {
-		file := in.protect(path).real
+	in.configs.open = func(opened string) string {
+		protect := in.protect
+		if opened == path {
+			protect = in.protectUsual
+		}
+		file := protect(opened).real
 		if file != "" {
 			in.repo.Configs = append(in.repo.Configs, file)
 		}
 		return file
 	}
 	in.configs.holds = func(string, string) bool { return true }
-	complete := in.configs.read(path, 0, func(s setting) {
+	complete := in.configs.read(path, 0, func(s Setting) {
 		switch {
-		case s.is("core", "hookspath") && s.value != "" && len(set.hooksPaths) < 8:
-			set.hooksPaths = append(set.hooksPaths, in.configs.expand(s.value))
+		case s.is("core", "hookspath") && s.Value != "" && len(set.hooksPaths) < 8:
+			set.hooksPaths = append(set.hooksPaths, in.configs.expand(s.Value))
 		case s.is("core", "worktree"):
-			set.worktree = s.value
+			set.worktree = s.Value
 		case s.is("extensions", "objectformat"):
-			set.sha256 = s.value == "sha256"
+			set.sha256 = s.Value == "sha256"
 		}
 	})
 	if !complete {
@@ -105,24 +114,29 @@ func (in *inspector) protectConfig(path string, set *settings) {
 // protectTree protects the parts of a working tree that git runs or obeys.
 func (in *inspector) protectTree(tree string, hooksPaths []string) {
 	for _, hooks := range hooksPaths {
+		hooks = cmp.Or(strings.TrimRight(hooks, "/"), "/")
+		if clean := filepath.Clean(hooks); filepath.IsLocal(clean) && clean != "." {
+			in.repo.Hooks = append(in.repo.Hooks, clean, withoutHusky(clean))
+		}
 		if tree != "" || filepath.IsAbs(hooks) {
-			in.protectHooks(from(tree, hooks))
+			in.protectHooks(in.protect(from(tree, withoutHusky(hooks))))
 		}
 	}
-	if tree == "" {
-		return
-	}
-	if pointer := filepath.Join(tree, ".git"); in.mutable(pointer) && exists(in.host, pointer) {
-		in.protect(pointer)
+	if pointer := filepath.Join(tree, ".git"); tree != "" && in.mutable(pointer) {
+		in.protectUsual(pointer)
 	}
 }
 
-func (in *inspector) protectHooks(path string) {
-	// Husky's hooks in .husky/_ only pass control to the scripts beside them.
-	if parent, ok := strings.CutSuffix(strings.TrimRight(path, "/"), "/.husky/_"); ok {
-		path = parent + "/.husky"
+// withoutHusky widens .husky/_, whose hooks only pass control to the scripts beside it.
+func withoutHusky(hooks string) string {
+	if filepath.Base(hooks) == "_" && filepath.Base(filepath.Dir(hooks)) == ".husky" {
+		return filepath.Dir(hooks)
 	}
-	dir := in.protect(path)
+	return hooks
+}
+
+// protectHooks follows the links in a folder of hooks.
+func (in *inspector) protectHooks(dir route) {
 	if !dir.isDir() {
 		return
 	}
@@ -140,7 +154,8 @@ func (in *inspector) protectWorktrees(dir string, hooksPaths []string) {
 		// Freezing the whole folder also stops a command from forging an entry
 		// that points back at some other workspace.
 		in.repo.ReadOnly = append(in.repo.ReadOnly, dir)
-		in.repo.Writable = append(in.repo.Writable, own)
+		in.protect(filepath.Join(own, "commondir"))
+		in.protect(filepath.Join(own, "gitdir"))
 		admins = []string{own}
 	} else if found, ok := in.subfolders(dir, false); ok {
 		admins = found
@@ -148,8 +163,7 @@ func (in *inspector) protectWorktrees(dir string, hooksPaths []string) {
 		in.freeze(dir)
 	}
 	for _, admin := range admins {
-		in.protect(filepath.Join(admin, "commondir"))
-		in.protect(filepath.Join(admin, "gitdir"))
+		in.protectUsual(filepath.Join(admin, "commondir"))
 		set := settings{hooksPaths: slices.Clone(hooksPaths)}
 		in.protectConfig(filepath.Join(admin, "config.worktree"), &set)
 		in.protectTree(worktreeOf(in.host, admin), set.hooksPaths)

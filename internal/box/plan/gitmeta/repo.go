@@ -25,13 +25,12 @@ type Repo struct {
 	GitDir string
 	// Shared is a git folder outside the workspace to mount writable, or "".
 	Shared string
-	// ReadOnly lists what decides the code that git runs, whether or not it
-	// exists. Each path lies in the workspace, in Shared or in a writable path.
+	// ReadOnly lists what decides the code that git runs, whether or not it exists, but for the config, hooks
+	// and pointers at their usual places. Each path lies in the workspace, in Shared or in a writable path.
+	// Where one holds GitDir, that stays writable.
 	ReadOnly []string
-	// Writable lists exceptions beneath ReadOnly. The deepest path wins.
-	Writable []string
-	// Forbidden lists files that must never exist.
-	Forbidden []string
+	// Hooks lists the relative values of core.hooksPath.
+	Hooks []string
 	// Configs lists the config files that git reads, whether or not they exist.
 	Configs []string
 	// Notices tells the user what will not work, and why.
@@ -41,19 +40,21 @@ type Repo struct {
 }
 
 // Inspect describes the repository at workspace, which is absolute and free
-// of links. writable reports whether a sandbox may write to a path.
-func Inspect(host *hostfs.Reader, workspace string, writable func(path string) bool) Repo {
+// of links. writable reports whether a sandbox may write to a path. hooksPaths are from the global config.
+func Inspect(host *hostfs.Reader, workspace string, writable func(path string) bool, hooksPaths ...string) Repo {
 	in := newInspector(host, workspace, writable)
+	in.global = slices.DeleteFunc(hooksPaths, func(hooks string) bool { return hooks == "" })
+	in.protectTree(workspace, in.global)
 	dotGit := filepath.Join(workspace, ".git")
 	info := host.Lstat(dotGit)
 	if info == nil {
 		in.protectEnclosing()
 		return in.result()
 	}
-	if !info.IsDir() {
-		in.protect(dotGit)
-	}
 	if common := in.locate(); common != "" {
+		if in.repo.Shared != "" { // the pointer decides a grant
+			in.protect(dotGit)
+		}
 		in.repo.sha256 = in.protectCommon(common, workspace).sha256
 	}
 	return in.result()
@@ -64,6 +65,7 @@ type inspector struct {
 	workspace string
 	writable  func(string) bool
 	repo      Repo
+	global    []string
 	folders   int // how many more submodules and worktrees to look at
 	configs   configReader
 }
@@ -81,7 +83,7 @@ func newInspector(host *hostfs.Reader, workspace string, writable func(string) b
 }
 
 func (in *inspector) result() Repo {
-	for _, list := range []*[]string{&in.repo.ReadOnly, &in.repo.Forbidden, &in.repo.Configs, &in.repo.Notices} {
+	for _, list := range []*[]string{&in.repo.ReadOnly, &in.repo.Hooks, &in.repo.Configs, &in.repo.Notices} {
 		slices.Sort(*list)
 		*list = slices.Compact(*list)
 	}
@@ -165,9 +167,10 @@ func (in *inspector) distrust(dir route, common string) string {
 func (in *inspector) distrustSubmodule(dir string) string {
 	var tree string
 	text, _ := ReadFile(in.host, filepath.Join(dir, "config"), maxConfigBytes)
-	for s := range parseConfig(text) {
+	settings, _ := Settings(text)
+	for _, s := range settings {
 		if s.is("core", "worktree") {
-			tree = s.value
+			tree = s.Value
 		}
 	}
 	if tree == "" || !in.isWorkspace(from(dir, tree)) {

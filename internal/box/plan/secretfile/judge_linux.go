@@ -19,7 +19,6 @@ type judge struct {
 	host  *hostfs.Reader
 	set   *Set
 	files map[string]Stamp
-	adopt bool
 
 	// entries holds, by working tree, the index's entries that are candidates by name.
 	entries map[string]map[string]gitmeta.Entry
@@ -29,7 +28,7 @@ type judge struct {
 
 // decide returns the record that follows from old, and sets hidden.
 func (j *judge) decide(old record) record {
-	next := record{Version: version, Full: old.Full, Hidden: slices.Clone(old.Hidden), Visible: map[string]string{}}
+	next := record{Version: version, Full: old.Full, Hidden: slices.Clone(old.Hidden), Visible: map[string]string{}, Own: maps.Clone(old.Own)}
 	wasHidden := old.names()
 	j.hidden = nil
 	for _, name := range slices.Sorted(maps.Keys(j.files)) {
@@ -40,17 +39,20 @@ func (j *judge) decide(old record) record {
 		was, wasVisible := old.Visible[key(name)]
 		// Format 1 had looked at nothing but the .env files at the top.
 		firstLook := old.Version == 0 || old.Version == 1 && !isTopDotenv(name)
+		own := j.set.isOwn(old, name)
 		switch {
+		case own && (wasHidden[name] || !tracked):
+			continue
 		case wasHidden[name]:
 		case err != nil:
 			// It has just gone, as it does while git checks it out. Leaving it
 			// out of the record hides it for this once only.
-		case tracked && wasVisible && (was == id || j.adopt),
+		case own, tracked && wasVisible && was == id,
 			tracked && firstLook && entry.Seen,
 			tracked && (wasVisible || !old.Full) && entry.Matches(j.host, file):
 			next.Visible[key(name)] = id
 			continue
-		case !isTopDotenv(name) && j.harmless(name, tree):
+		case !isTopDotenv(name) && j.harmless(name):
 			continue // and is judged again when it changes
 		case len(next.Hidden) < maxRecorded:
 			next.Hidden = append(next.Hidden, key(name))
@@ -71,13 +73,13 @@ func (j *judge) entriesOf(tree string) map[string]gitmeta.Entry {
 		if index := path.Join(repo.GitDir, "index"); repo.GitDir != "" {
 			j.indexes[index], _ = StampOf(index)
 		}
-		j.entries[tree] = repo.Entries(j.host, func(name []byte) bool { return isCandidate(string(name[bytes.LastIndexByte(name, '/')+1:])) })
+		j.entries[tree] = repo.Entries(j.host, func(name []byte) bool { return IsCandidate(string(name[bytes.LastIndexByte(name, '/')+1:])) })
 	}
 	return j.entries[tree]
 }
 
 // harmless reports whether an untracked file is secret by its name alone.
-func (j *judge) harmless(name, tree string) bool {
+func (j *judge) harmless(name string) bool {
 	file, st := path.Join(j.set.workspace, name), j.files[name]
 	if st.kind == unix.S_IFLNK {
 		// A link is hidden by hiding what it leads to.
@@ -87,11 +89,6 @@ func (j *judge) harmless(name, tree string) bool {
 	}
 	if st.kind != unix.S_IFREG {
 		return false
-	}
-	for from, entry := range j.entriesOf(tree) {
-		if _, err := StampOf(path.Join(tree, from)); err != nil && entry.Matches(j.host, file) {
-			return true // it is a tracked file that has been moved
-		}
 	}
 	return !holdsSecret(j.host, file, st.size)
 }

@@ -41,11 +41,16 @@ var (
 	}
 )
 
-// isCandidate reports whether a file of this name may have to be hidden.
-func isCandidate(name string) bool {
+// IsCandidate reports whether a file of this name may have to be hidden.
+func IsCandidate(name string) bool {
 	named := strings.HasPrefix(name, ".env.") || strings.HasPrefix(name, ".envrc.") || strings.HasSuffix(name, ".env") ||
 		slices.Contains(secretNames, name) || slices.Contains(tokenHolders, name)
 	return named && !isSample(name)
+}
+
+// Patterns match every such name, and some more.
+func Patterns() []string {
+	return slices.Concat([]string{".env.*", ".envrc.*", "*.env"}, secretNames, tokenHolders)
 }
 
 // isSample matches .env.example, and example.env or prod.example.env.

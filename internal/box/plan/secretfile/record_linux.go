@@ -28,6 +28,8 @@ type record struct {
 	Version int               `json:"version"`
 	Hidden  []string          `json:"hidden,omitempty"`
 	Visible map[string]string `json:"visible,omitempty"` // name to the file's identity
+	// Own holds the files that a sandbox wrote, each as it was left.
+	Own map[string]string `json:"own,omitempty"`
 	// Full says that a hidden name did not fit. It could be any name, so no
 	// further file becomes visible.
 	Full bool `json:"full,omitempty"`
@@ -54,7 +56,7 @@ func (r record) names() map[string]bool {
 }
 
 func (r record) equal(o record) bool {
-	return r.Version == o.Version && r.Full == o.Full && slices.Equal(r.Hidden, o.Hidden) && maps.Equal(r.Visible, o.Visible)
+	return r.Version == o.Version && r.Full == o.Full && slices.Equal(r.Hidden, o.Hidden) && maps.Equal(r.Visible, o.Visible) && maps.Equal(r.Own, o.Own)
 }
 
 // update applies change to the latest record, which other processes share.

@@ -17,12 +17,7 @@ import (
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
-const (
-	maxFiles = 1024 // each hidden file costs a mount
-	// grace is how long a running command may use a file that has just appeared.
-	// Tests make and remove such files, and git writes one before it lists it in the index.
-	grace = 3 * time.Second
-)
+const maxFiles = 1024 // each hidden file costs a mount
 
 // File is a file to hide.
 type File struct {
@@ -42,6 +37,8 @@ type Set struct {
 	tree   *tree
 	known  record
 	hidden []File
+	// claims holds, by name, the files that the sandbox is writing.
+	claims map[string]*claim
 	// files and indexes are what the last decision rested on. settled says that any change to them would show.
 	files, indexes map[string]Stamp
 	settled        bool
@@ -53,7 +50,7 @@ type Set struct {
 //
 // Open may go by an earlier run's walk. Call [Set.Search] before anything runs.
 func Open(workspace string, repo gitmeta.Repo, record, skip string) (s *Set, err error) {
-	s = &Set{workspace: workspace, repo: repo, path: record, tree: &tree{root: workspace, skip: skip, folders: map[string]*folder{}}}
+	s = &Set{workspace: workspace, repo: repo, path: record, claims: map[string]*claim{}, tree: &tree{root: workspace, skip: skip, folders: map[string]*folder{}}}
 	if record != "" {
 		if s.known, err = load(record); err != nil {
 			return nil, fmt.Errorf("read the record of hidden files: %w", err)
@@ -61,7 +58,7 @@ func Open(workspace string, repo gitmeta.Repo, record, skip string) (s *Set, err
 		s.tree.file = strings.TrimSuffix(record, ".json") + ".tree"
 	}
 	remembered := s.tree.load() && s.known.Version == version
-	return s, s.refresh(!remembered, false)
+	return s, s.refresh(!remembered)
 }
 
 // Close frees what watches a large workspace.
@@ -96,24 +93,22 @@ func (s *Set) Missed() string {
 func (s *Set) Search() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.refresh(true, false)
+	return s.refresh(true)
 }
 
-// Adopt is the look to take during and straight after a sandbox's own work. It
-// keeps a visible, tracked file visible although it has been replaced, which
-// the next Search would take for a new file from outside. It always looks at
-// the top folder and at known names, and walks the rest about once a second.
-func (s *Set) Adopt() error {
+// Glance is the look to take during and straight after a sandbox's own work. It always
+// looks at the top folder and at known names, and walks the rest about once a second.
+func (s *Set) Glance() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.refresh(time.Now().After(s.tree.due), true)
+	return s.refresh(time.Now().After(s.tree.due))
 }
 
-func (s *Set) refresh(walk, adopt bool) error {
-	return hostfs.Search(func(host *hostfs.Reader) error { return s.look(host, walk, adopt) })
+func (s *Set) refresh(walk bool) error {
+	return hostfs.Search(func(host *hostfs.Reader) error { return s.look(host, walk) })
 }
 
-func (s *Set) look(host *hostfs.Reader, walk, adopt bool) error {
+func (s *Set) look(host *hostfs.Reader, walk bool) error {
 	// Stamps are taken before the decision, so that a change during it is seen next time.
 	now := time.Now()
 	names, err := s.tree.candidates(walk)
@@ -129,7 +124,7 @@ func (s *Set) look(host *hostfs.Reader, walk, adopt bool) error {
 		case errors.Is(err, unix.EACCES) && (hidden || !recorded):
 			files[name] = Stamp{}
 		case !host.OK(err) || st.kind == unix.S_IFDIR: // some secret managers serve .env as a FIFO
-		case recorded || !adopt || !s.inGrace(host, name, now.Sub(time.Unix(0, st.changed))):
+		default:
 			files[name] = st
 		}
 	}
@@ -139,7 +134,7 @@ func (s *Set) look(host *hostfs.Reader, walk, adopt bool) error {
 	s.settled = false
 	// Even an empty first look is recorded, so that no later one counts as the first.
 	if len(files) > 0 || s.known.Version != version {
-		j := &judge{host: host, set: s, files: files, adopt: adopt, entries: map[string]map[string]gitmeta.Entry{}, indexes: map[string]Stamp{}}
+		j := &judge{host: host, set: s, files: files, entries: map[string]map[string]gitmeta.Entry{}, indexes: map[string]Stamp{}}
 		if err := s.update(j.decide); err != nil {
 			return fmt.Errorf("keep the record of hidden files: %w", err)
 		}
@@ -171,18 +166,6 @@ func (s *Set) indexChanged() bool {
 		}
 	}
 	return false
-}
-
-// inGrace reports whether a new file may be a running command's own.
-func (s *Set) inGrace(host *hostfs.Reader, name string, age time.Duration) bool {
-	if _, decided := s.files[name]; isTopDotenv(name) || decided || age > time.Minute {
-		return false
-	}
-	if age < grace {
-		return true
-	}
-	_, err := StampOf(path.Join(s.repoAt(host, s.treeOf(name)).GitDir, "index.lock"))
-	return err == nil // a long checkout is under way
 }
 
 // treeOf returns the nearest folder above a file that holds a .git, or else the workspace.

@@ -152,7 +152,7 @@ func (t *tree) list(f *folder, dir string, limit int) error {
 			switch name := e.Name(); {
 			case name == ".git":
 				f.repo = true
-			case !e.IsDir() && isCandidate(name):
+			case !e.IsDir() && IsCandidate(name):
 				f.names = append(f.names, path.Join(dir, name))
 			case e.IsDir() && !slices.Contains(dependencyFolders, name) && !slices.Contains([]string{t.skip, "/proc", "/sys"}, path.Join(at, name)):
 				f.subs = append(f.subs, path.Join(dir, name))

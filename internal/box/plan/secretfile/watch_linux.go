@@ -80,7 +80,7 @@ func (w *watch) quiet(top Stamp) bool {
 		for events := buffer[:max(n, 0)]; len(events) >= unix.SizeofInotifyEvent; {
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(events[12:])
 			name := unix.ByteSliceToString(events[unix.SizeofInotifyEvent:end])
-			if binary.NativeEndian.Uint32(events[4:])&(unix.IN_ISDIR|unix.IN_Q_OVERFLOW|unix.IN_IGNORED) != 0 || name == ".git" || isCandidate(name) {
+			if binary.NativeEndian.Uint32(events[4:])&(unix.IN_ISDIR|unix.IN_Q_OVERFLOW|unix.IN_IGNORED) != 0 || name == ".git" || IsCandidate(name) {
 				w.whole = false
 			}
 			events = events[end:]

@@ -1,0 +1,51 @@
+package fileops
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/history/journal"
+	"github.com/mitten/mitten/internal/history/keep"
+)
+
+// A changer makes a request's changes: through the keeper if there is one, as a command's are made.
+type changer struct {
+	keeper *keep.Keeper
+	caller keep.Caller
+}
+
+// open opens a file that exists.
+func (c changer) open(dir int, name string, flags int) (int, error) {
+	if c.keeper == nil || flags&unix.O_ACCMODE == unix.O_RDONLY {
+		return openat(dir, name, flags, 0)
+	}
+	fd, _, err := c.keeper.Open(c.caller, keep.Place{FD: dir, Name: name}, flags, 0, nil)
+	if errors.Is(err, keep.ErrFIFO) {
+		err = unix.ENXIO
+	}
+	return fd, err
+}
+
+// put has do give a draft its place.
+func (c changer) put(draft, dir int, name string, do func() error) error {
+	if c.keeper == nil {
+		return do()
+	}
+	return c.keeper.Put(c.caller, draft, keep.Place{FD: dir, Name: name}, do)
+}
+
+func (c changer) mkdir(dir int, name string) error {
+	do := func() error { return unix.Mkdirat(dir, name, 0o777) }
+	if c.keeper == nil {
+		return do()
+	}
+	return c.keeper.Make(c.caller, keep.Place{FD: dir, Name: name}, journal.State{Mode: journal.Folder}, do)
+}
+
+func (c changer) remove(dir int, name string, flags int) error {
+	if c.keeper == nil {
+		return unix.Unlinkat(dir, name, flags)
+	}
+	return c.keeper.Remove(c.caller, keep.Place{FD: dir, Name: name}, flags)
+}

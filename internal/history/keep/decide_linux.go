@@ -1,0 +1,119 @@
+package keep
+
+import (
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/history/journal"
+	"github.com/mitten/mitten/internal/history/protect"
+)
+
+func (x *change) judge() protect.Judge {
+	return protect.Judge{Rules: &x.entry.Rules, Local: x.local, Memory: &x.memory}
+}
+
+// refuse returns an error unless each refusal is lifted.
+func (x *change) refuse(refusals ...protect.Refusal) (err error) {
+	for _, r := range refusals {
+		if x.Restores && r.Kind == protect.Protected {
+			continue
+		}
+		key := [2]string{r.Path, r.Why}
+		lifted, known := x.entry.answers[key]
+		if !known {
+			lifted = x.host.Refuse(x.Mark, r)
+			remember(x.entry.answers, key, lifted)
+		}
+		// Every question is heard, so that one yes is enough.
+		if !lifted && r.Asker != protect.AnyTool {
+			return unix.EROFS
+		} else if !lifted {
+			err = unix.EROFS
+		}
+	}
+	return err
+}
+
+// allow judges an act on a file.
+func (x *change) allow(f file, act protect.Act) error {
+	if f.path == "" {
+		return nil
+	}
+	if f.flat && (act == protect.MakeFolder || f.state.Type() == journal.Folder) {
+		return unix.EACCES
+	}
+	if act == protect.Remove {
+		x.rememberGit(f)
+	}
+	return x.refuse(x.judge().Refusals(f.path, act)...)
+}
+
+// rememberGit keeps a folder git's while its HEAD is away, so that the rest of it still counts as protected when it goes too.
+func (x *change) rememberGit(goes file) {
+	if dir := path.Dir(goes.path); protect.IsHead(goes.path) && x.judge().IsGit(dir) {
+		remember(x.memory.Git, dir, true)
+	}
+}
+
+// actOf is the act of putting such a file at a path.
+func actOf(s journal.State) protect.Act {
+	switch s.Type() {
+	case journal.Folder:
+		return protect.MakeFolder
+	case journal.Symlink:
+		return protect.MakeLink
+	}
+	return protect.Write
+}
+
+// admit judges the arrival of a file at a path.
+func (x *change) admit(to file, s journal.State) error {
+	if to.path == "" {
+		return nil
+	}
+	err := x.allow(to, actOf(s))
+	if err == nil && s.Type() == journal.Symlink {
+		err = x.refuse(x.judge().Link(to.path, s.Target)...)
+	}
+	// Git would read a FIFO too, whose content nobody sees.
+	if err == nil && s.Type() == journal.FIFO && x.vetted(to) {
+		err = x.refuse(protect.Refusal{Kind: protect.Protected, Path: to.path, Why: protect.GitHint})
+	}
+	if err == nil && protect.IsHead(to.path) && s.Type() != journal.Folder {
+		err = x.adopt(path.Dir(to.path))
+	}
+	return err
+}
+
+func (x *change) vetted(f file) bool { return f.path != "" && !x.Restores && x.judge().Vetted(f.path) }
+
+// guarded reports whether no command could have put just anything at a path.
+func (x *change) guarded(file string) bool {
+	j := x.judge()
+	return j.Vetted(file) || slices.ContainsFunc(j.Refusals(file, protect.Write), func(r protect.Refusal) bool { return r.Kind == protect.Protected })
+}
+
+// claim tells the host of a change to a file that might otherwise be hidden.
+func (x *change) claim(f file, fresh bool) {
+	if f.path != "" && slices.ContainsFunc(x.entry.Rules.Watched, func(pattern string) bool {
+		matched, _ := path.Match(pattern, path.Base(f.path)) // they are well formed
+		return matched
+	}) {
+		x.host.Claim(x.Mark, f.path, fresh)
+		x.claimed = append(x.claimed, f.path)
+	}
+}
+
+// prepare writes down all that is about to be lost at a path. A file that goes loses its name, and any other its content.
+func (x *change) prepare(f file, goes bool) error {
+	if f.path == "" {
+		return nil
+	}
+	x.note(f)
+	if err := x.keep(f, goes); err != nil {
+		return err
+	}
+	return x.write(f.path)
+}

@@ -1,0 +1,207 @@
+package keep
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/history/journal"
+	"github.com/mitten/mitten/internal/history/protect"
+)
+
+// Git's config and pointers are judged by their content. So no command ever holds one open for
+// writing: what lies at such a name is always a copy, made here, of content that has passed.
+
+const maxVetted = 4 << 20
+
+func itoa(n int) string { return strconv.Itoa(n) }
+
+func isConfig(file string) bool { return strings.HasPrefix(strings.ToLower(path.Base(file)), "config") }
+
+// text returns a regular file's content, or "" for any other file.
+func (f file) text() (string, error) {
+	if f.state.Type() != journal.Regular {
+		return "", nil
+	}
+	content, err := f.read()
+	if err != nil {
+		return "", err
+	}
+	defer content.Close()
+	text, err := io.ReadAll(io.LimitReader(content, maxVetted+1))
+	if len(text) > maxVetted {
+		err = unix.EFBIG
+	}
+	return string(text), err
+}
+
+// replace puts a copy of source in target's place. What target holds already need not pass again.
+func (x *change) replace(source, target file) error {
+	old, err := target.text()
+	if err != nil {
+		return err
+	}
+	return x.install(source, target, target.path, old)
+}
+
+// install does so if the content, beyond old, is fit for the path as.
+func (x *change) install(source, target file, as, old string) error {
+	text, err := source.text()
+	if err != nil {
+		return err
+	}
+	if why := x.judge().Vet(as, old, text); why != "" {
+		return x.refuse(protect.Refusal{Kind: protect.Protected, Path: as, Why: why})
+	}
+	if err := x.prepare(target, false); err != nil {
+		return err
+	}
+	draft := file{dir: target.dir, name: path.Join(path.Dir(target.name), ".mitten-draft-"+rand.Text()), flags: unix.AT_SYMLINK_NOFOLLOW}
+	fd, err := draft.create(unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	out := os.NewFile(uintptr(fd), draft.name)
+	defer out.Close()
+	_ = unix.Fchmod(fd, source.state.Mode&0o777) // some file systems have no modes
+	if _, err = out.WriteString(text); err == nil {
+		x.made(fd, "", unix.AT_EMPTY_PATH)
+		err = unix.Renameat(draft.dir, draft.name, target.dir, target.name)
+	}
+	if err != nil {
+		_ = unix.Unlinkat(draft.dir, draft.name, 0)
+	}
+	return err
+}
+
+// adopt lets a folder become git's, if its config and hooks could have been written there now.
+func (x *change) adopt(dir string) error {
+	if x.Restores || x.judge().IsGit(dir) {
+		return nil
+	}
+	x.memory.Git[dir] = true
+	defer delete(x.memory.Git, dir)
+	for _, name := range []string{"hooks", "config", "config.worktree"} {
+		top, err := x.at(dir + "/" + name)
+		if err != nil {
+			return err
+		} else if top.state.Type() == 0 || top.state.Type() == journal.Folder && name != "hooks" {
+			continue
+		}
+		err = x.walk(top, func(f file) error {
+			if x.vetted(f) && f.state.Type() == journal.Regular {
+				return x.install(f, f, f.path, "")
+			}
+			return x.admit(f, f.state)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// staged is a file with no name, which a command writes in the belief that it is the one at path.
+type staged struct {
+	mark uint64
+	path string
+	// content is open for reading, and seen is what it held at the last look.
+	content int
+	seen    journal.Version
+	began   time.Time
+}
+
+// maxStaged bounds them. Each lasts until its writer has closed it.
+const maxStaged = 256
+
+// stage returns such a file in place of real, which it closes.
+func (x *change) stage(f file, real, flags int) (int, error) {
+	_ = unix.Close(real)
+	if len(x.staged) >= maxStaged {
+		return -1, unix.ENFILE
+	}
+	name := x.local(path.Join(path.Dir(f.path), ".mitten-draft-"+rand.Text()))
+	fd, err := unix.Open(name, flags&(unix.O_ACCMODE|unix.O_APPEND)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return -1, err
+	}
+	ours, err := unix.Open(name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err = errors.Join(err, unix.Unlink(name)); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	x.staged = append(x.staged, &staged{mark: x.Mark, path: f.path, content: ours, began: time.Now()})
+	time.AfterFunc(time.Millisecond, x.watchStaged)
+	return fd, nil
+}
+
+func (k *Keeper) watchStaged() {
+	for k.Publish() {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// Publish puts in place what has been written to staged files, and reports whether any is still open.
+// Call it before each of a command's changes: git makes one as it starts, and so finds its own last write.
+func (k *Keeper) Publish() bool { return k.publish(0, false) }
+
+// publish gives up on the files of mark, if last is set.
+func (k *Keeper) publish(mark uint64, last bool) (left bool) {
+	k.mu.Lock()
+	waiting := slices.Clone(k.staged)
+	k.mu.Unlock()
+	for _, s := range waiting {
+		_ = k.change(Caller{Mark: s.mark}, func(x *change) error { // a refusal has been reported
+			if !slices.Contains(x.staged, s) {
+				return nil
+			}
+			// gVisor makes a file first, and opens it for writing afterwards.
+			state, _, _ := journal.Look(s.content, "", unix.AT_EMPTY_PATH)
+			final := last && s.mark == mark || (state.Size > 0 || time.Since(s.began) > time.Second) && hasNoWriter(s.content)
+			err := x.publishOne(s, final)
+			if left = left || !final; final && !errors.Is(err, errAgain) {
+				_ = unix.Close(s.content)
+				x.staged = slices.DeleteFunc(x.staged, func(other *staged) bool { return other == s })
+			}
+			return err
+		})
+	}
+	return left
+}
+
+func (x *change) publishOne(s *staged, final bool) (err error) {
+	source := file{dir: x.descriptors, name: itoa(s.content)}
+	if source.state, _, err = journal.Look(source.dir, source.name, 0); err != nil || source.state.Size == 0 || source.state.Version() == s.seen {
+		return err
+	}
+	if err := x.enter(); err != nil {
+		return err
+	}
+	// The path must still be free of links, and hold the file that was made for it.
+	dir, err := unix.Openat2(unix.AT_FDCWD, x.local(path.Dir(s.path)), &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	target := file{dir: dir, name: path.Base(s.path), flags: unix.AT_SYMLINK_NOFOLLOW, path: s.path}
+	if target.state, _, err = journal.Look(dir, target.name, target.flags); err != nil || target.state.Type() != journal.Regular {
+		return err
+	}
+	text, _ := source.text()
+	if old, _ := target.text(); !final && x.judge().Vet(s.path, old, text) != "" {
+		return nil // it may be half written
+	}
+	version := source.state.Version()
+	source.state.Mode = target.state.Mode
+	if err = x.replace(source, target); err == nil {
+		s.seen = version
+	}
+	return err
+}

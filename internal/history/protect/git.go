@@ -1,0 +1,155 @@
+package protect
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/mitten/mitten/internal/hostfs"
+)
+
+// Git takes any folder that has a HEAD for a repository's, or one that a pointer names. So every such folder
+// is kept free of hooks and of keys that run code, and a pointer may lead only to where that holds.
+
+// GitHint words a refusal of one of git's files.
+const GitHint = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
+
+// namedGit reports whether a folder is git's by its path alone.
+func namedGit(dir string) bool {
+	dir = strings.ToLower(dir)
+	return strings.HasSuffix(dir, ".git") || strings.HasSuffix(dir, "/.bare") || strings.Contains(dir, ".git/modules/")
+}
+
+// IsGit reports whether git could take a folder for a repository's. In doubt it is.
+func (j Judge) IsGit(dir string) bool {
+	if namedGit(dir) || j.Git[dir] {
+		return true
+	}
+	// A HEAD among the branches and their logs makes none.
+	if strings.Contains(dir, "/.git/refs/") || strings.Contains(dir+"/", "/.git/logs/") {
+		return false
+	}
+	_, err := os.Lstat(j.Local(dir + "/HEAD"))
+	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
+}
+
+// IsHead reports whether a file would make its folder git's.
+func IsHead(file string) bool { return strings.EqualFold(path.Base(file), "HEAD") }
+
+// Vetted reports whether a file is judged by what it holds, as git's config and pointers are.
+func (j Judge) Vetted(file string) bool {
+	switch dir := path.Dir(file); strings.ToLower(path.Base(file)) {
+	case ".git":
+		return !j.unlocks(file, file)
+	case "commondir":
+		return !j.unlocksGit(file, dir)
+	case "config", "config.worktree":
+		return j.IsGit(dir) && !j.unlocksGit(file, dir)
+	}
+	return false
+}
+
+// unlocksGit reports whether a grant names a git folder that holds file, or a part of one.
+func (j Judge) unlocksGit(file, dir string) bool {
+	if before, _, nested := strings.Cut(dir, ".git/"); nested {
+		dir = before + ".git"
+	}
+	return j.unlocks(file, dir)
+}
+
+func (j Judge) byGit(file string, act Act) []Refusal {
+	refuse := func(top string) []Refusal { return []Refusal{{Kind: Protected, Why: GitHint, top: top}} }
+	if act == MakeLink && j.Vetted(file) {
+		return refuse(path.Dir(file))
+	}
+	lower := strings.ToLower(file)
+	parts := strings.Split(file, "/")
+	for i, part := range parts {
+		if !strings.EqualFold(part, "hooks") || i == len(parts)-1 && act != MakeLink || act != MakeLink && strings.HasSuffix(file, ".sample") {
+			continue
+		}
+		if dir := strings.Join(parts[:i], "/"); hostfs.WithinAny(dir, j.Roots) && j.IsGit(dir) && !j.unlocksGit(file, dir) && !isRef(dir) {
+			return refuse(dir)
+		}
+	}
+	for _, hooks := range j.Hooks {
+		if top, found := hookIn(lower, strings.ToLower(hooks), act); found && !j.exempt(top) && !j.unlocks(file, top+"/"+strings.Split(hooks, "/")[0]) {
+			return refuse(top)
+		}
+	}
+	return nil
+}
+
+// isRef reports whether a folder holds a submodule's branches, one of which may be called hooks/x.
+func isRef(dir string) bool {
+	return strings.HasSuffix(dir, "/refs/heads") || strings.HasSuffix(path.Dir(dir), "/refs/remotes")
+}
+
+// hookIn returns the working tree in which file would be a hook, or a link on the way to one.
+func hookIn(file, hooks string, act Act) (top string, found bool) {
+	if slices.Contains(hookNames, path.Base(file)) {
+		if top, found = strings.CutSuffix(path.Dir(file), "/"+hooks); found {
+			return top, true
+		}
+	}
+	for ; act == MakeLink && hooks != "." && !found; hooks = path.Dir(hooks) {
+		top, found = strings.CutSuffix(file, "/"+hooks)
+	}
+	return top, found
+}
+
+// Link judges a symbolic link by its target. None may lie where a pointer leads, but for git's probe of the file system.
+func (j Judge) Link(file, target string) []Refusal {
+	lower := strings.ToLower(file) + "/"
+	if (strings.Contains(lower, ".git/modules/") || strings.Contains(lower, ".git/worktrees/")) && target != "testing" && !j.unlocksGit(file, path.Dir(file)) {
+		return []Refusal{{Kind: Protected, Path: file, Why: GitHint}}
+	}
+	return nil
+}
+
+var pointer = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^gitdir: ((?:\.\./)*|/[^\x00\r\n]*?/)(\.git/(?:modules|worktrees)/[^\x00\r\n]+)\n?$`)
+})
+
+// Vet judges what a [Judge.Vetted] file is to hold. old is what it holds now, which may stay.
+func (j Judge) Vet(file, old, text string) (why string) {
+	switch base := strings.ToLower(path.Base(file)); {
+	case text == old || text == "":
+		return ""
+	case base == "commondir":
+		if common := path.Dir(path.Dir(file)); strings.TrimSuffix(text, "\n") == "../.." && path.Base(common) == "worktrees" && namedGit(path.Dir(common)) {
+			return ""
+		}
+	case base == ".git":
+		// Only ".." and git's own folders lie on such a way, and neither can become a link.
+		match := pointer().FindStringSubmatch(text)
+		if match == nil || path.Clean(match[2]) != match[2] {
+			break
+		}
+		if !path.IsAbs(match[1]) {
+			return ""
+		} else if target := match[1] + match[2]; path.Clean(target) == target && j.direct(path.Clean(match[1])) {
+			j.routes = append(j.routes, Path{Path: target, Route: true, Why: GitHint})
+			return ""
+		}
+	default:
+		return j.vetConfig(path.Dir(file), old, text)
+	}
+	return "it would send git to a folder whose config is not checked; " + GitHint
+}
+
+// direct reports whether a folder lies in a root, with no link on the way.
+func (j Judge) direct(dir string) bool {
+	for ; !slices.Contains(j.Roots, dir); dir = path.Dir(dir) {
+		if info, err := os.Lstat(j.Local(dir)); dir == "/" || err != nil || !info.IsDir() {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,88 @@
+package protect
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/box/plan/gitmeta"
+	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/hostfs"
+)
+
+// harmless lists, by section, the keys that name no program and no further config. A section with a dot is one
+// with a subsection, and "*" is every key. Git gains keys that run code, so any other is refused.
+var harmless = map[string]string{
+	"core": "repositoryformatversion filemode bare logallrefupdates ignorecase precomposeunicode symlinks autocrlf eol safecrlf whitespace " +
+		"quotepath abbrev commentchar compression sparsecheckout sparsecheckoutcone untrackedcache preloadindex longpaths commitgraph " +
+		"multipackindex trustctime checkstat splitindex excludesfile attributesfile protectntfs protecthfs bigfilethreshold",
+	"extensions": "objectformat worktreeconfig relativeworktrees preciousobjects",
+	"user":       "name email signingkey useconfigonly", "author": "name email", "committer": "name email",
+	"branch": "autosetupmerge autosetuprebase sort", "branch.": "remote merge rebase pushremote description vscode-merge-base gh-merge-base",
+	"remote": "pushdefault", "remote.": "fetch push mirror prune prunetags tagopt partialclonefilter skipfetchall followremotehead gh-resolved",
+	"submodule": "active recurse fetchjobs", "submodule.": "active branch ignore shallow fetchrecursesubmodules",
+	"lfs": "repositoryformatversion fetchinclude fetchexclude locksverify", "lfs.": "access locksverify",
+	"init": "defaultbranch", "commit": "gpgsign verbose cleanup status", "tag": "gpgsign forcesignannotated sort",
+	"fetch": "prune prunetags recursesubmodules parallel fsckobjects writecommitgraph", "pull": "rebase ff autostash",
+	"push": "default autosetupremote followtags recursesubmodules", "rebase": "autostash autosquash updaterefs stat forkpoint",
+	"merge": "conflictstyle ff log renames renamelimit autostash stat", "checkout": "defaultremote guess workers",
+	"diff": "algorithm renames renamelimit colormoved mnemonicprefix noprefix context submodule ignoresubmodules",
+	"gc":   "auto autodetach autopacklimit pruneexpire reflogexpire reflogexpireunreachable", "maintenance": "auto autodetach",
+	"receive": "denycurrentbranch denydeletes denynonfastforwards", "uploadpack": "allowfilter allowanysha1inwant",
+	"http": "postbuffer version", "safe": "directory", "blame": "ignorerevsfile date", "apply": "whitespace",
+	"advice": "*", "color": "*", "color.": "*", "column": "*", "feature": "*", "grep": "*", "i18n": "*", "index": "*", "log": "*",
+	"pack": "*", "rerere": "*", "status": "*",
+}
+
+// harmlessValues lists the keys that are so with these values alone.
+var harmlessValues = map[string][]string{
+	"core.fsmonitor":        {"false"},
+	"extensions.refstorage": {"files", "reftable"},
+	"submodule..update":     {"checkout", "rebase", "merge", "none"},
+	"filter..required":      {"true", "false"},
+	"filter..clean":         {"git-lfs clean -- %f"},
+	"filter..smudge":        {"git-lfs smudge -- %f", "git-lfs smudge --skip -- %f"},
+	"filter..process":       {"git-lfs filter-process", "git-lfs filter-process --skip"},
+}
+
+func (j Judge) vetConfig(dir, old, text string) (why string) {
+	had, _ := gitmeta.Settings(old)
+	settings, whole := gitmeta.Settings(text)
+	if !whole {
+		return "git's config must be well formed, so that it can be checked"
+	}
+	// Git fetches from a promisor unasked, and a fetch from a folder obeys that folder's config.
+	promised := slices.ContainsFunc(settings, func(s gitmeta.Setting) bool { return s.Key == "promisor" || s.Key == "partialclone" })
+	local := slices.ContainsFunc(settings, func(s gitmeta.Setting) bool { return s.Section == "remote" && s.Key == "url" && isLocal(s.Value) })
+	for _, s := range settings {
+		if !slices.Contains(had, s) && !j.allows(dir, s, promised && local) {
+			key := strings.ReplaceAll(s.Section+"."+s.Subsection+"."+s.Key, "..", ".")
+			return "git's key " + display.Printable(key, 200) + " is not among those known to run no code outside the sandbox; " +
+				"pass it to one command with git -c, or allow changes with --write .git, or write_paths: [.git]"
+		}
+	}
+	return ""
+}
+
+func (j Judge) allows(dir string, s gitmeta.Setting, localPromisor bool) bool {
+	section := s.Section
+	if s.Subsection != "" {
+		section += "."
+	}
+	switch key := section + "." + s.Key; key {
+	case "remote..url", "remote..pushurl", "submodule..url":
+		return !localPromisor && !strings.HasPrefix(s.Value, "-") && !strings.Contains(strings.Split(s.Value, "[")[0], "::")
+	case "remote..promisor", "extensions.partialclone":
+		return !localPromisor
+	case "core.worktree": // a checkout outside would write there
+		tree := hostfs.Anchor(dir, s.Value)
+		return strings.Contains(dir, ".git/modules/") && hostfs.WithinAny(tree, j.Roots) && path.Clean(s.Value) == s.Value
+	default:
+		return harmless[section] == "*" || slices.Contains(strings.Fields(harmless[section]), s.Key) || slices.Contains(harmlessValues[key], s.Value)
+	}
+}
+
+func isLocal(url string) bool {
+	host, _, remote := strings.Cut(url, ":")
+	return !remote || host == "file" || strings.Contains(host, "/")
+}

@@ -1,0 +1,190 @@
+// Package protect judges a change to a file by its path: nothing that a sandbox writes may run outside
+// by itself, and the operator's rules on writes bind it. All paths are the host's, clean and free of links.
+package protect
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/mitten/mitten/internal/hostfs"
+)
+
+// Act is what a change does at a path.
+type Act int
+
+// The kinds of Act.
+const (
+	Write      Act = iota // make a file, or change one
+	MakeFolder            // or change a folder's mode
+	MakeLink              // a symbolic one
+	Remove
+)
+
+// Asker says whose question can lift a refusal.
+type Asker int
+
+// The kinds of Asker.
+const (
+	Nobody   Asker = iota
+	FileTool       // since it can show a person the whole change beforehand
+	AnyTool
+)
+
+// The kinds of Refusal.
+const (
+	Protected = "protected"
+	Ruled     = "rule"
+	Hidden    = "hidden"
+	Unkept    = "history"
+)
+
+// MayAsk stands between the reason and the fix, in a refusal that a file tool can ask about.
+const MayAsk = "; a file tool can ask a person, or else "
+
+// A Refusal is one reason why a path may not be changed.
+type Refusal struct {
+	Kind, Path, Why string
+	// Key names what a person's yes is for.
+	Key   string
+	Asker Asker
+	// top is the folder that a name hangs from. A move of that folder leaves it as protected as it was.
+	top string
+}
+
+func (r Refusal) Error() string { return r.Path + ": " + r.Why }
+
+// Carries reports whether a refusal holds for a file within a folder, wherever the folder lies.
+func (r Refusal) Carries(folder string) bool { return r.top != "" && hostfs.Within(r.top, folder) }
+
+// A Path is protected at one place, with all beneath it. No link may be put on the way to it.
+type Path struct {
+	Path, Why string
+	Asker     Asker
+	// Removable lets it go, since nothing runs for that.
+	Removable bool
+	// Route protects nothing but the way.
+	Route bool
+	// Except lies beneath it, and is left open.
+	Except string
+}
+
+// A Glob refuses changes to what it matches.
+type Glob struct {
+	Pattern string
+	Except  []string
+	Refusal Refusal
+}
+
+// Quote makes a path stand for itself in a pattern.
+var Quote = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace
+
+// matches also takes in a link that would lead the pattern elsewhere, as far as that has no **.
+func (g Glob) matches(file string, act Act) bool {
+	matched := doublestar.MatchUnvalidated(g.Pattern, file)
+	for way, _, _ := strings.Cut(g.Pattern, "/**"); act == MakeLink && !matched && len(way) > 1; way = path.Dir(way) {
+		matched, _ = doublestar.Match(way, file) // a brace may have been cut in two
+	}
+	return matched && !slices.Contains(g.Except, file)
+}
+
+// Rules are all that is protected in one sandbox, beside the table of names and git's own files.
+type Rules struct {
+	Workspace string
+	// Roots are the writable folders, and Unlocked the grants that name a protected path.
+	Roots, Unlocked []string
+	Paths           []Path
+	Globs           []Glob
+	// Hooks holds the relative values of core.hooksPath. Git looks for them in every working tree.
+	Hooks []string
+	// Watched holds patterns for names that would be hidden, were they not the sandbox's own.
+	Watched []string
+}
+
+// A Judge applies rules. It is not safe for concurrent use.
+type Judge struct {
+	*Rules
+	// Local says where this process finds a path.
+	Local func(file string) string
+	*Memory
+}
+
+// Memory is what the judges of one sandbox have learnt from its changes.
+type Memory struct {
+	// Git holds folders that count as git's although their HEAD has gone, or has yet to come.
+	Git map[string]bool
+	// routes are where the pointers lead that it wrote.
+	routes []Path
+}
+
+// Refusals returns every reason against an act, those that no yes can lift first.
+func (j Judge) Refusals(file string, act Act) (list []Refusal) {
+	paths := j.Paths
+	if act == MakeLink {
+		paths = slices.Concat(paths, j.routes)
+	}
+	for _, p := range paths {
+		inside := hostfs.Within(file, p.Path) && !p.Route && (p.Except == "" || !hostfs.Within(file, p.Except)) && (act != Remove || !p.Removable)
+		if inside || act == MakeLink && hostfs.Within(p.Path, file) {
+			list = append(list, Refusal{Kind: Protected, Why: p.Why, Key: p.Path, Asker: p.Asker})
+		}
+	}
+	for _, g := range j.Globs {
+		if g.matches(file, act) {
+			list = append(list, g.Refusal)
+		}
+	}
+	list = append(list, j.byName(file, act)...)
+	if act != Remove {
+		list = append(list, j.byGit(file, act)...)
+	}
+	for i := range list {
+		list[i].Path = file
+	}
+	slices.SortStableFunc(list, func(a, b Refusal) int { return int(a.Asker - b.Asker) })
+	return list
+}
+
+// byName looks for the table's names, at any depth.
+func (j Judge) byName(file string, act Act) []Refusal {
+	parts := strings.Split(file, "/")
+	for i, part := range parts {
+		if part == "" || part[0] != '.' && part[0]|0x20 != 'o' {
+			continue
+		}
+		for _, n := range names {
+			first, second, nested := strings.Cut(n.path, "/")
+			last := i == len(parts)-1
+			if !strings.EqualFold(part, first) || nested && (last && act != MakeLink || !last && !strings.EqualFold(parts[i+1], second)) {
+				continue
+			}
+			top := strings.Join(parts[:i], "/")
+			if j.exempt(top) || j.unlocks(file, top+"/"+part) {
+				continue
+			}
+			why := n.reason + MayAsk + "allow changes with --write " + j.Name(path.Join(top, n.path)) + ", or under policy.write_paths"
+			return []Refusal{{Kind: Protected, Why: why, Key: path.Join(top, n.path), Asker: FileTool, top: top}}
+		}
+	}
+	return nil
+}
+
+// exempt reports whether a folder lies above every root, or among installed packages.
+func (j Judge) exempt(dir string) bool {
+	if hostfs.Within(dir, j.Workspace) {
+		dir = dir[len(j.Workspace):]
+	} else if !hostfs.WithinAny(dir, j.Roots) {
+		return true
+	}
+	return slices.ContainsFunc(strings.Split(dir, "/"), func(part string) bool { return slices.Contains(installed, part) })
+}
+
+// unlocks reports whether a grant that holds file names the protected path start, or a part of it.
+func (j Judge) unlocks(file, start string) bool {
+	return slices.ContainsFunc(j.Unlocked, func(grant string) bool { return hostfs.Within(file, grant) && hostfs.Within(grant, start) })
+}
+
+// Name shortens a path in the workspace.
+func (r *Rules) Name(file string) string { return strings.TrimPrefix(file, r.Workspace+"/") }

@@ -1,0 +1,71 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"fmt"
+
+	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/history/keep"
+	"github.com/mitten/mitten/internal/pid1/broker"
+	"github.com/mitten/mitten/internal/pid1/seccomp"
+)
+
+// StepListen is the step that fails where another program intercepts system calls already.
+const StepListen = "intercept system calls"
+
+// listening makes a filter's listener. Once the broker has taken a call up, only a fatal signal interrupts it.
+const listening = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+
+// confineCommands puts the thread that forks under Landlock and a second filter. The broker answers for all that it forks.
+//
+// PID 1's other threads stay outside both, confined by the mounts and the first filter. Before Linux 7.0
+// each would get a Landlock domain of its own, from which it could not read the commands' calls.
+func (s *server) confineCommands(network, writes int) error {
+	abi, err := LandlockABI()
+	if err != nil {
+		return fmt.Errorf("find Landlock: %w", err)
+	}
+	handled := handledBy(abi).HandledAccessFS
+	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{HandledAccessFS: handled}, 0)
+	if err != nil {
+		return fmt.Errorf("apply Landlock: %w", err)
+	}
+	defer unix.Close(ruleset)
+	for _, rule := range s.setup.CommandRules() {
+		if err := addRule(ruleset, rule, handled); err != nil {
+			return fmt.Errorf("apply Landlock: %s: %w", rule.Path, err)
+		}
+	}
+	listener, err := restrictThread(ruleset, seccomp.Brokered(handled&landlock.AccessFSTruncate == 0))
+	if err != nil {
+		return err
+	}
+	return s.startBroker(listener, network, writes)
+}
+
+// restrictThread confines the calling thread alone, and returns its filter's listener.
+func restrictThread(ruleset int, filter []unix.SockFilter) (int, error) {
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
+		return -1, fmt.Errorf("apply Landlock: %w", errno)
+	}
+	listener, err := installFilter(filter, listening)
+	if err != nil {
+		return -1, fmt.Errorf("%s: %w", StepListen, err)
+	}
+	return listener, nil
+}
+
+func (s *server) startBroker(listener, network, writes int) error {
+	conn, err := wire.NewConn(network, 1)
+	if err != nil {
+		return err
+	}
+	if s.files.Keeper, err = keep.Connect(writes, s.setup.Writes); err != nil {
+		return err
+	}
+	return broker.Serve(broker.Setup{Listener: listener, Table: s.table, Keeper: s.files.Keeper, Network: conn, Landlock: s.setup.Landlock})
+}

@@ -1,0 +1,33 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/tools/undo"
+	"github.com/mitten/mitten/tool"
+)
+
+// MaxDiff bounds the text of [Session.Diff].
+const MaxDiff = 8 << 20
+
+// History lists the user's calls that changed the workspace, in this session or another, newest first. limit is 0 for all.
+func (s *Session) History(limit int) ([]history.Entry, error) { return s.scope.History("").List(limit) }
+
+// Diff shows some of them, with the values of secrets redacted.
+func (s *Session) Diff(ctx context.Context, c history.Choice) (diff string, truncated bool, err error) {
+	if _, err := s.scope.Resolve(ctx); err != nil {
+		return "", false, err
+	}
+	if diff, truncated, err = s.scope.History("").DiffText(c, MaxDiff); err != nil {
+		return "", false, undo.Coded(err)
+	}
+	return s.scope.Redactor().Excerpt(diff), truncated, nil
+}
+
+// Undo takes some of them back, as one call of history:undo.
+func (s *Session) Undo(ctx context.Context, r undo.Request, o CallOptions) tool.Result {
+	args, _ := json.Marshal(r) // plain data always encodes
+	return s.transfer(ctx, undo.ForUser(), args, o)
+}
