@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/history"
-	"github.com/mitten/mitten/policy"
 )
 
 // History says whether what calls replace is kept, and bounds it for each user. The oldest entries go first.
@@ -13,7 +12,7 @@ type History struct {
 	// Enabled is on if it is nil.
 	Enabled *bool `yaml:"enabled"`
 	// MaxSize is 10GiB and MaxAge 14 days, if they are zero.
-	MaxSize policy.Size   `yaml:"max_size"`
+	MaxSize Size          `yaml:"max_size"`
 	MaxAge  time.Duration `yaml:"max_age"`
 }
 
