@@ -34,7 +34,7 @@ var mayImport = map[string]string{
 	"server/console": "",
 	"server/token":   "store",
 	"mcpserver":      "box/trace permit/approval session tool",
-	"review":         "box box/plan config permit/rules secrets session/scope tool tools/mcp",
+	"review":         "box box/plan config history/protect permit/rules secrets session/scope tool tools/mcp",
 
 	// The call path.
 	"config":           "history box permit/guardrail permit/rules secrets session/grant",

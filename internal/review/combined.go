@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/policy"
 )
@@ -85,7 +86,7 @@ func (r *reviewer) checkDenial(t Tool) {
 	switch {
 	case t.isFileTool() && len(runners) > 0 && (g.ruled(ask) || g.ruled(deny)):
 		r.add("rule-does-not-bind-shell", Warning, t.Name,
-			fmt.Sprintf("a rule on a file tool does not bind %s, which can reach the same files; the policy binds both", some(names(runners))), bypassFix(t, runners))
+			fmt.Sprintf("a rule on a file tool does not bind %s, which can reach the same files", some(names(runners))), bypassFix(t, runners))
 	case len(others) > 0 && g.ruled(deny) && !r.echoes(t):
 		r.add("denial-bypassable", Warning, t.Name,
 			fmt.Sprintf("a rule denies calls of it, while %s can have the same effect without asking", some(names(others))), bypassFix(t, others))
@@ -100,7 +101,7 @@ func bypassFix(t Tool, others []Tool) string {
 	case Connect:
 		instead = "leave the host out of " + t.Setting + ".network"
 	case Write, Delete:
-		instead = "protect the files with " + t.Setting + ".hidden_paths or workspace: read"
+		instead = "guard the files with a rule on writes, such as {writes: GLOB, action: ask}"
 	}
 	return fmt.Sprintf("%s, or add a rule that asks for %s", instead, some(names(others)))
 }
@@ -121,7 +122,7 @@ func (r *reviewer) substitutes(t Tool) []Tool {
 	}
 	free := filter(r.usable, func(o Tool) bool {
 		// A tool under the same rules is held back where t is.
-		return o.Name != t.Name && r.unasked(o) && !r.gates[o.Name].includes(r.gates[t.Name]) && r.overlaps(effect, t, o)
+		return o.Name != t.Name && r.unasked(o) && !r.gates[o.Name].includes(r.gates[t.Name]) && r.overlaps(effect, t, o) && !r.boundByWrites(t, o)
 	})
 	runners := filter(free, func(o Tool) bool { return o.Can&Run != 0 })
 	if t.isFileTool() || t.Can == Connect {
@@ -129,11 +130,22 @@ func (r *reviewer) substitutes(t Tool) []Tool {
 			return o.Can&Run == 0 && o.effects()&effect != 0 && slices.Contains(direct[effect], o.Name)
 		})...)
 	}
-	// Hooks are a longer way round: the agent must first write one in a repository that it cloned.
+	// Hooks are a longer way round: the agent cannot write one, but it can write what one runs.
 	if len(runners) == 0 && slices.ContainsFunc(r.usable, func(o Tool) bool { return o.Name == "fs:write_file" && r.unasked(o) }) {
 		return filter(free, func(o Tool) bool { return o.effects()&Hooks != 0 })
 	}
 	return runners
+}
+
+// boundByWrites reports whether rules on writes hold o back wherever the rules on the file tool t hold t back.
+func (r *reviewer) boundByWrites(t, o Tool) bool {
+	g, theirs := r.gates[t.Name], r.gates[o.Name]
+	if !t.isFileTool() || t.Can&(Write|Delete) == 0 || g.action != allow && !theirs.holdsBack("**", rules.Rule{Action: g.action}) {
+		return false
+	}
+	return !slices.ContainsFunc(g.exceptions, func(rule rules.Rule) bool {
+		return rule.Action != allow && !theirs.holdsBack(rule.Args["path"], rule)
+	})
 }
 
 // direct names the built-ins that have an effect on a target of the model's choice.

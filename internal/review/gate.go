@@ -26,6 +26,8 @@ type gate struct {
 	action string
 	// exceptions are the rules for some calls that can change the outcome.
 	exceptions []rules.Rule
+	// writes are the rules on what its calls change.
+	writes []rules.Rule
 }
 
 func (g gate) has(action string) bool {
@@ -84,7 +86,9 @@ func (r *reviewer) applyRules() error {
 		}
 	}
 	for i, rule := range r.Config.Rules {
-		if len(targets[i]) > 0 && !slices.ContainsFunc(targets[i], func(t Tool) bool { return strength(r.gates[t.Name].blanket) <= strength(rule.Action) }) {
+		if rule.Writes != "" {
+			r.checkWrites(i, rule, targets[i])
+		} else if len(targets[i]) > 0 && !slices.ContainsFunc(targets[i], func(t Tool) bool { return strength(r.gates[t.Name].blanket) <= strength(rule.Action) }) {
 			r.add("rule-overridden", Warning, ruleName(i),
 				fmt.Sprintf("it never decides, because a stricter rule covers every call of %s, and deny beats ask beats allow", some(names(targets[i]))),
 				"narrow the stricter rule, or remove this one")
@@ -95,6 +99,10 @@ func (r *reviewer) applyRules() error {
 
 func newGate(t Tool, applying []rules.Rule) gate {
 	g := gate{action: allow}
+	if t.effects()&(Write|Delete) != 0 {
+		g.writes = filter(applying, func(rule rules.Rule) bool { return rule.Writes != "" })
+	}
+	applying = filter(applying, func(rule rules.Rule) bool { return rule.Writes == "" })
 	if t.Asks {
 		g.action = ask
 	}
@@ -105,6 +113,35 @@ func newGate(t Tool, applying []rules.Rule) gate {
 	}
 	g.exceptions = filter(applying, func(rule rules.Rule) bool { return strength(rule.Action) > strength(g.blanket) })
 	return g
+}
+
+// holdsBack reports whether a rule on writes does all that another rule would, which guards the paths in glob.
+func (g gate) holdsBack(glob string, other rules.Rule) bool {
+	return slices.ContainsFunc(g.writes, func(rule rules.Rule) bool {
+		return (rule.Writes == glob || rule.Writes == "**") && strength(rule.Action) >= strength(other.Action) &&
+			(rule.User == "" || rule.User == "*" || rule.User == other.User)
+	})
+}
+
+// checkWrites reports on a rule on writes, which names targets.
+func (r *reviewer) checkWrites(index int, rule rules.Rule, targets []Tool) {
+	writes := func(t Tool) bool { return t.effects()&(Write|Delete) != 0 }
+	if targets = filter(targets, writes); len(targets) == 0 {
+		return
+	}
+	denial := rules.Rule{User: rule.User, Action: deny}
+	if rule.Action == ask && !slices.ContainsFunc(targets, func(t Tool) bool { return !r.gates[t.Name].holdsBack(rule.Writes, denial) }) {
+		r.add("rule-overridden", Warning, ruleName(index), "it never decides, because another rule denies the same writes, and deny beats ask",
+			"narrow the stricter rule, or remove this one")
+	}
+	free := filter(r.usable, func(o Tool) bool {
+		return o.Can&Run != 0 && writes(o) && r.unasked(o) && !r.gates[o.Name].holdsBack(rule.Writes, rule) &&
+			slices.ContainsFunc(targets, func(t Tool) bool { return r.overlaps(Write, t, o) })
+	})
+	if len(free) > 0 {
+		r.add("rule-does-not-bind-shell", Warning, ruleName(index),
+			fmt.Sprintf("it names a tool, so it does not bind %s, which can write the same files", some(names(free))), "leave tool out of the rule, so that it binds every tool")
+	}
 }
 
 func ruleName(index int) string { return fmt.Sprintf("rule %d", index+1) }
@@ -162,6 +199,13 @@ func (r *reviewer) approver(t Tool) []string {
 			conditions = append(conditions, name+" is "+rule.Args[name])
 		}
 		words = append(words, verbs[rule.Action]+" if "+strings.Join(conditions, " and "))
+	}
+	for _, rule := range g.writes {
+		condition := "it writes " + rule.Writes
+		if rule.User != "" {
+			condition = "user is " + rule.User + " and " + condition
+		}
+		words = append(words, verbs[rule.Action]+" if "+condition)
 	}
 	return words
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
@@ -114,6 +115,9 @@ func (r *reviewer) checkPaths(setting string, p policy.Policy) {
 		case real == r.resolve(filepath.Join(p.Workspace, ".git")):
 			r.add("broad-write-path", Warning, name, "the agent can change the repository's hooks and config, which your own git then runs",
 				"remove it from "+setting+".write_paths; commits work without it")
+		case isClientConfig(real):
+			r.add("broad-write-path", Warning, name, "the agent can change a client's config unasked, and so what that client runs outside the sandbox",
+				"remove it from "+setting+".write_paths; a file tool then asks for each change")
 		}
 	}
 	report := func(subject string, path policy.Path) {
@@ -128,6 +132,15 @@ func (r *reviewer) checkPaths(setting string, p policy.Policy) {
 	if p.Flags.AllowHome && r.Home != "" {
 		report(setting+".flags.allow_home", policy.Path{Path: r.Home})
 	}
+}
+
+// isClientConfig reports whether a grant opens one of the protected names, by naming it or its own folder.
+func isClientConfig(grant string) bool {
+	grant = strings.ToLower(grant) + "/"
+	return slices.ContainsFunc(protect.Names(), func(name string) bool {
+		folder, _, _ := strings.Cut(name, "/")
+		return strings.HasSuffix(grant, "/"+folder+"/") || strings.Contains(grant, "/"+name+"/")
+	})
 }
 
 // covered returns those of places that a grant reaches and p does not hide.

@@ -113,6 +113,7 @@ func Review(in Input) (Report, error) {
 	r.checkEgress()
 	r.checkServers()
 	r.checkIsolation()
+	r.checkHistory()
 	hidden, scrubbed := r.checkWorkspace()
 	for _, unmatched := range in.Unmatched {
 		r.add("enabled-tool-unknown", Warning, "enabled_tools", unmatched.Message, cmp.Or(unmatched.Hint, "correct the entry, or remove it"))

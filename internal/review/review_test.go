@@ -15,6 +15,7 @@ import (
 	"github.com/mitten/mitten/internal/tools/git"
 	"github.com/mitten/mitten/internal/tools/process"
 	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/internal/tools/undo"
 	"github.com/mitten/mitten/internal/tools/web"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -33,7 +34,7 @@ func input(t *testing.T, yaml string) Input {
 	}
 	p, options := c.PolicyFor("/home/ann/project"), shell.Options{Allow: c.Shell.Allow, Unlisted: c.Shell.Unlisted}
 	var registry tool.Registry
-	for _, one := range slices.Concat(fs.Tools(), git.Tools(), process.Tools(options), web.Tools(web.Options{}), []tool.Tool{shell.Tool(options)}) {
+	for _, one := range slices.Concat(fs.Tools(), git.Tools(), undo.Tools(), process.Tools(options), web.Tools(web.Options{}), []tool.Tool{shell.Tool(options)}) {
 		if err := registry.Register(one); err != nil {
 			t.Fatal(err)
 		}
@@ -98,6 +99,12 @@ func TestEachFindingFiresAndItsControlDoesNot(t *testing.T) {
 			`policy: {network: [a.example]}, rules: [{tool: "http:fetch", action: deny}, ` + askShell + "]"},
 		{"rule-does-not-bind-shell", Warning, "fs:write_file", "rules: [" + askDocs + "]", "rules: [" + askDocs + ", " + askShell + "]"},
 		{"rule-does-not-bind-shell", Warning, "fs:delete", "rules: [{tool: fs_delete, action: deny}]", "rules: [{tool: fs_delete, action: allow}]"},
+		{"rule-does-not-bind-shell", Warning, "fs:write_file", "rules: [" + askDocs + `, {writes: "src/**", action: ask}]`, "rules: [" + askDocs + `, {writes: "docs/**", action: ask}]`},
+		{"rule-does-not-bind-shell", Warning, "rule 1", `rules: [{tool: "fs:*", writes: "docs/**", action: deny}]`, `rules: [{writes: "docs/**", action: deny}]`},
+		{"rule-matches-nothing", Error, "", `rules: [{tool: "sytem:*", writes: x, action: deny}]`, `rules: [{tool: "system:*", writes: x, action: deny}]`},
+		{"rule-overridden", Warning, "rule 1", `rules: [{writes: x, action: ask}, {writes: x, action: deny}]`, `rules: [{writes: x, action: ask}, {writes: y, action: deny}]`},
+		{"history-off", Warning, "history.enabled", "history: {enabled: false}", `history: {enabled: false}, enabled_tools: ["fs:read_file"]`},
+		{"broad-write-path", Warning, ".claude", "policy: {write_paths: [.claude]}", "policy: {write_paths: [.claude/notes]}"},
 		{"rule-matches-nothing", Error, "", `rules: [{tool: "fs:delte", action: deny}]`, `rules: [{tool: "fs:delete", action: deny}]`},
 		{"rule-matches-nothing", Error, "", `rules: [{tool: "fs:delete", args: {file: x}, action: ask}]`, `rules: [{tool: "fs:delete", args: {path: x}, action: ask}]`},
 		{"rule-matches-nothing", Warning, "", `rules: [{tool: "fs:delte", action: allow}]`, `rules: [{tool: "fs:delete", action: allow}]`},
@@ -174,10 +181,28 @@ func TestRows(t *testing.T) {
 		"fs:delete":     "[] [workspace tmp] [] [2m] ask[a person]",
 		"http:fetch":    "[] [] [a.example] [2m secret T] allow[nobody]",
 		"git:clone":     "[] [] [] [] deny[denied]",
+		"history:diff":  "[workspace /data] [] [] [2m] allow[nobody]",
+		"history:undo":  "[] [workspace] [] [2m] allow[nobody]",
 		"git:push":      "[workspace /data tmp system] [workspace tmp] [a.example] [2m 1GiB 4096 tasks secret T] allow[nobody]",
 	} {
 		if rows[name] != want {
 			t.Errorf("%s:\n got %s\nwant %s", name, rows[name], want)
+		}
+	}
+}
+
+func TestARuleOnWritesIsNoRuleOnCalls(t *testing.T) {
+	report := run(t, input(t, `rules: [{writes: "migrations/**", action: deny}, {writes: go.mod, user: bob, action: ask}]`))
+	const both = "denies if it writes migrations/** asks if user is bob and it writes go.mod]"
+	want := map[string]string{"fs:read_file": "[nobody]", "fs:write_file": "[nobody " + both, shellTool: "[nobody asks for git push and unlisted commands " + both}
+	for _, row := range report.Tools {
+		if got := fmt.Sprint(row.Approver); want[row.Name] != "" && (got != want[row.Name] || !row.Available || row.Approval != allow) {
+			t.Errorf("%+v, want %s", row, want[row.Name])
+		}
+	}
+	for _, f := range report.Findings {
+		if f.Severity != Info {
+			t.Errorf("%+v", f)
 		}
 	}
 }

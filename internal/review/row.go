@@ -46,7 +46,7 @@ func (r *reviewer) row(t Tool) Row {
 	}
 	if t.Can&(Write|Delete) != 0 {
 		row.Write = places(p, p.WritePaths)
-		if p.Flags.AllowTmp {
+		if p.Flags.AllowTmp && !t.isHistoryTool() {
 			row.Write = append(row.Write, "tmp")
 		}
 	}
@@ -69,7 +69,7 @@ func (r *reviewer) lasts(t Tool) bool {
 func reads(t Tool) []string {
 	p := t.Policy
 	list := places(p, readable(p))
-	if p.Flags.AllowTmp {
+	if p.Flags.AllowTmp && !t.isHistoryTool() {
 		list = append(list, "tmp")
 	}
 	if t.startsPrograms() {

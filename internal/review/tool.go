@@ -65,6 +65,8 @@ var builtIn = map[string]Effect{
 	"git:commit":     Anything | Hooks,
 	"git:pull":       Anything | Hooks,
 	"git:push":       Anything | Hooks,
+	"history:diff":   Read,
+	"history:undo":   Write | Delete,
 	"process:list":   Read,
 	"process:output": Read,
 	"process:stop":   Read,
@@ -132,9 +134,12 @@ func (t Tool) usesAllowlist() bool { return t.Name == shellTool || t.Like == she
 
 func (t Tool) isFileTool() bool { return strings.HasPrefix(t.Name, "fs:") }
 
+// isHistoryTool says that t reaches only what history keeps, which leaves out the private /tmp.
+func (t Tool) isHistoryTool() bool { return t.Own == nil && strings.HasPrefix(t.Name, "history:") }
+
 // startsPrograms says that the limits of commands bind t, and that it sees the system.
 func (t Tool) startsPrograms() bool {
-	return !t.isFileTool() && t.Can != Connect
+	return !t.isFileTool() && !t.isHistoryTool() && t.Can != Connect
 }
 
 func readable(p policy.Policy) []policy.Path { return slices.Concat(p.WritePaths, p.ReadPaths) }

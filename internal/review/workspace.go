@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/config"
 )
 
 // checkWorkspace returns the secret files and git configs that are kept from the agent, and reports those that are not.
@@ -20,4 +21,12 @@ func (r *reviewer) checkWorkspace() (hidden, scrubbed []string) {
 			"move them out of the workspace, or use isolation: namespaces")
 	}
 	return nil, nil
+}
+
+func (r *reviewer) checkHistory() {
+	writers := filter(r.usable, func(t Tool) bool { return t.effects()&(Write|Delete) != 0 })
+	if len(writers) > 0 && !config.KeepsHistory(r.Config) {
+		r.add("history-off", Warning, "history.enabled", "nothing is kept of what "+some(names(writers))+" overwrite or delete, so no call can be undone",
+			"remove history.enabled: false; history.max_size bounds the room that it takes")
+	}
 }

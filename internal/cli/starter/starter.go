@@ -33,11 +33,17 @@ shell:
 # Commands see a placeholder, and only these hosts get the real value.
 # secrets:
 #   API_TOKEN: {from_env: API_TOKEN, hosts: [api.example.com]}
+
+# What a call overwrites or deletes is kept, so that "mitten undo" can put it back. The oldest goes first.
+# history:
+#   max_size: 10GiB
+#   max_age: 14d
 `
 
 const exampleRules = `
 # rules:
-#   - {tool: "fs:write_file", args: {path: "docs/**"}, action: ask}
+#   - {writes: "migrations/**", action: ask}       # binds every tool, the shell too
+#   - {tool: "git:commit", action: ask}
 `
 
 const serversHeading = `

@@ -13,8 +13,14 @@ import (
 // Check returns a warning for each rule that can never apply, because it names
 // none of tools, or a parameter that none of its tools has.
 func (s *Set) Check(tools []tool.Entry) []string {
+	if s == nil {
+		return nil
+	}
 	var warnings []string
-	for _, r := range s.all() {
+	for i, r := range slices.Concat(s.rules, s.writes) {
+		if i >= len(s.rules) {
+			r.args = nil // its glob is no parameter
+		}
 		var names, parameters []string
 		matched := false
 		for _, t := range tools {
