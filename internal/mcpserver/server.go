@@ -227,8 +227,8 @@ func content(result tool.Result) []mcp.Content {
 			return ok && text.Text != "" && strings.Contains(result.Error.Message, strings.TrimSpace(text.Text))
 		}
 		if result.OK || result.Error.Hint == "" && slices.ContainsFunc(own.Content, said) {
-			if result.Notice != "" {
-				return append(own.Content, &mcp.TextContent{Text: "[" + result.Notice + "]"})
+			if news := (tool.Result{ID: result.ID, Notice: result.Notice, Changes: result.Changes}).Text(); news != "" {
+				return append(own.Content, &mcp.TextContent{Text: strings.TrimSpace(news)})
 			}
 			return own.Content
 		}
@@ -238,11 +238,11 @@ func content(result tool.Result) []mcp.Content {
 	return append(own.Content, &mcp.TextContent{Text: cmp.Or(result.Text(), "done")})
 }
 
-// structured returns the output, plus any error or notice: some clients show the model
+// structured returns the output, plus any error, changes or notice: some clients show the model
 // nothing else. Most protocol versions demand an object, so any other output goes under "result".
 func structured(result tool.Result) any {
 	isObject := len(result.Output) > 0 && result.Output[0] == '{'
-	if isObject && result.OK && result.Notice == "" {
+	if isObject && result.OK && result.Notice == "" && result.Changes == nil {
 		return result.Output
 	}
 	fields := map[string]json.RawMessage{}
@@ -257,6 +257,16 @@ func structured(result tool.Result) any {
 	}
 	if result.Notice != "" {
 		fields["session_notice"], _ = json.Marshal(result.Notice)
+	}
+	if result.Changes != nil {
+		key := "changes"
+		if fields[key] != nil { // the tool's own
+			key = "call_changes"
+		}
+		fields[key], _ = json.Marshal(struct {
+			ID string `json:"id"`
+			*tool.Changes
+		}{result.ID, result.Changes})
 	}
 	return fields
 }

@@ -203,3 +203,22 @@ func TestClientHearsOfChanges(t *testing.T) {
 		}
 	})
 }
+
+func TestResultsCarryTheirChanges(t *testing.T) {
+	changes := &tool.Changes{Created: 1, Paths: []string{"a.txt"}}
+	const listed = `{"id":"0123456789","created":1,"modified":0,"deleted":0,"paths":["a.txt"]}`
+	for output, want := range map[string]string{
+		`{"n":1}`:        `{"changes":` + listed + `,"n":1}`,
+		`{"changes":[]}`: `{"call_changes":` + listed + `,"changes":[]}`,
+	} {
+		if got, _ := json.Marshal(structured(tool.Result{ID: "0123456789", OK: true, Output: []byte(output), Changes: changes})); string(got) != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+	for _, own := range []json.RawMessage{nil, []byte(`[{"type":"text","text":"saved"}]`)} {
+		blocks := content(tool.Result{ID: "0123456789", OK: true, Content: own, Changes: changes})
+		if last := blocks[len(blocks)-1].(*mcp.TextContent).Text; last != "[changes 01234567: 1 created: a.txt]" {
+			t.Errorf("the last block is %q", last)
+		}
+	}
+}
