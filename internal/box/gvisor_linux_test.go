@@ -85,11 +85,14 @@ func TestGVisorRefusesAnUnsafeRuntime(t *testing.T) {
 func TestGVisorsCacheOutlivesNoGuard(t *testing.T) {
 	dir := t.TempDir()
 	b := startGuest(t, policy.ForTools(dir).Hide("later/key", "other"))
-	if got := bash(t, b, "mkdir later .cursor && tee .mcp.json .cursor/mcp.json later/key other <<<mine"); got != "mine" {
+	if err := os.WriteFile(dir+"/.mcp.json", []byte("theirs"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if got := bash(t, b, "mkdir later .cursor && tee later/key other <<<mine"); got != "mine" {
 		t.Fatalf("control: %s", got)
 	}
 	for script, want := range map[string]string{
-		"echo x >.mcp.json": "Read-only", "echo x >.cursor/mcp.json": "Read-only", "cat .mcp.json": "mine", "mv .cursor moved": "busy",
+		"echo x >.mcp.json": "Read-only", "echo x >.cursor/mcp.json": "Read-only", "cat .mcp.json": "theirs", "mv later moved": "busy",
 		"cat later/key": "Permission denied", "cat other": "Permission denied", "rm other": "busy",
 	} {
 		if got := bash(t, b, script); !strings.Contains(got, want) {

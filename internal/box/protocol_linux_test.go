@@ -48,7 +48,7 @@ func connect(t *testing.T, planned *plan.Plan) (*backend.Local, int) {
 // unclosed is a guard that outlasts the stand-ins which borrow it.
 type unclosed struct{ backend.Guard }
 
-func (unclosed) Close(bool) {}
+func (unclosed) Close() {}
 
 // PID 1 answers a spawn (id 1) and a file request (id 2) with the script's lines, and
 // hangs up. A line that starts with + brings a descriptor. Both calls must return,
@@ -107,7 +107,7 @@ func FuzzRepliesOfPID1(f *testing.F) {
 			return err
 		})
 		ask(func() error {
-			_, _, err := b.Files(context.Background(), []byte("{}"), nil, true)
+			_, _, _, err := b.Files(context.Background(), nil, []byte("{}"), nil)
 			return err
 		})
 

@@ -119,13 +119,17 @@ func TestGuardsExplainThemselves(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, want := range map[string][2]string{
-		"main.go": {"", ""}, "deep/.env": {"hidden", "hidden"}, "notes/private": {"hidden", "hidden"}, "config.yaml": {"", "protected"},
+		"main.go": {"", ""}, "deep/.env": {"hidden", "hidden"}, "notes/private": {"hidden", "hidden"},
 	} {
 		read, _ := p.Explain(guards, workspace+"/"+name, false)
 		write, hint := p.Explain(guards, workspace+"/"+name, true)
 		if got := [2]string{read, write}; got != want || (hint == "") != (write == "") {
 			t.Errorf("%s: got %q with the hint %q, want %q", name, got, hint, want)
 		}
+	}
+	rules, err := p.Protection()
+	if err != nil || len(rules.Paths) != 1 || rules.Paths[0].Path != workspace+"/config.yaml" || rules.Paths[0].Why == "" {
+		t.Errorf("the broker is to protect %+v, %v", rules.Paths, err)
 	}
 }
 

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/history/keep"
+	"github.com/mitten/mitten/internal/pid1/notify"
 	"github.com/mitten/mitten/internal/pid1/procs"
 	"github.com/mitten/mitten/internal/pid1/seccomp"
 )
@@ -34,7 +36,7 @@ func brokered(t *testing.T, setup wire.Landlock, act func() error) error {
 	listening, result := make(chan int), make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
-		filter := seccomp.Landlocked(seccomp.LandlockOptions{Truncate: true, Shm: setup.Shm != ""})
+		filter := seccomp.Landlocked(seccomp.LandlockOptions{Truncate: true})
 		program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) // the next call fails without it
 		const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
@@ -42,15 +44,26 @@ func brokered(t *testing.T, setup wire.Landlock, act func() error) error {
 		listening <- int(listener)
 		result <- act()
 	}()
-	b := &broker{Landlock: &setup, listener: <-listening, table: procs.Host, waiting: make(chan struct{}, 1)}
-	if b.listener < 0 {
+	// It has no roots, so it keeps nothing and needs no host.
+	keeper, err := keep.New(nil, wire.Writes{})
+	must(t, err)
+	defer keeper.Close()
+	proc, err := unix.Open("/proc", unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	must(t, err)
+	defer unix.Close(proc)
+	b := &broker{Setup: Setup{Landlock: &setup, Listener: <-listening, Table: procs.Table{FD: proc}, Keeper: keeper}, waiting: make(chan struct{}, 1)}
+	if b.Listener < 0 {
 		t.Fatal("cannot install the filter")
 	}
-	defer unix.Close(b.listener)
+	defer unix.Close(b.Listener)
 	for len(result) == 0 {
-		ready := []unix.PollFd{{Fd: int32(b.listener), Events: unix.POLLIN}}
-		if _, _ = unix.Poll(ready, 5); ready[0].Revents&unix.POLLIN != 0 {
-			b.answerNext()
+		ready := []unix.PollFd{{Fd: int32(b.Listener), Events: unix.POLLIN}}
+		if _, _ = unix.Poll(ready, 5); ready[0].Revents&unix.POLLIN == 0 {
+			continue
+		}
+		c := &call{broker: b, worker: &worker{relieved: true}}
+		if notify.Ioctl(uintptr(b.Listener), unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.Call)) == nil {
+			c.answer(c.handle())
 		}
 	}
 	return <-result
@@ -145,7 +158,7 @@ func TestSharedMemoryLiesInTheSandboxsOwnFolder(t *testing.T) {
 func TestOnlyTheSandboxsProcessesAreReached(t *testing.T) {
 	const tag = 1 << 50
 	_, _ = rand.Read(marker[:])
-	c := &call{broker: &broker{table: procs.Host}}
+	c := &call{broker: &broker{Setup: Setup{Table: procs.Host}}}
 	c.Table.Tag = tag
 	child := exec.Command("sleep", "600")
 	must(t, child.Start())

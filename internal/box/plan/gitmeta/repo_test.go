@@ -23,12 +23,8 @@ func TestNoRepository(t *testing.T) {
 
 func TestPlainRepository(t *testing.T) {
 	ws := newRepo(t, tempDir(t))
-	want := Repo{
-		GitDir:    ws + "/.git",
-		ReadOnly:  []string{ws + "/.git/config", ws + "/.git/config.worktree", ws + "/.git/hooks"},
-		Forbidden: []string{ws + "/.git/commondir"},
-		Configs:   []string{ws + "/.git/config", ws + "/.git/config.worktree"},
-	}
+	// The broker knows the config and hooks by their names.
+	want := Repo{GitDir: ws + "/.git", Configs: []string{ws + "/.git/config", ws + "/.git/config.worktree"}}
 	if got := Inspect(new(hostfs.Reader), ws, nothingElse); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
@@ -55,7 +51,7 @@ func TestHooksOfAnEnclosingRepository(t *testing.T) {
 	top := newRepo(t, tempDir(t))
 	write(t, top+"/web/hooks/pre-commit", "")
 	git(t, top, "config", "core.hooksPath", "web/hooks")
-	want := Repo{ReadOnly: []string{top + "/web/hooks"}, Configs: []string{top + "/.git/config", top + "/.git/config.worktree"}}
+	want := Repo{ReadOnly: []string{top + "/web/hooks"}, Hooks: []string{"web/hooks"}, Configs: []string{top + "/.git/config", top + "/.git/config.worktree"}}
 	if got := Inspect(new(hostfs.Reader), top+"/web", nothingElse); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
@@ -69,7 +65,6 @@ func TestHooksAtTheTopLeaveTheWorkspaceWritable(t *testing.T) {
 	}
 }
 
-// A read-only path is mounted, so listing one outside would grant a read.
 func TestNothingOutsideIsListed(t *testing.T) {
 	top := tempDir(t)
 	ws, outside := newRepo(t, top+"/ws"), top+"/outside"
@@ -80,7 +75,7 @@ func TestNothingOutsideIsListed(t *testing.T) {
 	link(t, outside, ws+"/.git/modules")
 	link(t, outside+"/sub", ws+"/.git/worktrees/w")
 	r := Inspect(new(hostfs.Reader), ws, nothingElse)
-	for _, path := range slices.Concat(r.ReadOnly, r.Writable, r.Forbidden) {
+	for _, path := range r.ReadOnly {
 		if !hostfs.Within(path, ws) || follow(new(hostfs.Reader), filepath.Dir(path)).real != filepath.Dir(path) {
 			t.Errorf("%s is listed", path)
 		}
@@ -111,7 +106,7 @@ func TestHostileFilesNeitherBlockNorLoop(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ws := tempDir(t)
 			spoil(t, ws)
-			if r := Inspect(new(hostfs.Reader), ws, nothingElse); r.Shared != "" || len(r.ReadOnly) == 0 || r.Tracks(new(hostfs.Reader), "README") {
+			if r := Inspect(new(hostfs.Reader), ws, nothingElse); r.Shared != "" || r.Tracks(new(hostfs.Reader), "README") {
 				t.Errorf("got %+v", r)
 			}
 		})
@@ -129,22 +124,24 @@ func TestWorktree(t *testing.T) {
 		t.Fatalf("got %+v", r)
 	}
 	wantListed(t, r.ReadOnly, ws, ".git")
-	wantListed(t, r.ReadOnly, r.Shared, "config", "hooks", "worktrees")
-	wantListed(t, r.ReadOnly, r.GitDir, "commondir", "gitdir", "config.worktree")
-	wantListed(t, r.Forbidden, r.Shared, "commondir")
-	if !slices.Equal(r.Writable, []string{r.GitDir}) {
-		t.Errorf("Writable = %q", r.Writable)
-	}
+	wantListed(t, r.ReadOnly, r.Shared, "worktrees")
+	wantListed(t, r.ReadOnly, r.GitDir, "commondir", "gitdir")
+	wantListed(t, r.Configs, r.Shared, "config", "worktrees/ws/config.worktree")
 
+	git(t, main, "config", "core.hooksPath", "githooks")
 	r = Inspect(new(hostfs.Reader), main, nothingElse)
-	wantListed(t, r.ReadOnly, main, "inner/.git", ".git/worktrees/ws/commondir", ".git/worktrees/ws/gitdir", ".git/worktrees/ws/config.worktree")
+	wantListed(t, r.ReadOnly, main, "githooks", "inner/githooks")
+	wantListed(t, r.Configs, main, ".git/worktrees/ws/config.worktree")
 
 	// With the main repository granted, there is nothing to share, and still something to protect.
 	r = Inspect(new(hostfs.Reader), ws, func(p string) bool { return hostfs.Within(p, main) })
 	if r.Shared != "" || r.GitDir == "" || r.Notices != nil {
 		t.Errorf("got %+v", r)
 	}
-	wantListed(t, r.ReadOnly, main, ".git/config", ".git/hooks")
+	wantListed(t, r.ReadOnly, main, "inner/githooks")
+	if !slices.Equal(r.Hooks, []string{"githooks"}) {
+		t.Errorf("Hooks = %q", r.Hooks)
+	}
 }
 
 func TestForgedPointersShareNothing(t *testing.T) {
@@ -186,7 +183,7 @@ func TestForgedPointersShareNothing(t *testing.T) {
 			if r.Shared != "" || r.GitDir == "" && len(r.Notices) == 0 {
 				t.Errorf("got %+v", r)
 			}
-			for _, path := range slices.Concat(r.ReadOnly, r.Writable, r.Forbidden) {
+			for _, path := range r.ReadOnly {
 				if !hostfs.Within(path, ws) {
 					t.Errorf("%s is listed", path)
 				}
@@ -220,14 +217,13 @@ func TestSubmodules(t *testing.T) {
 	write(t, super+"/.git/modules/vendor/config", "")
 
 	r := Inspect(new(hostfs.Reader), super, nothingElse)
-	wantListed(t, r.ReadOnly, module, "config", "hooks", "modules/deep/config", "modules/deep/hooks")
-	wantListed(t, r.ReadOnly, super, "vendor/lib/.git", "vendor/lib/githooks", "vendor/lib/deep/.git")
-	wantListed(t, r.Forbidden, module, "commondir")
+	wantListed(t, r.Configs, module, "config", "modules/deep/config")
+	wantListed(t, r.ReadOnly, super, "vendor/lib/githooks")
 
 	if r = Inspect(new(hostfs.Reader), super+"/vendor/lib", nothingElse); r.Shared != module || !r.Tracks(new(hostfs.Reader), "README") {
 		t.Errorf("as a workspace: %+v", r)
 	}
-	wantListed(t, r.ReadOnly, module, "config", "hooks")
+	wantListed(t, r.ReadOnly, super, "vendor/lib/.git", "vendor/lib/githooks")
 
 	write(t, top+"/thief/.git", "gitdir: "+module+"\n")
 	if r = Inspect(new(hostfs.Reader), top+"/thief", nothingElse); r.Shared != "" || len(r.Notices) != 1 {

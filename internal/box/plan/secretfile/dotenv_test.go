@@ -65,6 +65,17 @@ func (f fixture) saveByRename(name, text string) {
 	f.must(os.Rename(f.ws+"/saving", filepath.Join(f.ws, name)))
 }
 
+// own makes a change to a name as the broker does for a sandbox.
+func (f fixture) own(s *Set, name string, change func()) {
+	f.Helper()
+	file := filepath.Join(f.ws, name)
+	s.Claim(1, file, true)
+	change()
+	s.Claimed(file, s.stateOf(name).ID)
+	f.must(s.Glance())
+	f.must(s.Release(1))
+}
+
 func (f fixture) track(name, text string) {
 	f.Helper()
 	f.write(name, text)
@@ -154,8 +165,7 @@ func TestTrackedFiles(t *testing.T) {
 	f.track(".env.test", "B=1")   // as git pull does
 	f.wantHidden(s)
 
-	f.saveByRename(".env", "A=4")
-	f.must(s.Adopt())
+	f.own(s, ".env", func() { f.saveByRename(".env", "A=4") })
 	f.wantHidden(s)
 	f.wantHidden(f.open())
 
@@ -180,7 +190,7 @@ func TestOnceHiddenStaysHidden(t *testing.T) {
 		f.must(os.Remove(filepath.Join(f.ws, name)))
 		f.wantHidden(s)
 		f.track(name, "secret")
-		f.must(s.Adopt())
+		f.must(s.Glance())
 		f.wantHidden(s, name)
 		if stored {
 			f.wantHidden(f.open(), name)

@@ -71,7 +71,7 @@ func TestAMovedTrackedFileStaysVisible(t *testing.T) {
 	f := newFixture(t)
 	f.track("old/.env", "tracked")
 	s := f.open()
-	f.must(os.Rename(f.ws+"/old", f.ws+"/new"))
+	f.own(s, "new/.env", func() { f.must(os.Rename(f.ws+"/old", f.ws+"/new")) })
 	f.wantHidden(s)
 	f.write("new/.env", "secret")
 	f.wantHidden(s, "new/.env")
@@ -141,21 +141,25 @@ func TestTheBoundIsReportedAndForgetsNothing(t *testing.T) {
 	}
 }
 
-func TestARunningCommandKeepsItsNewFilesForAMoment(t *testing.T) {
+func TestASandboxKeepsItsOwnFilesUntilAnotherChangesThem(t *testing.T) {
 	f := newFixture(t)
 	s := f.open()
-	f.write(".env", "secret")
-	f.write("tmp/id_rsa", "made by a test")
+	for _, name := range []string{".env", "tmp/id_rsa"} {
+		f.own(s, name, func() { f.write(name, "made by a test") })
+	}
+	f.write("other/id_rsa", "secret")
 	s.tree.due = time.Time{}
-	began := time.Now()
-	if f.must(s.Adopt()); time.Since(began) < grace/2 {
-		f.wantLast(s, ".env")
-	}
-	for len(s.Hidden()) < 2 && time.Since(began) < time.Minute/2 {
-		time.Sleep(100 * time.Millisecond)
-		f.must(s.Adopt())
-	}
-	f.wantLast(s, ".env", "tmp/id_rsa")
+	f.must(s.Glance())
+	f.wantLast(s, "other/id_rsa")
+	f.wantHidden(f.open(), "other/id_rsa")
+
+	f.write(".env", "secret")
+	f.saveByRename("tmp/id_rsa", "made by a user")
+	f.wantHidden(s, ".env", "other/id_rsa", "tmp/id_rsa")
+
+	// A claim on a hidden file reveals nothing.
+	f.own(s, ".env", func() {})
+	f.wantHidden(s, ".env", "other/id_rsa", "tmp/id_rsa")
 }
 
 func TestRecordsOfFormat1KeepTheirMeaning(t *testing.T) {
