@@ -65,6 +65,10 @@ func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 		c.record.ApprovalID = no.Request.ID
 		return c.declined(no.Answer)
 	}
+	if c.By != "" {
+		c.decided("approved", c.By)
+		return c.conclude(ctx, false)
+	}
 	if len(intent.Asks) == 0 {
 		return nil
 	}

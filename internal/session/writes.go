@@ -91,8 +91,8 @@ func (c *call) lifts(ctx context.Context, r protect.Refusal) bool {
 	w := &c.writes
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if c.Approved {
-		w.by = c.session.user + ", in advance"
+	if c.Approved || c.By != "" {
+		w.by = cmp.Or(c.By, c.session.user+", in advance")
 		return true
 	}
 	if !w.looked {
