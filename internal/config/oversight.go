@@ -87,7 +87,7 @@ func (c *Config) checkOversight(root *yaml.Node) error {
 	if node := yamlfile.Find(root, "audit", "max_records"); node != nil && c.Audit.MaxRecords < 1 {
 		return yamlfile.At(node, errors.New("audit.max_records: give a number above zero, or leave it out for the default"))
 	}
-	if node := yamlfile.Find(root, "history", "max_size"); node != nil && !yamlfile.IsNull(node) && policy.Size(c.History.MaxSize) < 64*policy.KiB {
+	if node := yamlfile.Find(root, "history", "max_size"); node != nil && !yamlfile.IsNull(node) && c.History.MaxSize < 64<<10 {
 		return yamlfile.At(node, errors.New("history.max_size: give at least 64KiB; to keep none, set history.enabled: false"))
 	}
 	for i, accepted := range c.Review.Accept {
