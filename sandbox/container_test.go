@@ -88,6 +88,8 @@ func TestLandlockInADefaultContainer(t *testing.T) {
 				t.Errorf("namespaces: got %v, want %q", err, want)
 			}
 		}
+		// The broker's threads cannot have a umask of their own here.
+		prints(t, start(t, policy.ForTools(t.TempDir())), `for m in 000 077; do umask $m; touch f$m; mkdir d$m; mkfifo p$m; done; stat -c %a * | xargs`, "777 700 666 600 666 600")
 		return
 	}
 	tests := []string{t.Name(), "TestLandlockGuardsAttributes", "TestLandlockGuardsOtherProcesses", "TestLandlockGuardsSockets",

@@ -43,6 +43,8 @@ type broker struct {
 // A worker is the thread that takes calls. It has a umask of its own, to stand in for each caller's.
 type worker struct {
 	umask int
+	// shares says that the umask is the process's and must stay as it is: a container's profile refuses unshare.
+	shares bool
 	// relieved says that another has taken over, because this one's call is slow.
 	relieved bool
 }
@@ -78,7 +80,10 @@ func Serve(setup Setup) error {
 func (b *broker) work() {
 	runtime.LockOSThread() // and never unlocked, so the thread ends with it
 	w := &worker{umask: -1}
-	err := unix.Unshare(unix.CLONE_FS)
+	if w.shares = unix.Unshare(unix.CLONE_FS) != nil; w.shares {
+		w.umask = b.Table.Umask(unix.Gettid())
+	}
+	var err error
 	for !w.relieved && (err == nil || errors.Is(err, unix.ENOENT)) { // which says that a signal has ended the call
 		c := &call{broker: b, worker: w}
 		if err = notify.Ioctl(uintptr(b.Listener), unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.Call)); err == nil {

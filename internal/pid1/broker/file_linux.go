@@ -97,7 +97,7 @@ func (c *call) truncate(t target) error {
 	if err := unix.Prlimit(int(c.TID), unix.RLIMIT_FSIZE, nil, &limit); err != nil {
 		return err
 	}
-	if size := int64(c.Args[1]); size >= 0 && uint64(size) > limit.Cur {
+	if c.Args[1] > limit.Cur {
 		return unix.EFBIG
 	}
 	return c.elsewhere(c.Keeper.Truncate(c.caller(!c.Runtime), t.fd, func() error { return unix.Truncate(t.name(), int64(c.Args[1])) }))

@@ -38,7 +38,11 @@ func (c *call) open(dir, arg, flags, mode int) error {
 		return c.unresolved(err)
 	}
 	defer unix.Close(at.FD)
+	mode = c.masked(mode)
 	fd, isNew, err := c.Keeper.Open(c.caller(false), at, flags, uint32(mode), c.takeUmask)
+	if isNew {
+		c.unmask(target{fd, err}, mode)
+	}
 	switch {
 	case errors.Is(err, keep.ErrFIFO):
 		return c.openFIFO(at, flags)
@@ -71,10 +75,12 @@ func (c *call) openUnnamed(dir target, flags, mode int) error {
 		return errProceed
 	}
 	c.takeUmask()
+	mode = c.masked(mode)
 	fd, err := unix.Openat(dir.fd, ".", flags|unix.O_CLOEXEC, uint32(mode))
 	if err != nil {
 		return err
 	}
+	c.unmask(target{fd: fd}, mode)
 	return c.handOver(fd, flags)
 }
 
@@ -115,7 +121,7 @@ func (c *call) openFIFO(at keep.Place, flags int) error {
 func (c *call) awaitReader(fifo target, flags int) error {
 	signalled := false
 	for pause := 50 * time.Microsecond; c.isHeld(); pause = min(2*pause, 5*time.Millisecond) {
-		fd, err := unix.Open(fifo.name(), flags&unix.O_ACCMODE|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		fd, err := unix.Open(fifo.name(), flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		if err == nil {
 			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags)
 			return c.handOver(fd, flags)

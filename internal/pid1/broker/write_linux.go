@@ -50,6 +50,9 @@ func (c *call) handleWrite() error {
 	case unix.SYS_FSETXATTR, unix.SYS_FREMOVEXATTR:
 		return c.changeMode(c.descriptor(0), c.setAttribute)
 	case unix.SYS_TRUNCATE:
+		if int64(c.Args[1]) < 0 {
+			return unix.EINVAL
+		}
 		return c.change(c.path(unix.AT_FDCWD, 0, 0), c.truncate)
 	default:
 		return c.handleLegacy()
@@ -105,10 +108,43 @@ func (c *call) at(dir, arg int, change func(keep.Place) error) error {
 
 // takeUmask gives this thread the caller's umask. The kernel then applies it, or a folder's default ACL.
 func (c *call) takeUmask() {
+	if c.worker.shares {
+		return
+	}
 	if umask := c.Table.Umask(int(c.TID)); umask != c.worker.umask {
 		c.worker.umask = umask
 		unix.Umask(umask)
 	}
+}
+
+// masked applies the caller's umask to a new file's mode, where the kernel cannot.
+func (c *call) masked(mode int) int {
+	if c.worker.shares {
+		return mode &^ c.Table.Umask(int(c.TID))
+	}
+	return mode
+}
+
+// unmask gives a new file what a shared umask has taken from its masked mode.
+func (c *call) unmask(made target, mode int) {
+	var stat unix.Stat_t
+	if c.worker.shares && mode&c.worker.umask != 0 && made.err == nil && unix.Fstat(made.fd, &stat) == nil && stat.Mode&unix.S_IFMT != unix.S_IFLNK {
+		_ = unix.Chmod(made.name(), stat.Mode&0o7777|uint32(mode&c.worker.umask)) // a stricter mode is safe
+	}
+}
+
+// makeNode makes a folder, or a file that mknod can.
+func (c *call) makeNode(dir, arg, mode int, what journal.State, do func(at keep.Place, mode uint32) error) error {
+	mode = c.masked(mode)
+	return c.make(dir, arg, what, func(at keep.Place) error {
+		err := do(at, uint32(mode))
+		if err == nil && c.worker.shares {
+			made := openPath(at.FD, at.Name, unix.O_NOFOLLOW)
+			defer made.close()
+			c.unmask(made, mode)
+		}
+		return err
+	})
 }
 
 func (c *call) make(dir, arg int, what journal.State, do func(keep.Place) error) error {
@@ -123,14 +159,14 @@ func (c *call) make(dir, arg int, what journal.State, do func(keep.Place) error)
 }
 
 func (c *call) mkdir(dir, arg, mode int) error {
-	return c.make(dir, arg, journal.State{Mode: journal.Folder}, func(at keep.Place) error { return unix.Mkdirat(at.FD, at.Name, uint32(mode)) })
+	return c.makeNode(dir, arg, mode, journal.State{Mode: journal.Folder}, func(at keep.Place, mode uint32) error { return unix.Mkdirat(at.FD, at.Name, mode) })
 }
 
 func (c *call) mknod(dir, arg, mode, device int) error {
 	if kind := mode & unix.S_IFMT; kind == unix.S_IFCHR || kind == unix.S_IFBLK {
 		return unix.EPERM
 	}
-	return c.make(dir, arg, journal.State{Mode: uint32(mode)}, func(at keep.Place) error { return unix.Mknodat(at.FD, at.Name, uint32(mode), device) })
+	return c.makeNode(dir, arg, mode, journal.State{Mode: uint32(mode)}, func(at keep.Place, mode uint32) error { return unix.Mknodat(at.FD, at.Name, mode, device) })
 }
 
 func (c *call) symlink(targetArg, dir, arg int) error {
