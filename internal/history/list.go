@@ -127,11 +127,13 @@ func (v View) List(limit int) ([]Entry, error) {
 	err = l.backward(func(_ int, p *Part, undone bool) (bool, error) {
 		if parts[p.ID] == nil && limit > 0 && len(entries) == limit {
 			return true, nil
+		} else if err := p.load(); err != nil || !p.hasChanges() && p.Undoes == nil {
+			return true, err
 		} else if parts[p.ID] == nil {
 			entries = append(entries, Entry{Call: p.Call, Time: p.began, Undone: undone, Undo: p.Undoes != nil})
 		}
 		parts[p.ID] = append(parts[p.ID], p)
-		return true, p.load()
+		return true, nil
 	})
 	for i := range entries {
 		own := parts[entries[i].ID]
@@ -154,7 +156,7 @@ func (l *log) choose(c Choice, undo bool) (chosen []*Part, undone bool, err erro
 				return true, nil
 			}
 			err := p.load()
-			if slices.ContainsFunc(p.Slots, func(s Slot) bool { return l.picks(c, s.Path) }) {
+			if slices.ContainsFunc(p.Slots, func(s Slot) bool { return !s.Same && l.picks(c, s.Path) }) {
 				id = p.ID
 			}
 			return id == "", err

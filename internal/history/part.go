@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -56,7 +57,7 @@ type Slot struct {
 	Old, New span
 	// Guarded is as in the journal.
 	Guarded bool
-	// Same marks a path that did not change. It is kept as another name of a file that did.
+	// Same marks a path that did not change. It is kept for its new version, or as another name of a file that did.
 	Same bool
 	// Seen says that the sandbox could read what lies there afterwards, so that a diff may show it.
 	Seen bool
@@ -115,6 +116,10 @@ type Part struct {
 	// Touched, for a part that has just been sealed, also has the slots that did not change.
 	Touched []Slot
 	loaded  bool
+}
+
+func (p *Part) hasChanges() bool {
+	return slices.ContainsFunc(p.Slots, func(s Slot) bool { return !s.Same })
 }
 
 func readAbout(n name) (*Part, error) {

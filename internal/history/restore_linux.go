@@ -147,57 +147,57 @@ func (r *restorer) openFolders() error {
 	return nil
 }
 
-// draftFiles gets each file ready, under a spare name, before anything is removed.
-func (r *restorer) draftFiles(sources map[journal.ID][]*target) error {
-	ready := map[journal.ID]string{} // where a file lies, with its old content
+// draftFiles gets each file ready, in its place or under a spare name, before anything is removed.
+func (r *restorer) draftFiles(holders map[journal.ID][]*target) error {
+	var order []journal.ID
+	names := map[journal.ID][]*target{}
 	for _, t := range r.targets {
-		if t.Before.Type() != journal.Regular {
-			continue
-		}
-		r.modes[t.Path] = t.Before.Mode
-		id := t.Before.ID
-		source := r.source(t, sources[id])
-		if source != nil && ready[id] == "" {
-			if err := r.rewrite(source, t); err != nil {
-				return err
+		if id := t.Before.ID; t.Before.Type() == journal.Regular {
+			if names[id] = append(names[id], t); len(names[id]) == 1 {
+				order = append(order, id)
 			}
-			ready[id] = source.Path
 		}
-		if source == t {
-			continue
-		}
-		t.draft = path.Join(r.lastingFolder(t.Path), ".mitten-draft-"+rand.Text())
-		var err error
-		switch {
-		case ready[id] == "":
-			err, ready[id] = r.create(t), t.draft
-		case source != nil && !source.stays && source.Before.ID != id && source.now.Type() != 0 && ready[id] == source.Path:
-			err, ready[id], source.now = r.move(source.Path, t.draft), t.draft, journal.State{}
-		default:
-			err = r.link(ready[id], t.draft)
-		}
-		if err != nil {
+	}
+	for _, id := range order {
+		if err := r.draftFile(names[id], holders[id]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// source picks the path at which the very file lies that a target wants back, if there is one.
-func (r *restorer) source(t *target, candidates []*target) *target {
-	// A protected name gets a new file, to which nothing else leads.
-	if t.Guarded && t.Old.File != "" {
-		return nil
+// draftFile does so for one file, which goes back to the paths in names. It may still lie at those in holders.
+func (r *restorer) draftFile(names, holders []*target) (err error) {
+	first := names[0]
+	holders = slices.DeleteFunc(slices.Clone(holders), func(h *target) bool {
+		if first.Old.File == "" {
+			return false // even a changed file is better than none; only force gets here with one
+		}
+		// A protected name gets a new file, to which nothing else leads.
+		return !h.intact || h.stays && !h.Same || slices.ContainsFunc(names, func(t *target) bool { return t.Guarded })
+	})
+	lasts := func(h *target) bool { return h.stays || slices.Contains(names, h) }
+	var holder *target
+	var ready string // where the file lies, with its old content
+	if len(holders) > 0 {
+		holder = holders[max(slices.IndexFunc(holders, lasts), 0)]
+		ready, err = holder.Path, r.rewrite(holder, first)
 	}
-	// Without a kept content, even a changed file is better than none. Only force gets here with one.
-	usable := func(s *target) bool { return s.intact && (!s.stays || s.Same || t.Old.File == "") || t.Old.File == "" }
-	if slices.Contains(candidates, t) && usable(t) {
-		return t
+	for _, t := range names {
+		if err != nil || holder != nil && t.now.ID == holder.now.ID {
+			continue
+		}
+		switch t.draft = path.Join(r.lastingFolder(t.Path), ".mitten-draft-"+rand.Text()); {
+		case ready == "":
+			ready, err = t.draft, r.create(t)
+		case holder != nil && !lasts(holder):
+			ready, err, holder.now = t.draft, r.move(holder.Path, t.draft), journal.State{}
+			holder = nil
+		default:
+			err = r.link(ready, t.draft)
+		}
 	}
-	if i := slices.IndexFunc(candidates, usable); i >= 0 {
-		return candidates[i]
-	}
-	return nil
+	return err
 }
 
 // rewrite gives a file its old content in place, so that its other names and its readers get that too.

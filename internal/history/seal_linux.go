@@ -134,10 +134,15 @@ func (d *Draft) seal(disk *disk, restored map[string]journal.Version) error {
 			p.Slots = append(p.Slots, *slot)
 		}
 	}
-	// An undo that changed nothing still marks its target as undone.
-	if !slices.ContainsFunc(p.Slots, func(s Slot) bool { return !s.Same }) && (len(restored) == 0 || p.Interrupted) {
-		p.Slots = nil
-		return drop(p.name)
+	if !p.hasChanges() {
+		// All that it has to tell is that a new version of a file is no change. An undo also marks its target as undone.
+		p.Slots = slices.DeleteFunc(p.Slots, func(s Slot) bool { return s.Before.Version() == s.After.Version() })
+		for i := range p.Slots {
+			p.Slots[i].Old = span{}
+		}
+		if len(p.Slots) == 0 && (len(restored) == 0 || p.Interrupted) {
+			return drop(p.name)
+		}
 	}
 	d.keepNew(disk)
 	return d.write()
@@ -233,7 +238,7 @@ func (r *replay) compare(disk *disk, p *Part, s *Slot) bool {
 		return before.Target != after.Target
 	case before.ID == after.ID:
 		s.Same = s.Old.File == "" || disk.holdsSame(s.Path, after, p, s.Old)
-		return !s.Same || max(before.Links, after.Links) > 1
+		return !s.Same || max(before.Links, after.Links) > 1 || before.Version() != after.Version()
 	}
 	// A copy has taken its place, as after a sed -i that matched nothing.
 	s.Same = r.made[after.ID] && max(before.Links, after.Links) == 1 && disk.holdsSame(s.Path, after, p, s.Old)
@@ -286,7 +291,7 @@ func (d *Draft) write() error {
 	if err := errors.Join(gob.NewEncoder(file).Encode(p.outcome), file.Close()); err != nil {
 		return err
 	}
-	needed := map[string]bool{aboutFile: true, journalFile: true, changesFile: true}
+	needed := map[string]bool{aboutFile: true, changesFile: true}
 	for _, s := range p.Slots {
 		needed[s.Old.File], needed[s.New.File] = true, true
 	}

@@ -157,32 +157,33 @@ type checker struct {
 	disk   *disk
 	first  *Part
 	byPath map[string]*target
-	// earlier maps a version to the one that it is a copy of. It is filled at the first need.
-	earlier map[journal.Version]journal.Version
+	// earlier maps a version to those that it is a copy of. It is filled at the first need.
+	earlier map[journal.Version][]journal.Version
 }
 
 // isCopy reports whether one version is another, or was put back in its place by undos.
 func (c *checker) isCopy(now, wanted journal.Version) bool {
 	if now != wanted && c.earlier == nil {
-		c.earlier = map[journal.Version]journal.Version{}
+		c.earlier = map[journal.Version][]journal.Version{}
 		for p := range c.log.after(c.first) {
 			for _, s := range p.Slots {
+				after := s.After.Version()
 				if s.Restored != (journal.Version{}) {
-					c.earlier[s.After.Version()] = s.Restored
-				} else if s.Same {
-					c.earlier[s.After.Version()] = s.Before.Version()
+					c.earlier[after] = append(c.earlier[after], s.Restored)
+				}
+				if s.Same {
+					c.earlier[after] = append(c.earlier[after], s.Before.Version())
 				}
 			}
 		}
 	}
-	for range len(c.earlier) {
-		if older, known := c.earlier[now]; known && now != wanted {
-			now = older
-			continue
+	seen := map[journal.Version]bool{}
+	for queue := []journal.Version{now}; len(queue) > 0 && !seen[wanted]; queue = queue[1:] {
+		if !seen[queue[0]] {
+			seen[queue[0]], queue = true, append(queue, c.earlier[queue[0]]...)
 		}
-		break
 	}
-	return now == wanted
+	return seen[wanted]
 }
 
 // isIntact reports whether a path holds what a step left there.
@@ -192,6 +193,8 @@ func (c *checker) isIntact(s *step, now journal.State) bool {
 		return false
 	case now.Type() != journal.Regular:
 		return true
+	case s.Same && s.Old.File != "":
+		return c.disk.holdsSame(s.Path, now, s.oldIn, s.Old)
 	case s.New.File != "":
 		return c.disk.holdsSame(s.Path, now, s.newIn, s.New) || c.isRefreshedIndex(s, now)
 	}
@@ -272,7 +275,7 @@ func (l *log) carryOut(d *disk, targets []*target, a about, o UndoOptions) error
 		}
 		return errors.Join(failure, err)
 	}
-	if len(draft.part.Slots) == 0 {
+	if !draft.part.hasChanges() {
 		return fmt.Errorf("nothing was undone: %w", failure)
 	}
 	back, err := l.check(d, []*Part{draft.part}, UndoOptions{Force: true})

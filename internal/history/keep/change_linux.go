@@ -186,7 +186,7 @@ func (k *Keeper) Link(c Caller, from int, to Place, do func() error) error {
 		case target.state.Type() != 0:
 			return unix.EEXIST
 		case source.state.Type() == journal.Folder:
-			return unix.EPERM
+			return do() // which fails
 		case source.path == "" && source.state.Links > 0 && target.path != "" && !x.entry.made[source.state.ID]:
 			return unix.EXDEV
 		case source.path != "" && target.path == "", source.mounted:

@@ -162,7 +162,7 @@ func (x *change) find(at Place) (f file, err error) {
 	if root.Kind == wire.Direct && !x.Anywhere {
 		return f, ErrElsewhere
 	}
-	if f.state, f.mounted, err = journal.Look(f.dir, f.name, f.flags); err != nil || root.Kind != wire.Kept {
+	if f.state, f.mounted, err = journal.Look(at.FD, strings.TrimRight(at.Name, "/"), unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH); err != nil || root.Kind != wire.Kept {
 		return f, err
 	}
 	if err := x.enter(); err != nil {

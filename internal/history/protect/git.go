@@ -68,7 +68,6 @@ func (j Judge) byGit(file string, act Act) []Refusal {
 	if act == MakeLink && j.Vetted(file) {
 		return refuse(path.Dir(file))
 	}
-	lower := strings.ToLower(file)
 	parts := strings.Split(file, "/")
 	for i, part := range parts {
 		if !strings.EqualFold(part, "hooks") || i == len(parts)-1 && act != MakeLink || act != MakeLink && strings.HasSuffix(file, ".sample") {
@@ -79,7 +78,7 @@ func (j Judge) byGit(file string, act Act) []Refusal {
 		}
 	}
 	for _, hooks := range j.Hooks {
-		if top, found := hookIn(lower, strings.ToLower(hooks), act); found && !j.exempt(top) && !j.unlocks(file, top+"/"+strings.Split(hooks, "/")[0]) {
+		if top, found := hookIn(file, hooks, act); found && !j.exempt(top) && !j.unlocks(file, top+"/"+strings.Split(hooks, "/")[0]) {
 			return refuse(top)
 		}
 	}
@@ -93,13 +92,17 @@ func isRef(dir string) bool {
 
 // hookIn returns the working tree in which file would be a hook, or a link on the way to one.
 func hookIn(file, hooks string, act Act) (top string, found bool) {
-	if slices.Contains(hookNames, path.Base(file)) {
-		if top, found = strings.CutSuffix(path.Dir(file), "/"+hooks); found {
+	cut := func(file, end string) (string, bool) {
+		at := max(len(file)-len(end), 0)
+		return file[:at], strings.EqualFold(file[at:], end)
+	}
+	if slices.Contains(hookNames, strings.ToLower(path.Base(file))) {
+		if top, found = cut(path.Dir(file), "/"+hooks); found {
 			return top, true
 		}
 	}
 	for ; act == MakeLink && hooks != "." && !found; hooks = path.Dir(hooks) {
-		top, found = strings.CutSuffix(file, "/"+hooks)
+		top, found = cut(file, "/"+hooks)
 	}
 	return top, found
 }

@@ -132,7 +132,10 @@ func (c *call) walk(from target, name string, followLast bool) target {
 			if links++; links > maxLinks {
 				next = target{err: unix.ELOOP}
 			} else if link, next = c.readLink(at, part, link); link != "" {
-				name = strings.TrimSuffix(link+"/"+name, "/")
+				if name != "" {
+					link += "/"
+				}
+				name = link + name
 				continue
 			}
 		}
