@@ -242,6 +242,7 @@ describe("what the console says", { timeout: 600_000 }, () => {
 
     const much = await losses("/ spare");
     assert.match(much.Workspace, /^2 files \(8 bytes\) will be deleted\.It includes <b>notes, src\//);
+    assert.deepEqual([none.History, much.History], ["It stays with the folder.", "It will be deleted, with all that the calls replaced or deleted."]);
     assert.match(much["Home folder"], /^1 file \(2\.0 KiB\) will be deleted/);
     assert.match(much.Calls, /^1 call under way/);
     assert.match(much.Processes, /^1 running process /);

@@ -50,6 +50,13 @@ func (c caller) filter() string {
 
 func (c caller) mayApprove() bool { return c.role == token.Approver || c.role == token.Admin }
 
+func (c caller) allowance() *allowance {
+	if c.mayApprove() {
+		return &c.people
+	}
+	return &c.agents
+}
+
 var errAgent = status(connect.CodePermissionDenied, "an agent's token cannot do this: use one with the role approver or admin")
 
 // authenticate passes on requests with a good token of one of some roles, within their user's quotas.
@@ -69,10 +76,7 @@ func (s *Server) authenticate(roles []string, next http.Handler) http.Handler {
 			return
 		}
 		c := caller{callerOf(r.Context()).conn, s.user(t.User), t.Role, secret, trace.Parent(r.Header.Get("Traceparent"))}
-		a := &c.agents
-		if c.mayApprove() {
-			a = &c.people
-		}
+		a := c.allowance()
 		defer s.clients.use(r, &a.idle)()
 		leave, err := c.request(a)
 		if err != nil {

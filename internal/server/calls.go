@@ -122,6 +122,9 @@ func resultOf(r tool.Result) *api.Result {
 		Id: r.ID, Tool: text(r.Tool), Ok: r.OK, OutputJson: text(string(r.Output)),
 		Text: text(r.Text()), ContentJson: text(string(r.Content)), Notice: r.Notice,
 	}
+	if c := r.Changes; c != nil {
+		out.Changes = &api.Changes{Created: int32(c.Created), Modified: int32(c.Modified), Deleted: int32(c.Deleted), Paths: texts(c.Paths), Note: text(c.Note)}
+	}
 	if e := r.Error; e != nil {
 		out.Error = &api.Error{Code: text(string(e.Code)), Message: text(e.Message), Hint: text(e.Hint), ApprovalId: text(e.ApprovalID)}
 	}

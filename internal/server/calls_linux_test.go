@@ -273,7 +273,7 @@ func TestDispatchAndToolDefinitions(t *testing.T) {
 	wantStatus(t, errorOf(c.ListTools(t.Context(), &api.ListToolsRequest{Format: "other"})), connect.CodeInvalidArgument, "anthropic")
 	for range 2 {
 		stream := must(c.Dispatch(t.Context(), &api.DispatchRequest{Id: "turn", ReplyJson: toolUse("system_shell", object{"command": "echo ran >> runs; wc -l < runs"})}))
-		if !stream.Receive() || !strings.Contains(stream.Msg().GetDone().GetMessagesJson(), "tool_result") || stream.Msg().GetDone().Results[0].Text != "1\n" {
+		if !stream.Receive() || !strings.Contains(stream.Msg().GetDone().GetMessagesJson(), "tool_result") || !strings.HasPrefix(stream.Msg().GetDone().Results[0].Text, "1\n[changes ") {
 			t.Errorf("got %v: %v", stream.Msg(), stream.Err())
 		}
 	}

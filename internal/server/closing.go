@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/store"
 )
@@ -34,6 +35,8 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 	loss := new(api.PreviewCloseResponse)
 	if one.record.Folder == "" {
 		loss.Workspace = countFolder(s.workspaceOf(one.record), maxCounted)
+		newest, unread := history.View{Store: s.history, Workspace: s.placeOf(one.record), User: one.record.User}.List(1)
+		loss.History = len(newest) > 0 || unread != nil
 	}
 	// A private server shares its home folders, and leaves its requests waiting.
 	if s.Workspace == "" {

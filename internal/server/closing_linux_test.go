@@ -44,7 +44,7 @@ func TestPreviewCloseChangesNothing(t *testing.T) {
 	session := c.open(&api.CreateSessionRequest{}).Id
 	c.sh(session, "echo kept > note")
 	loss := must(c.PreviewClose(t.Context(), &api.PreviewCloseRequest{Session: session}))
-	if loss.Workspace.GetFiles() != 1 || loss.Home == nil || loss.Home.Files != 0 || loss.Calls+loss.Processes+loss.Requests != 0 {
+	if loss.Workspace.GetFiles() != 1 || !loss.History || loss.Home == nil || loss.Home.Files != 0 || loss.Calls+loss.Processes+loss.Requests != 0 {
 		t.Errorf("got %v", loss)
 	}
 	if got := c.sh(session, "cat note"); got != "kept\n" {

@@ -16,10 +16,14 @@ type disk struct {
 	// is what they have written since, though it may have replaced as much.
 	used, arriving, guessed atomic.Int64
 	changed, watching       atomic.Bool
+	// undoing counts the undos that run.
+	undoing atomic.Int64
 	// blamed says that the user was writing when the disk ran low.
 	blamed    atomic.Bool
 	measuring sync.Mutex
-	first     sync.Once
+	// history is what that took when the disk last had room, or at the first measure. measuring guards it.
+	history *int64
+	first   sync.Once
 	// watch belongs to whoever set watching.
 	watch diskWatch
 }
@@ -55,9 +59,42 @@ func (u *user) measureDisk() (used int64) {
 			}
 		}
 	}
+	if u.server.shared() {
+		used += u.trimHistory(used)
+	}
 	u.disk.used.Store(used)
 	u.disk.guessed.Add(-guessed)
 	return used
+}
+
+// trimHistory leaves history the room that the user's files do not take, so that it never keeps them over the quota.
+// A running call's entry cannot go yet, and may take as much as the quota again. It returns what is beyond that.
+func (u *user) trimHistory(files int64) (excess int64) {
+	s, d := u.server, &u.disk
+	quota, now := int64(s.quotas.Disk), s.space()
+	limit := quota - files
+	if now.low() && d.history != nil {
+		// It must not fill the disk unseen, nor keep what is deleted to make room.
+		growth := now.slack()
+		if d.blamed.Load() {
+			growth = now.free - now.reserve
+		}
+		limit = min(limit, *d.history+growth)
+	}
+	if d.undoing.Load() > 0 { // or the files that it puts back would push out the entry that holds the rest
+		limit = 2 * quota
+	}
+	left, err := s.history.Trim(u.name, limit)
+	if err == nil && left > max(limit, quota) { // a limit that running calls put out of reach drops nothing
+		left, err = s.history.Trim(u.name, quota)
+	}
+	if err != nil {
+		s.Logger.Error("cannot trim a user's history", "user", u.name, "error", err)
+	}
+	if !now.low() || d.history == nil {
+		d.history = &left
+	}
+	return max(left-quota, 0)
 }
 
 // sizeOf adds up the blocks beneath a folder, and closes it. A tree too deep to

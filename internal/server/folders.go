@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
@@ -82,6 +83,11 @@ func (s *Server) allowFolder(r store.Session) error {
 
 func (s *Server) workspaceOf(r store.Session) string {
 	return cmp.Or(r.Folder, filepath.Join(s.State, "users", r.User, r.ID))
+}
+
+// placeOf is a session's workspace, as history knows it.
+func (s *Server) placeOf(r store.Session) history.Workspace {
+	return history.Workspace{Path: hostfs.Real(s.workspaceOf(r))}
 }
 
 // foldersOf lists what the server keeps on disk for a session.

@@ -25,7 +25,7 @@ func TestMCPRunsToolsInEveryVersion(t *testing.T) {
 			t.Errorf("asked for %s, got %+v", version, got)
 		}
 		wantWords(t, string(must(json.Marshal(must(c.ListTools(t.Context(), nil))))), `"system_shell"`)
-		wantWords(t, c.sh("echo "+version+" >note; echo $((6 * 7))"), `"stdout":"42\n"`)
+		wantWords(t, c.sh("echo "+version+" >note; echo $((6 * 7))"), `"stdout":"42\n"`, `"paths":["note"]`)
 		wantWords(t, ada.sh("", "cat note"), version)
 	}
 }

@@ -32,6 +32,8 @@ type allowance struct {
 	rate *rate.Limiter
 	open atomic.Int64
 	idle lobby
+	// reading holds a place for each request that reads history.
+	reading chan struct{}
 }
 
 func (s *Server) user(name string) *user {
@@ -45,7 +47,7 @@ func (s *Server) userLocked(name string) *user {
 		u := &user{server: s, name: name, large: make(chan struct{}, 4)}
 		for _, a := range []*allowance{&u.agents, &u.people, &u.visitors} {
 			a.rate = rate.NewLimiter(rate.Limit(s.quotas.RequestsPerSecond), 2*s.quotas.RequestsPerSecond)
-			a.idle.most = s.mostOpen()
+			a.idle.most, a.reading = s.mostOpen(), make(chan struct{}, maxReading)
 		}
 		u.mcp.Max, u.mcp.Idle = maxMCPSessions, mcpIdle
 		s.users[name] = u
@@ -86,9 +88,15 @@ func (u *user) admit(entry tool.Entry) (release func(), err error) {
 		return nil, tool.Errorf(tool.LimitExceeded, "%s has %d calls running already, which is the quota", u.name, q.ConcurrentCalls).
 			WithHint("try again when one has ended; the operator can raise serve.quotas.concurrent_calls")
 	}
+	if entry.Name == undoTool {
+		u.disk.undoing.Add(1)
+	}
 	return func() {
 		leave()
-		if entry.Name == "fs:delete" && u.room() < 0 {
+		if entry.Name == undoTool {
+			u.disk.undoing.Add(-1)
+		}
+		if entry.Name == "fs:delete" && (u.room() < 0 || u.disk.blamed.Load()) {
 			u.measureDisk() // so that the very next call can pass
 		}
 		u.watchDisk()

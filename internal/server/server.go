@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/session"
@@ -47,6 +49,7 @@ type Server struct {
 	folders   []config.Folder
 	queue     approval.Queue
 	trail     *audit.Log
+	history   *history.Store
 	metrics   *metrics
 	clients   connections
 	anonymous *anonymous
@@ -80,7 +83,7 @@ func New(o Options) (*Server, error) {
 	}
 	s := &Server{
 		Options: o, queue: approval.Queue{DB: o.DB}, trail: audit.New(o.DB, audit.Retention(o.Config.Audit)), readTimeout: 10 * time.Second,
-		started: time.Now(), users: map[string]*user{}, sessions: map[string]*userSession{},
+		history: config.HistoryIn(o.Config, hostfs.Real(o.State)), started: time.Now(), users: map[string]*user{}, sessions: map[string]*userSession{},
 		quotas: config.Quotas{
 			Sessions: cmp.Or(q.Sessions, 100), ConcurrentCalls: cmp.Or(q.ConcurrentCalls, 32),
 			RequestsPerSecond: cmp.Or(q.RequestsPerSecond, 1000), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),

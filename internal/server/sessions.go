@@ -145,6 +145,9 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	ctx = context.WithoutCancel(ctx)
 	err := errors.Join(one.end(), s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
+	if one.record.Folder == "" {
+		err = errors.Join(err, s.history.Forget(s.placeOf(one.record)))
+	}
 	for _, dir := range s.foldersOf(one.record) {
 		err = errors.Join(err, hostfs.RemoveTree(dir))
 	}

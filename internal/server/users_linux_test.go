@@ -20,7 +20,7 @@ import (
 
 // belongings are one user's things, for another to reach for.
 type belongings struct {
-	session, doomed, workspace, process, approval, call string
+	session, doomed, workspace, process, approval, call, entry string
 }
 
 // canary is in every name and text that the owner chose.
@@ -93,6 +93,16 @@ var rpcs = map[string]attempt{
 	"DownloadFile": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return seesInStream(c.DownloadFile(ctx, &api.DownloadFileRequest{Session: b.session, Path: "note"}))
 	},
+	"ListHistory": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return sees(c.ListHistory(ctx, &api.ListHistoryRequest{Session: b.session}))
+	},
+	"GetDiff": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return sees(c.GetDiff(ctx, &api.GetDiffRequest{Session: b.session, Id: b.entry}))
+	},
+	"Undo": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		reply, err := c.Undo(ctx, &api.UndoRequest{Session: b.session, Id: b.entry})
+		return reply.GetResult().GetOk(), err
+	},
 	"ListApprovals": func(ctx context.Context, c *client, _ belongings) (bool, error) {
 		return sees(c.ListApprovals(ctx, &api.ListApprovalsRequest{}))
 	},
@@ -151,6 +161,7 @@ mcp_servers:
 	session := owner.open(&api.CreateSessionRequest{Name: "work"})
 	b = belongings{session: session.Id, workspace: session.Workspace, doomed: owner.open(&api.CreateSessionRequest{}).Id, call: "long"}
 	owner.sh(b.session, "echo "+canary+" | tee note doomed ~/kept")
+	b.entry = owner.call(shell(b.session, "echo "+canary+" > draft")).Id
 
 	started := owner.output(request(b.session, "process:start", object{"command": "python3 -m http.server 8000", "publish": []int{8000}}))
 	b.process = started["id"].(string)
@@ -254,7 +265,7 @@ func TestAdminOverseesButDoesNotAct(t *testing.T) {
 			t.Errorf("the port is shown at %s, want it beneath %s", got, path)
 		}
 	}
-	for _, name := range []string{"GetSession", "ListSessions", "ListApprovals", "WatchApprovals", "GetApproval", "ListAuditRecords", "PreviewClose", "SettleApproval", "StopProcess", "CancelCall", "CloseSession"} {
+	for _, name := range []string{"GetSession", "ListSessions", "ListApprovals", "WatchApprovals", "GetApproval", "ListAuditRecords", "PreviewClose", "ListHistory", "GetDiff", "Undo", "SettleApproval", "StopProcess", "CancelCall", "CloseSession"} {
 		if reached, err := rpcs[name](t.Context(), admin, b); !reached {
 			t.Errorf("%s does not work for an admin: %v", name, err)
 		}

@@ -74,6 +74,13 @@ const (
 	// MittenServiceDownloadFileProcedure is the fully-qualified name of the MittenService's
 	// DownloadFile RPC.
 	MittenServiceDownloadFileProcedure = "/mitten.v1.MittenService/DownloadFile"
+	// MittenServiceListHistoryProcedure is the fully-qualified name of the MittenService's ListHistory
+	// RPC.
+	MittenServiceListHistoryProcedure = "/mitten.v1.MittenService/ListHistory"
+	// MittenServiceGetDiffProcedure is the fully-qualified name of the MittenService's GetDiff RPC.
+	MittenServiceGetDiffProcedure = "/mitten.v1.MittenService/GetDiff"
+	// MittenServiceUndoProcedure is the fully-qualified name of the MittenService's Undo RPC.
+	MittenServiceUndoProcedure = "/mitten.v1.MittenService/Undo"
 	// MittenServiceListApprovalsProcedure is the fully-qualified name of the MittenService's
 	// ListApprovals RPC.
 	MittenServiceListApprovalsProcedure = "/mitten.v1.MittenService/ListApprovals"
@@ -102,7 +109,7 @@ type MittenServiceClient interface {
 	// ListSessions lists the caller's sessions, or everyone's for an admin.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// CloseSession ends all that runs in a session, and removes a workspace that
-	// the server made for it.
+	// the server made for it, with its history.
 	CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error)
 	// PreviewClose says what CloseSession would end and delete, and changes nothing.
 	PreviewClose(context.Context, *PreviewCloseRequest) (*PreviewCloseResponse, error)
@@ -124,6 +131,15 @@ type MittenServiceClient interface {
 	// DownloadFile reads a file, under the rules of fs:read_file. Its last
 	// message is the result.
 	DownloadFile(context.Context, *DownloadFileRequest) (*connect.ServerStreamForClient[DownloadFileResponse], error)
+	// ListHistory lists the calls that changed files in a session's workspace:
+	// those of its user, in this session or another. An admin may use it, GetDiff
+	// and Undo on every user's sessions.
+	ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error)
+	// GetDiff shows what some of those calls changed.
+	GetDiff(context.Context, *GetDiffRequest) (*GetDiffResponse, error)
+	// Undo takes some back, all or nothing, as one call of history:undo. With the
+	// role approver or admin, the call is recorded as approved by the caller.
+	Undo(context.Context, *UndoRequest) (*UndoResponse, error)
 	// ListApprovals lists the caller's requests that wait, or everyone's for an admin.
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals sends those that wait now, and then each change.
@@ -240,6 +256,24 @@ func NewMittenServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(mittenServiceMethods.ByName("DownloadFile")),
 			connect.WithClientOptions(opts...),
 		),
+		listHistory: connect.NewClient[ListHistoryRequest, ListHistoryResponse](
+			httpClient,
+			baseURL+MittenServiceListHistoryProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("ListHistory")),
+			connect.WithClientOptions(opts...),
+		),
+		getDiff: connect.NewClient[GetDiffRequest, GetDiffResponse](
+			httpClient,
+			baseURL+MittenServiceGetDiffProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("GetDiff")),
+			connect.WithClientOptions(opts...),
+		),
+		undo: connect.NewClient[UndoRequest, UndoResponse](
+			httpClient,
+			baseURL+MittenServiceUndoProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("Undo")),
+			connect.WithClientOptions(opts...),
+		),
 		listApprovals: connect.NewClient[ListApprovalsRequest, ListApprovalsResponse](
 			httpClient,
 			baseURL+MittenServiceListApprovalsProcedure,
@@ -296,6 +330,9 @@ type mittenServiceClient struct {
 	repairHistory    *connect.Client[RepairHistoryRequest, RepairHistoryResponse]
 	uploadFile       *connect.Client[UploadFileRequest, UploadFileResponse]
 	downloadFile     *connect.Client[DownloadFileRequest, DownloadFileResponse]
+	listHistory      *connect.Client[ListHistoryRequest, ListHistoryResponse]
+	getDiff          *connect.Client[GetDiffRequest, GetDiffResponse]
+	undo             *connect.Client[UndoRequest, UndoResponse]
 	listApprovals    *connect.Client[ListApprovalsRequest, ListApprovalsResponse]
 	watchApprovals   *connect.Client[WatchApprovalsRequest, WatchApprovalsResponse]
 	getApproval      *connect.Client[GetApprovalRequest, GetApprovalResponse]
@@ -423,6 +460,33 @@ func (c *mittenServiceClient) DownloadFile(ctx context.Context, req *DownloadFil
 	return c.downloadFile.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// ListHistory calls mitten.v1.MittenService.ListHistory.
+func (c *mittenServiceClient) ListHistory(ctx context.Context, req *ListHistoryRequest) (*ListHistoryResponse, error) {
+	response, err := c.listHistory.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// GetDiff calls mitten.v1.MittenService.GetDiff.
+func (c *mittenServiceClient) GetDiff(ctx context.Context, req *GetDiffRequest) (*GetDiffResponse, error) {
+	response, err := c.getDiff.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Undo calls mitten.v1.MittenService.Undo.
+func (c *mittenServiceClient) Undo(ctx context.Context, req *UndoRequest) (*UndoResponse, error) {
+	response, err := c.undo.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListApprovals calls mitten.v1.MittenService.ListApprovals.
 func (c *mittenServiceClient) ListApprovals(ctx context.Context, req *ListApprovalsRequest) (*ListApprovalsResponse, error) {
 	response, err := c.listApprovals.CallUnary(ctx, connect.NewRequest(req))
@@ -482,7 +546,7 @@ type MittenServiceHandler interface {
 	// ListSessions lists the caller's sessions, or everyone's for an admin.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// CloseSession ends all that runs in a session, and removes a workspace that
-	// the server made for it.
+	// the server made for it, with its history.
 	CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error)
 	// PreviewClose says what CloseSession would end and delete, and changes nothing.
 	PreviewClose(context.Context, *PreviewCloseRequest) (*PreviewCloseResponse, error)
@@ -504,6 +568,15 @@ type MittenServiceHandler interface {
 	// DownloadFile reads a file, under the rules of fs:read_file. Its last
 	// message is the result.
 	DownloadFile(context.Context, *DownloadFileRequest, *connect.ServerStream[DownloadFileResponse]) error
+	// ListHistory lists the calls that changed files in a session's workspace:
+	// those of its user, in this session or another. An admin may use it, GetDiff
+	// and Undo on every user's sessions.
+	ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error)
+	// GetDiff shows what some of those calls changed.
+	GetDiff(context.Context, *GetDiffRequest) (*GetDiffResponse, error)
+	// Undo takes some back, all or nothing, as one call of history:undo. With the
+	// role approver or admin, the call is recorded as approved by the caller.
+	Undo(context.Context, *UndoRequest) (*UndoResponse, error)
 	// ListApprovals lists the caller's requests that wait, or everyone's for an admin.
 	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
 	// WatchApprovals sends those that wait now, and then each change.
@@ -616,6 +689,24 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(mittenServiceMethods.ByName("DownloadFile")),
 		connect.WithHandlerOptions(opts...),
 	)
+	mittenServiceListHistoryHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceListHistoryProcedure,
+		svc.ListHistory,
+		connect.WithSchema(mittenServiceMethods.ByName("ListHistory")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceGetDiffHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceGetDiffProcedure,
+		svc.GetDiff,
+		connect.WithSchema(mittenServiceMethods.ByName("GetDiff")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceUndoHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceUndoProcedure,
+		svc.Undo,
+		connect.WithSchema(mittenServiceMethods.ByName("Undo")),
+		connect.WithHandlerOptions(opts...),
+	)
 	mittenServiceListApprovalsHandler := connect.NewUnaryHandlerSimple(
 		MittenServiceListApprovalsProcedure,
 		svc.ListApprovals,
@@ -684,6 +775,12 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 			mittenServiceUploadFileHandler.ServeHTTP(w, r)
 		case MittenServiceDownloadFileProcedure:
 			mittenServiceDownloadFileHandler.ServeHTTP(w, r)
+		case MittenServiceListHistoryProcedure:
+			mittenServiceListHistoryHandler.ServeHTTP(w, r)
+		case MittenServiceGetDiffProcedure:
+			mittenServiceGetDiffHandler.ServeHTTP(w, r)
+		case MittenServiceUndoProcedure:
+			mittenServiceUndoHandler.ServeHTTP(w, r)
 		case MittenServiceListApprovalsProcedure:
 			mittenServiceListApprovalsHandler.ServeHTTP(w, r)
 		case MittenServiceWatchApprovalsProcedure:
@@ -763,6 +860,18 @@ func (UnimplementedMittenServiceHandler) UploadFile(context.Context, *connect.Cl
 
 func (UnimplementedMittenServiceHandler) DownloadFile(context.Context, *DownloadFileRequest, *connect.ServerStream[DownloadFileResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.DownloadFile is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.ListHistory is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) GetDiff(context.Context, *GetDiffRequest) (*GetDiffResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.GetDiff is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) Undo(context.Context, *UndoRequest) (*UndoResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.Undo is not implemented"))
 }
 
 func (UnimplementedMittenServiceHandler) ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error) {

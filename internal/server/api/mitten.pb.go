@@ -719,8 +719,10 @@ type PreviewCloseResponse struct {
 	Requests int32 `protobuf:"varint,5,opt,name=requests,proto3" json:"requests,omitempty"`
 	// What a person has approved for the session.
 	ApprovedScopes []string `protobuf:"bytes,6,rep,name=approved_scopes,json=approvedScopes,proto3" json:"approved_scopes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// History of the workspace would be deleted with it.
+	History       bool `protobuf:"varint,7,opt,name=history,proto3" json:"history,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PreviewCloseResponse) Reset() {
@@ -793,6 +795,13 @@ func (x *PreviewCloseResponse) GetApprovedScopes() []string {
 		return x.ApprovedScopes
 	}
 	return nil
+}
+
+func (x *PreviewCloseResponse) GetHistory() bool {
+	if x != nil {
+		return x.History
+	}
+	return false
 }
 
 type FolderSize struct {
@@ -1326,7 +1335,9 @@ type Result struct {
 	// A JSON array of MCP content blocks, where the tool has images or the like.
 	ContentJson string `protobuf:"bytes,8,opt,name=content_json,json=contentJson,proto3" json:"content_json,omitempty"`
 	// News of the session, such as that a restart ended its processes.
-	Notice        string `protobuf:"bytes,9,opt,name=notice,proto3" json:"notice,omitempty"`
+	Notice string `protobuf:"bytes,9,opt,name=notice,proto3" json:"notice,omitempty"`
+	// Set when the call changed files. Its entry in history has the same id.
+	Changes       *Changes `protobuf:"bytes,10,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1424,6 +1435,92 @@ func (x *Result) GetNotice() string {
 	return ""
 }
 
+func (x *Result) GetChanges() *Changes {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+// Changes counts files. A rename, or a new mode, counts as modified.
+type Changes struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Created  int32                  `protobuf:"varint,1,opt,name=created,proto3" json:"created,omitempty"`
+	Modified int32                  `protobuf:"varint,2,opt,name=modified,proto3" json:"modified,omitempty"`
+	Deleted  int32                  `protobuf:"varint,3,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// The first few, as in Change.
+	Paths []string `protobuf:"bytes,4,rep,name=paths,proto3" json:"paths,omitempty"`
+	// Says so if history holds much that was deleted.
+	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Changes) Reset() {
+	*x = Changes{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Changes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Changes) ProtoMessage() {}
+
+func (x *Changes) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Changes.ProtoReflect.Descriptor instead.
+func (*Changes) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Changes) GetCreated() int32 {
+	if x != nil {
+		return x.Created
+	}
+	return 0
+}
+
+func (x *Changes) GetModified() int32 {
+	if x != nil {
+		return x.Modified
+	}
+	return 0
+}
+
+func (x *Changes) GetDeleted() int32 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
+func (x *Changes) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *Changes) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of unknown_tool, invalid_arguments, not_found, denied,
@@ -1438,7 +1535,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1547,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1560,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{23}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Error) GetCode() string {
@@ -1503,7 +1600,7 @@ type StreamCallRequest struct {
 
 func (x *StreamCallRequest) Reset() {
 	*x = StreamCallRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1612,7 @@ func (x *StreamCallRequest) String() string {
 func (*StreamCallRequest) ProtoMessage() {}
 
 func (x *StreamCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1625,7 @@ func (x *StreamCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamCallRequest.ProtoReflect.Descriptor instead.
 func (*StreamCallRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{24}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StreamCallRequest) GetCall() *CallToolRequest {
@@ -1556,7 +1653,7 @@ type StreamCallResponse struct {
 
 func (x *StreamCallResponse) Reset() {
 	*x = StreamCallResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1665,7 @@ func (x *StreamCallResponse) String() string {
 func (*StreamCallResponse) ProtoMessage() {}
 
 func (x *StreamCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1678,7 @@ func (x *StreamCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamCallResponse.ProtoReflect.Descriptor instead.
 func (*StreamCallResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{25}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StreamCallResponse) GetEvent() isStreamCallResponse_Event {
@@ -1683,7 +1780,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1792,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1805,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{26}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Progress) GetDone() float64 {
@@ -1748,7 +1845,7 @@ type DispatchRequest struct {
 
 func (x *DispatchRequest) Reset() {
 	*x = DispatchRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +1857,7 @@ func (x *DispatchRequest) String() string {
 func (*DispatchRequest) ProtoMessage() {}
 
 func (x *DispatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +1870,7 @@ func (x *DispatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchRequest.ProtoReflect.Descriptor instead.
 func (*DispatchRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{27}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DispatchRequest) GetSession() string {
@@ -1831,7 +1928,7 @@ type DispatchResponse struct {
 
 func (x *DispatchResponse) Reset() {
 	*x = DispatchResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1940,7 @@ func (x *DispatchResponse) String() string {
 func (*DispatchResponse) ProtoMessage() {}
 
 func (x *DispatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +1953,7 @@ func (x *DispatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchResponse.ProtoReflect.Descriptor instead.
 func (*DispatchResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{28}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DispatchResponse) GetEvent() isDispatchResponse_Event {
@@ -1913,7 +2010,7 @@ type Dispatched struct {
 
 func (x *Dispatched) Reset() {
 	*x = Dispatched{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1925,7 +2022,7 @@ func (x *Dispatched) String() string {
 func (*Dispatched) ProtoMessage() {}
 
 func (x *Dispatched) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1938,7 +2035,7 @@ func (x *Dispatched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispatched.ProtoReflect.Descriptor instead.
 func (*Dispatched) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{29}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Dispatched) GetFormat() string {
@@ -1972,7 +2069,7 @@ type CancelCallRequest struct {
 
 func (x *CancelCallRequest) Reset() {
 	*x = CancelCallRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +2081,7 @@ func (x *CancelCallRequest) String() string {
 func (*CancelCallRequest) ProtoMessage() {}
 
 func (x *CancelCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +2094,7 @@ func (x *CancelCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelCallRequest.ProtoReflect.Descriptor instead.
 func (*CancelCallRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{30}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CancelCallRequest) GetSession() string {
@@ -2024,7 +2121,7 @@ type CancelCallResponse struct {
 
 func (x *CancelCallResponse) Reset() {
 	*x = CancelCallResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2036,7 +2133,7 @@ func (x *CancelCallResponse) String() string {
 func (*CancelCallResponse) ProtoMessage() {}
 
 func (x *CancelCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2049,7 +2146,7 @@ func (x *CancelCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelCallResponse.ProtoReflect.Descriptor instead.
 func (*CancelCallResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{31}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CancelCallResponse) GetCancelled() bool {
@@ -2069,7 +2166,7 @@ type RepairHistoryRequest struct {
 
 func (x *RepairHistoryRequest) Reset() {
 	*x = RepairHistoryRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2178,7 @@ func (x *RepairHistoryRequest) String() string {
 func (*RepairHistoryRequest) ProtoMessage() {}
 
 func (x *RepairHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2191,7 @@ func (x *RepairHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairHistoryRequest.ProtoReflect.Descriptor instead.
 func (*RepairHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{32}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RepairHistoryRequest) GetFormat() string {
@@ -2120,7 +2217,7 @@ type RepairHistoryResponse struct {
 
 func (x *RepairHistoryResponse) Reset() {
 	*x = RepairHistoryResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2132,7 +2229,7 @@ func (x *RepairHistoryResponse) String() string {
 func (*RepairHistoryResponse) ProtoMessage() {}
 
 func (x *RepairHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2145,7 +2242,7 @@ func (x *RepairHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairHistoryResponse.ProtoReflect.Descriptor instead.
 func (*RepairHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{33}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RepairHistoryResponse) GetHistoryJson() string {
@@ -2168,7 +2265,7 @@ type UploadFileRequest struct {
 
 func (x *UploadFileRequest) Reset() {
 	*x = UploadFileRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2180,7 +2277,7 @@ func (x *UploadFileRequest) String() string {
 func (*UploadFileRequest) ProtoMessage() {}
 
 func (x *UploadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2193,7 +2290,7 @@ func (x *UploadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadFileRequest.ProtoReflect.Descriptor instead.
 func (*UploadFileRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{34}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *UploadFileRequest) GetSession() string {
@@ -2227,7 +2324,7 @@ type UploadFileResponse struct {
 
 func (x *UploadFileResponse) Reset() {
 	*x = UploadFileResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2239,7 +2336,7 @@ func (x *UploadFileResponse) String() string {
 func (*UploadFileResponse) ProtoMessage() {}
 
 func (x *UploadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2252,7 +2349,7 @@ func (x *UploadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadFileResponse.ProtoReflect.Descriptor instead.
 func (*UploadFileResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{35}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UploadFileResponse) GetResult() *Result {
@@ -2272,7 +2369,7 @@ type DownloadFileRequest struct {
 
 func (x *DownloadFileRequest) Reset() {
 	*x = DownloadFileRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2381,7 @@ func (x *DownloadFileRequest) String() string {
 func (*DownloadFileRequest) ProtoMessage() {}
 
 func (x *DownloadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2394,7 @@ func (x *DownloadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadFileRequest.ProtoReflect.Descriptor instead.
 func (*DownloadFileRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{36}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DownloadFileRequest) GetSession() string {
@@ -2327,7 +2424,7 @@ type DownloadFileResponse struct {
 
 func (x *DownloadFileResponse) Reset() {
 	*x = DownloadFileResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2339,7 +2436,7 @@ func (x *DownloadFileResponse) String() string {
 func (*DownloadFileResponse) ProtoMessage() {}
 
 func (x *DownloadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2352,7 +2449,7 @@ func (x *DownloadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadFileResponse.ProtoReflect.Descriptor instead.
 func (*DownloadFileResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{37}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DownloadFileResponse) GetEvent() isDownloadFileResponse_Event {
@@ -2397,6 +2494,564 @@ func (*DownloadFileResponse_Data) isDownloadFileResponse_Event() {}
 
 func (*DownloadFileResponse_Result) isDownloadFileResponse_Event() {}
 
+type ListHistoryRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// How many of the newest: 100 by default, 1000 at most.
+	Limit int32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Only the entry with this id, which is NOT_FOUND if there is none.
+	Id            string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHistoryRequest) Reset() {
+	*x = ListHistoryRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryRequest) ProtoMessage() {}
+
+func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
+func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ListHistoryRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *ListHistoryRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ListHistoryRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ListHistoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	Entries       []*HistoryEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHistoryResponse) Reset() {
+	*x = ListHistoryResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryResponse) ProtoMessage() {}
+
+func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
+func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *ListHistoryResponse) GetEntries() []*HistoryEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+type HistoryEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of its call.
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Tool    string                 `protobuf:"bytes,3,opt,name=tool,proto3" json:"tool,omitempty"`
+	Summary string                 `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The id of the session that made the call.
+	Session string `protobuf:"bytes,5,opt,name=session,proto3" json:"session,omitempty"`
+	Undone  bool   `protobuf:"varint,6,opt,name=undone,proto3" json:"undone,omitempty"`
+	// It is an undo itself, so undoing it is a redo.
+	Undo bool `protobuf:"varint,7,opt,name=undo,proto3" json:"undo,omitempty"`
+	// Mitten was killed while it ran.
+	Interrupted bool `protobuf:"varint,8,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	// Up to 1000, and none once a reply holds 2 MiB of them.
+	Changes       []*Change `protobuf:"bytes,9,rep,name=changes,proto3" json:"changes,omitempty"`
+	TotalChanges  int32     `protobuf:"varint,10,opt,name=total_changes,json=totalChanges,proto3" json:"total_changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryEntry) Reset() {
+	*x = HistoryEntry{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryEntry) ProtoMessage() {}
+
+func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
+func (*HistoryEntry) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *HistoryEntry) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *HistoryEntry) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *HistoryEntry) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *HistoryEntry) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *HistoryEntry) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *HistoryEntry) GetUndone() bool {
+	if x != nil {
+		return x.Undone
+	}
+	return false
+}
+
+func (x *HistoryEntry) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+func (x *HistoryEntry) GetInterrupted() bool {
+	if x != nil {
+		return x.Interrupted
+	}
+	return false
+}
+
+func (x *HistoryEntry) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *HistoryEntry) GetTotalChanges() int32 {
+	if x != nil {
+		return x.TotalChanges
+	}
+	return 0
+}
+
+type Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It starts at the workspace. Bytes that are not UTF-8 become U+FFFD, so
+	// choose such a file by its folder.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// One of created, modified, deleted, renamed and mode.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Where a renamed file was.
+	OldPath       string `protobuf:"bytes,3,opt,name=old_path,json=oldPath,proto3" json:"old_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *Change) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Change) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Change) GetOldPath() string {
+	if x != nil {
+		return x.OldPath
+	}
+	return ""
+}
+
+type GetDiffRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// Give at most one of these two: an entry, or an entry with all later ones.
+	// The start of an id is enough. The default is the newest entry.
+	Id    string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Since string `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	// Only these files or folders, from the workspace. Up to 256, of 4 KiB each.
+	Paths         []string `protobuf:"bytes,4,rep,name=paths,proto3" json:"paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiffRequest) Reset() {
+	*x = GetDiffRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiffRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiffRequest) ProtoMessage() {}
+
+func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
+func (*GetDiffRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *GetDiffRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *GetDiffRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *GetDiffRequest) GetSince() string {
+	if x != nil {
+		return x.Since
+	}
+	return ""
+}
+
+func (x *GetDiffRequest) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+type GetDiffResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A unified diff, with secrets redacted. It is cut at 8 MiB.
+	Diff          string `protobuf:"bytes,1,opt,name=diff,proto3" json:"diff,omitempty"`
+	Truncated     bool   `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDiffResponse) Reset() {
+	*x = GetDiffResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDiffResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDiffResponse) ProtoMessage() {}
+
+func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
+func (*GetDiffResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *GetDiffResponse) GetDiff() string {
+	if x != nil {
+		return x.Diff
+	}
+	return ""
+}
+
+func (x *GetDiffResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+type UndoRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// These three are as in GetDiffRequest, but the default is the newest entry
+	// that is neither undone nor an undo.
+	Id    string   `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Since string   `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	Paths []string `protobuf:"bytes,4,rep,name=paths,proto3" json:"paths,omitempty"`
+	// Only check, and say what would change.
+	DryRun bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Replace files that have changed since. It needs the role approver or admin.
+	Force bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
+	// As CallToolRequest's id, with detach: sent again, it undoes nothing more.
+	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoRequest) Reset() {
+	*x = UndoRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoRequest) ProtoMessage() {}
+
+func (x *UndoRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
+func (*UndoRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *UndoRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *UndoRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *UndoRequest) GetSince() string {
+	if x != nil {
+		return x.Since
+	}
+	return ""
+}
+
+func (x *UndoRequest) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *UndoRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *UndoRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *UndoRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type UndoResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With output_json. A conflict is a result that is not ok.
+	Result        *Result `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoResponse) Reset() {
+	*x = UndoResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoResponse) ProtoMessage() {}
+
+func (x *UndoResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
+func (*UndoResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *UndoResponse) GetResult() *Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
 // Approval is a call that waits for a person. Only its text is escaped.
 type Approval struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2436,7 +3091,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2448,7 +3103,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2461,7 +3116,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{38}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Approval) GetId() string {
@@ -2574,7 +3229,7 @@ type ApprovalAnswer struct {
 
 func (x *ApprovalAnswer) Reset() {
 	*x = ApprovalAnswer{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2586,7 +3241,7 @@ func (x *ApprovalAnswer) String() string {
 func (*ApprovalAnswer) ProtoMessage() {}
 
 func (x *ApprovalAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2599,7 +3254,7 @@ func (x *ApprovalAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalAnswer.ProtoReflect.Descriptor instead.
 func (*ApprovalAnswer) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{39}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ApprovalAnswer) GetApprove() bool {
@@ -2639,7 +3294,7 @@ type GetApprovalRequest struct {
 
 func (x *GetApprovalRequest) Reset() {
 	*x = GetApprovalRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2651,7 +3306,7 @@ func (x *GetApprovalRequest) String() string {
 func (*GetApprovalRequest) ProtoMessage() {}
 
 func (x *GetApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2664,7 +3319,7 @@ func (x *GetApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApprovalRequest.ProtoReflect.Descriptor instead.
 func (*GetApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{40}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetApprovalRequest) GetId() string {
@@ -2683,7 +3338,7 @@ type GetApprovalResponse struct {
 
 func (x *GetApprovalResponse) Reset() {
 	*x = GetApprovalResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2695,7 +3350,7 @@ func (x *GetApprovalResponse) String() string {
 func (*GetApprovalResponse) ProtoMessage() {}
 
 func (x *GetApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2708,7 +3363,7 @@ func (x *GetApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApprovalResponse.ProtoReflect.Descriptor instead.
 func (*GetApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{41}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetApprovalResponse) GetApproval() *Approval {
@@ -2726,7 +3381,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +3393,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +3406,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{42}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{51}
 }
 
 type ListApprovalsResponse struct {
@@ -2763,7 +3418,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2775,7 +3430,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2788,7 +3443,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{43}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -2806,7 +3461,7 @@ type WatchApprovalsRequest struct {
 
 func (x *WatchApprovalsRequest) Reset() {
 	*x = WatchApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2818,7 +3473,7 @@ func (x *WatchApprovalsRequest) String() string {
 func (*WatchApprovalsRequest) ProtoMessage() {}
 
 func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2831,7 +3486,7 @@ func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{44}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{53}
 }
 
 // The first message comes at once, even when nothing waits.
@@ -2846,7 +3501,7 @@ type WatchApprovalsResponse struct {
 
 func (x *WatchApprovalsResponse) Reset() {
 	*x = WatchApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2858,7 +3513,7 @@ func (x *WatchApprovalsResponse) String() string {
 func (*WatchApprovalsResponse) ProtoMessage() {}
 
 func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2871,7 +3526,7 @@ func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{45}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *WatchApprovalsResponse) GetAdded() []*Approval {
@@ -2904,7 +3559,7 @@ type SettleApprovalRequest struct {
 
 func (x *SettleApprovalRequest) Reset() {
 	*x = SettleApprovalRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2916,7 +3571,7 @@ func (x *SettleApprovalRequest) String() string {
 func (*SettleApprovalRequest) ProtoMessage() {}
 
 func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2929,7 +3584,7 @@ func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalRequest.ProtoReflect.Descriptor instead.
 func (*SettleApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{46}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *SettleApprovalRequest) GetId() string {
@@ -2975,7 +3630,7 @@ type SettleApprovalResponse struct {
 
 func (x *SettleApprovalResponse) Reset() {
 	*x = SettleApprovalResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2987,7 +3642,7 @@ func (x *SettleApprovalResponse) String() string {
 func (*SettleApprovalResponse) ProtoMessage() {}
 
 func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3000,7 +3655,7 @@ func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalResponse.ProtoReflect.Descriptor instead.
 func (*SettleApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{47}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{56}
 }
 
 type ListAuditRecordsRequest struct {
@@ -3028,7 +3683,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3040,7 +3695,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3053,7 +3708,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{48}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListAuditRecordsRequest) GetSince() *timestamppb.Timestamp {
@@ -3122,7 +3777,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3134,7 +3789,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3147,7 +3802,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{49}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -3185,7 +3840,7 @@ type AuditRecord struct {
 
 func (x *AuditRecord) Reset() {
 	*x = AuditRecord{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3197,7 +3852,7 @@ func (x *AuditRecord) String() string {
 func (*AuditRecord) ProtoMessage() {}
 
 func (x *AuditRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3210,7 +3865,7 @@ func (x *AuditRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRecord.ProtoReflect.Descriptor instead.
 func (*AuditRecord) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{50}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *AuditRecord) GetId() string {
@@ -3347,7 +4002,7 @@ type GetReviewRequest struct {
 
 func (x *GetReviewRequest) Reset() {
 	*x = GetReviewRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3359,7 +4014,7 @@ func (x *GetReviewRequest) String() string {
 func (*GetReviewRequest) ProtoMessage() {}
 
 func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3372,7 +4027,7 @@ func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewRequest.ProtoReflect.Descriptor instead.
 func (*GetReviewRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{51}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{60}
 }
 
 type GetReviewResponse struct {
@@ -3385,7 +4040,7 @@ type GetReviewResponse struct {
 
 func (x *GetReviewResponse) Reset() {
 	*x = GetReviewResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3397,7 +4052,7 @@ func (x *GetReviewResponse) String() string {
 func (*GetReviewResponse) ProtoMessage() {}
 
 func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3410,7 +4065,7 @@ func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewResponse.ProtoReflect.Descriptor instead.
 func (*GetReviewResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{52}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *GetReviewResponse) GetReportJson() string {
@@ -3466,14 +4121,15 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\tR\asession\"\x16\n" +
 	"\x14CloseSessionResponse\"/\n" +
 	"\x13PreviewCloseRequest\x12\x18\n" +
-	"\asession\x18\x01 \x01(\tR\asession\"\xef\x01\n" +
+	"\asession\x18\x01 \x01(\tR\asession\"\x89\x02\n" +
 	"\x14PreviewCloseResponse\x123\n" +
 	"\tworkspace\x18\x01 \x01(\v2\x15.mitten.v1.FolderSizeR\tworkspace\x12)\n" +
 	"\x04home\x18\x02 \x01(\v2\x15.mitten.v1.FolderSizeR\x04home\x12\x14\n" +
 	"\x05calls\x18\x03 \x01(\x05R\x05calls\x12\x1c\n" +
 	"\tprocesses\x18\x04 \x01(\x05R\tprocesses\x12\x1a\n" +
 	"\brequests\x18\x05 \x01(\x05R\brequests\x12'\n" +
-	"\x0fapproved_scopes\x18\x06 \x03(\tR\x0eapprovedScopes\"h\n" +
+	"\x0fapproved_scopes\x18\x06 \x03(\tR\x0eapprovedScopes\x12\x18\n" +
+	"\ahistory\x18\a \x01(\bR\ahistory\"h\n" +
 	"\n" +
 	"FolderSize\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\x03R\x05files\x12\x14\n" +
@@ -3508,7 +4164,7 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x11wait_for_approval\x18\x06 \x01(\bR\x0fwaitForApproval\x12\x16\n" +
 	"\x06detach\x18\a \x01(\bR\x06detach\"=\n" +
 	"\x10CallToolResponse\x12)\n" +
-	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"\x84\x02\n" +
+	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"\xb2\x02\n" +
 	"\x06Result\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12\x0e\n" +
@@ -3519,7 +4175,15 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x05error\x18\x06 \x01(\v2\x10.mitten.v1.ErrorR\x05error\x12\x12\n" +
 	"\x04text\x18\a \x01(\tR\x04text\x12!\n" +
 	"\fcontent_json\x18\b \x01(\tR\vcontentJson\x12\x16\n" +
-	"\x06notice\x18\t \x01(\tR\x06notice\"j\n" +
+	"\x06notice\x18\t \x01(\tR\x06notice\x12,\n" +
+	"\achanges\x18\n" +
+	" \x01(\v2\x12.mitten.v1.ChangesR\achanges\"\x83\x01\n" +
+	"\aChanges\x12\x18\n" +
+	"\acreated\x18\x01 \x01(\x05R\acreated\x12\x1a\n" +
+	"\bmodified\x18\x02 \x01(\x05R\bmodified\x12\x18\n" +
+	"\adeleted\x18\x03 \x01(\x05R\adeleted\x12\x14\n" +
+	"\x05paths\x18\x04 \x03(\tR\x05paths\x12\x12\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"j\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
@@ -3578,7 +4242,48 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x14DownloadFileResponse\x12\x14\n" +
 	"\x04data\x18\x01 \x01(\fH\x00R\x04data\x12+\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.mitten.v1.ResultH\x00R\x06resultB\a\n" +
-	"\x05event\"\x9d\x03\n" +
+	"\x05event\"T\n" +
+	"\x12ListHistoryRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\"H\n" +
+	"\x13ListHistoryResponse\x121\n" +
+	"\aentries\x18\x01 \x03(\v2\x17.mitten.v1.HistoryEntryR\aentries\"\xb6\x02\n" +
+	"\fHistoryEntry\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
+	"\x04tool\x18\x03 \x01(\tR\x04tool\x12\x18\n" +
+	"\asummary\x18\x04 \x01(\tR\asummary\x12\x18\n" +
+	"\asession\x18\x05 \x01(\tR\asession\x12\x16\n" +
+	"\x06undone\x18\x06 \x01(\bR\x06undone\x12\x12\n" +
+	"\x04undo\x18\a \x01(\bR\x04undo\x12 \n" +
+	"\vinterrupted\x18\b \x01(\bR\vinterrupted\x12+\n" +
+	"\achanges\x18\t \x03(\v2\x11.mitten.v1.ChangeR\achanges\x12#\n" +
+	"\rtotal_changes\x18\n" +
+	" \x01(\x05R\ftotalChanges\"K\n" +
+	"\x06Change\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
+	"\bold_path\x18\x03 \x01(\tR\aoldPath\"f\n" +
+	"\x0eGetDiffRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
+	"\x05since\x18\x03 \x01(\tR\x05since\x12\x14\n" +
+	"\x05paths\x18\x04 \x03(\tR\x05paths\"C\n" +
+	"\x0fGetDiffResponse\x12\x12\n" +
+	"\x04diff\x18\x01 \x01(\tR\x04diff\x12\x1c\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\xb1\x01\n" +
+	"\vUndoRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
+	"\x05since\x18\x03 \x01(\tR\x05since\x12\x14\n" +
+	"\x05paths\x18\x04 \x03(\tR\x05paths\x12\x17\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x12\x14\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\a \x01(\tR\trequestId\"9\n" +
+	"\fUndoResponse\x12)\n" +
+	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"\x9d\x03\n" +
 	"\bApproval\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12%\n" +
@@ -3661,7 +4366,7 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x10GetReviewRequest\"4\n" +
 	"\x11GetReviewResponse\x12\x1f\n" +
 	"\vreport_json\x18\x01 \x01(\tR\n" +
-	"reportJson2\x94\r\n" +
+	"reportJson2\xdd\x0e\n" +
 	"\rMittenService\x12L\n" +
 	"\vGetIdentity\x12\x1d.mitten.v1.GetIdentityRequest\x1a\x1e.mitten.v1.GetIdentityResponse\x12R\n" +
 	"\rCreateSession\x12\x1f.mitten.v1.CreateSessionRequest\x1a .mitten.v1.CreateSessionResponse\x12I\n" +
@@ -3681,7 +4386,10 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\rRepairHistory\x12\x1f.mitten.v1.RepairHistoryRequest\x1a .mitten.v1.RepairHistoryResponse\x12K\n" +
 	"\n" +
 	"UploadFile\x12\x1c.mitten.v1.UploadFileRequest\x1a\x1d.mitten.v1.UploadFileResponse(\x01\x12Q\n" +
-	"\fDownloadFile\x12\x1e.mitten.v1.DownloadFileRequest\x1a\x1f.mitten.v1.DownloadFileResponse0\x01\x12R\n" +
+	"\fDownloadFile\x12\x1e.mitten.v1.DownloadFileRequest\x1a\x1f.mitten.v1.DownloadFileResponse0\x01\x12L\n" +
+	"\vListHistory\x12\x1d.mitten.v1.ListHistoryRequest\x1a\x1e.mitten.v1.ListHistoryResponse\x12@\n" +
+	"\aGetDiff\x12\x19.mitten.v1.GetDiffRequest\x1a\x1a.mitten.v1.GetDiffResponse\x127\n" +
+	"\x04Undo\x12\x16.mitten.v1.UndoRequest\x1a\x17.mitten.v1.UndoResponse\x12R\n" +
 	"\rListApprovals\x12\x1f.mitten.v1.ListApprovalsRequest\x1a .mitten.v1.ListApprovalsResponse\x12W\n" +
 	"\x0eWatchApprovals\x12 .mitten.v1.WatchApprovalsRequest\x1a!.mitten.v1.WatchApprovalsResponse0\x01\x12L\n" +
 	"\vGetApproval\x12\x1d.mitten.v1.GetApprovalRequest\x1a\x1e.mitten.v1.GetApprovalResponse\x12U\n" +
@@ -3701,7 +4409,7 @@ func file_mitten_v1_mitten_proto_rawDescGZIP() []byte {
 	return file_mitten_v1_mitten_proto_rawDescData
 }
 
-var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*GetIdentityRequest)(nil),       // 0: mitten.v1.GetIdentityRequest
 	(*GetIdentityResponse)(nil),      // 1: mitten.v1.GetIdentityResponse
@@ -3726,124 +4434,144 @@ var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*CallToolRequest)(nil),          // 20: mitten.v1.CallToolRequest
 	(*CallToolResponse)(nil),         // 21: mitten.v1.CallToolResponse
 	(*Result)(nil),                   // 22: mitten.v1.Result
-	(*Error)(nil),                    // 23: mitten.v1.Error
-	(*StreamCallRequest)(nil),        // 24: mitten.v1.StreamCallRequest
-	(*StreamCallResponse)(nil),       // 25: mitten.v1.StreamCallResponse
-	(*Progress)(nil),                 // 26: mitten.v1.Progress
-	(*DispatchRequest)(nil),          // 27: mitten.v1.DispatchRequest
-	(*DispatchResponse)(nil),         // 28: mitten.v1.DispatchResponse
-	(*Dispatched)(nil),               // 29: mitten.v1.Dispatched
-	(*CancelCallRequest)(nil),        // 30: mitten.v1.CancelCallRequest
-	(*CancelCallResponse)(nil),       // 31: mitten.v1.CancelCallResponse
-	(*RepairHistoryRequest)(nil),     // 32: mitten.v1.RepairHistoryRequest
-	(*RepairHistoryResponse)(nil),    // 33: mitten.v1.RepairHistoryResponse
-	(*UploadFileRequest)(nil),        // 34: mitten.v1.UploadFileRequest
-	(*UploadFileResponse)(nil),       // 35: mitten.v1.UploadFileResponse
-	(*DownloadFileRequest)(nil),      // 36: mitten.v1.DownloadFileRequest
-	(*DownloadFileResponse)(nil),     // 37: mitten.v1.DownloadFileResponse
-	(*Approval)(nil),                 // 38: mitten.v1.Approval
-	(*ApprovalAnswer)(nil),           // 39: mitten.v1.ApprovalAnswer
-	(*GetApprovalRequest)(nil),       // 40: mitten.v1.GetApprovalRequest
-	(*GetApprovalResponse)(nil),      // 41: mitten.v1.GetApprovalResponse
-	(*ListApprovalsRequest)(nil),     // 42: mitten.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),    // 43: mitten.v1.ListApprovalsResponse
-	(*WatchApprovalsRequest)(nil),    // 44: mitten.v1.WatchApprovalsRequest
-	(*WatchApprovalsResponse)(nil),   // 45: mitten.v1.WatchApprovalsResponse
-	(*SettleApprovalRequest)(nil),    // 46: mitten.v1.SettleApprovalRequest
-	(*SettleApprovalResponse)(nil),   // 47: mitten.v1.SettleApprovalResponse
-	(*ListAuditRecordsRequest)(nil),  // 48: mitten.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 49: mitten.v1.ListAuditRecordsResponse
-	(*AuditRecord)(nil),              // 50: mitten.v1.AuditRecord
-	(*GetReviewRequest)(nil),         // 51: mitten.v1.GetReviewRequest
-	(*GetReviewResponse)(nil),        // 52: mitten.v1.GetReviewResponse
-	nil,                              // 53: mitten.v1.Process.PortsEntry
-	(*timestamppb.Timestamp)(nil),    // 54: google.protobuf.Timestamp
-	(*structpb.Struct)(nil),          // 55: google.protobuf.Struct
-	(*structpb.Value)(nil),           // 56: google.protobuf.Value
-	(*durationpb.Duration)(nil),      // 57: google.protobuf.Duration
+	(*Changes)(nil),                  // 23: mitten.v1.Changes
+	(*Error)(nil),                    // 24: mitten.v1.Error
+	(*StreamCallRequest)(nil),        // 25: mitten.v1.StreamCallRequest
+	(*StreamCallResponse)(nil),       // 26: mitten.v1.StreamCallResponse
+	(*Progress)(nil),                 // 27: mitten.v1.Progress
+	(*DispatchRequest)(nil),          // 28: mitten.v1.DispatchRequest
+	(*DispatchResponse)(nil),         // 29: mitten.v1.DispatchResponse
+	(*Dispatched)(nil),               // 30: mitten.v1.Dispatched
+	(*CancelCallRequest)(nil),        // 31: mitten.v1.CancelCallRequest
+	(*CancelCallResponse)(nil),       // 32: mitten.v1.CancelCallResponse
+	(*RepairHistoryRequest)(nil),     // 33: mitten.v1.RepairHistoryRequest
+	(*RepairHistoryResponse)(nil),    // 34: mitten.v1.RepairHistoryResponse
+	(*UploadFileRequest)(nil),        // 35: mitten.v1.UploadFileRequest
+	(*UploadFileResponse)(nil),       // 36: mitten.v1.UploadFileResponse
+	(*DownloadFileRequest)(nil),      // 37: mitten.v1.DownloadFileRequest
+	(*DownloadFileResponse)(nil),     // 38: mitten.v1.DownloadFileResponse
+	(*ListHistoryRequest)(nil),       // 39: mitten.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),      // 40: mitten.v1.ListHistoryResponse
+	(*HistoryEntry)(nil),             // 41: mitten.v1.HistoryEntry
+	(*Change)(nil),                   // 42: mitten.v1.Change
+	(*GetDiffRequest)(nil),           // 43: mitten.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),          // 44: mitten.v1.GetDiffResponse
+	(*UndoRequest)(nil),              // 45: mitten.v1.UndoRequest
+	(*UndoResponse)(nil),             // 46: mitten.v1.UndoResponse
+	(*Approval)(nil),                 // 47: mitten.v1.Approval
+	(*ApprovalAnswer)(nil),           // 48: mitten.v1.ApprovalAnswer
+	(*GetApprovalRequest)(nil),       // 49: mitten.v1.GetApprovalRequest
+	(*GetApprovalResponse)(nil),      // 50: mitten.v1.GetApprovalResponse
+	(*ListApprovalsRequest)(nil),     // 51: mitten.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),    // 52: mitten.v1.ListApprovalsResponse
+	(*WatchApprovalsRequest)(nil),    // 53: mitten.v1.WatchApprovalsRequest
+	(*WatchApprovalsResponse)(nil),   // 54: mitten.v1.WatchApprovalsResponse
+	(*SettleApprovalRequest)(nil),    // 55: mitten.v1.SettleApprovalRequest
+	(*SettleApprovalResponse)(nil),   // 56: mitten.v1.SettleApprovalResponse
+	(*ListAuditRecordsRequest)(nil),  // 57: mitten.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 58: mitten.v1.ListAuditRecordsResponse
+	(*AuditRecord)(nil),              // 59: mitten.v1.AuditRecord
+	(*GetReviewRequest)(nil),         // 60: mitten.v1.GetReviewRequest
+	(*GetReviewResponse)(nil),        // 61: mitten.v1.GetReviewResponse
+	nil,                              // 62: mitten.v1.Process.PortsEntry
+	(*timestamppb.Timestamp)(nil),    // 63: google.protobuf.Timestamp
+	(*structpb.Struct)(nil),          // 64: google.protobuf.Struct
+	(*structpb.Value)(nil),           // 65: google.protobuf.Value
+	(*durationpb.Duration)(nil),      // 66: google.protobuf.Duration
 }
 var file_mitten_v1_mitten_proto_depIdxs = []int32{
-	54, // 0: mitten.v1.GetIdentityResponse.server_started:type_name -> google.protobuf.Timestamp
-	54, // 1: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
+	63, // 0: mitten.v1.GetIdentityResponse.server_started:type_name -> google.protobuf.Timestamp
+	63, // 1: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
 	3,  // 2: mitten.v1.Session.processes:type_name -> mitten.v1.Process
-	53, // 3: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
-	55, // 4: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
+	62, // 3: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
+	64, // 4: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
 	2,  // 5: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
 	2,  // 6: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
 	2,  // 7: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
 	14, // 8: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
 	14, // 9: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
 	17, // 10: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
-	55, // 11: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
+	64, // 11: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
 	22, // 12: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
-	56, // 13: mitten.v1.Result.output:type_name -> google.protobuf.Value
-	23, // 14: mitten.v1.Result.error:type_name -> mitten.v1.Error
-	20, // 15: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
-	26, // 16: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
-	38, // 17: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
-	22, // 18: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
-	38, // 19: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
-	29, // 20: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
-	22, // 21: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
-	22, // 22: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
-	22, // 23: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
-	54, // 24: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
-	39, // 25: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
-	38, // 26: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
-	38, // 27: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
-	38, // 28: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
-	54, // 29: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	54, // 30: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	50, // 31: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
-	54, // 32: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	57, // 33: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
-	0,  // 34: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
-	4,  // 35: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
-	6,  // 36: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
-	8,  // 37: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
-	10, // 38: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
-	12, // 39: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
-	15, // 40: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
-	18, // 41: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
-	20, // 42: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
-	24, // 43: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
-	27, // 44: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
-	30, // 45: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
-	32, // 46: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
-	34, // 47: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
-	36, // 48: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
-	42, // 49: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
-	44, // 50: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
-	40, // 51: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
-	46, // 52: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
-	48, // 53: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
-	51, // 54: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
-	1,  // 55: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
-	5,  // 56: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
-	7,  // 57: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
-	9,  // 58: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
-	11, // 59: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
-	13, // 60: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
-	16, // 61: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
-	19, // 62: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
-	21, // 63: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
-	25, // 64: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
-	28, // 65: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
-	31, // 66: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
-	33, // 67: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
-	35, // 68: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
-	37, // 69: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
-	43, // 70: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
-	45, // 71: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
-	41, // 72: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
-	47, // 73: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
-	49, // 74: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
-	52, // 75: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
-	55, // [55:76] is the sub-list for method output_type
-	34, // [34:55] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	65, // 13: mitten.v1.Result.output:type_name -> google.protobuf.Value
+	24, // 14: mitten.v1.Result.error:type_name -> mitten.v1.Error
+	23, // 15: mitten.v1.Result.changes:type_name -> mitten.v1.Changes
+	20, // 16: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
+	27, // 17: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
+	47, // 18: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
+	22, // 19: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
+	47, // 20: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
+	30, // 21: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
+	22, // 22: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
+	22, // 23: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
+	22, // 24: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
+	41, // 25: mitten.v1.ListHistoryResponse.entries:type_name -> mitten.v1.HistoryEntry
+	63, // 26: mitten.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
+	42, // 27: mitten.v1.HistoryEntry.changes:type_name -> mitten.v1.Change
+	22, // 28: mitten.v1.UndoResponse.result:type_name -> mitten.v1.Result
+	63, // 29: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
+	48, // 30: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
+	47, // 31: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
+	47, // 32: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
+	47, // 33: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
+	63, // 34: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	63, // 35: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	59, // 36: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
+	63, // 37: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	66, // 38: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
+	0,  // 39: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
+	4,  // 40: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
+	6,  // 41: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
+	8,  // 42: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
+	10, // 43: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
+	12, // 44: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
+	15, // 45: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
+	18, // 46: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
+	20, // 47: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
+	25, // 48: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
+	28, // 49: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
+	31, // 50: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
+	33, // 51: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
+	35, // 52: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
+	37, // 53: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
+	39, // 54: mitten.v1.MittenService.ListHistory:input_type -> mitten.v1.ListHistoryRequest
+	43, // 55: mitten.v1.MittenService.GetDiff:input_type -> mitten.v1.GetDiffRequest
+	45, // 56: mitten.v1.MittenService.Undo:input_type -> mitten.v1.UndoRequest
+	51, // 57: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
+	53, // 58: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
+	49, // 59: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
+	55, // 60: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
+	57, // 61: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
+	60, // 62: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
+	1,  // 63: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
+	5,  // 64: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
+	7,  // 65: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
+	9,  // 66: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
+	11, // 67: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
+	13, // 68: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
+	16, // 69: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
+	19, // 70: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
+	21, // 71: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
+	26, // 72: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
+	29, // 73: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
+	32, // 74: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
+	34, // 75: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
+	36, // 76: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
+	38, // 77: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
+	40, // 78: mitten.v1.MittenService.ListHistory:output_type -> mitten.v1.ListHistoryResponse
+	44, // 79: mitten.v1.MittenService.GetDiff:output_type -> mitten.v1.GetDiffResponse
+	46, // 80: mitten.v1.MittenService.Undo:output_type -> mitten.v1.UndoResponse
+	52, // 81: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
+	54, // 82: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
+	50, // 83: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
+	56, // 84: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
+	58, // 85: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
+	61, // 86: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
+	63, // [63:87] is the sub-list for method output_type
+	39, // [39:63] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_mitten_v1_mitten_proto_init() }
@@ -3851,29 +4579,29 @@ func file_mitten_v1_mitten_proto_init() {
 	if File_mitten_v1_mitten_proto != nil {
 		return
 	}
-	file_mitten_v1_mitten_proto_msgTypes[25].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[26].OneofWrappers = []any{
 		(*StreamCallResponse_Stdout)(nil),
 		(*StreamCallResponse_Stderr)(nil),
 		(*StreamCallResponse_Progress)(nil),
 		(*StreamCallResponse_Approval)(nil),
 		(*StreamCallResponse_Result)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[28].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[29].OneofWrappers = []any{
 		(*DispatchResponse_Approval)(nil),
 		(*DispatchResponse_Done)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[37].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[38].OneofWrappers = []any{
 		(*DownloadFileResponse_Data)(nil),
 		(*DownloadFileResponse_Result)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[50].OneofWrappers = []any{}
+	file_mitten_v1_mitten_proto_msgTypes[59].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mitten_v1_mitten_proto_rawDesc), len(file_mitten_v1_mitten_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   54,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

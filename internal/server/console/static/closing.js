@@ -22,13 +22,14 @@ function deleted({ files, bytes, names, partial }) {
 }
 
 /** Shows PreviewClose's answer for a session. */
-export function losses(session, { workspace, home, calls, processes, requests, approvedScopes }) {
+export function losses(session, { workspace, history, home, calls, processes, requests, approvedScopes }) {
   const approvals = [
     requests > 0 && h("div", lost(count(requests, "waiting request"), " will be withdrawn.")),
     approvedScopes.map((scope) => h("div", lost("The yes for the session ends:"), " ", scope)),
   ];
   return facts(
     ["Workspace", [h("div", workspace ? deleted(workspace) : "It is a host folder, and its files stay."), h("code.quiet", session.workspace)]],
+    ["History", history ? [lost("It will be deleted,"), " with all that the calls replaced or deleted."] : workspace ? "There is none." : "It stays with the folder."],
     ["Home folder", home ? deleted(home) : "It is shared with other runs, and stays."],
     ["Calls", calls > 0 ? lost(count(calls, "call"), " under way will be stopped.") : "None is under way."],
     ["Processes", processes > 0 ? lost(count(processes, "running process", "running processes"), " will be stopped.") : "None runs."],

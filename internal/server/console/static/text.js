@@ -16,9 +16,18 @@ function stepEnd(text, from, scale) {
   return text.codePointAt(most - 1) > 0xffff ? most + 1 : most;
 }
 
-function diffClass(line, number) {
-  if (line.startsWith("@@") || (number <= 2 && /^(---|\+\+\+) /.test(line))) return ".hunk";
-  return { "+": ".added", "-": ".removed" }[line[0]] ?? "";
+/** Returns a function that gives the class of each line in turn. Within a hunk, "--- " is a removed line and no heading. */
+function diffClasses() {
+  let inHeading = true;
+  return (line) => {
+    if (line.startsWith("diff --git ")) {
+      inHeading = true;
+      return ".file";
+    }
+    if (line.startsWith("@@")) inHeading = false;
+    if (line.startsWith("@@") || (inHeading && /^(---|\+\+\+) /.test(line))) return ".hunk";
+    return { "+": ".added", "-": ".removed" }[line[0]] ?? "";
+  };
 }
 
 /** Shows text under a label. While a part is not shown, the block holds an element of class "more". */
@@ -35,12 +44,13 @@ export function block(label, text, { diff = false, numbered = !diff, note = "" }
   ];
   const body = h(`pre${numbered && lines > 1 ? ".numbered" : ""}`);
   const more = h("p.more");
-  let [done, number, scale, line] = [0, 0, 1, null];
+  const diffClass = diffClasses();
+  let [done, scale, line] = [0, 1, null];
 
   function step() {
     const end = stepEnd(text, done, scale);
     for (const piece of text.slice(done, end).match(/[^\n]*\n|[^\n]+/g) ?? [""]) {
-      line ??= body.appendChild(h(`span.line${diff ? diffClass(piece, ++number) : ""}`));
+      line ??= body.appendChild(h(`span.line${diff ? diffClass(piece) : ""}`));
       const ended = piece.endsWith("\n");
       line.append(escaped(ended ? piece.slice(0, -1) : piece, { tabs: true }), ended ? "\n" : "");
       if (ended) line = null;

@@ -1,6 +1,7 @@
 // The audit trail, newest first.
 
 import { call } from "./api.js";
+import { changesOf } from "./changes.js";
 import { fill, h, sync } from "./dom.js";
 import { members } from "./json.js";
 import { button, count, duration, empty, facts, field, heading, outcome, poll, problemArea, reporting, select, time } from "./parts.js";
@@ -44,7 +45,11 @@ function row(record, pickSession) {
     h("span.outcome", outcome(record)),
     h("span.took", record.outcome !== "started" && duration(record.duration)),
     refusal && h(`span.refusal${record.outcome === "approval_required" ? ".quiet" : ""}`, refusal)));
-  element.addEventListener("toggle", () => element.append(details(record, list, pickSession)), { once: true });
+  let changes;
+  element.addEventListener("toggle", () => {
+    if (!changes) element.appendChild(details(record, list, pickSession)).append((changes = changesOf(record)).element);
+    if (element.open) changes.load();
+  });
   return element;
 }
 
@@ -76,7 +81,7 @@ export function timelinePage(me) {
     field("Tool", tool), field("Search", search), field("Session", session), me.role === "admin" && field("User", user),
     field("Outcome", result), field("Period", period));
   const element = h("section",
-    heading("Timeline", `Every call by ${me.role === "admin" ? "any user" : me.user}, refused ones too. It stands still while a row is open.`),
+    heading("Timeline", `Every call by ${me.role === "admin" ? "any user" : me.user}, refused ones too. Open a row to see or undo its changes; the list then stands still.`),
     form, problem, list, nothing, pager);
 
   async function load() {
