@@ -11,9 +11,13 @@ from ._async import AsyncClient, AsyncSession
 from ._client import Client
 from ._session import Session
 from ._types import (
+    Change,
+    Changes,
+    Diff,
     Error,
     Event,
     Format,
+    HistoryEntry,
     Messages,
     MittenError,
     Output,
@@ -30,10 +34,14 @@ __all__ = [
     "Approver",
     "AsyncClient",
     "AsyncSession",
+    "Change",
+    "Changes",
     "Client",
+    "Diff",
     "Error",
     "Event",
     "Format",
+    "HistoryEntry",
     "Messages",
     "MittenError",
     "Output",

@@ -16,7 +16,7 @@ from ._caller import Caller, in_thread
 from ._client import Client
 from ._local import StrPath
 from ._session import Session
-from ._types import Event, Format, Messages, Result, Tool
+from ._types import Diff, Event, Format, HistoryEntry, Messages, Result, Tool
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -124,6 +124,33 @@ class AsyncSession:
 
     async def download(self, path: StrPath, *, limit: int | None = None) -> bytes:
         return await in_thread(lambda: self.sync.download(path, limit=limit))
+
+    async def history(self, *, limit: int = 100) -> list[HistoryEntry]:
+        return await in_thread(lambda: self.sync.history(limit=limit))
+
+    async def diff(
+        self,
+        id: str | None = None,
+        *,
+        since: str | None = None,
+        paths: StrPath | Iterable[StrPath] = (),
+    ) -> Diff:
+        return await in_thread(lambda: self.sync.diff(id, since=since, paths=paths))
+
+    async def undo(
+        self,
+        id: str | None = None,
+        *,
+        since: str | None = None,
+        paths: StrPath | Iterable[StrPath] = (),
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> Result:
+        return await in_thread(
+            lambda: self.sync.undo(
+                id, since=since, paths=paths, dry_run=dry_run, force=force
+            )
+        )
 
 
 class AsyncClient:

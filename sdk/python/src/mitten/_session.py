@@ -1,4 +1,4 @@
-"""A session: calls, replies and files."""
+"""A session: calls, replies, files and history."""
 
 import codecs
 import contextlib
@@ -12,8 +12,10 @@ from ._approval import Answer, Approver, Unanswered, consult
 from ._connection import Connection, ignoring
 from ._local import StrPath
 from ._types import (
+    Diff,
     Event,
     Format,
+    HistoryEntry,
     Messages,
     MittenError,
     Output,
@@ -25,7 +27,9 @@ from ._types import (
 from ._wire import (
     dump_arguments,
     dump_messages,
+    dump_paths,
     dump_reply,
+    entry_from,
     put_back,
     result_from,
     set_aside,
@@ -233,6 +237,59 @@ class Session:
 
         self._transfer(attempt)
         return bytes(content)
+
+    def history(self, *, limit: int = 100) -> list[HistoryEntry]:
+        """Lists the user's calls that changed the workspace, newest first.
+
+        `limit` is at most 1000.
+        """
+        request = pb.ListHistoryRequest(session=self.id, limit=limit)
+        reply = self._connection.ask("ListHistory", request, pb.ListHistoryResponse)
+        return [entry_from(entry) for entry in reply.entries]
+
+    def diff(
+        self,
+        id: str | None = None,
+        *,
+        since: str | None = None,
+        paths: StrPath | Iterable[StrPath] = (),
+    ) -> Diff:
+        """Shows what one call changed, or all `since` one. The default is the newest."""
+        request = pb.GetDiffRequest(
+            session=self.id, id=id, since=since, paths=dump_paths(paths)
+        )
+        reply = self._connection.ask("GetDiff", request, pb.GetDiffResponse)
+        diff = Diff(reply.diff)
+        diff.truncated = reply.truncated
+        return diff
+
+    def undo(
+        self,
+        id: str | None = None,
+        *,
+        since: str | None = None,
+        paths: StrPath | Iterable[StrPath] = (),
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> Result:
+        """Takes calls back, all or nothing. A conflict is a result that is not `ok`.
+
+        The default is the newest that is neither undone nor an undo. `force` replaces
+        files that have changed since, and needs an approver's token.
+        """
+        request = pb.UndoRequest(
+            session=self.id,
+            id=id,
+            since=since,
+            paths=dump_paths(paths),
+            dry_run=dry_run,
+            force=force,
+            request_id=self._connection.new_id(),
+        )
+        reply = self._connection.ask(
+            "Undo", request, pb.UndoResponse, token=self._approver_token
+        )
+        return result_from(reply.result)
 
     def _transfer(self, attempt: Callable[[], pb.Result]) -> None:
         # A transfer has no id to be sent again under, so only this waits out an outage.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 Format = Literal["openai", "responses", "anthropic", "gemini"]
@@ -34,6 +35,18 @@ class Error:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """Counts what a call did to files. A rename, or a new mode, is `modified`."""
+
+    created: int
+    modified: int
+    deleted: int
+    paths: list[str]
+    """The first few, from the workspace."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class Result:
     """The outcome of one call. A command that exits non-zero is `ok`."""
 
@@ -48,6 +61,8 @@ class Result:
     """MCP content blocks, where the tool has images or the like."""
     notice: str = ""
     """News of the session, such as that a restart ended its processes."""
+    changes: Changes | None = None
+    """Set when the call changed files. `id` then names it in history."""
 
     def unwrap(self) -> Any:
         """Returns the output, or raises `ToolError` if the call failed."""
@@ -88,6 +103,39 @@ class Tool:
     parameters: dict[str, Any]
     read_only: bool
     unavailable: str
+
+
+@dataclass(frozen=True)
+class Change:
+    """What became of one path. `old_path` is where a renamed file was."""
+
+    path: str
+    kind: Literal["created", "modified", "deleted", "renamed", "mode"]
+    old_path: str = ""
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    """A call that changed files. `changes` may hold fewer than `total_changes`."""
+
+    id: str
+    time: datetime
+    tool: str
+    summary: str
+    session: str
+    undone: bool
+    undo: bool
+    """It is an undo itself, so undoing it is a redo."""
+    interrupted: bool
+    """Mitten was killed while it ran."""
+    changes: list[Change]
+    total_changes: int
+
+
+class Diff(str):
+    """A unified diff. `truncated` says that it was cut at 8 MiB."""
+
+    truncated: bool = False
 
 
 class Messages(list[Any]):

@@ -4,10 +4,12 @@ import base64
 import json
 import os
 import uuid
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timezone
+from typing import Any, cast
 
-from ._types import Error, Result
+from ._local import StrPath
+from ._types import Change, Changes, Error, HistoryEntry, Result
 from .v1 import mitten_pb2 as pb
 
 
@@ -82,7 +84,8 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def result_from(message: pb.Result) -> Result:
-    e = message.error
+    e, c = message.error, message.changes
+    changes = Changes(c.created, c.modified, c.deleted, list(c.paths), c.note)
     return Result(
         id=message.id,
         tool=message.tool,
@@ -92,4 +95,28 @@ def result_from(message: pb.Result) -> Result:
         text=message.text,
         content=json.loads(message.content_json or "[]"),
         notice=message.notice,
+        changes=changes if message.HasField("changes") else None,
     )
+
+
+def entry_from(message: pb.HistoryEntry) -> HistoryEntry:
+    return HistoryEntry(
+        id=message.id,
+        time=message.time.ToDatetime(timezone.utc),
+        tool=message.tool,
+        summary=message.summary,
+        session=message.session,
+        undone=message.undone,
+        undo=message.undo,
+        interrupted=message.interrupted,
+        changes=[
+            Change(c.path, cast(Any, c.kind), c.old_path) for c in message.changes
+        ],
+        total_changes=message.total_changes,
+    )
+
+
+def dump_paths(paths: StrPath | Iterable[StrPath]) -> list[str]:
+    if isinstance(paths, str | os.PathLike):
+        return [os.fspath(paths)]
+    return [os.fspath(path) for path in paths]

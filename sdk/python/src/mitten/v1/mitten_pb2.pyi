@@ -131,6 +131,30 @@ class CancelCallResponse(_message.Message):
     cancelled: bool
     def __init__(self, cancelled: bool = ...) -> None: ...
 
+class Change(_message.Message):
+    __slots__ = ["kind", "old_path", "path"]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    OLD_PATH_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    old_path: str
+    path: str
+    def __init__(self, path: _Optional[str] = ..., kind: _Optional[str] = ..., old_path: _Optional[str] = ...) -> None: ...
+
+class Changes(_message.Message):
+    __slots__ = ["created", "deleted", "modified", "note", "paths"]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    DELETED_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    created: int
+    deleted: int
+    modified: int
+    note: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, created: _Optional[int] = ..., modified: _Optional[int] = ..., deleted: _Optional[int] = ..., paths: _Optional[_Iterable[str]] = ..., note: _Optional[str] = ...) -> None: ...
+
 class CloseSessionRequest(_message.Message):
     __slots__ = ["session"]
     SESSION_FIELD_NUMBER: _ClassVar[int]
@@ -245,6 +269,26 @@ class GetApprovalResponse(_message.Message):
     approval: Approval
     def __init__(self, approval: _Optional[_Union[Approval, _Mapping]] = ...) -> None: ...
 
+class GetDiffRequest(_message.Message):
+    __slots__ = ["id", "paths", "session", "since"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    session: str
+    since: str
+    def __init__(self, session: _Optional[str] = ..., id: _Optional[str] = ..., since: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetDiffResponse(_message.Message):
+    __slots__ = ["diff", "truncated"]
+    DIFF_FIELD_NUMBER: _ClassVar[int]
+    TRUNCATED_FIELD_NUMBER: _ClassVar[int]
+    diff: str
+    truncated: bool
+    def __init__(self, diff: _Optional[str] = ..., truncated: bool = ...) -> None: ...
+
 class GetIdentityRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -285,6 +329,30 @@ class GetSessionResponse(_message.Message):
     session: Session
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
 
+class HistoryEntry(_message.Message):
+    __slots__ = ["changes", "id", "interrupted", "session", "summary", "time", "tool", "total_changes", "undo", "undone"]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    INTERRUPTED_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    UNDONE_FIELD_NUMBER: _ClassVar[int]
+    UNDO_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    id: str
+    interrupted: bool
+    session: str
+    summary: str
+    time: _timestamp_pb2.Timestamp
+    tool: str
+    total_changes: int
+    undo: bool
+    undone: bool
+    def __init__(self, id: _Optional[str] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., tool: _Optional[str] = ..., summary: _Optional[str] = ..., session: _Optional[str] = ..., undone: bool = ..., undo: bool = ..., interrupted: bool = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., total_changes: _Optional[int] = ...) -> None: ...
+
 class ListApprovalsRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -320,6 +388,22 @@ class ListAuditRecordsResponse(_message.Message):
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     records: _containers.RepeatedCompositeFieldContainer[AuditRecord]
     def __init__(self, records: _Optional[_Iterable[_Union[AuditRecord, _Mapping]]] = ...) -> None: ...
+
+class ListHistoryRequest(_message.Message):
+    __slots__ = ["id", "limit", "session"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    limit: int
+    session: str
+    def __init__(self, session: _Optional[str] = ..., limit: _Optional[int] = ..., id: _Optional[str] = ...) -> None: ...
+
+class ListHistoryResponse(_message.Message):
+    __slots__ = ["entries"]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[HistoryEntry]
+    def __init__(self, entries: _Optional[_Iterable[_Union[HistoryEntry, _Mapping]]] = ...) -> None: ...
 
 class ListSessionsRequest(_message.Message):
     __slots__ = []
@@ -358,20 +442,22 @@ class PreviewCloseRequest(_message.Message):
     def __init__(self, session: _Optional[str] = ...) -> None: ...
 
 class PreviewCloseResponse(_message.Message):
-    __slots__ = ["approved_scopes", "calls", "home", "processes", "requests", "workspace"]
+    __slots__ = ["approved_scopes", "calls", "history", "home", "processes", "requests", "workspace"]
     APPROVED_SCOPES_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     HOME_FIELD_NUMBER: _ClassVar[int]
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     approved_scopes: _containers.RepeatedScalarFieldContainer[str]
     calls: int
+    history: bool
     home: FolderSize
     processes: int
     requests: int
     workspace: FolderSize
-    def __init__(self, workspace: _Optional[_Union[FolderSize, _Mapping]] = ..., home: _Optional[_Union[FolderSize, _Mapping]] = ..., calls: _Optional[int] = ..., processes: _Optional[int] = ..., requests: _Optional[int] = ..., approved_scopes: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, workspace: _Optional[_Union[FolderSize, _Mapping]] = ..., home: _Optional[_Union[FolderSize, _Mapping]] = ..., calls: _Optional[int] = ..., processes: _Optional[int] = ..., requests: _Optional[int] = ..., approved_scopes: _Optional[_Iterable[str]] = ..., history: bool = ...) -> None: ...
 
 class Process(_message.Message):
     __slots__ = ["command", "id", "ports", "running"]
@@ -417,7 +503,8 @@ class RepairHistoryResponse(_message.Message):
     def __init__(self, history_json: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ["content_json", "error", "id", "notice", "ok", "output", "output_json", "text", "tool"]
+    __slots__ = ["changes", "content_json", "error", "id", "notice", "ok", "output", "output_json", "text", "tool"]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     CONTENT_JSON_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -427,6 +514,7 @@ class Result(_message.Message):
     OUTPUT_JSON_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     TOOL_FIELD_NUMBER: _ClassVar[int]
+    changes: Changes
     content_json: str
     error: Error
     id: str
@@ -436,7 +524,7 @@ class Result(_message.Message):
     output_json: str
     text: str
     tool: str
-    def __init__(self, id: _Optional[str] = ..., tool: _Optional[str] = ..., ok: bool = ..., output: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., output_json: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., content_json: _Optional[str] = ..., notice: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., tool: _Optional[str] = ..., ok: bool = ..., output: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., output_json: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., text: _Optional[str] = ..., content_json: _Optional[str] = ..., notice: _Optional[str] = ..., changes: _Optional[_Union[Changes, _Mapping]] = ...) -> None: ...
 
 class Session(_message.Message):
     __slots__ = ["created", "id", "name", "processes", "user", "workspace"]
@@ -519,6 +607,30 @@ class Tool(_message.Message):
     read_only: bool
     unavailable: str
     def __init__(self, name: _Optional[str] = ..., advertised_name: _Optional[str] = ..., description: _Optional[str] = ..., parameters_json: _Optional[str] = ..., read_only: bool = ..., unavailable: _Optional[str] = ...) -> None: ...
+
+class UndoRequest(_message.Message):
+    __slots__ = ["dry_run", "force", "id", "paths", "request_id", "session", "since"]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    dry_run: bool
+    force: bool
+    id: str
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    request_id: str
+    session: str
+    since: str
+    def __init__(self, session: _Optional[str] = ..., id: _Optional[str] = ..., since: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., dry_run: bool = ..., force: bool = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class UndoResponse(_message.Message):
+    __slots__ = ["result"]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
 
 class UploadFileRequest(_message.Message):
     __slots__ = ["data", "path", "session"]
