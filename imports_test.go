@@ -74,7 +74,8 @@ var mayImport = map[string]string{
 	"box/launch":          "pid1/vfork",
 	"box/limits":          "box/wire pid1/procs",
 	"box/plan":            "history/protect box/plan/* box/wire pid1",
-	"box/plan/gitmeta":    "",
+	"box/plan/gitconfig":  "",
+	"box/plan/gitmeta":    "box/plan/gitconfig",
 	"box/plan/secretfile": "history/journal box/plan/gitmeta",
 	"box/plan/toolchain":  "",
 	"box/backlog":         "",
@@ -88,7 +89,7 @@ var mayImport = map[string]string{
 	// History, and what makes each change to a file.
 	"history":         "box/plan/gitmeta box/wire history/*",
 	"history/keep":    "box/wire history/journal history/protect",
-	"history/protect": "box/plan/gitmeta",
+	"history/protect": "box/plan/gitconfig",
 	"history/journal": "",
 
 	// The sandbox, from inside. It knows nothing of sessions, tools or secrets.

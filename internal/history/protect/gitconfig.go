@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mitten/mitten/internal/box/plan/gitmeta"
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/hostfs"
 )
@@ -46,14 +46,14 @@ var harmlessValues = map[string][]string{
 }
 
 func (j Judge) vetConfig(dir, old, text string) (why string) {
-	had, _ := gitmeta.Settings(old)
-	settings, whole := gitmeta.Settings(text)
+	had, _ := gitconfig.Settings(old)
+	settings, whole := gitconfig.Settings(text)
 	if !whole {
 		return "git's config must be well formed, so that it can be checked"
 	}
 	// Git fetches from a promisor unasked, and a fetch from a folder obeys that folder's config.
-	promised := slices.ContainsFunc(settings, func(s gitmeta.Setting) bool { return s.Key == "promisor" || s.Key == "partialclone" })
-	local := slices.ContainsFunc(settings, func(s gitmeta.Setting) bool { return s.Section == "remote" && s.Key == "url" && isLocal(s.Value) })
+	promised := slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Key == "promisor" || s.Key == "partialclone" })
+	local := slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Section == "remote" && s.Key == "url" && isLocal(s.Value) })
 	for _, s := range settings {
 		if !slices.Contains(had, s) && !j.allows(dir, s, promised && local) {
 			key := strings.ReplaceAll(s.Section+"."+s.Subsection+"."+s.Key, "..", ".")
@@ -64,7 +64,7 @@ func (j Judge) vetConfig(dir, old, text string) (why string) {
 	return ""
 }
 
-func (j Judge) allows(dir string, s gitmeta.Setting, localPromisor bool) bool {
+func (j Judge) allows(dir string, s gitconfig.Setting, localPromisor bool) bool {
 	section := s.Section
 	if s.Subsection != "" {
 		section += "."

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -12,13 +13,6 @@ const (
 	maxConfigFiles  = 64
 	maxIncludeDepth = 10 // git's own limit
 )
-
-// A Setting is one line of a git config. Section and key are in lower case.
-type Setting struct{ Section, Subsection, Key, Value string }
-
-func (s Setting) is(section, key string) bool {
-	return s.Section == section && s.Key == key && s.Subsection == ""
-}
 
 // A configReader reads config files and their includes within a budget.
 type configReader struct {
@@ -34,7 +28,7 @@ type configReader struct {
 
 // read visits the settings of a file in git's order, and reports whether the
 // budget covered them all.
-func (c *configReader) read(path string, depth int, visit func(Setting)) (complete bool) {
+func (c *configReader) read(path string, depth int, visit func(gitconfig.Setting)) (complete bool) {
 	if depth > 0 {
 		if c.files--; c.files < 0 || depth > maxIncludeDepth {
 			return false
@@ -49,9 +43,9 @@ func (c *configReader) read(path string, depth int, visit func(Setting)) (comple
 	c.bytes -= int64(len(text))
 	complete = true
 	dir, _ := filepath.Split(path)
-	settings, _ := Settings(text)
+	settings, _ := gitconfig.Settings(text)
 	for _, s := range settings {
-		if s.is("include", "path") || s.Section == "includeif" && s.Key == "path" && c.holds(s.Subsection, dir) {
+		if s.Is("include", "path") || s.Section == "includeif" && s.Key == "path" && c.holds(s.Subsection, dir) {
 			if s.Value != "" && !c.read(from(dir, c.expand(s.Value)), depth+1, visit) {
 				complete = false
 			}
@@ -69,98 +63,3 @@ func (c *configReader) expand(path string) string {
 	}
 	return path
 }
-
-// Settings returns those of a config up to the first syntax error, at which git would refuse to run.
-func Settings(text string) (list []Setting, whole bool) {
-	rest := strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
-	var s Setting
-	for ok := true; ok; {
-		rest = strings.TrimLeft(rest, " \t\r\n")
-		switch {
-		case rest == "":
-			return list, !strings.Contains(text, "\x00")
-		case rest[0] == '#' || rest[0] == ';':
-			_, rest, _ = strings.Cut(rest, "\n")
-		case rest[0] == '[':
-			s.Section, s.Subsection, rest, ok = parseHeader(rest[1:])
-		default:
-			s.Key, rest = parseName(rest)
-			rest = strings.TrimLeft(rest, " \t")
-			if after, assigned := strings.CutPrefix(rest, "="); assigned {
-				s.Value, rest, ok = parseValue(after)
-			} else {
-				s.Value, ok = "true", rest == "" || rest[0] == '\n'
-			}
-			if ok = ok && s.Key != ""; ok {
-				list = append(list, s)
-			}
-		}
-	}
-	return list, false
-}
-
-func parseName(text string) (name, rest string) {
-	rest = strings.TrimLeftFunc(text, func(r rune) bool {
-		return r == '-' || r == '.' || '0' <= r && r <= '9' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
-	})
-	return strings.ToLower(text[:len(text)-len(rest)]), rest
-}
-
-// parseHeader parses what follows the "[" of a section header.
-func parseHeader(text string) (section, subsection, rest string, ok bool) {
-	section, rest = parseName(text)
-	if rest, ok = strings.CutPrefix(rest, "]"); ok {
-		section, subsection, _ = strings.Cut(section, ".")
-		return section, subsection, rest, true
-	}
-	if rest, ok = strings.CutPrefix(strings.TrimLeft(rest, " \t\r"), `"`); !ok {
-		return "", "", "", false
-	}
-	var b strings.Builder
-	for i := 0; i < len(rest) && rest[i] != '\n'; i++ {
-		if rest[i] == '"' {
-			rest, ok = strings.CutPrefix(rest[i+1:], "]")
-			return section, b.String(), rest, ok
-		}
-		if rest[i] == '\\' && i+1 < len(rest) {
-			i++
-		}
-		b.WriteByte(rest[i])
-	}
-	return "", "", "", false
-}
-
-// parseValue parses what follows the "=" of a setting.
-func parseValue(text string) (value, rest string, ok bool) {
-	var b []byte
-	kept, quoted := 0, false // b[kept:] is white space that may prove to be trailing
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\n' || !quoted && (c == '#' || c == ';'):
-			return string(b[:kept]), text[i:], !quoted
-		case !quoted && (c == ' ' || c == '\t' || c == '\r'):
-			if len(b) > 0 {
-				b = append(b, c)
-			}
-			continue
-		case c == '"':
-			quoted = !quoted
-		case c == '\\':
-			if i++; i < len(text) && text[i] != '\n' {
-				at := strings.IndexByte(`ntb\"`, text[i])
-				if at < 0 {
-					return "", "", false
-				}
-				b = append(b, "\n\t\b\\\""[at])
-			}
-		default:
-			b = append(b, c)
-		}
-		kept = len(b)
-	}
-	return string(b[:kept]), "", !quoted
-}
-
-var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`, "\b", `\b`, "\x00", "")
-
-func quote(value string) string { return `"` + escaper.Replace(value) + `"` }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -48,7 +49,7 @@ func Scrub(host *hostfs.Reader, path string, standIn func(Credential) string) Sc
 		out.Found = info != nil && info.Size() > maxConfigBytes
 		return out
 	}
-	settings, _ := Settings(text)
+	settings, _ := gitconfig.Settings(text)
 	var remotes []string
 	for _, s := range settings {
 		if s.Section == "remote" && (s.Key == "url" || s.Key == "pushurl") {
@@ -75,7 +76,7 @@ func Scrub(host *hostfs.Reader, path string, standIn func(Credential) string) Sc
 	return out
 }
 
-func scrubSetting(s Setting, remotes []string, standIn func(Credential) string) (_ Setting, keep bool) {
+func scrubSetting(s gitconfig.Setting, remotes []string, standIn func(Credential) string) (_ gitconfig.Setting, keep bool) {
 	s.Subsection = scrubURLs(s.Subsection, standIn)
 	switch {
 	case s.Value == "" || s.Value == "true" || s.Value == "false":
@@ -133,13 +134,4 @@ func httpsHost(address string) []string {
 		return nil
 	}
 	return []string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443"))}
-}
-
-// String spells a setting under a header of its own.
-func (s Setting) String() string {
-	header := s.Section
-	if s.Subsection != "" {
-		header += ` "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\x00", "").Replace(s.Subsection) + `"`
-	}
-	return "[" + header + "]\n\t" + s.Key + " = " + quote(s.Value) + "\n"
 }

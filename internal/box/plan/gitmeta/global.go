@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -79,7 +80,7 @@ func ReadGlobal(host *hostfs.Reader, workspace, home string, getenv func(string)
 	values := map[string]string{"core.excludesfile": filepath.Join(xdg, "ignore"), "core.attributesfile": filepath.Join(xdg, "attributes")}
 	var lfs string
 	for _, file := range files {
-		reader.read(file, 0, func(s Setting) {
+		reader.read(file, 0, func(s gitconfig.Setting) {
 			switch {
 			case s.Subsection == "":
 				values[s.Section+"."+s.Key] = s.Value
@@ -107,7 +108,9 @@ func ReadGlobal(host *hostfs.Reader, workspace, home string, getenv func(string)
 }
 
 // HooksConfig is the config that sets Hooks.
-func (g Global) HooksConfig() string { return "[core]\n\thooksPath = " + quote(g.Hooks) + "\n" }
+func (g Global) HooksConfig() string {
+	return "[core]\n\thooksPath = " + gitconfig.Quote(g.Hooks) + "\n"
+}
 
 func isTrue(value string) bool {
 	return !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(value))
@@ -126,7 +129,7 @@ func render(values map[string]string) string {
 			current = section
 			fmt.Fprintf(&b, "[%s]\n", section)
 		}
-		fmt.Fprintf(&b, "\t%s = %s\n", key, quote(value))
+		fmt.Fprintf(&b, "\t%s = %s\n", key, gitconfig.Quote(value))
 	}
 	return b.String()
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -42,7 +43,7 @@ func TestParserAgreesWithGit(t *testing.T) {
 		"[a.Old]\nk = \" padded \"",
 	} {
 		var got string
-		settings, _ := Settings(text)
+		settings, _ := gitconfig.Settings(text)
 		for _, s := range settings {
 			got += strings.Replace(s.Section+"."+s.Subsection+"."+s.Key, "..", ".", 1) + "=" + s.Value + ";"
 		}
@@ -55,9 +56,9 @@ func TestParserAgreesWithGit(t *testing.T) {
 func FuzzConfig(f *testing.F) {
 	f.Add("[a \"b\"]\nk = \"v\\n\" # c\\")
 	f.Fuzz(func(t *testing.T, text string) {
-		Settings(text)
+		gitconfig.Settings(text)
 		var got []string
-		settings, _ := Settings("[a]\nk = " + quote(text) + "\n")
+		settings, _ := gitconfig.Settings("[a]\nk = " + gitconfig.Quote(text) + "\n")
 		for _, s := range settings {
 			got = append(got, s.Value)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -96,13 +97,13 @@ func (in *inspector) protectConfig(path string, set *settings) {
 		return file
 	}
 	in.configs.holds = func(string, string) bool { return true }
-	complete := in.configs.read(path, 0, func(s Setting) {
+	complete := in.configs.read(path, 0, func(s gitconfig.Setting) {
 		switch {
-		case s.is("core", "hookspath") && s.Value != "" && len(set.hooksPaths) < 8:
+		case s.Is("core", "hookspath") && s.Value != "" && len(set.hooksPaths) < 8:
 			set.hooksPaths = append(set.hooksPaths, in.configs.expand(s.Value))
-		case s.is("core", "worktree"):
+		case s.Is("core", "worktree"):
 			set.worktree = s.Value
-		case s.is("extensions", "objectformat"):
+		case s.Is("extensions", "objectformat"):
 			set.sha256 = s.Value == "sha256"
 		}
 	})

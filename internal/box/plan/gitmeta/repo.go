@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -167,9 +168,9 @@ func (in *inspector) distrust(dir route, common string) string {
 func (in *inspector) distrustSubmodule(dir string) string {
 	var tree string
 	text, _ := ReadFile(in.host, filepath.Join(dir, "config"), maxConfigBytes)
-	settings, _ := Settings(text)
+	settings, _ := gitconfig.Settings(text)
 	for _, s := range settings {
-		if s.is("core", "worktree") {
+		if s.Is("core", "worktree") {
 			tree = s.Value
 		}
 	}
