@@ -37,9 +37,6 @@ func OtherState(state string) []string {
 	if other == "" || other == state {
 		return nil
 	}
-	if _, err := os.Stat(other); err != nil {
-		other = filepath.Join(other, "state.db") // a sandbox that could make the folder finds it made, and read-only
-	}
 	return []string{other}
 }
 
