@@ -91,6 +91,9 @@ func (p *Plan) Protection() (protect.Rules, error) {
 		return nil
 	})
 	rules := protect.Rules{Workspace: p.workspace, Roots: k.roots, Unlocked: p.unlocked, Hooks: slices.Clone(k.relative)}
+	if p.repo.Shared != "" && slices.Contains(p.unlocked, path.Join(p.workspace, ".git")) { // a grant of the pointer opens where it leads
+		rules.Unlocked = append(slices.Clip(p.unlocked), p.repo.Shared)
+	}
 	rules.Paths = slices.SortedFunc(maps.Keys(k.found), func(a, b protect.Path) int { return strings.Compare(a.Path, b.Path) })
 	if p.secrets.files != nil {
 		rules.Watched = secretfile.Patterns()
@@ -172,7 +175,12 @@ func (f finder) findGit() {
 		if slices.Contains(f.unlocked, path.Join(tree, ".git")) {
 			continue
 		}
-		repo := gitmeta.Inspect(f.reader, tree, func(file string) bool { return hostfs.WithinAny(file, f.writable) }, f.protection.hooks)
+		// The folder that a worktree shares is writable, but no grant: taken for one, its other worktrees would lie open.
+		repo := gitmeta.Inspect(f.reader, tree, func(file string) bool {
+			return slices.ContainsFunc(f.writable, func(dir string) bool {
+				return hostfs.Within(file, dir) && (dir != f.repo.Shared || tree != f.workspace)
+			})
+		}, f.protection.hooks)
 		for _, file := range repo.ReadOnly {
 			p := protect.Path{Path: file, Why: protect.GitHint, Removable: tree != f.workspace || repo.Shared == "" && hostfs.Within(file, repo.GitDir)}
 			if repo.Shared != "" && path.Dir(repo.GitDir) == file {

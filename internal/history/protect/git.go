@@ -68,6 +68,10 @@ func (j Judge) byGit(file string, act Act) []Refusal {
 	if act == MakeLink && j.Vetted(file) {
 		return refuse(path.Dir(file))
 	}
+	// Only a worktree's may hold anything, and git fails on an empty one.
+	if dir := path.Dir(file); act == Write && strings.EqualFold(path.Base(file), "commondir") && path.Base(path.Dir(dir)) != "worktrees" && j.IsGit(dir) && j.Vetted(file) {
+		return refuse(dir)
+	}
 	parts := strings.Split(file, "/")
 	for i, part := range parts {
 		if !strings.EqualFold(part, "hooks") || i == len(parts)-1 && act != MakeLink || act != MakeLink && strings.HasSuffix(file, ".sample") {
