@@ -48,9 +48,9 @@ func TestRunCannotChangeToolsDir(t *testing.T) {
 	h := newMCPHost(t)
 	h.write(h.workspace+"/tools/it/tool.yaml", "description: A test.\nrun: [cat]\n")
 	h.write(h.home+"/mitten.yaml", "tools_dir: "+h.workspace+"/tools\n")
-	touch := []string{"--state", h.state, "--", "touch", "tools/it/tool.yaml"}
-	h.check(h.command(binary, append([]string{"run"}, touch...)...).Run())
-	out, err := h.command(binary, append([]string{"run", "--config", h.home + "/mitten.yaml"}, touch...)...).CombinedOutput()
+	change := []string{"--state", h.state, "--", "sh", "-c", "echo >>tools/it/tool.yaml"}
+	h.check(h.command(binary, append([]string{"run"}, change...)...).Run())
+	out, err := h.command(binary, append([]string{"run", "--config", h.home + "/mitten.yaml"}, change...)...).CombinedOutput()
 	if err == nil || !strings.Contains(string(out), "Read-only") {
 		t.Errorf("%v: %s", err, out)
 	}

@@ -88,7 +88,7 @@ func useEveryTool(t *testing.T, runtime string) {
 	want("fs_glob", args{"pattern": "**/*.py"}, "new/acts.py")
 	want("fs_list_dir", nil, "sum_test.go")
 	want("fs_read_file", args{"path": ".env"}, `"code":"denied"`)
-	want("fs_write_file", args{"path": ".git/config", "content": ""}, `"code":"denied"`)
+	want("fs_write_file", args{"path": ".git/config", "content": "[core]\nfsmonitor = x\n"}, `"code":"denied"`)
 	if saved, _ := os.ReadFile(h.workspace + "/new/acts.py"); !strings.HasSuffix(string(saved), "# final") {
 		t.Errorf("the host has %q", saved)
 	}

@@ -92,10 +92,10 @@ func TestLandlockSaysWhatItLacks(t *testing.T) {
 		{"review --isolation landlock", 0, `(?s)isolation-gap.*\.env files`},
 		{"review --config ../home/exec.yaml", 1, `(?s)isolation-refuses.*exec_paths`},
 		{"review --config ../home/tool.yaml", 1, `(?s)isolation-refuses.*limits\.tmp`},
-		{"review --config mitten.yaml", 1, `(?s)isolation-unavailable.*cannot\s+keep`},
+		{"review --config mitten.yaml", 0, `isolation-gap`},
 		{"run --config ../home/exec.yaml true", 125, `(?s)cannot enforce exec_paths.*hint: leave out`},
 		{"run --config ../home/plain.yaml --read ../home cat ../home/exec.yaml ../home/plain.yaml", 1, `(?s)exec_paths.*it is Mitten's config`},
-		{"run --config mitten.yaml true", 125, `(?s)cannot keep .*mitten\.yaml read-only.*hint: move it`},
+		{"run --config mitten.yaml truncate -s 0 mitten.yaml", 1, `(?s)Read-only.*Mitten's own set-up`},
 	} {
 		verb, rest, _ := strings.Cut(c.args, " ")
 		cmd := h.command(binary, append([]string{verb, "--state", h.state}, strings.Fields(rest)...)...)

@@ -37,8 +37,14 @@ func TestLiveSandbox(t *testing.T) {
 			prints(t, box, `{ grep ^CapBnd /proc/self/status; grep -hE '^(Cap(Inh|Prm|Eff)|Seccomp):' /proc/{self,1/task/*}/status; } | cut -f2 | sort -u | xargs`, none+" 2")
 			return
 		}
-		each := `grep -hE '^(Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' /proc/self/status /proc/$PPID/task/*/status | sort -u | xargs`
-		prints(t, box, each, fmt.Sprintf("CapAmb: %[1]s CapEff: %[1]s CapInh: %[1]s CapPrm: %[1]s NoNewPrivs: 1 Seccomp: 2", none))
+		const each = `grep -hE '^(Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):' %s | sort -u | xargs`
+		bare := fmt.Sprintf("CapAmb: %[1]s CapEff: %[1]s CapInh: %[1]s CapPrm: %[1]s NoNewPrivs: 1 Seccomp: 2", none)
+		prints(t, box, fmt.Sprintf(each, "/proc/self/status"), bare)
+		// In a user namespace, the broker's threads keep CAP_SYS_PTRACE, to read the calls of a program that is not dumpable.
+		if isolation == "namespaces" {
+			bare = fmt.Sprintf("CapAmb: %[1]s CapEff: %[1]s CapEff: %016[2]x CapInh: %[1]s CapPrm: %[1]s CapPrm: %016[2]x NoNewPrivs: 1 Seccomp: 2", none, 1<<unix.CAP_SYS_PTRACE)
+		}
+		prints(t, box, fmt.Sprintf(each, "/proc/$PPID/task/*/status"), bare)
 		prints(t, box, `exec grep -E '^(SigBlk|SigIgn)' /proc/self/status`, fmt.Sprintf("SigBlk:\t%[1]s\nSigIgn:\t%[1]s", none))
 		if os.Geteuid() == 0 || !declared(t, "namespaces") { // only in a namespace can a user empty the bounding set
 			prints(t, box, `grep ^CapBnd /proc/self/status`, "CapBnd:\t"+none)

@@ -109,27 +109,23 @@ func TestGitNewRepositoryIsTheCommandsOwn(t *testing.T) {
 	prints(t, box, "git remote add origin ../elsewhere && git remote", "origin")
 }
 
-func TestGitRemoteAddNeedsTheSetting(t *testing.T) {
-	if declared(t, "git protection") {
-		return
-	}
+func TestGitKeysThatRunCodeNeedTheSetting(t *testing.T) {
 	gitUser(t)
 	repo := gitRepo(t)
-	const add = "git remote add origin ../elsewhere"
-	wantHint(t, start(t, policy.ForTools(repo)), add, "write_paths: [.git]")
-	if got := hostGit(t, repo, "remote"); got != "" {
-		t.Fatalf("the remote %s was added", got)
+	const set = "git config core.fsmonitor ./monitor"
+	box := start(t, policy.ForTools(repo))
+	succeeds(t, box, "git remote add origin ../elsewhere")
+	wantHint(t, box, set, "write_paths: [.git]")
+	if got := hostGit(t, repo, "config", "--local", "--list"); strings.Contains(got, "fsmonitor") || !strings.Contains(got, "remote.origin.url") {
+		t.Fatalf("the config is:\n%s", got)
 	}
-	succeeds(t, start(t, policy.ForTools(repo).AllowWrite(".git")), add)
-	if got := hostGit(t, repo, "remote"); got != "origin" {
-		t.Errorf("remotes: %q", got)
+	succeeds(t, start(t, policy.ForTools(repo).AllowWrite(".git")), set)
+	if got := hostGit(t, repo, "config", "core.fsmonitor"); got != "./monitor" {
+		t.Errorf("core.fsmonitor is %q", got)
 	}
 }
 
 func TestGitHooksAndConfigAreReadOnly(t *testing.T) {
-	if declared(t, "git protection") {
-		return
-	}
 	gitUser(t)
 	repo := gitRepo(t)
 	hostGit(t, repo, "submodule", "-q", "add", gitRepo(t), "lib")
@@ -141,10 +137,13 @@ func TestGitHooksAndConfigAreReadOnly(t *testing.T) {
 	for _, file := range []string{".git/config", ".git/hooks/pre-commit", "tools/hooks/pre-commit", "team.gitconfig", "lib/.git", ".git/modules/lib/config", ".git/modules/lib/hooks/x"} {
 		fails(t, box, "echo >> "+file, "Read-only file system")
 	}
-	// Renaming a parent would carry a protected path out from under its name.
-	for _, dir := range []string{".git", ".git/hooks", ".git/config", ".git/modules", "tools", "lib"} {
-		fails(t, box, "mv "+dir+" "+dir+".old", "busy")
+	// What has left a protected name may be changed, so it cannot come back.
+	for _, file := range []string{"tools", "tools/hooks", "team.gitconfig"} {
+		fails(t, box, "mv "+file+" "+file+".old", "Read-only file system")
 	}
+	fails(t, box, "mv .git/hooks away && touch away/pre-commit && mv away .git/hooks", "Read-only file system")
+	fails(t, box, "cp .git/config copy && git config -f copy core.fsmonitor x && mv copy .git/config", "Read-only file system")
+	fails(t, box, "mv .git/modules modules; echo >> modules/lib/config; s=$?; mv modules .git/modules && exit $s", "Read-only file system")
 	succeeds(t, box, "cd lib && git commit -q --allow-empty -m inner")
 
 	// The user's own git saves its config by rename.
@@ -153,25 +152,24 @@ func TestGitHooksAndConfigAreReadOnly(t *testing.T) {
 	fails(t, box, "echo >> .git/config", "Read-only file system")
 }
 
-func TestGitPlantedFilesAreRemoved(t *testing.T) {
-	if declared(t, "git protection") {
-		return
-	}
+func TestGitFilesCannotBePlanted(t *testing.T) {
 	gitUser(t)
 	for name, plant := range map[string]string{
-		"commondir":       "cp -r .git planted && echo ../planted > .git/commondir",
-		"config.worktree": "echo '[core]' > .git/config.worktree",
-		"hooks":           "mkdir .git/hooks && touch .git/hooks/pre-commit",
+		"commondir":        "echo ../planted > .git/commondir",
+		"config.worktree":  `printf '[core]\nfsmonitor = x\n' > .git/config.worktree`,
+		"hooks/pre-commit": "mkdir .git/hooks && echo x > .git/hooks/pre-commit",
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(filepath.Base(name), func(t *testing.T) {
 			repo := gitRepo(t)
 			file := filepath.Join(repo, ".git", name)
-			must(t, os.RemoveAll(file))
+			must(t, os.RemoveAll(repo+"/.git/hooks"))
 			wantHint(t, start(t, policy.ForTools(repo)), plant, ".git")
-			wantAbsent(t, file)
-			succeeds(t, start(t, policy.ForTools(repo).AllowWrite(".git")), plant)
-			_, err := os.Lstat(file)
-			must(t, err)
+			// A config is judged by what it holds, so the name is there before the verdict.
+			if text, err := os.ReadFile(file); len(text) > 0 || err == nil && name != "config.worktree" {
+				t.Errorf("%s is there, with %q", file, text)
+			}
+			must(t, errors.Join(os.RemoveAll(file), os.RemoveAll(repo+"/.git/hooks")))
+			succeeds(t, start(t, policy.ForTools(repo).AllowWrite(".git")), plant+" && test -s .git/"+name)
 		})
 	}
 }
@@ -188,9 +186,6 @@ func TestGitWorktreeAsWorkspace(t *testing.T) {
 	wantClean(t, tree)
 
 	fails(t, box, "cat "+repo+"/README", "No such file")
-	if declared(t, "git protection") {
-		return
-	}
 	common := repo + "/.git/"
 	own := common + "worktrees/" + filepath.Base(tree)
 	for _, file := range []string{".git", common + "config", common + "hooks/pre-commit", own + "/commondir", own + "/gitdir",
@@ -200,9 +195,10 @@ func TestGitWorktreeAsWorkspace(t *testing.T) {
 	wantHint(t, box, "echo .. > "+common+"commondir", ".git")
 	wantAbsent(t, common+"commondir")
 
-	const add = "git remote add origin ../elsewhere"
-	wantHint(t, box, add, "write_paths: [.git]")
-	succeeds(t, start(t, policy.ForTools(tree).AllowWrite(".git")), add)
+	succeeds(t, box, "git remote add origin ../elsewhere")
+	const set = "git config core.fsmonitor ./monitor"
+	wantHint(t, box, set, "write_paths: [.git]")
+	succeeds(t, start(t, policy.ForTools(tree).AllowWrite(".git")), set)
 }
 
 func TestGitSubmoduleAsWorkspace(t *testing.T) {
@@ -212,9 +208,7 @@ func TestGitSubmoduleAsWorkspace(t *testing.T) {
 	box := start(t, policy.ForTools(repo+"/lib"))
 	succeeds(t, box, "echo more >> README && git commit -qam second")
 	fails(t, box, "cat ../.git/config", "No such file")
-	if !declared(t, "git protection") {
-		fails(t, box, "echo >> ../.git/modules/lib/config", "Read-only file system")
-	}
+	fails(t, box, "echo >> ../.git/modules/lib/config", "Read-only file system")
 }
 
 func TestGitRewrittenPointerGainsNothing(t *testing.T) {
@@ -230,8 +224,10 @@ func TestGitRewrittenPointerGainsNothing(t *testing.T) {
 		"ln -s " + victim + "/.git .git",
 		"mkdir .git && ln -s " + victim + "/.git .git/hooks && ln -s " + canary + " .git/config && ln -s " + canary + " .git/commondir",
 	} {
-		p := policy.ForTools(t.TempDir())
-		succeeds(t, start(t, p), forge)
+		// The broker refuses these, but a user may unpack such a tree.
+		dir := t.TempDir()
+		p := policy.ForTools(dir)
+		must(t, exec.Command("bash", "-c", "cd "+dir+" && "+forge).Run())
 		fails(t, start(t, p), "cat "+canary, "No such file")
 		if _, err := os.Stat(canary); err != nil {
 			t.Fatalf("after %s: %v", forge, err)

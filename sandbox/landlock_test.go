@@ -224,12 +224,14 @@ func TestLandlockRefusesToExposeMitten(t *testing.T) {
 	must(t, os.Symlink(elsewhere, dir+"/link"))
 	p := policy.ForTools(dir)
 	fails(t, start(t, p, landlock, sandbox.WithProtected(config)), "echo >>link/config.yaml", "Permission denied")
+	succeeds(t, start(t, p, landlock), "touch absent.yaml && rm absent.yaml && mv link moved && mv moved link")
+	box := start(t, p, landlock, sandbox.WithProtected(dir+"/absent.yaml", dir+"/link/config.yaml"))
+	for _, script := range []string{"touch absent.yaml", "rm link", "mv link moved"} {
+		fails(t, box, script, "Read-only file system")
+	}
 	for want, option := range map[string]sandbox.Option{
-		"cannot keep " + dir + "/absent.yaml read-only":      sandbox.WithProtected(dir + "/absent.yaml"),
-		"cannot keep " + dir + "/link/config.yaml read-only": sandbox.WithProtected(dir + "/link/config.yaml"),
-		"cannot keep " + filepath.Dir(dir) + " read-only":    sandbox.WithProtected(filepath.Dir(dir)),
-		"part of Mitten's state":                             sandbox.WithState(filepath.Dir(dir)),
-		"choose another folder with --state":                 sandbox.WithState(dir + "/state"),
+		"part of Mitten's state":             sandbox.WithState(filepath.Dir(dir)),
+		"choose another folder with --state": sandbox.WithState(dir + "/state"),
 	} {
 		if _, err := tryStart(t, p, landlock, option); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -93,7 +93,7 @@ func TestNonRecursivePaths(t *testing.T) {
 
 	box = start(t, p.AllowRead(dir))
 	prints(t, box, "touch "+dir+"/top && cat "+deep, "deep")
-	fails(t, box, "touch "+deep, "Read-only file system")
+	fails(t, box, "echo >>"+deep, "Read-only file system")
 
 	p = policy.ForTools(dir)
 	p.HiddenPaths = []policy.Path{{Path: ".", NonRecursive: true}}
@@ -158,23 +158,21 @@ func TestProtectedPathsAndState(t *testing.T) {
 	config := put(t, dir, "conf/mitten.yaml", "a")
 	put(t, dir, ".cursor/mcp.json", "{}")
 	put(t, dir, "state/record", "canary")
-	succeeds(t, start(t, policy.ForTools(dir).AllowWrite(".cursor/mcp.json")), "touch conf/mitten.yaml .cursor/mcp.json && cat state/record")
+	succeeds(t, start(t, policy.ForTools(dir).AllowWrite(".cursor/mcp.json")), "echo | tee -a conf/mitten.yaml .cursor/mcp.json && cat state/record")
 
-	if refused(t, "protection", policy.ForTools(dir), sandbox.WithProtected(config)) &&
-		refused(t, "hiding", policy.ForTools(dir), sandbox.WithState(dir+"/state")) {
-		return
+	protected := sandbox.WithProtected(config, dir+"/absent.yaml")
+	if !refused(t, "hiding", policy.ForTools(dir), sandbox.WithState(dir+"/state")) {
+		fails(t, start(t, policy.ForTools(dir), sandbox.WithState(dir+"/state")), "cat state/record", "No such file")
 	}
-	box := start(t, policy.ForTools(dir), sandbox.WithProtected(config, dir+"/absent.yaml"), sandbox.WithState(dir+"/state"))
+	box := start(t, policy.ForTools(dir), protected)
 	saveByRename(t, config, "b")
 	prints(t, box, "cat conf/mitten.yaml", "b")
-	for script, reason := range map[string]string{
-		"echo x >conf/mitten.yaml": "Read-only", "mv conf moved": "busy", "echo x >.cursor/mcp.json": "Read-only", "cat state/record": "No such file",
-	} {
-		fails(t, box, script, reason)
+	for _, script := range []string{"echo x >conf/mitten.yaml", "rm conf/mitten.yaml", "mv conf moved", "echo x >.cursor/mcp.json"} {
+		fails(t, box, script, "Read-only")
 	}
 	cmd := box.Command(t.Context(), "touch", "absent.yaml")
-	must(t, cmd.Run())
-	if _, err := os.Stat(dir + "/absent.yaml"); err == nil || len(cmd.Denials()) != 1 {
+	ran := cmd.Run()
+	if _, err := os.Stat(dir + "/absent.yaml"); ran == nil || err == nil || len(cmd.Denials()) != 1 {
 		t.Errorf("a protected file was created: %v, %v", err, cmd.Denials())
 	}
 }
@@ -311,42 +309,22 @@ func TestDenials(t *testing.T) {
 	}
 }
 
-func TestRecreatingAProtectedPathEndsTheSandbox(t *testing.T) {
-	dir := t.TempDir()
-	if refused(t, "protection", policy.ForTools(dir), sandbox.WithProtected(dir+"/config")) {
-		return
-	}
-	box := start(t, policy.ForTools(dir), sandbox.WithProtected(dir+"/config"))
-	succeeds(t, box, "touch config")
-	succeeds(t, box, "touch config")
-	if _, err := sh(t, box, "for i in {1..3000}; do touch config; sleep .01; done"); !errors.Is(err, sandbox.ErrClosed) {
-		t.Errorf("got %v", err)
-	}
-	must(t, box.Close())
-	if _, err := os.Stat(dir + "/config"); err == nil {
-		t.Error("the file is still there")
-	}
-}
-
-func TestLinkToAProtectedPathIsRemoved(t *testing.T) {
+func TestNoLinkLeadsToAProtectedPath(t *testing.T) {
 	dir, settings := t.TempDir(), t.TempDir()
-	if refused(t, "protection", policy.ForTools(dir).AllowWrite(settings), sandbox.WithProtected(settings+"/mitten/config.yaml")) {
-		return
-	}
 	box := start(t, policy.ForTools(dir).AllowWrite(settings), sandbox.WithProtected(dir+"/tools/hook", settings+"/mitten/config.yaml"))
-	succeeds(t, box, "mkdir mine && touch mine/hook && ln -s mine tools")
+	succeeds(t, box, "mkdir mine && touch mine/hook && ln -s mine other")
+	for _, script := range []string{"ln -s mine tools", "mv other tools", "mv mine tools"} {
+		fails(t, box, script, "Read-only")
+	}
 	if _, err := os.Stat(dir + "/tools/hook"); err == nil {
 		t.Error("the protected path exists")
 	}
-	fails(t, box, "touch "+settings+"/mitten/config.yaml", "Read-only")
+	fails(t, box, "cd "+settings+" && mkdir -p mitten && touch mitten/config.yaml", "Read-only")
 }
 
 func TestASlowSaveFromOutsideIsKept(t *testing.T) {
 	dir := t.TempDir()
 	config := put(t, dir, "config", "old")
-	if refused(t, "protection", policy.ForTools(dir), sandbox.WithProtected(config)) {
-		return
-	}
 	box := start(t, policy.ForTools(dir), sandbox.WithProtected(config))
 	succeeds(t, box, "sleep 60 >/dev/null 2>&1 &")
 	must(t, os.Rename(config, config+"~"))
@@ -366,11 +344,11 @@ func TestLinkCannotHideTheSystem(t *testing.T) {
 }
 
 func TestLockedGitFolderHidesNothingFromTheNextSandbox(t *testing.T) {
-	if declared(t, "git protection") {
-		return
-	}
 	dir := t.TempDir()
-	succeeds(t, start(t, policy.ForTools(dir)), "git init -q && mkdir hooks && git config core.hooksPath hooks && chmod 0 .git")
+	hostGit(t, dir, "init", "-q")
+	hostGit(t, dir, "config", "core.hooksPath", "hooks")
+	must(t, os.Mkdir(dir+"/hooks", 0o755))
+	succeeds(t, start(t, policy.ForTools(dir)), "chmod 0 .git")
 	defer func() { must(t, os.Chmod(dir+"/.git", 0o755)) }()
 	if os.Geteuid() == 0 { // who can still read it
 		fails(t, start(t, policy.ForTools(dir)), "touch hooks/pre-commit", "Read-only")

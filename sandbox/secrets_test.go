@@ -172,6 +172,9 @@ func TestAnIncludeRevealsNoHiddenFile(t *testing.T) {
 		put(t, repo, name, "[a]\nb = CANARY\nc = https://ada:password@example.com\n")
 	}
 	box := start(t, policy.ForTools(repo).Hide("listed"))
-	succeeds(t, box, `git init -q x && printf '[include]\npath = ../../%s\n' .pypirc listed control >> x/.git/config`)
+	succeeds(t, box, "git init -q x")
+	for _, name := range []string{".pypirc", "listed", "control"} {
+		hostGit(t, repo+"/x", "config", "--add", "include.path", "../../"+name)
+	}
 	prints(t, box, "grep -ls CANARY .pypirc listed control; true", "control")
 }

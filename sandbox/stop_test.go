@@ -26,8 +26,8 @@ func TestAStoppedGitLeavesNoLock(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			dir := t.TempDir()
 			box := start(t, policy.ForTools(dir))
-			succeeds(t, box, `git init -q repo; cd repo; echo a >a; git add a
-				printf '#!/bin/sh\ntest -e ../begun && exit; touch ../begun; sleep 60' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`)
+			succeeds(t, box, "git init -q repo; cd repo; echo a >a; git add a")
+			must(t, os.Chmod(put(t, dir, "repo/.git/hooks/pre-commit", "#!/bin/sh\ntest -e ../begun && exit; touch ../begun; sleep 60"), 0o755))
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
 			cmd := box.Command(ctx, "bash", "-c", "cd repo; setsid -w "+commit+"; touch ../went-on")

@@ -126,10 +126,10 @@ func TestCreatedToolBelongsToItsUser(t *testing.T) {
 	h := newHost(t)
 	rt := h.start("")
 	ada, again, bob := h.open(rt, mitten.WithUser("ada")), h.open(rt, mitten.WithUser("ada")), h.open(rt, mitten.WithUser("../ada"))
-	// A sandbox that is running must not sweep away what is saved.
+	// A sandbox that is running already must protect what is saved.
 	h.gives(ada.call("system:shell", object{"command": "sleep 600 >/dev/null 2>&1 &"}), "")
 	h.gives(ada.create("echo 1", nil), "made")
-	h.gives(ada.call("system:shell", object{"command": "touch tools/_created/ada/made/main.sh"}), "Read-only")
+	h.gives(ada.call("system:shell", object{"command": "echo >>tools/_created/ada/made/main.sh"}), "Read-only")
 	h.gives(again.call("made", nil), "1")
 	h.fails(bob.call("made", nil), tool.UnknownTool, "")
 	h.gives(bob.create("echo 2", nil), "made")

@@ -92,9 +92,9 @@ func TestNoSandboxChangesAToolsCode(t *testing.T) {
 	s := h.open(h.start(""))
 	h.gives(s.call("far", nil), "1")
 	h.fails(s.call("self", nil), tool.Denied, "Read-only")
-	h.gives(s.call("system:shell", object{"command": "touch lib/other"}), `"exit_code":0`)
+	h.gives(s.call("system:shell", object{"command": "echo >>lib/other"}), `"exit_code":0`)
 	for _, file := range []string{"tools/self/main.sh", "tools/new", "lib/shared.sh", "lib/linked.sh"} {
-		h.gives(s.call("system:shell", object{"command": "touch " + file}), "Read-only")
+		h.gives(s.call("system:shell", object{"command": "echo >>" + file}), "Read-only")
 	}
 }
 

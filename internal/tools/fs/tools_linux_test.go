@@ -206,11 +206,15 @@ func TestHiddenAndProtectedPaths(t *testing.T) {
 	for _, path := range []string{".git/config", ".git/hooks/pre-commit"} {
 		s.fails("write_file", args{"path": path, "content": "x"}, tool.Denied, ".git")
 	}
-	for _, path := range []string{".", ".git", "conf"} {
+	for _, path := range []string{".", "conf"} {
 		s.fails("delete", args{"path": path, "recursive": true}, tool.Denied, "")
 	}
 	s.holds("conf/plain", "plain")
 	s.says("delete", args{"path": "conf/plain"}, "deleted conf/plain")
+	// Nothing runs for a config or hook that is gone.
+	if _, err := s.call("delete", args{"path": ".git", "recursive": true}); err != nil {
+		t.Errorf("deleting .git: %v", err)
+	}
 }
 
 func TestPrivateTmpAndItsLimit(t *testing.T) {

@@ -8,13 +8,13 @@ import (
 
 func TestCheckout(t *testing.T) {
 	s := start(t)
-	config := s.sh("git tag v1; cat .git/config")
+	config := s.sh("git tag v1; git config --local --list")
 	s.ok("checkout", args{"ref": "topic"}, "made from origin/topic")
 	s.ok("checkout", args{"ref": "fix/typo", "create": true, "start": "origin/main"}, "new branch fix/typo")
 	s.fails("checkout", args{"ref": "topic", "create": true}, tool.Failed, "leave create out")
 	s.fails("checkout", args{"ref": "-f", "create": true}, tool.InvalidArguments, "-f")
 	s.fails("checkout", args{"ref": "x", "create": true, "start": "nowhere"}, tool.NotFound, "nowhere")
-	s.equal(s.sh("cat .git/config; find .git -name '*.lock'"), config)
+	s.equal(s.sh("git config --local --list; find .git -name '*.lock'"), config+"\nbranch.topic.remote=origin\nbranch.topic.merge=refs/heads/topic")
 
 	s.ok("checkout", args{"ref": "v1"}, "detached HEAD")
 	s.ok("status", nil, "On detached HEAD")

@@ -47,7 +47,7 @@ func TestURLsRunNoProgram(t *testing.T) {
 
 func TestPullAndPushWithoutUpstream(t *testing.T) {
 	s := start(t)
-	config := s.sh("git config push.followTags true; git config remote.origin.push '+refs/*:refs/*'; git tag -am One v1; cat .git/config")
+	config := s.sh("git config push.followTags true; git config remote.origin.push '+refs/*:refs/*'; git tag -am One v1; git config --local --list")
 	s.ok("checkout", args{"ref": "new", "create": true}, "")
 	s.fails("pull", nil, tool.NotFound, "git:push creates one")
 	s.ok("push", nil, "refs/heads/new on origin: created")
@@ -67,7 +67,7 @@ func TestPullAndPushWithoutUpstream(t *testing.T) {
 	s.ok("push", args{"force": true}, "forced")
 	s.ok("push", args{"remote": s.remote, "remote_branch": "copy"}, "refs/heads/copy")
 	s.equal(s.in(s.remote, "git rev-parse new copy"), s.sh("git rev-parse HEAD HEAD"))
-	s.equal(s.sh("cat .git/config"), config)
+	s.equal(s.sh("git config --local --list"), config+"\nbranch.new.remote=origin\nbranch.new.merge=refs/heads/new")
 }
 
 func TestConflicts(t *testing.T) {

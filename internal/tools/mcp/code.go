@@ -34,7 +34,7 @@ const (
 	manifests     = "package.json pyproject.toml setup.py Gemfile deno.json"
 	codeFolders   = "src lib dist build out bin"
 	dependencies  = "node_modules .venv venv vendor uv.lock package-lock.json Gemfile.lock tsconfig.json .npmrc uv.toml"
-	// maxCode bounds the search for imports, since each path becomes a mount.
+	// maxCode bounds the search for imports, since each path is granted and protected by itself.
 	maxCode = 100
 )
 

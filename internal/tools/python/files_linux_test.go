@@ -41,18 +41,18 @@ func TestCodeInTheWorkspaceIsReadOnly(t *testing.T) {
 
 	sb, err := s.scope.Box(t.Context())
 	s.check(err)
-	touch := func(file string) int {
-		p, err := sb.Spawn(t.Context(), box.Command{Args: []string{"touch", file}})
+	change := func(file string) int {
+		p, err := sb.Spawn(t.Context(), box.Command{Args: []string{"sh", "-c", `echo >>"$0"`, file}})
 		s.check(err)
 		exit, err := p.Wait()
 		s.check(err)
 		return exit.Code
 	}
-	if s.want("write", `{"file": "notes"}`, "null"); touch("notes") != 0 {
+	if s.want("write", `{"file": "notes"}`, "null"); change("notes") != 0 {
 		t.Error("the session cannot write its workspace")
 	}
 	for _, file := range []string{"src/lib/files.py", "src/new.py", ".venv/pyvenv.cfg", sites[0] + "/new.pth"} {
-		if s.fails("write", `{"file": "`+file+`"}`, tool.Denied, "Read-only"); touch(file) == 0 {
+		if s.fails("write", `{"file": "`+file+`"}`, tool.Denied, "Read-only"); change(file) == 0 {
 			t.Errorf("the session changed %s", file)
 		}
 	}

@@ -80,8 +80,8 @@ func (s source) confine(host *hostfs.Reader, session policy.Policy) (policy.Poli
 	return p, digest, err
 }
 
-// checkWritable refuses the layouts in which read-only mounts cannot keep a
-// sandbox from choosing the code that runs under this tool's policy.
+// checkWritable refuses the layouts in which a sandbox could still
+// choose the code that runs under this tool's policy.
 func (s source) checkWritable(workspace string, writable []policy.Path) error {
 	code := slices.DeleteFunc(slices.Clone(s.files), func(file string) bool { return file == s.Path })
 	if top, _, _ := strings.Cut(strings.Replace(s.Use, ":", ".", 1), "."); s.Path != "" {
