@@ -28,7 +28,9 @@ type UndoOptions struct {
 }
 
 // History lists the user's calls that changed the workspace, in this session or another, newest first. limit is 0 for all.
-func (s *Session) History(limit int) ([]HistoryEntry, error) { return s.inner.History(limit) }
+func (s *Session) History(ctx context.Context, limit int) ([]HistoryEntry, error) {
+	return s.inner.History(ctx, limit)
+}
 
 // Diff shows what the chosen calls changed, as a unified diff of at most 8 MiB.
 func (s *Session) Diff(ctx context.Context, c Choice) (diff string, truncated bool, err error) {

@@ -60,7 +60,8 @@ func describeDenial(d sandbox.Denial) string {
 		return "blocked starting another process"
 	}
 	deeds := map[string]string{
-		"read": "reading", "hidden": "reading", "write": "writing to", "protected": "writing to", "exec": "running", "network": "a connection to",
+		"read": "reading", "hidden": "reading", "write": "writing to", "protected": "writing to", "rule": "writing to", "history": "changing",
+		"exec": "running", "network": "a connection to",
 	}
 	return "blocked " + cmp.Or(deeds[d.Kind], "access to") + " " + d.Target
 }

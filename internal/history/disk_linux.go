@@ -23,8 +23,9 @@ import (
 type disk struct {
 	roots []string
 	// last is the folder that was opened last, since paths come sorted.
-	last   string
-	lastFD int
+	last    string
+	lastFD  int
+	missing bool
 	// unlocked holds the modes of folders and files that their owner could not enter or read.
 	unlocked []unlocked
 }
@@ -93,7 +94,9 @@ func (d *disk) parent(file string) (fd int, err error) {
 		return -1, unix.EXDEV
 	}
 	dir := path.Dir(file)
-	if dir == d.last {
+	if dir == d.last && d.missing {
+		return -1, unix.ENOENT
+	} else if dir == d.last {
 		return d.lastFD, nil
 	}
 	d.forget()
@@ -101,7 +104,7 @@ func (d *disk) parent(file string) (fd int, err error) {
 	if fd, err = openPath(dir+"/.", unix.O_DIRECTORY); errors.Is(err, unix.EACCES) && d.unlock(dir, 0o500) {
 		fd, err = openPath(dir+"/.", unix.O_DIRECTORY)
 	}
-	if err == nil {
+	if d.missing = errors.Is(err, unix.ENOENT); err == nil || d.missing {
 		d.last, d.lastFD = dir, fd
 	}
 	return fd, err

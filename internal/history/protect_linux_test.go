@@ -85,7 +85,7 @@ func TestNoRepositoryRunsWhatTheAgentWrote(t *testing.T) {
 				t.Errorf("%s: %s", script, s.Text())
 			}
 		}
-		r.has("cat y/.git x/.git/commondir x/.git/config.worktree; rm y/.git x/.git/commondir x/.git/config.worktree", "")
+		r.has("ls -d y/.git x/.git/commondir x/.git/config.worktree 2>/dev/null || true", "")
 		// A descriptor that is still open, and a name in a folder that becomes git's later.
 		r.sh("exec 3> x/.git/next; cat x/.git/config >&3; mv x/.git/next x/.git/config; " + evil + " >&3")
 		r.sh("mkdir -p late/{objects,refs}; exec 3> late/config; cp head late/HEAD; mv late y/.git; " + evil + " >&3")
@@ -103,7 +103,7 @@ func TestAnUndoPlantsNothing(t *testing.T) {
 	before := r.tree()
 	r.fails(r.call("history:undo", object{"id": removed.ID}), tool.Denied, "core.fsmonitor", "nothing was undone")
 	r.is(before, "after an undo that was refused half way")
-	if entries, _ := r.History(0); len(entries) != 3 {
+	if entries, _ := r.History(t.Context(), 0); len(entries) != 3 {
 		t.Errorf("got %+v", entries)
 	}
 }

@@ -351,6 +351,7 @@ func (r *restorer) makeParents(file string) error {
 }
 
 func (r *restorer) make(file string, s journal.State) error {
+	defer r.forget() // it may remember a folder as missing
 	return r.at(file, func(c keep.Caller, at keep.Place) error {
 		defer r.own(at)
 		return r.keeper.Make(c, at, s, func() error {

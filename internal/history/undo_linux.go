@@ -56,6 +56,9 @@ func (v View) Undo(o UndoOptions) (done Undone, err error) {
 	}
 	err = confined(a.Roots, filepath.Dir(v.Store.Folder("")), func(d *disk) error {
 		steps, err := l.check(d, append(parts, l.unfinished(parts)...), o)
+		if err == nil {
+			err = checkReach(steps, parts, o)
+		}
 		if done.Changes = reversed(v.Workspace.Path, steps); err != nil || o.DryRun {
 			return err
 		}
@@ -63,6 +66,20 @@ func (v View) Undo(o UndoOptions) (done Undone, err error) {
 		return l.carryOut(d, steps, a, o)
 	})
 	return done, err
+}
+
+// checkReach keeps a session from writing, by way of another's calls, what its own policy does not let it.
+func checkReach(targets []*target, parts []*Part, o UndoOptions) error {
+	if o.Rules == nil {
+		return nil
+	}
+	roots := slices.Concat(o.Rules.Roots, rootsOf(slices.DeleteFunc(slices.Clone(parts), func(p *Part) bool { return p.Session != o.Author.Session })))
+	for _, t := range targets {
+		if !t.stays && !hostfs.WithinAny(t.Path, roots) {
+			return protect.Refusal{Kind: protect.Protected, Path: t.Path, Why: "this session may not write it, so nothing was undone"}
+		}
+	}
+	return nil
 }
 
 // awaits reports whether a call that a choice may take in is still being written.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -85,7 +86,7 @@ func TestABackgroundProcessHasHistory(t *testing.T) {
 	started := r.ok(r.call("process:start", object{"command": "until [ -e /tmp/go ]; do sleep 0.01; done; echo one > f; : > /tmp/one; until [ -e /tmp/on ]; do sleep 0.01; done; echo two > f; : > /tmp/two; sleep 600"}))
 	r.sh(": > /tmp/go; until [ -e /tmp/one ]; do sleep 0.01; done")
 	r.sh(": > /tmp/on; until [ -e /tmp/two ]; do sleep 0.01; done")
-	if entries, err := r.History(0); err != nil || len(entries) != 1 || entries[0].ID != started.ID || entries[0].Tool != "process:start" {
+	if entries, err := r.History(t.Context(), 0); err != nil || len(entries) != 1 || entries[0].ID != started.ID || entries[0].Tool != "process:start" {
 		t.Fatalf("got %+v, %v", entries, err)
 	}
 	r.ok(r.undo(started.ID))
@@ -160,9 +161,13 @@ func TestAModelUndoesOnlyItsOwnSessionsCalls(t *testing.T) {
 		r.fails(other.call("history:diff", args), tool.NotFound)
 	}
 	r.fails(stranger.undo(result.ID), tool.NotFound)
-	if entries, err := stranger.History(0); err != nil || len(entries) > 0 {
+	if entries, err := stranger.History(t.Context(), 0); err != nil || len(entries) > 0 {
 		t.Errorf("another user sees %v, %v", entries, err)
 	}
+	readOnly := policy.ForTools(r.dir).AllowRead(r.dir)
+	readOnly.WritePaths = nil
+	reader := r.another(mitten.WithSessionPolicy(readOnly))
+	r.fails(reader.undo(result.ID), tool.Denied, "may not write")
 	other.sh("echo y > g")
 	r.ok(r.call("history:undo", object{"since": result.ID}))
 	r.has("ls", "g")
@@ -279,7 +284,7 @@ func TestEntriesListKindsAndStates(t *testing.T) {
 	r := start(t, "", project)
 	result := r.sh("echo > made; echo >> notes.txt; rm untracked; mv src lib; chmod +x build/out")
 	undone := r.ok(r.undo(""))
-	entries, err := r.History(0)
+	entries, err := r.History(t.Context(), 0)
 	must(t, err)
 	got, _ := json.Marshal(entries[1].Changes)
 	want := `[{"path":"build/out","kind":"mode"},{"path":"lib","kind":"renamed","from":"src"},{"path":"made","kind":"created"},` +

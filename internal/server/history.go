@@ -40,7 +40,7 @@ func (s *Server) ListHistory(ctx context.Context, r *api.ListHistoryRequest) (*a
 			return err
 		}
 		if r.Id == "" {
-			entries, err = running.History(int(cmp.Or(r.Limit, 100)))
+			entries, err = running.History(ctx, int(cmp.Or(r.Limit, 100)))
 		} else {
 			entries[0], err = owned.History("").Entry(r.Id)
 		}

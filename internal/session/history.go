@@ -13,7 +13,19 @@ import (
 const MaxDiff = 8 << 20
 
 // History lists the user's calls that changed the workspace, in this session or another, newest first. limit is 0 for all.
-func (s *Session) History(limit int) ([]history.Entry, error) { return s.scope.History("").List(limit) }
+func (s *Session) History(ctx context.Context, limit int) ([]history.Entry, error) {
+	if _, err := s.scope.Resolve(ctx); err != nil {
+		return nil, err
+	}
+	entries, err := s.scope.History("").List(limit)
+	clean := s.scope.Redactor().String
+	for _, e := range entries {
+		for i, c := range e.Changes {
+			e.Changes[i].Path, e.Changes[i].From = clean(c.Path), clean(c.From)
+		}
+	}
+	return entries, err
+}
 
 // Diff shows some of them, with the values of secrets redacted.
 func (s *Session) Diff(ctx context.Context, c history.Choice) (diff string, truncated bool, err error) {

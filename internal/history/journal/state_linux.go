@@ -27,7 +27,12 @@ func Look(dir int, name string, flags int) (s State, mounted bool, err error) {
 
 // ReadLink returns what a link in a folder holds.
 func ReadLink(dir int, name string) (string, error) {
-	var buffer [unix.PathMax]byte
-	n, err := unix.Readlinkat(dir, name, buffer[:])
+	var short [256]byte
+	buffer := short[:]
+	n, err := unix.Readlinkat(dir, name, buffer)
+	if n == len(buffer) {
+		buffer = make([]byte, unix.PathMax)
+		n, err = unix.Readlinkat(dir, name, buffer)
+	}
 	return string(buffer[:max(n, 0)]), err
 }

@@ -3,6 +3,7 @@ package keep
 import (
 	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -97,9 +98,10 @@ func (x *change) guarded(file string) bool {
 
 // claim tells the host of a change to a file that might otherwise be hidden.
 func (x *change) claim(f file, fresh bool) {
+	name := path.Base(f.path)
 	if f.path != "" && slices.ContainsFunc(x.entry.Rules.Watched, func(pattern string) bool {
-		matched, _ := path.Match(pattern, path.Base(f.path)) // they are well formed
-		return matched
+		start, end, wild := strings.Cut(pattern, "*")
+		return name == pattern || wild && strings.HasPrefix(name, start) && strings.HasSuffix(name, end)
 	}) {
 		x.host.Claim(x.Mark, f.path, fresh)
 		x.claimed = append(x.claimed, f.path)

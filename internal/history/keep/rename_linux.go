@@ -93,7 +93,7 @@ func (x *change) move(source, target file) error {
 			return x.unkept(source.path, fmt.Errorf("it holds more than %d files, which is the most that can be moved at once; move its folders one at a time", maxMoved))
 		}
 		if f.mounted {
-			_ = x.refuse(protect.Refusal{Kind: protect.Hidden, Path: source.path, Why: "it holds " + x.entry.Rules.Name(f.path) + ", which is hidden or mounted, and so it cannot be moved"})
+			_ = x.refuse(protect.Refusal{Kind: protect.Protected, Path: source.path, Why: "it holds " + x.entry.Rules.Name(f.path) + ", which is hidden or mounted, and so it cannot be moved"})
 			return unix.EBUSY
 		}
 		if err := x.moveOne(arrival, f, to.path, source.path, target.path); err != nil {

@@ -202,6 +202,8 @@ func (x *change) publishOne(s *staged, final bool) (err error) {
 	source.state.Mode = target.state.Mode
 	if err = x.replace(source, target); err == nil {
 		s.seen = version
+	} else if errors.Is(err, unix.EROFS) && target.state.Size == 0 { // git fails on an empty pointer
+		_ = unix.Unlinkat(dir, target.name, 0)
 	}
 	return err
 }

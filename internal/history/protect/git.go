@@ -44,7 +44,8 @@ func IsHead(file string) bool { return strings.EqualFold(path.Base(file), "HEAD"
 
 // Vetted reports whether a file is judged by what it holds, as git's config and pointers are.
 func (j Judge) Vetted(file string) bool {
-	switch dir := path.Dir(file); strings.ToLower(path.Base(file)) {
+	at := strings.LastIndexByte(file, '/')
+	switch dir := file[:at]; strings.ToLower(file[at+1:]) {
 	case ".git":
 		return !j.unlocks(file, file)
 	case "commondir":
@@ -72,12 +73,11 @@ func (j Judge) byGit(file string, act Act) []Refusal {
 	if dir := path.Dir(file); act == Write && strings.EqualFold(path.Base(file), "commondir") && path.Base(path.Dir(dir)) != "worktrees" && j.IsGit(dir) && j.Vetted(file) {
 		return refuse(dir)
 	}
-	parts := strings.Split(file, "/")
-	for i, part := range parts {
-		if !strings.EqualFold(part, "hooks") || i == len(parts)-1 && act != MakeLink || act != MakeLink && strings.HasSuffix(file, ".sample") {
+	for s := range steps(file) {
+		if !strings.EqualFold(s.name, "hooks") || s.rest == "" && act != MakeLink || act != MakeLink && strings.HasSuffix(file, ".sample") {
 			continue
 		}
-		if dir := strings.Join(parts[:i], "/"); hostfs.WithinAny(dir, j.Roots) && j.IsGit(dir) && !j.unlocksGit(file, dir) && !isRef(dir) {
+		if dir := s.dir; hostfs.WithinAny(dir, j.Roots) && j.IsGit(dir) && !j.unlocksGit(file, dir) && !isRef(dir) {
 			return refuse(dir)
 		}
 	}

@@ -9,7 +9,7 @@ const (
 	runsCommands  = "holds commands that it runs outside the sandbox"
 )
 
-// names is the one table of them. Write each in lower case: some file systems ignore case.
+// names is the one table of them. They match in any case, as on some file systems. Each starts with a dot or with opencode.
 var names = []name{
 	{".mcp.json", "an MCP client's config " + startsServers},
 

@@ -3,6 +3,7 @@
 package protect
 
 import (
+	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -37,7 +38,6 @@ const (
 const (
 	Protected = "protected"
 	Ruled     = "rule"
-	Hidden    = "hidden"
 	Unkept    = "history"
 )
 
@@ -99,7 +99,7 @@ type Rules struct {
 	Globs           []Glob
 	// Hooks holds the relative values of core.hooksPath. Git looks for them in every working tree.
 	Hooks []string
-	// Watched holds patterns for names that would be hidden, were they not the sandbox's own.
+	// Watched holds patterns, with at most one *, for names that would be hidden, were they not the sandbox's own.
 	Watched []string
 }
 
@@ -149,18 +149,17 @@ func (j Judge) Refusals(file string, act Act) (list []Refusal) {
 
 // byName looks for the table's names, at any depth.
 func (j Judge) byName(file string, act Act) []Refusal {
-	parts := strings.Split(file, "/")
-	for i, part := range parts {
-		if part == "" || part[0] != '.' && part[0]|0x20 != 'o' {
+	for s := range steps(file) {
+		part, top := s.name, s.dir
+		if part[0] != '.' && !strings.EqualFold(part[:min(len(part), len("opencode"))], "opencode") {
 			continue
 		}
+		next, _, _ := strings.Cut(s.rest, "/")
 		for _, n := range names {
 			first, second, nested := strings.Cut(n.path, "/")
-			last := i == len(parts)-1
-			if !strings.EqualFold(part, first) || nested && (last && act != MakeLink || !last && !strings.EqualFold(parts[i+1], second)) {
+			if !strings.EqualFold(part, first) || nested && (next == "" && act != MakeLink || next != "" && !strings.EqualFold(next, second)) {
 				continue
 			}
-			top := strings.Join(parts[:i], "/")
 			if j.exempt(top) || j.unlocks(file, top+"/"+part) {
 				continue
 			}
@@ -169,6 +168,23 @@ func (j Judge) byName(file string, act Act) []Refusal {
 		}
 	}
 	return nil
+}
+
+// A step is one name on the way to a file, with the folder that holds it and what follows it.
+type step struct{ dir, name, rest string }
+
+func steps(file string) iter.Seq[step] {
+	return func(yield func(step) bool) {
+		for rest := strings.TrimPrefix(file, "/"); rest != ""; {
+			s := step{dir: file[:len(file)-len(rest)-1]}
+			if s.name, rest, _ = strings.Cut(rest, "/"); s.name == "" {
+				continue
+			}
+			if s.rest = rest; !yield(s) {
+				return
+			}
+		}
+	}
 }
 
 // exempt reports whether a folder lies above every root, or among installed packages.

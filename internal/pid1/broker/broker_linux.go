@@ -43,6 +43,9 @@ type broker struct {
 // A worker is the thread that takes calls. It has a umask of its own, to stand in for each caller's.
 type worker struct {
 	umask int
+	// status is that of the thread tid, in /proc.
+	status int
+	tid    int
 	// shares says that the umask is the process's and must stay as it is: a container's profile refuses unshare.
 	shares bool
 	// relieved says that another has taken over, because this one's call is slow.
@@ -79,9 +82,9 @@ func Serve(setup Setup) error {
 
 func (b *broker) work() {
 	runtime.LockOSThread() // and never unlocked, so the thread ends with it
-	w := &worker{umask: -1}
+	w := &worker{umask: -1, status: -1}
 	if w.shares = unix.Unshare(unix.CLONE_FS) != nil; w.shares {
-		w.umask = b.Table.Umask(unix.Gettid())
+		w.umask = w.umaskOf(b.Table.FD, unix.Gettid())
 	}
 	var err error
 	for !w.relieved && (err == nil || errors.Is(err, unix.ENOENT)) { // which says that a signal has ended the call
@@ -90,7 +93,7 @@ func (b *broker) work() {
 			c.answer(c.handle())
 		}
 	}
-	if w.relieved {
+	if _ = unix.Close(w.status); w.relieved {
 		<-b.waiting
 	} else {
 		_ = unix.Close(b.Listener)

@@ -106,33 +106,6 @@ func (c *call) at(dir, arg int, change func(keep.Place) error) error {
 	return c.outcome(change(place))
 }
 
-// takeUmask gives this thread the caller's umask. The kernel then applies it, or a folder's default ACL.
-func (c *call) takeUmask() {
-	if c.worker.shares {
-		return
-	}
-	if umask := c.Table.Umask(int(c.TID)); umask != c.worker.umask {
-		c.worker.umask = umask
-		unix.Umask(umask)
-	}
-}
-
-// masked applies the caller's umask to a new file's mode, where the kernel cannot.
-func (c *call) masked(mode int) int {
-	if c.worker.shares {
-		return mode &^ c.Table.Umask(int(c.TID))
-	}
-	return mode
-}
-
-// unmask gives a new file what a shared umask has taken from its masked mode.
-func (c *call) unmask(made target, mode int) {
-	var stat unix.Stat_t
-	if c.worker.shares && mode&c.worker.umask != 0 && made.err == nil && unix.Fstat(made.fd, &stat) == nil && stat.Mode&unix.S_IFMT != unix.S_IFLNK {
-		_ = unix.Chmod(made.name(), stat.Mode&0o7777|uint32(mode&c.worker.umask)) // a stricter mode is safe
-	}
-}
-
 // makeNode makes a folder, or a file that mknod can.
 func (c *call) makeNode(dir, arg, mode int, what journal.State, do func(at keep.Place, mode uint32) error) error {
 	mode = c.masked(mode)

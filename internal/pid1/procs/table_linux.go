@@ -123,10 +123,8 @@ func markIn(limits []byte) uint64 { return uint64(number(limits, "Max file locks
 // Leader returns the process that a thread belongs to.
 func (t Table) Leader(tid int) int { return int(number(t.read(tid, "status"), "\nTgid:", 0)) }
 
-// Umask returns a thread's umask, or the strictest if it has gone.
-func (t Table) Umask(tid int) int {
-	return int(statusField(t.read(tid, "status"), "\nUmask:\t", 8, 0o777))
-}
+// Umask returns the umask in the start of a thread's status, or the strictest.
+func Umask(status []byte) int { return int(statusField(status, "\nUmask:\t", 8, 0o777)) }
 
 // HasSignal reports whether a signal waits that a thread does not block.
 func (t Table) HasSignal(tid int) bool {

@@ -179,7 +179,7 @@ func refusal(explain func(string, bool) (box.Denial, bool), r fileops.Request, e
 func denied(path string, d box.Denial) *tool.Error {
 	failure := &tool.Error{Code: tool.Denied, Message: display.Clip(path, maxProse), Hint: d.Hint}
 	switch d.Kind {
-	case protect.Hidden, protect.Protected:
+	case "hidden", protect.Protected:
 		failure.Message += " is " + d.Kind
 	case protect.Ruled:
 		failure.Message += " is under a rule on writes"
