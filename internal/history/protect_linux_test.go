@@ -255,3 +255,13 @@ func TestRulesOnWritesBindEveryTool(t *testing.T) {
 		r.fails(r.call("repl:run", object{"language": "python", "code": "open('migrations/3.sql', 'w')"}), tool.ApprovalRequired, "migrations/3.sql")
 	})
 }
+
+func TestTheDocsListEveryProtectedName(t *testing.T) {
+	page, err := os.ReadFile("../../docs/history.md")
+	must(t, err)
+	for _, name := range protect.Names() {
+		if !strings.Contains(string(page), "`"+name+"`") {
+			t.Errorf("docs/history.md lacks %s", name)
+		}
+	}
+}
