@@ -61,7 +61,7 @@ func run(r *rig, only string, scale float64) error {
 			return errors.New("interrupted")
 		}
 		fmt.Print(m.rows(sides))
-		if sides[0].err != nil {
+		if sides[0].err != nil && sides[1].err == nil { // else the machine lacks what the job needs
 			failures = append(failures, fmt.Errorf("%s: %w", m.name, sides[0].err))
 		}
 	}

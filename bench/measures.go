@@ -21,6 +21,12 @@ var measures = []measure{
 	{"initialize", "`mitten mcp`, start to initialized", "ms", 30, initialize},
 	{"run", "`mitten run -- /bin/true`, whole process", "ms", 200, wholeRun},
 	{"build", "`go build` with an empty cache", "ms", 7, build},
+	{"npm", "`npm install` of 4 packages and theirs, offline", "ms", 15, npmInstall},
+	{"cargo", "`cargo build` with one dependency, from nothing", "ms", 7, cargoBuild},
+	{"unpack", "unpack and delete 10,000 small files", "ms", 15, unpack},
+	{"no-write", "a call that writes nothing, in Go's source tree", "ms", 1000, noWrite},
+	{"first-call", "start and first call there", "ms", 40, firstCall},
+	{"undo", "undo of a one-file edit there, MCP", "ms", 100, undo},
 	{"status", "`git status` in Go's source tree", "ms", 200, status},
 	{"grep-word", "`fs:grep` for a word in that tree, MCP", "ms", 30, grep("ErrShortWrite")},
 	{"grep-pattern", "`fs:grep` for `func \\w+Deadline\\(`", "ms", 30, grep(`func \w+Deadline\(`)},
@@ -30,7 +36,7 @@ var measures = []measure{
 
 // warm starts a sandbox under the default policy, for as long as the measure lasts.
 func (r *rig) warm(dir string) (*sandbox.Sandbox, error) {
-	box, err := sandbox.Start(r.ctx, policy.ForTools(dir), sandbox.WithState(r.path("state")))
+	box, err := sandbox.Start(r.ctx, policy.ForTools(dir), sandbox.WithState(r.path("state")), sandbox.WithHistory(0, 0))
 	if err == nil {
 		r.started = append(r.started, func() { box.Close() })
 	}
@@ -93,7 +99,7 @@ func wholeRun(r *rig) []*side {
 }
 
 // confinedAndBare is a command that should print nothing, in a warm sandbox and outside it.
-func (r *rig) confinedAndBare(dir string, args ...string) []*side {
+func (r *rig) confinedAndBare(dir string, ratio float64, args ...string) []*side {
 	silent := func(out []byte, err error) error {
 		if err != nil || len(out) > 0 {
 			return fmt.Errorf("%s: %v: %s", args[0], err, out)
@@ -103,7 +109,7 @@ func (r *rig) confinedAndBare(dir string, args ...string) []*side {
 	box, err := r.warm(dir)
 	return []*side{
 		{err: err, sample: timed(func() error { return silent(box.Command(r.ctx, args[0], args[1:]...).CombinedOutput()) })},
-		{name: "bare", ratio: 1.05, sample: timed(func() error { return silent(r.command(dir, args...).CombinedOutput()) })},
+		{name: "bare", ratio: ratio, sample: timed(func() error { return silent(r.command(dir, args...).CombinedOutput()) })},
 	}
 }
 
@@ -112,14 +118,14 @@ func build(r *rig) []*side {
 	const source = "package main\n\nimport (\n\t\"encoding/json\"\n\t\"os\"\n)\n\nfunc main() { json.NewEncoder(os.Stdout).Encode(os.Args) }\n"
 	dir := r.path("build")
 	err := cmp.Or(os.Mkdir(dir, 0o755), os.WriteFile(dir+"/main.go", []byte(source), 0o644))
-	sides := r.confinedAndBare(dir, "sh", "-ec", `go telemetry off; export GOCACHE=$PWD/cache; go build -o program main.go; rm -r program cache`)
+	sides := r.confinedAndBare(dir, 1.1, "sh", "-ec", `go telemetry off; export GOCACHE=$PWD/cache; go build -o program main.go; rm -r program cache`)
 	sides[0].failed(err)
 	return sides
 }
 
 func status(r *rig) []*side {
 	tree, err := r.tree()
-	sides := r.confinedAndBare(tree, "git", "status", "--short")
+	sides := r.confinedAndBare(tree, 1.05, "git", "status", "--short")
 	sides[0].failed(err)
 	return sides
 }

@@ -76,10 +76,11 @@ func TestNoRepositoryRunsWhatTheAgentWrote(t *testing.T) {
 		r.refused("mv head hooked/HEAD", "hooks")
 		r.refused("ln -s ../plain y/.git", "git's config")
 		r.refused("mkdir -p x/.git/modules; ln -s ../../../plain x/.git/modules/m", "git's config")
+		r.refused("echo ../../plain > x/.git/commondir", "git's config")
 		// These are written to a stand-in, so the command cannot be told.
 		for script, why := range map[string]string{
 			"echo gitdir: ../plain > y/.git": "not checked", "echo gitdir: $HOME/copy > y/.git": "not checked",
-			"echo ../../plain > x/.git/commondir": "not checked", evil + " > x/.git/config.worktree": "core.fsmonitor",
+			evil + " > x/.git/config.worktree": "core.fsmonitor",
 		} {
 			if s := r.try(script); !strings.Contains(fmt.Sprint(s.Denials), why) {
 				t.Errorf("%s: %s", script, s.Text())

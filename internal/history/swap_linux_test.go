@@ -90,3 +90,26 @@ func TestASwappedPathGetsNoUnkeptWriteAndNoProtectedFile(t *testing.T) {
 		r.is(before, "after the undo")
 	}
 }
+
+// npm makes a folder and what lies in it on several threads at once.
+func TestAChangeThatRacesItsFolderIsNotRefused(t *testing.T) {
+	r := start(t, "", "")
+	r.sh(`python3 - <<'EOF'
+import os, threading
+def inside(make):
+    for n in range(100):
+        while True:
+            try:
+                make(f"{n}/{make.__name__}")
+                break
+            except FileNotFoundError:
+                pass
+def create(path): open(path, "w").close()
+threads = [threading.Thread(target=inside, args=[make]) for make in (os.mkdir, os.mkfifo, create)]
+for thread in threads: thread.start()
+for n in range(100):
+    os.mkdir(str(n))
+    while len(os.listdir(str(n))) < 3 and all(t.is_alive() for t in threads): pass
+EOF`)
+	r.has("ls -d */* | wc -l", "300")
+}

@@ -73,8 +73,9 @@ func (c *call) caller(anywhere bool) keep.Caller {
 }
 
 // unresolved leaves a path that we cannot follow to the kernel, which knows the errno. Landlock refuses it if need be.
+// A missing folder is not left to it: another thread may make that meanwhile, and Landlock would then refuse a good call.
 func (c *call) unresolved(err error) error {
-	if c.Runtime {
+	if c.Runtime || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return err
 	}
 	return errProceed
