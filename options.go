@@ -67,6 +67,11 @@ func WithGuardrail(g Guardrail) Option {
 	return func(s *settings) { s.Guardrails = append(s.Guardrails, g) }
 }
 
+// WithUnattended is the config's unattended: no call waits for a person, and no
+// [Approver] is asked. What is confined and can be undone runs, and any other
+// call that needs approval fails with approval_required and an id.
+func WithUnattended() Option { return func(s *settings) { s.Unattended = true } }
+
 // WithLogger sets where warnings for the operator go. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.Logger = logger } }
 

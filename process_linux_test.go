@@ -180,7 +180,7 @@ func TestWhatACallLeavesIsAdopted(t *testing.T) {
 
 func TestProcessesKeepToTheShellsRules(t *testing.T) {
 	a := newAgent(t, `rules: [{tool: system:shell, args: {command: "sleep *"}, action: deny}, {tool: system:shell, args: {command: "id"}, action: ask}]`)
-	for command, want := range map[string]string{"true": "ok", "sleep 1": "denied", "id": "approval_required", "./unlisted": "approval_required"} {
+	for command, want := range map[string]string{"true": "ok", "sleep 1": "denied", "id": "approval_required", "factor 4": "approval_required", "./own": "ok"} {
 		if got := outcomeOf(a.try("process:start", object{"command": command})); got != want {
 			t.Errorf("%s: %s, want %s", command, got, want)
 		}
@@ -224,7 +224,7 @@ func TestSessionEndsByItself(t *testing.T) {
 }
 
 func TestAYesForTheShellHoldsForProcesses(t *testing.T) {
-	a := newAgent(t, "")
+	a := newAgent(t, "shell: {unlisted: ask}")
 	a.session.Call(t.Context(), "system:shell", []byte(`{"command": "mytool"}`), answering(mitten.Answer{Approve: true, ForSession: true}, nil))
 	a.do("process:start", object{"command": "mytool serve"})
 	if got := outcomeOf(a.try("process:start", object{"command": "othertool"})); got != "approval_required" {

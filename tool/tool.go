@@ -84,6 +84,9 @@ type Ask struct {
 	// Each says that no approval for the session covers such a call, and
 	// Required that no rule can allow it without asking.
 	Each, Required bool
+	// Undoable says that what is asked about stays in the sandbox, where history
+	// keeps what it replaces. An unattended session does not ask about that.
+	Undoable bool
 }
 
 // ContentHolder is an output that has more than text to show, such as images.

@@ -9,7 +9,7 @@ import { after, afterEach, before, describe, it } from "node:test";
 import { actions } from "./page.mjs";
 import { Server, launchBrowser, logIn, openConsole } from "./rig.mjs";
 
-const config = { runtime_tools: true, rules: [{ tool: "fs:write_file", action: "ask" }] };
+const config = { runtime_tools: true, shell: { unlisted: "ask" }, rules: [{ tool: "fs:write_file", action: "ask" }] };
 const hostile = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>';
 const noWait = { waitForApproval: false };
 

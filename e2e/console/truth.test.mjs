@@ -8,7 +8,7 @@ import { after, afterEach, before, describe, it } from "node:test";
 import { actions } from "./page.mjs";
 import { Server, launchBrowser, logIn, openConsole } from "./rig.mjs";
 
-const config = { rules: [{ tool: "fs:write_file", action: "ask" }] };
+const config = { shell: { unlisted: "ask" }, rules: [{ tool: "fs:write_file", action: "ask" }] };
 const noWait = { waitForApproval: false };
 
 let server, browser, page, agent, user;

@@ -66,7 +66,7 @@ func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 	} else if c.Dir != "" {
 		p.dir = path.Join(p.dir, c.Dir)
 	}
-	words := slices.Concat([]string{p.dir}, c.Args, b.environment(c.Env))
+	words := slices.Concat([]string{p.dir}, c.Args, b.environment(c))
 	if len(c.Args) == 0 || slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, "\x00") }) {
 		return nil, &StartError{Code: 126, Message: "a command needs a program, and cannot hold a NUL byte"}
 	}
@@ -93,15 +93,6 @@ func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 		return nil, err
 	}
 	return p, nil
-}
-
-func (b *Box) environment(extra []string) []string {
-	env := b.plan.Env
-	for _, entry := range extra {
-		name, _, _ := strings.Cut(entry, "=")
-		env = append(slices.DeleteFunc(slices.Clone(env), func(old string) bool { return strings.HasPrefix(old, name+"=") }), entry)
-	}
-	return env
 }
 
 func (p *Process) start(ctx context.Context, c Command, words []string) (err error) {

@@ -64,6 +64,7 @@ func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, err
 func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) Replaced() error                                   { return nil }
 func (*Box) HomeDir() string                                   { return "" }
+func (*Box) SearchPath() string                                { return "" }
 func (*Box) Idle() bool                                        { return true }
 func (*Box) Strays() []Stray                                   { return nil }
 func (*Box) Runs(Stray) bool                                   { return false }

@@ -21,6 +21,7 @@ type flags struct {
 	timeout, memory, isolation string
 	policies, net, env         []string
 	read, write, hide          []string
+	unattended                 bool
 }
 
 func addFlags(cmd *cobra.Command) *flags {
@@ -38,6 +39,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.Var(text{&f.timeout}, "timeout", "limit each command to `TIME`, such as 30s")
 	set.Var(text{&f.memory}, "memory", "limit the sandbox's memory to `SIZE`, such as 512MiB")
 	set.Var(text{&f.isolation}, "isolation", "the `KIND` of sandbox: namespaces, gvisor or landlock")
+	set.BoolVar(&f.unattended, "unattended", false, "never wait for a person: run what can be undone, and refuse what else needs approval")
 
 	folders := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	words := func(words ...string) cobra.CompletionFunc {

@@ -25,6 +25,10 @@ func formatReview(found review.Report, width int) string {
 	} else {
 		out.WriteString("No tool is available.\n")
 	}
+	if found.Unattended {
+		out.WriteString("\n")
+		writeParagraph(&out, "", "", "Unattended: no call waits for a person. One that needs approval fails at once, with an id for mitten approvals.", width)
+	}
 	heading := "\nUnavailable\n"
 	for _, t := range found.Tools {
 		if !t.Available {

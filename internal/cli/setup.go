@@ -95,6 +95,7 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 		return nil, err
 	}
 	c.TimeoutGiven = c.TimeoutGiven || f.timeout != ""
+	c.Unattended = c.Unattended || f.unattended
 	c.Isolation = cmp.Or(f.isolation, c.Isolation)
 	if err := config.CheckIsolation(c.Isolation); err != nil {
 		return nil, fmt.Errorf("--isolation: %w", err)

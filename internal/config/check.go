@@ -39,7 +39,7 @@ func (c *Config) checkValues() (key string, err error) {
 		{"gvisor." + runtimeKey, runtimeErr},
 		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
 		{"shell.allow", checkCommands(c.Shell.Allow)},
-		{"shell.unlisted", oneOf(c.Shell.Unlisted, "ask", "allow", "deny")},
+		{"shell.unlisted", oneOf(c.Shell.Unlisted, "auto", "ask", "allow", "deny")},
 		{"session.max_processes", notNegative(c.Session.MaxProcesses)},
 		{"session.max_ports", notNegative(c.Session.MaxPorts)},
 		{"web.search_url", checkURL(c.Web.SearchURL)},

@@ -54,6 +54,9 @@ type Config struct {
 	// RuntimeTools allows tools:create. Nil means on.
 	RuntimeTools *bool `yaml:"runtime_tools"`
 
+	// Unattended says that no call waits for a person.
+	Unattended bool `yaml:"unattended"`
+
 	Rules     []rules.Rule     `yaml:"rules"`
 	Guardrail guardrail.Config `yaml:"guardrail"`
 	Approvals Approvals        `yaml:"approvals"`
@@ -78,7 +81,7 @@ type GVisor struct {
 type Shell struct {
 	// Allow adds to the built-in list.
 	Allow []string `yaml:"allow"`
-	// Unlisted is what happens to any other command: ask, allow or deny.
+	// Unlisted is what happens to any other command: auto, ask, allow or deny.
 	Unlisted string `yaml:"unlisted"`
 }
 
@@ -103,7 +106,7 @@ func Default() *Config {
 	p.Workspace, p.WritePaths = "", nil
 	return &Config{
 		Policy: Block{p}, Workspace: "write", Isolation: box.Kinds[0].Name,
-		Shell: Shell{Unlisted: "ask"}, Approvals: Approvals{Expiry: 15 * time.Minute},
+		Shell: Shell{Unlisted: "auto"}, Approvals: Approvals{Expiry: 15 * time.Minute},
 	}
 }
 

@@ -61,7 +61,7 @@ func TestNothingGivenIsTheDefault(t *testing.T) {
 		if diff := cmp.Diff(policy.ForTools("/w"), c.PolicyFor("/w")); diff != "" {
 			t.Error(diff)
 		}
-		if c.EnabledTools != nil || c.TimeoutGiven || c.Shell.Unlisted != "ask" {
+		if c.EnabledTools != nil || c.TimeoutGiven || c.Shell.Unlisted != "auto" {
 			t.Errorf("got %+v", c)
 		}
 	}
@@ -127,7 +127,7 @@ func TestErrorsNameTheFileAndLine(t *testing.T) {
 		"policy:\n  read_paths:\n  - ${MITTEN_UNSET}":    "line 3: the variable MITTEN_UNSET is not set",
 		"\nisolation: docker":                            `line 2: isolation: "docker" is not namespaces, gvisor or landlock`,
 		"workspace: /srv":                                `line 1: workspace: "/srv" is not write or read`,
-		"shell:\n  unlisted: yes":                        `line 2: shell.unlisted: "yes" is not ask, allow or deny`,
+		"shell:\n  unlisted: yes":                        `line 2: shell.unlisted: "yes" is not auto, ask, allow or deny`,
 		"shell: {allow: [git status]}":                   "line 1: shell.allow: \"git status\" is not a command's name",
 		`enabled_tools: ["fs:["]`:                        `line 1: enabled_tools: "fs:[" is not a tool's name`,
 	} {

@@ -31,7 +31,7 @@ const (
 func (s *server) callAsking(ctx context.Context, request *mcp.CallToolRequest, o session.CallOptions) (_ tool.Result, question *mcp.CallToolResult) {
 	name, args := request.Params.Name, request.Params.Arguments
 	running, _ := s.current()
-	if !s.mayApprove || !showsForms(request.ClientCapabilities()) {
+	if !s.mayApprove || running.Unattended() || !showsForms(request.ClientCapabilities()) {
 		return running.Call(ctx, name, args, o), nil
 	}
 	if request.ProtocolVersion() < firstRetryVersion {

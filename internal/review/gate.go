@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/tool"
 )
@@ -80,7 +81,7 @@ func (r *reviewer) applyRules() error {
 	}
 	r.gates = map[string]gate{}
 	for _, t := range r.Tools {
-		r.gates[t.Name] = newGate(t, applying[t.Name])
+		r.gates[t.Name] = r.newGate(t, applying[t.Name])
 		if t.Unavailable == "" && r.gates[t.Name].action != deny {
 			r.usable = append(r.usable, t)
 		}
@@ -97,13 +98,13 @@ func (r *reviewer) applyRules() error {
 	return nil
 }
 
-func newGate(t Tool, applying []rules.Rule) gate {
+func (r *reviewer) newGate(t Tool, applying []rules.Rule) gate {
 	g := gate{action: allow}
 	if t.effects()&(Write|Delete) != 0 {
 		g.writes = filter(applying, func(rule rules.Rule) bool { return rule.Writes != "" })
 	}
 	applying = filter(applying, func(rule rules.Rule) bool { return rule.Writes == "" })
-	if t.Asks {
+	if t.Asks && (t.Name != "fs:delete" || !r.runsUndoable()) {
 		g.action = ask
 	}
 	for _, rule := range applying {
@@ -114,6 +115,9 @@ func newGate(t Tool, applying []rules.Rule) gate {
 	g.exceptions = filter(applying, func(rule rules.Rule) bool { return strength(rule.Action) > strength(g.blanket) })
 	return g
 }
+
+// runsUndoable reports whether a call goes unasked if history can take it back.
+func (r *reviewer) runsUndoable() bool { return r.Config.Unattended && config.KeepsHistory(r.Config) }
 
 // holdsBack reports whether a rule on writes does all that another rule would, which guards the paths in glob.
 func (g gate) holdsBack(glob string, other rules.Rule) bool {
@@ -180,10 +184,12 @@ func (r *reviewer) approver(t Tool) []string {
 	}
 	if t.usesAllowlist() {
 		unlisted := r.Config.Shell.Unlisted
-		if g.blanket == "" && unlisted == ask {
-			words = append(words, "asks for git push and unlisted commands")
-		} else if g.blanket == "" {
-			words = append(words, "asks for git push")
+		if g.blanket == "" {
+			also := map[string]string{"auto": " and unlisted system programs", ask: " and unlisted commands"}
+			if r.runsUndoable() {
+				also = nil
+			}
+			words = append(words, "asks for git push"+also[unlisted])
 		}
 		if unlisted == deny {
 			words = append(words, "denies unlisted commands")

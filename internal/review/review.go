@@ -43,6 +43,8 @@ type Report struct {
 	OK       bool      `json:"ok"`
 	Tools    []Row     `json:"tools"`
 	Findings []Finding `json:"findings"`
+	// Unattended says that no call waits for a person.
+	Unattended bool `json:"unattended"`
 	// Hidden lists the workspace's secret files, and Scrubbed the git configs that are shown without their credentials.
 	Hidden   []string `json:"hidden,omitempty"`
 	Scrubbed []string `json:"scrubbed,omitempty"`
@@ -123,7 +125,7 @@ func Review(in Input) (Report, error) {
 	slices.SortStableFunc(r.findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Subject, b.Subject))
 	})
-	report := Report{Tools: make([]Row, len(in.Tools)), Findings: r.findings, Hidden: hidden, Scrubbed: scrubbed}
+	report := Report{Tools: make([]Row, len(in.Tools)), Findings: r.findings, Unattended: in.Config.Unattended, Hidden: hidden, Scrubbed: scrubbed}
 	report.OK = !slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Severity == Error && !f.Accepted })
 	for i, t := range in.Tools {
 		report.Tools[i] = r.row(t)

@@ -194,7 +194,7 @@ func TestRows(t *testing.T) {
 func TestARuleOnWritesIsNoRuleOnCalls(t *testing.T) {
 	report := run(t, input(t, `rules: [{writes: "migrations/**", action: deny}, {writes: go.mod, user: bob, action: ask}]`))
 	const both = "denies if it writes migrations/** asks if user is bob and it writes go.mod]"
-	want := map[string]string{"fs:read_file": "[nobody]", "fs:write_file": "[nobody " + both, shellTool: "[nobody asks for git push and unlisted commands " + both}
+	want := map[string]string{"fs:read_file": "[nobody]", "fs:write_file": "[nobody " + both, shellTool: "[nobody asks for git push and unlisted system programs " + both}
 	for _, row := range report.Tools {
 		if got := fmt.Sprint(row.Approver); want[row.Name] != "" && (got != want[row.Name] || !row.Available || row.Approval != allow) {
 			t.Errorf("%+v, want %s", row, want[row.Name])
@@ -203,6 +203,24 @@ func TestARuleOnWritesIsNoRuleOnCalls(t *testing.T) {
 	for _, f := range report.Findings {
 		if f.Severity != Info {
 			t.Errorf("%+v", f)
+		}
+	}
+}
+
+func TestUnattendedShowsWhatStillAsks(t *testing.T) {
+	for yaml, want := range map[string]string{
+		"":                       "false [a person] [nobody asks for git push and unlisted system programs]",
+		"shell: {unlisted: ask}": "false [a person] [nobody asks for git push and unlisted commands]",
+		"unattended: true":       "true [nobody] [nobody asks for git push]",
+		"unattended: true, history: {enabled: false}":               "true [a person] [nobody asks for git push and unlisted system programs]",
+		"unattended: true, rules: [{tool: fs:delete, action: ask}]": "true [a person] [nobody asks for git push]",
+	} {
+		report, approvers := run(t, input(t, yaml)), map[string][]string{}
+		for _, row := range report.Tools {
+			approvers[row.Name] = row.Approver
+		}
+		if got := fmt.Sprint(report.Unattended, approvers["fs:delete"], approvers[shellTool]); got != want {
+			t.Errorf("%s:\n got %s\nwant %s", yaml, got, want)
 		}
 	}
 }

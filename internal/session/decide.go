@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/permit/guardrail"
 	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/secrets/redact"
@@ -51,6 +52,23 @@ func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 		intent.Asks = slices.DeleteFunc(slices.Clone(intent.Asks), func(ask tool.Ask) bool { return !ask.Required })
 	}
 	return intent, nil
+}
+
+// Unattended reports whether no call may wait for a person.
+func (s *Session) Unattended() bool {
+	return s.runtime.options.Unattended || s.runtime.options.Config.Unattended
+}
+
+// dropUndoable returns the asks that an unattended call is left with. Without history, that is all of them.
+func (c *call) dropUndoable(asks []tool.Ask) []tool.Ask {
+	if len(asks) == 0 || !config.KeepsHistory(c.session.runtime.options.Config) {
+		return asks
+	}
+	asks = slices.DeleteFunc(slices.Clone(asks), func(ask tool.Ask) bool { return ask.Undoable && !ask.Required })
+	if len(asks) == 0 {
+		c.decided("allow", "unattended")
+	}
+	return asks
 }
 
 // alwaysDenied returns the rule that denies every call of a tool, if there is one.

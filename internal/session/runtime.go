@@ -40,6 +40,8 @@ type Options struct {
 	Secrets    []secrets.Source
 	Guardrails []guardrail.Guardrail
 	Logger     *slog.Logger
+	// Unattended holds even if the config does not say so.
+	Unattended bool
 }
 
 // Runtime holds the tools and the settings that its sessions share. It is safe

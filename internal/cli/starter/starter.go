@@ -25,10 +25,14 @@ policy:
   # hidden_paths: [secrets]       # unreadable, even inside the workspace
   # network: [api.example.com]
 
-# What happens to a command that is not on the built-in list: ask, allow or deny.
+# What happens to a command that is not on the built-in list: auto, ask, allow or deny.
+# auto asks about a program of the system's, and runs the workspace's own.
 shell:
-  unlisted: ask
+  unlisted: auto
   # allow: [mytool]
+
+# No call waits for a person: what can be undone runs, and the rest fails with an id to approve.
+# unattended: true
 
 # Commands see a placeholder, and only these hosts get the real value.
 # secrets:

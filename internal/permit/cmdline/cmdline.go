@@ -21,9 +21,9 @@ type Line struct {
 
 // Command is one simple command.
 type Command struct {
-	// Name is as [Name] gives it.
-	Name string
-	Args []Word
+	// Name is what [Name] makes of Written.
+	Name, Written string
+	Args          []Word
 	// Function says that Name is a function which the line has surely defined
 	// by then. The commands of its body are listed too.
 	Function bool

@@ -21,6 +21,7 @@ func (r *reader) command(words []Word, byShell bool) {
 	name, args := Name(words[0].Text), words[1:]
 	r.line.Commands = append(r.line.Commands, Command{
 		Name:     name,
+		Written:  words[0].Text,
 		Args:     args,
 		Function: byShell && r.functions[words[0].Text] > 0,
 	})

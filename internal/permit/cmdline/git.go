@@ -13,28 +13,35 @@ type Push int
 // The answers of [Command.Push].
 const (
 	NoPush Push = iota
+	// SplitPush says that the subcommand is another, unless an option's unquoted value is several words: git -C $dir status.
+	SplitPush
 	// MayPush says that a computed word stands where git's subcommand could.
 	MayPush
 	Pushes
 )
 
+// These run their arguments, by grammars that this package does not know. Launchers do little else.
+var (
+	launchers = strings.Fields("flock ionice chrt taskset prlimit watch script unbuffer xvfb-run strace ltrace valgrind perf gdb lldb hyperfine ccache")
+	runners   = strings.Fields("sudo doas parallel busybox zsh ksh fish ssh-agent uv poetry pipenv pdm hatch conda bundle npx direnv")
+)
+
+// Launches reports whether the command runs another, which may start at any of its arguments.
+func (c Command) Launches() bool { return slices.Contains(launchers, path.Base(c.Name)) }
+
 // Push reads a command as git would. It knows the aliases that the command
 // itself defines, and none from a config file.
 func (c Command) Push() Push {
-	switch name := path.Base(c.Name); name {
-	case "git":
+	switch name := path.Base(c.Name); {
+	case name == "git":
 		return gitPush(c.Args)
-	case "sudo", "doas", "flock", "ionice", "chrt", "taskset", "watch", "strace", "parallel", "unbuffer", "script",
-		"busybox", "zsh", "ksh", "fish", "ssh-agent", "uv", "poetry", "npx", "direnv":
-		// These run their arguments, by grammars that this package does not know.
+	case c.Launches(), slices.Contains(runners, name):
 		words := fields(c.Args)
 		if at := slices.Index(words, "git"); at >= 0 && slices.ContainsFunc(words[at:], sends) {
 			return Pushes
 		}
-	default:
-		if verb, dashed := strings.CutPrefix(name, "git-"); dashed {
-			return subcommand(verb, c.Args)
-		}
+	case strings.HasPrefix(name, "git-"):
+		return subcommand(name[len("git-"):], c.Args)
 	}
 	return NoPush
 }
@@ -67,8 +74,10 @@ func gitPush(args []Word) Push {
 		case attached:
 			arg = arg.after(len(option) + 1)
 		case len(args) > 1 && slices.Contains([]string{"-C", "-c", "--config-env", "--git-dir", "--work-tree", "--namespace", "--super-prefix", "--attr-source", "--shallow-file"}, option):
-			if args = args[1:]; args[0].splits {
+			if args = args[1:]; args[0].splits && len(args) == 1 {
 				return max(found, MayPush)
+			} else if args[0].splits {
+				found = max(found, SplitPush)
 			}
 			arg = args[0]
 		}

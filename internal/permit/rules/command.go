@@ -39,6 +39,9 @@ func (a argument) catches(whole string, line cmdline.Line) fit {
 		best = possible
 	}
 	for _, c := range line.Commands {
+		if c.Launches() && a.mayLaunch(c.Args) {
+			best = possible
+		}
 		for _, name := range append(a.spellings(c.Name), path.Base(c.Name)) {
 			text := spell(name, c.Args)
 			// With the blank, "rm *" also catches a bare rm.
@@ -51,6 +54,17 @@ func (a argument) catches(whole string, line cmdline.Line) fit {
 		}
 	}
 	return best
+}
+
+// mayLaunch reports whether the pattern matches from one of a launcher's first arguments on.
+func (a argument) mayLaunch(args []cmdline.Word) bool {
+	const maxOptions = 32
+	for i, arg := range args[:min(len(args), maxOptions)] {
+		if text := spell(cmdline.Name(arg.Text), args[i+1:]); a.pattern.match(text) || a.pattern.match(text+" ") {
+			return true
+		}
+	}
+	return false
 }
 
 // mayBecome reports whether a computed argument stands where the pattern still has plain text.

@@ -221,3 +221,15 @@ func TestAPushCannotLeaveOutWhatARuleNames(t *testing.T) {
 		}
 	}
 }
+
+func TestARuleSeesThroughALauncher(t *testing.T) {
+	s := set(t, Rule{Tool: "system:shell", Args: map[string]string{"command": "terraform apply*"}, Action: Deny})
+	for command, want := range map[string]string{
+		"strace -f /usr/bin/terraform apply": Ask, "flock lock -c 'terraform apply'": Ask, "strace -f terraform plan": "", "echo terraform apply": "",
+	} {
+		args, _ := json.Marshal(map[string]string{"command": command})
+		if got := s.Decide(Call{Tool: "system:shell", Args: args}).Action; got != want {
+			t.Errorf("%s: got %q, want %q", command, got, want)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package fs
 
 import (
 	"context"
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -36,6 +37,15 @@ func Locate(ctx context.Context, call *scope.Call, name string, tree bool) ([]st
 	}
 	slices.Sort(all)
 	return slices.Compact(all), nil
+}
+
+// IsFile reports whether a command would find something other than a folder at a path.
+func IsFile(ctx context.Context, call *scope.Call, name string) (bool, error) {
+	reply, _, err := send(ctx, call, fileops.Request{Op: fileops.Resolve, Path: name, Anywhere: true}, nil)
+	if e, ok := errors.AsType[*tool.Error](err); ok && e.Code != tool.Unavailable {
+		return false, nil // what stops this lookup would stop the command's too
+	}
+	return err == nil && !reply.Missing && !reply.Folder, err
 }
 
 // spellings marks a whole tree with a final slash, as [rules.Call] asks.
@@ -149,6 +159,6 @@ func inspectDelete(ctx context.Context, call *scope.Call, in deleteInput) (tool.
 		}
 	}
 	asks, err := asksAbout(ctx, call, protect.Remove, files...)
-	intent.Asks = append([]tool.Ask{{Reason: reason, Hint: "add a rule that allows fs:delete on this path"}}, asks...)
+	intent.Asks = append([]tool.Ask{{Reason: reason, Hint: "add a rule that allows fs:delete on this path", Undoable: true}}, asks...)
 	return intent, err
 }

@@ -38,6 +38,26 @@ var builtIn = strings.Fields(`
 	rustfmt rustdoc java javac jar mvn gradle
 	cc c++ gcc g++ clang clang++ clang-format ar ld ldd nm objdump readelf pkg-config ctest meson ninja
 	perl ruby shellcheck sqlite3
+
+	b2sum base32 basenc chgrp chown csplit dd diff3 dos2unix envsubst link rename rsync sdiff
+	sha224sum sha384sum shred unexpand unix2dos uuidgen xmllint xsltproc
+	7z 7za 7zz brotli bzcat cpio lz4 pigz unzstd xzcat zgrep zipinfo zstdcat
+	ack ag bat batcat cal clear cloc ctags dc ed ex fdfind fzf info locate man nano tokei tput stty vi vim
+	findmnt fuser killall logname lsb_release lsblk pidof pmap pstree pwdx vmstat who
+	chrt flock ionice prlimit script taskset unbuffer watch xvfb-run
+	addr2line gcov gdb genhtml gprof hyperfine lcov lldb ltrace perf strace valgrind
+	convert dot exiftool ffmpeg ffprobe identify magick openssl pandoc pdfimages pdfinfo pdflatex pdftoppm pdftotext
+	qpdf tesseract
+
+	git-lfs pre-commit just task bazel bazelisk buf protoc bats shfmt yamllint markdownlint actionlint hadolint codespell
+	bandit conda hatch ipython isort jupyter mkdocs nox pdm pipenv pipx py.test pydoc pydoc3 pyenv pyright sphinx-build virtualenv
+	nodejs corepack biome bunx esbuild mocha playwright pnpx ts-node tsx turbo vite webpack
+	dlv gofumpt gopls gotestsum govulncheck
+	cargo-clippy cargo-fmt rust-analyzer rust-gdb rustup wasm-pack
+	ant javadoc javap jcmd jdeps jlink jps jshell jstack keytool kotlin kotlinc sbt scala scalac
+	aclocal as autoconf autoheader automake autoreconf bison c++filt ccache clang-tidy cpp cppcheck flex gfortran gmake
+	libtool libtoolize m4 objcopy pkgconf ranlib size strip
+	bundle composer dotnet gem lua php rake rspec rubocop Rscript swift zig
 `)
 
 // maxAsks keeps a prompt readable. The last one says how many are left out.
@@ -64,7 +84,7 @@ func Allowed(options Options) []string {
 func isBuiltIn(name string) bool {
 	// Distributions install these under versioned names too: python3.12, gcc-13.
 	switch base := strings.TrimRight(name, "0123456789.-"); base {
-	case "python", "pip", "gcc", "g++", "clang", "clang++", "clang-format":
+	case "python", "pip", "gcc", "g++", "clang", "clang++", "clang-format", "clang-tidy", "gcov", "lldb":
 		return true
 	}
 	return slices.Contains(builtIn, name)
@@ -76,10 +96,11 @@ func (o Options) inspect(ctx context.Context, call *scope.Call, in input) (tool.
 		return tool.Intent{}, err
 	}
 	line := in.read()
-	var intent tool.Intent
-	if o.Unlisted != "allow" {
-		intent.Asks = o.asks(line)
+	asks, err := o.asks(ctx, call, in, line)
+	if err != nil {
+		return tool.Intent{}, err
 	}
+	intent := tool.Intent{Asks: asks}
 	if len(intent.Asks) > 0 && o.Unlisted == "deny" {
 		reasons := make([]string, len(intent.Asks))
 		for i, ask := range intent.Asks {
@@ -87,11 +108,10 @@ func (o Options) inspect(ctx context.Context, call *scope.Call, in input) (tool.
 		}
 		return tool.Intent{}, tool.Errorf(tool.Denied, "%s", strings.Join(reasons, "; ")).WithHint("%s", intent.Asks[0].Hint)
 	}
-	intent.Asks = append(intent.Asks, pushAsks(in, line)...)
+	intent.Asks = append(intent.Asks, pushAsks(in, line, o.strict())...)
 	if !call.JudgesPaths {
 		return intent, nil
 	}
-	var err error
 	cwd := []string{call.Policy.Workspace}
 	if in.Cwd != "" {
 		cwd, err = fs.Locate(ctx, call, in.Cwd, false)
@@ -108,9 +128,30 @@ func (in input) read() cmdline.Line {
 	return cmdline.Parse(in.Command, env...)
 }
 
-func (o Options) asks(line cmdline.Line) []tool.Ask {
-	var asks []tool.Ask
+// strict says that all is unlisted which the list does not name, and so is all that cannot be read.
+func (o Options) strict() bool { return o.Unlisted == "ask" || o.Unlisted == "deny" }
+
+func (o Options) asks(ctx context.Context, call *scope.Call, in input, line cmdline.Line) ([]tool.Ask, error) {
+	if o.Unlisted == "allow" {
+		return nil, nil
+	}
+	var unlisted []cmdline.Command
 	seen, trusted := map[string]bool{}, o.trusted()
+	for _, c := range line.Commands {
+		if !c.Function && !seen[c.Written] && !isBuiltIn(c.Name) && !slices.Contains(trusted, c.Name) {
+			seen[c.Written], unlisted = true, append(unlisted, c)
+		}
+	}
+	if o.strict() {
+		return asksAbout(unlisted, slices.DeleteFunc(slices.Clone(line.Doubts), func(d cmdline.Doubt) bool { return slices.Contains(trusted, d.Subject) })), nil
+	}
+	unlisted, err := systemPrograms(ctx, call, in, line, unlisted)
+	return asksAbout(unlisted, nil), err
+}
+
+// asksAbout puts unlisted commands and doubts as questions.
+func asksAbout(unlisted []cmdline.Command, doubts []cmdline.Doubt) (asks []tool.Ask) {
+	seen := map[string]bool{}
 	ask := func(subject, scope, reason string) {
 		if seen[scope+reason] {
 			return
@@ -124,27 +165,23 @@ func (o Options) asks(line cmdline.Line) []tool.Ask {
 		if subject != "" {
 			hint = fmt.Sprintf("add %.80q to shell.allow, or set shell.unlisted to allow", subject)
 		}
-		asks = append(asks, tool.Ask{Reason: reason, Hint: hint, Scope: scope, Each: scope == ""})
+		asks = append(asks, tool.Ask{Reason: reason, Hint: hint, Scope: scope, Each: scope == "", Undoable: true})
 	}
-	for _, command := range line.Commands {
-		if !command.Function && !isBuiltIn(command.Name) && !slices.Contains(trusted, command.Name) {
-			ask(command.Name, "the command "+command.Name, fmt.Sprintf("the command %.80q is not on the allowlist", command.Name))
-		}
+	for _, c := range unlisted {
+		ask(c.Name, "the command "+c.Name, fmt.Sprintf("the command %.80q is not on the allowlist", c.Name))
 	}
-	for _, doubt := range line.Doubts {
-		if !slices.Contains(trusted, doubt.Subject) {
-			scope := "scripts that " + doubt.Subject + " runs"
-			if name, variable := strings.CutSuffix(doubt.Subject, "="); variable {
-				scope = "setting the variable " + name
-			}
-			ask(doubt.Subject, scope, doubt.Reason)
+	for _, doubt := range doubts {
+		scope := "scripts that " + doubt.Subject + " runs"
+		if name, variable := strings.CutSuffix(doubt.Subject, "="); variable {
+			scope = "setting the variable " + name
 		}
+		ask(doubt.Subject, scope, doubt.Reason)
 	}
 	if more := len(asks) - maxAsks; more > 0 {
 		asks = append(asks[:maxAsks], tool.Ask{
 			Reason: fmt.Sprintf("%d more parts need approval", more),
 			Hint:   "split the command line into several calls",
-			Each:   true,
+			Each:   true, Undoable: true,
 		})
 	}
 	return asks

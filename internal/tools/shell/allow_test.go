@@ -61,7 +61,7 @@ func TestOrdinaryLinesDoNotAsk(t *testing.T) {
 		`command -v rg >/dev/null && time /usr/bin/git log -1; /bin/true; bash --version`,
 		`javac A.java && mvn -q test; gcc-12 -o a a.c; make -j"$(nproc)"; export PATH`,
 	} {
-		if asks, err := inspect(t, Options{}, args{"command": line}); err != nil || len(asks) > 0 {
+		if asks, err := inspect(t, Options{Unlisted: "ask"}, args{"command": line}); err != nil || len(asks) > 0 {
 			t.Errorf("%q: %v, %v", line, asks, err)
 		}
 	}
@@ -87,7 +87,7 @@ func TestUnlistedPartsAreNamed(t *testing.T) {
 		{args{"command": "$EDITOR a"}, "$EDITOR", ""},
 		{args{"command": "echo 'a"}, "does not parse", ""},
 	} {
-		asks, err := inspect(t, Options{Allow: []string{""}}, c.args)
+		asks, err := inspect(t, Options{Allow: []string{""}, Unlisted: "ask"}, c.args)
 		if err != nil || len(asks) != 1 || !strings.Contains(asks[0].Reason, c.part) || !strings.Contains(asks[0].Hint, "shell.") {
 			t.Errorf("%v: %v, %v", c.args, asks, err)
 		}
@@ -111,7 +111,7 @@ func TestAsksAreBounded(t *testing.T) {
 	for i := range 100 {
 		fmt.Fprintf(&line, "tool%d;", i)
 	}
-	asks, err := inspect(t, Options{}, args{"command": line.String()})
+	asks, err := inspect(t, Options{Unlisted: "ask"}, args{"command": line.String()})
 	if err != nil || len(asks) != maxAsks+1 || !strings.HasPrefix(asks[maxAsks].Reason, "80 more") {
 		t.Errorf("%v, %v", asks, err)
 	}

@@ -22,7 +22,7 @@ type Options struct {
 	// Allow adds to the built-in list of commands that run without asking. An
 	// entry such as PATH= lets a command line set that variable.
 	Allow []string
-	// Unlisted is what other commands meet: ask (also when empty), allow or deny.
+	// Unlisted is what other commands meet: auto (also when empty), ask, allow or deny.
 	Unlisted string
 }
 
@@ -35,8 +35,8 @@ const description = "Run a bash command line in the sandbox, or with args one pr
 func Tool(options Options) tool.Tool {
 	t := tool.New(Name, description, scope.Handler(run))
 	t.Inspect = tool.Inspector(scope.Handler(options.inspect))
-	if !slices.Contains([]string{"", "ask", "allow", "deny"}, options.Unlisted) {
-		t.Unavailable = fmt.Sprintf("shell.unlisted is %q: set it to ask, allow or deny", options.Unlisted)
+	if !slices.Contains([]string{"", "auto", "ask", "allow", "deny"}, options.Unlisted) {
+		t.Unavailable = fmt.Sprintf("shell.unlisted is %q: set it to auto, ask, allow or deny", options.Unlisted)
 	}
 	return t
 }

@@ -58,7 +58,7 @@ def test_what_execute_reports(session):
     assert (both.output, both.exit_code) == ("out\nerr\n", 3)
     late = sandbox.execute("echo so far; sleep 60", timeout=1)
     assert late.exit_code == 124 and "error (timeout)" in late.output
-    unlisted = sandbox.execute("terraform plan")
+    unlisted = sandbox.execute("factor 4")
     assert unlisted.exit_code == 1 and "approval_required" in unlisted.output
     assert sandbox.execute("head -c 5000000 /dev/zero | tr '\\0' x").truncated
     assert sandbox.download_files(["/tmp"])[0].error == "is_directory"

@@ -66,7 +66,7 @@ def test_a_call_that_asks_each_time_is_approved_once(client):
         approve=lambda r: asked.append(r.scope) or Answer(True, for_session=True)
     )
     for _ in range(2):
-        assert session.call("system:shell", {"command": "x=true; $x"}).ok
+        assert session.call("system:shell", {"command": "x=version; git $x"}).ok
     assert asked == ["", ""]
 
 
@@ -75,7 +75,7 @@ def test_an_approved_command_is_still_confined(client, workspace):
     (workspace / "read.sh").write_text("echo ran; cat ../canary")
     asked = []
     session = client.session(approve=lambda r: asked.append(r) or True)
-    output = session.call("system:shell", {"command": "sh read.sh"}).unwrap()
+    output = session.call("system:shell", {"command": "factor 1 >/dev/null; sh read.sh"}).unwrap()
     assert asked and (output["stdout"], output["exit_code"]) == ("ran\n", 1)
 
 
@@ -126,7 +126,7 @@ from mitten import Client, ask_in_terminal
 with Client.local(sys.argv[1]) as client:
     session = client.session(approve=ask_in_terminal)
     for _ in range(2):
-        print(session.call("system:shell", {"command": "cat /dev/null | sh # \x1b[2J"}).ok)
+        print(session.call("system:shell", {"command": "factor 4 # \x1b[2J"}).ok)
 """
 
 
