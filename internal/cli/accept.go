@@ -26,15 +26,23 @@ func acceptCommand() *cobra.Command {
 	return cmd
 }
 
+func (s *setup) mcpServer(name string) (config.MCPServer, error) {
+	server, ok := s.config.MCPServers[name]
+	if ok {
+		return server, nil
+	}
+	err := fmt.Errorf("there is no MCP server named %q", name)
+	if len(s.config.MCPServers) == 0 {
+		return server, hint.With(err, "name the config that has it with --config")
+	}
+	return server, hint.With(err, "the servers are %s", strings.Join(slices.Sorted(maps.Keys(s.config.MCPServers)), ", "))
+}
+
 func accept(ctx context.Context, s *setup, args []string) error {
 	name := args[0]
-	server, ok := s.config.MCPServers[name]
-	if !ok {
-		err := fmt.Errorf("there is no MCP server named %q", name)
-		if len(s.config.MCPServers) == 0 {
-			return hint.With(err, "name the config that has it with --config")
-		}
-		return hint.With(err, "the servers are %s", strings.Join(slices.Sorted(maps.Keys(s.config.MCPServers)), ", "))
+	server, err := s.mcpServer(name)
+	if err != nil {
+		return err
 	}
 	// What was last seen is what review has shown, so exactly that is accepted.
 	// The server is asked only when nothing waits.

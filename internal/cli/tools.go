@@ -23,7 +23,7 @@ func toolsCommand() *cobra.Command {
 		Short: "List the tools, and those unavailable with the reason",
 		Args:  noArguments,
 	}
-	cmd.AddCommand(acceptCommand(), removeCommand())
+	cmd.AddCommand(acceptCommand(), loginCommand(), logoutCommand(), removeCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
 	format := cmd.Flags().String("format", "", "print definitions in a vendor's `FORMAT`: openai, responses, anthropic or gemini")
 	only := cmd.Flags().StringArray("only", nil, "with --format, keep the tools that match `GLOB`; may be repeated")

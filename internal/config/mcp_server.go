@@ -27,11 +27,12 @@ type MCPServer struct {
 
 	URL     string            `yaml:"url"`
 	Headers map[string]string `yaml:"headers"`
+	OAuth   OAuth             `yaml:"oauth"`
 
 	ProtocolVersion string          `yaml:"protocol_version"`
 	Policy          grant.Own       `yaml:"policy"`
 	Isolation       grant.Isolation `yaml:"isolation"`
-	// Secrets names those of the config that it may use, beside any that Env or Headers refer to.
+	// Secrets names those of the config that it may use, beside any that Env, Headers or OAuth refer to.
 	Secrets []string `yaml:"secrets"`
 	// Tools holds globs over the server's own names. Nil offers every tool, and an empty list none.
 	Tools        []string `yaml:"tools"`
@@ -78,6 +79,9 @@ func (s MCPServer) Check() (key string, err error) {
 			return "url", err
 		}
 	}
+	if err := s.checkOAuth(); err != nil {
+		return "oauth", err
+	}
 	for _, glob := range s.Tools {
 		if glob == "" || !doublestar.ValidatePattern(glob) {
 			return "tools", fmt.Errorf("%q is not a glob; write a tool's name, or a pattern such as read_*", glob)
@@ -118,6 +122,9 @@ var reference = regexp.MustCompile(`\$secret\((\w+)\)`)
 // SecretNames lists the secrets that the server may use, in order.
 func (s MCPServer) SecretNames() []string {
 	names := slices.Clone(s.Secrets)
+	if name := s.OAuth.SecretName(); name != "" {
+		names = append(names, name)
+	}
 	for _, values := range []map[string]string{s.Env, s.Headers} {
 		for _, value := range values {
 			for _, match := range reference.FindAllStringSubmatch(value, -1) {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/mitten/mitten/internal/gateway"
@@ -22,8 +23,12 @@ const SearchKey = "BRAVE_API_KEY"
 type Set struct {
 	sources  []Source
 	writable writable
-	own      []redact.Pair
 	redactor atomic.Pointer[redact.Redactor]
+
+	mu  sync.Mutex
+	own []redact.Pair
+	// concealed holds, by name, the latest values that Conceal was given.
+	concealed map[string][]string
 
 	// turn is a lock that a caller can give up waiting for.
 	turn     chan struct{}
@@ -70,10 +75,46 @@ func (s *Set) Resolve(ctx context.Context) ([]gateway.Secret, error) {
 		// Letters, digits and _ pass through shells, URLs and JSON unchanged.
 		placeholder := "mitten_" + strings.ToLower(rand.Text()+rand.Text()[:7])
 		s.resolved = append(s.resolved, gateway.Secret{Name: source.Name, Value: value, Placeholder: placeholder, Hosts: source.Hosts})
+		s.mu.Lock()
 		s.own = append(s.own, pair(source.Name, value))
-		s.redactor.Store(redact.New(s.own...))
+		s.rebuild()
+		s.mu.Unlock()
 	}
 	return s.resolved, nil
+}
+
+// maxConcealed bounds the values of one name, since each costs time in every redaction.
+const maxConcealed = 32
+
+// Conceal adds values that Mitten has come by since the session began, such as the tokens of a
+// login. They are redacted, and get no placeholder. The oldest of a name make way for new ones.
+func (s *Set) Conceal(name string, values ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	known, fresh := s.concealed[name], false
+	for _, value := range values {
+		if len(value) >= shortest {
+			fresh = fresh || !slices.Contains(known, value)
+			known = append(slices.DeleteFunc(known, func(old string) bool { return old == value }), value)
+		}
+	}
+	if s.concealed == nil {
+		s.concealed = map[string][]string{}
+	}
+	s.concealed[name] = known[max(0, len(known)-maxConcealed):]
+	if fresh {
+		s.rebuild()
+	}
+}
+
+func (s *Set) rebuild() {
+	pairs := slices.Clone(s.own)
+	for name, values := range s.concealed {
+		for _, value := range values {
+			pairs = append(pairs, pair(name, value))
+		}
+	}
+	s.redactor.Store(redact.New(pairs...))
 }
 
 // Redactor replaces the values that are known so far. It is nil if there are none.

@@ -55,6 +55,7 @@ func (k *serverRunner) call(ctx context.Context, t *trace.Call, own, version str
 	var failure *tool.Error
 	var out *result
 	refusal, refused := errors.AsType[*jsonrpc.Error](err)
+	login, needsLogin := errors.AsType[*loginError](err)
 	switch {
 	case err == nil:
 		l.answered.Store(true)
@@ -65,10 +66,12 @@ func (k *serverRunner) call(ctx context.Context, t *trace.Call, own, version str
 		failure = overtime
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case needsLogin:
+		return nil, tool.Errorf(tool.Unavailable, "MCP server %s is unavailable: %v", k.name, login)
 	case errors.Is(err, errTooLarge):
 		return nil, tool.Errorf(tool.LimitExceeded, "%s ran, but %v", toolName(k.name, own), errTooLarge).WithHint("ask for less at a time")
 	case refused && refusal.Code == jsonrpc.CodeInvalidParams:
-		failure = tool.Errorf(tool.InvalidArguments, "%s", display.Line(refusal.Message, 4000))
+		failure = tool.Errorf(tool.InvalidArguments, "%s", display.Line(k.scope.Redactor().String(refusal.Message), 4000))
 	case l.hasEnded():
 		return nil, tool.Errorf(tool.Unavailable, "MCP server %s did not finish the call: %v", k.name, l.obituary()).
 			WithHint("it is being restarted, without its state; check whether the call had its effect before repeating it")

@@ -130,6 +130,9 @@ func (w *diagnostics) word(err error) string {
 	if refusal, ok := errors.AsType[*gateway.Refusal](err); ok {
 		return "cannot reach " + refusal.Target
 	}
+	if login, ok := errors.AsType[*loginError](err); ok {
+		return login.Error()
+	}
 	text := err.Error()
 	if u, err := url.Parse(w.runner.entry.URL); err == nil && u.Host != "" {
 		text = regexp.MustCompile(`https?://([^\s"/]*@)?`+regexp.QuoteMeta(u.Host)+`[^\s"]*`).ReplaceAllLiteralString(text, u.Host)

@@ -14,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -105,7 +106,10 @@ func (k *serverRunner) connect(life, ctx context.Context, version string) (*link
 	}
 	defer l.close()
 	_, refused := errors.AsType[*jsonrpc.Error](err)
+	login, needsLogin := errors.AsType[*loginError](err)
 	switch {
+	case needsLogin:
+		err = login
 	case ctx.Err() != nil:
 		err = fmt.Errorf("it did not answer within %v (%s sets that)", k.entry.startTimeout(), k.key("start_timeout"))
 	case k.entry.URL == "" && l.hasEnded() && !errors.Is(err, errTooLarge):
@@ -125,6 +129,10 @@ func (l *link) list(ctx context.Context) (map[string]definition, error) {
 		raw, err := request(ctx, nil, func(ctx context.Context) (any, error) {
 			return l.session.ListTools(ctx, &sdk.ListToolsParams{Cursor: cursor})
 		})
+		if k := l.diagnostics.runner; err == nil && k.account != nil && k.scope.Redactor() != nil {
+			// Definitions are stored and shown to the model, and the gateway does not know the login's tokens.
+			raw = redact.JSON(raw, k.scope.Redactor().String)
+		}
 		var page struct {
 			Tools      []json.RawMessage
 			NextCursor string

@@ -98,14 +98,15 @@ func updateLock(path string, change func(*lock) (save bool)) (lock, error) {
 	if err != nil || !change(&l) {
 		return l, err
 	}
-	if err := l.save(path); err != nil {
+	if err := saveJSON(path, l); err != nil {
 		return unsaved(err)
 	}
 	return l, nil
 }
 
-func (l lock) save(path string) error {
-	data, err := json.MarshalIndent(l, "", "  ")
+// saveJSON replaces a file whole, with one that only its owner can read.
+func saveJSON(path string, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (r *remote) RoundTrip(req *http.Request) (*http.Response, error) {
 	if e := exchangeOf(req.Context()); e != nil {
 		t = e.trace
 	}
-	reply, err := r.gateway.Transport(t).RoundTrip(req)
+	reply, err := r.send(req, t)
 	if refusal, ok := errors.AsType[*gateway.Refusal](err); ok {
 		r.link.diagnostics.denied(box.Denial{Kind: "network", Target: refusal.Target, Hint: refusal.Reason + ": " + refusal.Hint})
 	}
@@ -71,6 +71,13 @@ func (r *remote) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	reply.Body = io.NopCloser(bytes.NewReader(whole))
 	return reply, nil
+}
+
+func (r *remote) send(req *http.Request, t *trace.Call) (*http.Response, error) {
+	if a := r.link.diagnostics.runner.account; a != nil && sameOrigin(req.URL, r.origin) {
+		return a.send(r.gateway.Transport(t), req, t)
+	}
+	return r.gateway.Transport(t).RoundTrip(req)
 }
 
 // tap bounds the messages in a reply's body, and shows each to the link before the SDK has it.

@@ -31,7 +31,9 @@ type serverRunner struct {
 	scope   *scope.Scope
 	// confinement is set before any tool is registered.
 	confinement scope.Confinement
-	registry    *tool.Registry
+	// account is nil for a server that cannot have a login.
+	account  *account
+	registry *tool.Registry
 	// holding is its part of the registry, by the name that was asked for.
 	holding map[string]stocked
 
@@ -56,7 +58,14 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 		Name: "mcp_servers." + k.name, Program: lockPath("", k.name, k.entry),
 		Policy: p, Secrets: config.MCPServer(k.entry).SecretNames(), Isolation: string(k.entry.Isolation),
 	}
+	if config.MCPServer(k.entry).CanLogIn() {
+		k.account = newAccount(k.scope, k.name, k.entry, p)
+	}
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		var login time.Time
+		if k.account != nil {
+			login = k.account.since()
+		}
 		l, seen, err := k.start(ctx)
 		began, ran := time.Now(), err == nil
 		if ran {
@@ -78,9 +87,14 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 			k.fail(err)
 		}
 		settled()
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		pausing, cancel := context.WithTimeout(ctx, pause)
+		if _, ok := errors.AsType[*loginError](err); ok {
+			k.account.awaitLogin(pausing, login)
+		} else {
+			<-pausing.Done()
+		}
+		cancel()
+		if ctx.Err() != nil {
 			return
 		}
 	}
