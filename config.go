@@ -31,6 +31,7 @@ type (
 	GuardrailConfig = guardrail.Config
 	GVisorConfig    = config.GVisor
 	MCPServer       = config.MCPServer
+	OAuthConfig     = config.OAuth
 	PolicyConfig    = config.Block
 	PythonTool      = config.PythonTool
 	PythonTools     = config.PythonTools

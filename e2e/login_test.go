@@ -165,13 +165,16 @@ func TestNoSandboxReadsALogin(t *testing.T) {
 	h := newLoginHost(t)
 	h.logIn(0, h.follow)
 	h.write(h.home+"/.local/state/canary", "beside the state")
-	for _, kind := range []string{"namespaces", "landlock"} {
-		run := "run --isolation " + kind + " --read "
-		h.says(0, run+h.home+"/.local/state -- cat "+h.home+"/.local/state/canary", "beside the state")
-		for _, grant := range []string{h.home + "/.local/state", h.state, h.state + "/logins", h.file()} {
-			out, err := h.command(binary, strings.Fields(run+grant+" -- cat "+h.file())...).CombinedOutput()
-			if err == nil || h.holdsToken(string(out)) || !strings.Contains(string(out), "Mitten's state") {
-				t.Errorf("%s, with %s granted: %v\n%s", kind, grant, err, out)
+	// The default state folder's logins are kept from a Mitten that uses another, too.
+	for _, state := range []string{h.state, h.outside} {
+		for _, kind := range []string{"namespaces", "landlock"} {
+			run := "run --state " + state + " --isolation " + kind
+			h.says(0, run+" --read "+h.home+"/.local/state -- cat "+h.home+"/.local/state/canary", "beside the state")
+			for _, grant := range []string{" --write " + h.home + "/.local", " --read " + h.home + "/.local", " --read " + h.state, " --read " + h.state + "/logins", " --read " + h.file()} {
+				out, err := h.command(binary, strings.Fields(run+grant+" -- cat "+h.file())...).CombinedOutput()
+				if err == nil || h.holdsToken(string(out)) || !strings.Contains(string(out), "Mitten's state") {
+					t.Errorf("%s: %v\n%s", run+grant, err, out)
+				}
 			}
 		}
 	}
@@ -222,6 +225,11 @@ func TestLoginAsAConfiguredClient(t *testing.T) {
 	configure("[read, write]", "127.0.0.1")
 	h.logIn(0, h.follow, "with the scopes read write")
 	h.says(0, "call real:erase", "told")
+	configure("[read]", "auth.example.com")
+	if out := h.says(0, "review"); strings.Contains(out, "secret-host-not-allowed") {
+		t.Error(out)
+	}
+	configure("[read]", "127.0.0.1")
 	if data, err := os.ReadFile(h.file()); err != nil || strings.Contains(string(data), "the-client-secret") {
 		t.Errorf("the config's secret was copied: %s %v", data, err)
 	}

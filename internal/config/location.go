@@ -2,7 +2,6 @@ package config
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/mitten/mitten/internal/box"
@@ -12,23 +11,11 @@ import (
 
 // DefaultPath is where the config file is looked for when none is named. It is
 // "" for a user without a home folder.
-func DefaultPath() string { return userPath("XDG_CONFIG_HOME", ".config", "mitten/config.yaml") }
+func DefaultPath() string { return hostfs.UserPath("XDG_CONFIG_HOME", ".config", "mitten/config.yaml") }
 
 // DefaultState is the state folder used when none is named. It is "" for a
 // user without a home folder.
-func DefaultState() string { return userPath("XDG_STATE_HOME", ".local/state", "mitten") }
-
-// userPath ignores relative values, as the XDG specification says. They would
-// start at the current folder, which is usually the workspace.
-func userPath(variable, underHome, name string) string {
-	if dir := os.Getenv(variable); filepath.IsAbs(dir) {
-		return filepath.Join(dir, name)
-	}
-	if home, err := os.UserHomeDir(); err == nil && filepath.IsAbs(home) {
-		return filepath.Join(home, underHome, name)
-	}
-	return ""
-}
+func DefaultState() string { return hostfs.DefaultState() }
 
 // OtherState returns what to protect of the default state folder while state is the one in use.
 // Another Mitten's approvals may wait there, and the next run takes its tools from it.

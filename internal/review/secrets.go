@@ -44,6 +44,9 @@ func (r *reviewer) checkEnvironment(setting string, p policy.Policy) {
 func (r *reviewer) checkSecrets() error {
 	sources, err := config.SecretSources(r.Config)
 	for _, source := range sources {
+		if r.isClientSecret(source.Name) {
+			continue // an authorization server needs no entry in a policy
+		}
 		for _, host := range source.Hosts {
 			allowed := r.Config.Policy.Network
 			if !secrets.Reaches(allowed, host) && !slices.ContainsFunc(r.usable, func(t Tool) bool { return secrets.Reaches(t.Policy.Network, host) }) {

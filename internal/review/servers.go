@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/mitten/mitten/internal/tools/mcp"
 )
@@ -15,6 +16,15 @@ func (r *reviewer) checkServers() {
 				"name an exact version in mcp_servers."+name+".args")
 		}
 	}
+	for _, login := range r.Logins {
+		if login.Fault != "" {
+			r.add("server-login-lapsed", Warning, login.Server, login.Fault, "run "+login.Command("login"))
+			continue
+		}
+		r.add("server-login", Info, login.Server,
+			fmt.Sprintf("every session calls it with the login made on %s %s", login.Since.Format(time.DateOnly), login.Terms()),
+			"to end that, run "+login.Command("logout"))
+	}
 	for _, change := range r.Changes {
 		r.findings = append(r.findings, Finding{
 			ID: "tool-definition-changed", Severity: Error, Subject: change.Server + ":" + change.Tool, Diff: change.Diff,
@@ -22,4 +32,13 @@ func (r *reviewer) checkServers() {
 			Fix:     "read the difference, then run mitten tools accept " + change.Server,
 		})
 	}
+}
+
+func (r *reviewer) isClientSecret(name string) bool {
+	for _, server := range r.Config.MCPServers {
+		if server.OAuth.SecretName() == name {
+			return true
+		}
+	}
+	return false
 }

@@ -41,8 +41,13 @@ func (p *Plan) addExcluded(o Options) error {
 		})
 	})
 	if p.state != "" {
-		s := subject{path: p.state, hint: "it is Mitten's state, which no setting opens"}
+		s := subject{path: p.state, hint: stateHint}
 		if err := add(s, "Mitten's state", "choose another folder with --state"); err != nil {
+			return err
+		}
+	}
+	for _, s := range p.otherLogins {
+		if err := add(s, "Mitten's state", "grant less of the home folder"); err != nil {
 			return err
 		}
 	}

@@ -55,14 +55,16 @@ type Plan struct {
 	host    *hostfs.Reader
 	folders map[string]bool
 
-	places     []place
-	links      []link
-	subjects   []subject
-	repo       gitmeta.Repo
-	git        gitmeta.Global
-	secrets    secrets
-	grants     []grant
-	protection protection
+	places   []place
+	links    []link
+	subjects []subject
+	// otherLogins holds the default state folder's logins, if there are any and that folder is not in use.
+	otherLogins []subject
+	repo        gitmeta.Repo
+	git         gitmeta.Global
+	secrets     secrets
+	grants      []grant
+	protection  protection
 
 	// Without mounts: the sandbox's own folder, its home folder if it has one, and what is hidden.
 	private, home string
@@ -144,6 +146,11 @@ func (p *Plan) findRoots(o Options) error {
 		p.state = resolve(state).real
 		p.writable = append(p.writable, path.Join(p.state, "homes"))
 	}
+	if other := hostfs.DefaultState(); other != "" && other != o.State {
+		if r := resolve(hostfs.Logins(other)); r.real != hostfs.Logins(p.state) && (r.err == nil || !hostfs.Absent(r.err)) {
+			p.otherLogins = []subject{{path: r.real, hint: stateHint}}
+		}
+	}
 	if p.policy.Workspace != "" {
 		r := resolve(p.absolute(p.policy.Workspace))
 		if r.err == nil && !r.folder {
@@ -210,7 +217,8 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		return hint.With(r.err, "a granted path must exist; a relative one starts at the workspace")
 	case !utf8.ValidString(r.real):
 		return errors.New("its name is not valid UTF-8")
-	case p.state != "" && (r.real == p.state || hostfs.WithinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions")})):
+	case p.state != "" && (r.real == p.state || hostfs.WithinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions"), hostfs.Logins(p.state)})),
+		len(p.otherLogins) > 0 && hostfs.Within(r.real, p.otherLogins[0].path):
 		return errors.New("it is Mitten's state folder, which no sandbox may reach; choose another with --state")
 	case hostfs.WithinAny(r.real, []string{"/proc", "/sys/fs/cgroup"}):
 		return errors.New("the host's processes and cgroups cannot be granted")

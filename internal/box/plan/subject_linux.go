@@ -35,7 +35,10 @@ const (
 	plainFiles
 )
 
-const rootOnlyHint = "only root may read it"
+const (
+	rootOnlyHint = "only root may read it"
+	stateHint    = "it is Mitten's state, which no setting opens"
+)
 
 // CheckHidden refuses the hidden paths that [New] would, for a caller that
 // starts its sandbox much later. The workspace need not exist yet.
@@ -71,8 +74,9 @@ func (p *Plan) addSubjects(Options) error {
 		p.subjects = append(p.subjects, p.hiddenSubject(entry))
 	}
 	if p.state != "" {
-		p.subjects = append(p.subjects, subject{path: p.state, hint: "it is Mitten's state, which no setting opens"})
+		p.subjects = append(p.subjects, subject{path: p.state, hint: stateHint})
 	}
+	p.subjects = append(p.subjects, p.otherLogins...)
 	for i := range p.subjects {
 		s := &p.subjects[i]
 		r := resolveKnowing(p.folders, s.path)

@@ -73,7 +73,7 @@ type loginFile struct{ path, url string }
 
 func loginFileOf(state, name string, s server) loginFile {
 	sum := sha256.Sum256([]byte(name + "\x00" + s.URL))
-	return loginFile{filepath.Join(state, "logins", fmt.Sprintf("%s-%x.json", family(name), sum[:8])), s.URL}
+	return loginFile{filepath.Join(hostfs.Logins(state), fmt.Sprintf("%s-%x.json", family(name), sum[:8])), s.URL}
 }
 
 // read returns credentials with no Format if there is no login.
