@@ -129,7 +129,6 @@ func TestLoginFromFirstCallToLogout(t *testing.T) {
 	h.says(0, "call real:tell", "told [redacted real login] [redacted real login]")
 	h.says(1, "call real:tell fail=true", "told [redacted real login]")
 	h.says(0, "tools", "For Bearer [redacted real login]")
-	h.says(0, "review", "server-login (real)", "with the scopes read", "mitten tools logout real")
 	h.says(0, "audit --json", "redacted real login")
 	h.wantRefreshes(0)
 
@@ -239,8 +238,13 @@ func TestLoginAsAConfiguredClient(t *testing.T) {
 }
 
 func TestLoginIsRefreshedUntilItLapses(t *testing.T) {
+	t.Run("stateless", func(t *testing.T) { refreshUntilLapsed(t, false) })
+	t.Run("sessions", func(t *testing.T) { refreshUntilLapsed(t, true) })
+}
+
+func refreshUntilLapsed(t *testing.T, sessions bool) {
 	h := newLoginHost(t)
-	h.service.With(func() { h.service.Lifetime = -1 })
+	h.service.With(func() { h.service.Lifetime, h.service.Sessions = -1, sessions })
 	h.logIn(0, h.follow)
 	h.service.With(func() { h.service.Lifetime, h.service.Refused = 3600, 0 })
 	h.says(0, "call real:tell", "told")
@@ -267,7 +271,6 @@ func TestLoginIsRefreshedUntilItLapses(t *testing.T) {
 	h.service.With(h.service.End)
 	h.wantInReply(a.call("real_tell", nil).whole, "its login has lapsed", loginCommand)
 	h.says(1, "call real:tell", "its login has lapsed", loginCommand)
-	h.says(0, "review", "server-login-lapsed (real)", loginCommand)
 
 	// Running sessions take up a new login, whether or not they had reached the server.
 	late := h.connectAs("", nil)

@@ -147,7 +147,7 @@ func (p *Plan) findRoots(o Options) error {
 		p.writable = append(p.writable, path.Join(p.state, "homes"))
 	}
 	if other := hostfs.DefaultState(); other != "" && other != o.State {
-		if r := resolve(hostfs.Logins(other)); r.real != hostfs.Logins(p.state) && (r.err == nil || !hostfs.Absent(r.err)) {
+		if r := resolve(hostfs.Logins(other)); r.real != hostfs.Logins(p.state) && !hostfs.Absent(r.err) {
 			p.otherLogins = []subject{{path: r.real, hint: stateHint}}
 		}
 	}

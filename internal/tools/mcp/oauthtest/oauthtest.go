@@ -27,6 +27,8 @@ type Service struct {
 	// Clients maps each client's id to its redirect URL. ClientSecret, if set, is required of all.
 	Clients      map[string]string
 	ClientSecret string
+	// Sessions makes the MCP server keep sessions and streams, as protocols up to 2025-11-25 do.
+	Sessions bool
 	// Lifetime is each access token's expires_in. The MCP server goes by Access alone.
 	Lifetime int
 	// Access and Refresh map the valid tokens to their scopes.
@@ -178,7 +180,7 @@ func (s *Service) tokens(w http.ResponseWriter, r *http.Request) {
 // MCPServer is what Origin must lead to. Its tool tell repeats every token that was ever issued, and
 // fails if its argument fail is true. Its tool erase needs the scope write.
 func (s *Service) MCPServer() http.Handler {
-	handler := mcp.NewStreamableHTTPHandler(func(r *http.Request) *mcp.Server {
+	serve := func(r *http.Request) *mcp.Server {
 		tell := func(_ context.Context, _ *mcp.CallToolRequest, in map[string]any) (*mcp.CallToolResult, any, error) {
 			text := &mcp.TextContent{}
 			s.With(func() { text.Text = "told " + strings.Join(s.Issued, " ") })
@@ -188,14 +190,18 @@ func (s *Service) MCPServer() http.Handler {
 		mcp.AddTool(server, &mcp.Tool{Name: "tell", Description: "For " + r.Header.Get("Authorization")}, tell)
 		mcp.AddTool(server, &mcp.Tool{Name: "erase"}, tell)
 		return server
-	}, &mcp.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true})
+	}
+	handlers := map[bool]http.Handler{}
+	for _, sessions := range []bool{false, true} {
+		handlers[sessions] = mcp.NewStreamableHTTPHandler(serve, &mcp.StreamableHTTPOptions{Stateless: !sessions, DisableLocalhostProtection: true})
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		admitted := false
+		var admitted, sessions bool
 		if !s.intercepted(w, r) {
-			s.With(func() { admitted = s.admit(w, r) })
+			s.With(func() { admitted, sessions = s.admit(w, r), s.Sessions })
 		}
 		if admitted {
-			handler.ServeHTTP(w, r)
+			handlers[sessions].ServeHTTP(w, r)
 		}
 	})
 }
