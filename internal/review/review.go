@@ -26,6 +26,8 @@ type Input struct {
 	Unmatched []*tool.Error
 	// Changes are the MCP tools whose definitions differ from the pinned ones.
 	Changes []mcp.Change
+	// Logins are those that remote MCP servers would be called with.
+	Logins []mcp.Login
 	// Gaps are what the kind of isolation cannot promise on this host.
 	Gaps []box.Check
 	// Secrets are those that lie in the workspace.

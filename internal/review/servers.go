@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/mitten/mitten/internal/tools/mcp"
 )
@@ -14,6 +15,15 @@ func (r *reviewer) checkServers() {
 			r.add("unpinned-package", Warning, name, fmt.Sprintf("it runs whichever version of %s is newest when it is installed", pkg),
 				"name an exact version in mcp_servers."+name+".args")
 		}
+	}
+	for _, login := range r.Logins {
+		if login.Fault != "" {
+			r.add("server-login-lapsed", Warning, login.Server, login.Fault, "run "+login.Command("login"))
+			continue
+		}
+		r.add("server-login", Info, login.Server,
+			fmt.Sprintf("every session calls it with the login made on %s %s", login.Since.Format(time.DateOnly), login.Terms()),
+			"to end that, run "+login.Command("logout"))
 	}
 	for _, change := range r.Changes {
 		r.findings = append(r.findings, Finding{
