@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -116,6 +117,7 @@ func (a *account) authorize(ctx context.Context, person Person) (credentials, er
 			if granted, _ := token.Extra("scope").(string); granted != "" {
 				c.Scopes = strings.Fields(granted)
 			}
+			slices.Sort(c.Scopes) // the SDK asks for them in any order
 			return oauth2.StaticTokenSource(token), c.take(token)
 		},
 	}
