@@ -45,6 +45,8 @@ type Cmd struct {
 
 	ctx      context.Context
 	box      *box.Box
+	id       string
+	trace    trace.Call
 	process  *box.Process
 	exit     box.Exit
 	redactor *redact.Redactor
@@ -64,7 +66,7 @@ type Terminal struct {
 // Command returns a command that is yet to start. When ctx ends or its time is
 // up, it and all that it started get SIGINT, then SIGTERM, and SIGKILL after 3 seconds.
 func (s *Sandbox) Command(ctx context.Context, name string, args ...string) *Cmd {
-	return &Cmd{Args: append([]string{name}, args...), Timeout: s.timeout, ctx: ctx, box: s.box, redactor: s.redactor}
+	return &Cmd{Args: append([]string{name}, args...), Timeout: s.timeout, ctx: ctx, box: s.box, id: rand.Text(), redactor: s.redactor}
 }
 
 // Start starts the command. If its program cannot run, the error is a [*StartError].
@@ -74,9 +76,10 @@ func (c *Cmd) Start() (err error) {
 	} else if c.Terminal != nil && c.Terminal.Attach == nil {
 		return errors.New("sandbox: a Terminal needs Attach")
 	}
+	c.trace.Author = c.author()
 	command := box.Command{
 		Args: c.Args, Dir: c.Dir, Env: c.Env, Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr,
-		Timeout: c.Timeout, Terminal: (*box.Terminal)(c.Terminal), Trace: &trace.Call{Author: c.author()},
+		Timeout: c.Timeout, Terminal: (*box.Terminal)(c.Terminal), Trace: &c.trace,
 	}
 	if hear := c.OnDenial; hear != nil {
 		command.Denied = func(d box.Denial) { hear(Denial(d)) }
@@ -94,7 +97,7 @@ func (c *Cmd) Start() (err error) {
 
 func (c *Cmd) author() *history.Author {
 	return &history.Author{
-		Call: history.Call{ID: rand.Text(), Tool: "run", Summary: display.Line(c.redactor.String(strings.Join(c.Args, " ")), 200), User: hostfs.AccountName()},
+		Call: history.Call{ID: c.id, Tool: "run", Summary: display.Line(c.redactor.String(strings.Join(c.Args, " ")), 200), User: hostfs.AccountName()},
 		Wrote: func(p *history.Part) {
 			if p != nil && history.HeldNote(p) != "" {
 				c.held.Store(history.HeldNote(p))
@@ -175,6 +178,15 @@ func (c *Cmd) Signal(signal syscall.Signal) error {
 // Denials lists what the policy refused the command, once it has ended. Files
 // are found by their names in its error output, so Stderr must not be nil.
 func (c *Cmd) Denials() []Denial { return denials(c.exit.Denials) }
+
+// ID names the command's entry in history.
+func (c *Cmd) ID() string { return c.id }
+
+// Hosts lists up to 100 each of the hosts, with their ports, that the command has reached and has been refused.
+func (c *Cmd) Hosts() (reached, refused []string) {
+	reached, refused, _ = c.trace.Summary()
+	return reached, refused
+}
 
 // Notes say how the command ran otherwise than it would have outside, once it has ended.
 func (c *Cmd) Notes() []string {

@@ -7,6 +7,7 @@ runsc_version=0.0~20240729.0
 node_servers=(@modelcontextprotocol/server-{filesystem,everything,memory}@2026.8.31)
 python_servers=(mcp-server-git==2026.10.19)
 node_clients=(@modelcontextprotocol/conformance@0.2.0-alpha.12 @bufbuild/buf@1.76.0)
+agent_clients=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.61.0)
 grpcurl_version=1.9.3
 node_version=22.22.3
 browser_driver=playwright-core@1.66.1
@@ -112,6 +113,23 @@ install_clients() {
 		touch "$folder/complete"
 	) 9>"$cache/clients.lock"
 	export MITTEN_TEST_CLIENTS=$folder
+}
+
+# Claude Code, Codex and Gemini CLI, which e2e runs against a scripted model.
+install_agents() {
+	command -v npm >/dev/null || return 0
+	local folder
+	folder=$cache/agents-$(echo "${agent_clients[*]}" | sha256sum | cut -c-12)
+	(
+		flock 9
+		[[ ! -e $folder/complete ]] || exit 0
+		echo "== installing agents in $folder"
+		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "${agent_clients[@]}"
+		# This links the program for this platform in place of a stub.
+		node "$folder/node_modules/@anthropic-ai/claude-code/install.cjs"
+		touch "$folder/complete"
+	) 9>"$cache/agents.lock"
+	export MITTEN_TEST_AGENTS=$folder
 }
 
 # Under Debian 12's runsc, that release's own ls and stat fail. So most tests use

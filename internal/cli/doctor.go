@@ -39,7 +39,8 @@ when any has failed.`,
 		err := f.anywhere(func(s *setup) error {
 			sb, err := s.sandbox()
 			if err == nil {
-				checks = append([]box.Check{{Name: "config", Status: "ok", Detail: s.configName()}}, box.Probe(cmd.Context(), s.policy(), s.trial(sb))...)
+				inForce := []box.Check{{Name: "config", Status: "ok", Detail: s.configName()}, {Name: "state", Status: "ok", Detail: cmp.Or(s.state, "no folder")}}
+				checks = append(inForce, box.Probe(cmd.Context(), s.policy(), s.trial(sb))...)
 			}
 			return err
 		})

@@ -1,12 +1,16 @@
 package cli
 
 import (
+	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/mcpserver"
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/policy"
 )
 
 func mcpCommand() *cobra.Command {
@@ -19,7 +23,18 @@ all that runs in it, ends when the client closes stdin or Mitten is told to stop
 		Args:    noArguments,
 	}
 	f := addFlags(cmd)
+	var client, size string
+	cmd.Flags().Var(text{&client}, "client", "word results for the client `NAME`: "+strings.Join(mcpserver.ClientNames(), ", ")+" (default: by the name that it sends)")
+	cmd.Flags().Var(text{&size}, "result-size", "send each result as text of at most `SIZE`, such as 40KiB (default: what the client shows whole)")
+	_ = cmd.RegisterFlagCompletionFunc("client", cobra.FixedCompletions(mcpserver.ClientNames(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if names := mcpserver.ClientNames(); client != "" && !slices.Contains(names, client) {
+			return fmt.Errorf("--client: %q is not one of %s", client, strings.Join(names, ", "))
+		}
+		bytes, err := resultSize(size)
+		if err != nil {
+			return err
+		}
 		s, err := f.setUp()
 		if err != nil {
 			return err
@@ -30,8 +45,25 @@ all that runs in it, ends when the client closes stdin or Mitten is told to stop
 		ctx, stop := untilStopped(cmd.Context())
 		defer stop()
 		return s.withSession(func(running *session.Session) error {
-			return mcpserver.ServeStdio(ctx, running, version())
+			return mcpserver.ServeStdio(ctx, running, mcpserver.Options{
+				Version: version(), Client: client, ResultSize: bytes,
+				Setup: fmt.Sprintf("Config: %s. State folder: %s.", s.configName(), s.state),
+			})
 		})
 	}
 	return cmd
+}
+
+// resultSize reads --result-size. Below the least, a result's notes would leave no room for its output.
+func resultSize(flag string) (int, error) {
+	if flag == "" {
+		return 0, nil
+	}
+	size, err := policy.ParseSize(flag)
+	if err != nil {
+		return 0, fmt.Errorf("--result-size: %w", err)
+	} else if size < 4*policy.KiB || size > 64*policy.MiB {
+		return 0, fmt.Errorf("--result-size: %s is not between 4KiB and 64MiB", flag)
+	}
+	return int(size), nil
 }

@@ -8,12 +8,15 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
 	"github.com/mitten/mitten/sandbox"
 )
 
@@ -31,7 +34,9 @@ func runCommand() *cobra.Command {
 
 The exit code is the command's own, or 128+N after signal N. It is 124 on a
 timeout, 125 when Mitten itself fails, 126 when the program cannot run and 127
-when it is not found. There is no time limit unless one is given.`,
+when it is not found. There is no time limit unless one is given.
+
+The run is one record in mitten audit, and mitten undo takes its changes back.`,
 		Example: `  mitten run -- go test ./...
   mitten run --read ~/datasets --memory 2GiB --timeout 10m -- python3 train.py`,
 	}
@@ -65,9 +70,18 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	defer close(signals)
 	defer signal.Stop(signals)
 
+	// Opening the audit trail takes some milliseconds, so it overlaps the sandbox's start.
+	trail := sync.OnceValues(func() (store.Store, error) { return sqlite.Open(s.state) })
+	go trail() //nolint:errcheck // the result is read below
 	sb, err := sandbox.Start(ctx, r.policy, r.options...)
+	db, dbErr := trail()
+	if dbErr == nil {
+		defer db.Close()
+	}
 	if err != nil {
 		return err
+	} else if dbErr != nil {
+		return errors.Join(unrecordedRun(dbErr), sb.Close())
 	}
 	reportNotices(sb, r.told)
 	if err := publishPorts(sb, publish); err != nil {
@@ -75,6 +89,10 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	}
 
 	command := sb.Command(ctx, args[0], args[1:]...)
+	endRecord, err := s.recordRun(ctx, db, command, r.redactor)
+	if err != nil {
+		return errors.Join(unrecordedRun(err), sb.Close())
+	}
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	finishTerminal := relayTerminal(command)
 	flush := redactStreams(command, r.redactor)
@@ -85,6 +103,7 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	flush()
 	teller.stop()
 	shown := finishTerminal()
+	endRecord(err)
 	reportNotices(sb, r.told)
 
 	if start, ok := errors.AsType[*sandbox.StartError](err); ok {

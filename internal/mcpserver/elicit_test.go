@@ -25,7 +25,7 @@ func TestALateNoHoldsAndIsRecorded(t *testing.T) {
 	})
 	running, err := rt.Open(session.Terms{Workspace: t.TempDir()})
 	f.check(errors.Join(err, rt.Tools().Register(asker)))
-	s := newServer(running.Workspace(), "")
+	s := newServer(running.Workspace(), Options{})
 	s.follow(running)
 	call := func(no *approval.Refusal) tool.Result {
 		return running.Call(t.Context(), "test:ask", nil, session.CallOptions{Refusal: no})

@@ -58,7 +58,7 @@ type Endpoint struct {
 // NewEndpoint returns an endpoint that lasts until ctx ends or it is closed.
 // Then its streams and questions end, while calls in progress may finish.
 func NewEndpoint(ctx context.Context, t Terms) *Endpoint {
-	e := &Endpoint{terms: t, server: newServer(t.Workspace, t.Version)}
+	e := &Endpoint{terms: t, server: newServer(t.Workspace, Options{Version: t.Version})}
 	e.life, e.end = context.WithCancel(ctx)
 	e.server.mayApprove, e.server.reachable = t.MayApprove, e.life
 	e.server.sdk.AddReceivingMiddleware(e.bind)

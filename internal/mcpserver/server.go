@@ -5,13 +5,11 @@ package mcpserver
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,13 +20,23 @@ import (
 
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/session"
-	"github.com/mitten/mitten/tool"
 )
+
+// Options are what the command line adds to a server.
+type Options struct {
+	Version string
+	// Setup tells the model which config and state folder are in force.
+	Setup string
+	// Client is one of [ClientNames], to use whatever name the client sends.
+	Client string
+	// ResultSize, unless it is zero, is how many bytes of text the client shows whole.
+	ResultSize int
+}
 
 // ServeStdio serves one client on standard input and output, until it closes
 // its end, or ctx or the session ends. None is an error. The caller closes the session.
-func ServeStdio(ctx context.Context, running *session.Session, version string) error {
-	return newServer(running.Workspace(), version).serve(ctx, running, os.Stdin, os.Stdout)
+func ServeStdio(ctx context.Context, running *session.Session, o Options) error {
+	return newServer(running.Workspace(), o).serve(ctx, running, os.Stdin, os.Stdout)
 }
 
 // loadingTime stays within the ten seconds that some clients allow a server to start.
@@ -36,6 +44,7 @@ const loadingTime = 6 * time.Second
 
 type server struct {
 	sdk           *mcp.Server
+	options       Options
 	progressEvery time.Duration
 	questions     questions
 	// mayApprove says that the client may be asked for approvals, and reachable ends when its answers can no longer arrive.
@@ -52,16 +61,16 @@ type server struct {
 }
 
 // newServer returns a server that has no tools until it follows a session.
-func newServer(workspace, version string) *server {
-	s := &server{progressEvery: time.Second, mayApprove: true, reachable: context.Background(), unwatch: func() {}}
-	s.sdk = mcp.NewServer(&mcp.Implementation{Name: "mitten", Title: "Mitten", Version: version}, &mcp.ServerOptions{
-		Instructions: fmt.Sprintf("These tools run in a sandbox. The workspace is %s, and relative paths start there. "+
-			"A refusal names the setting that would allow the action: tell the user, who alone can change it.", workspace),
+func newServer(workspace string, o Options) *server {
+	s := &server{options: o, progressEvery: time.Second, mayApprove: true, reachable: context.Background(), unwatch: func() {}}
+	s.sdk = mcp.NewServer(&mcp.Implementation{Name: "mitten", Title: "Mitten", Version: o.Version}, &mcp.ServerOptions{
+		Instructions: strings.TrimSpace(fmt.Sprintf("These tools run in a sandbox. The workspace is %s, and relative paths start there. "+
+			"A refusal names the setting that would allow the action: tell the user, who alone can change it. %s", workspace, o.Setup)),
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{ListChanged: true}},
 		// Replies name this user's workspace and tools.
 		SetCacheable: func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { c.CacheScope = "private" },
 	})
-	s.sdk.AddReceivingMiddleware(s.routeOtherNames)
+	s.sdk.AddReceivingMiddleware(s.routeOtherNames, s.markTools)
 	return s
 }
 
@@ -197,7 +206,8 @@ func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.C
 		defer stop()
 	}
 	parent, _ := request.Params.Meta["traceparent"].(string)
-	o := session.CallOptions{Traceparent: trace.Parent(parent)}
+	client := s.options.profile(request.ClientInfo())
+	o := session.CallOptions{Traceparent: trace.Parent(parent), Room: client.room()}
 	if request.Extra != nil {
 		o.Traceparent = cmp.Or(trace.Parent(request.Extra.Header.Get("Traceparent")), o.Traceparent)
 	}
@@ -211,62 +221,5 @@ func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.C
 	if question != nil {
 		return question, nil
 	}
-	return &mcp.CallToolResult{
-		Content:           content(result),
-		StructuredContent: structured(result),
-		IsError:           !result.OK,
-	}, nil
-}
-
-// content returns a tool's own blocks where it has some, and otherwise the result as text.
-func content(result tool.Result) []mcp.Content {
-	var own mcp.CallToolResult
-	if result.Content != nil && json.Unmarshal(slices.Concat([]byte(`{"content":`), result.Content, []byte("}")), &own) == nil && len(own.Content) > 0 {
-		said := func(c mcp.Content) bool {
-			text, ok := c.(*mcp.TextContent)
-			return ok && text.Text != "" && strings.Contains(result.Error.Message, strings.TrimSpace(text.Text))
-		}
-		if result.OK || result.Error.Hint == "" && slices.ContainsFunc(own.Content, said) {
-			if news := (tool.Result{ID: result.ID, Notice: result.Notice, Changes: result.Changes}).Text(); news != "" {
-				return append(own.Content, &mcp.TextContent{Text: strings.TrimSpace(news)})
-			}
-			return own.Content
-		}
-		result.Output, result.Rendered = nil, ""
-	}
-	// Some vendors refuse an empty text block.
-	return append(own.Content, &mcp.TextContent{Text: cmp.Or(result.Text(), "done")})
-}
-
-// structured returns the output, plus any error, changes or notice: some clients show the model
-// nothing else. Most protocol versions demand an object, so any other output goes under "result".
-func structured(result tool.Result) any {
-	isObject := len(result.Output) > 0 && result.Output[0] == '{'
-	if isObject && result.OK && result.Notice == "" && result.Changes == nil {
-		return result.Output
-	}
-	fields := map[string]json.RawMessage{}
-	if isObject {
-		// The session encoded the output, so it decodes.
-		_ = json.Unmarshal(result.Output, &fields)
-	} else if len(result.Output) > 0 {
-		fields["result"] = result.Output
-	}
-	if !result.OK {
-		fields["error"], _ = json.Marshal(result.Error)
-	}
-	if result.Notice != "" {
-		fields["session_notice"], _ = json.Marshal(result.Notice)
-	}
-	if result.Changes != nil {
-		key := "changes"
-		if fields[key] != nil { // the tool's own
-			key = "call_changes"
-		}
-		fields[key], _ = json.Marshal(struct {
-			ID string `json:"id"`
-			*tool.Changes
-		}{result.ID, result.Changes})
-	}
-	return fields
+	return client.reply(result), nil
 }

@@ -68,7 +68,7 @@ func start(t *testing.T) *fixture {
 	serverIn, in := io.Pipe()
 	out, serverOut := io.Pipe()
 	f.in, f.out, f.lines = in, out, bufio.NewReader(out)
-	s := newServer(running.Workspace(), "1.2.3")
+	s := newServer(running.Workspace(), Options{Version: "1.2.3"})
 	s.progressEvery = 5 * time.Millisecond
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)

@@ -27,6 +27,8 @@ type CallOptions struct {
 	Traceparent string
 	// Listen is given a command's output as it comes.
 	Listen func(stream string, data []byte)
+	// Room is how many bytes of output the caller can show its model. Mitten's own tools page or cut theirs to fit.
+	Room int
 
 	// unlisted is a tool that no model can name, to use in place of any that has the name.
 	unlisted *tool.Tool
@@ -144,7 +146,7 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 
 	c.decided("deny", "the tool")
 	judged := s.runtime.rules.NeedsPaths(c.entry.Name) || c.entry.Like != "" && s.runtime.rules.NeedsPaths(c.entry.Like)
-	handed := &scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, JudgesPaths: judged}
+	handed := &scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, Room: c.Room, JudgesPaths: judged}
 	c.trace.Author, ctx = c.author(ctx, handed), handed.Context(ctx)
 	intent, err := c.inspect(ctx)
 	if err != nil {

@@ -18,9 +18,21 @@ type Call struct {
 	Listen func(stream string, data []byte)
 	// JudgesPaths says that rules will look at Intent.Paths. Resolving one costs a round trip to the sandbox.
 	JudgesPaths bool
+	// Room is how many bytes of output the caller can show its model. Zero means any number.
+	Room int
 
 	pins    sync.Map
 	cleared atomic.Pointer[[]string]
+}
+
+// OutputLimit is how many bytes each of a result's streams may hold: the policy's
+// limit, or a share of the caller's room if that is less. Zero means that neither is set.
+func (c *Call) OutputLimit(streams int) int {
+	limit, share := int(c.Policy.Limits.Output), c.Room/streams
+	if share > 0 && (limit == 0 || share < limit) {
+		return share
+	}
+	return limit
 }
 
 // Pin records where a path led when the rules first saw it. A file tool refuses one that has come to lead elsewhere.

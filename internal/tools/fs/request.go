@@ -56,7 +56,7 @@ func (n *integer) UnmarshalJSON(b []byte) error {
 
 // outputLimit is how many bytes a result may hold.
 func outputLimit(call *scope.Call) int {
-	return int(min(cmp.Or(call.Policy.Limits.Output, fileops.DefaultLimit), fileops.MaxLimit))
+	return min(cmp.Or(call.OutputLimit(1), fileops.DefaultLimit), fileops.MaxLimit)
 }
 
 // send has the session's sandbox carry out a request.

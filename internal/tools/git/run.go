@@ -71,7 +71,7 @@ func open(ctx context.Context, call *scope.Call, dir string) (*repo, error) {
 	r := &repo{
 		ctx: ctx, trace: call.Trace, box: sb, workspace: call.Policy.Workspace, dir: dir,
 		saved: shell.OutputFolder(call),
-		limit: cmp.Or(int(call.Policy.Limits.Output), capture.DefaultLimit),
+		limit: cmp.Or(call.OutputLimit(1), capture.DefaultLimit),
 	}
 	return r, shell.CheckCwd(sb, r.workspace, dir)
 }

@@ -65,7 +65,7 @@ func output(ctx context.Context, call *scope.Call, in outputInput) (*page, error
 	}
 	// The state first: output that is read after an end is all of it.
 	s := statusOf(j)
-	read := j.Output.Read(in.Cursor, int(cmp.Or(call.Policy.Limits.Output, capture.DefaultLimit)))
+	read := j.Output.Read(in.Cursor, cmp.Or(call.OutputLimit(1), capture.DefaultLimit))
 	exit, denials, lost := j.Outcome()
 	p := &page{
 		Cursor: read.Cursor, Running: s.Running, ExitCode: s.ExitCode, Dropped: read.Dropped, More: read.More,

@@ -77,7 +77,7 @@ func spawn(ctx context.Context, call *scope.Call, sb *box.Box, l language, progr
 	in := &interpreter{box: sb, kill: kill, requests: make(chan []byte, 2), done: make(chan struct{})}
 	newStream := func(name string) *stream {
 		return &stream{
-			name: name, mark: []byte(mark), limit: int(call.Policy.Limits.Output), folder: shell.OutputFolder(call),
+			name: name, mark: []byte(mark), limit: call.OutputLimit(2), folder: shell.OutputFolder(call),
 			segments: make(chan segment, 1), broken: in.garble,
 		}
 	}

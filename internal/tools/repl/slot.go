@@ -85,7 +85,7 @@ func (s *slot) run(ctx context.Context, call *scope.Call, l language, code strin
 	end := in.process.Call(call.Trace)
 	a, interrupted := in.run(ctx, code, timeout)
 	denials := end()
-	out.fill(a, folder, int(call.Policy.Limits.Output))
+	out.fill(a, folder, call.OutputLimit(2))
 	ended := a.reply == nil
 	if ended {
 		out.StateKept, out.LeftRunning = false, append(out.LeftRunning, s.retire(call)...)

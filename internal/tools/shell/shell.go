@@ -57,8 +57,8 @@ func run(ctx context.Context, call *scope.Call, in input) (any, error) {
 		return nil, err
 	}
 	folder := OutputFolder(call)
-	stdout := capture.New(folder, "stdout", int(call.Policy.Limits.Output)).Echo(call.Listen)
-	stderr := capture.New(folder, "stderr", int(call.Policy.Limits.Output)).Echo(call.Listen)
+	stdout := capture.New(folder, "stdout", call.OutputLimit(2)).Echo(call.Listen)
+	stderr := capture.New(folder, "stderr", call.OutputLimit(2)).Echo(call.Listen)
 	command.Stdout, command.Stderr, command.Timeout = stdout, stderr, Timeout(call.Policy, in.TimeoutSeconds)
 	if in.Stdin != "" {
 		command.Stdin = strings.NewReader(in.Stdin)

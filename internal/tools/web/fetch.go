@@ -65,7 +65,7 @@ func fetch(ctx context.Context, call *scope.Call, in fetchInput) (*fetchOutput, 
 	}
 	defer response.Body.Close()
 
-	limit := min(cmp.Or(int(call.Policy.Limits.Output), maxBody), maxBody)
+	limit := min(cmp.Or(call.OutputLimit(1), maxBody), maxBody)
 	final := *response.Request.URL
 	final.User = nil
 	out := &fetchOutput{Status: response.StatusCode, URL: final.String()}

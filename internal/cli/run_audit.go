@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/sandbox"
+	"github.com/mitten/mitten/tool"
+)
+
+// recordRun writes a command into the audit trail before it starts, as a call of the tool
+// "run" with the id that history gives it. end adds the outcome, which is what its Wait returned.
+func (s *setup) recordRun(ctx context.Context, db store.Store, c *sandbox.Cmd, redactor *redact.Redactor) (end func(outcome error), err error) {
+	var words []string
+	for _, word := range c.Args {
+		words = append(words, redactor.String(word))
+	}
+	args, _ := json.Marshal(map[string]any{"command": words[0], "args": words[1:]}) // strings always encode
+	r := &audit.Record{
+		ID: c.ID(), User: hostfs.AccountName(), Workspace: s.workspace, Tool: "run", Arguments: args, Decision: "allow", DecidedBy: "the command line",
+	}
+	trail := audit.New(db, audit.Retention(s.config.Audit))
+	if err := trail.Begin(ctx, r); err != nil {
+		return nil, err
+	}
+	return func(outcome error) {
+		r.Outcome, r.Duration = "ok", time.Since(r.Time)
+		r.Reached, r.Refused = c.Hosts()
+		exit, exited := errors.AsType[*sandbox.ExitError](outcome)
+		limit, limited := errors.AsType[*sandbox.LimitError](outcome)
+		switch {
+		case outcome == nil:
+			r.ExitCode = new(0)
+		case exited:
+			r.ExitCode = &exit.Code
+		case limited && limit.Limit == "timeout":
+			r.Outcome = string(tool.Timeout)
+		case limited:
+			r.Outcome = string(tool.LimitExceeded)
+		default:
+			r.Outcome = string(tool.Failed)
+		}
+		if r.ExitCode == nil {
+			r.Error = redactor.String(outcome.Error())
+		}
+		if err := trail.End(ctx, r); err != nil {
+			reportError(fmt.Errorf("cannot complete the audit record: %w", err))
+		}
+	}, nil
+}
+
+func unrecordedRun(err error) error {
+	return fmt.Errorf("the command did not run, because its audit record cannot be written: %w", err)
+}
