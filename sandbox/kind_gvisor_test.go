@@ -26,6 +26,7 @@ func init() {
 			"host's FIFOs":    "FIFOs are out of reach",
 			"failed chmod":    "may report success",
 			"every refusal":   "fails unreported",
+			"named calls":     "or a refused system call",
 			"failed connect":  "opens at once",
 			"localhost port":  "cannot be served inside",
 			"bursts of forks": "processes: a watchdog",

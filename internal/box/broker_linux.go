@@ -57,7 +57,18 @@ func (w *writes) answer(m, reply *wire.Message) (err error) {
 	if m.Op == wire.OpOpen {
 		return w.open(m.Target, reply)
 	}
+	var r protect.Refusal
+	if m.Op == wire.OpRefuse {
+		if err = json.Unmarshal(m.Body, &r); err != nil {
+			return err
+		}
+	}
 	w.mu.Lock()
+	if from := w.writerOf(m.Target); r.Kind == protect.Call {
+		from.calls, _ = addDenial(from.calls, refusedCall(display.Printable(r.Path, 40)))
+		w.mu.Unlock()
+		return nil
+	}
 	p := w.parts[m.Target]
 	w.mu.Unlock()
 	if p == nil || len(m.Data) > 4*unix.PathMax {
@@ -68,11 +79,10 @@ func (w *writes) answer(m, reply *wire.Message) (err error) {
 	var blob uint32
 	switch secrets := w.box.plan.Secrets(); {
 	case m.Op == wire.OpRefuse:
-		var r protect.Refusal
-		if err = json.Unmarshal(m.Body, &r); err == nil && w.refuse(p, r) {
+		if w.refuse(p, r) {
 			reply.Size = 1
 		}
-		return err
+		return nil
 	case m.Op == wire.OpClaim && secrets != nil:
 		secrets.Claim(m.Target, string(m.Data), string(m.Body) == "true")
 	case m.Op == wire.OpClaimed && secrets != nil:
@@ -175,7 +185,8 @@ func (w *writes) refuse(p *part, r protect.Refusal) (lifted bool) {
 	if r.Asker == protect.AnyTool && !mayAsk {
 		r.Why += "; under this isolation a yes counts only while nothing else runs in the sandbox"
 	}
-	denial, added := Denial{Kind: r.Kind, Target: w.box.plan.Inside(r.Path), Hint: r.Why}, false
+	denial := Denial{Kind: r.Kind, Target: w.box.plan.Inside(r.Path), Hint: r.Why}
+	var added bool
 	w.mu.Lock()
 	p.writer.denials, added = addDenial(p.writer.denials, denial)
 	w.mu.Unlock()

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/history/protect"
 )
 
 const maxDenials = 50
@@ -42,6 +44,21 @@ func addDenial(denials []Denial, d Denial) (_ []Denial, added bool) {
 		return denials, false
 	}
 	return append(denials, d), true
+}
+
+func refusedCall(name string) Denial {
+	hint := "no sandbox may make this system call, and no setting allows it"
+	if name == "unshare" {
+		hint = "no sandbox may make namespaces; turn the program's own sandbox off, as with Chromium's --no-sandbox"
+	}
+	return Denial{Kind: protect.Call, Target: name, Hint: hint}
+}
+
+// blamedCalls keeps the refused calls that can be why a command failed. Node tries io_uring at each start, and does without.
+func blamedCalls(calls []Denial, code int, stderr string) []Denial {
+	return slices.DeleteFunc(calls, func(d Denial) bool {
+		return code == 0 || d.Target == "io_uring_setup" && !strings.Contains(stderr, "uring") && !strings.Contains(stderr, "not permitted")
+	})
 }
 
 // DenialsIn finds the refusals in what a command wrote to its terminal.

@@ -195,7 +195,8 @@ func (p *Process) supervise(ctx context.Context) {
 	if err != nil {
 		exit.Code = 128 + int(unix.SIGKILL)
 	}
-	refused := b.writes.end(p.request.ID, len(exit.Left) > 0)
+	calls := blamedCalls(b.writes.refusedCalls(p.request.ID), exit.Code, stderr)
+	refused := append(b.writes.end(p.request.ID, len(exit.Left) > 0), calls...)
 	limit, emptied := b.finish(p, exit, stderr)
 	p.denials = append(refused, p.denials...)
 	p.limit = cmp.Or(p.limit, limit)

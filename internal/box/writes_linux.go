@@ -40,7 +40,8 @@ type writer struct {
 	// unattended says that no call waits for it, and alone that nothing else has run beside it.
 	unattended, alone bool
 	pause             time.Duration
-	denials           []Denial
+	// calls are the refused system calls, which matter only if it fails.
+	denials, calls []Denial
 	// denied, if set, hears of each at once.
 	denied func(Denial)
 }
@@ -90,6 +91,13 @@ func (w *writes) end(mark uint64, lasts bool) []Denial {
 		w.newest = w.writers[slices.Max(slices.Collect(maps.Keys(w.writers)))]
 	}
 	return denials
+}
+
+// refusedCalls returns the system calls that a command was refused.
+func (w *writes) refusedCalls(mark uint64) []Denial {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.writers[mark].calls)
 }
 
 // attend puts a call behind a long-running process, until leave. Of several at once, the latest has its changes.

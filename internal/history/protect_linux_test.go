@@ -96,6 +96,13 @@ func TestNoRepositoryRunsWhatTheAgentWrote(t *testing.T) {
 	})
 }
 
+func TestTouchFailsOnAProtectedFile(t *testing.T) {
+	r := start(t, "", "touch -d 2001-01-01 .mcp.json plain")
+	r.refused("touch .mcp.json", ".mcp.json")
+	r.sh("touch -c plain; ln -s plain link; touch -h link")
+	r.has("date -r .mcp.json +%Y; test plain -nt .mcp.json", "2001")
+}
+
 func TestAnUndoPlantsNothing(t *testing.T) {
 	r := start(t, "", "")
 	r.sh(`mkdir -p r/{objects,refs}; printf '[core]\nfsmonitor = x\n' > r/config`)

@@ -106,7 +106,8 @@ func (s *server) confineForker(ruleset, network, writes int) (err error) {
 	s.landlocked.forker.Do(func() {
 		listener, err = restrictThread(ruleset, seccomp.Landlocked(seccomp.LandlockOptions{
 			Truncate: handledBy(c.ABI).HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: !ConfinesSignals(c.ABI),
-			Sockets: !ConfinesSockets(c.ABI), Devices: c.Devices, Forker: unix.Gettid(),
+			Ioctls: handledBy(c.ABI).HandledAccessFS&landlock.AccessFSIoctlDev == 0, Sockets: !ConfinesSockets(c.ABI),
+			Devices: c.Devices, Forker: unix.Gettid(),
 		}))
 	})
 	if err != nil {

@@ -19,7 +19,7 @@ func (s *server) reap() {
 		if err == unix.ECHILD {
 			<-s.spawned
 		}
-		if err != nil {
+		if err != nil || status.Stopped() { // a command can make us its tracer, and we then hear of its stops
 			continue
 		}
 		s.mu.Lock()

@@ -5,7 +5,7 @@ import "github.com/mitten/mitten/internal/display/hint"
 
 // Denial is one thing that the policy refused.
 type Denial struct {
-	// Kind is read, write, exec, hidden, protected, rule, history, spawn or network.
+	// Kind is read, write, exec, hidden, protected, rule, history, spawn, syscall or network.
 	Kind   string `json:"kind"`
 	Target string `json:"target"`
 	// Hint says why, and names the setting that would allow it.

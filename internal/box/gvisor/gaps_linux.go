@@ -54,7 +54,7 @@ var watched = backend.Weaker("limits", "memory and processes are held by a watch
 
 // differences are the other ways in which every sandbox under gVisor is weaker or narrower.
 var differences = []backend.Check{
-	backend.Weaker("refusals", "a refused name is reported to every command that runs, and a connection to an unlisted port or address fails unreported", ""),
+	backend.Weaker("refusals", "a refused name is reported to every command that runs, and a connection to an unlisted port or address, or a refused system call, fails unreported", ""),
 	backend.Weaker("connect", "a connection to an allowed host opens at once, and is reset if the real one fails", ""),
 	backend.Weaker("ports", "a listed localhost port cannot be served inside, and an allowed host's port takes SO_REUSEADDR to bind on 0.0.0.0", "let servers inside use other ports"),
 	backend.Weaker("sockets", "the host's Unix sockets and FIFOs are out of reach, even in a granted folder", ""),

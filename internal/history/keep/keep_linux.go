@@ -223,6 +223,11 @@ func (k *Keeper) rootOf(seen string) (root wire.Root, rest string) {
 	return root, rest
 }
 
+// Forbidden tells the host of a system call that a command was refused.
+func (k *Keeper) Forbidden(mark uint64, call string) {
+	k.host.Refuse(mark, protect.Refusal{Kind: protect.Call, Path: call})
+}
+
 // Covers reports whether an open folder lies where commands cannot write by themselves.
 func (k *Keeper) Covers(dir int) bool {
 	seen, _ := journal.ReadLink(k.descriptors, strconv.Itoa(dir))

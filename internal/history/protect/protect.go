@@ -39,6 +39,8 @@ const (
 	Protected = "protected"
 	Ruled     = "rule"
 	Unkept    = "history"
+	// Call is a system call's, whose name stands for the path.
+	Call = "syscall"
 )
 
 // MayAsk stands between the reason and the fix, in a refusal that a file tool can ask about.

@@ -16,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/history/keep"
 	"github.com/mitten/mitten/internal/pid1/notify"
 	"github.com/mitten/mitten/internal/pid1/procs"
+	"github.com/mitten/mitten/internal/pid1/seccomp"
 )
 
 // maxWaiting bounds the calls that wait for a busy server or a child's end, each of which takes a thread.
@@ -114,13 +115,18 @@ func (c *call) waits() {
 }
 
 func (c *call) handle() error {
+	if name, forbidden := seccomp.Forbidden[uint32(c.Number)]; forbidden {
+		return c.forbid(name)
+	}
 	switch c.Number {
+	case unix.SYS_CLONE, unix.SYS_UNSHARE:
+		return c.forbid("unshare")
 	case unix.SYS_KILL:
 		return c.kill()
 	case unix.SYS_FCNTL:
 		return c.onProcessOrGroup(c.int(2))
 	case unix.SYS_TKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETPARAM,
-		unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETATTR:
+		unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETATTR, unix.SYS_PRLIMIT64:
 		return c.onProcess(c.int(0))
 	case unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET:
 		return c.onProcess(c.int(1))
@@ -131,9 +137,9 @@ func (c *call) handle() error {
 		return c.change(c.path(c.int(0), 1, c.int(4)), chown(c.int(2), c.int(3)))
 	case unix.SYS_UTIMENSAT:
 		if c.Args[1] == 0 {
-			return c.change(c.descriptor(0), c.setTimes)
+			return c.changeMode(c.descriptor(0), c.setTimes)
 		}
-		return c.change(c.path(c.int(0), 1, c.int(3)), c.setTimes)
+		return c.changeMode(c.path(c.int(0), 1, c.int(3)), c.setTimes)
 	case unix.SYS_SOCKET:
 		return c.socket()
 	case unix.SYS_CONNECT:
@@ -144,6 +150,11 @@ func (c *call) handle() error {
 		c.Keeper.Publish()
 		return c.handleWrite()
 	}
+}
+
+func (c *call) forbid(name string) error {
+	c.Keeper.Forbidden(c.mark(), name)
+	return unix.EPERM
 }
 
 func (c *call) int(arg int) int { return int(int32(c.Args[arg])) }

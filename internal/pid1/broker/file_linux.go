@@ -44,7 +44,7 @@ func (c *call) chmod(t target, mode int) error {
 	return c.changeMode(t, func(t target) error { return unix.Fchmodat(unix.AT_FDCWD, t.name(), uint32(mode), 0) })
 }
 
-// changeMode never leaves a call to the kernel, since Landlock covers neither modes nor attributes.
+// changeMode never leaves a call to the kernel, since Landlock covers no mode, time or attribute.
 func (c *call) changeMode(t target, act func(target) error) error {
 	return c.change(t, func(t target) error {
 		return c.elsewhere(c.Keeper.Chmod(c.caller(!c.Runtime), t.fd, func() error { return act(t) }))
@@ -52,11 +52,16 @@ func (c *call) changeMode(t target, act func(target) error) error {
 }
 
 // chown gives no file to another of the user's groups, which a set-group-ID program would lend to every account.
+// Programs that run as root count on it, as tar does. For them it succeeds, and the file stays the sandbox's.
 func chown(user, group int) func(target) error {
 	return func(t target) error {
 		var stat unix.Stat_t
-		if group != -1 && group != int(int32(unix.Getegid())) && (unix.Fstat(t.fd, &stat) != nil || stat.Gid != uint32(group)) {
+		foreign := user != -1 && user != int(int32(unix.Geteuid())) ||
+			group != -1 && group != int(int32(unix.Getegid())) && (unix.Fstat(t.fd, &stat) != nil || stat.Gid != uint32(group))
+		if foreign && unix.Geteuid() != 0 {
 			return unix.EPERM
+		} else if foreign {
+			user, group = -1, -1
 		}
 		return unix.Fchownat(t.fd, "", user, group, unix.AT_EMPTY_PATH)
 	}

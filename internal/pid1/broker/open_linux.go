@@ -37,6 +37,11 @@ func (c *call) open(dir, arg, flags, mode int) error {
 	if err != nil {
 		return c.unresolved(err)
 	}
+	return c.openAt(at, flags, mode)
+}
+
+// openAt closes the place's descriptor.
+func (c *call) openAt(at keep.Place, flags, mode int) error {
 	defer unix.Close(at.FD)
 	mode = c.masked(mode)
 	fd, isNew, err := c.Keeper.Open(c.caller(false), at, flags, uint32(mode), c.takeUmask)

@@ -21,6 +21,8 @@ func (c *call) handleWrite() error {
 	switch c.Number {
 	case unix.SYS_OPENAT:
 		return c.open(c.int(0), 1, c.int(2), c.int(3))
+	case unix.SYS_OPENAT2:
+		return c.openat2()
 	case unix.SYS_MKDIRAT:
 		return c.mkdir(c.int(0), 1, c.int(2))
 	case unix.SYS_MKNODAT:

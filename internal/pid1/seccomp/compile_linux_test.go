@@ -123,7 +123,7 @@ func TestEveryCallHasTheAnswerOfItsList(t *testing.T) {
 	for _, base := range []uint32{0, 1 << 30} {
 		for call := base; call < base+1024; call++ {
 			want := errno(unix.ENOSYS)
-			if slices.Contains(forbidden, call) {
+			if Forbidden[call] != "" {
 				want = errno(unix.EPERM)
 			} else if slices.Contains(allowed, call) || slices.Contains(legacy, call) {
 				want = allow
@@ -145,7 +145,7 @@ func TestFiltersGoByTheArguments(t *testing.T) {
 	}{
 		"a user namespace":        {usual, unix.SYS_CLONE, []uint64{unix.CLONE_VM}, []uint64{unix.CLONE_VM | unix.CLONE_NEWUSER}, eperm},
 		"an int with high bits":   {usual, unix.SYS_IOCTL, []uint64{0, unix.TCGETS}, []uint64{0, 1<<32 | unix.TIOCSTI}, eperm},
-		"a high pointer":          {usual, unix.SYS_PRLIMIT64, []uint64{1, 0, 0}, []uint64{1, 0, 1 << 32}, eperm},
+		"a high pointer":          {Brokered(false), unix.SYS_PRLIMIT64, []uint64{1, 0, 0}, []uint64{1, 0, 1 << 32}, unix.SECCOMP_RET_USER_NOTIF},
 		"vsock":                   {usual, unix.SYS_SOCKET, []uint64{unix.AF_INET}, []uint64{unix.AF_VSOCK}, errno(unix.EAFNOSUPPORT)},
 		"set-user-ID":             {usual, unix.SYS_FCHMOD, []uint64{3, 0o2755}, []uint64{3, 0o4755}, eperm},
 		"set-group-ID":            {Sandbox(Options{NoSetgid: true}), unix.SYS_FCHMOD, []uint64{3, 0o755}, []uint64{3, 0o2755}, eperm},
@@ -160,6 +160,20 @@ func TestFiltersGoByTheArguments(t *testing.T) {
 		}
 		if got := verdictOn(t, c.filter, unix.AUDIT_ARCH_I386, c.call, c.passes); got != unix.SECCOMP_RET_KILL_PROCESS {
 			t.Errorf("%s: another architecture gets %#x", name, got)
+		}
+	}
+}
+
+// The first filter leaves these to a listener, so one that the second let pass would give ENOSYS and no name.
+func TestBothFiltersHoldEachForbiddenCall(t *testing.T) {
+	for call, name := range Forbidden {
+		for _, filter := range [][]unix.SockFilter{Brokered(false), Landlocked(LandlockOptions{})} {
+			if got := verdict(t, filter, call); got != unix.SECCOMP_RET_USER_NOTIF {
+				t.Errorf("%s: got %#x", name, got)
+			}
+		}
+		if got := verdict(t, Sandbox(Options{Broker: true}), call); (got == allow) != (name == "pidfd_getfd") {
+			t.Errorf("%s: PID 1 gets %#x", name, got)
 		}
 	}
 }

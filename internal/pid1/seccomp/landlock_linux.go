@@ -3,6 +3,7 @@
 package seccomp
 
 import (
+	"maps"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -12,9 +13,9 @@ import (
 
 // LandlockOptions are the parts of the Landlock kind's filter that depend on the kernel and the policy.
 type LandlockOptions struct {
-	// Truncate, Sockets and Signals say that this kernel's Landlock does not cover them.
-	Truncate, Sockets, Signals bool
-	Devices                    bool
+	// Truncate, Ioctls, Sockets and Signals say that this kernel's Landlock does not cover them.
+	Truncate, Ioctls, Sockets, Signals bool
+	Devices                            bool
 	// Forker is the one thread of PID 1 that shares the commands' Landlock domain.
 	Forker int
 }
@@ -96,8 +97,6 @@ var unshared = []refusal{
 	refuse(unix.SYS_PRLIMIT64, unix.EPERM, oneOf(1, procs.TagLimit), noneOf(2, 0).high()),
 	// The broker must be able to read a caller, so this succeeds and does nothing.
 	refuse(unix.SYS_PRCTL, 0, oneOf(0, unix.PR_SET_DUMPABLE)),
-	// Once the broker is gone, a listener of a command's own could answer in its place.
-	refuse(unix.SYS_SECCOMP, unix.EBUSY, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
 	// These name a process in a way that the broker cannot pin down. Programs fall back on kill.
 	refuse(unix.SYS_PIDFD_SEND_SIGNAL, unix.ENOSYS),
 	refuse(unix.SYS_FCNTL, unix.EPERM, oneOf(1, unix.F_SETOWN_EX)),
@@ -135,25 +134,22 @@ func signalRules(o LandlockOptions) []refusal {
 	return rules
 }
 
-// attributes are the further changes to a file that a read-only mount would refuse, and Landlock does not.
-var attributes = []uint32{unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT}
-
 // hostIPC would reach the host's own objects.
 var hostIPC = []uint32{
 	unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
 	unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
 }
 
-// Landlocked returns the second filter of commands that have no namespaces. What it passes is left to the first.
+// Landlocked returns the second filter of commands that have no namespaces.
 func Landlocked(o LandlockOptions) []unix.SockFilter {
 	rules := slices.Concat(unshared, legacyUnshared, openRules(o.Truncate), signalRules(o), ioctlRules(o))
 	if o.Sockets {
 		// A datagram can name any socket, and does so in memory.
 		rules = append(rules, refuse(unix.SYS_SOCKETPAIR, unix.EACCES, anyBit(1, unix.SOCK_DGRAM)))
 	}
-	p := begin(rules)
-	p.answer(unix.SECCOMP_RET_USER_NOTIF, attributes, legacyAttributes, writes, legacyWrites, []uint32{unix.SYS_BIND})
-	p.answer(errno(unix.EPERM), hostIPC, brokersOwn)
-	p.answer(errno(unix.ENOSYS), []uint32{unix.SYS_OPENAT2})
-	return p.end(unix.SECCOMP_RET_ALLOW)
+	for _, call := range hostIPC {
+		rules = append(rules, refuse(call, unix.EPERM))
+	}
+	// A read-only mount would refuse these changes too, and Landlock does not.
+	return second(rules, append(slices.Collect(maps.Keys(chowns)), unix.SYS_UTIMENSAT), !o.Ioctls)
 }

@@ -2,7 +2,5 @@ package seccomp
 
 import "golang.org/x/sys/unix"
 
-var legacyAttributes = []uint32{unix.SYS_CHOWN, unix.SYS_LCHOWN}
-
 // C libraries have long used utimensat for all three.
 var legacyUnshared = []refusal{refuse(unix.SYS_UTIME, unix.ENOSYS), refuse(unix.SYS_UTIMES, unix.ENOSYS), refuse(unix.SYS_FUTIMESAT, unix.ENOSYS)}

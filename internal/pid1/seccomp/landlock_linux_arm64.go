@@ -1,6 +1,3 @@
 package seccomp
 
-var (
-	legacyAttributes []uint32
-	legacyUnshared   []refusal
-)
+var legacyUnshared []refusal

@@ -2,7 +2,12 @@
 
 package seccomp
 
-import "golang.org/x/sys/unix"
+import (
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
 
 // allowed are the calls that commands may make, unless a refusal applies.
 var allowed = []uint32{
@@ -20,13 +25,14 @@ var allowed = []uint32{
 	unix.SYS_SPLICE, unix.SYS_TEE, unix.SYS_COPY_FILE_RANGE, unix.SYS_GETXATTR, unix.SYS_LGETXATTR,
 	unix.SYS_FGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR, unix.SYS_FLISTXATTR, unix.SYS_SETXATTR,
 	unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
+	unix.SYS_GETXATTRAT, unix.SYS_LISTXATTRAT,
 	// Waiting for events.
 	unix.SYS_PPOLL, unix.SYS_PSELECT6, unix.SYS_EPOLL_CREATE1, unix.SYS_EPOLL_CTL, unix.SYS_EPOLL_PWAIT,
 	unix.SYS_EPOLL_PWAIT2, unix.SYS_EVENTFD2, unix.SYS_SIGNALFD4, unix.SYS_TIMERFD_CREATE,
 	unix.SYS_TIMERFD_SETTIME, unix.SYS_TIMERFD_GETTIME, unix.SYS_INOTIFY_INIT1, unix.SYS_INOTIFY_ADD_WATCH,
 	unix.SYS_INOTIFY_RM_WATCH, unix.SYS_IO_SETUP, unix.SYS_IO_DESTROY, unix.SYS_IO_SUBMIT, unix.SYS_IO_CANCEL,
 	unix.SYS_IO_GETEVENTS, unix.SYS_IO_PGETEVENTS, unix.SYS_FUTEX, unix.SYS_FUTEX_WAITV, unix.SYS_SET_ROBUST_LIST,
-	unix.SYS_RESTART_SYSCALL,
+	unix.SYS_FUTEX_WAIT, unix.SYS_FUTEX_WAKE, unix.SYS_FUTEX_REQUEUE, unix.SYS_RESTART_SYSCALL,
 	// A process's own memory.
 	unix.SYS_BRK, unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MREMAP, unix.SYS_MPROTECT, unix.SYS_MADVISE,
 	unix.SYS_MSYNC, unix.SYS_MINCORE, unix.SYS_MLOCK, unix.SYS_MLOCK2, unix.SYS_MUNLOCK, unix.SYS_MLOCKALL,
@@ -43,6 +49,8 @@ var allowed = []uint32{
 	unix.SYS_SCHED_GETPARAM, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_GETSCHEDULER, unix.SYS_SCHED_SETSCHEDULER,
 	unix.SYS_SCHED_GETATTR, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_GET_PRIORITY_MAX,
 	unix.SYS_SCHED_GET_PRIORITY_MIN, unix.SYS_SCHED_RR_GET_INTERVAL,
+	// Debugging. The kernel lets these reach only commands: PID 1 is not dumpable, and Landlock puts all else out of reach.
+	unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_KCMP, unix.SYS_GET_ROBUST_LIST,
 	// Signals.
 	unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_PIDFD_SEND_SIGNAL, unix.SYS_SIGALTSTACK,
 	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_RT_SIGPENDING,
@@ -71,21 +79,33 @@ var allowed = []uint32{
 	unix.SYS_LANDLOCK_RESTRICT_SELF,
 }
 
-// forbidden calls fail with EPERM, which says more to a person than ENOSYS.
-// clone3 and openat2 are left to ENOSYS: a filter cannot read their flags, and
-// programs then use clone and openat.
-var forbidden = []uint32{
-	// Reaching into another process.
-	unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_GETFD, unix.SYS_KCMP,
+// Forbidden calls fail with EPERM, and a command that then fails is told their names. Any other that is not allowed
+// fails as on an older kernel, with ENOSYS. So does clone3, whose flags a filter cannot read; programs then use clone.
+var Forbidden = map[uint32]string{
+	// A child of PID 1 whose exec has failed holds PID 1's descriptors for a moment after it has lost its memory, and with that its protection.
+	unix.SYS_PIDFD_GETFD: "pidfd_getfd",
 	// Changing or leaving the sandbox's view of the files.
-	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_CHROOT, unix.SYS_SETNS, unix.SYS_OPEN_TREE,
-	unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_FSOPEN, unix.SYS_FSMOUNT, unix.SYS_FSPICK,
-	unix.SYS_FSCONFIG, unix.SYS_OPEN_BY_HANDLE_AT,
+	unix.SYS_MOUNT: "mount", unix.SYS_UMOUNT2: "umount2", unix.SYS_PIVOT_ROOT: "pivot_root", unix.SYS_CHROOT: "chroot",
+	unix.SYS_SETNS: "setns", unix.SYS_OPEN_TREE: "open_tree", unix.SYS_MOVE_MOUNT: "move_mount", unix.SYS_MOUNT_SETATTR: "mount_setattr",
+	unix.SYS_FSOPEN: "fsopen", unix.SYS_FSMOUNT: "fsmount", unix.SYS_FSPICK: "fspick", unix.SYS_FSCONFIG: "fsconfig",
+	unix.SYS_OPEN_BY_HANDLE_AT: "open_by_handle_at",
 	// Keyrings, which no namespace separates.
-	unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
+	unix.SYS_KEYCTL: "keyctl", unix.SYS_ADD_KEY: "add_key", unix.SYS_REQUEST_KEY: "request_key",
 	// Large parts of the kernel that ordinary work does without. io_uring would also get past this filter.
-	unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_BPF,
-	unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG,
+	unix.SYS_IO_URING_SETUP: "io_uring_setup", unix.SYS_IO_URING_ENTER: "io_uring_enter", unix.SYS_IO_URING_REGISTER: "io_uring_register",
+	unix.SYS_BPF: "bpf", unix.SYS_PERF_EVENT_OPEN: "perf_event_open", unix.SYS_USERFAULTFD: "userfaultfd",
+	unix.SYS_SYSLOG: "syslog", unix.SYS_FANOTIFY_INIT: "fanotify_init",
+	// The machine itself.
+	unix.SYS_REBOOT: "reboot", unix.SYS_INIT_MODULE: "init_module", unix.SYS_FINIT_MODULE: "finit_module", unix.SYS_DELETE_MODULE: "delete_module",
+	unix.SYS_SWAPON: "swapon", unix.SYS_SWAPOFF: "swapoff", unix.SYS_ACCT: "acct", unix.SYS_SETHOSTNAME: "sethostname",
+	unix.SYS_SETTIMEOFDAY: "settimeofday", unix.SYS_CLOCK_SETTIME: "clock_settime", unix.SYS_ADJTIMEX: "adjtimex", unix.SYS_CLOCK_ADJTIME: "clock_adjtime",
+}
+
+// forbid gives an action to those calls, and to a new namespace, which would hand capabilities back.
+func (p *program) forbid(action uint32) {
+	p.refuse(refusal{unix.SYS_CLONE, action, []condition{anyBit(0, namespaceFlags)}})
+	p.refuse(refusal{unix.SYS_UNSHARE, action, []condition{anyBit(0, namespaceFlags|unix.CLONE_NEWTIME)}})
+	p.answer(action, slices.Collect(maps.Keys(Forbidden)))
 }
 
 const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
@@ -93,9 +113,6 @@ const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID
 
 // refusals narrow allowed calls by their arguments.
 var refusals = []refusal{
-	// A new user namespace would hand capabilities back.
-	refuse(unix.SYS_CLONE, unix.EPERM, anyBit(0, namespaceFlags)),
-	refuse(unix.SYS_UNSHARE, unix.EPERM, anyBit(0, namespaceFlags|unix.CLONE_NEWTIME)),
 	// These type into a terminal.
 	refuse(unix.SYS_IOCTL, unix.EPERM, oneOf(1, unix.TIOCSTI, unix.TIOCLINUX)),
 	// Other families are rarely used kernel code, and vsock reaches the hypervisor from any namespace.
@@ -105,9 +122,6 @@ var refusals = []refusal{
 		oneOf(0, unix.AF_NETLINK), noneOf(2, unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG)),
 	refuse(unix.SYS_SOCKET, unix.EPROTONOSUPPORT, oneOf(0, unix.AF_INET, unix.AF_INET6),
 		noneOf(2, 0, unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6)),
-	// Commands share PID 1's user, and could otherwise starve it of descriptors.
-	refuse(unix.SYS_PRLIMIT64, unix.EPERM, noneOf(0, 0), noneOf(2, 0)),
-	refuse(unix.SYS_PRLIMIT64, unix.EPERM, noneOf(0, 0), noneOf(2, 0).high()),
 }
 
 const creating = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
@@ -127,7 +141,7 @@ func modeRefusals(bits uint32) []refusal {
 // Options are the parts of the filter that depend on the policy.
 type Options struct {
 	NoMemfd, NoSetgid bool
-	// Broker lets PID 1 reach into the commands and follow their paths. They are under a second filter, which does not.
+	// Broker lets PID 1 follow the commands' paths and borrow their descriptors. They are under a second filter, which does not.
 	Broker bool
 }
 
@@ -141,12 +155,18 @@ func Sandbox(o Options) []unix.SockFilter {
 	if o.NoMemfd {
 		rules = append(rules, refuse(unix.SYS_MEMFD_CREATE, unix.ENOSYS))
 	}
+	if !o.Broker { // as the broker would answer commands that run as root
+		rules = append(rules, foreignOwners(errno(0), 0, 0)...)
+	}
 	p := begin(rules)
 	if o.Broker {
-		p.answer(unix.SECCOMP_RET_ALLOW, brokersOwn, []uint32{unix.SYS_OPENAT2})
+		p.answer(unix.SECCOMP_RET_ALLOW, []uint32{unix.SYS_OPENAT2, unix.SYS_PIDFD_GETFD})
+		// This filter has no listener, so they fail. An errno here would outrank the second filter, whose broker names them.
+		p.forbid(unix.SECCOMP_RET_USER_NOTIF)
+	} else {
+		p.forbid(errno(unix.EPERM))
 	}
 	p.answer(unix.SECCOMP_RET_ALLOW, allowed, legacy)
-	p.answer(errno(unix.EPERM), forbidden)
 	return p.end(errno(unix.ENOSYS))
 }
 

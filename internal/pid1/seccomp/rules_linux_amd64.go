@@ -30,6 +30,9 @@ func legacyModeRefusals(bits uint32) []refusal {
 // opens maps each call that opens a file to the argument that holds its flags.
 var opens = map[uint32]uint32{unix.SYS_OPENAT: 2, unix.SYS_OPEN: 1}
 
+// chowns does so with the argument that holds the user.
+var chowns = map[uint32]uint32{unix.SYS_FCHOWN: 1, unix.SYS_FCHOWNAT: 2, unix.SYS_CHOWN: 1, unix.SYS_LCHOWN: 1}
+
 var legacyWrites = []uint32{
 	unix.SYS_CREAT, unix.SYS_MKDIR, unix.SYS_MKNOD, unix.SYS_SYMLINK, unix.SYS_UNLINK, unix.SYS_RMDIR, unix.SYS_RENAME, unix.SYS_LINK, unix.SYS_CHMOD,
 }

@@ -9,4 +9,6 @@ var legacy, legacyForks, legacyWrites []uint32
 
 var opens = map[uint32]uint32{unix.SYS_OPENAT: 2}
 
+var chowns = map[uint32]uint32{unix.SYS_FCHOWN: 1, unix.SYS_FCHOWNAT: 2}
+
 func legacyModeRefusals(uint32) []refusal { return nil }

@@ -31,14 +31,41 @@ func openRules(truncates bool) (rules []refusal) {
 	return rules
 }
 
-// Brokered returns the second filter of commands in namespaces. What it passes is left to the first.
-func Brokered(truncates bool) []unix.SockFilter {
-	// Btrfs and bcachefs make folders by ioctl, unseen by Landlock.
-	p := begin(slices.Concat(openRules(truncates), []refusal{allowIoctls(unix.FICLONE, unix.FICLONERANGE)}, refuseIoctls(0x94, 0xbc)))
-	p.answer(unix.SECCOMP_RET_USER_NOTIF, writes, legacyWrites, []uint32{unix.SYS_CONNECT, unix.SYS_BIND})
-	p.answer(errno(unix.EPERM), brokersOwn)
-	p.answer(errno(unix.ENOSYS), []uint32{unix.SYS_OPENAT2})
+// foreignOwners give an action to each chown that names another user or group.
+func foreignOwners(action, user, group uint32) (rules []refusal) {
+	for call, arg := range chowns {
+		rules = append(rules,
+			refusal{call, action, []condition{noneOf(arg, user, ^uint32(0))}}, refusal{call, action, []condition{noneOf(arg+1, group, ^uint32(0))}})
+	}
+	return rules
+}
+
+// second ends a second filter with what both kinds share. What it passes is left to the first.
+// openat2 says that Landlock alone refuses every open that openRules do, since that call's flags can change after the broker has read them.
+func second(rules []refusal, held []uint32, openat2 bool) []unix.SockFilter {
+	p := begin(append(rules,
+		// Once the broker is gone, a listener of a command's own could answer in its place.
+		refuse(unix.SYS_SECCOMP, unix.EBUSY, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
+		// Commands share PID 1's user, and could otherwise starve it of descriptors.
+		ask(unix.SYS_PRLIMIT64, noneOf(0, 0), noneOf(2, 0)), ask(unix.SYS_PRLIMIT64, noneOf(0, 0), noneOf(2, 0).high()),
+	))
+	if !openat2 {
+		p.answer(errno(unix.ENOSYS), []uint32{unix.SYS_OPENAT2})
+	}
+	p.forbid(unix.SECCOMP_RET_USER_NOTIF)
+	p.answer(unix.SECCOMP_RET_USER_NOTIF, held, writes, legacyWrites, []uint32{unix.SYS_OPENAT2, unix.SYS_BIND})
 	return p.end(unix.SECCOMP_RET_ALLOW)
+}
+
+// Brokered returns the second filter of commands in namespaces.
+func Brokered(truncates bool) []unix.SockFilter {
+	return second(slices.Concat(
+		openRules(truncates), foreignOwners(unix.SECCOMP_RET_USER_NOTIF, uint32(unix.Geteuid()), uint32(unix.Getegid())),
+		// touch sets the times by name when it cannot open the file. Programs that could open it use the descriptor, which is not held.
+		[]refusal{ask(unix.SYS_UTIMENSAT, noneOf(1, 0)), ask(unix.SYS_UTIMENSAT, noneOf(1, 0).high())},
+		// Btrfs and bcachefs make folders by ioctl, unseen by Landlock.
+		[]refusal{allowIoctls(unix.FICLONE, unix.FICLONERANGE)}, refuseIoctls(0x94, 0xbc),
+	), []uint32{unix.SYS_CONNECT}, !truncates)
 }
 
 // Runtime returns the filter of an OCI runtime, which holds its changes to files and nothing else.
@@ -48,6 +75,3 @@ func Runtime() []unix.SockFilter {
 	p.answer(errno(unix.ENOSYS), []uint32{unix.SYS_OPENAT2})
 	return p.end(unix.SECCOMP_RET_ALLOW)
 }
-
-// brokersOwn are the calls with which PID 1 reaches into a caller. The second filter takes them from commands.
-var brokersOwn = []uint32{unix.SYS_PROCESS_VM_READV, unix.SYS_PIDFD_GETFD}
