@@ -67,7 +67,7 @@ func (b *Box) keepLeft(p *Process, pids []int) (left []Stray) {
 		delete(b.backlogs, slices.Min(slices.Collect(maps.Keys(b.backlogs))))
 	}
 	for _, pid := range pids {
-		if found, ok := b.table.Get(pid); ok && pid > 1 {
+		if found, ok := b.table.Get(pid); ok && pid > 1 && found.Mark == p.request.ID { // PID 1 could name anything, even its own threads
 			left = append(left, b.strayLocked(found))
 		}
 	}
