@@ -101,7 +101,7 @@ func TestEachFindingFiresAndItsControlDoesNot(t *testing.T) {
 		{"rule-does-not-bind-shell", Warning, "fs:delete", "rules: [{tool: fs_delete, action: deny}]", "rules: [{tool: fs_delete, action: allow}]"},
 		{"rule-does-not-bind-shell", Warning, "fs:write_file", "rules: [" + askDocs + `, {writes: "src/**", action: ask}]`, "rules: [" + askDocs + `, {writes: "docs/**", action: ask}]`},
 		{"rule-does-not-bind-shell", Warning, "rule 1", `rules: [{tool: "fs:*", writes: "docs/**", action: deny}]`, `rules: [{writes: "docs/**", action: deny}]`},
-		{"rule-matches-nothing", Error, "", `rules: [{tool: "sytem:*", writes: x, action: deny}]`, `rules: [{tool: "system:*", writes: x, action: deny}]`},
+		{"rule-matches-nothing", Error, "", `rules: [{tool: "shel:*", writes: x, action: deny}]`, `rules: [{tool: "system:*", writes: x, action: deny}]`},
 		{"rule-overridden", Warning, "rule 1", `rules: [{writes: x, action: ask}, {writes: x, action: deny}]`, `rules: [{writes: x, action: ask}, {writes: y, action: deny}]`},
 		{"history-off", Warning, "history.enabled", "history: {enabled: false}", `history: {enabled: false}, enabled_tools: ["fs:read_file"]`},
 		{"broad-write-path", Warning, ".claude", "policy: {write_paths: [.claude]}", "policy: {write_paths: [.claude/notes]}"},
