@@ -340,3 +340,20 @@ func TestLoginNeedsAServerThatCanHaveOne(t *testing.T) {
 		}
 	}
 }
+
+// The official suite brings servers that were not written with Mitten in mind.
+func TestLoginConforms(t *testing.T) {
+	tools := clientTools(t)
+	client, err := filepath.Abs("testdata/login-client.py")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, scenario := range strings.Fields(`metadata-var1 metadata-var2 pre-registration scope-step-up token-endpoint-auth-basic
+		offline-access-scope 2025-03-26-oauth-endpoint-fallback metadata-issuer-mismatch iss-supported-missing`) {
+		t.Run(scenario, func(t *testing.T) {
+			h := newMCPHost(t)
+			h.wantAll(h.runClient(true, tools+"/node/bin/node", tools+"/node_modules/.bin/conformance", "client",
+				"--scenario", "auth/"+scenario, "--timeout", "120000", "--command", "python3 "+client+" "+binary), "0 failed, 0 warnings")
+		})
+	}
+}
