@@ -47,10 +47,10 @@ var builtIn = strings.Fields(`
 	chrt flock ionice prlimit script taskset unbuffer watch xvfb-run
 	addr2line gcov gdb genhtml gprof hyperfine lcov lldb ltrace perf strace valgrind
 	convert dot exiftool ffmpeg ffprobe identify magick openssl pandoc pdfimages pdfinfo pdflatex pdftoppm pdftotext
-	qpdf tesseract
+	qpdf ssh-keygen tesseract
 
 	git-lfs pre-commit just task bazel bazelisk buf protoc bats shfmt yamllint markdownlint actionlint hadolint codespell
-	bandit conda hatch ipython isort jupyter mkdocs nox pdm pipenv pipx py.test pydoc pydoc3 pyenv pyright sphinx-build virtualenv
+	bandit conda deactivate hatch ipython isort jupyter mkdocs nox pdm pipenv pipx py.test pydoc pydoc3 pyenv pyright sphinx-build virtualenv
 	nodejs corepack biome bunx esbuild mocha playwright pnpx ts-node tsx turbo vite webpack
 	dlv gofumpt gopls gotestsum govulncheck
 	cargo-clippy cargo-fmt rust-analyzer rust-gdb rustup wasm-pack
