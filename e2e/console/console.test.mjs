@@ -294,7 +294,7 @@ describe("the console", { timeout: 600_000 }, () => {
     await server.stop();
     await see("Offline", page);
     await server.run("approvals", "deny", id);
-    await server.start({});
+    await server.start({ shell: config.shell });
     await see("denied this");
 
     const local = async () => JSON.parse(await server.run("call", "--json", "fs:delete", "path=note.txt"));

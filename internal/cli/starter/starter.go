@@ -26,7 +26,7 @@ policy:
   # network: [api.example.com]
 
 # What happens to a command that is not on the built-in list: auto, ask, allow or deny.
-# auto asks about a program of the system's, and runs the workspace's own.
+# Under auto, the workspace's own programs run, and the system's ask.
 shell:
   unlisted: auto
   # allow: [mytool]

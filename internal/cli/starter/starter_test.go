@@ -56,7 +56,7 @@ func imported(t *testing.T, path string) (text, servers string) {
 func TestStarterLoadsWithAndWithoutItsExamples(t *testing.T) {
 	all := regexp.MustCompile(`(?m)^( *)# (\w+:|  )`).ReplaceAllString(starter.Config(), "$1$2")
 	var keys map[string]any
-	if check(t, yaml.Unmarshal([]byte(all), &keys)); len(keys) != 6 {
+	if check(t, yaml.Unmarshal([]byte(all), &keys)); len(keys) != 7 {
 		t.Fatalf("the examples were not uncommented:\n%s", all)
 	}
 	for _, text := range []string{starter.Config(), all} {
