@@ -78,6 +78,17 @@ func (s *Store) Trim(user string, limit int64) (int64, error) {
 	return left, err
 }
 
+// Newest returns what a user's newest entry takes.
+func (s *Store) Newest(user string) (size int64) {
+	names, _ := namesBeneath(s.Folder(user)) // Trim reports it
+	for _, n := range names {
+		if n.call == names[len(names)-1].call {
+			size += n.bytes()
+		}
+	}
+	return size
+}
+
 // trim also drops what is too old. If the limit is out of reach, that is all that it drops.
 func (s *Store) trim(user string, limit int64, spared []string) (left int64, fits bool, err error) {
 	names, err := namesBeneath(s.Folder(user))

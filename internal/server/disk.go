@@ -68,11 +68,11 @@ func (u *user) measureDisk() (used int64) {
 }
 
 // trimHistory leaves history the room that the user's files do not take, so that it never keeps them over the quota.
-// A running call's entry cannot go yet, and may take as much as the quota again. It returns what is beyond that.
+// The newest entry and those of running calls stay, and may take as much as the quota again. It returns what is beyond that.
 func (u *user) trimHistory(files int64) (excess int64) {
 	s, d := u.server, &u.disk
 	quota, now := int64(s.quotas.Disk), s.space()
-	limit := quota - files
+	limit := max(quota-files, min(s.history.Newest(u.name), quota))
 	if now.low() && d.history != nil {
 		// It must not fill the disk unseen, nor keep what is deleted to make room.
 		growth := now.slack()

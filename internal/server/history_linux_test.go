@@ -181,17 +181,22 @@ func TestHistoryGetsTheRoomThatFilesLeave(t *testing.T) {
 	c.sh("", "head -c 7M /dev/urandom > file")
 	c.sh("", "head -c 7M /dev/urandom > file; sleep 1.5")
 
+	u := r.user("busy")
+	if u.measureDisk(); len(c.entries("")) != 1 {
+		t.Errorf("the newest call alone should stay, to be undone: %v", c.entries(""))
+	}
+
 	// What an undo has put back so far does not push out the rest.
 	c.sh("", "rm file")
-	u := r.user("busy")
+	c.sh("", "touch later")
 	u.measureDisk()
 	release := must(u.admit(tool.Entry{Tool: tool.Tool{Name: undoTool}}))
 	succeed(t, os.WriteFile(defaultWorkspace(c)+"/part", make([]byte, 5<<20), 0o644))
-	if u.measureDisk(); len(c.entries("")) == 0 {
+	if u.measureDisk(); len(c.entries("")) != 2 {
 		t.Error("the entry went while an undo ran")
 	}
 	release()
-	if u.measureDisk(); len(c.entries("")) != 0 {
+	if u.measureDisk(); len(c.entries("")) != 1 {
 		t.Error("the entry stays, beyond the quota")
 	}
 }
