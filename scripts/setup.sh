@@ -14,7 +14,7 @@ browser_driver=playwright-core@1.66.1
 
 # Each entry is a program, then the Debian packages that bring it.
 system_packages=(
-	"git git" "git-lfs git-lfs" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux" "openssl openssl"
+	"git git" "git-lfs git-lfs" "pre-commit pre-commit" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux" "openssl openssl"
 	"node nodejs" "ruby ruby" "npm npm" "cargo cargo" "gdb gdb" "strace strace" "javac default-jdk-headless"
 	"redis-server redis-server" "redis-cli redis-tools" "runsc runsc" "chromium chromium"
 	"g++ g++" "cmake cmake" "jq jq" "less less" "vim vim" "ssh-keygen openssh-client" "valgrind valgrind" "pdftotext poppler-utils"

@@ -32,7 +32,7 @@ func (b Backend) Probe() (gaps []backend.Check) {
 		name, detail string
 		applies      bool
 	}{
-		{".env files", "they are not hidden, from commands or from file tools", true},
+		{".env files", "they are not hidden in the workspace, from commands or from file tools; in a repository around it, those that were there at the start are", true},
 		{"hidden paths", "refused inside a writable path; elsewhere the names in one can be listed, and a new file beside one cannot be read", true},
 		{"network", "no command can listen on a port, not even on the loopback; and names resolve with glibc's and Go's resolvers, and not with musl's or c-ares", true},
 		{"mounts", "there are none: the temporary folder is $TMPDIR and has no size limit, and exec_paths and mount points are refused", true},

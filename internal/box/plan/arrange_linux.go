@@ -184,9 +184,9 @@ func (p *Plan) addRules(Options) error {
 			c.Files.Write = append(c.Files.Write, g.Target)
 		case g.origin == granted:
 			c.Files.Read = append(c.Files.Read, g.Target)
-		case g.origin == private && g.Target == "/tmp":
+		case g.origin == private && g.Target != "/dev/shm":
 			c.Files.Private = append(c.Files.Private, g.Target)
-		case g.Kind != wire.File && (hostfs.Within(g.Target, "/tmp") || g.origin == home):
+		case g.Kind != wire.File && (hostfs.WithinAny(g.Target, []string{"/tmp", varTmp}) || g.origin == home):
 			c.Files.Closed = append(c.Files.Closed, g.Target)
 		}
 	}

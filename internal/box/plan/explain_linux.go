@@ -25,7 +25,7 @@ func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint stri
 		return "", ""
 	case hostfs.Within(file, "/dev") && !hostfs.Within(file, "/dev/shm"):
 		return verb(write), "allow the host's devices with policy.flags.allow_devices"
-	case !p.policy.Flags.AllowTmp && (hostfs.Within(file, "/dev/shm") || path.Dir(file) == "/tmp"):
+	case !p.policy.Flags.AllowTmp && (hostfs.Within(file, "/dev/shm") || path.Dir(file) == "/tmp" || path.Dir(file) == varTmp):
 		return verb(write), "allow a private /tmp with policy.flags.allow_tmp"
 	case write:
 		return "write", "allow it with --write, or under policy.write_paths"

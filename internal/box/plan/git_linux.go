@@ -18,7 +18,7 @@ func (p *Plan) addGitConfig(credentials string) {
 	if p.workspace == "" {
 		return
 	}
-	global := gitmeta.ReadGlobal(p.host, p.workspace, hostHome(), os.Getenv, p.writable...)
+	global := gitmeta.ReadGlobal(p.host, p.tree, hostHome(), os.Getenv, p.writable...)
 	p.protection.hooks = global.Hooks
 	if g, ok := around(p.places, global.Hooks); global.Hooks != "" && (!path.IsAbs(global.Hooks) || ok && g.Kind == wire.Bind) {
 		global.Config, global.Hooks = global.Config+global.HooksConfig(), ""
@@ -27,12 +27,12 @@ func (p *Plan) addGitConfig(credentials string) {
 	config, ignore := global.Config, global.Ignore+"\n"
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
 	for _, entry := range p.policy.HiddenPaths {
-		if file := resolve(p.absolute(entry.Path)).real; hostfs.Within(file, p.workspace) && !entry.NonRecursive {
-			ignore += escape.Replace(rebase(file, p.workspace, "/")) + "\n"
+		if file := resolve(p.absolute(entry.Path)).real; hostfs.Within(file, p.tree) && !entry.NonRecursive {
+			ignore += escape.Replace(rebase(file, p.tree, "/")) + "\n"
 		}
 	}
-	if hostfs.Within(p.state, p.workspace) {
-		ignore += escape.Replace(rebase(p.state, p.workspace, "/")) + "\n"
+	if hostfs.Within(p.state, p.tree) {
+		ignore += escape.Replace(rebase(p.state, p.tree, "/")) + "\n"
 	}
 	config = "[include]\n\tpath = /etc/gitconfig\n" + config + "\n[core]\n\texcludesFile = " + gitIgnore + "\n\tattributesFile = " + gitAttributes + "\n" +
 		blankFilter + credentials

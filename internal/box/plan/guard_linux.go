@@ -98,7 +98,7 @@ func (p *Plan) Changing(ours, thorough bool) (string, error) {
 func (p *Plan) Folders(guards []Guard) []string {
 	var folders []string
 	if p.secrets.files != nil {
-		folders = append(folders, p.workspace)
+		folders = append(folders, p.workspace, p.tree)
 	}
 	for _, s := range p.subjects {
 		if s.children != itself && !s.readable {
@@ -160,7 +160,7 @@ func (p *Plan) Mask(g Guard, folder bool) string {
 		return pid1.MaskBlank
 	case !folder:
 		return wire.MaskFile
-	case p.workspace != "" && hostfs.Within(g.Host, p.workspace) && p.mayTrack(g.Host):
+	case p.workspace != "" && hostfs.Within(g.Host, p.tree) && p.mayTrack(g.Host):
 		return wire.MaskFolder
 	default:
 		return wire.MaskEmpty
@@ -169,7 +169,7 @@ func (p *Plan) Mask(g Guard, folder bool) string {
 
 func (p *Plan) mayTrack(dir string) (tracks bool) {
 	err := p.search(func() error {
-		tracks = p.repo.Tracks(p.host, rebase(dir, p.workspace, "/")[1:])
+		tracks = p.repo.Tracks(p.host, rebase(dir, p.tree, "/")[1:])
 		return nil
 	})
 	return tracks || err != nil

@@ -29,7 +29,7 @@ func NewLandlock(p policy.Policy, o Options, private string) (*Plan, error) {
 	o.Name += "\x00landlock"
 	o.OutputAt = "/.mitten/output" // until unmount puts it at its own place
 	err := plan.run(o, plan.findRoots, plan.addGrants, plan.addRepository, plan.findSecrets, plan.addSystem, plan.addHome, plan.addNetwork,
-		plan.unmount, plan.checkState, plan.addExcluded, plan.checkOwner, plan.linkHome, plan.noticeSecrets, plan.trimPath, plan.addLandlockRules, plan.addRoots)
+		plan.unmount, plan.checkState, plan.addExcluded, plan.excludeSecrets, plan.checkOwner, plan.linkHome, plan.noticeSecrets, plan.trimPath, plan.addLandlockRules, plan.addRoots)
 	return plan, err
 }
 
@@ -247,7 +247,7 @@ func (p *Plan) ExplainLandlock(file string, write bool) (kind, hint string) {
 	switch {
 	case ok && (g.Writable || !write), hostfs.Within(file, "/proc"), ok && g.Devices:
 		return "", ""
-	case !ok && (path.Dir(file) == "/tmp" || path.Dir(file) == "/dev/shm") && p.policy.Flags.AllowTmp:
+	case !ok && (path.Dir(file) == "/tmp" || path.Dir(file) == varTmp || path.Dir(file) == "/dev/shm") && p.policy.Flags.AllowTmp:
 		return "write", "under isolation: landlock, temporary files go in $TMPDIR"
 	case write:
 		return "write", "allow it with --write, or under policy.write_paths"

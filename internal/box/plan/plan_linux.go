@@ -45,6 +45,8 @@ type Plan struct {
 	policy policy.Policy
 	// workspace and state are the host's, free of links.
 	workspace, state string
+	// tree is the workspace, or the top of the repository around it if that is shown.
+	tree string
 	// writable is all that this sandbox, or another in its workspace, may write.
 	writable []string
 	// named and unlocked are the policy's grants, and its write grants, other than the workspace and its parents.
@@ -77,10 +79,10 @@ type origin int
 const (
 	builtIn   origin = iota // /proc, /dev and what holds them
 	system                  // the system and toolchains
-	private                 // /tmp and /dev/shm
+	private                 // /tmp, /var/tmp and /dev/shm
 	home                    // the private home folder
-	granted                 // by the policy, and so within the file tools' reach
-	gitFolder               // a worktree's repository
+	granted                 // by the policy, or around the workspace, and so within the file tools' reach
+	gitFolder               // a part of the repository that lies outside the workspace
 )
 
 // A place is a mount with what the policy says of it.
@@ -281,26 +283,6 @@ func (p *Plan) addPrograms(g place) {
 			p.programs = append(p.programs, path.Join(g.Target, entry.Name()))
 		}
 	}
-}
-
-// addRepository finds the workspace's repository, and shows it if it lies elsewhere.
-func (p *Plan) addRepository(Options) error {
-	i := slices.IndexFunc(p.places, func(g place) bool {
-		return p.workspace != "" && g.origin == granted && hostfs.Within(p.workspace, g.Source)
-	})
-	if i < 0 {
-		return nil
-	}
-	around := p.places[i] // write grants come first
-	p.Workspace = rebase(p.workspace, around.Source, around.Target)
-	p.repo = gitmeta.Inspect(p.host, p.workspace, func(file string) bool { return hostfs.WithinAny(file, p.writable) })
-	p.Notices = append(p.Notices, p.repo.Notices...)
-	if p.repo.Shared == "" {
-		return nil
-	}
-	p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.Bind, Source: p.repo.Shared, Target: p.repo.Shared, Writable: around.Writable}, origin: gitFolder})
-	p.writable = append(p.writable, p.repo.Shared)
-	return nil
 }
 
 // OwnedTrees returns the indexes in Setup.Mounts of the user's own files, as

@@ -66,7 +66,7 @@ func (p *Plan) addRoots(o Options) error {
 		}
 	}
 	p.protection.found = map[protect.Path]bool{}
-	if dotGit := path.Join(p.workspace, ".git"); p.workspace != "" && !slices.Contains(p.unlocked, dotGit) {
+	if dotGit := path.Join(p.tree, ".git"); p.workspace != "" && !slices.Contains(p.unlocked, dotGit) {
 		if dir := p.lockedFolder(dotGit, 0); dir != "" {
 			return hint.With(fmt.Errorf("cannot tell what to protect in %s, which is unreadable", dir), "run chmod u+rwx on it")
 		}
@@ -86,7 +86,9 @@ func (p *Plan) Protection() (protect.Rules, error) {
 		f.findHidden()
 		if p.workspace != "" {
 			f.findGit()
-			f.findClients()
+			for _, dir := range slices.Compact([]string{p.workspace, p.tree}) {
+				f.findClients(dir)
+			}
 		}
 		return nil
 	})
@@ -95,8 +97,9 @@ func (p *Plan) Protection() (protect.Rules, error) {
 		rules.Unlocked = append(slices.Clip(p.unlocked), p.repo.Shared)
 	}
 	rules.Paths = slices.SortedFunc(maps.Keys(k.found), func(a, b protect.Path) int { return strings.Compare(a.Path, b.Path) })
+	rules.Watched = []string{".git"}
 	if p.secrets.files != nil {
-		rules.Watched = secretfile.Patterns()
+		rules.Watched = append(rules.Watched, secretfile.Patterns()...)
 	}
 	return rules, err
 }
@@ -164,29 +167,29 @@ func (f finder) findHidden() {
 }
 
 func (f finder) findGit() {
-	trees := []string{f.workspace}
-	if f.secrets.files != nil {
+	trees := []string{f.tree}
+	if f.secrets.files != nil { // those in the workspace come first
 		trees = append(trees, f.secrets.files.Repositories()...)
 	}
 	if hooks := f.protection.hooks; path.IsAbs(hooks) && !hostfs.WithinAny(hooks, f.unlocked) {
 		f.addWhole(protect.Path{Path: hooks, Why: protect.GitHint})
 	}
 	for _, tree := range trees[:min(len(trees), maxRepositories)] {
-		if slices.Contains(f.unlocked, path.Join(tree, ".git")) {
+		if slices.Contains(f.unlocked, path.Join(tree, ".git")) || tree == f.tree && slices.Contains(f.unlocked, path.Join(f.workspace, ".git")) {
 			continue
 		}
 		// The folder that a worktree shares is writable, but no grant: taken for one, its other worktrees would lie open.
 		repo := gitmeta.Inspect(f.reader, tree, func(file string) bool {
 			return slices.ContainsFunc(f.writable, func(dir string) bool {
-				return hostfs.Within(file, dir) && (dir != f.repo.Shared || tree != f.workspace)
+				return hostfs.Within(file, dir) && (dir != f.repo.Shared || tree != f.tree)
 			})
 		}, f.protection.hooks)
 		for _, file := range repo.ReadOnly {
-			p := protect.Path{Path: file, Why: protect.GitHint, Removable: tree != f.workspace || repo.Shared == "" && hostfs.Within(file, repo.GitDir)}
+			p := protect.Path{Path: file, Why: protect.GitHint, Removable: tree != f.tree || repo.Shared == "" && hostfs.Within(file, repo.GitDir)}
 			if repo.Shared != "" && path.Dir(repo.GitDir) == file {
 				p.Except = repo.GitDir
 			}
-			if !hostfs.WithinAny(file, f.unlocked) {
+			if !hostfs.WithinAny(file, f.unlocked) && !hostfs.Within(f.workspace, file) {
 				f.add(p)
 			}
 		}
@@ -201,22 +204,22 @@ func (f finder) findGit() {
 	}
 }
 
-// findClients protects what the clients' configs at the workspace's top lead to: by a link, or by naming a script.
-func (f finder) findClients() {
+// findClients protects what the clients' configs in a folder lead to: by a link, or by naming a script.
+func (f finder) findClients(dir string) {
 	for _, name := range protect.Names() {
 		first, _, _ := strings.Cut(name, "/")
-		if f.reader.Lstat(path.Join(f.workspace, first)) == nil {
+		if f.reader.Lstat(path.Join(dir, first)) == nil {
 			continue
 		}
-		config := f.addClient(path.Join(f.workspace, name), name+" leads to it")
+		config := f.addClient(path.Join(dir, name), name+" leads to it")
 		if !config.folder || config.err != nil {
-			f.addScripts(config.real, name)
+			f.addScripts(dir, config.real, name)
 			continue
 		}
 		entries := f.reader.ReadDir(config.real)
 		for _, entry := range entries[:min(len(entries), maxInFolder)] {
 			if child := f.addClient(path.Join(config.real, entry.Name()), name+" leads to it"); path.Ext(entry.Name()) == ".json" {
-				f.addScripts(child.real, name)
+				f.addScripts(dir, child.real, name)
 			}
 		}
 	}
@@ -231,9 +234,9 @@ func (f finder) addClient(file, why string) route {
 	return r
 }
 
-func (f finder) addScripts(config, name string) {
+func (f finder) addScripts(dir, config, name string) {
 	if text, ok := gitmeta.ReadFile(f.reader, config, maxClientConfig); ok {
-		for _, script := range protect.Scripts(f.reader, f.workspace, text) {
+		for _, script := range protect.Scripts(f.reader, dir, text) {
 			f.addAsked(script, name+" names it")
 		}
 	}

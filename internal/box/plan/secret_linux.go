@@ -64,7 +64,14 @@ func (p *Plan) findSecrets(o Options) (err error) {
 	}) {
 		return nil
 	}
-	if p.secrets.files, err = secretfile.Open(p.workspace, p.repo, p.secretsRecord(o), p.state); err != nil {
+	if record := p.secretsRecord(o); p.tree == p.workspace {
+		p.secrets.files, err = secretfile.Open(p.workspace, p.repo, record, p.state)
+	} else {
+		// All workspaces in a repository write one index, so they keep one record.
+		shared := (&Plan{workspace: p.tree, state: p.state}).secretsRecord(Options{})
+		p.secrets.files, err = secretfile.OpenAround(p.tree, p.workspace, p.repo, shared, record, p.state)
+	}
+	if err != nil {
 		return err
 	}
 	p.secrets.configs = &gitConfigs{known: map[string]*gitConfigFile{}, lent: o.Network.Lent}
@@ -211,6 +218,21 @@ func (p *Plan) gitFileGuards() (guards []Guard) {
 		}
 	}
 	return guards
+}
+
+// excludeSecrets hides those in the read-only rest of the repository, as they are now.
+func (p *Plan) excludeSecrets(Options) error {
+	if p.tree == p.workspace {
+		return nil
+	}
+	_, err := p.lookForSecrets(false, true)
+	for _, s := range p.secretFiles() {
+		s.real = resolve(s.path).real
+		if _, open := p.writableAround(route{real: s.real}); !open && !s.readable && hostfs.Within(s.real, p.tree) {
+			p.excludedPaths = append(p.excludedPaths, s)
+		}
+	}
+	return err
 }
 
 // noticeSecrets names what any other kind would hide.

@@ -24,6 +24,7 @@ const (
 	gitConfig     = "/.mitten/git/config"
 	gitIgnore     = "/.mitten/git/ignore"
 	gitAttributes = "/.mitten/git/attributes"
+	varTmp        = "/var/tmp"
 	spareHome     = "/.mitten/home"
 )
 
@@ -54,6 +55,10 @@ func (p *Plan) addSystem(o Options) error {
 	if p.policy.Flags.AllowTmp {
 		p.add(private, wire.Mount{Kind: wire.Scratch, Source: "tmp", Target: "/tmp", Writable: true})
 		p.add(private, wire.Mount{Kind: wire.Scratch, Source: "shm", Target: "/dev/shm", Writable: true})
+		// Without mounts there is only $TMPDIR, and a grant around the host's /var/tmp goes on showing that.
+		if p.Setup.Landlock == nil && len(resolve(varTmp).links) == 0 && !slices.ContainsFunc(p.places, func(g place) bool { return hostfs.Within(varTmp, g.Target) }) {
+			p.add(private, wire.Mount{Kind: wire.Scratch, Source: "vartmp", Target: varTmp, Writable: true})
+		}
 	}
 	p.Setup.ScratchSize = int64(ScratchSize(p.policy.Limits))
 
@@ -119,7 +124,7 @@ func (p *Plan) addRoot(o Options) error {
 	return nil
 }
 
-// ScratchSize is the size of /tmp and /dev/shm together, or 0 for the kernel's
+// ScratchSize is the size of /tmp, /var/tmp and /dev/shm together, or 0 for the kernel's
 // default. A full tmpfs stays charged as memory, so it must leave room to run.
 func ScratchSize(l policy.Limits) policy.Size {
 	if l.Tmp > 0 {
@@ -200,7 +205,7 @@ func (p *Plan) addEtc(root string) {
 // hostHome is the user's home folder, or a stand-in where there is no usable one.
 func hostHome() string {
 	dir := filepath.Clean(os.Getenv("HOME"))
-	if !path.IsAbs(dir) || dir == "/" || dir == "/tmp" || !utf8.ValidString(dir) ||
+	if !path.IsAbs(dir) || dir == "/" || dir == "/tmp" || dir == varTmp || !utf8.ValidString(dir) ||
 		hostfs.WithinAny(dir, []string{"/dev", "/proc", "/sys"}) || slices.Contains(systemFolders, dir) {
 		return "/home/mitten"
 	}

@@ -82,6 +82,9 @@ func (x *change) admit(to file, s journal.State) error {
 	if err == nil && s.Type() == journal.FIFO && x.vetted(to) {
 		err = x.refuse(protect.Refusal{Kind: protect.Protected, Path: to.path, Why: protect.GitHint})
 	}
+	if err == nil && path.Base(to.path) == ".git" {
+		x.claim(to, true)
+	}
 	if err == nil && protect.IsHead(to.path) && s.Type() != journal.Folder {
 		err = x.adopt(path.Dir(to.path))
 	}

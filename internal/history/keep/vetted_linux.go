@@ -72,7 +72,7 @@ func (x *change) install(source, target file, as, old string) error {
 	out := os.NewFile(uintptr(fd), draft.name)
 	defer out.Close()
 	_ = unix.Fchmod(fd, source.state.Mode&0o777) // some file systems have no modes
-	if _, err = out.WriteString(text); err == nil {
+	if _, err = out.WriteString(protect.Marked(as, text)); err == nil {
 		x.made(fd, "", unix.AT_EMPTY_PATH)
 		err = unix.Renameat(draft.dir, draft.name, target.dir, target.name)
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/mitten/mitten/internal/box/plan/gitconfig"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
@@ -48,12 +49,27 @@ func (j Judge) Vetted(file string) bool {
 	switch dir := file[:at]; strings.ToLower(file[at+1:]) {
 	case ".git":
 		return !j.unlocks(file, file)
+	case "alternates":
+		return isAlternates(file)
 	case "commondir":
 		return !j.unlocksGit(file, dir)
 	case "config", "config.worktree":
 		return j.IsGit(dir) && !j.unlocksGit(file, dir)
 	}
 	return false
+}
+
+func isAlternates(file string) bool {
+	return strings.HasSuffix(strings.ToLower(file), "/objects/info/alternates")
+}
+
+// Marked returns what to store in a [Judge.Vetted] file. The objects that a repository borrows are
+// shown to its sandboxes, so a list of them that a sandbox wrote says so, whatever is granted.
+func Marked(file, text string) string {
+	if !isAlternates(file) || strings.HasPrefix(text, gitconfig.SandboxMark) {
+		return text
+	}
+	return gitconfig.SandboxMark + text
 }
 
 // unlocksGit reports whether a grant names a git folder that holds file, or a part of one.
@@ -127,7 +143,7 @@ var pointer = sync.OnceValue(func() *regexp.Regexp {
 // Vet judges what a [Judge.Vetted] file is to hold. old is what it holds now, which may stay.
 func (j Judge) Vet(file, old, text string) (why string) {
 	switch base := strings.ToLower(path.Base(file)); {
-	case text == old || text == "":
+	case text == old || text == "" || isAlternates(file):
 		return ""
 	case base == "commondir":
 		if common := path.Dir(path.Dir(file)); strings.TrimSuffix(text, "\n") == "../.." && path.Base(common) == "worktrees" && namedGit(path.Dir(common)) {

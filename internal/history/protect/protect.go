@@ -101,7 +101,7 @@ type Rules struct {
 	Globs           []Glob
 	// Hooks holds the relative values of core.hooksPath. Git looks for them in every working tree.
 	Hooks []string
-	// Watched holds patterns, with at most one *, for names that would be hidden, were they not the sandbox's own.
+	// Watched holds patterns, with at most one *, for names of which the supervisor must know that a sandbox wrote them.
 	Watched []string
 }
 

@@ -38,6 +38,8 @@ type delivery struct {
 	hash           string
 	// untracked names the branch, if it should follow its copy on the remote.
 	untracked string
+	// lfs says that Git LFS has been at work in the repository.
+	lfs bool
 }
 
 func (in pushInput) validate() error {
@@ -96,7 +98,7 @@ func (r *repo) delivery(in pushInput) (d delivery, err error) {
 	if d.remote, err = config.remote(in.Remote, config["branch."+branch+".pushremote"], config["remote.pushdefault"], followed); err != nil {
 		return d, err
 	}
-	d.url = d.remote
+	d.url, d.lfs = d.remote, config["lfs.repositoryformatversion"] != "" && config["filter.lfs.clean"] != ""
 	if _, named := config["remote."+d.remote+".url"]; named {
 		// Only git knows what pushurl and insteadOf make of the URL.
 		urls, err := r.query("remote", "get-url", "--push", "--all", "--", d.remote)
@@ -139,6 +141,14 @@ func push(r *repo, in pushInput) (*pushOutput, error) {
 	d, err := r.delivery(in)
 	if err != nil {
 		return nil, err
+	}
+	if d.lfs {
+		// A clone that a sandbox made has no hook to do this.
+		if answer, err := r.try(command{args: []string{"lfs", "push", "--", d.remote, d.hash}}); err != nil {
+			return nil, err
+		} else if answer.code != 0 {
+			return nil, r.unreachable(answer, d.url)
+		}
 	}
 	// No setting may send more than the one ref that was approved.
 	args := []string{"push", "--porcelain", "--no-follow-tags", "--recurse-submodules=no"}

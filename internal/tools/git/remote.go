@@ -16,7 +16,7 @@ import (
 type settings map[string]string
 
 func (r *repo) settings() (settings, error) {
-	text, err := r.query("config", "-z", "--get-regexp", `^(remote|branch|pull|push)\.`)
+	text, err := r.query("config", "-z", "--get-regexp", `^(remote|branch|pull|push|lfs|filter)\.`)
 	s := settings{}
 	for record := range strings.SplitSeq(text, "\x00") {
 		key, value, _ := strings.Cut(record, "\n")

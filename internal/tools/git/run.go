@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -112,6 +114,10 @@ func (r *repo) try(c command) (reply, error) {
 		return reply{}, shell.NotStarted(r.ctx, err, shell.Unusable("git", "repo", "install git, and let the policy read and run it"))
 	}
 	exit, err := process.Wait()
+	// Git LFS tries to install its hooks whenever it runs, and does without.
+	exit.Denials = slices.DeleteFunc(exit.Denials, func(d box.Denial) bool {
+		return d.Hint == protect.GitHint && path.Base(path.Dir(d.Target)) == "hooks" && strings.Contains(d.Target, ".git/")
+	})
 	answer := reply{
 		verb: c.args[0], code: exit.Code, denials: exit.Denials, notes: exit.Notes,
 		stdout: kept.text.String(), truncated: kept.truncated, stderr: stderr.Finish().Text,
@@ -122,14 +128,36 @@ func (r *repo) try(c command) (reply, error) {
 	case exit.Limit != nil:
 		return answer, &tool.Error{Code: tool.LimitExceeded, Message: exit.Limit.Message, Hint: exit.Limit.Hint}
 	}
+	if !slices.Contains([]string{"switch", "pull", "merge", "rebase"}, answer.verb) {
+		return answer, nil
+	}
 	// Git goes on, and may even succeed, when it cannot replace a file.
-	for _, d := range exit.Denials {
-		refused := d.Kind == protect.Protected || d.Kind == protect.Ruled || d.Kind == protect.Unkept
-		if refused && exit.Code == 0 && slices.Contains([]string{"switch", "pull", "merge", "rebase"}, answer.verb) {
-			return answer, answer.leftBehind()
-		}
+	readOnly := r.readOnlyIn(answer.stderr)
+	answer.denials = append(readOnly, answer.denials...)
+	if exit.Code == 0 && (len(readOnly) > 0 || slices.ContainsFunc(exit.Denials, func(d box.Denial) bool {
+		return d.Kind == protect.Protected || d.Kind == protect.Ruled || d.Kind == protect.Unkept
+	})) {
+		return answer, answer.leftBehind()
 	}
 	return answer, nil
+}
+
+// unwritten matches git's complaints about files of the working tree.
+var unwritten = regexp.MustCompile(`(?m)^\w+: (?:unable to (?:unlink|unlink old|rmdir|create file|create symlink)|cannot create directory at) '?(.*?)'?: (?:Read-only file system|Permission denied)$`)
+
+// readOnlyIn returns the denials behind those. Git names files from the top, which may lie above the workspace.
+func (r *repo) readOnlyIn(stderr string) (denials []box.Denial) {
+	matches := unwritten.FindAllStringSubmatch(stderr, -1)
+	if len(matches) == 0 {
+		return nil
+	}
+	top, _ := r.query("rev-parse", "--show-toplevel") // without it, the names start at /, which is read-only too
+	for _, match := range matches {
+		if denial, blocked := r.box.Explain(path.Join("/", top, match[1]), true); blocked {
+			denials = append(denials, denial)
+		}
+	}
+	return denials
 }
 
 // run runs a command that has to succeed.

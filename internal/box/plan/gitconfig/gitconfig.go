@@ -115,3 +115,6 @@ var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`, 
 
 // Quote spells a value.
 func Quote(value string) string { return `"` + escaper.Replace(value) + `"` }
+
+// SandboxMark starts each objects/info/alternates that a sandbox has written. To git it is a comment.
+const SandboxMark = "# Written in a sandbox, so Mitten shows nothing on its account.\n"

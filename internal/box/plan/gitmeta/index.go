@@ -42,11 +42,17 @@ type Entry struct {
 // Tracks reports whether the index holds this file, or anything beneath this
 // folder. In doubt, as with a split or damaged index, it reports false.
 func (r Repo) Tracks(host *hostfs.Reader, workspaceRelative string) bool {
-	want := path.Clean(filepath.ToSlash(workspaceRelative))
+	return r.tracks(host, path.Clean(filepath.ToSlash(workspaceRelative)), true)
+}
+
+// TracksBeneath is Tracks without the folder itself, which would be a submodule.
+func (r Repo) TracksBeneath(host *hostfs.Reader, dir string) bool { return r.tracks(host, dir, false) }
+
+func (r Repo) tracks(host *hostfs.Reader, want string, itself bool) bool {
 	// Names are sorted, and "0" is the byte after "/".
 	beneath, past := []byte(want+"/"), want+"0"
 	for name := range r.entries(host) {
-		if want == "." || string(name) == want || bytes.HasPrefix(name, beneath) {
+		if want == "." || itself && string(name) == want || bytes.HasPrefix(name, beneath) {
 			return true
 		}
 		if string(name) >= past {

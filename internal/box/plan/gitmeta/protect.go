@@ -76,6 +76,9 @@ func (in *inspector) protectCommon(dir, tree string) settings {
 	if tree == "" && set.worktree != "" {
 		tree = follow(in.host, from(dir, set.worktree)).real
 	}
+	if in.borrows {
+		in.borrow(dir)
+	}
 	in.protectTree(tree, set.hooksPaths)
 	in.protectWorktrees(filepath.Join(dir, "worktrees"), set.hooksPaths)
 	in.protectModules(filepath.Join(dir, "modules"))
@@ -225,14 +228,9 @@ func (in *inspector) freeze(dir string) {
 // protectEnclosing serves a workspace that is a subfolder of a repository,
 // whose hooks or included config may live in that subfolder.
 func (in *inspector) protectEnclosing() {
-	for dir := in.workspace; dir != filepath.Dir(dir); {
-		dir = filepath.Dir(dir)
-		gitDir := filepath.Join(dir, ".git")
-		if info := in.host.Lstat(gitDir); info != nil {
-			if info.IsDir() {
-				in.protectCommon(gitDir, dir)
-			}
-			return
+	if top := Enclosing(in.host, in.workspace); top != "" {
+		if gitDir := follow(in.host, filepath.Join(top, ".git")); gitDir.isDir() && len(gitDir.links) == 0 {
+			in.protectCommon(gitDir.real, top)
 		}
 	}
 }

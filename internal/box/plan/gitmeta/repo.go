@@ -26,6 +26,8 @@ type Repo struct {
 	GitDir string
 	// Shared is a git folder outside the workspace to mount writable, or "".
 	Shared string
+	// Borrowed lists the outside folders of objects that it needs. Unlent lists those that it names, but that cannot be trusted.
+	Borrowed, Unlent []string
 	// ReadOnly lists what decides the code that git runs, whether or not it exists, but for the config, hooks
 	// and pointers at their usual places. Each path lies in the workspace, in Shared or in a writable path.
 	// Where one holds GitDir, that stays writable.
@@ -56,6 +58,7 @@ func Inspect(host *hostfs.Reader, workspace string, writable func(path string) b
 		if in.repo.Shared != "" { // the pointer decides a grant
 			in.protect(dotGit)
 		}
+		in.borrows = in.repo.Shared != "" || common == dotGit // a command can point .git at any nested repository
 		in.repo.sha256 = in.protectCommon(common, workspace).sha256
 	}
 	return in.result()
@@ -67,6 +70,7 @@ type inspector struct {
 	writable  func(string) bool
 	repo      Repo
 	global    []string
+	borrows   bool
 	folders   int // how many more submodules and worktrees to look at
 	configs   configReader
 }

@@ -52,7 +52,7 @@ func (j *judge) decide(old record) record {
 			tracked && (wasVisible || !old.Full) && entry.Matches(j.host, file):
 			next.Visible[key(name)] = id
 			continue
-		case !isTopDotenv(name) && j.harmless(name):
+		case !isTopDotenv(strings.TrimPrefix(name, j.set.tree.first+"/")) && j.harmless(name):
 			continue // and is judged again when it changes
 		case len(next.Hidden) < maxRecorded:
 			next.Hidden = append(next.Hidden, key(name))

@@ -1,6 +1,7 @@
 package secretfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -49,8 +50,26 @@ type Set struct {
 // "" they last as long as the Set. The folder skip is not searched.
 //
 // Open may go by an earlier run's walk. Call [Set.Search] before anything runs.
-func Open(workspace string, repo gitmeta.Repo, record, skip string) (s *Set, err error) {
-	s = &Set{workspace: workspace, repo: repo, path: record, claims: map[string]*claim{}, tree: &tree{root: workspace, skip: skip, folders: map[string]*folder{}}}
+func Open(workspace string, repo gitmeta.Repo, record, skip string) (*Set, error) {
+	return open(&tree{root: workspace, skip: skip}, repo, record)
+}
+
+// OpenAround is Open for all of the repository at top, of which the workspace is a subfolder. own is the record that
+// the workspace would have by itself. A command can make it a repository of its own, and that must bring no first look.
+func OpenAround(top, workspace string, repo gitmeta.Repo, shared, own, skip string) (*Set, error) {
+	err := (&Set{path: own}).update(func(r record) record {
+		r.Version = cmp.Or(r.Version, version)
+		return r
+	})
+	if err != nil {
+		return nil, fmt.Errorf("keep the record of hidden files: %w", err)
+	}
+	return open(&tree{root: top, first: workspace[len(top)+1:], skip: skip}, repo, shared)
+}
+
+func open(t *tree, repo gitmeta.Repo, record string) (s *Set, err error) {
+	t.folders = map[string]*folder{}
+	s = &Set{workspace: t.root, repo: repo, path: record, claims: map[string]*claim{}, tree: t}
 	if record != "" {
 		if s.known, err = load(record); err != nil {
 			return nil, fmt.Errorf("read the record of hidden files: %w", err)

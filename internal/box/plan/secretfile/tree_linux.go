@@ -28,6 +28,7 @@ const (
 // changes when an entry comes or goes, so only such folders are listed again.
 type tree struct {
 	root, skip string
+	first      string // the workspace's path from the root, if that is the repository around it
 	file       string // where it is kept between runs, or ""
 
 	folders map[string]*folder // by path from the root, which is ""
@@ -68,15 +69,27 @@ func (t *tree) candidates(walk bool) ([]string, error) {
 		}
 		t.due = time.Now().Add(max(time.Second, 50*time.Since(began)))
 	}
-	return slices.Concat(top.names, t.names), err
+	names := slices.Concat(top.names, t.names)
+	if t.first != "" {
+		if f, err := t.look(t.first, maxEntries); err == nil { // a walk reports any failure
+			names = append(names, f.names...)
+		}
+	}
+	return names, err
 }
 
-// walk goes breadth first, so that a bound cuts off the deepest folders.
+// walk goes breadth first, so that a bound cuts off the deepest folders. It finishes the workspace before the rest.
 func (t *tree) walk(look func(dir string, limit int) (*folder, error)) error {
 	var names, repos []string
 	seen, missed, entries, fresh := make(map[string]*folder, len(t.folders)), "", 0, false
-	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
+	for queue, rest := []string{t.first}, t.first != ""; len(queue) > 0 || rest; queue = queue[1:] {
+		if len(queue) == 0 {
+			queue, rest = []string{""}, false
+		}
 		dir, old := queue[0], t.folders[queue[0]]
+		if seen[dir] != nil {
+			continue
+		}
 		f, err := look(dir, maxEntries-entries)
 		switch {
 		case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE), errors.Is(err, unix.ENOMEM):
