@@ -83,7 +83,7 @@ func TestLiveSandbox(t *testing.T) {
 			fails(t, box, "touch /dev/new", "Permission denied")
 			return
 		}
-		writable := []string{dir, "/tmp", "/dev/shm", "/dev/pts", "/proc", succeeds(t, box, "cd && pwd -P")}
+		writable := []string{dir, "/tmp", "/var/tmp", "/dev/shm", "/dev/pts", "/proc", succeeds(t, box, "cd && pwd -P")}
 		for line := range strings.Lines(succeeds(t, box, "cat /proc/self/mountinfo")) {
 			fields := strings.Fields(line)
 			at, options := fields[4], strings.Split(fields[5], ",")

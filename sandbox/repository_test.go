@@ -278,6 +278,7 @@ func TestVarTmpIsPrivate(t *testing.T) {
 		prints(t, box, "mkdir "+name+" && echo a > "+name+"/a && cp "+name+"/a . && mv "+name+"/a "+name+"/b && cat a "+name+"/b", "a\na")
 		wantAbsent(t, name)
 		fails(t, box, "cat "+canary, "No such file")
+		wantHint(t, box, "cat "+canary, "read_paths")
 		fails(t, start(t, policy.ForTools(workspace)), "ls "+name, "No such file")
 	}
 	prints(t, start(t, policy.ForTools(t.TempDir()).AllowRead("/var/tmp")), "cat "+canary, "CANARY")

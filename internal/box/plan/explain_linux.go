@@ -21,6 +21,8 @@ func (p *Plan) Explain(guards []Guard, file string, write bool) (kind, hint stri
 	switch {
 	case ok && g.origin == home && !write:
 		return "read", "the sandbox has a home folder of its own; show the real file with --read, or under policy.read_paths"
+	case ok && g.origin == private && g.Target == varTmp && !write:
+		return "read", "the sandbox has a /var/tmp of its own; show the real file with --read, or under policy.read_paths"
 	case ok && g.Writable, ok && !write && g.Kind != wire.Scaffold, hostfs.Within(file, "/proc"), hostfs.Within(file, "/.mitten"), ok && g.origin == builtIn && g.Devices:
 		return "", ""
 	case hostfs.Within(file, "/dev") && !hostfs.Within(file, "/dev/shm"):
