@@ -9,11 +9,44 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box/backend"
+	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/gateway"
 )
 
 const maxReached = 100
+
+// openGateway adds the way out to a spec, with what the plan must know of it.
+func (b *Box) openGateway(spec *backend.Spec, o Options) (err error) {
+	n, secrets := &spec.Plan.Network, slices.Clone(o.Secrets)
+	if o.Name != "" {
+		o.Opened = nil
+	}
+	n.MayOpen = o.Opened != nil
+	if b.kind.Mounts { // without which git's config cannot be covered
+		if n.Lent, err = plan.GitSecrets(spec.Policy, spec.Plan); err != nil {
+			return err
+		}
+	}
+	for _, s := range n.Lent {
+		secrets = append(secrets, gateway.Secret(s))
+	}
+	for _, s := range o.Secrets {
+		n.Secrets = append(n.Secrets, plan.Secret(s))
+	}
+	for _, s := range o.Withheld {
+		n.Withheld = append(n.Withheld, plan.Secret(s))
+	}
+	if b.gateway, err = gateway.New(gateway.Options{Network: spec.Policy.Network, Hosts: spec.Policy.Hosts, Secrets: secrets, Opened: o.Opened, Owner: o.Owner}); err != nil {
+		return err
+	}
+	if n.Trust, err = b.gateway.TrustBundle(); err != nil {
+		b.gateway.Close()
+	}
+	spec.Gateway = b.gateway
+	return err
+}
 
 // observer gives each event of the network to the command that caused it.
 type observer struct{ *Box }

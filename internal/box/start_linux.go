@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -18,7 +17,6 @@ import (
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
-	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
@@ -75,31 +73,4 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	b.attach(instance)
 	b.writes.serve(conn, b, o)
 	return b, nil
-}
-
-// openGateway adds the way out to a spec, with what the plan must know of it.
-func (b *Box) openGateway(spec *backend.Spec, o Options) (err error) {
-	n, secrets := &spec.Plan.Network, slices.Clone(o.Secrets)
-	if b.kind.Mounts { // without which git's config cannot be covered
-		if n.Lent, err = plan.GitSecrets(spec.Policy, spec.Plan); err != nil {
-			return err
-		}
-	}
-	for _, s := range n.Lent {
-		secrets = append(secrets, gateway.Secret(s))
-	}
-	for _, s := range o.Secrets {
-		n.Secrets = append(n.Secrets, plan.Secret(s))
-	}
-	for _, s := range o.Withheld {
-		n.Withheld = append(n.Withheld, plan.Secret(s))
-	}
-	if b.gateway, err = gateway.New(gateway.Options{Network: spec.Policy.Network, Hosts: spec.Policy.Hosts, Secrets: secrets, Owner: o.Owner}); err != nil {
-		return err
-	}
-	if n.Trust, err = b.gateway.TrustBundle(); err != nil {
-		b.gateway.Close()
-	}
-	spec.Gateway = b.gateway
-	return err
 }

@@ -50,6 +50,8 @@ type Options struct {
 	Secrets []gateway.Secret
 	// Withheld are secrets that it may not use. No variable that holds one is passed on.
 	Withheld []gateway.Secret
+	// Opened adds to the policy's network while it runs. A sandbox with a Name ignores it.
+	Opened *gateway.Opened
 	// Name gives it a home folder apart from other sandboxes with the same policy.
 	Name string
 	// Program identifies the one program, chosen by the user, that it runs. Its

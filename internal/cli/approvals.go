@@ -50,6 +50,8 @@ func approvalsCommand() *cobra.Command {
 			entry := fmt.Sprintf("request %s, which expires in %v\n%s%s\n", r.ID, time.Until(r.Expires).Round(time.Second), r.Text(), r.Story())
 			if r.Scope != "" {
 				entry += "--session would approve: " + display.Escape(r.Scope, "") + "\n"
+			} else if r.Rememberable {
+				entry += "--remember would keep these hosts open for the workspace\n"
 			}
 			list = append(list, entry)
 		}
@@ -60,6 +62,7 @@ func approvalsCommand() *cobra.Command {
 	yes, no := approval.Answer{Approve: true}, approval.Answer{}
 	approve := f.settleCommand("approve ID", "Let the same call pass once", &yes)
 	approve.Flags().BoolVar(&yes.ForSession, "session", false, "approve the request's scope too, from now on, for the session that asked")
+	approve.Flags().BoolVar(&yes.Remember, "remember", false, "keep the hosts of a network:request open for its user and workspace")
 	deny := f.settleCommand("deny ID", "Refuse the call when it is repeated", &no)
 	deny.Flags().StringVar(&no.Reason, "reason", "", "the `TEXT` that the model receives")
 	show := f.requestCommand("show ID", "Print one request whole, and what has become of it", func(_ context.Context, _ approval.Queue, r approval.Status) (string, error) {
@@ -104,6 +107,10 @@ func (f *queueFlags) settleCommand(use, short string, answer *approval.Answer) *
 			return "", hint.With(fmt.Errorf("%s was made in %s", r.ID, r.Workspace), "leave out --workspace, or name that folder")
 		case answer.ForSession && r.Scope == "":
 			return "", hint.With(fmt.Errorf("%s asks each time, so it cannot be approved for a session", r.Tool), "leave out --session")
+		case answer.Remember && !r.Rememberable:
+			return "", hint.With(fmt.Errorf("a yes to %s cannot be remembered", r.Tool), "leave out --remember")
+		case answer.Remember:
+			verdict = "approved " + r.ID + ": once its call has run, its hosts stay open for the workspace, until mitten hosts revoke"
 		case answer.ForSession:
 			verdict = "approved " + r.ID + ", and for its session: " + display.Escape(r.Scope, "")
 		case answer.Approve && r.CallWaits:

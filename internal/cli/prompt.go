@@ -20,16 +20,21 @@ import (
 func askOn(tty *os.File) session.Approver {
 	return func(ctx context.Context, request approval.Request) (approval.Answer, error) {
 		// What was typed before the question is no answer to it.
-		err := discardTyped(tty)
+		err, question := discardTyped(tty), "Approve it once? Type y, or n and any reason [y/N]: "
+		if request.Rememberable { // a plain yes would end with this call's session
+			question = "Approve it? Type y, remember to keep it for this workspace, or n and any reason [y/N]: "
+		}
 		if err == nil {
-			_, err = io.WriteString(tty, request.Text()+"Approve it once? Type y, or n and any reason [y/N]: ")
+			_, err = io.WriteString(tty, request.Text()+question)
 		}
 		if err != nil {
 			return approval.Answer{}, fmt.Errorf("cannot ask on the terminal: %w", err)
 		}
 		defer context.AfterFunc(ctx, func() { _ = tty.SetReadDeadline(time.Now()) })()
 		line, err := bufio.NewReader(tty).ReadString('\n')
-		if err == nil {
+		if err == nil && request.Rememberable && strings.EqualFold(strings.TrimSpace(line), "remember") {
+			return approval.Answer{Approve: true, Remember: true}, nil
+		} else if err == nil {
 			return readAnswer(line), nil
 		}
 		// Half an answer must not reach the shell as a command.

@@ -89,14 +89,19 @@ func isName(host string) bool {
 	return err != nil && host != localhost
 }
 
-// allowHint names the setting that allows t.
-func allowHint(t Target) string {
+// entryFor returns what a policy lists to allow t.
+func entryFor(t Target) policy.Destination {
 	d := policy.Destination{Host: t.Host, Port: t.Port}
 	// Without a port, a host called full would read as the setting that allows every host.
 	if isWebPort(t.Port) && !slices.Contains([]string{localhost, "none", "full"}, t.Host) {
 		d.Port = policy.WebPorts
 	}
-	return "allow it with --net " + d.String() + ", or under policy.network"
+	return d
+}
+
+// allowHint names the setting that allows t.
+func allowHint(t Target) string {
+	return "allow it with --net " + entryFor(t).String() + ", or under policy.network"
 }
 
 func malformed(target string) *Refusal {
@@ -111,13 +116,17 @@ func (g *Gateway) unlisted(shown string, t Target) *Refusal {
 	if g.isNone() {
 		reason = "the sandbox has no network"
 	}
-	return &Refusal{Target: shown, Reason: reason, Hint: allowHint(t)}
+	hint := allowHint(t)
+	if d := entryFor(t); g.opened.offers(d) {
+		hint = "ask for " + d.String() + " with the tool network:request; the operator can also " + hint
+	}
+	return &Refusal{Target: shown, Reason: reason, Hint: hint}
 }
 
-func (g *Gateway) isNone() bool { return !g.full && len(g.allow) == 0 }
+func (g *Gateway) isNone() bool { return !g.full && len(g.allow) == 0 && len(g.opened.current()) == 0 }
 
 func (g *Gateway) listsHost(host string) bool {
-	return slices.ContainsFunc(g.allow, func(r rule) bool { return r.hasHost(host) })
+	return slices.ContainsFunc(slices.Concat(g.allow, g.opened.current()), func(r rule) bool { return r.hasHost(host) })
 }
 
 // CheckName returns nil if name may be used on some port. It never resolves it.
@@ -129,6 +138,11 @@ func (g *Gateway) CheckName(name string) *Refusal {
 	case g.listsHost(host), g.full && isName(host):
 		return nil
 	case isName(host):
+		if i := slices.IndexFunc(g.mirrors, func(d policy.Destination) bool { return d.Host == host }); i >= 0 {
+			refusal := g.unlisted(host, Target{host, g.mirrors[i].Port})
+			refusal.Reason = "it is the user's package mirror, but " + refusal.Reason
+			return refusal
+		}
 		refusal := g.unlisted(host, Target{host, 443})
 		refusal.Hint += " (add :PORT for a port other than 80 and 443)"
 		return refusal
@@ -150,7 +164,7 @@ func (g *Gateway) check(given Target) (Target, *Refusal) {
 		return given, malformed(given.String())
 	}
 	t := Target{host, given.Port}
-	if g.allow.cover(t) || g.full && isName(host) {
+	if g.allow.cover(t) || g.opened.current().cover(t) || g.full && isName(host) {
 		return t, nil
 	}
 	refusal := g.unlisted(t.String(), t)

@@ -28,6 +28,10 @@ type Options struct {
 	// Hosts pins names to addresses. A pin allows nothing by itself.
 	Hosts   map[string]string
 	Secrets []Secret
+	// Opened adds to Network while the gateway runs.
+	Opened *Opened
+	// Mirrors are where the user's packages come from. They only make hints exact.
+	Mirrors []policy.Destination
 	// Owner says whose published ports it may reach: see [Gateway.Reserve].
 	Owner string
 
@@ -58,6 +62,8 @@ func (r *Refusal) Error() string { return "blocked a connection to " + r.Target 
 type Gateway struct {
 	full    bool
 	allow   rules
+	opened  *Opened
+	mirrors []policy.Destination
 	pins    map[string]netip.Addr
 	secrets []secret
 	owner   string
@@ -81,7 +87,7 @@ type Gateway struct {
 // New checks the options. It does no I/O and makes no keys.
 func New(o Options) (*Gateway, error) {
 	g := &Gateway{
-		full: o.Network.Full, owner: o.Owner, pins: make(map[string]netip.Addr, len(o.Hosts)),
+		full: o.Network.Full, opened: o.Opened, mirrors: o.Mirrors, owner: o.Owner, pins: make(map[string]netip.Addr, len(o.Hosts)),
 		resolve: o.Resolve, dial: o.Dial, getenv: o.Getenv,
 	}
 	var err error

@@ -23,7 +23,7 @@ var systemBundles = []string{
 // operator's, and the gateway's own authority if there are secrets. It returns
 // "" when the sandbox needs nothing but the system's.
 func (g *Gateway) TrustBundle() (string, error) {
-	if g.isNone() || len(g.secrets) == 0 && g.getenv(certFileVariable) == "" {
+	if g.isNone() && g.opened == nil || len(g.secrets) == 0 && g.getenv(certFileVariable) == "" {
 		return "", nil
 	}
 	roots, err := g.rootsPEM()

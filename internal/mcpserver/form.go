@@ -18,6 +18,9 @@ func form(request approval.Request) *mcp.ElicitParams {
 		text += "a yes for this session covers: " + display.Escape(request.Scope, "") + "\n"
 		choices, labels = append(choices, "session"), append(labels, "Yes, for this session")
 	}
+	if request.Rememberable {
+		choices, labels = append(choices, "remember"), []string{"Yes, for this session", "Yes, and remember it for this workspace"}
+	}
 	return &mcp.ElicitParams{
 		Mode:    "form",
 		Message: "Approve this call?\n\n" + fenced(text),
@@ -68,6 +71,8 @@ func readForm(request approval.Request, reply *mcp.ElicitResult, client *mcp.Imp
 		answer.Approve = true
 	case understood && decision == "session" && request.Scope != "":
 		answer.Approve, answer.ForSession = true, true
+	case understood && decision == "remember" && request.Rememberable:
+		answer.Approve, answer.Remember = true, true
 	default:
 		return approval.Answer{}, approval.ErrNobody
 	}

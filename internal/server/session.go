@@ -137,6 +137,9 @@ func (s *Server) open(one *userSession) (*session.Session, error) {
 	}
 	if s.shared() { // a private server has no address that a browser could open
 		terms.Publish = one.publish
+		// Its clients may approve their own calls, which must not widen the operator's policy.
+		ceiling := s.Config.PolicyFor(p.Workspace).Network
+		terms.Ceiling = &ceiling
 	}
 	running, err := s.Runtime.Open(terms)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/tools/network"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -265,6 +266,7 @@ func (c *call) word(intent tool.Intent, asks []tool.Ask, preview tool.Preview, i
 		ID: approval.NewID(), Tool: c.entry.Name, Arguments: redact.JSON(c.args, clean), User: s.user, Workspace: s.Workspace(),
 		Session: s.id, Preview: clean(preview.Text), Expires: time.Now().Add(cmp.Or(s.runtime.options.Config.Approvals.Expiry, approval.DefaultExpiry)),
 	}
+	r.Rememberable = c.entry.Name == network.Name
 	var scopes []string
 	grants := map[string]string{}
 	for _, ask := range asks {

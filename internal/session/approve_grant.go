@@ -57,8 +57,11 @@ func (c *call) ungranted(ctx context.Context, asks []tool.Ask) (rest []tool.Ask,
 	return rest, by, nil
 }
 
-// grant makes an answer hold for this session, if it is such a yes.
+// grant makes an answer hold for this session, or for the workspace, if it is such a yes.
 func (c *call) grant(ctx context.Context, request approval.Request, answer approval.Answer) error {
+	if answer.Approve && answer.Remember && request.Rememberable {
+		return c.rememberHosts(ctx, answer.By)
+	}
 	if !answer.Approve || !answer.ForSession {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/tools/git"
+	"github.com/mitten/mitten/internal/tools/network"
 	"github.com/mitten/mitten/internal/tools/process"
 	"github.com/mitten/mitten/internal/tools/repl"
 	"github.com/mitten/mitten/internal/tools/shell"
@@ -28,5 +29,5 @@ func (rt *Runtime) builtins() []tool.Tool {
 	if config.KeepsHistory(c) {
 		local = append(local, undo.Tools()...)
 	}
-	return slices.Concat(local, process.Tools(allowlist), repl.Tools(allowlist), git.Tools(), web.Tools(urls))
+	return slices.Concat(append(local, network.Tool()), process.Tools(allowlist), repl.Tools(allowlist), git.Tools(), web.Tools(urls))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/tools/network"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -75,7 +76,13 @@ func (s *Session) Ready(ctx context.Context) error {
 
 // WatchTools calls changed whenever [Session.Tools] may have changed, until
 // stop is called.
-func (s *Session) WatchTools(changed func()) (stop func()) { return s.tools.Watch(changed) }
+func (s *Session) WatchTools(changed func()) (stop func()) {
+	stopTools, stopHosts := s.tools.Watch(changed), s.access.Watch(changed) // an open host can make a tool available
+	return func() {
+		stopTools()
+		stopHosts()
+	}
+}
 
 // Tool finds a tool by either name. It waits for one that may still be loading.
 func (s *Session) Tool(ctx context.Context, name string) (tool.Entry, error) {
@@ -122,7 +129,9 @@ func (s *Session) failedServer(name string, unknown error) (tool.Entry, error) {
 // judge marks a tool that cannot work under the session's policy.
 func (s *Session) judge(entry tool.Entry) tool.Entry {
 	if entry.Unavailable == "" && entry.Needs != nil {
-		entry.Unavailable = entry.Needs(s.scope.Policy)
+		entry.Unavailable = entry.Needs(s.reach())
+	} else if entry.Unavailable == "" && entry.Name == network.Name {
+		entry.Unavailable = s.judgeRequest()
 	}
 	return entry
 }

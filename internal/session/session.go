@@ -19,6 +19,7 @@ import (
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/network"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -44,6 +45,8 @@ type Terms struct {
 	Life context.Context
 	// Apart keeps its home folders from every other session.
 	Apart bool
+	// Ceiling, unless nil, bounds the hosts that network:request can open.
+	Ceiling *policy.Network
 	// Publish opens a port in place of a listener on the host's loopback.
 	Publish jobs.Publisher
 	// Admit may refuse a valid call, or else returns what to call when that has ended. It lets MaxCalls run at once.
@@ -59,6 +62,9 @@ type Session struct {
 	scope    *scope.Scope
 	id, user string
 	terms    Terms
+	// access holds the hosts that people have opened, and hostsKey is the workspace that they are remembered for.
+	access   network.Access
+	hostsKey string
 	// resumed is set until a result has said that the session lost its processes.
 	resumed atomic.Bool
 	// run tells this stretch of a server's session from those before an interruption.
@@ -125,7 +131,8 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 	if err != nil {
 		return nil, err
 	}
-	g.Options.WorkspaceID = s.terms.WorkspaceID
+	g.Options.WorkspaceID, g.Options.Opened = s.terms.WorkspaceID, &s.access.Opened
+	s.access.Veto, s.access.Opened.Offers, s.hostsKey = s.vetoHost, s.offersHost, cmp.Or(s.terms.WorkspaceID, hostfs.Real(p.Workspace))
 	g.Options.Author = history.Author{
 		Call:  history.Call{Tool: "mitten", Summary: "a tool's or a server's own work, outside any call", User: s.user, Session: s.id},
 		Rules: rt.rules.Writes("mitten", s.user, p.Workspace),
@@ -137,6 +144,7 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 	owned.User, owned.Secrets, owned.Logger = s.user, g.Secrets, redact.Logger(rt.options.Logger, g.Secrets.Redactor)
 	owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts, owned.Jobs.Publish = bounds.MaxProcesses, bounds.MaxPorts, s.terms.Publish
 	owned.Store = cmp.Or(g.Options.History, config.HistoryIn(rt.options.Config, hostfs.Real(g.Options.State)))
+	s.access.Attach(owned)
 	if s.terms.Resumed {
 		owned.Jobs.Resume()
 	}

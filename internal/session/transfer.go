@@ -34,6 +34,9 @@ func (s *Session) transfer(ctx context.Context, t tool.Tool, args []byte, o Call
 
 // find looks the call's tool up. An unlisted one exists only where the one that it is like does.
 func (c *call) find(ctx context.Context, name string) (tool.Entry, error) {
+	if err := c.session.recallHosts(ctx); err != nil { // they decide which tools can work
+		return tool.Entry{}, err
+	}
 	if c.unlisted == nil {
 		return c.session.Tool(ctx, name)
 	}

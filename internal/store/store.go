@@ -8,6 +8,7 @@ import "errors"
 type Store interface {
 	Trail
 	Approvals
+	Hosts
 	Server
 	// Folder is a local one, for what belongs to the processes of this machine.
 	Folder() string

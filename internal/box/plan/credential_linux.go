@@ -86,7 +86,7 @@ func (c *gitConfigs) standIn(credential gitmeta.Credential) string {
 // hosts. As secrets of the gateway they go on working, and stay outside. A tool's
 // own sandbox, which has a name, gets none.
 func GitSecrets(p policy.Policy, o Options) (lent []Secret, err error) {
-	if o.Name != "" || p.Network.IsNone() {
+	if o.Name != "" || p.Network.IsNone() && !o.Network.MayOpen {
 		return nil, nil
 	}
 	plan := &Plan{policy: p}

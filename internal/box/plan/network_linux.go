@@ -22,6 +22,8 @@ type Network struct {
 	Secrets, Withheld []Secret
 	// Lent are the credentials in git's config that the gateway makes real.
 	Lent []Secret
+	// MayOpen says that hosts can be added to the policy's while the sandbox runs.
+	MayOpen bool
 }
 
 // Secret is a value that must stay outside, and what stands for it inside.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway"
@@ -30,7 +31,7 @@ func (d *PortProxy) Answer(query []byte) (answer wire.Answer) {
 	var alias netip.Addr
 	answer.Reply, alias = d.resolver.answer(query, 0)
 	if name, ok := d.resolver.nameOf(alias); ok {
-		for _, port := range d.ports {
+		for _, port := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.ports, d.gateway.OpenedPorts(name))))) {
 			if d.gateway.Check(gateway.Target{Host: name, Port: int(port)}) == nil {
 				answer.Listen = append(answer.Listen, netip.AddrPortFrom(alias, port))
 			}

@@ -30,8 +30,10 @@ type Request struct {
 	Writes []string `json:"writes,omitempty"`
 	// Scope spells out what an approval for the session would cover. It is
 	// empty when the call can be approved only once.
-	Scope   string    `json:"scope,omitempty"`
-	Expires time.Time `json:"expires"`
+	Scope string `json:"scope,omitempty"`
+	// Rememberable says that a yes can hold for the workspace from then on, as one to network:request can.
+	Rememberable bool      `json:"rememberable,omitempty"`
+	Expires      time.Time `json:"expires"`
 
 	binding string // set by the Queue that returned it
 	call    string
@@ -49,6 +51,8 @@ type Answer struct {
 	Approve bool `json:"approve"`
 	// ForSession extends an approval to the request's Scope, if it has one.
 	ForSession bool `json:"for_session,omitempty"`
+	// Remember makes it hold for the user and the workspace, if the request is Rememberable.
+	Remember bool `json:"remember,omitempty"`
 	// Reason goes to the model with a no.
 	Reason string `json:"reason,omitempty"`
 	// By names who answered, for the audit trail.

@@ -121,6 +121,8 @@ func (s Status) Story() string {
 	}
 	if s.Answer.Approve && s.Answer.ForSession {
 		verdict += " for the session"
+	} else if s.Answer.Approve && s.Answer.Remember {
+		verdict += " for the workspace"
 	}
 	if s.Answer.By != "" {
 		verdict += " by " + display.Escape(s.Answer.By, "")

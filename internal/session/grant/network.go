@@ -75,3 +75,8 @@ func isPublic(host string) bool {
 	defer full.Close()
 	return prefix.IsSingleIP() && full.Check(gateway.Target{Host: prefix.Addr().String(), Port: 443}) == nil
 }
+
+// Covers reports whether n allows all of d.
+func Covers(n policy.Network, d policy.Destination) bool {
+	return slices.Contains(CommonNetwork(n, policy.Network{Allow: []policy.Destination{d}}).Allow, d)
+}

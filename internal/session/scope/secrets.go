@@ -57,7 +57,7 @@ func (s *Scope) Gateway() (*gateway.Gateway, error) {
 		return nil, errClosed
 	}
 	if s.gateway == nil {
-		if s.gateway, err = gateway.New(gateway.Options{Network: s.Policy.Network, Hosts: s.Policy.Hosts, Secrets: secrets, Owner: s.options.Owner}); err != nil {
+		if s.gateway, err = gateway.New(gateway.Options{Network: s.Policy.Network, Hosts: s.Policy.Hosts, Secrets: secrets, Opened: s.options.Opened, Owner: s.options.Owner}); err != nil {
 			return nil, tool.Errorf(tool.Unavailable, "%v", err)
 		}
 	}

@@ -27,6 +27,7 @@ CREATE TRIGGER audit_emptied AFTER UPDATE OF kind ON audit WHEN old.kind = 'call
 	UPDATE audit_users SET calls = calls - 1 WHERE user = old.user;
 END;`,
 	approvalStatesSchema + grantsSchema,
+	hostsSchema,
 }
 
 // migrate runs the steps that the file lacks, all or none.
