@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/url"
 	"os"
@@ -21,6 +23,13 @@ func (h *networkHost) shut(more string) []string {
 	file := h.home + "/shut.yaml"
 	h.write(file, "shell: {unlisted: allow}\npolicy: {hosts: {svc.test: 127.0.0.1, other.test: 127.0.0.1}}\n"+more+"\n")
 	return []string{"--config", file}
+}
+
+func isolated(kind string) string {
+	if kind == "gvisor" {
+		return "isolation: gvisor\ngvisor: {path: '" + os.Getenv("MITTEN_TEST_RUNSC") + "'}\n"
+	}
+	return "isolation: " + kind + "\n"
 }
 
 // mitten runs a command on the host's state, which must succeed.
@@ -74,10 +83,7 @@ func TestAYesOpensAHostInTheRunningSandbox(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			h := newNetworkHost(t, "curl")
 			wanted, other := h.serve("svc.test", http.HandlerFunc(greet)), h.serve("other.test", http.HandlerFunc(greet))
-			config := "isolation: " + kind + "\nrules: [{tool: 'network:*', action: allow}]" // which does not spare the question
-			if kind == "gvisor" {
-				config += "\ngvisor: {path: '" + os.Getenv("MITTEN_TEST_RUNSC") + "'}"
-			}
+			config := isolated(kind) + "rules: [{tool: 'network:*', action: allow}]" // which does not spare the question
 			a := h.connect(h.shut(config)...)
 			a.succeeds(`echo kept >"${TMPDIR:-/tmp}/mark"`)
 			if reply := a.wantReach(wanted, false); !strings.Contains(reply.whole, "network:request") || a.offers("http_fetch") {
@@ -153,4 +159,23 @@ func TestSomeHostsCannotBeRequested(t *testing.T) {
 	if reply := a.wantReach(server, false); strings.Contains(reply.whole, "network:request") || !strings.Contains(reply.whole, "--net") {
 		t.Errorf("the hint for a denied host is %s", reply.whole)
 	}
+}
+
+func TestAServersPolicyBoundsARequest(t *testing.T) {
+	h := newNetworkHost(t)
+	config := h.home + "/serve.yaml"
+	h.write(config, "policy: {network: [svc.test]}\n")
+	d := h.startDaemon(true, "--listen", "unix:"+h.home+"/socket", "--config", config)
+	admin := tokenText.FindString(d.greeting)
+	d.viaSocket()
+	var narrow struct{ Session struct{ ID string } }
+	reply := d.post(admin, "CreateSession", `{"policy": {"network": "none"}}`)
+	if err := json.Unmarshal([]byte(reply), &narrow); err != nil || narrow.Session.ID == "" {
+		t.Fatalf("no session in %s (%v)", reply, err)
+	}
+	const call = `{"session": %q, "tool": "network:request", "arguments": {"hosts": [%q], "reason": "packages"}}`
+	d.want(admin, "CallTool", fmt.Sprintf(call, narrow.Session.ID, "svc.test"), "needs approval")
+	d.want(admin, "CallTool", fmt.Sprintf(call, narrow.Session.ID, "other.test"), "policy does not allow other.test")
+	d.want(admin, "CallTool", fmt.Sprintf(call, narrow.Session.ID, "svc.test:22"), "policy does not allow svc.test:22")
+	d.want(admin, "CallTool", fmt.Sprintf(call, "", "other.test"), "has all the network")
 }

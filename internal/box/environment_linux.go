@@ -18,7 +18,7 @@ var noTerminal = []string{
 
 // environment gives a command's variables. Its own beat the policy's, and both beat noTerminal.
 func (b *Box) environment(c Command) (env []string) {
-	entries := slices.Concat(b.plan.Env, c.Env)
+	entries := slices.Concat(b.plan.Env, b.ownCaches(), c.Env)
 	if c.Terminal == nil {
 		entries = slices.Concat(noTerminal, entries)
 	}

@@ -13,13 +13,15 @@ type Kind struct {
 
 	// Marks says that a change to a file can be traced to the command that made it, and not just to those that run.
 	Marks bool
+	// Layers says that a host folder can be lent beneath a private, writable layer.
+	Layers bool
 
 	strength int
 }
 
 // Kinds lists every kind, with the default first. Each has a case in Options.backend.
 var Kinds = []Kind{
-	{Name: "namespaces", strength: 1, Mounts: true, Ports: true, Marks: true},
+	{Name: "namespaces", strength: 1, Mounts: true, Ports: true, Marks: true, Layers: true},
 	{Name: "gvisor", strength: 2, Mounts: true, Ports: true},
 	{Name: "landlock", strength: 0, Marks: true},
 }

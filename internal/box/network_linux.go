@@ -13,6 +13,7 @@ import (
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/policy"
 )
 
 const maxReached = 100
@@ -29,6 +30,13 @@ func (b *Box) openGateway(spec *backend.Spec, o Options) (err error) {
 			return err
 		}
 	}
+	n.Layers = b.kind.Layers
+	if n.Mirrors, err = plan.Mirrors(spec.Policy, spec.Plan); err != nil {
+		return err
+	}
+	for _, t := range n.Mirrors.Tokens {
+		secrets = append(secrets, gateway.Secret{Name: "of a mirror", Value: t.Value, Placeholder: t.Placeholder, Hosts: []policy.Destination{t.Host}, ReadOnly: true})
+	}
 	for _, s := range n.Lent {
 		secrets = append(secrets, gateway.Secret(s))
 	}
@@ -38,14 +46,24 @@ func (b *Box) openGateway(spec *backend.Spec, o Options) (err error) {
 	for _, s := range o.Withheld {
 		n.Withheld = append(n.Withheld, plan.Secret(s))
 	}
-	if b.gateway, err = gateway.New(gateway.Options{Network: spec.Policy.Network, Hosts: spec.Policy.Hosts, Secrets: secrets, Opened: o.Opened, Owner: o.Owner}); err != nil {
+	if b.gateway, err = gateway.New(gateway.Options{
+		Network: spec.Policy.Network, Hosts: spec.Policy.Hosts, Secrets: secrets, Opened: o.Opened, Owner: o.Owner,
+		Mirrors: slices.Concat(slices.Collect(maps.Values(n.Mirrors.Servers))...),
+	}); err != nil {
 		return err
 	}
 	if n.Trust, err = b.gateway.TrustBundle(); err != nil {
 		b.gateway.Close()
+	} else if n.Trust != "" && len(secrets) > 0 { // Java remarks on the setting at each start, so it gets it only then
+		n.JavaTrust = gateway.JavaKeyStore(n.Trust)
 	}
 	spec.Gateway = b.gateway
 	return err
+}
+
+// ownCaches returns the variables that follow from the hosts that are open by now.
+func (b *Box) ownCaches() []string {
+	return b.plan.OwnCaches(func(d policy.Destination) bool { return b.gateway.Allows(gateway.Target{Host: d.Host, Port: d.Port}) })
 }
 
 // observer gives each event of the network to the command that caused it.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -15,8 +16,11 @@ import (
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/review"
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/store/sqlite"
 	"github.com/mitten/mitten/internal/tools/mcp"
+	"github.com/mitten/mitten/internal/tools/network"
 	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -69,6 +73,12 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 	if err := running.Ready(ctx); err != nil {
 		return review.Report{}, err
 	}
+	var remembered []policy.Destination
+	if _, err := os.Stat(sqlite.Path(s.state)); err == nil { // a review makes no database
+		if remembered, err = running.Remembered(ctx); err != nil {
+			return review.Report{}, err
+		}
+	}
 	in := review.Input{
 		Config:    s.config,
 		Commands:  shell.Allowed(shell.Options{Allow: s.config.Shell.Allow, Unlisted: s.config.Shell.Unlisted}),
@@ -84,8 +94,13 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 			in.Secrets.Missed = err.Error()
 		}
 	}
+	p.Network.Allow = slices.Concat(p.Network.Allow, remembered)
 	for _, entry := range running.Tools() {
-		in.Tools = append(in.Tools, review.Describe(entry, running.Confinement(entry.Name), p, s.config.Web))
+		t := review.Describe(entry, running.Confinement(entry.Name), p, s.config.Web)
+		if entry.Name == network.Name {
+			t.Remembered = remembered
+		}
+		in.Tools = append(in.Tools, t)
 	}
 	return review.Review(in)
 }

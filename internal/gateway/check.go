@@ -157,6 +157,11 @@ func (g *Gateway) Check(t Target) *Refusal {
 	return refusal
 }
 
+// Allows is Check for a target that is a name in its normal spelling, without the cost of wording a refusal.
+func (g *Gateway) Allows(t Target) bool {
+	return g.allow.cover(t) || g.opened.current().cover(t) || g.full && isName(t.Host)
+}
+
 // check also returns t in its normal spelling.
 func (g *Gateway) check(given Target) (Target, *Refusal) {
 	host, ok := normalHost(given.Host)
@@ -164,7 +169,7 @@ func (g *Gateway) check(given Target) (Target, *Refusal) {
 		return given, malformed(given.String())
 	}
 	t := Target{host, given.Port}
-	if g.allow.cover(t) || g.opened.current().cover(t) || g.full && isName(host) {
+	if g.Allows(t) {
 		return t, nil
 	}
 	refusal := g.unlisted(t.String(), t)

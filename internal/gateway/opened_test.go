@@ -18,8 +18,10 @@ func TestAnOpenedNameReachesOnlyPublicAddresses(t *testing.T) {
 		var opened Opened
 		g, err := New(Options{
 			Opened: &opened, Getenv: func(string) string { return "" },
-			Resolve: func(context.Context, string) ([]netip.Addr, error) { return []netip.Addr{netip.MustParseAddr(address)}, nil },
-			Dial:    func(context.Context, string, string) (net.Conn, error) { return nil, errDialled },
+			Resolve: func(context.Context, string) ([]netip.Addr, error) {
+				return []netip.Addr{netip.MustParseAddr(address)}, nil
+			},
+			Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errDialled },
 		})
 		if err != nil {
 			t.Fatal(err)

@@ -21,11 +21,14 @@ type Secret struct {
 	// Hosts get the value in place of the placeholder. The network policy must
 	// allow them too. Here, [policy.WebPorts] means any port.
 	Hosts []policy.Destination
+	// ReadOnly keeps it out of every request but those that fetch, so that a mirror's token cannot publish.
+	ReadOnly bool
 }
 
 type secret struct {
 	name, value, placeholder string
 	hosts                    rules
+	readOnly                 bool
 }
 
 func newSecret(s Secret) (secret, error) {
@@ -43,7 +46,7 @@ func newSecret(s Secret) (secret, error) {
 			hosts[i].Port = policy.AnyPort
 		}
 	}
-	return secret{name: s.Name, value: s.Value, placeholder: s.Placeholder, hosts: hosts}, err
+	return secret{name: s.Name, value: s.Value, placeholder: s.Placeholder, hosts: hosts, readOnly: s.ReadOnly}, err
 }
 
 func (g *Gateway) secretsFor(t Target) []secret {
@@ -113,6 +116,16 @@ func inClear(t Target, secrets []secret, header http.Header) *Refusal {
 	return nil
 }
 
+// fetches reports whether a request only reads. Git fetches with a POST, and some servers let a header replace the method.
+func fetches(req *http.Request) bool {
+	for name := range req.Header {
+		if strings.Contains(strings.ToLower(name), "method") {
+			return false
+		}
+	}
+	return req.Method == http.MethodGet || req.Method == http.MethodHead || req.Method == http.MethodPost && strings.HasSuffix(req.URL.Path, "/git-upload-pack")
+}
+
 // exchange makes one HTTPS request to t with the real values, and returns a
 // reply or an error that holds none.
 func (g *Gateway) exchange(via http.RoundTripper, req *http.Request, t Target, secrets []secret) (*http.Response, error) {
@@ -129,6 +142,9 @@ func (g *Gateway) exchange(via http.RoundTripper, req *http.Request, t Target, s
 		out.Header = http.Header{}
 	}
 	askForReadable(out.Header)
+	if !fetches(out) {
+		secrets = slices.DeleteFunc(slices.Clone(secrets), func(s secret) bool { return s.readOnly })
+	}
 	if made := substitute(out.Header, secrets); made != nil {
 		redactor = redact.New(append(made, g.pairs()...)...)
 	}

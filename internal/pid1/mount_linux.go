@@ -20,7 +20,7 @@ func openLinkFree(dir int, path string, flags uint64) (int, error) {
 	return unix.Openat2(dir, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | flags, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
-// newFilesystem returns a detached mount of a new file system. Options come as keys and values in turn.
+// newFilesystem returns a detached mount of a new file system. Options come as keys and values in turn; a flag has an empty one.
 func newFilesystem(kind string, attributes int, options ...string) (int, error) {
 	context, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {
@@ -28,7 +28,12 @@ func newFilesystem(kind string, attributes int, options ...string) (int, error) 
 	}
 	defer unix.Close(context)
 	for ; len(options) > 0; options = options[2:] {
-		if err := unix.FsconfigSetString(context, options[0], options[1]); err != nil {
+		if options[1] == "" {
+			err = unix.FsconfigSetFlag(context, options[0])
+		} else {
+			err = unix.FsconfigSetString(context, options[0], options[1])
+		}
+		if err != nil {
 			return -1, err
 		}
 	}

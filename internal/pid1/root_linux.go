@@ -128,6 +128,12 @@ func (b *builder) add(m wire.Mount) error {
 	} else if m.Tree == 0 {
 		defer unix.Close(source)
 	}
+	if m.Layered {
+		if source, err = b.layer(m, source); err != nil {
+			return err
+		}
+		defer unix.Close(source)
+	}
 	target, err := b.mountPoint(m, isFolder(source))
 	if err != nil {
 		return err
@@ -163,7 +169,7 @@ func (b *builder) source(m wire.Mount) (fd int, err error) {
 	case wire.File:
 		b.files++
 		name := ".mitten/mask/" + strconv.Itoa(b.files)
-		if err := os.WriteFile(name, []byte(m.Source), 0o444); err != nil {
+		if err := os.WriteFile(name, append([]byte(m.Source), m.Data...), 0o444); err != nil {
 			return -1, err
 		}
 		fd, err = CopyTree(name)

@@ -42,6 +42,8 @@ type Tool struct {
 	Can     Effect
 	// Hosts, when set, are the only ones that it connects to.
 	Hosts []string
+	// Remembered holds, for network:request, the hosts that a person has allowed for the workspace.
+	Remembered []policy.Destination
 	// Asks says that each call needs approval, unless a rule decides.
 	Asks bool
 }
@@ -89,6 +91,8 @@ func Describe(entry tool.Entry, own *scope.Confinement, p policy.Policy, web con
 	switch entry.Name {
 	case "fs:delete", "git:push", "tools:create":
 		t.Asks = true
+	case "network:request":
+		t.Can, t.Asks = 0, true
 	case "web:search":
 		t.Hosts = []string{host(web.SearchURL, "api.search.brave.com")}
 	case "weather:get":

@@ -9,6 +9,12 @@ import (
 
 // checkWorkspace returns the secret files and git configs that are kept from the agent, and reports those that are not.
 func (r *reviewer) checkWorkspace() (hidden, scrubbed []string) {
+	for _, t := range r.usable {
+		for _, host := range t.Remembered {
+			r.add("remembered-host", Info, host.String(), "a person has allowed it for this workspace, so each session there reaches it without asking",
+				"mitten hosts revoke "+host.String()+" takes that back")
+		}
+	}
 	if r.Secrets.Missed != "" {
 		r.add("secrets-not-searched", Warning, "workspace", "some secret files may be readable: "+r.Secrets.Missed,
 			"list them under policy.hidden_paths, or use a smaller workspace")

@@ -61,24 +61,27 @@ func (s *Session) reach() policy.Policy {
 	return p
 }
 
-// RememberedHosts lists what this user has allowed for this workspace.
-func (s *Session) RememberedHosts(ctx context.Context) (hosts []string, err error) {
-	state, err := s.runtime.state()
-	if err != nil {
-		return nil, err
-	}
-	found, err := state.db.RememberedHosts(ctx, s.user, s.hostsKey)
-	for _, h := range found {
-		hosts = append(hosts, h.Host)
-	}
-	return hosts, err
+// Remembered returns the hosts that a person has allowed this user in this workspace, and that nothing forbids.
+func (s *Session) Remembered(ctx context.Context) ([]policy.Destination, error) {
+	err := s.recallHosts(ctx)
+	return s.access.Remembered(), err
 }
 
 // recallHosts runs before each call, so that a revocation by another process takes effect.
 func (s *Session) recallHosts(ctx context.Context) error {
-	hosts, err := s.RememberedHosts(ctx)
+	var found []store.Host
+	state, err := s.runtime.state()
+	if err == nil {
+		found, err = state.db.RememberedHosts(ctx, s.user, s.hostsKey)
+	}
 	if err != nil {
 		return tool.Errorf(tool.Unavailable, "cannot read the hosts that are remembered for this workspace: %v", err)
+	}
+	var hosts []policy.Destination
+	for _, h := range found {
+		if d, err := policy.ParseDestination(h.Host); err == nil && s.offersHost(d) {
+			hosts = append(hosts, d)
+		}
 	}
 	s.access.Recall(hosts)
 	return nil

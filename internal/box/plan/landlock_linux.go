@@ -65,7 +65,7 @@ func (p *Plan) unmount(Options) error {
 		switch {
 		case g.Kind == wire.File && hostfs.Within(g.Target, "/.mitten") && g.Target != resolverConfig:
 			file := own.Replace(g.Target)
-			if err := errors.Join(os.MkdirAll(path.Dir(file), 0o700), os.WriteFile(file, []byte(own.Replace(g.Source)), 0o600)); err != nil {
+			if err := errors.Join(os.MkdirAll(path.Dir(file), 0o700), os.WriteFile(file, append([]byte(own.Replace(g.Source)), g.Data...), 0o600)); err != nil {
 				return err
 			}
 			g.Source = file
@@ -109,7 +109,8 @@ func (p *Plan) unmount(Options) error {
 		})
 	})
 	for i, entry := range p.Env {
-		if name, value, _ := strings.Cut(entry, "="); value == gitConfig || value == trustBundle {
+		// The state folder may have such a name too, so only a path that starts so is ours.
+		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(value, "/.mitten/") || strings.Contains(value, "=/.mitten/") {
 			p.Env[i] = name + "=" + own.Replace(value)
 		}
 	}

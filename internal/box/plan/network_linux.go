@@ -5,11 +5,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitten/mitten/internal/box/plan/mirror"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/policy"
 )
 
 const (
+	javaTrust      = "/.mitten/trust.jks"
+	wgetConfig     = "/.mitten/wgetrc"
 	trustBundle    = "/.mitten/trust.pem"
 	resolverConfig = "/.mitten/resolv.conf"
 	gitCredentials = "/.mitten/git/credentials"
@@ -18,18 +21,24 @@ const (
 // Network is what programs need in order to use the gateway.
 type Network struct {
 	// Trust holds the certificates to trust in place of the system's, if any.
-	Trust             string
+	Trust string
+	// JavaTrust holds the same as a key store, if the gateway's own is among them.
+	JavaTrust         []byte
+	Mirrors           mirror.Set
 	Secrets, Withheld []Secret
 	// Lent are the credentials in git's config that the gateway makes real.
 	Lent []Secret
 	// MayOpen says that hosts can be added to the policy's while the sandbox runs.
 	MayOpen bool
+	// Layers says that a cache can be lent beneath a private layer, in place of downloads.
+	Layers bool
 }
 
 // Secret is a value that must stay outside, and what stands for it inside.
 type Secret struct {
 	Name, Value, Placeholder string
 	Hosts                    []policy.Destination
+	ReadOnly                 bool
 }
 
 // trustVariables point programs at a bundle of certificates.
@@ -46,7 +55,16 @@ func (p *Plan) addNetwork(o Options) error {
 		for _, name := range trustVariables {
 			p.setEnv(name, trustBundle)
 		}
+		p.add(builtIn, wire.Mount{Kind: wire.File, Source: "ca_certificate = " + trustBundle + "\n", Target: wgetConfig})
+		p.setEnv("SYSTEM_WGETRC", wgetConfig)
 	}
+	if o.Network.JavaTrust != nil {
+		p.add(builtIn, wire.Mount{Kind: wire.File, Data: o.Network.JavaTrust, Target: javaTrust})
+		passed, _ := p.getenv("JAVA_TOOL_OPTIONS")
+		p.setEnv("JAVA_TOOL_OPTIONS", strings.TrimSpace(passed+" -Djavax.net.ssl.trustStore="+javaTrust))
+	}
+	p.addMirrors(o.Network.Mirrors)
+	p.addHomeCaches(o)
 	for _, s := range slices.Concat(o.Network.Secrets, o.Network.Withheld) {
 		p.Env = slices.DeleteFunc(p.Env, func(entry string) bool {
 			name, value, _ := strings.Cut(entry, "=")

@@ -164,12 +164,7 @@ func (p *Plan) addToolchains() {
 	for _, dir := range set.Dirs {
 		p.show(system, dir, false)
 	}
-	// Read-only caches would stop downloads, so they are lent only where none can happen.
-	if n := p.policy.Network; !n.Full && !slices.ContainsFunc(n.Allow, func(d policy.Destination) bool { return d.Host != "localhost" }) {
-		for _, dir := range set.Caches {
-			p.show(system, dir, false)
-		}
-	}
+	p.lendCaches(set)
 	for _, file := range set.Hidden {
 		p.subjects = append(p.subjects, subject{path: file, hint: "it may hold a toolchain's credentials"})
 	}

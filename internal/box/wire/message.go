@@ -122,6 +122,10 @@ type Mount struct {
 	Kind   Kind
 	Source string `json:",omitempty"`
 	Target string
+	// Data follows Source in a File that is not text.
+	Data []byte `json:",omitempty"`
+	// Layered lets a read-only Bind be changed, in the private tmpfs and never on the host.
+	Layered bool `json:",omitempty"`
 	// Tree, when not 0, counts from 1 to the descriptor of a ready copy of Source.
 	Tree     int  `json:",omitempty"`
 	Writable bool `json:",omitempty"`

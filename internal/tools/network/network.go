@@ -46,17 +46,18 @@ type accessKey struct{}
 func (a *Access) Attach(s *scope.Scope) { s.Values.Store(accessKey{}, a) }
 
 // Recall replaces the hosts that are remembered for the workspace.
-func (a *Access) Recall(hosts []string) {
-	var list []policy.Destination
-	for _, host := range hosts {
-		if d, err := policy.ParseDestination(host); err == nil && a.Veto(d) == nil {
-			list = append(list, d)
-		}
-	}
+func (a *Access) Recall(list []policy.Destination) {
 	a.update(func() {
 		// From now on a revocation ends it, even in the session that asked.
 		a.remembered, a.requested = list, slices.DeleteFunc(a.requested, func(d policy.Destination) bool { return slices.Contains(list, d) })
 	})
+}
+
+// Remembered returns what was last recalled.
+func (a *Access) Remembered() []policy.Destination {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.remembered
 }
 
 // Watch calls changed whenever the hosts have changed, until stop is called.

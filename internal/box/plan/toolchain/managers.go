@@ -162,10 +162,17 @@ func (d *finder) languages() {
 	}
 	if d.which("uv") {
 		d.showManager("UV_PYTHON_INSTALL_DIR")
+		d.uvCache()
 	}
+	if d.which("npm") {
+		d.npmCache()
+	}
+	d.preCommit()
 	java := d.namedPrefix("JAVA_HOME")
 	if maven := d.which("mvn"); d.which("java") || java || maven {
-		d.lend(filepath.Join(d.home, ".m2/repository"))
+		if cache := filepath.Join(d.home, ".m2/repository"); d.lend(cache) {
+			d.lentMaven(cache)
+		}
 	}
 	for _, name := range []string{"VIRTUAL_ENV", "CONDA_PREFIX"} {
 		if slices.Contains(d.path, filepath.Join(d.getenv(name), "bin")) {
@@ -219,6 +226,7 @@ func (d *finder) golang() {
 	if !d.lend(cache) {
 		return
 	}
+	d.lentGo(cache)
 	// These clones keep their remotes' URLs, and builds do not need them.
 	d.hide(cache, "cache/vcs")
 	if cache != usual {
@@ -240,7 +248,10 @@ func (d *finder) rust() {
 	d.hide(cargo, "credentials.toml", "credentials", "config.toml", "config")
 	// Cargo takes a lock in its home, so that must lie in the sandbox's own
 	// writable one. Any other is left out, and cargo falls back to ~/.cargo.
-	if hostfs.Within(cargo, d.home) && d.lend(filepath.Join(cargo, "registry")) && cargo != usual {
-		d.pass("CARGO_HOME")
+	if hostfs.Within(cargo, d.home) && d.lend(filepath.Join(cargo, "registry")) {
+		d.lent("cargo", "index.crates.io", "CARGO_HOME")
+		if cargo != usual {
+			d.pass("CARGO_HOME")
+		}
 	}
 }

@@ -21,6 +21,10 @@ type Set struct {
 	// Caches holds the host's download caches, to lend read-only while the
 	// sandbox has no network.
 	Caches []string
+	// Layered holds those that need a writable layer over them, and Copies the small files of which
+	// the sandbox needs a copy. Both lie in the home folder.
+	Layered, Copies []string
+	Lent            []Lent
 	// Hidden holds the real paths of files and folders that may hold
 	// credentials, inside Dirs, Caches or the system's folders.
 	Hidden []string
@@ -183,7 +187,7 @@ func (d *finder) result() Set {
 		})
 	})
 	visible := slices.Clone(system)
-	for _, path := range slices.Concat(s.Dirs, s.Caches) {
+	for _, path := range slices.Concat(s.Dirs, s.Caches, s.Layered) {
 		visible = append(visible, d.resolved[path])
 	}
 	s.Hidden = slices.DeleteFunc(s.Hidden, func(path string) bool { return !hostfs.WithinAny(path, visible) })
