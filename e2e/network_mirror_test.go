@@ -17,18 +17,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/fstest"
 )
 
 type texts map[string]string
-
-func (files texts) fs() fstest.MapFS {
-	all := fstest.MapFS{}
-	for name, text := range files {
-		all[name] = &fstest.MapFile{Data: []byte(text), Mode: 0o644}
-	}
-	return all
-}
 
 func (h *mcpHost) zipOf(files texts) string {
 	var data bytes.Buffer
@@ -47,7 +38,12 @@ func (h *mcpHost) tarOf(files texts) string {
 	var data bytes.Buffer
 	compressed := gzip.NewWriter(&data)
 	archive := tar.NewWriter(compressed)
-	h.check(errors.Join(archive.AddFS(files.fs()), archive.Close(), compressed.Close()))
+	for name, text := range files {
+		h.check(archive.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(text))}))
+		_, err := archive.Write([]byte(text))
+		h.check(err)
+	}
+	h.check(errors.Join(archive.Close(), compressed.Close()))
 	return data.String()
 }
 
@@ -226,7 +222,8 @@ func TestJavaAndWgetReachASecretsHost(t *testing.T) {
 	flags := h.configure(true)
 	for _, kind := range []string{"namespaces", "landlock"} {
 		a := h.connect(append(flags, "--isolation", kind)...)
-		for _, get := range []string{"java Get.java", `wget -nv -O- --header "Authorization: Bearer $API_TOKEN"`} {
+		// Under landlock, Java cannot set up the IPv6 socket that it would choose.
+		for _, get := range []string{"java -XX:TieredStopAtLevel=1 -Djava.net.preferIPv4Stack=true Get.java", `wget -nv -O- --header "Authorization: Bearer $API_TOKEN"`} {
 			if got := a.succeeds(get + " " + private.url + " " + public.url); got != "hellohello" {
 				t.Errorf("%s: %s gave %q", kind, get, got)
 			}

@@ -67,6 +67,7 @@ type Plan struct {
 	secrets     secrets
 	grants      []grant
 	protection  protection
+	caches      caches
 
 	// Without mounts: the sandbox's own folder, its home folder if it has one, and what is hidden.
 	private, home string
