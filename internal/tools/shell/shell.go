@@ -74,7 +74,7 @@ func run(ctx context.Context, call *scope.Call, in input) (any, error) {
 	if err != nil {
 		return out, Interrupted(ctx, err)
 	}
-	out.ExitCode, out.Denials = &exit.Code, append(out.Denials, exit.Denials...)
+	out.ExitCode, out.Denials = &exit.Code, append(out.Denials, helpful(exit.Denials, exit.Code, strings.Join(command.Args, " "), out.Stdout, out.Stderr)...)
 	out.Notes = append(out.Notes, exit.Notes...)
 	out.LeftRunning, _ = call.Jobs.Adopt(sb, exit.Left)
 	return out, limitError(exit.Limit)
