@@ -26,7 +26,7 @@ var mayImport = map[string]string{
 	"policy":     "",
 
 	// Front ends. None of them imports a tool in order to run it.
-	"cli": "gateway history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
+	"cli": "gateway tools/network history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
 		"server server/token session store store/* tool tools/custom tools/mcp tools/shell",
 	"cli/starter":    "config",
 	"server":         "history tools/undo box box/plan box/trace config mcpserver modelapi permit/approval review server/* session session/* store store/audit tool",
@@ -56,6 +56,7 @@ var mayImport = map[string]string{
 	"tools/fs":      "history/protect box fileops session/scope tool",
 	"tools/git":     "history/protect box box/trace session/scope tool tools/capture tools/fs tools/shell",
 	"tools/mcp":     "box box/trace config gateway modelapi session/grant session/scope tool",
+	"tools/network": "gateway session/scope tool",
 	"tools/process": "box session/jobs session/scope tool tools/capture tools/shell",
 	"tools/python":  "box box/trace config session/grant session/scope tool tools/custom",
 	"tools/repl":    "box session/jobs session/scope tool tools/capture tools/shell",
@@ -76,6 +77,7 @@ var mayImport = map[string]string{
 	"box/plan":            "history/protect box/plan/* box/wire pid1",
 	"box/plan/gitconfig":  "",
 	"box/plan/gitmeta":    "box/plan/gitconfig",
+	"box/plan/mirror":     "",
 	"box/plan/secretfile": "history/journal box/plan/gitmeta",
 	"box/plan/toolchain":  "",
 	"box/backlog":         "",

@@ -44,6 +44,9 @@ func (db *DB) RememberedHosts(ctx context.Context, user, workspace string) ([]st
 		h.Given = time.UnixMilli(given)
 		return h, err
 	}
+	// Every call asks, and readers side by side would each open a connection.
+	db.hostsReader.Lock()
+	defer db.hostsReader.Unlock()
 	if user == "" && workspace == "" {
 		return query(ctx, db, scan, `SELECT * FROM hosts ORDER BY workspace, user, host`)
 	}

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/mitten/mitten/internal/display/hint"
@@ -27,6 +28,8 @@ type DB struct {
 	// turn queues this process's writers, which SQLite would make sleep and retry.
 	turn        chan struct{}
 	auditWriter auditWriter
+
+	hostsReader sync.Mutex
 }
 
 // Path returns where the state file of a state folder is.
