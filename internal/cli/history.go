@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -157,6 +158,9 @@ exit code is 1. An undo is listed in history too, and undoing it is a redo.`,
 	set.BoolVar(&o.Force, "force", false, "replace files that have changed since; undoing the undo gives them back")
 	f := addPlaceFlags(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if slices.Contains(args, "") {
+			return errors.New("the id is empty; leave it out for the newest call")
+		}
 		s, err := f.setUp()
 		if err != nil {
 			return err

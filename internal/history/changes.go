@@ -40,34 +40,56 @@ type handover struct {
 	fromIn, toIn *Part
 }
 
-// compose lays parts over each other, oldest first, and returns the steps by path.
+type placed struct {
+	*Slot
+	in *Part
+}
+
+// inOrder lists the slots of parts by when each path first changed, since calls can overlap.
+func inOrder(parts []*Part) (all []placed) {
+	for _, p := range parts {
+		for i := range p.Slots {
+			all = append(all, placed{&p.Slots[i], p})
+		}
+	}
+	if len(parts) > 1 {
+		slices.SortStableFunc(all, func(a, b placed) int {
+			return cmp.Compare(max(a.At, a.in.began.UnixNano()), max(b.At, b.in.began.UnixNano()))
+		})
+	}
+	return all
+}
+
+// compose lays parts over each other, and returns the steps by path.
 func compose(parts []*Part) []*step {
 	var steps []*step
 	byPath := map[string]*step{}
 	// A file that was only moved has its content kept by the next part that changes it.
 	lacking := map[journal.ID][]*step{}
-	for _, p := range parts {
-		for _, slot := range p.Slots {
-			s := byPath[slot.Path]
-			if s == nil {
-				s = &step{Slot: slot, oldIn: p, newIn: p}
-				if steps, byPath[slot.Path] = append(steps, s), s; slot.Before.Type() == journal.Regular && slot.Old.File == "" {
-					lacking[slot.Before.ID] = append(lacking[slot.Before.ID], s)
-				}
-			} else {
-				if !slot.Same {
-					s.breaks = append(s.breaks, handover{s.Slot, slot, s.newIn, p})
-				}
-				s.After, s.New, s.newIn, s.Seen, s.Same, s.Foreign = slot.After, slot.New, p, slot.Seen, s.Same && slot.Same, s.Foreign || slot.Foreign
+	for _, next := range inOrder(parts) {
+		p, slot := next.in, *next.Slot
+		s := byPath[slot.Path]
+		if s == nil {
+			s = &step{Slot: slot, oldIn: p, newIn: p}
+			if steps, byPath[slot.Path] = append(steps, s), s; slot.Before.Type() == journal.Regular && slot.Old.File == "" {
+				lacking[slot.Before.ID] = append(lacking[slot.Before.ID], s)
 			}
-			if slot.Old.File == "" {
-				continue
+		} else {
+			if !slot.Same {
+				s.breaks = append(s.breaks, handover{s.Slot, slot, s.newIn, p})
 			}
-			for _, waiting := range lacking[slot.Before.ID] {
-				waiting.Old, waiting.oldIn = slot.Old, p
+			// Of two that overlap, the one that was sealed last saw what is left. An interrupted one is sealed at any time.
+			if s.Same, s.Foreign = s.Same && slot.Same, s.Foreign || slot.Foreign; s.newIn.Interrupted || !p.Ended.Before(s.newIn.Ended) {
+				s.After, s.New, s.newIn, s.Seen = slot.After, slot.New, p, slot.Seen
 			}
-			delete(lacking, slot.Before.ID)
 		}
+		if slot.Old.File == "" {
+			continue
+		}
+		for _, waiting := range lacking[slot.Before.ID] {
+			waiting.Old, waiting.oldIn = slot.Old, p
+		}
+		delete(lacking, slot.Before.ID)
 	}
 	slices.SortFunc(steps, func(a, b *step) int { return strings.Compare(a.Path, b.Path) })
 	return steps

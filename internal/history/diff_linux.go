@@ -93,7 +93,7 @@ func (l *log) diffOne(d *disk, old, now *step) string {
 	if before.ID == after.ID && old.Old.File == "" {
 		return head
 	}
-	if l.hides(old.Path) || l.hides(now.Path) {
+	if l.hides(old.Slot) || l.hides(now.Slot) {
 		return head + "# its content is not shown, since it is hidden or may hold a secret\n"
 	}
 	was, first := read(before, func() (content, error) { return old.oldContent() })
@@ -111,8 +111,10 @@ func (l *log) diffOne(d *disk, old, now *step) string {
 	return head + text
 }
 
-func (v View) hides(file string) bool {
-	return inGit(file) && strings.HasPrefix(filepath.Base(file), "config") || v.Hidden != nil && v.Hidden(file)
+func (v View) hides(s Slot) bool {
+	name := filepath.Base(s.Path)
+	isConfig := inGit(s.Path) && strings.HasPrefix(name, "config") || s.Guarded && (name == "config" || name == "config.worktree")
+	return isConfig || v.Hidden != nil && v.Hidden(s.Path)
 }
 
 func isBinary(text []byte) bool { return bytes.IndexByte(text, 0) >= 0 || !utf8.Valid(text) }

@@ -148,6 +148,8 @@ func (v View) List(limit int) ([]Entry, error) {
 func (l *log) choose(c Choice, undo bool) (chosen []*Part, undone bool, err error) {
 	if c.ID != "" && c.Since != "" {
 		return nil, false, errors.New("give an id or since, not both")
+	} else if slices.Contains(c.Paths, "") {
+		return nil, false, errors.New(`a path is empty; "." is the whole workspace`)
 	}
 	id, err := l.complete(c.ID + c.Since)
 	if err == nil && id == "" {

@@ -55,8 +55,9 @@ type Slot struct {
 	Before, After journal.State
 	// Old and New are the contents, where history has them. A file that was only moved needs no Old.
 	Old, New span
-	// Guarded is as in the journal.
+	// Guarded and At are as in the journal. Another name of a file that changed has no At.
 	Guarded bool
+	At      int64
 	// Same marks a path that did not change. It is kept for its new version, or as another name of a file that did.
 	Same bool
 	// Seen says that the sandbox could read what lies there afterwards, so that a diff may show it.

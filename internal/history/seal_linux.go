@@ -85,7 +85,7 @@ func (d *Draft) replay(disk *disk) (*replay, error) {
 				r.first[id] = record.State
 			}
 			if r.known[id] = true; r.slots[record.Path] == nil && disk.holds(record.Path) && !d.inState(record.Path) {
-				r.slots[record.Path] = &Slot{Path: record.Path, Before: record.State, Guarded: record.Guarded}
+				r.slots[record.Path] = &Slot{Path: record.Path, Before: record.State, Guarded: record.Guarded, At: record.At}
 			}
 		case journal.Content:
 			kept := span{journalFile, record.Offset, record.State.Size}

@@ -145,6 +145,7 @@ func (l *log) check(d *disk, parts []*Part, o UndoOptions) ([]*target, error) {
 	if len(o.Paths) > 0 && !slices.ContainsFunc(targets, func(t *target) bool { return l.picks(o.Choice, t.Path) }) {
 		return nil, fmt.Errorf("%w: it did not change %s", ErrNotFound, strings.Join(o.Paths, " or "))
 	}
+	c.spareObjects(targets)
 	conflict, sources := new(Conflict), sourcesOf(targets)
 	for _, t := range targets {
 		lost := t.Before.Type() == journal.Regular && t.Old.File == "" && !slices.ContainsFunc(sources[t.Before.ID], func(s *target) bool { return s.intact || o.Force })
@@ -180,7 +181,12 @@ type checker struct {
 
 // isCopy reports whether one version is another, or was put back in its place by undos.
 func (c *checker) isCopy(now, wanted journal.Version) bool {
-	if now != wanted && c.earlier == nil {
+	return now == wanted || c.originals(now)[wanted]
+}
+
+// originals returns a version, and all that it is a copy of.
+func (c *checker) originals(now journal.Version) map[journal.Version]bool {
+	if c.earlier == nil {
 		c.earlier = map[journal.Version][]journal.Version{}
 		for p := range c.log.after(c.first) {
 			for _, s := range p.Slots {
@@ -195,12 +201,12 @@ func (c *checker) isCopy(now, wanted journal.Version) bool {
 		}
 	}
 	seen := map[journal.Version]bool{}
-	for queue := []journal.Version{now}; len(queue) > 0 && !seen[wanted]; queue = queue[1:] {
+	for queue := []journal.Version{now}; len(queue) > 0; queue = queue[1:] {
 		if !seen[queue[0]] {
 			seen[queue[0]], queue = true, append(queue, c.earlier[queue[0]]...)
 		}
 	}
-	return seen[wanted]
+	return seen
 }
 
 // isIntact reports whether a path holds what a step left there.
@@ -231,7 +237,7 @@ func (c *checker) isUnbroken(s *step) bool {
 	return !slices.ContainsFunc(s.breaks, func(h handover) bool {
 		left, found := h.from.After, h.to.Before
 		switch {
-		case h.fromIn.Interrupted || h.toIn.Interrupted || h.toIn.began.Before(h.fromIn.Ended), isIndex(s.Path):
+		case h.fromIn.Interrupted || h.toIn.Interrupted || h.toIn.began.Before(h.fromIn.Ended) && h.fromIn.began.Before(h.toIn.Ended), isIndex(s.Path):
 			return false
 		case left.Mode != found.Mode || left.Target != found.Target:
 			return true

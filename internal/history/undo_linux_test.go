@@ -316,3 +316,51 @@ for i in $(seq 200); do cp /bin/true t$i; ./t$i; done; { echo first; echo second
 	r.ok(r.undo(result.ID))
 	r.is(before, "after the undo")
 }
+
+func TestAnUndoLeavesTheObjectsThatLaterWorkNeeds(t *testing.T) {
+	r := start(t, "", project)
+	made := r.sh("git worktree add -q wt -b x; cd wt; echo more > new; git add new; git commit -qm new")
+	r.outside("git merge -q x")
+	r.ok(r.undo(made.ID))
+	r.has("git fsck --no-dangling; git branch --list x; test ! -e wt; git show HEAD:new", "more")
+
+	// Calls that are undone in turn leave none.
+	before := r.tree()
+	first, second := r.sh("git commit -qam one"), r.sh("git checkout -qb two; git commit -q --allow-empty -m two")
+	r.ok(r.undo(second.ID))
+	r.ok(r.undo(first.ID))
+	r.is(before, "after both undos")
+}
+
+func TestOverlappingCallsAreUndoneInTheOrderOfTheirChanges(t *testing.T) {
+	for _, c := range []struct{ before, after, beside string }{
+		{"", "echo new > f", "rm f"}, {"", "echo one >> f", "echo two >> f"}, {"echo one >> f", "echo three >> f", "echo two >> f"},
+	} {
+		r := start(t, "", "echo precious > f")
+		before, long := r.tree(), make(chan shell)
+		go func() {
+			long <- r.try("touch g\n" + c.before + "\n: > /tmp/began; until [ -e /tmp/go ]; do sleep 0.01; done; " + c.after)
+		}()
+		r.sh("until [ -e /tmp/began ]; do sleep 0.01; done; " + c.beside)
+		r.sh(": > /tmp/go")
+		r.ok(r.call("history:undo", object{"since": (<-long).ID}))
+		r.is(before, "after "+c.after+" beside "+c.beside)
+	}
+}
+
+func TestADiffHidesTheConfigOfABareRepository(t *testing.T) {
+	r := start(t, "", "git init -q --bare b; git -C b remote add o https://u:canary@example.com/x")
+	r.sh("rm -rf b")
+	if shown := r.ok(r.call("history:diff", nil)).Text(); strings.Contains(shown, "canary") || !strings.Contains(shown, "refs/heads") {
+		t.Errorf("the diff is:\n%s", shown)
+	}
+}
+
+func TestAnEmptyPathUndoesNothing(t *testing.T) {
+	r := start(t, "", "")
+	r.sh("touch f")
+	if result := r.call("history:undo", object{"paths": []string{""}}); !strings.Contains(result.Text(), "a path is empty") {
+		t.Errorf("got %s", result.Text())
+	}
+	r.has("ls", "f")
+}

@@ -73,14 +73,16 @@ type Record struct {
 	// Guarded says that the path was protected, so what lay there may be put back unjudged.
 	Guarded bool
 	Blob    uint32
-	State   State
-	Path    string
-	Data    []byte
+	// At orders the changes that overlapping calls made to one path, in Unix nanoseconds.
+	At    int64
+	State State
+	Path  string
+	Data  []byte
 	// Offset is where a reader found Data.
 	Offset int64
 }
 
-const headerSize = 2 + 8*8
+const headerSize = 2 + 9*8
 
 // Append encodes r.
 func (r Record) Append(to []byte) []byte {
@@ -91,7 +93,7 @@ func (r Record) Append(to []byte) []byte {
 	to = append(to, byte(r.Kind), guarded)
 	for _, n := range [...]uint64{
 		s.Device, s.Inode, uint64(s.Born), uint64(s.Modified), uint64(s.Size),
-		pair(s.Mode, s.Links), pair(r.Blob, uint32(len(r.Path))), pair(uint32(len(s.Target)), uint32(len(r.Data))),
+		pair(s.Mode, s.Links), pair(r.Blob, uint32(len(r.Path))), pair(uint32(len(s.Target)), uint32(len(r.Data))), uint64(r.At),
 	} {
 		to = binary.LittleEndian.AppendUint64(to, n)
 	}
@@ -124,7 +126,7 @@ func readRecord(in *bufio.Reader) (r Record, size int64, err error) {
 		return r, 0, err
 	}
 	word := func(i int) uint64 { return binary.LittleEndian.Uint64(header[2+8*i:]) }
-	r = Record{Kind: Kind(header[0]), Guarded: header[1] == 1, Blob: uint32(word(6)), State: State{
+	r = Record{Kind: Kind(header[0]), Guarded: header[1] == 1, Blob: uint32(word(6)), At: int64(word(8)), State: State{
 		ID: ID{word(0), word(1), int64(word(2))}, Modified: int64(word(3)), Size: int64(word(4)), Mode: uint32(word(5)), Links: uint32(word(5) >> 32),
 	}}
 	path, target, data := int(word(6)>>32), int(uint32(word(7))), int(word(7)>>32)

@@ -142,7 +142,7 @@ func (x *change) note(f file) {
 	key := [2]uint64{maphash.String(seeds[0], f.path), maphash.String(seeds[1], f.path)}
 	if e := x.entry; f.path != "" && e.Journal >= 0 && !e.noted[key] {
 		remember(e.noted, key, true)
-		e.add(journal.Record{Kind: journal.Before, Path: f.path, State: f.state, Guarded: x.guarded(f.path)})
+		e.add(journal.Record{Kind: journal.Before, At: time.Now().UnixNano(), Path: f.path, State: f.state, Guarded: x.guarded(f.path)})
 	}
 }
 
