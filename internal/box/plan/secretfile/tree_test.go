@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 )
 
 func TestSecretsAtAnyDepth(t *testing.T) {
@@ -138,6 +140,21 @@ func TestTheBoundIsReportedAndForgetsNothing(t *testing.T) {
 			t.Errorf("missed: %q", s.Missed())
 		}
 		*bound = old
+	}
+}
+
+func TestTheWorkspaceIsSearchedBeforeTheRepositoryAroundIt(t *testing.T) {
+	f := newFixture(t)
+	f.write("vendor/api/a/b/.env", "secret")
+	for i := range 10 {
+		f.write(fmt.Sprintf("%d/x", i), "")
+	}
+	defer func(old int) { maxFolders = old }(maxFolders)
+	maxFolders = 8
+	s, err := OpenAround(f.ws, f.ws+"/vendor/api", gitmeta.Repo{}, f.record, "", "")
+	f.must(err)
+	if f.wantHidden(s, "vendor/api/a/b/.env"); s.Missed() == "" {
+		t.Error("the bound was not reached")
 	}
 }
 
