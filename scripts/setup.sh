@@ -115,18 +115,18 @@ install_clients() {
 	export MITTEN_TEST_CLIENTS=$folder
 }
 
-# Claude Code, Codex and Gemini CLI, which e2e runs against a scripted model.
+# Claude Code, Codex and Gemini CLI, which e2e runs against a scripted model. They are laid out as by npm install -g.
 install_agents() {
 	command -v npm >/dev/null || return 0
 	local folder
-	folder=$cache/agents-$(echo "${agent_clients[*]}" | sha256sum | cut -c-12)
+	folder=$cache/agents-$(echo "global ${agent_clients[*]}" | sha256sum | cut -c-12)
 	(
 		flock 9
 		[[ ! -e $folder/complete ]] || exit 0
 		echo "== installing agents in $folder"
-		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "${agent_clients[@]}"
+		npm install --global --prefix "$folder" --loglevel error --ignore-scripts --no-audit --no-fund "${agent_clients[@]}"
 		# This links the program for this platform in place of a stub.
-		node "$folder/node_modules/@anthropic-ai/claude-code/install.cjs"
+		node "$folder/lib/node_modules/@anthropic-ai/claude-code/install.cjs"
 		touch "$folder/complete"
 	) 9>"$cache/agents.lock"
 	export MITTEN_TEST_AGENTS=$folder

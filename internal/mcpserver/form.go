@@ -46,10 +46,6 @@ func fenced(text string) string {
 	return fence + "\n" + text + fence
 }
 
-// declinesAlone is Codex, which under approval_policy=never declines each
-// question unseen. A person there says no in the form.
-const declinesAlone = "codex-mcp-client"
-
 // readForm returns a person's yes or no, or else approval.ErrNobody. An empty form
 // that is accepted is a yes, since some clients show only the message and two buttons.
 func readForm(request approval.Request, reply *mcp.ElicitResult, client *mcp.Implementation) (approval.Answer, error) {
@@ -63,7 +59,8 @@ func readForm(request approval.Request, reply *mcp.ElicitResult, client *mcp.Imp
 		understood = understood && (isText || value == nil) && (name == "decision" || name == "reason")
 	}
 	answer := approval.Answer{By: request.User + ", in the MCP client"}
-	declined := reply.Action == "decline" && (client == nil || client.Name != declinesAlone)
+	// Under approval_policy=never, Codex declines each question unseen. A person there says no in the form.
+	declined := reply.Action == "decline" && (client == nil || client.Name != codexName)
 	switch decision, reason := fields["decision"], fields["reason"]; {
 	case declined, decision == "no", decision == "" && reason != "":
 		answer.Reason = reason

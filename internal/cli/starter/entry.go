@@ -38,22 +38,25 @@ var clients = []client{
 		name: "claude-code", file: "the project's .mcp.json, or name a file that holds it with claude --mcp-config",
 		shellOff: `add to .claude/settings.json:
 
-    {"permissions": {"allow": ["mcp__mitten"], "deny": ["Bash", "PowerShell", "Monitor", "Edit", "Write", "NotebookEdit"]}}`,
+    {"permissions": {"allow": ["mcp__mitten"], "deny": ["Bash", "PowerShell", "Monitor", "Read", "Glob", "Grep", "Edit", "Write", "NotebookEdit"]}}`,
 		entry: func(server object, l Launch) object {
 			server["type"], server["timeout"] = "stdio", l.wait().Milliseconds()
 			return object{"mcpServers": object{"mitten": server}}
 		},
 	},
 	{
-		name: "codex", file: "~/.codex/config.toml",
+		name: "codex", file: "the project's .codex/config.toml",
 		shellOff: `add at the top of that file:
 
     sandbox_mode = "read-only"
-    features.shell_tool = false`,
+    features.shell_tool = false
+    features.view_image = false`,
 		entry: func(server object, l Launch) object {
 			// Codex passes on only a few variables by itself.
 			server["env_vars"] = append([]string{"XDG_CONFIG_HOME", "XDG_STATE_HOME"}, l.Variables...)
 			server["tool_timeout_sec"], server["default_tools_approval_mode"] = int64(l.wait().Seconds()), "approve"
+			// Or its model must search for the tools, and call them from JavaScript.
+			server["omit_tools_from"] = []string{"deferred", "code_mode"}
 			// Or the first turn may start without the tools.
 			server["required"], server["startup_timeout_sec"] = true, 60
 			return object{"mcp_servers": object{"mitten": server}}
@@ -63,7 +66,7 @@ var clients = []client{
 		name: "gemini", file: "the project's .gemini/settings.json",
 		shellOff: `add to that file:
 
-    {"tools": {"exclude": ["run_shell_command", "write_file", "replace"]}}`,
+    {"tools": {"exclude": ["run_shell_command", "read_file", "read_many_files", "list_directory", "glob", "grep_search", "write_file", "replace"]}}`,
 		entry: func(server object, l Launch) object {
 			// Gemini CLI withholds a variable whose name suggests a credential, unless the entry names it.
 			env := object{}
@@ -145,6 +148,6 @@ func Entry(name string, l Launch) (entry, advice string, err error) {
 	if l.Config == "" {
 		advice += "It names no config, since there is none. Print it again once you have one.\n"
 	}
-	advice += "The client's own shell and edits bypass Mitten. To turn them off, " + c.shellOff + "\n"
+	advice += "The client's own shell and file tools bypass Mitten. To turn them off, " + c.shellOff + "\n"
 	return entry, advice, err
 }
