@@ -129,6 +129,7 @@ func TestLoginFromFirstCallToLogout(t *testing.T) {
 	h.says(0, "call real:tell", "told [redacted real login] [redacted real login]")
 	h.says(1, "call real:tell fail=true", "told [redacted real login]")
 	h.says(0, "tools", "For Bearer [redacted real login]")
+	h.says(0, "review", "server-login (real)", "with the scopes read", "mitten tools logout real")
 	h.says(0, "audit --json", "redacted real login")
 	h.wantRefreshes(0)
 
@@ -271,6 +272,7 @@ func refreshUntilLapsed(t *testing.T, sessions bool) {
 	h.service.With(h.service.End)
 	h.wantInReply(a.call("real_tell", nil).whole, "its login has lapsed", loginCommand)
 	h.says(1, "call real:tell", "its login has lapsed", loginCommand)
+	h.says(0, "review", "server-login-lapsed (real)", loginCommand)
 
 	// Running sessions take up a new login, whether or not they had reached the server.
 	late := h.connectAs("", nil)

@@ -84,6 +84,7 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 		Commands:  shell.Allowed(shell.Options{Allow: s.config.Shell.Allow, Unlisted: s.config.Shell.Unlisted}),
 		Unmatched: unmatched(s.config.EnabledTools, running.Tools()),
 		Changes:   mcp.Changes(s.state, s.config.MCPServers),
+		Logins:    mcp.Logins(s.state, s.config.MCPServers),
 		Resolve:   hostfs.Real,
 	}
 	in.Gaps = box.Weaknesses(ctx, s.policy(), s.trial(rt.Sandbox()))
