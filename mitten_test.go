@@ -39,7 +39,7 @@ func TestEnabledTools(t *testing.T) {
 		options []mitten.Option
 		want    string
 	}{
-		"unset": {nil, "fs:delete fs:glob fs:grep fs:list_dir fs:read_file fs:str_replace fs:write_file " +
+		"unset": {nil, "fs:delete fs:glob fs:grep fs:list_dir fs:patch fs:read_file fs:str_replace fs:write_file " +
 			"git:checkout git:clone git:commit git:diff git:log git:pull git:push git:status history:diff history:undo http:fetch network:request " +
 			"process:input process:list process:output process:start process:stop repl:reset repl:run system:shell t tools:create weather:get web:search"},
 		"option":       {[]mitten.Option{mitten.WithEnabledTools("fs:g*", "t")}, "fs:glob fs:grep t"},

@@ -65,6 +65,7 @@ func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) Replaced() error                                   { return nil }
 func (*Box) HomeDir() string                                   { return "" }
 func (*Box) SearchPath() string                                { return "" }
+func (*Box) Environ() []string                                 { return nil }
 func (*Box) Idle() bool                                        { return true }
 func (*Box) Strays() []Stray                                   { return nil }
 func (*Box) Runs(Stray) bool                                   { return false }

@@ -12,10 +12,6 @@ var signatures = [...]struct{ magic, kind string }{
 	{"\xfd7zXZ\x00", "an xz archive"},
 	{"\x28\xb5\x2f\xfd", "a zstd archive"},
 	{"7z\xbc\xaf\x27\x1c", "a 7z archive"},
-	{"\x89PNG\r\n", "a PNG image"},
-	{"\xff\xd8\xff", "a JPEG image"},
-	{"GIF87a", "a GIF image"},
-	{"GIF89a", "a GIF image"},
 	{"%PDF-", "a PDF document"},
 	{"\x7fELF", "an ELF program"},
 	{"\x00asm", "a WebAssembly module"},
@@ -27,6 +23,9 @@ var signatures = [...]struct{ magic, kind string }{
 // binaryKind says what a file is that cannot be shown as text in c, or returns "".
 func (c charset) binaryKind(head []byte) string {
 	head = head[:min(len(head), sniffSize)]
+	if kind := imageKind(head); kind != "" {
+		return kind
+	}
 	for _, s := range signatures {
 		if hasPrefix(head, s.magic) {
 			return s.kind
@@ -34,6 +33,21 @@ func (c charset) binaryKind(head []byte) string {
 	}
 	if bytes.IndexByte(c.decode(head), 0) >= 0 {
 		return "data with NUL bytes"
+	}
+	return ""
+}
+
+// imageKind names an image of a format that models can see, or returns "".
+func imageKind(head []byte) string {
+	switch {
+	case hasPrefix(head, "\x89PNG\r\n"):
+		return "a PNG image"
+	case hasPrefix(head, "\xff\xd8\xff"):
+		return "a JPEG image"
+	case hasPrefix(head, "GIF87a"), hasPrefix(head, "GIF89a"):
+		return "a GIF image"
+	case hasPrefix(head, "RIFF") && hasPrefix(head[min(8, len(head)):], "WEBP"):
+		return "a WebP image"
 	}
 	return ""
 }

@@ -15,6 +15,10 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		s.abandon(r.Upload)
 		return reply, nil, nil
 	}
+	if r.Op == Patch {
+		reply, err = s.patch(ctx, r)
+		return reply, nil, err
+	}
 	how := lookup{
 		write:    r.Op.Changes() || r.Change,
 		anywhere: r.Op == Resolve && r.Anywhere,

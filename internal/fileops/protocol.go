@@ -12,6 +12,7 @@ const (
 	Read    Op = "read"
 	Write   Op = "write"
 	Replace Op = "replace"
+	Patch   Op = "patch"
 	List    Op = "list"
 	Glob    Op = "glob"
 	Grep    Op = "grep"
@@ -21,7 +22,7 @@ const (
 )
 
 // Changes reports whether the operation can alter the file system.
-func (o Op) Changes() bool { return o == Write || o == Replace || o == Delete }
+func (o Op) Changes() bool { return o == Write || o == Replace || o == Patch || o == Delete }
 
 // Bounds on [Request.Limit]. The largest still fits in a message when JSON
 // spends six bytes on each of its bytes.
@@ -52,7 +53,7 @@ type Request struct {
 	Anywhere bool `json:"anywhere,omitempty"`
 	// Expect, when set, is the canonical path at which the request must act.
 	Expect string `json:"expect,omitempty"`
-	// Preview makes Write, Replace and Delete describe their effect, and have none.
+	// Preview makes Write, Replace, Patch and Delete describe their effect, and have none.
 	Preview bool `json:"preview,omitempty"`
 
 	// Read starts at StartLine or at the byte Offset, whichever is later, and
@@ -82,6 +83,9 @@ type Request struct {
 	Old string `json:"old,omitempty"`
 	New string `json:"new,omitempty"`
 	All bool   `json:"all,omitempty"`
+
+	// Patches take the place of Path in a Patch.
+	Patches []FilePatch `json:"patches,omitempty"`
 
 	// Depth is how many levels List shows.
 	Depth int `json:"depth,omitempty"`
@@ -114,6 +118,8 @@ type Reply struct {
 
 	// Size is the size of the file that was read.
 	Size int64 `json:"size,omitempty"`
+	// Image says that a Read of text met a PNG, JPEG, GIF or WebP, and gave nothing.
+	Image bool `json:"image,omitempty"`
 	// Version differs between two raw Reads if the file changed.
 	Version string `json:"version,omitempty"`
 	// Stamp is the size and the time in nanoseconds that the file had before a Read.
@@ -141,9 +147,10 @@ type Reply struct {
 	Missing bool   `json:"missing,omitempty"`
 	Effect  Effect `json:"effect,omitzero"`
 
-	Entries []Entry  `json:"entries,omitempty"`
-	Paths   []string `json:"paths,omitempty"`
-	Matches []Match  `json:"matches,omitempty"`
+	Entries []Entry   `json:"entries,omitempty"`
+	Paths   []string  `json:"paths,omitempty"`
+	Matches []Match   `json:"matches,omitempty"`
+	Patched []Patched `json:"patched,omitempty"`
 	Skipped
 }
 

@@ -34,6 +34,9 @@ func read(ctx context.Context, p *place, r Request) (Reply, []byte, error) {
 	t := &textFile{file: f}
 	if !r.Raw {
 		if t, err = f.asText(p.path(), r); err != nil {
+			if head, _ := f.readAt(make([]byte, sniffSize), 0); imageKind(head) != "" {
+				return Reply{Image: true}, nil, nil
+			}
 			return Reply{}, nil, err
 		}
 	}

@@ -96,7 +96,7 @@ func (s *Server) resolve(name string, how lookup) (*place, error) {
 	indirect, err := s.follow(p, name, how.noFollow)
 	if err == nil && !how.anywhere {
 		switch a := s.accessAt(p.path()); {
-		case a == unreachable, a == private && indirect:
+		case a == unreachable, a == private && indirect && (how.write || p.last().err != nil):
 			err = outside(p.path(), how.write)
 		case a == readable && how.write:
 			err = explain(p.path(), unix.EROFS)

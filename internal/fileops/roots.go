@@ -50,6 +50,9 @@ func (s *Server) name(p string) string {
 		return "."
 	}
 	if rest, ok := below(s.Workspace, p); ok && s.Workspace != "" {
+		if rest == "~" || strings.HasPrefix(rest, "~/") { // which would mean the home folder
+			return "./" + rest
+		}
 		return rest
 	}
 	return p

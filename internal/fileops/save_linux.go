@@ -18,6 +18,8 @@ type content struct {
 	data   []byte
 	staged *file
 	size   int64
+	// mode, when set, is that of a new file.
+	mode uint32
 }
 
 func contentOf(data []byte) content { return content{data: data, size: int64(len(data))} }
@@ -37,9 +39,12 @@ func (c content) copyTo(f *file, from, to int64) error {
 // create makes a new file at p, which appears whole or not at all.
 func create(ctx context.Context, p *place, c content) error {
 	dir, name := p.parent().fd, p.last().name
-	return withDraft(dir, 0o666, c, func(d *draft) error {
+	return withDraft(dir, cmp.Or(c.mode, 0o666), c, func(d *draft) error {
 		if err := ctx.Err(); err != nil {
 			return err
+		}
+		if c.mode != 0 {
+			_ = unix.Fchmod(d.fd, c.mode) // It gives back what the umask took, where the file system has modes.
 		}
 		err := p.changer.put(d.fd, dir, name, func() error {
 			if d.name == "" {

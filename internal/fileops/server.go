@@ -26,8 +26,8 @@ type Server struct {
 	Workspace string
 	// Read and Write are the roots that requests may reach.
 	Read, Write []string
-	// Private roots are writable, and reached only by a path spelled from
-	// them: a link or a ".." that lands there meant the host's folder.
+	// Private roots are writable, but only by a path spelled from them:
+	// a link or a ".." that lands there may have meant the host's folder.
 	Private []string
 	// Closed lists folders inside Private that exist only to lead to a grant.
 	Closed []string

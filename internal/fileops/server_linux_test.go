@@ -137,7 +137,7 @@ func TestDeepestRootDecides(t *testing.T) {
 	f.ok(Request{Op: Write, Path: "vendor2"}, "")
 }
 
-func TestPrivateRootNeedsItsOwnSpelling(t *testing.T) {
+func TestPrivateRootIsWrittenOnlyByItsOwnSpelling(t *testing.T) {
 	f := newFixture(t)
 	f.put("../scaffold/grant/a", "a")
 	f.put("../scaffold/beside", "a")
@@ -148,9 +148,12 @@ func TestPrivateRootNeedsItsOwnSpelling(t *testing.T) {
 		f.ok(Request{Op: Read, Path: f.top + path}, "")
 	}
 	f.ok(Request{Op: Write, Path: f.top + "/new/file"}, "")
-	for _, path := range []string{"../data-old/secrets", "out/secrets", f.abs("out/secrets"), f.Workspace + "/../data-old/secrets", f.top + "/scaffold/beside"} {
-		f.fails(Request{Op: Read, Path: path}, "", Denied, "outside")
+	for _, path := range []string{"../data-old/secrets", "out/secrets", f.abs("out/secrets"), f.Workspace + "/../data-old/secrets"} {
+		f.ok(Request{Op: Read, Path: path}, "")
+		f.fails(Request{Op: Write, Path: path}, "", Denied, "outside")
+		f.fails(Request{Op: Read, Path: path + "-missing"}, "", Denied, "outside")
 	}
+	f.fails(Request{Op: Read, Path: f.top + "/scaffold/beside"}, "", Denied, "outside")
 	if reply, _ := f.ok(Request{Op: Glob, Path: f.top, Pattern: "**/{beside,secrets}"}, ""); len(reply.Paths) != 1 {
 		t.Errorf("glob gives %v, want secrets alone", reply.Paths)
 	}

@@ -72,48 +72,55 @@ func (s *Server) replace(ctx context.Context, p *place, r Request) (reply Reply,
 	if r.Old == "" {
 		return reply, failure(Invalid, "old_str is empty").hint("give the text to replace; fs:write_file creates a file or appends to one")
 	}
+	reply.Rescued, err = s.rewrite(ctx, p, func(raw []byte) (edited []byte, err error) {
+		edited, reply.Count, err = edit(ctx, p.path(), raw, r)
+		return edited, err
+	})
+	return reply, err
+}
+
+// rewrite gives the file at p the content that change makes of it, and says how many bytes it rescued.
+func (s *Server) rewrite(ctx context.Context, p *place, change func(raw []byte) ([]byte, error)) (int, error) {
 	unlock, err := s.lock(ctx, p)
 	if err != nil {
-		return reply, err
+		return 0, err
 	}
 	defer unlock()
 	if err := checkWritable(p); err != nil {
-		return reply, err
+		return 0, err
 	}
 	f, err := p.openFile(unix.O_RDONLY)
 	if err != nil {
-		return reply, err
+		return 0, err
 	}
 	closeFile := sync.OnceFunc(f.close)
 	defer closeFile()
 	if f.stat.Size > maxEditSize {
-		return reply, tooLargeToEdit(p.path())
+		return 0, tooLargeToEdit(p.path())
 	}
 	if errors.Is(f.awaitWriters(ctx), unix.EAGAIN) {
-		return reply, failure(Failed, "another process has %s open for writing, and an edit would race with it; nothing was written", p.path()).
+		return 0, failure(Failed, "another process has %s open for writing, and an edit would race with it; nothing was written", p.path()).
 			hint("stop that process or wait for it, and try again")
 	}
 	raw, err := f.readAt(make([]byte, f.stat.Size), 0)
 	if err != nil {
-		return reply, explain(p.path(), err)
+		return 0, explain(p.path(), err)
 	}
-	edited, count, err := edit(ctx, p.path(), raw, r)
-	reply.Count = count
+	edited, err := change(raw)
 	if err != nil || bytes.Equal(edited, raw) {
-		return reply, err
+		return 0, err
 	}
 	if err := s.checkSize(p, int64(len(edited))); err != nil {
-		return reply, err
+		return 0, err
 	}
 	if s.writtenInPlace(p) {
 		closeFile() // or it would stand in the way of the lease
-		return reply, s.save(ctx, p, contentOf(edited), &f.stat)
+		return 0, s.save(ctx, p, contentOf(edited), &f.stat)
 	}
 	if err := s.save(ctx, p, contentOf(edited), &f.stat); err != nil {
-		return reply, err
+		return 0, err
 	}
-	reply.Rescued, err = s.rescue(ctx, p, f, raw)
-	return reply, err
+	return s.rescue(ctx, p, f, raw)
 }
 
 // append adds to the file itself rather than to a copy, which a process that

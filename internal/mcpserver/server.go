@@ -146,7 +146,7 @@ func (s *server) advertise() {
 			Name:        entry.Advertised,
 			Description: entry.Description,
 			InputSchema: entry.Parameters,
-			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: entry.ReadOnly, IdempotentHint: entry.ReadOnly, DestructiveHint: new(!entry.ReadOnly)},
+			Annotations: annotations(entry.ReadOnly),
 		}
 		if reflect.DeepEqual(t, s.advertised[t.Name]) || s.add(t) {
 			next[t.Name] = t
@@ -222,4 +222,12 @@ func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.C
 		return question, nil
 	}
 	return client.reply(result), nil
+}
+
+// annotations leaves out what the protocol assumes: that a tool may destroy, and is not idempotent.
+func annotations(readOnly bool) *mcp.ToolAnnotations {
+	if !readOnly {
+		return nil
+	}
+	return &mcp.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true}
 }

@@ -112,7 +112,7 @@ func (f *fixture) list(client *mcp.ClientSession) (names []string) {
 	for t, err := range client.Tools(f.Context(), nil) {
 		f.check(err)
 		names = append(names, t.Name)
-		if t.Annotations.ReadOnlyHint != (t.Name == "test_echo") {
+		if (t.Annotations != nil && t.Annotations.ReadOnlyHint) != (t.Name == "test_echo") {
 			f.Errorf("%s: annotations %+v", t.Name, t.Annotations)
 		}
 	}

@@ -151,7 +151,7 @@ func (r *reviewer) boundByWrites(t, o Tool) bool {
 // direct names the built-ins that have an effect on a target of the model's choice.
 var direct = map[Effect][]string{
 	Read:    {"fs:read_file", "fs:grep"},
-	Write:   {"fs:write_file", "fs:str_replace"},
+	Write:   {"fs:write_file", "fs:str_replace", "fs:patch"},
 	Delete:  {"fs:write_file"},
 	Connect: {"http:fetch"},
 }

@@ -182,12 +182,10 @@ func (p *Plan) addRules(Options) error {
 		switch {
 		case g.origin == granted && g.Writable:
 			c.Files.Write = append(c.Files.Write, g.Target)
-		case g.origin == granted:
-			c.Files.Read = append(c.Files.Read, g.Target)
-		case g.origin == private && g.Target != "/dev/shm":
+		case g.origin == private || g.origin == home:
 			c.Files.Private = append(c.Files.Private, g.Target)
-		case g.Kind != wire.File && (hostfs.WithinAny(g.Target, []string{"/tmp", varTmp}) || g.origin == home):
-			c.Files.Closed = append(c.Files.Closed, g.Target)
+		case g.Kind == wire.Bind || g.Kind == wire.File:
+			c.Files.Read = append(c.Files.Read, g.Target)
 		}
 	}
 	for _, program := range p.startable() {

@@ -28,6 +28,9 @@ func (s *Set) Check(tools []tool.Entry) []string {
 				var schema struct{ Properties map[string]json.RawMessage }
 				_ = json.Unmarshal(t.Parameters, &schema) // The registry has compiled it.
 				matched, parameters = true, slices.AppendSeq(parameters, maps.Keys(schema.Properties))
+				if t.Name == "fs:patch" { // Its paths lie inside its text.
+					parameters = append(parameters, "path")
+				}
 			}
 		}
 		if !matched {

@@ -30,6 +30,7 @@ type Job struct {
 
 	process   *box.Process
 	input     *inbox
+	terminal  *terminal
 	addresses map[string]func() string
 	unpublish []func()
 	ended     chan struct{}
@@ -58,6 +59,9 @@ func (j *Job) watch() {
 		case <-time.After(poll):
 		case <-j.box.Done():
 		}
+	}
+	if j.terminal != nil {
+		j.terminal.close()
 	}
 	j.release()
 	close(j.ended)
@@ -134,6 +138,8 @@ func (j *Job) Send(text []byte, end bool) error {
 		return tool.Errorf(tool.Failed, "%s has ended", j.ID).WithHint("process:output has its last output")
 	case j.Adopted:
 		return tool.Errorf(tool.Failed, "%s was left running by another call, and has no input", j.ID).WithHint("start it with process:start")
+	case j.terminal != nil:
+		return j.input.add(typed(text, end), end)
 	default:
 		return j.input.add(text, end)
 	}

@@ -116,7 +116,7 @@ func (t *Table) Find(id string) (*Job, error) {
 	return nil, missing.WithHint("it has %s; see process:list", strings.Join(ids[max(0, len(ids)-20):], ", "))
 }
 
-// Start runs a command until it ends, is stopped, or the session ends.
+// Start runs a command until it ends, is stopped, or the session ends. Of its Terminal, only the size counts.
 func (t *Table) Start(ctx context.Context, sb *box.Box, c box.Command, label string, ports []int) (*Job, error) {
 	t.starting.Lock()
 	defer t.starting.Unlock()
@@ -133,12 +133,15 @@ func (t *Table) Start(ctx context.Context, sb *box.Box, c box.Command, label str
 		j.addresses[strconv.Itoa(port)], j.unpublish = address, append(j.unpublish, stop)
 	}
 	c.Stdin, c.Background, c.Denied = j.input, true, j.deny
+	if c.Terminal != nil {
+		j.useTerminal(&c)
+	}
 	var err error
 	if j.process, err = sb.Spawn(context.WithoutCancel(ctx), c); err != nil {
 		j.release()
 		return nil, err
 	}
-	j.Output = j.process.Backlog()
+	j.Output = cmp.Or(j.Output, j.process.Backlog())
 	go j.watch()
 	return t.add(j), nil
 }

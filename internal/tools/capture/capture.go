@@ -30,15 +30,23 @@ type Folder struct {
 type Writer struct {
 	folder Folder
 	name   string
-	limit  int
 	quota  quota
 	input  io.WriteCloser // redacts, and leads to keep
 	echo   io.WriteCloser // the same for a listener, if there is one
 
+	ends
+	spill *spill // nil until an overflow
+
+	tidier tidier
+	shown  ends // of what the tidier passes on
+}
+
+// ends keeps both ends of a stream.
+type ends struct {
+	limit int
 	size  int64
 	head  []byte // the first limit bytes
 	tail  []byte // after an overflow, at least the last limit bytes
-	spill *spill // nil until an overflow
 }
 
 // Result is what remains of a stream.
@@ -51,6 +59,19 @@ type Result struct {
 	Escaped bool
 	// File is the saved stream, under Folder.Shown, if there is one.
 	File string
+	// Redrawn says that the stream replaced some of its own text.
+	Redrawn bool
+
+	tidied bool
+	tidy   string
+}
+
+// Shown is the text for a model: without colours, and each line as it was last drawn.
+func (r Result) Shown() string {
+	if r.tidied {
+		return r.tidy
+	}
+	return r.Text
 }
 
 // New returns a Writer whose result holds at most limit bytes, or
@@ -60,7 +81,8 @@ func New(folder Folder, name string, limit int) *Writer {
 	if limit <= 0 {
 		limit = DefaultLimit
 	}
-	w := &Writer{folder: folder, name: name, limit: limit, quota: defaultQuota}
+	w := &Writer{folder: folder, name: name, ends: ends{limit: limit}, shown: ends{limit: limit}, quota: defaultQuota}
+	w.tidier.emit = w.shown.add
 	w.input = folder.Redactor.Writer(writerFunc(w.keep))
 	return w
 }
@@ -78,34 +100,44 @@ func (w *Writer) Write(p []byte) (int, error) {
 }
 
 func (w *Writer) keep(p []byte) (int, error) {
-	w.size += int64(len(p))
-	n := min(len(p), w.limit-len(w.head))
-	w.head = append(w.head, p[:n]...)
-	if rest := p[n:]; len(rest) > 0 {
+	if w.spill != nil || len(w.head)+len(p) > w.limit {
 		w.overflow()
-		w.spill.write(rest)
-		w.keepTail(rest)
+		w.spill.write(p)
 	}
+	w.add(p)
+	w.tidier.write(p)
 	return len(p), nil
 }
 
 func (w *Writer) overflow() {
-	if w.spill != nil {
-		return
+	if w.spill == nil {
+		w.spill = newSpill(w.folder.Host, w.name, w.quota)
+		w.spill.write(w.head)
 	}
-	w.tail = append(make([]byte, 0, 2*w.limit), w.head...)
-	w.spill = newSpill(w.folder.Host, w.name, w.quota)
-	w.spill.write(w.head)
 }
+
+func (e *ends) add(p []byte) {
+	e.size += int64(len(p))
+	n := min(len(p), e.limit-len(e.head))
+	e.head = append(e.head, p[:n]...)
+	if rest := p[n:]; len(rest) > 0 {
+		if e.tail == nil {
+			e.tail = append(make([]byte, 0, 2*e.limit), e.head...)
+		}
+		e.keepTail(rest)
+	}
+}
+
+func (e *ends) fits() bool { return e.tail == nil && fit(e.head, e.limit, false) == len(e.head) }
 
 // keepTail slides only when its double-sized buffer is full, so that a stream
 // of small writes is not copied over and over.
-func (w *Writer) keepTail(p []byte) {
-	p = p[max(0, len(p)-w.limit):]
-	if len(w.tail)+len(p) > cap(w.tail) {
-		w.tail = append(w.tail[:0], w.tail[len(w.tail)-(w.limit-len(p)):]...)
+func (e *ends) keepTail(p []byte) {
+	p = p[max(0, len(p)-e.limit):]
+	if len(e.tail)+len(p) > cap(e.tail) {
+		e.tail = append(e.tail[:0], e.tail[len(e.tail)-(e.limit-len(p)):]...)
 	}
-	w.tail = append(w.tail, p...)
+	e.tail = append(e.tail, p...)
 }
 
 // Finish closes the saved file and returns the result. Call it once, after the last Write.
@@ -114,30 +146,42 @@ func (w *Writer) Finish() Result {
 		_ = w.echo.Close()
 	}
 	_ = w.input.Close() // keep never fails
-	if w.spill == nil {
-		if fit(w.head, w.limit, false) == len(w.head) {
-			return Result{Text: Escape(w.head), Escaped: !utf8.Valid(w.head)}
-		}
+	w.tidier.flush()
+	result := Result{Truncated: !w.fits()}
+	if result.Truncated {
 		w.overflow()
+		w.spill.close()
+		if w.spill.size > 0 {
+			result.File = path.Join(w.folder.Shown, w.spill.name)
+		}
 	}
-	w.spill.close()
-
-	result := Result{Truncated: true}
-	if w.spill.size > 0 {
-		result.File = path.Join(w.folder.Shown, w.spill.name)
+	result.Text, result.Escaped = w.excerpt(&w.ends, result.File)
+	// In what is not text, the bytes that move a cursor mean something else.
+	if !result.Escaped && w.shown.size != w.size && (result.Truncated || w.shown.fits()) {
+		result.tidy, _ = w.excerpt(&w.shown, result.File)
+		result.tidied, result.Redrawn = true, w.tidier.redrew
 	}
-	// The marker counts against the limit, unless the limit is so small that
-	// it would crowd out the output itself.
-	room := max(w.limit-len(w.marker(w.size, result.File)), w.limit/2)
-	head := w.head[:fit(w.head, room/2, false)]
-	tail := w.tail[len(w.tail)-fit(w.tail, room-room/2, true):]
-	omitted := w.size - int64(len(head)+len(tail))
-	result.Text = Escape(head) + w.marker(omitted, result.File) + Escape(tail)
-	result.Escaped = !utf8.Valid(head) || !utf8.Valid(tail)
 	return result
 }
 
-func (w *Writer) marker(omitted int64, file string) string {
+// excerpt joins two ends, with a line that says what is left out between them.
+func (w *Writer) excerpt(e *ends, file string) (text string, escaped bool) {
+	if e.fits() {
+		return Escape(e.head), !utf8.Valid(e.head)
+	}
+	// The marker counts against the limit, unless the limit is so small that
+	// it would crowd out the output itself.
+	room := max(e.limit-len(w.marker(e.size, e.size, file)), e.limit/2)
+	head, tail := e.head[:fit(e.head, room/2, false)], e.tail
+	if tail == nil {
+		tail = e.head
+	}
+	tail = tail[len(tail)-fit(tail, room-room/2, true):]
+	omitted := e.size - int64(len(head)+len(tail))
+	return Escape(head) + w.marker(omitted, e.size, file) + Escape(tail), !utf8.Valid(head) || !utf8.Valid(tail)
+}
+
+func (w *Writer) marker(omitted, size int64, file string) string {
 	var where string
 	switch {
 	case file == "":
@@ -147,5 +191,5 @@ func (w *Writer) marker(omitted int64, file string) string {
 	default:
 		where = "fs:read_file finds the whole in " + file
 	}
-	return fmt.Sprintf("\n[... %d bytes omitted of %d; %s ...]\n", omitted, w.size, where)
+	return fmt.Sprintf("\n[... %d bytes omitted of %d; %s ...]\n", omitted, size, where)
 }

@@ -14,13 +14,13 @@ import (
 func writeTool() tool.Tool {
 	return tool.Tool{
 		Name: "fs:write_file",
-		Description: "Create a file, replace all of its content, or append to it. Missing folders are created, and an existing file keeps its mode and its encoding. " +
+		Description: "Create a file, replace all of its content, or append to it. Missing folders are created. " +
 			"To change part of a file, use fs_str_replace.",
 		Parameters: schema(
 			nonEmpty(pathParam("The file")),
 			required(text("content", "What to write, exactly. No final newline is added.")),
-			flag("append", "Add to the end of the file instead of replacing it."),
-			encodingParam("base64 if content holds encoded bytes. Default: text."),
+			flag("append", "Add to the end of the file."),
+			encodingParam("base64 if content holds encoded bytes."),
 			charsetParam(),
 		),
 		Inspect: typed(inspectChange),
@@ -88,13 +88,12 @@ func privateNote(private bool) []string {
 
 func replaceTool() tool.Tool {
 	return tool.Tool{
-		Name: "fs:str_replace",
-		Description: "Edit a text file by replacing old_str with new_str. old_str must match exactly, white space included, and only once unless replace_all is set. " +
-			"Both are plain text, not patterns. The file keeps its line endings and encoding.",
+		Name:        "fs:str_replace",
+		Description: "Edit a text file. old_str is plain text, and must match exactly, white space included, and only once unless replace_all is set.",
 		Parameters: schema(
 			nonEmpty(pathParam("The file")),
 			nonEmpty(text("old_str", "The text to replace, with enough around it to be unique.")),
-			required(text("new_str", "The text to put in its place. Empty deletes old_str.")),
+			required(text("new_str", "The text to put in its place.")),
 			flag("replace_all", "Replace every match."),
 			charsetParam(),
 		),
@@ -143,7 +142,7 @@ func deleteTool() tool.Tool {
 		Description: "Delete a file, a symbolic link (never its target) or a folder. A person must approve it.",
 		Parameters: schema(
 			nonEmpty(pathParam("What to delete")),
-			flag("recursive", "Delete a folder with all that it holds. Without this, a folder must be empty."),
+			flag("recursive", "Delete a folder with all that it holds."),
 		),
 		Inspect: typed(inspectDelete),
 		Preview: typed(previewDelete),

@@ -22,6 +22,9 @@ import (
 // resolved inside the sandbox. With tree, a folder stands for all that it
 // holds, and so does a path that is missing, which may have been one.
 func Locate(ctx context.Context, call *scope.Call, name string, tree bool) ([]string, error) {
+	if startsAtHome(name) { // No shell expands it.
+		name = "./" + name
+	}
 	names := []string{name}
 	if slices.Contains(strings.Split(name, "/"), "..") {
 		// After a link, ".." leads elsewhere for a program that cleans the path first.
@@ -67,7 +70,7 @@ func locate(ctx context.Context, call *scope.Call, r fileops.Request, tree bool)
 		return tool.Intent{}, reply, err
 	}
 	call.Pin(r.Path, reply.Path)
-	return tool.Intent{Paths: map[string][]string{"path": spellings(call, r.Path, reply, tree && reply.Folder)}}, reply, nil
+	return tool.Intent{Paths: map[string][]string{"path": spellings(call, expandHome(ctx, call, r.Path), reply, tree && reply.Folder)}}, reply, nil
 }
 
 // inspectPath is the whole Inspect of a tool that never asks by itself.
@@ -90,18 +93,25 @@ func inspectRead(ctx context.Context, call *scope.Call, in pathInput) (tool.Inte
 func inspectChange(ctx context.Context, call *scope.Call, in pathInput) (tool.Intent, error) {
 	intent, reply, err := locate(ctx, call, fileops.Request{Path: in.Path, Change: true}, false)
 	if err == nil {
-		intent.Asks, err = asksAbout(ctx, call, protect.Write, reply.Path)
+		intent.Asks, err = asksAbout(ctx, call, []string{reply.Path}, nil)
 	}
 	return intent, err
 }
 
 // asksAbout turns what the broker would refuse into questions, or into an error if no yes could lift it.
-func asksAbout(ctx context.Context, call *scope.Call, act protect.Act, files ...string) (asks []tool.Ask, err error) {
+func asksAbout(ctx context.Context, call *scope.Call, written, removed []string) (asks []tool.Ask, err error) {
 	sb, err := call.Box(ctx)
 	if err != nil {
 		return nil, err
 	}
-	refusals, err := sb.Refusals(call.Trace.Writer(), act, files...)
+	var refusals []protect.Refusal
+	for act, files := range [][]string{protect.Write: written, protect.Remove: removed} {
+		if len(files) > 0 && err == nil {
+			var more []protect.Refusal
+			more, err = sb.Refusals(call.Trace.Writer(), protect.Act(act), files...)
+			refusals = append(refusals, more...)
+		}
+	}
 	var keys []string
 	for _, r := range refusals {
 		if r.Asker == protect.Nobody {
@@ -126,8 +136,16 @@ func inspectGrep(ctx context.Context, call *scope.Call, in pathInput) (tool.Inte
 
 // inspectGlob counts any search as one of the whole tree, unless it stays in one folder.
 func inspectGlob(ctx context.Context, call *scope.Call, in globInput) (tool.Intent, error) {
-	start, rest := in.start()
+	start, rest := in.fromHome().start()
 	return inspectPath(ctx, call, fileops.Request{Path: start}, strings.Contains(rest, "**") || strings.Contains(rest, "/"))
+}
+
+// fromHome moves a pattern's leading ~ to the path, where it is expanded.
+func (in globInput) fromHome() globInput {
+	if rest, ok := strings.CutPrefix(in.Pattern, "~/"); ok {
+		in.Path, in.Pattern = "~", rest
+	}
+	return in
 }
 
 // start is the folder where a search begins, which the pattern's literal start can move anywhere.
@@ -158,7 +176,7 @@ func inspectDelete(ctx context.Context, call *scope.Call, in deleteInput) (tool.
 			files = append(files, hostfs.Anchor(strings.TrimSuffix(reply.Path, reply.Name), entry.Name))
 		}
 	}
-	asks, err := asksAbout(ctx, call, protect.Remove, files...)
+	asks, err := asksAbout(ctx, call, nil, files)
 	intent.Asks = append([]tool.Ask{{Reason: reason, Hint: "add a rule that allows fs:delete on this path", Undoable: true}}, asks...)
 	return intent, err
 }

@@ -16,14 +16,14 @@ import (
 func readTool() tool.Tool {
 	return tool.Tool{
 		Name: "fs:read_file",
-		Description: "Read a text file, whole or by line range. The content comes exactly as it is, with no line numbers added. " +
-			"A long result is cut, and says where to go on. Text that is not UTF-8 needs a byte-order mark or charset; a binary file needs encoding base64.",
+		Description: "Read a text file, whole or by line range, with no line numbers added. A long result is cut, and says where to go on. " +
+			"A PNG, JPEG, GIF or WebP comes as an image.",
 		Parameters: schema(
-			nonEmpty(pathParam("The file")),
-			number("start_line", 1, "First line to read, counted from 1. Default: the first."),
-			number("end_line", 1, "Last line to read, inclusive. Default: the last."),
+			nonEmpty(pathParam("The file; a relative path starts at the workspace")),
+			number("start_line", 1, "First line, counted from 1."),
+			number("end_line", 1, "Last line, inclusive."),
 			number("offset", 0, "Byte to start at, not a line: the next_offset of a result that was cut."),
-			encodingParam("base64 gives the file's exact bytes. Default: text."),
+			encodingParam("base64 gives the exact bytes."),
 			charsetParam(),
 		),
 		ReadOnly: true,
@@ -42,7 +42,7 @@ type readInput struct {
 }
 
 type readOutput struct {
-	Content   string `json:"content"`
+	Text      string `json:"content"`
 	Truncated bool   `json:"truncated"`
 	// Size is the whole file's, in bytes.
 	Size int64 `json:"size"`
@@ -52,6 +52,8 @@ type readOutput struct {
 	NextOffset int64  `json:"next_offset,omitempty"`
 	// Undecodable says that U+FFFD stands for some of the file's bytes.
 	Undecodable bool `json:"undecodable,omitempty"`
+
+	picture
 
 	// decoded says that NextOffset counts the text's bytes, and so is no part of Size.
 	decoded bool
@@ -73,21 +75,27 @@ func readFile(ctx context.Context, call *scope.Call, in readInput) (readOutput, 
 	if file, shared := onHost(ctx, call, reply.Path); shared {
 		call.Seen.Read(file, display.Clip(reply.Stamp, 64))
 	}
+	if reply.Image {
+		return readImage(ctx, call, in.Path)
+	}
 	out := readOutput{Truncated: reply.Truncated, Size: reply.Size, NextLine: reply.NextLine, NextOffset: reply.NextOffset, Undecodable: reply.Undecodable, decoded: reply.Decoded}
 	if r.Raw {
-		out.Content, out.Encoding = base64.StdEncoding.EncodeToString(data), base64Encoding
+		out.Text, out.Encoding = base64.StdEncoding.EncodeToString(data), base64Encoding
 	} else {
-		out.Content, out.Encoding = strings.ToValidUTF8(string(data), "\ufffd"), reply.Encoding
+		out.Text, out.Encoding = strings.ToValidUTF8(string(data), "\ufffd"), reply.Encoding
 	}
 	return out, err
 }
 
 func (o readOutput) Render() string {
+	if o.data != nil {
+		return o.label()
+	}
 	var notes []string
 	switch {
-	case o.Size == 0 && o.Content == "":
+	case o.Size == 0 && o.Text == "":
 		notes = append(notes, "the file is empty")
-	case o.Content == "":
+	case o.Text == "":
 		notes = append(notes, "there is nothing in that range")
 	case o.Undecodable:
 		notes = append(notes, "not valid "+cmp.Or(o.Encoding, "UTF-8")+", so some bytes show as U+FFFD; set charset to the file's, such as windows-1252 or Shift_JIS")
@@ -104,7 +112,7 @@ func (o readOutput) Render() string {
 	case o.Truncated:
 		notes = append(notes, fmt.Sprintf("%s; go on with offset=%d", cut, o.NextOffset))
 	}
-	return withNotes(o.Content, notes)
+	return withNotes(o.Text, notes)
 }
 
 // withNotes sets remarks apart from content, each in brackets on its own line.

@@ -71,6 +71,7 @@ func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte)
 	if r.Op != fileops.Resolve && r.Op != fileops.Glob {
 		r.Expect = call.Pinned(r.Path)
 	}
+	r.Path = expandHome(ctx, call, r.Path)
 	request, err := json.Marshal(r)
 	if err != nil {
 		return fileops.Reply{}, nil, err
@@ -120,6 +121,8 @@ func checkRequest(ctx context.Context, call *scope.Call, r fileops.Request, data
 		return tool.Errorf(tool.InvalidArguments, "charset is for text, and base64 carries the exact bytes").WithHint("leave out one of charset and encoding")
 	case r.Op == fileops.Replace:
 		return call.CheckContent(ctx, []byte(r.New))
+	case r.Op == fileops.Patch:
+		return call.CheckContent(ctx, []byte(added(r.Patches)))
 	case r.Op == fileops.Write:
 		return call.CheckContent(ctx, data)
 	}
@@ -144,6 +147,9 @@ func parseReply(encoded, data []byte, limit int) (fileops.Reply, error) {
 	}
 	for _, m := range reply.Matches {
 		size += 1 + len(m.Path) + len(m.Text)
+	}
+	for _, f := range reply.Patched {
+		size += 1 + len(f.Name) + len(f.Before) + len(f.After)
 	}
 	// A byte of a name that is not UTF-8 arrives as the three of U+FFFD.
 	if size > 3*limit {
@@ -198,4 +204,32 @@ func onHost(ctx context.Context, call *scope.Call, file string) (string, bool) {
 		return "", false
 	}
 	return sb.OnHost(file)
+}
+
+func startsAtHome(name string) bool { return name == "~" || strings.HasPrefix(name, "~/") }
+
+// expandHome gives ~ the meaning that it has in the sandbox's shell.
+func expandHome(ctx context.Context, call *scope.Call, name string) string {
+	if !startsAtHome(name) {
+		return name
+	}
+	sb, err := call.Box(ctx)
+	if err != nil {
+		return name // The request meets that failure again.
+	}
+	for _, entry := range sb.Environ() {
+		if home, ok := strings.CutPrefix(entry, "HOME="); ok {
+			return home + name[1:]
+		}
+	}
+	return name
+}
+
+// Take returns the first limit bytes of a file that Mitten had a command write, and deletes it.
+func Take(ctx context.Context, call *scope.Call, name string, limit int) ([]byte, error) {
+	_, data, err := send(ctx, call, fileops.Request{Op: fileops.Read, Path: name, Raw: true, Limit: limit}, nil)
+	if err == nil {
+		_, _, err = send(ctx, call, fileops.Request{Op: fileops.Delete, Path: name}, nil)
+	}
+	return data, err
 }

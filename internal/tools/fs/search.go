@@ -104,7 +104,7 @@ func listing(entries []fileops.Entry) *strings.Builder {
 func globTool() tool.Tool {
 	return tool.Tool{
 		Name:        "fs:glob",
-		Description: "Find files by name or path. Skips .git and what git ignores. Paths come sorted, relative to the workspace.",
+		Description: "Find files by name or path. Skips .git and what git ignores.",
 		Parameters: schema(
 			nonEmpty(text("pattern", "A glob such as **/*.go or src/*.{ts,tsx}. * stays within one folder, and ** crosses any number.")),
 			pathParam("The folder where the pattern starts (default: the workspace)"),
@@ -132,6 +132,7 @@ type globOutput struct {
 }
 
 func glob(ctx context.Context, call *scope.Call, in globInput) (globOutput, error) {
+	in = in.fromHome()
 	start, _ := in.start()
 	reply, _, err := send(ctx, call, fileops.Request{
 		Op: fileops.Glob, Path: in.Path, Pattern: in.Pattern, Expect: call.Pinned(start),
@@ -152,12 +153,12 @@ func (o globOutput) Render() string {
 func grepTool() tool.Tool {
 	return tool.Tool{
 		Name: "fs:grep",
-		Description: "Search the content of files, line by line, ignoring case unless case_sensitive is set. " +
-			"Skips binary files, .git and what git ignores. Gives each line with its path and number.",
+		Description: "Search the lines of files, ignoring case by default. " +
+			"Skips binary files, .git and what git ignores.",
 		Parameters: schema(
-			nonEmpty(text("pattern", "A regular expression (RE2 syntax), or plain text with literal.")),
+			nonEmpty(text("pattern", "A regular expression (RE2).")),
 			pathParam("The folder or file to search (default: the workspace)"),
-			text("glob", "Search only files that match, such as *.go or src/**/*.ts. A leading ! leaves them out instead."),
+			text("glob", "Only files that match, such as *.go; with a leading !, all others."),
 			flag("literal", "Take the pattern as plain text."),
 			flag("case_sensitive", "Tell upper case from lower."),
 			charsetParam(),

@@ -42,7 +42,7 @@ func TestWhatIsReadIsWrittenBackTheSame(t *testing.T) {
 		{"a\rb\r", "", "a\rb\r"},
 	} {
 		s.put("f", c.content)
-		if got := s.read(args{"path": "f", "charset": c.charset}); got.Content != c.text || got.Undecodable {
+		if got := s.read(args{"path": "f", "charset": c.charset}); got.Text != c.text || got.Undecodable {
 			t.Errorf("%q reads as %+v", c.content, got)
 		}
 		s.does("write_file", args{"path": "f", "content": c.text, "charset": c.charset})
@@ -54,10 +54,10 @@ func TestAnUnknownCharsetIsNotGuessed(t *testing.T) {
 	s := newSession(t)
 	s.put("f", latin1)
 	got := s.read(args{"path": "f"})
-	if got.Content != "caf\ufffd a=1\n" || !strings.Contains(got.Render(), "set charset") {
+	if got.Text != "caf\ufffd a=1\n" || !strings.Contains(got.Render(), "set charset") {
 		t.Errorf("got %s", got.Render())
 	}
-	s.fails("write_file", args{"path": "f", "content": got.Content}, tool.Failed, "charset")
+	s.fails("write_file", args{"path": "f", "content": got.Text}, tool.Failed, "charset")
 	s.fails("write_file", args{"path": "f", "content": "é", "append": true}, tool.Failed, "charset")
 	s.fails("str_replace", args{"path": "f", "old_str": "a=1", "new_str": "é"}, tool.Failed, "charset")
 	s.fails("write_file", args{"path": "f", "content": "表", "append": true, "charset": "latin1"}, tool.Failed, "U+8868")

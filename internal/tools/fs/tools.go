@@ -11,9 +11,9 @@ import (
 	"github.com/mitten/mitten/tool"
 )
 
-// Tools returns the seven file tools. Their calls need a [scope.Scope] in the context.
+// Tools returns the file tools. Their calls need a [scope.Scope] in the context.
 func Tools() []tool.Tool {
-	return []tool.Tool{readTool(), writeTool(), replaceTool(), listTool(), globTool(), grepTool(), deleteTool()}
+	return []tool.Tool{readTool(), writeTool(), replaceTool(), patchTool(), listTool(), globTool(), grepTool(), deleteTool()}
 }
 
 // param is one property of a tool's schema. The schemas are written out, since
@@ -53,7 +53,7 @@ func nonEmpty(p param) param {
 }
 
 func pathParam(what string) param {
-	return text("path", what+", absolute or relative to the workspace.")
+	return text("path", what+".")
 }
 
 func encodingParam(description string) param {
@@ -63,7 +63,7 @@ func encodingParam(description string) param {
 }
 
 func charsetParam() param {
-	return text("charset", "An IANA name, such as windows-1252 or Shift_JIS, for text that is not UTF-8 and has no byte-order mark.")
+	return text("charset", "If not UTF-8, such as Shift_JIS.")
 }
 
 const base64Encoding = "base64"

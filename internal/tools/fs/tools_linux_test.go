@@ -155,7 +155,7 @@ func TestReadTellsHowToGoOn(t *testing.T) {
 func TestOnlyGrantsAreReached(t *testing.T) {
 	s := newSession(t)
 	must(t, os.Symlink("../data-old/secrets", s.abs("out")))
-	for _, path := range []string{"../data-old/secrets", s.abs("../data-old/secrets"), "out", strings.Repeat("../", 20) + "etc/passwd", "/usr/bin/env"} {
+	for _, path := range []string{"../data-old/secrets", s.abs("../data-old/secrets"), "out", strings.Repeat("../", 20) + "var/log"} {
 		s.fails("read_file", args{"path": path}, tool.Denied, "read_paths")
 		s.fails("write_file", args{"path": path, "content": "x"}, tool.Denied, "write_paths")
 	}
@@ -230,7 +230,8 @@ func TestPrivateTmpAndItsLimit(t *testing.T) {
 		s.says("read_file", args{"path": path}, "old")
 	}
 	must(t, os.Symlink(path, s.abs("link")))
-	s.fails("read_file", args{"path": "link"}, tool.Denied, "outside")
+	s.says("read_file", args{"path": "link"}, "old")
+	s.fails("write_file", args{"path": "link", "content": "x"}, tool.Denied, "outside")
 }
 
 func TestSavedOutputIsReadable(t *testing.T) {
@@ -279,7 +280,7 @@ func TestCanaryHoldsWhileALinkIsSwapped(t *testing.T) {
 		switch out, err := s.call("read_file", args{"path": "dir/secrets"}); {
 		case err != nil && err.Code == tool.Denied:
 			refused++
-		case err == nil && out.(readOutput).Content == "inside":
+		case err == nil && out.(readOutput).Text == "inside":
 			served++
 		default:
 			t.Fatalf("got %v, %v", out, err)

@@ -18,9 +18,9 @@ import (
 const maxWait = 10 * time.Minute
 
 type outputInput struct {
-	ID          string  `json:"id" jsonschema:"The id from process:start, process:list or left_running."`
-	Cursor      int64   `json:"cursor,omitempty" jsonschema:"Where to go on from: the cursor of an earlier read. Default: the start."`
-	WaitSeconds float64 `json:"wait_seconds,omitempty" jsonschema:"How long to wait for new output or for the process to end, at most 600. Default: no wait."`
+	ID          string  `json:"id" jsonschema:"The process's id."`
+	Cursor      int64   `json:"cursor,omitempty" jsonschema:"That of an earlier read. Default: the start."`
+	WaitSeconds float64 `json:"wait_seconds,omitempty" jsonschema:"How long to wait for new output or the end, at most 600."`
 	Encoding    string  `json:"encoding,omitempty" jsonschema:"base64 for output that is not text."`
 }
 
@@ -35,6 +35,12 @@ type page struct {
 	More    bool         `json:"more"`
 	Denials []box.Denial `json:"denials"`
 	Notes   []string     `json:"notes,omitempty"`
+	// Screen is a terminal's, as it is now.
+	Screen *string `json:"screen,omitempty"`
+
+	// shown is the streams as a model is given them.
+	shown   [2]string
+	redrawn bool
 }
 
 func (in outputInput) check(end int64) error {
@@ -74,10 +80,22 @@ func output(ctx context.Context, call *scope.Call, in outputInput) (*page, error
 	for i, text := range []*string{&p.Stdout, &p.Stderr} {
 		data := read.Streams[i]
 		*text = capture.Escape(data)
+		shown, redrawn := capture.Tidy(data)
+		p.shown[i], p.redrawn = shown, p.redrawn || redrawn && in.Encoding == ""
 		if in.Encoding == "base64" {
 			*text = base64.StdEncoding.EncodeToString(data)
+			p.shown[i] = *text
 		} else if !utf8.Valid(data) && p.Notes == nil {
 			p.Notes = []string{`bytes that are not UTF-8 are shown as \xNN; for the exact bytes, read again with encoding base64`}
+		}
+	}
+	if screen, ok := j.Screen(); ok {
+		p.Screen, p.redrawn = &screen.Text, false
+		if in.Encoding == "" {
+			// The stream adds to the screen only where lines have scrolled off it.
+			if p.shown[0] = strings.ReplaceAll(p.shown[0], "\r\n", "\n"); screen.Alternate || !p.More && strings.Count(p.shown[0], "\n") < screen.Rows {
+				p.shown[0] = ""
+			}
 		}
 	}
 	if lost != nil {
@@ -93,11 +111,17 @@ func (p *page) Render() string {
 	if p.Dropped > 0 {
 		parts = append(parts, fmt.Sprintf("[%d earlier bytes were dropped]", p.Dropped))
 	}
-	if p.Stdout != "" {
-		parts = append(parts, strings.TrimSuffix(p.Stdout, "\n"))
+	if p.shown[0] != "" {
+		parts = append(parts, strings.TrimSuffix(p.shown[0], "\n"))
 	}
-	if p.Stderr != "" {
-		parts = append(parts, "[stderr]", strings.TrimSuffix(p.Stderr, "\n"))
+	if p.shown[1] != "" {
+		parts = append(parts, "[stderr]", strings.TrimSuffix(p.shown[1], "\n"))
+	}
+	if p.redrawn {
+		parts = append(parts, "["+capture.RedrawnNote+"]")
+	}
+	if p.Screen != nil {
+		parts = append(parts, "[screen]", *p.Screen)
 	}
 	for _, d := range p.Denials {
 		parts = append(parts, fmt.Sprintf("[blocked by the sandbox (%s): %s; %s]", d.Kind, d.Target, d.Hint))

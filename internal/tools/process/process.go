@@ -2,6 +2,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -19,10 +20,10 @@ import (
 // Tools returns the five tools. options is the shell's allowlist.
 func Tools(options shell.Options) []tool.Tool {
 	begin := tool.New("process:start", "Start a long-running command, such as a dev server, and return at once with its id. "+
-		"It runs in the shell's sandbox until process:stop or the end of the session. Read it with process:output.", scope.Handler(start))
+		"It runs in the shell's sandbox until process:stop.", scope.Handler(start))
 	begin.Like = shell.Name
 	begin.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in startInput) (tool.Intent, error) {
-		if err := in.checkPorts(); err != nil {
+		if err := in.check(); err != nil {
 			return tool.Intent{}, err
 		}
 		return options.Inspect(ctx, call, in.launch())
@@ -30,12 +31,12 @@ func Tools(options shell.Options) []tool.Tool {
 
 	read := tool.New("process:output", "Read a background process's output. Pass the cursor of the last read to get only what is new.", scope.Handler(output))
 	read.ReadOnly, read.OwnTimeout = true, true
-	all := tool.New("process:list", "List the session's background processes, including those that other calls left running.", scope.Handler(list))
+	all := tool.New("process:list", "List the session's background processes.", scope.Handler(list))
 	all.ReadOnly = true
 	tools := []tool.Tool{
 		begin, read, all,
-		tool.New("process:input", "Send text to the standard input of a process from process:start. No newline is added.", scope.Handler(input)),
-		tool.New("process:stop", "End a background process and all that it started: SIGINT as from Ctrl-C, then SIGTERM, and SIGKILL after 3 seconds.", scope.Handler(stop)),
+		tool.New("process:input", "Send text to a process's input. No newline is added.", scope.Handler(input)),
+		tool.New("process:stop", "End a background process and all that it started, by force after 3 seconds.", scope.Handler(stop)),
 	}
 	for i := range tools {
 		tools[i].OwnOutputLimit = true
@@ -43,21 +44,34 @@ func Tools(options shell.Options) []tool.Tool {
 	return tools
 }
 
+// Bounds on a terminal, whose screen must fit in a result.
+const maxRows, maxColumns = 100, 300
+
 type startInput struct {
 	Command string            `json:"command" jsonschema:"A bash command line, or with args the program to run."`
-	Args    []string          `json:"args,omitempty" jsonschema:"Arguments passed exactly as given. When present, even empty, no shell runs."`
-	Cwd     string            `json:"cwd,omitempty" jsonschema:"The folder to start in. Default: the workspace."`
+	Args    []string          `json:"args,omitempty" jsonschema:"With these, even if empty, no shell runs."`
+	Cwd     string            `json:"cwd,omitempty" jsonschema:"Default: the workspace."`
 	Env     map[string]string `json:"env,omitempty" jsonschema:"Variables to add."`
-	Publish []int             `json:"publish,omitempty" jsonschema:"TCP ports to open to the user, at the addresses that the result gives. Other calls reach them without this."`
+	Publish []int             `json:"publish,omitempty" jsonschema:"TCP ports to open to the user. Other calls reach them without this."`
+
+	Terminal bool `json:"terminal,omitempty" jsonschema:"Run it on a terminal, whose screen process:output shows."`
+	Rows     int  `json:"rows,omitempty" jsonschema:"The terminal's height. Default 24."`
+	Columns  int  `json:"columns,omitempty" jsonschema:"Its width. Default 80."`
 }
 
 func (in startInput) launch() shell.Launch {
 	return shell.Launch{Command: in.Command, Args: in.Args, Cwd: in.Cwd, Env: in.Env}
 }
 
-func (in startInput) checkPorts() error {
+func (in startInput) check() error {
 	if i := slices.IndexFunc(in.Publish, func(port int) bool { return port < 1 || port > 65535 }); i >= 0 {
 		return tool.Errorf(tool.InvalidArguments, "publish has %d, and a port is from 1 to 65535", in.Publish[i])
+	}
+	switch {
+	case !in.Terminal && (in.Rows != 0 || in.Columns != 0):
+		return tool.Errorf(tool.InvalidArguments, "rows and columns are a terminal's").WithHint("set terminal too")
+	case in.Rows < 0 || in.Rows > maxRows || in.Columns < 0 || in.Columns > maxColumns:
+		return tool.Errorf(tool.InvalidArguments, "a terminal has from 1 to %d rows, and from 1 to %d columns", maxRows, maxColumns)
 	}
 	return nil
 }
@@ -109,6 +123,9 @@ func start(ctx context.Context, call *scope.Call, in startInput) (status, error)
 	}
 	// On a pipe Python would hold back the line that says a server is ready.
 	command.Env = slices.Insert(command.Env, 0, "PYTHONUNBUFFERED=1")
+	if in.Terminal {
+		command.Terminal = &box.Terminal{Rows: uint16(cmp.Or(in.Rows, 24)), Cols: uint16(cmp.Or(in.Columns, 80))}
+	}
 	label := display.Clip(strings.Join(append([]string{in.Command}, in.Args...), " "), 200)
 	j, err := call.Jobs.Start(ctx, sb, command, label, slices.Compact(slices.Sorted(slices.Values(in.Publish))))
 	if err != nil {
@@ -128,7 +145,7 @@ func notStarted(ctx context.Context, err error) error {
 }
 
 type idInput struct {
-	ID string `json:"id" jsonschema:"The id from process:start, process:list or left_running."`
+	ID string `json:"id" jsonschema:"The process's id."`
 }
 
 // stopped keeps the exit code under another name: the stop itself has succeeded.
@@ -155,7 +172,7 @@ func stop(ctx context.Context, call *scope.Call, in idInput) (stopped, error) {
 
 type textInput struct {
 	ID    string `json:"id" jsonschema:"The id from process:start."`
-	Text  string `json:"text,omitempty" jsonschema:"What to send, at most 1 MiB. End a line with \\n."`
+	Text  string `json:"text,omitempty" jsonschema:"At most 1 MiB."`
 	Close bool   `json:"close,omitempty" jsonschema:"End the input after this text."`
 }
 

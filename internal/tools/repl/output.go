@@ -57,6 +57,8 @@ type output struct {
 	StdoutFile   string      `json:"stdout_file,omitempty"`
 	StderrFile   string      `json:"stderr_file,omitempty"`
 	Notes        []string    `json:"notes,omitempty"`
+
+	streams [2]capture.Result
 }
 
 func (o *output) note(format string, args ...any) {
@@ -72,6 +74,7 @@ func (o *output) text(r capture.Result) string {
 func (o *output) fill(a answer, folder capture.Folder, limit int) {
 	o.Stdout, o.StdoutFile = o.text(a.stdout), a.stdout.File
 	o.Stderr, o.StderrFile = o.text(a.stderr), a.stderr.File
+	o.streams = [2]capture.Result{a.stdout, a.stderr}
 	if a.stdout.Escaped || a.stderr.Escaped {
 		o.note(`the output is not valid UTF-8: its stray bytes are shown as \xNN`)
 	}
@@ -124,10 +127,7 @@ func (o *output) complaints() string {
 // Render gives the call as a terminal would, with a bracketed line before each other part.
 func (o *output) Render() string {
 	var text shell.Transcript
-	text.WriteString(o.Stdout)
-	if o.Stderr != "" {
-		text.Part("stderr", o.Stderr)
-	}
+	text.Streams(o.streams[0], o.streams[1])
 	if o.Value != nil {
 		text.Part("value", *o.Value)
 	}

@@ -34,7 +34,7 @@ func Tools(options shell.Options) []tool.Tool {
 type runInput struct {
 	Language       string  `json:"language" jsonschema:"python or node."`
 	Code           string  `json:"code" jsonschema:"The code to run, at most 1 MiB."`
-	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"Seconds until the code is interrupted. Default: the policy's timeout."`
+	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"Default: the policy's timeout."`
 }
 
 func (in runInput) check(p policy.Policy) (l language, err error) {

@@ -17,12 +17,13 @@ const (
 )
 
 type input struct {
-	Command        string            `json:"command" jsonschema:"A bash command line, or with args the program to run. Under 128 KiB."`
-	Args           []string          `json:"args,omitempty" jsonschema:"Arguments passed exactly as given. When present, even empty, no shell runs."`
-	Cwd            string            `json:"cwd,omitempty" jsonschema:"The folder to start in. Default: the workspace."`
-	Env            map[string]string `json:"env,omitempty" jsonschema:"Variables to add for this call. With args, at most 1 MiB."`
-	Stdin          string            `json:"stdin,omitempty" jsonschema:"Text for standard input, at most 8 MiB. Default: none."`
-	TimeoutSeconds float64           `json:"timeout_seconds,omitempty" jsonschema:"Seconds until the command and all it started are killed. Default: the policy's timeout."`
+	Command        string            `json:"command" jsonschema:"A bash command line, or with args the program to run."`
+	Args           []string          `json:"args,omitempty" jsonschema:"With these, even if empty, no shell runs."`
+	Cwd            string            `json:"cwd,omitempty" jsonschema:"Default: the workspace."`
+	Env            map[string]string `json:"env,omitempty" jsonschema:"Variables to add for this call."`
+	Stdin          string            `json:"stdin,omitempty" jsonschema:"Text for standard input."`
+	TimeoutSeconds float64           `json:"timeout_seconds,omitempty" jsonschema:"Default: the policy's timeout."`
+	KeepState      bool              `json:"keep_state,omitempty" jsonschema:"Start from, and save, the session's folder and exported variables."`
 }
 
 // direct reports whether Command is a program rather than a command line.

@@ -20,6 +20,8 @@ type output struct {
 	StdoutFile  string       `json:"stdout_file,omitempty"`
 	StderrFile  string       `json:"stderr_file,omitempty"`
 	Notes       []string     `json:"notes,omitempty"`
+
+	streams [2]capture.Result
 }
 
 func newOutput(stdout, stderr capture.Result) *output {
@@ -31,6 +33,7 @@ func newOutput(stdout, stderr capture.Result) *output {
 		LeftRunning: []jobs.Left{},
 		StdoutFile:  stdout.File,
 		StderrFile:  stderr.File,
+		streams:     [2]capture.Result{stdout, stderr},
 	}
 	const escaped = ` is not valid UTF-8: its stray bytes are shown as \xNN; pipe it through iconv or base64`
 	if stdout.Escaped {
@@ -46,10 +49,7 @@ func newOutput(stdout, stderr capture.Result) *output {
 // each thing that is out of the ordinary.
 func (o *output) Render() string {
 	var text Transcript
-	text.WriteString(o.Stdout)
-	if o.Stderr != "" {
-		text.Part("stderr", o.Stderr)
-	}
+	text.Streams(o.streams[0], o.streams[1])
 	if o.ExitCode != nil && (*o.ExitCode != 0 || text.Len() == 0) {
 		text.Part(fmt.Sprint("exit code ", *o.ExitCode), "")
 	}
@@ -66,6 +66,17 @@ func (t *Transcript) Part(heading, body string) {
 		t.WriteByte('\n')
 	}
 	t.WriteString("[" + heading + "]\n" + body)
+}
+
+// Streams adds a command's output, as it was left standing.
+func (t *Transcript) Streams(stdout, stderr capture.Result) {
+	t.WriteString(stdout.Shown())
+	if shown := stderr.Shown(); shown != "" {
+		t.Part("stderr", shown)
+	}
+	if stdout.Redrawn || stderr.Redrawn {
+		t.Part(capture.RedrawnNote, "")
+	}
 }
 
 // Remarks adds a line for each of these.

@@ -27,14 +27,17 @@ type Options struct {
 }
 
 const description = "Run a bash command line in the sandbox, or with args one program and no shell. " +
-	"Each call starts a new shell in the workspace: files last, variables and cd do not. " +
+	"Each call starts a new shell in the workspace: files last, variables and cd only with keep_state. " +
 	"A non-zero exit code is a normal result. Long output keeps its head and tail, and names a file with the rest. " +
 	"For a server or a watcher, use process:start."
 
 // Tool returns system:shell.
 func Tool(options Options) tool.Tool {
 	t := tool.New(Name, description, scope.Handler(run))
-	t.Inspect = tool.Inspector(scope.Handler(options.inspect))
+	t.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in input) (tool.Intent, error) {
+		in, _ = in.resume(call)
+		return options.inspect(ctx, call, in)
+	}))
 	if !slices.Contains([]string{"", "auto", "ask", "allow", "deny"}, options.Unlisted) {
 		t.Unavailable = fmt.Sprintf("shell.unlisted is %q: set it to auto, ask, allow or deny", options.Unlisted)
 	}
@@ -52,9 +55,14 @@ var bash = sync.OnceValue(func() string {
 })
 
 func run(ctx context.Context, call *scope.Call, in input) (any, error) {
+	in, kept := in.resume(call)
 	sb, command, err := in.prepare(ctx, call)
 	if err != nil {
 		return nil, err
+	}
+	var stateFile string
+	if in.KeepState {
+		stateFile = kept.restore(call, sb, in, &command)
 	}
 	folder := OutputFolder(call)
 	stdout := capture.New(folder, "stdout", call.OutputLimit(2)).Echo(call.Listen)
@@ -76,6 +84,9 @@ func run(ctx context.Context, call *scope.Call, in input) (any, error) {
 	}
 	out.ExitCode, out.Denials = &exit.Code, append(out.Denials, helpful(exit.Denials, exit.Code, strings.Join(command.Args, " "), out.Stdout, out.Stderr)...)
 	out.Notes = append(out.Notes, exit.Notes...)
+	if stateFile != "" {
+		out.Notes = append(out.Notes, kept.save(ctx, call, sb, in, stateFile)...)
+	}
 	out.LeftRunning, _ = call.Jobs.Adopt(sb, exit.Left)
 	return out, limitError(exit.Limit)
 }
@@ -93,6 +104,9 @@ func notStarted(ctx context.Context, in input, err error) (any, error) {
 			out.Notes = append(out.Notes, "with args, command is one program's name; leave args out to run a command line")
 		}
 		return out, nil
+	}
+	if start, ok := errors.AsType[*box.StartError](err); ok && start.Code == 0 && start.Denial == nil && in.KeepState {
+		return nil, tool.Errorf(tool.NotFound, "%s", start.Message).WithHint("with keep_state a call starts in the kept folder; give an absolute cwd to leave it")
 	}
 	return nil, NotStarted(ctx, err, Unusable("bash", "cwd", "install bash and let the policy read and run it, or pass args to run a program without a shell"))
 }

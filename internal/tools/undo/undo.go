@@ -20,9 +20,9 @@ const maxListed = 200
 
 // Choice is the arguments of both tools.
 type Choice struct {
-	ID    string   `json:"id,omitempty" jsonschema:"A call's id, or its start, as its result gave it. Default: the newest call that changed files."`
+	ID    string   `json:"id,omitempty" jsonschema:"A call's id. Default: the newest that changed files."`
 	Since string   `json:"since,omitempty" jsonschema:"A call's id: that call and all later ones."`
-	Paths []string `json:"paths,omitempty" jsonschema:"Only these files or folders, relative to the workspace."`
+	Paths []string `json:"paths,omitempty" jsonschema:"Only these files or folders."`
 }
 
 // Request is an undo that a program or a person asks for, and no model.
