@@ -20,7 +20,7 @@ func parseEnvelope(lines []string, first int) ([]fileops.FilePatch, error) {
 		line := lines[i]
 		verb, name, _ := strings.Cut(line, ":")
 		switch name = strings.TrimSpace(name); {
-		case strings.TrimRight(line, " \t") == endPatch:
+		case strings.TrimRight(line, " \t\r") == endPatch:
 			if rest := strings.Join(lines[i+1:], "\n"); strings.Contains(rest, "*** ") {
 				return nil, badPatch("it goes on after the %s on line %d", endPatch, i+1)
 			}

@@ -33,6 +33,7 @@ func TestPatchKeepsAllOtherBytes(t *testing.T) {
 		{"a charset", "a\nb\nc\n\xe0\n", simple, "a\nB\n\xe9\nc\n\xe0\n", "windows-1252"},
 		{"ASCII in an unknown charset", "\xe0\nb\n", head + "@@\n-b\n+c\n", "\xe0\nc\n", ""},
 		{"a patch in CRLF, with a mark", "a\nb\nc\n", "\ufeff" + strings.ReplaceAll(simple, "\n", "\r\n"), "a\nB\né\nc\n", ""},
+		{"stray ends of header lines", "a\n", "--- a/f\r\n+++ b/f \n@@ -1 +1 @@\r\n-a\r\n+b\n", "b\n", ""},
 		{"fenced", "a\nb\nc\n", "```diff\n" + simple + "\n```\n", "a\nB\né\nc\n", ""},
 		{"mailed", "a\nb\nc\n", "Subject: x\n\n---\n f | 2 +-\n\n" + simple + "-- \n2.43.0\n\n", "a\nB\né\nc\n", ""},
 		{"counted short", "a\nb\nc\n", head + "@@ -1 +1 @@\n-a\n+A\n b\n-c\n+C", "A\nb\nC\n", ""},

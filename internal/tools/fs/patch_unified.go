@@ -115,6 +115,7 @@ var hunkHeader = sync.OnceValue(func() *regexp.Regexp {
 func recount(lines []string) (_ []string, numbered []bool, _ error) {
 	lines = slices.Clone(lines)
 	for i := 0; i < len(lines); i++ {
+		lines[i] = strings.TrimRight(lines[i], " \r") // It is no part of a hunk.
 		if strings.HasPrefix(lines[i], "Binary files ") {
 			return nil, nil, unsupported("a change to a binary file")
 		} else if !strings.HasPrefix(lines[i], "@@") {
