@@ -56,7 +56,7 @@ func TestPatchIsGuardedAndUndoneAsOne(t *testing.T) {
 }
 
 func TestFileToolsSeeWhatTheShellSees(t *testing.T) {
-	for _, isolation := range []string{"namespaces"} {
+	for _, isolation := range []string{"namespaces", "landlock"} {
 		t.Run(isolation, func(t *testing.T) {
 			home := t.TempDir()
 			t.Setenv("HOME", home)
@@ -81,6 +81,9 @@ func TestFileToolsSeeWhatTheShellSees(t *testing.T) {
 				if r := a.try("fs:read_file", object{"path": path}); r.OK {
 					t.Errorf("%s was read", path)
 				}
+			}
+			if isolation == "landlock" {
+				return // which grants a folder that holds a hidden file only entry by entry
 			}
 			if r := a.try("fs:grep", object{"path": "/etc", "pattern": "^root:", "glob": "{passwd,shadow}"}); !strings.Contains(r.Text(), "/etc/passwd:") || strings.Contains(r.Text(), "shadow:") {
 				t.Errorf("a search of /etc says %.200q", r.Text())

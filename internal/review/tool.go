@@ -58,6 +58,7 @@ var builtIn = map[string]Effect{
 	"fs:grep":        Read,
 	"fs:write_file":  Write,
 	"fs:str_replace": Read | Write,
+	"fs:patch":       Read | Write | Delete,
 	"fs:delete":      Delete,
 	"git:status":     Read,
 	"git:diff":       Read,

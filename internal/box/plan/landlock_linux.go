@@ -212,7 +212,14 @@ func (p *Plan) addLandlockRules(Options) error {
 		case g.Writable:
 			c.Rules = append(c.Rules, wire.Rule{Path: g.Source, Access: wire.Read | wire.Execute | wire.Write})
 		default:
-			c.Rules = append(c.Rules, p.readable(g)...)
+			rules := p.readable(g)
+			c.Rules = append(c.Rules, rules...)
+			// Landlock does not bind the file tools, so of the system they get just what these rules grant.
+			for _, rule := range rules {
+				if g.origin != builtIn && g.origin != granted && rule.Access&wire.Read != 0 {
+					c.Files.Read = append(c.Files.Read, rule.Path)
+				}
+			}
 		}
 		if g.Writable && !g.Devices {
 			c.Landlock.Writable = append(c.Landlock.Writable, g.Source)
@@ -224,7 +231,7 @@ func (p *Plan) addLandlockRules(Options) error {
 			c.Files.Write = append(c.Files.Write, g.Source)
 		case g.origin == granted:
 			c.Files.Read = append(c.Files.Read, g.Source)
-		case g.origin == private && g.Source != c.Landlock.Shm:
+		case g.origin == home, g.origin == private && g.Source != c.Landlock.Shm:
 			c.Files.Private = append(c.Files.Private, g.Source)
 		}
 	}
