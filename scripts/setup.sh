@@ -16,6 +16,7 @@ browser_driver=playwright-core@1.66.1
 system_packages=(
 	"git git" "git-lfs git-lfs" "pre-commit pre-commit" "curl curl ca-certificates" "gcc gcc libc6-dev" "make make" "ps procps" "setpriv util-linux" "openssl openssl"
 	"node nodejs" "ruby ruby" "npm npm" "cargo cargo" "gdb gdb" "strace strace" "javac default-jdk-headless"
+	"mvn maven" "wget wget"
 	"redis-server redis-server" "redis-cli redis-tools" "runsc runsc" "chromium chromium"
 	"g++ g++" "cmake cmake" "jq jq" "less less" "vim vim" "ssh-keygen openssh-client" "valgrind valgrind" "pdftotext poppler-utils"
 	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs"
