@@ -67,6 +67,7 @@ rules:
 		{"system:shell", object{"command": "factor 4; git push"}, waits, waits},
 		{"system:shell", object{"command": "factor 4; id"}, waits, waits},
 		{"system:shell", object{"command": "factor 4; sleep 1"}, "denied", "denied"},
+		{"network:request", object{"hosts": []string{"example.com"}, "reason": "a test"}, waits, waits},
 		{"test:ask", object{}, waits, waits},
 	}
 	start := func(t *testing.T, config string, options ...mitten.Option) (agent, *int) {

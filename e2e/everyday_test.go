@@ -91,6 +91,9 @@ func everydayHost(t *testing.T, archive *txtar.Archive, project string) *mcpHost
 	h.git("add", "-A")
 	h.git("commit", "-qm", "Add the project")
 	h.git("branch", "-M", "main")
+	if project == "monorepo" {
+		h.workspace += "/packages/api"
+	}
 	return h
 }
 
