@@ -64,7 +64,8 @@ func raiseLoopback() error {
 func (h *mcpHost) installAgents() {
 	h.check(os.MkdirAll(h.outside+"/bin", 0o755))
 	h.check(os.Symlink(binary, h.outside+"/bin/mitten"))
-	h.env = append(h.env, "PATH="+strings.Join([]string{
+	// Claude Code would keep a folder in /tmp that the next user's run refuses.
+	h.env = append(h.env, "TMPDIR="+h.TempDir(), "PATH="+strings.Join([]string{
 		h.outside + "/bin", os.Getenv("MITTEN_TEST_AGENTS") + "/bin", os.Getenv("MITTEN_TEST_CLIENTS") + "/node/bin", os.Getenv("PATH"),
 	}, string(filepath.ListSeparator)))
 }

@@ -3,8 +3,13 @@
 package e2e
 
 import (
+	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"image"
+	"image/color"
+	"image/png"
 	"maps"
 	"net/http/httptest"
 	"os"
@@ -92,6 +97,7 @@ mcp_servers: {peer: {command: "`+os.Getenv("MITTEN_TEST_CLIENTS")+`/bin/everythi
 			}
 			c.readsALargeFile(agent.prefix)
 			c.readsLongOutput(agent.prefix)
+			c.seesAnImage(agent.prefix)
 			c.seesAServersImage(agent.prefix)
 			c.mendsATest(agent.prefix)
 			c.destroysAndUndoes(agent.prefix)
@@ -146,6 +152,21 @@ func (c *conversation) readsLongOutput(prefix string) {
 	}
 	c.call(prefix+"fs_read_file", object{"path": saved[0][1], "start_line": 25000, "end_line": 25001}, "out25000\nout25001")
 	c.call(prefix+"system_shell", object{"command": flood + "sleep 600", "timeout_seconds": 1}, "error (timeout): ", "hint: pass a larger timeout_seconds")
+}
+
+func (c *conversation) seesAnImage(prefix string) {
+	picture := image.NewRGBA(image.Rect(0, 0, 64, 48))
+	for x := range 64 {
+		picture.Set(x, x/2, color.RGBA{R: 200, A: 255})
+	}
+	var file bytes.Buffer
+	c.check(png.Encode(&file, picture))
+	c.write(c.workspace+"/shot.png", file.String())
+	encoded := base64.StdEncoding.EncodeToString(file.Bytes())
+	text := c.call(prefix+"fs_read_file", object{"path": "shot.png"})
+	if copies := strings.Count(c.last.whole, encoded); !slices.Equal(c.last.images, []string{encoded}) || copies != 1 {
+		c.Errorf("the model was sent %d images, the base64 %d times, and the text %q", len(c.last.images), copies, text)
+	}
 }
 
 func (c *conversation) seesAServersImage(prefix string) {
