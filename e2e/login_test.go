@@ -180,6 +180,17 @@ func TestNoSandboxReadsALogin(t *testing.T) {
 	}
 }
 
+func TestNoGrantOpensHistoryOrTheAuditTrail(t *testing.T) {
+	h := newLoginHost(t)
+	h.says(0, "run -- touch made")
+	for _, part := range []string{"history", "history/users", "state.db"} {
+		out, err := h.command(binary, "run", "--read", h.state+"/"+part, "--", "true").CombinedOutput()
+		if err == nil || !strings.Contains(string(out), "Mitten's state") {
+			t.Errorf("%s: %v\n%s", part, err, out)
+		}
+	}
+}
+
 func TestLoginOverSSH(t *testing.T) {
 	h := newLoginHost(t)
 	h.logIn(1, func(address string, stdin io.Writer) {

@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
@@ -220,8 +221,7 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		return hint.With(r.err, "a granted path must exist; a relative one starts at the workspace")
 	case !utf8.ValidString(r.real):
 		return errors.New("its name is not valid UTF-8")
-	case p.state != "" && (r.real == p.state || hostfs.WithinAny(r.real, []string{path.Join(p.state, "homes"), path.Join(p.state, "sessions"), hostfs.Logins(p.state)})),
-		len(p.otherLogins) > 0 && hostfs.Within(r.real, p.otherLogins[0].path):
+	case p.isPrivateState(r.real):
 		return errors.New("it is Mitten's state folder, which no sandbox may reach; choose another with --state")
 	case hostfs.WithinAny(r.real, []string{"/proc", "/sys/fs/cgroup"}):
 		return errors.New("the host's processes and cgroups cannot be granted")
@@ -308,4 +308,12 @@ func (p *Plan) owned(g place) bool {
 	}
 	return g.Writable || !slices.Contains(systemFolders, g.Source) && !slices.Contains([]string{"/var", "/opt", "/boot", "/sys"}, g.Source) &&
 		path.Dir(g.Source) != "/usr"
+}
+
+// isPrivateState reports whether a path is the state folder, or a part of it that not even a grant by name opens.
+func (p *Plan) isPrivateState(file string) bool {
+	rest, inside := strings.CutPrefix(file+"/", p.state+"/")
+	top, _, _ := strings.Cut(rest, "/")
+	private := slices.Contains([]string{"", "homes", "sessions", "history", "logins"}, top) || strings.HasPrefix(top, "state.db")
+	return p.state != "" && inside && private || len(p.otherLogins) > 0 && hostfs.Within(file, p.otherLogins[0].path)
 }
