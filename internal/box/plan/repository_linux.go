@@ -73,7 +73,8 @@ func (p *Plan) addEnclosing() bool {
 	repo := gitmeta.InspectEnclosing(p.host, top, func(file string) bool { return p.isWritable(file) && !p.namesGit(file) })
 	// Without this, a command could remove the workspace's own .git, and so be shown whatever repository lies around it.
 	tracked := repo.TracksBeneath(p.host, rebase(p.workspace, top, "/")[1:])
-	why, fix := "", "add it to read_paths, and its .git to write_paths"
+	var why string
+	fix := "add it to read_paths, and its .git to write_paths"
 	switch {
 	case isBroad(top) && !tracked:
 		return false // such as any new project in a home folder whose dotfiles are in git
