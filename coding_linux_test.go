@@ -35,6 +35,7 @@ func TestPatchIsGuardedAndUndoneAsOne(t *testing.T) {
 	a := newAgent(t, `rules:
   - {tool: "fs:write_file", args: {path: "vendor/**"}, action: deny}
   - {tool: "fs:patch", args: {path: "docs/**"}, action: ask}
+  - {tool: "fs:delete", args: {path: "a"}, action: deny}
   - {writes: "locks/**", action: deny}
   - {writes: "ci/**", action: ask}
 `)
@@ -43,10 +44,11 @@ func TestPatchIsGuardedAndUndoneAsOne(t *testing.T) {
 	a.meets("fs:patch", patchOf(good+"*** Add File: locks/f\n+1\n"), tool.Denied, "rule")
 	a.meets("fs:patch", patchOf(good+"*** Add File: docs/f\n+1\n"), tool.ApprovalRequired, "asks")
 	a.meets("fs:patch", patchOf(good+"*** Add File: ci/f\n+1\n"), tool.ApprovalRequired, "ci/f")
-	a.meets("fs:patch", patchOf(good+"*** Update File: a\n*** Move to: .mcp.json\n"), tool.ApprovalRequired, ".mcp.json")
+	a.meets("fs:patch", patchOf(good+"*** Update File: b\n*** Move to: .mcp.json\n"), tool.ApprovalRequired, ".mcp.json")
 	a.shows("fs:list_dir", object{}, "[the folder is empty]")
 
 	a.shows("fs:patch", patchOf(good), "created a\ncreated b")
+	a.meets("fs:patch", patchOf("*** Delete File: a\n"), tool.Denied, "denies")
 	r := a.shows("fs:patch", patchOf("*** Update File: a\n-1\n+one\n*** Delete File: b\n*** Add File: c\n"), "modified a\ndeleted b\ncreated c")
 	if c := r.Changes; c == nil || c.Created != 1 || c.Modified != 1 || c.Deleted != 1 {
 		t.Errorf("the changes are %+v", c)

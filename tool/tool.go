@@ -62,6 +62,8 @@ type Intent struct {
 	Paths map[string][]string
 	// LikeArguments are those of the same call made through [Tool.Like].
 	LikeArguments json.RawMessage
+	// Removes holds those of Paths that the call deletes or moves away. Rules that deny or ask about fs:delete judge them too.
+	Removes []string
 }
 
 // Preview is what a call would change.

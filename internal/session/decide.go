@@ -24,12 +24,20 @@ func (c *call) decided(decision, by string) { c.record.Decision, c.record.Decide
 func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 	s := c.session
 	subjects := []rules.Call{{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths}}
-	d := s.runtime.rules.Decide(subjects[0])
 	if like := subjects[0]; c.entry.Like != "" {
 		like.Tool, like.Args = c.entry.Like, intent.LikeArguments
 		subjects = append(subjects, like)
-		order := []string{"", "allow", "ask", "deny"}
-		if other := s.runtime.rules.Decide(like); slices.Index(order, other.Action) > slices.Index(order, d.Action) {
+	}
+	var d rules.Decision
+	if removal := subjects[0]; len(intent.Removes) > 0 {
+		removal.Tool, removal.Args, removal.Paths = "fs:delete", []byte("{}"), map[string][]string{"path": intent.Removes}
+		if s.runtime.rules.Decide(removal).Action != "allow" {
+			subjects = append(subjects, removal)
+		}
+	}
+	order := []string{"", "allow", "ask", "deny"}
+	for i, subject := range subjects {
+		if other := s.runtime.rules.Decide(subject); i == 0 || slices.Index(order, other.Action) > slices.Index(order, d.Action) {
 			d = other
 		}
 	}

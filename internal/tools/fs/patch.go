@@ -91,7 +91,7 @@ func inspectPatch(ctx context.Context, call *scope.Call, in patchInput) (tool.In
 	if err != nil {
 		return tool.Intent{}, err
 	}
-	var paths, written, removed []string
+	var paths, written, removed, gone []string
 	take := func(list *[]string, name string, noFollow bool) error {
 		intent, reply, err := locate(ctx, call, fileops.Request{Path: name, Change: true, NoFollow: noFollow}, false)
 		paths, *list = append(paths, intent.Paths["path"]...), append(*list, reply.Path)
@@ -99,7 +99,9 @@ func inspectPatch(ctx context.Context, call *scope.Call, in patchInput) (tool.In
 	}
 	for _, f := range files {
 		if f.From != "" && f.From != f.To {
+			first := len(paths)
 			err = take(&removed, f.From, true)
+			gone = append(gone, paths[first:]...)
 		}
 		if f.To != "" && err == nil {
 			err = take(&written, f.To, false)
@@ -108,7 +110,7 @@ func inspectPatch(ctx context.Context, call *scope.Call, in patchInput) (tool.In
 			return tool.Intent{}, err
 		}
 	}
-	intent := tool.Intent{Paths: map[string][]string{"path": paths}}
+	intent := tool.Intent{Paths: map[string][]string{"path": paths}, Removes: gone}
 	intent.LikeArguments, _ = json.Marshal(map[string]string{"content": added(files)})
 	intent.Asks, err = asksAbout(ctx, call, written, removed)
 	return intent, err
