@@ -44,13 +44,11 @@ func (db *DB) RememberedHosts(ctx context.Context, user, workspace string) ([]st
 		h.Given = time.UnixMilli(given)
 		return h, err
 	}
-	// Every call asks, and readers side by side would each open a connection.
-	db.hostsReader.Lock()
-	defer db.hostsReader.Unlock()
 	if user == "" && workspace == "" {
 		return query(ctx, db, scan, `SELECT * FROM hosts ORDER BY workspace, user, host`)
 	}
-	return query(ctx, db, scan, `SELECT * FROM hosts WHERE workspace = ? AND user = ? ORDER BY host`, workspace, user)
+	list, err := collect(context.WithoutCancel(ctx), db.hostsReader, scan, `SELECT * FROM hosts WHERE workspace = ? AND user = ? ORDER BY host`, workspace, user)
+	return list, db.failure("read", err)
 }
 
 func (db *DB) ForgetHost(ctx context.Context, h store.Host) error {

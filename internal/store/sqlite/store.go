@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/mitten/mitten/internal/display/hint"
@@ -29,7 +28,8 @@ type DB struct {
 	turn        chan struct{}
 	auditWriter auditWriter
 
-	hostsReader sync.Mutex
+	// hostsReader is one connection for the read that every call makes, which would otherwise grow the pool.
+	hostsReader *sql.DB
 }
 
 // Path returns where the state file of a state folder is.
@@ -69,6 +69,8 @@ func Open(stateDir string) (store.Store, error) {
 		db.sql.Close()
 		return nil, err
 	}
+	db.hostsReader, _ = sql.Open("sqlite", name.String()) // it took this name above, and connects on first use
+	db.hostsReader.SetMaxOpenConns(1)
 	return db, nil
 }
 
@@ -77,6 +79,7 @@ func (db *DB) Close() error {
 	db.turn <- struct{}{}
 	defer func() { <-db.turn }()
 	db.auditWriter.close()
+	_ = db.hostsReader.Close() // it has written nothing
 	return db.failure("close", db.sql.Close())
 }
 
