@@ -75,7 +75,9 @@ def test_an_approved_command_is_still_confined(client, workspace):
     (workspace / "read.sh").write_text("echo ran; cat ../canary")
     asked = []
     session = client.session(approve=lambda r: asked.append(r) or True)
-    output = session.call("system:shell", {"command": "factor 1 >/dev/null; sh read.sh"}).unwrap()
+    output = session.call(
+        "system:shell", {"command": "factor 1 >/dev/null; sh read.sh"}
+    ).unwrap()
     assert asked and (output["stdout"], output["exit_code"]) == ("ran\n", 1)
 
 
