@@ -51,18 +51,19 @@ var mayImport = map[string]string{
 	"store/*":          "store",
 
 	// Tools know their session only as a scope, and no kind of isolation.
-	"tools/capture": "secrets/redact",
-	"tools/custom":  "box box/trace session/grant session/scope tool",
-	"tools/fs":      "history/protect box fileops session/scope tool",
-	"tools/git":     "history/protect box box/trace session/scope tool tools/capture tools/fs tools/shell",
-	"tools/mcp":     "box box/trace config gateway modelapi session/grant session/scope tool",
-	"tools/network": "gateway session/scope tool",
-	"tools/process": "box session/jobs session/scope tool tools/capture tools/shell",
-	"tools/python":  "box box/trace config session/grant session/scope tool tools/custom",
-	"tools/repl":    "box session/jobs session/scope tool tools/capture tools/shell",
-	"tools/shell":   "box/trace box permit/cmdline session/jobs session/scope tool tools/capture tools/fs",
-	"tools/undo":    "history history/protect session/scope tool",
-	"tools/web":     "gateway secrets/redact session/scope tool",
+	"tools/capture":       "secrets/redact",
+	"tools/custom":        "box box/trace session/grant session/scope tool",
+	"tools/fs":            "history/protect box fileops session/scope tool",
+	"tools/git":           "history/protect box box/trace session/scope tool tools/capture tools/fs tools/shell",
+	"tools/mcp":           "box box/trace config gateway modelapi secrets secrets/redact session/grant session/scope tool",
+	"tools/mcp/oauthtest": "",
+	"tools/network":       "gateway session/scope tool",
+	"tools/process":       "box session/jobs session/scope tool tools/capture tools/shell",
+	"tools/python":        "box box/trace config session/grant session/scope tool tools/custom",
+	"tools/repl":          "box session/jobs session/scope tool tools/capture tools/shell",
+	"tools/shell":         "box/trace box permit/cmdline session/jobs session/scope tool tools/capture tools/fs",
+	"tools/undo":          "history history/protect session/scope tool",
+	"tools/web":           "gateway secrets/redact session/scope tool",
 
 	// The sandbox, from outside. Only box may name a kind.
 	"box":                 "history history/journal history/protect box/* gateway pid1/procs",
@@ -96,7 +97,7 @@ var mayImport = map[string]string{
 
 	// The sandbox, from inside. It knows nothing of sessions, tools or secrets.
 	"pid1":         "history/keep box/stream/mux box/wire fileops pid1/*",
-	"pid1/broker":  "history/journal history/keep box/wire pid1/notify pid1/procs",
+	"pid1/broker":  "history/journal history/keep box/wire pid1/notify pid1/procs pid1/seccomp",
 	"pid1/notify":  "",
 	"pid1/seccomp": "pid1/procs",
 	"pid1/fault":   "",

@@ -59,9 +59,10 @@ func swapPaths(calls int) {
 				_ = unix.Close(int(fd))
 			}
 		}
-		if errno == 0 {
+		switch errno {
+		case 0:
 			succeeded++
-		} else if errno == unix.EACCES { // Landlock's, for a path that was swapped after the broker had let it through
+		case unix.EACCES: // Landlock's, for a path that was swapped after the broker had let it through
 			refused++
 		}
 	}
