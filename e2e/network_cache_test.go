@@ -25,6 +25,9 @@ func (h *networkHost) bare(script string) string {
 
 func TestALentCacheServesUntilItsMirrorIsOpened(t *testing.T) {
 	for _, m := range managers[1:] { // pip cannot install from its cache alone
+		if m.program == "npm" { // whose cache is not lent
+			continue
+		}
 		t.Run(m.program, func(t *testing.T) {
 			h := newNetworkHost(t, m.program)
 			h.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+w", h.state).Run() }) // Go's cache is read-only
@@ -35,7 +38,7 @@ func TestALentCacheServesUntilItsMirrorIsOpened(t *testing.T) {
 				h.write(h.home+"/.config/go/env", "GOPROXY="+plain.URL+"/go\nGONOSUMDB=example.com\n")
 			}
 			h.bare(m.fetch("greeting"))
-			const listing = "find ~/.cache/uv ~/.npm/_cacache ~/.cargo/registry ~/go ~/.m2/repository -printf '%p %s %T@\n' 2>/dev/null || true"
+			const listing = "find ~/.cache/uv ~/.cargo/registry ~/go ~/.m2/repository -printf '%p %s %T@\n' 2>/dev/null || true"
 			before := h.bare(listing)
 
 			offline := "export CARGO_NET_OFFLINE=true\n"
@@ -63,6 +66,14 @@ func TestALentCacheServesUntilItsMirrorIsOpened(t *testing.T) {
 				t.Errorf("the host's cache was\n%s\nand is\n%s", before, after)
 			}
 		})
+	}
+}
+
+func TestNpmsCacheIsNotLent(t *testing.T) {
+	h := newNetworkHost(t)
+	h.write(h.home+"/.npm/_cacache/index-v5/entry", "https://user:canary@example.com/")
+	if got := h.connect().succeeds("node -p 1; grep -rs canary ~/.npm " + h.home + "/.npm || true"); got != "1" {
+		t.Errorf("got %q", got)
 	}
 }
 

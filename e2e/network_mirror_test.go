@@ -209,6 +209,11 @@ func TestSettingsThatASandboxCanWriteLendNothing(t *testing.T) {
 	if applies() {
 		t.Error("settings apply that lie in the workspace")
 	}
+	h.write(h.outside+"/dotfiles/npmrc", text)
+	h.check(errors.Join(os.Remove(h.home+"/.npmrc"), os.Symlink(h.outside+"/dotfiles/npmrc", h.home+"/.npmrc")))
+	if applies() {
+		t.Error("settings apply that may lie in another sandbox's workspace")
+	}
 }
 
 func TestJavaAndWgetReachASecretsHost(t *testing.T) {

@@ -87,7 +87,8 @@ func TestLiveSandbox(t *testing.T) {
 		for line := range strings.Lines(succeeds(t, box, "cat /proc/self/mountinfo")) {
 			fields := strings.Fields(line)
 			at, options := fields[4], strings.Split(fields[5], ",")
-			if slices.Contains(options, "rw") != slices.Contains(writable, at) || !slices.Contains(options, "nosuid") ||
+			layered := strings.HasSuffix(at, "/.cache/uv") && strings.Contains(line, " - overlay ") // a lent cache, beneath a private layer
+			if slices.Contains(options, "rw") != (slices.Contains(writable, at) || layered) || !slices.Contains(options, "nosuid") ||
 				!slices.Contains(options, "nodev") && !strings.HasPrefix(at, "/dev/") {
 				t.Errorf("%s is mounted %v", at, options)
 			}

@@ -74,7 +74,8 @@ func TestLandlockGivesNoFileToAnotherGroup(t *testing.T) {
 	}
 	box := start(t, policy.ForTools(t.TempDir()), landlock)
 	allEnd(t, box, "ok", "open('own', 'w').close(); os.chown('own', -1, os.getegid())")
-	allEnd(t, box, "EPERM", fmt.Sprintf("os.chown('own', -1, %d)", other))
+	allEnd(t, box, map[bool]string{true: "ok", false: "EPERM"}[os.Geteuid() == 0], fmt.Sprintf("os.chown('own', -1, %d)", other))
+	prints(t, box, "stat -c %g own", strconv.Itoa(os.Getegid()))
 }
 
 // The values are empty, so the kernel would turn each down or change nothing.

@@ -44,7 +44,7 @@ func imageKind(head []byte) string {
 		return "a PNG image"
 	case hasPrefix(head, "\xff\xd8\xff"):
 		return "a JPEG image"
-	case hasPrefix(head, "GIF87a"), hasPrefix(head, "GIF89a"):
+	case (hasPrefix(head, "GIF87a") || hasPrefix(head, "GIF89a")) && bytes.IndexByte(head, 0) >= 0: // text can start so too
 		return "a GIF image"
 	case hasPrefix(head, "RIFF") && hasPrefix(head[min(8, len(head)):], "WEBP"):
 		return "a WebP image"

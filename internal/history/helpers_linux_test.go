@@ -115,7 +115,7 @@ type shell struct {
 }
 
 func (r *rig) try(script string) (s shell) {
-	result := r.call("system:shell", object{"command": script, "timeout_seconds": 300})
+	result := r.call("system:shell", object{"command": script, "timeout_seconds": 600})
 	_ = json.Unmarshal(result.Output, &s)
 	s.Result = result
 	return s

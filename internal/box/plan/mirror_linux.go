@@ -34,6 +34,13 @@ func Mirrors(p policy.Policy, o Options) (set mirror.Set, err error) {
 					unread = append(unread, "left out the mirror settings in "+file+", which is over 256KiB")
 					return ""
 				}
+				// As into a repository of dotfiles, which may be another sandbox's workspace.
+				if len(r.links) > len(resolve(hostHome()).links) {
+					if strings.Contains(string(data), "://") {
+						unread = append(unread, "left out the mirror settings in "+file+": it is reached by a link, and a sandbox may have written where that leads; make it a copy")
+					}
+					return ""
+				}
 				return string(data)
 			},
 		})

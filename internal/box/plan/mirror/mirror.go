@@ -117,6 +117,10 @@ func (f *finder) server(text string) (server, bool) {
 		f.notice("left out %v, since its URL's query could be a credential", at)
 		return server{}, false
 	}
+	if strings.Contains(strings.ReplaceAll(u.Path, "/@", ""), "@") {
+		f.notice("left out one whose password seems to hold a /; write that as %%2F")
+		return server{}, false
+	}
 	if !slices.Contains(f.set.Servers[f.manager], at) {
 		f.set.Servers[f.manager] = append(f.set.Servers[f.manager], at)
 	}
@@ -151,6 +155,10 @@ func (f *finder) token(s server, value string) string { return f.lend(s, value, 
 func (f *finder) login(s server, user, password string) (_, _ string) {
 	if user == "" && password == "" {
 		return "", ""
+	}
+	// A reply may quote the secret half alone.
+	if half := cmp.Or(password, user); len(half) >= minToken {
+		f.token(s, half)
 	}
 	user, password, _ = strings.Cut(f.lend(s, user+":"+password, "mitten:"), ":")
 	return user, password
@@ -212,12 +220,16 @@ func (f *finder) urls(text string) string {
 	return strings.Join(list, " ")
 }
 
-// assignments reads lines of key=value. A later one wins.
+// assignments reads lines of key=value, with npm's comments. A later one wins.
 func assignments(text string) map[string]string {
 	values := map[string]string{}
 	for line := range strings.Lines(text) {
 		if key, value, ok := strings.Cut(strings.TrimSpace(line), "="); ok && key != "" && key[0] != '#' && key[0] != ';' {
-			values[strings.Trim(key, ` "`)] = strings.Trim(strings.TrimSpace(value), `"'`)
+			value = strings.TrimSpace(value)
+			if at := strings.IndexAny(value, "#;"); at >= 0 && value[0] != '"' && value[0] != '\'' {
+				value = strings.TrimSpace(value[:at])
+			}
+			values[strings.Trim(key, ` "`)] = strings.Trim(value, `"'`)
 		}
 	}
 	return values

@@ -62,12 +62,10 @@ func (d *finder) uvCache() {
 	d.hide(filepath.Join(d.home, ".cache/uv"), "git-v0")
 }
 
-func (d *finder) npmCache() {
+// npm lends no cache, since that keeps each URL with any password in it.
+func (d *finder) npm() {
 	// Otherwise it asks the registry for news of itself, and a command that needs no network reports a refusal.
 	d.set.Env = append(d.set.Env, "npm_config_update_notifier=false")
-	if d.layer(".npm/_cacache") {
-		d.lent("npm", "registry.npmjs.org", "npm_config_cache")
-	}
 }
 
 // preCommit lends the hooks' clones one by one, with a copy of their index. The folder itself

@@ -165,7 +165,7 @@ func (d *finder) languages() {
 		d.uvCache()
 	}
 	if d.which("npm") {
-		d.npmCache()
+		d.npm()
 	}
 	d.preCommit()
 	java := d.namedPrefix("JAVA_HOME")
