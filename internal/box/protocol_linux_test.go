@@ -79,7 +79,7 @@ func FuzzRepliesOfPID1(f *testing.F) {
 		l.Table, l.Limits = live.table, limits.NewWatchdog(live.limits, local(live).Group, live.table, -1)
 		b := newBox(live.kind, live.limits)
 		b.attach(standIn{l, others{live.instance}})
-		b.guard = unclosed{b.guard}
+		b.guard, b.gateway = unclosed{b.guard}, live.gateway
 		check := func(text string) {
 			if len(text) > 5*unix.PathMax || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) || strings.Contains(text, strings.Repeat("9", 5000)) {
 				t.Errorf("the caller gets %d bytes: %.200q", len(text), text)

@@ -72,7 +72,8 @@ func swapPaths(calls int) {
 func TestASwappedPathGetsNoUnkeptWriteAndNoProtectedFile(t *testing.T) {
 	self, err := os.Executable()
 	must(t, err)
-	for kind, calls := range map[string]int{"namespaces": 1_000_000, "landlock": 100_000} {
+	for kind, calls := range map[string]int{"namespaces": 100_000, "landlock": 50_000} {
+		calls *= int(seeds(1)) // MITTEN_TEST_SEEDS=10 makes it a million
 		r := start(t, fmt.Sprintf("isolation: %s\npolicy: {read_paths: [%q], timeout: 10m, limits: {cpu_time: 20m}}", kind, self), fmt.Sprintf(
 			"git init -q; ln -s .git/hooks h; echo '{}' > .mcp.json; ln -s .mcp.json m; mkdir v; for i in $(seq 0 %d); do echo $i > v/$i; done", victims))
 		before := r.tree()

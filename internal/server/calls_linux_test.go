@@ -86,7 +86,7 @@ func TestCallOverJSON(t *testing.T) {
 	for _, line := range []string{
 		`mitten_tool_calls_total{tool="system:shell"} 3`, `mitten_tool_timeouts_total{tool="system:shell"} 1`,
 		`mitten_tool_errors_total{code="unknown_tool",tool="(unknown)"} 1`, `mitten_tool_duration_seconds_count{tool="system:shell"} 3`,
-		"mitten_sessions 1\n", "mitten_tools_registered 2",
+		"mitten_sessions 1\n", "mitten_tools_registered 3",
 	} {
 		if !strings.Contains(metrics, line) {
 			t.Errorf("the metrics lack %s", line)

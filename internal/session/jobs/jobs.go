@@ -141,7 +141,9 @@ func (t *Table) Start(ctx context.Context, sb *box.Box, c box.Command, label str
 		j.release()
 		return nil, err
 	}
-	j.Output = cmp.Or(j.Output, j.process.Backlog())
+	if j.Output == nil {
+		j.Output = j.process.Backlog()
+	}
 	go j.watch()
 	return t.add(j), nil
 }
