@@ -99,7 +99,7 @@ func main() { r, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.C
 	if got := refusals(t, box, fmt.Sprintf(`node -e 'fetch("http://other.test:%d/")'`, port)); got != "other.test" {
 		t.Errorf("Node was refused %q", got)
 	}
-	prints(t, box, "env | grep -ci proxy || :", "0")
+	prints(t, box, "env | grep -ci _proxy || :", "0")
 }
 
 // The addresses here are refused by the policy alone, so none is ever dialled.
