@@ -145,7 +145,9 @@ func statusField(status []byte, label string, base int, missing uint64) uint64 {
 func (t Table) Private(p Process) int64 {
 	rollup := t.read(p.PID, "smaps_rollup")
 	if !bytes.Contains(rollup, []byte("Pss_Anon:")) {
-		return p.Resident
+		// Afresh, since it may have ended since it was listed, and then holds nothing.
+		now, _ := t.Get(p.PID)
+		return now.Resident
 	}
 	return (number(rollup, "Pss_Anon:", 0) + number(rollup, "Pss_Shmem:", 0) + number(rollup, "SwapPss:", 0)) << 10
 }
