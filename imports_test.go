@@ -89,6 +89,15 @@ var mayImport = map[string]string{
 	"secrets":             "gateway secrets/redact",
 	"secrets/redact":      "",
 
+	// Images, and what is made of layers.
+	"image":            "image/layer image/owners image/worker",
+	"image/checkpoint": "image/layer image/owners image/volume image/worker",
+	"image/imagetest":  "",
+	"image/layer":      "image/owners image/worker",
+	"image/owners":     "box/launch pid1",
+	"image/volume":     "image/layer image/owners pid1/vfork",
+	"image/worker":     "box/launch box/wire image/owners pid1 pid1/*",
+
 	// History, and what makes each change to a file.
 	"history":         "box/plan/gitmeta box/wire history/*",
 	"history/keep":    "box/wire history/journal history/protect",
