@@ -19,6 +19,7 @@ import (
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
@@ -44,6 +45,7 @@ type Options struct {
 
 // Server serves one runtime.
 type Server struct {
+	api.UnimplementedMittenServiceHandler
 	Options
 	quotas    config.Quotas
 	folders   []config.Folder

@@ -86,6 +86,8 @@ var rpcs = map[string]attempt{
 		return reply.GetCancelled(), err
 	},
 	"RepairHistory": nil,
+	"RenewSession":  nil, "CreateCheckpoint": nil, "RestoreSession": nil, "ForkSession": nil, "ListCheckpoints": nil, "DeleteCheckpoint": nil,
+	"ExportCheckpoint": nil, "ImportCheckpoint": nil, "CreateToken": nil, "ListTokens": nil, "RevokeToken": nil,
 	"UploadFile": func(_ context.Context, c *client, b belongings) (bool, error) {
 		result, err := c.upload(b.session, "sent", []byte("x"))
 		return result.GetOk(), err

@@ -53,6 +53,30 @@ const (
 	// MittenServiceStopProcessProcedure is the fully-qualified name of the MittenService's StopProcess
 	// RPC.
 	MittenServiceStopProcessProcedure = "/mitten.v1.MittenService/StopProcess"
+	// MittenServiceRenewSessionProcedure is the fully-qualified name of the MittenService's
+	// RenewSession RPC.
+	MittenServiceRenewSessionProcedure = "/mitten.v1.MittenService/RenewSession"
+	// MittenServiceCreateCheckpointProcedure is the fully-qualified name of the MittenService's
+	// CreateCheckpoint RPC.
+	MittenServiceCreateCheckpointProcedure = "/mitten.v1.MittenService/CreateCheckpoint"
+	// MittenServiceRestoreSessionProcedure is the fully-qualified name of the MittenService's
+	// RestoreSession RPC.
+	MittenServiceRestoreSessionProcedure = "/mitten.v1.MittenService/RestoreSession"
+	// MittenServiceForkSessionProcedure is the fully-qualified name of the MittenService's ForkSession
+	// RPC.
+	MittenServiceForkSessionProcedure = "/mitten.v1.MittenService/ForkSession"
+	// MittenServiceListCheckpointsProcedure is the fully-qualified name of the MittenService's
+	// ListCheckpoints RPC.
+	MittenServiceListCheckpointsProcedure = "/mitten.v1.MittenService/ListCheckpoints"
+	// MittenServiceDeleteCheckpointProcedure is the fully-qualified name of the MittenService's
+	// DeleteCheckpoint RPC.
+	MittenServiceDeleteCheckpointProcedure = "/mitten.v1.MittenService/DeleteCheckpoint"
+	// MittenServiceExportCheckpointProcedure is the fully-qualified name of the MittenService's
+	// ExportCheckpoint RPC.
+	MittenServiceExportCheckpointProcedure = "/mitten.v1.MittenService/ExportCheckpoint"
+	// MittenServiceImportCheckpointProcedure is the fully-qualified name of the MittenService's
+	// ImportCheckpoint RPC.
+	MittenServiceImportCheckpointProcedure = "/mitten.v1.MittenService/ImportCheckpoint"
 	// MittenServiceListToolsProcedure is the fully-qualified name of the MittenService's ListTools RPC.
 	MittenServiceListToolsProcedure = "/mitten.v1.MittenService/ListTools"
 	// MittenServiceCallToolProcedure is the fully-qualified name of the MittenService's CallTool RPC.
@@ -98,6 +122,15 @@ const (
 	MittenServiceListAuditRecordsProcedure = "/mitten.v1.MittenService/ListAuditRecords"
 	// MittenServiceGetReviewProcedure is the fully-qualified name of the MittenService's GetReview RPC.
 	MittenServiceGetReviewProcedure = "/mitten.v1.MittenService/GetReview"
+	// MittenServiceCreateTokenProcedure is the fully-qualified name of the MittenService's CreateToken
+	// RPC.
+	MittenServiceCreateTokenProcedure = "/mitten.v1.MittenService/CreateToken"
+	// MittenServiceListTokensProcedure is the fully-qualified name of the MittenService's ListTokens
+	// RPC.
+	MittenServiceListTokensProcedure = "/mitten.v1.MittenService/ListTokens"
+	// MittenServiceRevokeTokenProcedure is the fully-qualified name of the MittenService's RevokeToken
+	// RPC.
+	MittenServiceRevokeTokenProcedure = "/mitten.v1.MittenService/RevokeToken"
 )
 
 // MittenServiceClient is a client for the mitten.v1.MittenService service.
@@ -114,6 +147,21 @@ type MittenServiceClient interface {
 	// PreviewClose says what CloseSession would end and delete, and changes nothing.
 	PreviewClose(context.Context, *PreviewCloseRequest) (*PreviewCloseResponse, error)
 	StopProcess(context.Context, *StopProcessRequest) (*StopProcessResponse, error)
+	// RenewSession replaces a session's time to live.
+	RenewSession(context.Context, *RenewSessionRequest) (*RenewSessionResponse, error)
+	// CreateCheckpoint keeps the files of a session whose workspace the server
+	// made. A checkpoint outlasts its session. Only its user sees it: no admin does.
+	CreateCheckpoint(context.Context, *CreateCheckpointRequest) (*CreateCheckpointResponse, error)
+	// RestoreSession ends a session's processes, and replaces its files with a checkpoint's.
+	RestoreSession(context.Context, *RestoreSessionRequest) (*RestoreSessionResponse, error)
+	// ForkSession makes a session with the files and settings of another.
+	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
+	ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error)
+	// DeleteCheckpoint does not disturb the sessions that started from it.
+	DeleteCheckpoint(context.Context, *DeleteCheckpointRequest) (*DeleteCheckpointResponse, error)
+	// ExportCheckpoint sends a checkpoint as one file, which is whole only if the status is OK.
+	ExportCheckpoint(context.Context, *ExportCheckpointRequest) (*connect.ServerStreamForClient[ExportCheckpointResponse], error)
+	ImportCheckpoint(context.Context) (*connect.ClientStreamForClientSimple[ImportCheckpointRequest, ImportCheckpointResponse], error)
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	CallTool(context.Context, *CallToolRequest) (*CallToolResponse, error)
 	// StreamCall is CallTool with news on the way. Its last message is the result.
@@ -153,6 +201,10 @@ type MittenServiceClient interface {
 	ListAuditRecords(context.Context, *ListAuditRecordsRequest) (*ListAuditRecordsResponse, error)
 	// GetReview is mitten review. It needs the role approver or admin.
 	GetReview(context.Context, *GetReviewRequest) (*GetReviewResponse, error)
+	// These three need the role admin. The audit trail records each change.
+	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
+	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
+	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 }
 
 // NewMittenServiceClient constructs a client for the mitten.v1.MittenService service. By default,
@@ -206,6 +258,54 @@ func NewMittenServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			httpClient,
 			baseURL+MittenServiceStopProcessProcedure,
 			connect.WithSchema(mittenServiceMethods.ByName("StopProcess")),
+			connect.WithClientOptions(opts...),
+		),
+		renewSession: connect.NewClient[RenewSessionRequest, RenewSessionResponse](
+			httpClient,
+			baseURL+MittenServiceRenewSessionProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("RenewSession")),
+			connect.WithClientOptions(opts...),
+		),
+		createCheckpoint: connect.NewClient[CreateCheckpointRequest, CreateCheckpointResponse](
+			httpClient,
+			baseURL+MittenServiceCreateCheckpointProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("CreateCheckpoint")),
+			connect.WithClientOptions(opts...),
+		),
+		restoreSession: connect.NewClient[RestoreSessionRequest, RestoreSessionResponse](
+			httpClient,
+			baseURL+MittenServiceRestoreSessionProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("RestoreSession")),
+			connect.WithClientOptions(opts...),
+		),
+		forkSession: connect.NewClient[ForkSessionRequest, ForkSessionResponse](
+			httpClient,
+			baseURL+MittenServiceForkSessionProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("ForkSession")),
+			connect.WithClientOptions(opts...),
+		),
+		listCheckpoints: connect.NewClient[ListCheckpointsRequest, ListCheckpointsResponse](
+			httpClient,
+			baseURL+MittenServiceListCheckpointsProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("ListCheckpoints")),
+			connect.WithClientOptions(opts...),
+		),
+		deleteCheckpoint: connect.NewClient[DeleteCheckpointRequest, DeleteCheckpointResponse](
+			httpClient,
+			baseURL+MittenServiceDeleteCheckpointProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("DeleteCheckpoint")),
+			connect.WithClientOptions(opts...),
+		),
+		exportCheckpoint: connect.NewClient[ExportCheckpointRequest, ExportCheckpointResponse](
+			httpClient,
+			baseURL+MittenServiceExportCheckpointProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("ExportCheckpoint")),
+			connect.WithClientOptions(opts...),
+		),
+		importCheckpoint: connect.NewClient[ImportCheckpointRequest, ImportCheckpointResponse](
+			httpClient,
+			baseURL+MittenServiceImportCheckpointProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("ImportCheckpoint")),
 			connect.WithClientOptions(opts...),
 		),
 		listTools: connect.NewClient[ListToolsRequest, ListToolsResponse](
@@ -310,6 +410,24 @@ func NewMittenServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(mittenServiceMethods.ByName("GetReview")),
 			connect.WithClientOptions(opts...),
 		),
+		createToken: connect.NewClient[CreateTokenRequest, CreateTokenResponse](
+			httpClient,
+			baseURL+MittenServiceCreateTokenProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("CreateToken")),
+			connect.WithClientOptions(opts...),
+		),
+		listTokens: connect.NewClient[ListTokensRequest, ListTokensResponse](
+			httpClient,
+			baseURL+MittenServiceListTokensProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("ListTokens")),
+			connect.WithClientOptions(opts...),
+		),
+		revokeToken: connect.NewClient[RevokeTokenRequest, RevokeTokenResponse](
+			httpClient,
+			baseURL+MittenServiceRevokeTokenProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("RevokeToken")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -322,6 +440,14 @@ type mittenServiceClient struct {
 	closeSession     *connect.Client[CloseSessionRequest, CloseSessionResponse]
 	previewClose     *connect.Client[PreviewCloseRequest, PreviewCloseResponse]
 	stopProcess      *connect.Client[StopProcessRequest, StopProcessResponse]
+	renewSession     *connect.Client[RenewSessionRequest, RenewSessionResponse]
+	createCheckpoint *connect.Client[CreateCheckpointRequest, CreateCheckpointResponse]
+	restoreSession   *connect.Client[RestoreSessionRequest, RestoreSessionResponse]
+	forkSession      *connect.Client[ForkSessionRequest, ForkSessionResponse]
+	listCheckpoints  *connect.Client[ListCheckpointsRequest, ListCheckpointsResponse]
+	deleteCheckpoint *connect.Client[DeleteCheckpointRequest, DeleteCheckpointResponse]
+	exportCheckpoint *connect.Client[ExportCheckpointRequest, ExportCheckpointResponse]
+	importCheckpoint *connect.Client[ImportCheckpointRequest, ImportCheckpointResponse]
 	listTools        *connect.Client[ListToolsRequest, ListToolsResponse]
 	callTool         *connect.Client[CallToolRequest, CallToolResponse]
 	streamCall       *connect.Client[StreamCallRequest, StreamCallResponse]
@@ -339,6 +465,9 @@ type mittenServiceClient struct {
 	settleApproval   *connect.Client[SettleApprovalRequest, SettleApprovalResponse]
 	listAuditRecords *connect.Client[ListAuditRecordsRequest, ListAuditRecordsResponse]
 	getReview        *connect.Client[GetReviewRequest, GetReviewResponse]
+	createToken      *connect.Client[CreateTokenRequest, CreateTokenResponse]
+	listTokens       *connect.Client[ListTokensRequest, ListTokensResponse]
+	revokeToken      *connect.Client[RevokeTokenRequest, RevokeTokenResponse]
 }
 
 // GetIdentity calls mitten.v1.MittenService.GetIdentity.
@@ -402,6 +531,70 @@ func (c *mittenServiceClient) StopProcess(ctx context.Context, req *StopProcessR
 		return response.Msg, err
 	}
 	return nil, err
+}
+
+// RenewSession calls mitten.v1.MittenService.RenewSession.
+func (c *mittenServiceClient) RenewSession(ctx context.Context, req *RenewSessionRequest) (*RenewSessionResponse, error) {
+	response, err := c.renewSession.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CreateCheckpoint calls mitten.v1.MittenService.CreateCheckpoint.
+func (c *mittenServiceClient) CreateCheckpoint(ctx context.Context, req *CreateCheckpointRequest) (*CreateCheckpointResponse, error) {
+	response, err := c.createCheckpoint.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RestoreSession calls mitten.v1.MittenService.RestoreSession.
+func (c *mittenServiceClient) RestoreSession(ctx context.Context, req *RestoreSessionRequest) (*RestoreSessionResponse, error) {
+	response, err := c.restoreSession.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ForkSession calls mitten.v1.MittenService.ForkSession.
+func (c *mittenServiceClient) ForkSession(ctx context.Context, req *ForkSessionRequest) (*ForkSessionResponse, error) {
+	response, err := c.forkSession.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListCheckpoints calls mitten.v1.MittenService.ListCheckpoints.
+func (c *mittenServiceClient) ListCheckpoints(ctx context.Context, req *ListCheckpointsRequest) (*ListCheckpointsResponse, error) {
+	response, err := c.listCheckpoints.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DeleteCheckpoint calls mitten.v1.MittenService.DeleteCheckpoint.
+func (c *mittenServiceClient) DeleteCheckpoint(ctx context.Context, req *DeleteCheckpointRequest) (*DeleteCheckpointResponse, error) {
+	response, err := c.deleteCheckpoint.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ExportCheckpoint calls mitten.v1.MittenService.ExportCheckpoint.
+func (c *mittenServiceClient) ExportCheckpoint(ctx context.Context, req *ExportCheckpointRequest) (*connect.ServerStreamForClient[ExportCheckpointResponse], error) {
+	return c.exportCheckpoint.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// ImportCheckpoint calls mitten.v1.MittenService.ImportCheckpoint.
+func (c *mittenServiceClient) ImportCheckpoint(ctx context.Context) (*connect.ClientStreamForClientSimple[ImportCheckpointRequest, ImportCheckpointResponse], error) {
+	return c.importCheckpoint.CallClientStreamSimple(ctx)
 }
 
 // ListTools calls mitten.v1.MittenService.ListTools.
@@ -537,6 +730,33 @@ func (c *mittenServiceClient) GetReview(ctx context.Context, req *GetReviewReque
 	return nil, err
 }
 
+// CreateToken calls mitten.v1.MittenService.CreateToken.
+func (c *mittenServiceClient) CreateToken(ctx context.Context, req *CreateTokenRequest) (*CreateTokenResponse, error) {
+	response, err := c.createToken.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListTokens calls mitten.v1.MittenService.ListTokens.
+func (c *mittenServiceClient) ListTokens(ctx context.Context, req *ListTokensRequest) (*ListTokensResponse, error) {
+	response, err := c.listTokens.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RevokeToken calls mitten.v1.MittenService.RevokeToken.
+func (c *mittenServiceClient) RevokeToken(ctx context.Context, req *RevokeTokenRequest) (*RevokeTokenResponse, error) {
+	response, err := c.revokeToken.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // MittenServiceHandler is an implementation of the mitten.v1.MittenService service.
 type MittenServiceHandler interface {
 	// GetIdentity says whose token this is.
@@ -551,6 +771,21 @@ type MittenServiceHandler interface {
 	// PreviewClose says what CloseSession would end and delete, and changes nothing.
 	PreviewClose(context.Context, *PreviewCloseRequest) (*PreviewCloseResponse, error)
 	StopProcess(context.Context, *StopProcessRequest) (*StopProcessResponse, error)
+	// RenewSession replaces a session's time to live.
+	RenewSession(context.Context, *RenewSessionRequest) (*RenewSessionResponse, error)
+	// CreateCheckpoint keeps the files of a session whose workspace the server
+	// made. A checkpoint outlasts its session. Only its user sees it: no admin does.
+	CreateCheckpoint(context.Context, *CreateCheckpointRequest) (*CreateCheckpointResponse, error)
+	// RestoreSession ends a session's processes, and replaces its files with a checkpoint's.
+	RestoreSession(context.Context, *RestoreSessionRequest) (*RestoreSessionResponse, error)
+	// ForkSession makes a session with the files and settings of another.
+	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
+	ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error)
+	// DeleteCheckpoint does not disturb the sessions that started from it.
+	DeleteCheckpoint(context.Context, *DeleteCheckpointRequest) (*DeleteCheckpointResponse, error)
+	// ExportCheckpoint sends a checkpoint as one file, which is whole only if the status is OK.
+	ExportCheckpoint(context.Context, *ExportCheckpointRequest, *connect.ServerStream[ExportCheckpointResponse]) error
+	ImportCheckpoint(context.Context, *connect.ClientStream[ImportCheckpointRequest]) (*ImportCheckpointResponse, error)
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	CallTool(context.Context, *CallToolRequest) (*CallToolResponse, error)
 	// StreamCall is CallTool with news on the way. Its last message is the result.
@@ -590,6 +825,10 @@ type MittenServiceHandler interface {
 	ListAuditRecords(context.Context, *ListAuditRecordsRequest) (*ListAuditRecordsResponse, error)
 	// GetReview is mitten review. It needs the role approver or admin.
 	GetReview(context.Context, *GetReviewRequest) (*GetReviewResponse, error)
+	// These three need the role admin. The audit trail records each change.
+	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
+	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
+	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 }
 
 // NewMittenServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -639,6 +878,54 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 		MittenServiceStopProcessProcedure,
 		svc.StopProcess,
 		connect.WithSchema(mittenServiceMethods.ByName("StopProcess")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceRenewSessionHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceRenewSessionProcedure,
+		svc.RenewSession,
+		connect.WithSchema(mittenServiceMethods.ByName("RenewSession")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceCreateCheckpointHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceCreateCheckpointProcedure,
+		svc.CreateCheckpoint,
+		connect.WithSchema(mittenServiceMethods.ByName("CreateCheckpoint")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceRestoreSessionHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceRestoreSessionProcedure,
+		svc.RestoreSession,
+		connect.WithSchema(mittenServiceMethods.ByName("RestoreSession")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceForkSessionHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceForkSessionProcedure,
+		svc.ForkSession,
+		connect.WithSchema(mittenServiceMethods.ByName("ForkSession")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceListCheckpointsHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceListCheckpointsProcedure,
+		svc.ListCheckpoints,
+		connect.WithSchema(mittenServiceMethods.ByName("ListCheckpoints")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceDeleteCheckpointHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceDeleteCheckpointProcedure,
+		svc.DeleteCheckpoint,
+		connect.WithSchema(mittenServiceMethods.ByName("DeleteCheckpoint")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceExportCheckpointHandler := connect.NewServerStreamHandlerSimple(
+		MittenServiceExportCheckpointProcedure,
+		svc.ExportCheckpoint,
+		connect.WithSchema(mittenServiceMethods.ByName("ExportCheckpoint")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceImportCheckpointHandler := connect.NewClientStreamHandlerSimple(
+		MittenServiceImportCheckpointProcedure,
+		svc.ImportCheckpoint,
+		connect.WithSchema(mittenServiceMethods.ByName("ImportCheckpoint")),
 		connect.WithHandlerOptions(opts...),
 	)
 	mittenServiceListToolsHandler := connect.NewUnaryHandlerSimple(
@@ -743,6 +1030,24 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(mittenServiceMethods.ByName("GetReview")),
 		connect.WithHandlerOptions(opts...),
 	)
+	mittenServiceCreateTokenHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceCreateTokenProcedure,
+		svc.CreateToken,
+		connect.WithSchema(mittenServiceMethods.ByName("CreateToken")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceListTokensHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceListTokensProcedure,
+		svc.ListTokens,
+		connect.WithSchema(mittenServiceMethods.ByName("ListTokens")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceRevokeTokenHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceRevokeTokenProcedure,
+		svc.RevokeToken,
+		connect.WithSchema(mittenServiceMethods.ByName("RevokeToken")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/mitten.v1.MittenService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case MittenServiceGetIdentityProcedure:
@@ -759,6 +1064,22 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 			mittenServicePreviewCloseHandler.ServeHTTP(w, r)
 		case MittenServiceStopProcessProcedure:
 			mittenServiceStopProcessHandler.ServeHTTP(w, r)
+		case MittenServiceRenewSessionProcedure:
+			mittenServiceRenewSessionHandler.ServeHTTP(w, r)
+		case MittenServiceCreateCheckpointProcedure:
+			mittenServiceCreateCheckpointHandler.ServeHTTP(w, r)
+		case MittenServiceRestoreSessionProcedure:
+			mittenServiceRestoreSessionHandler.ServeHTTP(w, r)
+		case MittenServiceForkSessionProcedure:
+			mittenServiceForkSessionHandler.ServeHTTP(w, r)
+		case MittenServiceListCheckpointsProcedure:
+			mittenServiceListCheckpointsHandler.ServeHTTP(w, r)
+		case MittenServiceDeleteCheckpointProcedure:
+			mittenServiceDeleteCheckpointHandler.ServeHTTP(w, r)
+		case MittenServiceExportCheckpointProcedure:
+			mittenServiceExportCheckpointHandler.ServeHTTP(w, r)
+		case MittenServiceImportCheckpointProcedure:
+			mittenServiceImportCheckpointHandler.ServeHTTP(w, r)
 		case MittenServiceListToolsProcedure:
 			mittenServiceListToolsHandler.ServeHTTP(w, r)
 		case MittenServiceCallToolProcedure:
@@ -793,6 +1114,12 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 			mittenServiceListAuditRecordsHandler.ServeHTTP(w, r)
 		case MittenServiceGetReviewProcedure:
 			mittenServiceGetReviewHandler.ServeHTTP(w, r)
+		case MittenServiceCreateTokenProcedure:
+			mittenServiceCreateTokenHandler.ServeHTTP(w, r)
+		case MittenServiceListTokensProcedure:
+			mittenServiceListTokensHandler.ServeHTTP(w, r)
+		case MittenServiceRevokeTokenProcedure:
+			mittenServiceRevokeTokenHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -828,6 +1155,38 @@ func (UnimplementedMittenServiceHandler) PreviewClose(context.Context, *PreviewC
 
 func (UnimplementedMittenServiceHandler) StopProcess(context.Context, *StopProcessRequest) (*StopProcessResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.StopProcess is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) RenewSession(context.Context, *RenewSessionRequest) (*RenewSessionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.RenewSession is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) CreateCheckpoint(context.Context, *CreateCheckpointRequest) (*CreateCheckpointResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.CreateCheckpoint is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) RestoreSession(context.Context, *RestoreSessionRequest) (*RestoreSessionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.RestoreSession is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.ForkSession is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.ListCheckpoints is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) DeleteCheckpoint(context.Context, *DeleteCheckpointRequest) (*DeleteCheckpointResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.DeleteCheckpoint is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) ExportCheckpoint(context.Context, *ExportCheckpointRequest, *connect.ServerStream[ExportCheckpointResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.ExportCheckpoint is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) ImportCheckpoint(context.Context, *connect.ClientStream[ImportCheckpointRequest]) (*ImportCheckpointResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.ImportCheckpoint is not implemented"))
 }
 
 func (UnimplementedMittenServiceHandler) ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error) {
@@ -896,4 +1255,16 @@ func (UnimplementedMittenServiceHandler) ListAuditRecords(context.Context, *List
 
 func (UnimplementedMittenServiceHandler) GetReview(context.Context, *GetReviewRequest) (*GetReviewResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.GetReview is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.CreateToken is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.ListTokens is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.RevokeToken is not implemented"))
 }

@@ -143,12 +143,18 @@ func (x *GetIdentityResponse) GetServerStarted() *timestamppb.Timestamp {
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Opaque.
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
-	Workspace     string                 `protobuf:"bytes,4,opt,name=workspace,proto3" json:"workspace,omitempty"`
-	Created       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created,proto3" json:"created,omitempty"`
-	Processes     []*Process             `protobuf:"bytes,6,rep,name=processes,proto3" json:"processes,omitempty"`
+	Id   string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// Where commands see the workspace.
+	Workspace string                 `protobuf:"bytes,4,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	Created   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created,proto3" json:"created,omitempty"`
+	Processes []*Process             `protobuf:"bytes,6,rep,name=processes,proto3" json:"processes,omitempty"`
+	// Empty for a session on the host's system.
+	Image  string            `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
+	Labels map[string]string `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// When the server will close it. Unset for never.
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires,proto3" json:"expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -221,6 +227,27 @@ func (x *Session) GetCreated() *timestamppb.Timestamp {
 func (x *Session) GetProcesses() []*Process {
 	if x != nil {
 		return x.Processes
+	}
+	return nil
+}
+
+func (x *Session) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Session) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Session) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
 	}
 	return nil
 }
@@ -305,7 +332,21 @@ type CreateSessionRequest struct {
 	// may only narrow it; hidden_paths adds to the server's.
 	Policy *structpb.Struct `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	// Makes the workspace read-only.
-	ReadOnly      bool `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	ReadOnly bool `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// An image that serve.images allows: a registry reference, oci:FOLDER or
+	// docker-archive:FILE. The default is the config's. The reply waits for the pull.
+	Image string `protobuf:"bytes,5,opt,name=image,proto3" json:"image,omitempty"`
+	// Where a session with an image sees its workspace: an absolute path.
+	Workdir string `protobuf:"bytes,6,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	// Variables for every command: up to 256, of 128 KiB together. No reply shows them.
+	Env map[string]string `protobuf:"bytes,7,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Up to 64. A key has 1 to 128 bytes, and a value up to 1024.
+	Labels map[string]string `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How long until the server closes the session, which deletes its own
+	// workspace. Up to 365 days. Unset for never.
+	Ttl *durationpb.Duration `protobuf:"bytes,9,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// The id or name of a checkpoint to start from, in place of image and folder.
+	Checkpoint    string `protobuf:"bytes,10,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +407,48 @@ func (x *CreateSessionRequest) GetReadOnly() bool {
 		return x.ReadOnly
 	}
 	return false
+}
+
+func (x *CreateSessionRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *CreateSessionRequest) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
+}
+
+func (x *CreateSessionRequest) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
 }
 
 type CreateSessionResponse struct {
@@ -501,7 +584,9 @@ func (x *GetSessionResponse) GetSession() *Session {
 }
 
 type ListSessionsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only the sessions that have all of these.
+	Labels        map[string]string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -534,6 +619,13 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
 	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListSessionsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 type ListSessionsResponse struct {
@@ -963,6 +1055,830 @@ func (*StopProcessResponse) Descriptor() ([]byte, []int) {
 	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{16}
 }
 
+type RenewSessionRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// From now, as in CreateSessionRequest. Unset for never.
+	Ttl           *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewSessionRequest) Reset() {
+	*x = RenewSessionRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewSessionRequest) ProtoMessage() {}
+
+func (x *RenewSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewSessionRequest.ProtoReflect.Descriptor instead.
+func (*RenewSessionRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RenewSessionRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *RenewSessionRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+type RenewSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewSessionResponse) Reset() {
+	*x = RenewSessionResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewSessionResponse) ProtoMessage() {}
+
+func (x *RenewSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewSessionResponse.ProtoReflect.Descriptor instead.
+func (*RenewSessionResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *RenewSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+type Checkpoint struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Created *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created,proto3" json:"created,omitempty"`
+	// Empty for one of a session on the host's system.
+	Image         string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Checkpoint) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Checkpoint) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Checkpoint) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+type CreateCheckpointRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// Optional, and unique among the caller's checkpoints.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateCheckpointRequest) Reset() {
+	*x = CreateCheckpointRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateCheckpointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateCheckpointRequest) ProtoMessage() {}
+
+func (x *CreateCheckpointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateCheckpointRequest.ProtoReflect.Descriptor instead.
+func (*CreateCheckpointRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *CreateCheckpointRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *CreateCheckpointRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type CreateCheckpointResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Checkpoint    *Checkpoint            `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateCheckpointResponse) Reset() {
+	*x = CreateCheckpointResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateCheckpointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateCheckpointResponse) ProtoMessage() {}
+
+func (x *CreateCheckpointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateCheckpointResponse.ProtoReflect.Descriptor instead.
+func (*CreateCheckpointResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *CreateCheckpointResponse) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+type RestoreSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Session string `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// An id or a name.
+	Checkpoint    string `protobuf:"bytes,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreSessionRequest) Reset() {
+	*x = RestoreSessionRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreSessionRequest) ProtoMessage() {}
+
+func (x *RestoreSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreSessionRequest.ProtoReflect.Descriptor instead.
+func (*RestoreSessionRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *RestoreSessionRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *RestoreSessionRequest) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+type RestoreSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreSessionResponse) Reset() {
+	*x = RestoreSessionResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreSessionResponse) ProtoMessage() {}
+
+func (x *RestoreSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreSessionResponse.ProtoReflect.Descriptor instead.
+func (*RestoreSessionResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *RestoreSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+type ForkSessionRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// These are the new session's, as in CreateSessionRequest. The labels add to
+	// the original's. With no ttl, it expires when the original would.
+	Name          string               `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Labels        map[string]string    `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ttl           *durationpb.Duration `protobuf:"bytes,4,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkSessionRequest) Reset() {
+	*x = ForkSessionRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkSessionRequest) ProtoMessage() {}
+
+func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
+func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ForkSessionRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *ForkSessionRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ForkSessionRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ForkSessionRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+type ForkSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkSessionResponse) Reset() {
+	*x = ForkSessionResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkSessionResponse) ProtoMessage() {}
+
+func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
+func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ForkSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+type ListCheckpointsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCheckpointsRequest) Reset() {
+	*x = ListCheckpointsRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCheckpointsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCheckpointsRequest) ProtoMessage() {}
+
+func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
+func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{26}
+}
+
+type ListCheckpointsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Checkpoints   []*Checkpoint `protobuf:"bytes,1,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCheckpointsResponse) Reset() {
+	*x = ListCheckpointsResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCheckpointsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCheckpointsResponse) ProtoMessage() {}
+
+func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
+func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return nil
+}
+
+type DeleteCheckpointRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An id or a name.
+	Checkpoint    string `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteCheckpointRequest) Reset() {
+	*x = DeleteCheckpointRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteCheckpointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteCheckpointRequest) ProtoMessage() {}
+
+func (x *DeleteCheckpointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteCheckpointRequest.ProtoReflect.Descriptor instead.
+func (*DeleteCheckpointRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *DeleteCheckpointRequest) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+type DeleteCheckpointResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteCheckpointResponse) Reset() {
+	*x = DeleteCheckpointResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteCheckpointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteCheckpointResponse) ProtoMessage() {}
+
+func (x *DeleteCheckpointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteCheckpointResponse.ProtoReflect.Descriptor instead.
+func (*DeleteCheckpointResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{29}
+}
+
+type ExportCheckpointRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An id or a name.
+	Checkpoint    string `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportCheckpointRequest) Reset() {
+	*x = ExportCheckpointRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportCheckpointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportCheckpointRequest) ProtoMessage() {}
+
+func (x *ExportCheckpointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportCheckpointRequest.ProtoReflect.Descriptor instead.
+func (*ExportCheckpointRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ExportCheckpointRequest) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
+
+type ExportCheckpointResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportCheckpointResponse) Reset() {
+	*x = ExportCheckpointResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportCheckpointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportCheckpointResponse) ProtoMessage() {}
+
+func (x *ExportCheckpointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportCheckpointResponse.ProtoReflect.Descriptor instead.
+func (*ExportCheckpointResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ExportCheckpointResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type ImportCheckpointRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Read from the first message. As in CreateCheckpointRequest.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Up to 4 MiB in each message.
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportCheckpointRequest) Reset() {
+	*x = ImportCheckpointRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportCheckpointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportCheckpointRequest) ProtoMessage() {}
+
+func (x *ImportCheckpointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportCheckpointRequest.ProtoReflect.Descriptor instead.
+func (*ImportCheckpointRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ImportCheckpointRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ImportCheckpointRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type ImportCheckpointResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Checkpoint    *Checkpoint            `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportCheckpointResponse) Reset() {
+	*x = ImportCheckpointResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportCheckpointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportCheckpointResponse) ProtoMessage() {}
+
+func (x *ImportCheckpointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportCheckpointResponse.ProtoReflect.Descriptor instead.
+func (*ImportCheckpointResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *ImportCheckpointResponse) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
 type Tool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as fs:read_file.
@@ -981,7 +1897,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -993,7 +1909,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[17]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1006,7 +1922,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{17}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Tool) GetName() string {
@@ -1066,7 +1982,7 @@ type ListToolsRequest struct {
 
 func (x *ListToolsRequest) Reset() {
 	*x = ListToolsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1994,7 @@ func (x *ListToolsRequest) String() string {
 func (*ListToolsRequest) ProtoMessage() {}
 
 func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[18]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +2007,7 @@ func (x *ListToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListToolsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{18}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListToolsRequest) GetSession() string {
@@ -1133,7 +2049,7 @@ type ListToolsResponse struct {
 
 func (x *ListToolsResponse) Reset() {
 	*x = ListToolsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +2061,7 @@ func (x *ListToolsResponse) String() string {
 func (*ListToolsResponse) ProtoMessage() {}
 
 func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[19]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +2074,7 @@ func (x *ListToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListToolsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{19}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListToolsResponse) GetTools() []*Tool {
@@ -1199,7 +2115,7 @@ type CallToolRequest struct {
 
 func (x *CallToolRequest) Reset() {
 	*x = CallToolRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +2127,7 @@ func (x *CallToolRequest) String() string {
 func (*CallToolRequest) ProtoMessage() {}
 
 func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[20]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +2140,7 @@ func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolRequest.ProtoReflect.Descriptor instead.
 func (*CallToolRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{20}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CallToolRequest) GetSession() string {
@@ -1285,7 +2201,7 @@ type CallToolResponse struct {
 
 func (x *CallToolResponse) Reset() {
 	*x = CallToolResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +2213,7 @@ func (x *CallToolResponse) String() string {
 func (*CallToolResponse) ProtoMessage() {}
 
 func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[21]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +2226,7 @@ func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolResponse.ProtoReflect.Descriptor instead.
 func (*CallToolResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{21}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CallToolResponse) GetResult() *Result {
@@ -1344,7 +2260,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +2272,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[22]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +2285,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{22}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Result) GetId() string {
@@ -1458,7 +2374,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1470,7 +2386,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[23]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1483,7 +2399,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{23}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Changes) GetCreated() int32 {
@@ -1535,7 +2451,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +2463,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[24]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +2476,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{24}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Error) GetCode() string {
@@ -1600,7 +2516,7 @@ type StreamCallRequest struct {
 
 func (x *StreamCallRequest) Reset() {
 	*x = StreamCallRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1612,7 +2528,7 @@ func (x *StreamCallRequest) String() string {
 func (*StreamCallRequest) ProtoMessage() {}
 
 func (x *StreamCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[25]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1625,7 +2541,7 @@ func (x *StreamCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamCallRequest.ProtoReflect.Descriptor instead.
 func (*StreamCallRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{25}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *StreamCallRequest) GetCall() *CallToolRequest {
@@ -1653,7 +2569,7 @@ type StreamCallResponse struct {
 
 func (x *StreamCallResponse) Reset() {
 	*x = StreamCallResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +2581,7 @@ func (x *StreamCallResponse) String() string {
 func (*StreamCallResponse) ProtoMessage() {}
 
 func (x *StreamCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[26]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +2594,7 @@ func (x *StreamCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamCallResponse.ProtoReflect.Descriptor instead.
 func (*StreamCallResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{26}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *StreamCallResponse) GetEvent() isStreamCallResponse_Event {
@@ -1780,7 +2696,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1792,7 +2708,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[27]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1805,7 +2721,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{27}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Progress) GetDone() float64 {
@@ -1845,7 +2761,7 @@ type DispatchRequest struct {
 
 func (x *DispatchRequest) Reset() {
 	*x = DispatchRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +2773,7 @@ func (x *DispatchRequest) String() string {
 func (*DispatchRequest) ProtoMessage() {}
 
 func (x *DispatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[28]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +2786,7 @@ func (x *DispatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchRequest.ProtoReflect.Descriptor instead.
 func (*DispatchRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{28}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DispatchRequest) GetSession() string {
@@ -1928,7 +2844,7 @@ type DispatchResponse struct {
 
 func (x *DispatchResponse) Reset() {
 	*x = DispatchResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +2856,7 @@ func (x *DispatchResponse) String() string {
 func (*DispatchResponse) ProtoMessage() {}
 
 func (x *DispatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[29]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2869,7 @@ func (x *DispatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DispatchResponse.ProtoReflect.Descriptor instead.
 func (*DispatchResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{29}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *DispatchResponse) GetEvent() isDispatchResponse_Event {
@@ -2010,7 +2926,7 @@ type Dispatched struct {
 
 func (x *Dispatched) Reset() {
 	*x = Dispatched{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2938,7 @@ func (x *Dispatched) String() string {
 func (*Dispatched) ProtoMessage() {}
 
 func (x *Dispatched) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[30]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2951,7 @@ func (x *Dispatched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispatched.ProtoReflect.Descriptor instead.
 func (*Dispatched) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{30}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Dispatched) GetFormat() string {
@@ -2069,7 +2985,7 @@ type CancelCallRequest struct {
 
 func (x *CancelCallRequest) Reset() {
 	*x = CancelCallRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2997,7 @@ func (x *CancelCallRequest) String() string {
 func (*CancelCallRequest) ProtoMessage() {}
 
 func (x *CancelCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[31]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +3010,7 @@ func (x *CancelCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelCallRequest.ProtoReflect.Descriptor instead.
 func (*CancelCallRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{31}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CancelCallRequest) GetSession() string {
@@ -2121,7 +3037,7 @@ type CancelCallResponse struct {
 
 func (x *CancelCallResponse) Reset() {
 	*x = CancelCallResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2133,7 +3049,7 @@ func (x *CancelCallResponse) String() string {
 func (*CancelCallResponse) ProtoMessage() {}
 
 func (x *CancelCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[32]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +3062,7 @@ func (x *CancelCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelCallResponse.ProtoReflect.Descriptor instead.
 func (*CancelCallResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{32}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CancelCallResponse) GetCancelled() bool {
@@ -2166,7 +3082,7 @@ type RepairHistoryRequest struct {
 
 func (x *RepairHistoryRequest) Reset() {
 	*x = RepairHistoryRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2178,7 +3094,7 @@ func (x *RepairHistoryRequest) String() string {
 func (*RepairHistoryRequest) ProtoMessage() {}
 
 func (x *RepairHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[33]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2191,7 +3107,7 @@ func (x *RepairHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairHistoryRequest.ProtoReflect.Descriptor instead.
 func (*RepairHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{33}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RepairHistoryRequest) GetFormat() string {
@@ -2217,7 +3133,7 @@ type RepairHistoryResponse struct {
 
 func (x *RepairHistoryResponse) Reset() {
 	*x = RepairHistoryResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +3145,7 @@ func (x *RepairHistoryResponse) String() string {
 func (*RepairHistoryResponse) ProtoMessage() {}
 
 func (x *RepairHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[34]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +3158,7 @@ func (x *RepairHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairHistoryResponse.ProtoReflect.Descriptor instead.
 func (*RepairHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{34}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RepairHistoryResponse) GetHistoryJson() string {
@@ -2265,7 +3181,7 @@ type UploadFileRequest struct {
 
 func (x *UploadFileRequest) Reset() {
 	*x = UploadFileRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2277,7 +3193,7 @@ func (x *UploadFileRequest) String() string {
 func (*UploadFileRequest) ProtoMessage() {}
 
 func (x *UploadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[35]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2290,7 +3206,7 @@ func (x *UploadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadFileRequest.ProtoReflect.Descriptor instead.
 func (*UploadFileRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{35}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *UploadFileRequest) GetSession() string {
@@ -2324,7 +3240,7 @@ type UploadFileResponse struct {
 
 func (x *UploadFileResponse) Reset() {
 	*x = UploadFileResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2336,7 +3252,7 @@ func (x *UploadFileResponse) String() string {
 func (*UploadFileResponse) ProtoMessage() {}
 
 func (x *UploadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[36]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2349,7 +3265,7 @@ func (x *UploadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadFileResponse.ProtoReflect.Descriptor instead.
 func (*UploadFileResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{36}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *UploadFileResponse) GetResult() *Result {
@@ -2369,7 +3285,7 @@ type DownloadFileRequest struct {
 
 func (x *DownloadFileRequest) Reset() {
 	*x = DownloadFileRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +3297,7 @@ func (x *DownloadFileRequest) String() string {
 func (*DownloadFileRequest) ProtoMessage() {}
 
 func (x *DownloadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[37]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +3310,7 @@ func (x *DownloadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadFileRequest.ProtoReflect.Descriptor instead.
 func (*DownloadFileRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{37}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *DownloadFileRequest) GetSession() string {
@@ -2424,7 +3340,7 @@ type DownloadFileResponse struct {
 
 func (x *DownloadFileResponse) Reset() {
 	*x = DownloadFileResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2436,7 +3352,7 @@ func (x *DownloadFileResponse) String() string {
 func (*DownloadFileResponse) ProtoMessage() {}
 
 func (x *DownloadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[38]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2449,7 +3365,7 @@ func (x *DownloadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadFileResponse.ProtoReflect.Descriptor instead.
 func (*DownloadFileResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{38}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *DownloadFileResponse) GetEvent() isDownloadFileResponse_Event {
@@ -2507,7 +3423,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +3435,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[39]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +3448,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{39}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListHistoryRequest) GetSession() string {
@@ -2566,7 +3482,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2578,7 +3494,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[40]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2591,7 +3507,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{40}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListHistoryResponse) GetEntries() []*HistoryEntry {
@@ -2624,7 +3540,7 @@ type HistoryEntry struct {
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2636,7 +3552,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[41]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2649,7 +3565,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{41}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *HistoryEntry) GetId() string {
@@ -2737,7 +3653,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2749,7 +3665,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[42]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2762,7 +3678,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{42}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Change) GetPath() string {
@@ -2801,7 +3717,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +3729,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[43]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +3742,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{43}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *GetDiffRequest) GetSession() string {
@@ -2868,7 +3784,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2880,7 +3796,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[44]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2893,7 +3809,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{44}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *GetDiffResponse) GetDiff() string {
@@ -2930,7 +3846,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2942,7 +3858,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[45]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2955,7 +3871,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{45}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UndoRequest) GetSession() string {
@@ -3017,7 +3933,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3029,7 +3945,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[46]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3042,7 +3958,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{46}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *UndoResponse) GetResult() *Result {
@@ -3091,7 +4007,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3103,7 +4019,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[47]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3116,7 +4032,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{47}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *Approval) GetId() string {
@@ -3229,7 +4145,7 @@ type ApprovalAnswer struct {
 
 func (x *ApprovalAnswer) Reset() {
 	*x = ApprovalAnswer{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3241,7 +4157,7 @@ func (x *ApprovalAnswer) String() string {
 func (*ApprovalAnswer) ProtoMessage() {}
 
 func (x *ApprovalAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[48]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3254,7 +4170,7 @@ func (x *ApprovalAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalAnswer.ProtoReflect.Descriptor instead.
 func (*ApprovalAnswer) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{48}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ApprovalAnswer) GetApprove() bool {
@@ -3294,7 +4210,7 @@ type GetApprovalRequest struct {
 
 func (x *GetApprovalRequest) Reset() {
 	*x = GetApprovalRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3306,7 +4222,7 @@ func (x *GetApprovalRequest) String() string {
 func (*GetApprovalRequest) ProtoMessage() {}
 
 func (x *GetApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[49]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3319,7 +4235,7 @@ func (x *GetApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApprovalRequest.ProtoReflect.Descriptor instead.
 func (*GetApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{49}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *GetApprovalRequest) GetId() string {
@@ -3338,7 +4254,7 @@ type GetApprovalResponse struct {
 
 func (x *GetApprovalResponse) Reset() {
 	*x = GetApprovalResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3350,7 +4266,7 @@ func (x *GetApprovalResponse) String() string {
 func (*GetApprovalResponse) ProtoMessage() {}
 
 func (x *GetApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[50]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3363,7 +4279,7 @@ func (x *GetApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApprovalResponse.ProtoReflect.Descriptor instead.
 func (*GetApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{50}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *GetApprovalResponse) GetApproval() *Approval {
@@ -3381,7 +4297,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +4309,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[51]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +4322,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{51}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{68}
 }
 
 type ListApprovalsResponse struct {
@@ -3418,7 +4334,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3430,7 +4346,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[52]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3443,7 +4359,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{52}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -3461,7 +4377,7 @@ type WatchApprovalsRequest struct {
 
 func (x *WatchApprovalsRequest) Reset() {
 	*x = WatchApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[53]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3473,7 +4389,7 @@ func (x *WatchApprovalsRequest) String() string {
 func (*WatchApprovalsRequest) ProtoMessage() {}
 
 func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[53]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3486,7 +4402,7 @@ func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{53}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{70}
 }
 
 // The first message comes at once, even when nothing waits.
@@ -3501,7 +4417,7 @@ type WatchApprovalsResponse struct {
 
 func (x *WatchApprovalsResponse) Reset() {
 	*x = WatchApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[54]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3513,7 +4429,7 @@ func (x *WatchApprovalsResponse) String() string {
 func (*WatchApprovalsResponse) ProtoMessage() {}
 
 func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[54]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3526,7 +4442,7 @@ func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{54}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *WatchApprovalsResponse) GetAdded() []*Approval {
@@ -3559,7 +4475,7 @@ type SettleApprovalRequest struct {
 
 func (x *SettleApprovalRequest) Reset() {
 	*x = SettleApprovalRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[55]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3571,7 +4487,7 @@ func (x *SettleApprovalRequest) String() string {
 func (*SettleApprovalRequest) ProtoMessage() {}
 
 func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[55]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3584,7 +4500,7 @@ func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalRequest.ProtoReflect.Descriptor instead.
 func (*SettleApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{55}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *SettleApprovalRequest) GetId() string {
@@ -3630,7 +4546,7 @@ type SettleApprovalResponse struct {
 
 func (x *SettleApprovalResponse) Reset() {
 	*x = SettleApprovalResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3642,7 +4558,7 @@ func (x *SettleApprovalResponse) String() string {
 func (*SettleApprovalResponse) ProtoMessage() {}
 
 func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3655,7 +4571,7 @@ func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalResponse.ProtoReflect.Descriptor instead.
 func (*SettleApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{56}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{73}
 }
 
 type ListAuditRecordsRequest struct {
@@ -3683,7 +4599,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3695,7 +4611,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3708,7 +4624,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{57}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListAuditRecordsRequest) GetSince() *timestamppb.Timestamp {
@@ -3777,7 +4693,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3789,7 +4705,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3802,7 +4718,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{58}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -3840,7 +4756,7 @@ type AuditRecord struct {
 
 func (x *AuditRecord) Reset() {
 	*x = AuditRecord{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3852,7 +4768,7 @@ func (x *AuditRecord) String() string {
 func (*AuditRecord) ProtoMessage() {}
 
 func (x *AuditRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3865,7 +4781,7 @@ func (x *AuditRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRecord.ProtoReflect.Descriptor instead.
 func (*AuditRecord) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{59}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *AuditRecord) GetId() string {
@@ -4002,7 +4918,7 @@ type GetReviewRequest struct {
 
 func (x *GetReviewRequest) Reset() {
 	*x = GetReviewRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4014,7 +4930,7 @@ func (x *GetReviewRequest) String() string {
 func (*GetReviewRequest) ProtoMessage() {}
 
 func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4027,7 +4943,7 @@ func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewRequest.ProtoReflect.Descriptor instead.
 func (*GetReviewRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{60}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{77}
 }
 
 type GetReviewResponse struct {
@@ -4040,7 +4956,7 @@ type GetReviewResponse struct {
 
 func (x *GetReviewResponse) Reset() {
 	*x = GetReviewResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4052,7 +4968,7 @@ func (x *GetReviewResponse) String() string {
 func (*GetReviewResponse) ProtoMessage() {}
 
 func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4065,7 +4981,7 @@ func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewResponse.ProtoReflect.Descriptor instead.
 func (*GetReviewResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{61}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *GetReviewResponse) GetReportJson() string {
@@ -4073,6 +4989,368 @@ func (x *GetReviewResponse) GetReportJson() string {
 		return x.ReportJson
 	}
 	return ""
+}
+
+// Token is all that is kept of one: never its secret.
+type Token struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	User    string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Role    string                 `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	Created *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=created,proto3" json:"created,omitempty"`
+	// Unset for never.
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires,proto3" json:"expires,omitempty"`
+	Revoked       bool                   `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Token) Reset() {
+	*x = Token{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[79]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Token) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Token) ProtoMessage() {}
+
+func (x *Token) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[79]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Token.ProtoReflect.Descriptor instead.
+func (*Token) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{79}
+}
+
+func (x *Token) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Token) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Token) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Token) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
+}
+
+func (x *Token) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *Token) GetRevoked() bool {
+	if x != nil {
+		return x.Revoked
+	}
+	return false
+}
+
+type CreateTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// One of agent, approver, admin and metrics.
+	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	// Up to 365 days. Unset for never.
+	Ttl           *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenRequest) Reset() {
+	*x = CreateTokenRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[80]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenRequest) ProtoMessage() {}
+
+func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[80]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
+func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{80}
+}
+
+func (x *CreateTokenRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *CreateTokenRequest) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *CreateTokenRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+type CreateTokenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token *Token                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// What its holder sends as the bearer token. It is not shown again.
+	Secret        string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenResponse) Reset() {
+	*x = CreateTokenResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[81]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenResponse) ProtoMessage() {}
+
+func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[81]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
+func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{81}
+}
+
+func (x *CreateTokenResponse) GetToken() *Token {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+func (x *CreateTokenResponse) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+type ListTokensRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensRequest) Reset() {
+	*x = ListTokensRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[82]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensRequest) ProtoMessage() {}
+
+func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[82]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListTokensRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{82}
+}
+
+type ListTokensResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Tokens        []*Token `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensResponse) Reset() {
+	*x = ListTokensResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[83]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensResponse) ProtoMessage() {}
+
+func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[83]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListTokensResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{83}
+}
+
+func (x *ListTokensResponse) GetTokens() []*Token {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+type RevokeTokenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenRequest) Reset() {
+	*x = RevokeTokenRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[84]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenRequest) ProtoMessage() {}
+
+func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[84]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
+func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{84}
+}
+
+func (x *RevokeTokenRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type RevokeTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenResponse) Reset() {
+	*x = RevokeTokenResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[85]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenResponse) ProtoMessage() {}
+
+func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[85]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
+func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{85}
 }
 
 var File_mitten_v1_mitten_proto protoreflect.FileDescriptor
@@ -4086,14 +5364,20 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12%\n" +
 	"\x0eserver_version\x18\x03 \x01(\tR\rserverVersion\x12#\n" +
 	"\rtoken_command\x18\x04 \x01(\tR\ftokenCommand\x12A\n" +
-	"\x0eserver_started\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rserverStarted\"\xc7\x01\n" +
+	"\x0eserver_started\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rserverStarted\"\x86\x03\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1c\n" +
 	"\tworkspace\x18\x04 \x01(\tR\tworkspace\x124\n" +
 	"\acreated\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x120\n" +
-	"\tprocesses\x18\x06 \x03(\v2\x12.mitten.v1.ProcessR\tprocesses\"\xbc\x01\n" +
+	"\tprocesses\x18\x06 \x03(\v2\x12.mitten.v1.ProcessR\tprocesses\x12\x14\n" +
+	"\x05image\x18\a \x01(\tR\x05image\x126\n" +
+	"\x06labels\x18\b \x03(\v2\x1e.mitten.v1.Session.LabelsEntryR\x06labels\x124\n" +
+	"\aexpires\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +
 	"\aProcess\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\acommand\x18\x02 \x01(\tR\acommand\x12\x18\n" +
@@ -4102,19 +5386,38 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\n" +
 	"PortsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x04\n" +
 	"\x14CreateSessionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06folder\x18\x02 \x01(\tR\x06folder\x12/\n" +
 	"\x06policy\x18\x03 \x01(\v2\x17.google.protobuf.StructR\x06policy\x12\x1b\n" +
-	"\tread_only\x18\x04 \x01(\bR\breadOnly\"E\n" +
+	"\tread_only\x18\x04 \x01(\bR\breadOnly\x12\x14\n" +
+	"\x05image\x18\x05 \x01(\tR\x05image\x12\x18\n" +
+	"\aworkdir\x18\x06 \x01(\tR\aworkdir\x12:\n" +
+	"\x03env\x18\a \x03(\v2(.mitten.v1.CreateSessionRequest.EnvEntryR\x03env\x12C\n" +
+	"\x06labels\x18\b \x03(\v2+.mitten.v1.CreateSessionRequest.LabelsEntryR\x06labels\x12+\n" +
+	"\x03ttl\x18\t \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\n" +
+	" \x01(\tR\n" +
+	"checkpoint\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"E\n" +
 	"\x15CreateSessionResponse\x12,\n" +
 	"\asession\x18\x01 \x01(\v2\x12.mitten.v1.SessionR\asession\"-\n" +
 	"\x11GetSessionRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\"B\n" +
 	"\x12GetSessionResponse\x12,\n" +
-	"\asession\x18\x01 \x01(\v2\x12.mitten.v1.SessionR\asession\"\x15\n" +
-	"\x13ListSessionsRequest\"F\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mitten.v1.SessionR\asession\"\x94\x01\n" +
+	"\x13ListSessionsRequest\x12B\n" +
+	"\x06labels\x18\x01 \x03(\v2*.mitten.v1.ListSessionsRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
 	"\x14ListSessionsResponse\x12.\n" +
 	"\bsessions\x18\x01 \x03(\v2\x12.mitten.v1.SessionR\bsessions\"/\n" +
 	"\x13CloseSessionRequest\x12\x18\n" +
@@ -4139,7 +5442,63 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x12StopProcessRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x18\n" +
 	"\aprocess\x18\x02 \x01(\tR\aprocess\"\x15\n" +
-	"\x13StopProcessResponse\"\xcd\x01\n" +
+	"\x13StopProcessResponse\"\\\n" +
+	"\x13RenewSessionRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12+\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"D\n" +
+	"\x14RenewSessionResponse\x12,\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mitten.v1.SessionR\asession\"|\n" +
+	"\n" +
+	"Checkpoint\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x124\n" +
+	"\acreated\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x12\x14\n" +
+	"\x05image\x18\x04 \x01(\tR\x05image\"G\n" +
+	"\x17CreateCheckpointRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"Q\n" +
+	"\x18CreateCheckpointResponse\x125\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\v2\x15.mitten.v1.CheckpointR\n" +
+	"checkpoint\"Q\n" +
+	"\x15RestoreSessionRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x02 \x01(\tR\n" +
+	"checkpoint\"F\n" +
+	"\x16RestoreSessionResponse\x12,\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mitten.v1.SessionR\asession\"\xed\x01\n" +
+	"\x12ForkSessionRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12A\n" +
+	"\x06labels\x18\x03 \x03(\v2).mitten.v1.ForkSessionRequest.LabelsEntryR\x06labels\x12+\n" +
+	"\x03ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"C\n" +
+	"\x13ForkSessionResponse\x12,\n" +
+	"\asession\x18\x01 \x01(\v2\x12.mitten.v1.SessionR\asession\"\x18\n" +
+	"\x16ListCheckpointsRequest\"R\n" +
+	"\x17ListCheckpointsResponse\x127\n" +
+	"\vcheckpoints\x18\x01 \x03(\v2\x15.mitten.v1.CheckpointR\vcheckpoints\"9\n" +
+	"\x17DeleteCheckpointRequest\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\tR\n" +
+	"checkpoint\"\x1a\n" +
+	"\x18DeleteCheckpointResponse\"9\n" +
+	"\x17ExportCheckpointRequest\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\tR\n" +
+	"checkpoint\".\n" +
+	"\x18ExportCheckpointResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"A\n" +
+	"\x17ImportCheckpointRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"Q\n" +
+	"\x18ImportCheckpointResponse\x125\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\v2\x15.mitten.v1.CheckpointR\n" +
+	"checkpoint\"\xcd\x01\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x0fadvertised_name\x18\x02 \x01(\tR\x0eadvertisedName\x12 \n" +
@@ -4366,7 +5725,27 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x10GetReviewRequest\"4\n" +
 	"\x11GetReviewResponse\x12\x1f\n" +
 	"\vreport_json\x18\x01 \x01(\tR\n" +
-	"reportJson2\xdd\x0e\n" +
+	"reportJson\"\xc5\x01\n" +
+	"\x05Token\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x124\n" +
+	"\acreated\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x124\n" +
+	"\aexpires\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x18\n" +
+	"\arevoked\x18\x06 \x01(\bR\arevoked\"i\n" +
+	"\x12CreateTokenRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
+	"\x04role\x18\x02 \x01(\tR\x04role\x12+\n" +
+	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"U\n" +
+	"\x13CreateTokenResponse\x12&\n" +
+	"\x05token\x18\x01 \x01(\v2\x10.mitten.v1.TokenR\x05token\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\"\x13\n" +
+	"\x11ListTokensRequest\">\n" +
+	"\x12ListTokensResponse\x12(\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x10.mitten.v1.TokenR\x06tokens\"$\n" +
+	"\x12RevokeTokenRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x15\n" +
+	"\x13RevokeTokenResponse2\x8c\x16\n" +
 	"\rMittenService\x12L\n" +
 	"\vGetIdentity\x12\x1d.mitten.v1.GetIdentityRequest\x1a\x1e.mitten.v1.GetIdentityResponse\x12R\n" +
 	"\rCreateSession\x12\x1f.mitten.v1.CreateSessionRequest\x1a .mitten.v1.CreateSessionResponse\x12I\n" +
@@ -4375,7 +5754,15 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\fListSessions\x12\x1e.mitten.v1.ListSessionsRequest\x1a\x1f.mitten.v1.ListSessionsResponse\x12O\n" +
 	"\fCloseSession\x12\x1e.mitten.v1.CloseSessionRequest\x1a\x1f.mitten.v1.CloseSessionResponse\x12O\n" +
 	"\fPreviewClose\x12\x1e.mitten.v1.PreviewCloseRequest\x1a\x1f.mitten.v1.PreviewCloseResponse\x12L\n" +
-	"\vStopProcess\x12\x1d.mitten.v1.StopProcessRequest\x1a\x1e.mitten.v1.StopProcessResponse\x12F\n" +
+	"\vStopProcess\x12\x1d.mitten.v1.StopProcessRequest\x1a\x1e.mitten.v1.StopProcessResponse\x12O\n" +
+	"\fRenewSession\x12\x1e.mitten.v1.RenewSessionRequest\x1a\x1f.mitten.v1.RenewSessionResponse\x12[\n" +
+	"\x10CreateCheckpoint\x12\".mitten.v1.CreateCheckpointRequest\x1a#.mitten.v1.CreateCheckpointResponse\x12U\n" +
+	"\x0eRestoreSession\x12 .mitten.v1.RestoreSessionRequest\x1a!.mitten.v1.RestoreSessionResponse\x12L\n" +
+	"\vForkSession\x12\x1d.mitten.v1.ForkSessionRequest\x1a\x1e.mitten.v1.ForkSessionResponse\x12X\n" +
+	"\x0fListCheckpoints\x12!.mitten.v1.ListCheckpointsRequest\x1a\".mitten.v1.ListCheckpointsResponse\x12[\n" +
+	"\x10DeleteCheckpoint\x12\".mitten.v1.DeleteCheckpointRequest\x1a#.mitten.v1.DeleteCheckpointResponse\x12]\n" +
+	"\x10ExportCheckpoint\x12\".mitten.v1.ExportCheckpointRequest\x1a#.mitten.v1.ExportCheckpointResponse0\x01\x12]\n" +
+	"\x10ImportCheckpoint\x12\".mitten.v1.ImportCheckpointRequest\x1a#.mitten.v1.ImportCheckpointResponse(\x01\x12F\n" +
 	"\tListTools\x12\x1b.mitten.v1.ListToolsRequest\x1a\x1c.mitten.v1.ListToolsResponse\x12C\n" +
 	"\bCallTool\x12\x1a.mitten.v1.CallToolRequest\x1a\x1b.mitten.v1.CallToolResponse\x12K\n" +
 	"\n" +
@@ -4395,7 +5782,11 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\vGetApproval\x12\x1d.mitten.v1.GetApprovalRequest\x1a\x1e.mitten.v1.GetApprovalResponse\x12U\n" +
 	"\x0eSettleApproval\x12 .mitten.v1.SettleApprovalRequest\x1a!.mitten.v1.SettleApprovalResponse\x12[\n" +
 	"\x10ListAuditRecords\x12\".mitten.v1.ListAuditRecordsRequest\x1a#.mitten.v1.ListAuditRecordsResponse\x12F\n" +
-	"\tGetReview\x12\x1b.mitten.v1.GetReviewRequest\x1a\x1c.mitten.v1.GetReviewResponseB5Z3github.com/mitten/mitten/internal/server/apib\x06proto3"
+	"\tGetReview\x12\x1b.mitten.v1.GetReviewRequest\x1a\x1c.mitten.v1.GetReviewResponse\x12L\n" +
+	"\vCreateToken\x12\x1d.mitten.v1.CreateTokenRequest\x1a\x1e.mitten.v1.CreateTokenResponse\x12I\n" +
+	"\n" +
+	"ListTokens\x12\x1c.mitten.v1.ListTokensRequest\x1a\x1d.mitten.v1.ListTokensResponse\x12L\n" +
+	"\vRevokeToken\x12\x1d.mitten.v1.RevokeTokenRequest\x1a\x1e.mitten.v1.RevokeTokenResponseB5Z3github.com/mitten/mitten/internal/server/apib\x06proto3"
 
 var (
 	file_mitten_v1_mitten_proto_rawDescOnce sync.Once
@@ -4409,7 +5800,7 @@ func file_mitten_v1_mitten_proto_rawDescGZIP() []byte {
 	return file_mitten_v1_mitten_proto_rawDescData
 }
 
-var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
+var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 92)
 var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*GetIdentityRequest)(nil),       // 0: mitten.v1.GetIdentityRequest
 	(*GetIdentityResponse)(nil),      // 1: mitten.v1.GetIdentityResponse
@@ -4428,150 +5819,222 @@ var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*FolderSize)(nil),               // 14: mitten.v1.FolderSize
 	(*StopProcessRequest)(nil),       // 15: mitten.v1.StopProcessRequest
 	(*StopProcessResponse)(nil),      // 16: mitten.v1.StopProcessResponse
-	(*Tool)(nil),                     // 17: mitten.v1.Tool
-	(*ListToolsRequest)(nil),         // 18: mitten.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),        // 19: mitten.v1.ListToolsResponse
-	(*CallToolRequest)(nil),          // 20: mitten.v1.CallToolRequest
-	(*CallToolResponse)(nil),         // 21: mitten.v1.CallToolResponse
-	(*Result)(nil),                   // 22: mitten.v1.Result
-	(*Changes)(nil),                  // 23: mitten.v1.Changes
-	(*Error)(nil),                    // 24: mitten.v1.Error
-	(*StreamCallRequest)(nil),        // 25: mitten.v1.StreamCallRequest
-	(*StreamCallResponse)(nil),       // 26: mitten.v1.StreamCallResponse
-	(*Progress)(nil),                 // 27: mitten.v1.Progress
-	(*DispatchRequest)(nil),          // 28: mitten.v1.DispatchRequest
-	(*DispatchResponse)(nil),         // 29: mitten.v1.DispatchResponse
-	(*Dispatched)(nil),               // 30: mitten.v1.Dispatched
-	(*CancelCallRequest)(nil),        // 31: mitten.v1.CancelCallRequest
-	(*CancelCallResponse)(nil),       // 32: mitten.v1.CancelCallResponse
-	(*RepairHistoryRequest)(nil),     // 33: mitten.v1.RepairHistoryRequest
-	(*RepairHistoryResponse)(nil),    // 34: mitten.v1.RepairHistoryResponse
-	(*UploadFileRequest)(nil),        // 35: mitten.v1.UploadFileRequest
-	(*UploadFileResponse)(nil),       // 36: mitten.v1.UploadFileResponse
-	(*DownloadFileRequest)(nil),      // 37: mitten.v1.DownloadFileRequest
-	(*DownloadFileResponse)(nil),     // 38: mitten.v1.DownloadFileResponse
-	(*ListHistoryRequest)(nil),       // 39: mitten.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),      // 40: mitten.v1.ListHistoryResponse
-	(*HistoryEntry)(nil),             // 41: mitten.v1.HistoryEntry
-	(*Change)(nil),                   // 42: mitten.v1.Change
-	(*GetDiffRequest)(nil),           // 43: mitten.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),          // 44: mitten.v1.GetDiffResponse
-	(*UndoRequest)(nil),              // 45: mitten.v1.UndoRequest
-	(*UndoResponse)(nil),             // 46: mitten.v1.UndoResponse
-	(*Approval)(nil),                 // 47: mitten.v1.Approval
-	(*ApprovalAnswer)(nil),           // 48: mitten.v1.ApprovalAnswer
-	(*GetApprovalRequest)(nil),       // 49: mitten.v1.GetApprovalRequest
-	(*GetApprovalResponse)(nil),      // 50: mitten.v1.GetApprovalResponse
-	(*ListApprovalsRequest)(nil),     // 51: mitten.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),    // 52: mitten.v1.ListApprovalsResponse
-	(*WatchApprovalsRequest)(nil),    // 53: mitten.v1.WatchApprovalsRequest
-	(*WatchApprovalsResponse)(nil),   // 54: mitten.v1.WatchApprovalsResponse
-	(*SettleApprovalRequest)(nil),    // 55: mitten.v1.SettleApprovalRequest
-	(*SettleApprovalResponse)(nil),   // 56: mitten.v1.SettleApprovalResponse
-	(*ListAuditRecordsRequest)(nil),  // 57: mitten.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 58: mitten.v1.ListAuditRecordsResponse
-	(*AuditRecord)(nil),              // 59: mitten.v1.AuditRecord
-	(*GetReviewRequest)(nil),         // 60: mitten.v1.GetReviewRequest
-	(*GetReviewResponse)(nil),        // 61: mitten.v1.GetReviewResponse
-	nil,                              // 62: mitten.v1.Process.PortsEntry
-	(*timestamppb.Timestamp)(nil),    // 63: google.protobuf.Timestamp
-	(*structpb.Struct)(nil),          // 64: google.protobuf.Struct
-	(*structpb.Value)(nil),           // 65: google.protobuf.Value
-	(*durationpb.Duration)(nil),      // 66: google.protobuf.Duration
+	(*RenewSessionRequest)(nil),      // 17: mitten.v1.RenewSessionRequest
+	(*RenewSessionResponse)(nil),     // 18: mitten.v1.RenewSessionResponse
+	(*Checkpoint)(nil),               // 19: mitten.v1.Checkpoint
+	(*CreateCheckpointRequest)(nil),  // 20: mitten.v1.CreateCheckpointRequest
+	(*CreateCheckpointResponse)(nil), // 21: mitten.v1.CreateCheckpointResponse
+	(*RestoreSessionRequest)(nil),    // 22: mitten.v1.RestoreSessionRequest
+	(*RestoreSessionResponse)(nil),   // 23: mitten.v1.RestoreSessionResponse
+	(*ForkSessionRequest)(nil),       // 24: mitten.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),      // 25: mitten.v1.ForkSessionResponse
+	(*ListCheckpointsRequest)(nil),   // 26: mitten.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil),  // 27: mitten.v1.ListCheckpointsResponse
+	(*DeleteCheckpointRequest)(nil),  // 28: mitten.v1.DeleteCheckpointRequest
+	(*DeleteCheckpointResponse)(nil), // 29: mitten.v1.DeleteCheckpointResponse
+	(*ExportCheckpointRequest)(nil),  // 30: mitten.v1.ExportCheckpointRequest
+	(*ExportCheckpointResponse)(nil), // 31: mitten.v1.ExportCheckpointResponse
+	(*ImportCheckpointRequest)(nil),  // 32: mitten.v1.ImportCheckpointRequest
+	(*ImportCheckpointResponse)(nil), // 33: mitten.v1.ImportCheckpointResponse
+	(*Tool)(nil),                     // 34: mitten.v1.Tool
+	(*ListToolsRequest)(nil),         // 35: mitten.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),        // 36: mitten.v1.ListToolsResponse
+	(*CallToolRequest)(nil),          // 37: mitten.v1.CallToolRequest
+	(*CallToolResponse)(nil),         // 38: mitten.v1.CallToolResponse
+	(*Result)(nil),                   // 39: mitten.v1.Result
+	(*Changes)(nil),                  // 40: mitten.v1.Changes
+	(*Error)(nil),                    // 41: mitten.v1.Error
+	(*StreamCallRequest)(nil),        // 42: mitten.v1.StreamCallRequest
+	(*StreamCallResponse)(nil),       // 43: mitten.v1.StreamCallResponse
+	(*Progress)(nil),                 // 44: mitten.v1.Progress
+	(*DispatchRequest)(nil),          // 45: mitten.v1.DispatchRequest
+	(*DispatchResponse)(nil),         // 46: mitten.v1.DispatchResponse
+	(*Dispatched)(nil),               // 47: mitten.v1.Dispatched
+	(*CancelCallRequest)(nil),        // 48: mitten.v1.CancelCallRequest
+	(*CancelCallResponse)(nil),       // 49: mitten.v1.CancelCallResponse
+	(*RepairHistoryRequest)(nil),     // 50: mitten.v1.RepairHistoryRequest
+	(*RepairHistoryResponse)(nil),    // 51: mitten.v1.RepairHistoryResponse
+	(*UploadFileRequest)(nil),        // 52: mitten.v1.UploadFileRequest
+	(*UploadFileResponse)(nil),       // 53: mitten.v1.UploadFileResponse
+	(*DownloadFileRequest)(nil),      // 54: mitten.v1.DownloadFileRequest
+	(*DownloadFileResponse)(nil),     // 55: mitten.v1.DownloadFileResponse
+	(*ListHistoryRequest)(nil),       // 56: mitten.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),      // 57: mitten.v1.ListHistoryResponse
+	(*HistoryEntry)(nil),             // 58: mitten.v1.HistoryEntry
+	(*Change)(nil),                   // 59: mitten.v1.Change
+	(*GetDiffRequest)(nil),           // 60: mitten.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),          // 61: mitten.v1.GetDiffResponse
+	(*UndoRequest)(nil),              // 62: mitten.v1.UndoRequest
+	(*UndoResponse)(nil),             // 63: mitten.v1.UndoResponse
+	(*Approval)(nil),                 // 64: mitten.v1.Approval
+	(*ApprovalAnswer)(nil),           // 65: mitten.v1.ApprovalAnswer
+	(*GetApprovalRequest)(nil),       // 66: mitten.v1.GetApprovalRequest
+	(*GetApprovalResponse)(nil),      // 67: mitten.v1.GetApprovalResponse
+	(*ListApprovalsRequest)(nil),     // 68: mitten.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),    // 69: mitten.v1.ListApprovalsResponse
+	(*WatchApprovalsRequest)(nil),    // 70: mitten.v1.WatchApprovalsRequest
+	(*WatchApprovalsResponse)(nil),   // 71: mitten.v1.WatchApprovalsResponse
+	(*SettleApprovalRequest)(nil),    // 72: mitten.v1.SettleApprovalRequest
+	(*SettleApprovalResponse)(nil),   // 73: mitten.v1.SettleApprovalResponse
+	(*ListAuditRecordsRequest)(nil),  // 74: mitten.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 75: mitten.v1.ListAuditRecordsResponse
+	(*AuditRecord)(nil),              // 76: mitten.v1.AuditRecord
+	(*GetReviewRequest)(nil),         // 77: mitten.v1.GetReviewRequest
+	(*GetReviewResponse)(nil),        // 78: mitten.v1.GetReviewResponse
+	(*Token)(nil),                    // 79: mitten.v1.Token
+	(*CreateTokenRequest)(nil),       // 80: mitten.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),      // 81: mitten.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 82: mitten.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 83: mitten.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 84: mitten.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 85: mitten.v1.RevokeTokenResponse
+	nil,                              // 86: mitten.v1.Session.LabelsEntry
+	nil,                              // 87: mitten.v1.Process.PortsEntry
+	nil,                              // 88: mitten.v1.CreateSessionRequest.EnvEntry
+	nil,                              // 89: mitten.v1.CreateSessionRequest.LabelsEntry
+	nil,                              // 90: mitten.v1.ListSessionsRequest.LabelsEntry
+	nil,                              // 91: mitten.v1.ForkSessionRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),    // 92: google.protobuf.Timestamp
+	(*structpb.Struct)(nil),          // 93: google.protobuf.Struct
+	(*durationpb.Duration)(nil),      // 94: google.protobuf.Duration
+	(*structpb.Value)(nil),           // 95: google.protobuf.Value
 }
 var file_mitten_v1_mitten_proto_depIdxs = []int32{
-	63, // 0: mitten.v1.GetIdentityResponse.server_started:type_name -> google.protobuf.Timestamp
-	63, // 1: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
+	92, // 0: mitten.v1.GetIdentityResponse.server_started:type_name -> google.protobuf.Timestamp
+	92, // 1: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
 	3,  // 2: mitten.v1.Session.processes:type_name -> mitten.v1.Process
-	62, // 3: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
-	64, // 4: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
-	2,  // 5: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
-	2,  // 6: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
-	2,  // 7: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
-	14, // 8: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
-	14, // 9: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
-	17, // 10: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
-	64, // 11: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
-	22, // 12: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
-	65, // 13: mitten.v1.Result.output:type_name -> google.protobuf.Value
-	24, // 14: mitten.v1.Result.error:type_name -> mitten.v1.Error
-	23, // 15: mitten.v1.Result.changes:type_name -> mitten.v1.Changes
-	20, // 16: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
-	27, // 17: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
-	47, // 18: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
-	22, // 19: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
-	47, // 20: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
-	30, // 21: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
-	22, // 22: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
-	22, // 23: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
-	22, // 24: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
-	41, // 25: mitten.v1.ListHistoryResponse.entries:type_name -> mitten.v1.HistoryEntry
-	63, // 26: mitten.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
-	42, // 27: mitten.v1.HistoryEntry.changes:type_name -> mitten.v1.Change
-	22, // 28: mitten.v1.UndoResponse.result:type_name -> mitten.v1.Result
-	63, // 29: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
-	48, // 30: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
-	47, // 31: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
-	47, // 32: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
-	47, // 33: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
-	63, // 34: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	63, // 35: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	59, // 36: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
-	63, // 37: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	66, // 38: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
-	0,  // 39: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
-	4,  // 40: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
-	6,  // 41: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
-	8,  // 42: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
-	10, // 43: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
-	12, // 44: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
-	15, // 45: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
-	18, // 46: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
-	20, // 47: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
-	25, // 48: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
-	28, // 49: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
-	31, // 50: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
-	33, // 51: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
-	35, // 52: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
-	37, // 53: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
-	39, // 54: mitten.v1.MittenService.ListHistory:input_type -> mitten.v1.ListHistoryRequest
-	43, // 55: mitten.v1.MittenService.GetDiff:input_type -> mitten.v1.GetDiffRequest
-	45, // 56: mitten.v1.MittenService.Undo:input_type -> mitten.v1.UndoRequest
-	51, // 57: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
-	53, // 58: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
-	49, // 59: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
-	55, // 60: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
-	57, // 61: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
-	60, // 62: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
-	1,  // 63: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
-	5,  // 64: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
-	7,  // 65: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
-	9,  // 66: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
-	11, // 67: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
-	13, // 68: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
-	16, // 69: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
-	19, // 70: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
-	21, // 71: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
-	26, // 72: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
-	29, // 73: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
-	32, // 74: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
-	34, // 75: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
-	36, // 76: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
-	38, // 77: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
-	40, // 78: mitten.v1.MittenService.ListHistory:output_type -> mitten.v1.ListHistoryResponse
-	44, // 79: mitten.v1.MittenService.GetDiff:output_type -> mitten.v1.GetDiffResponse
-	46, // 80: mitten.v1.MittenService.Undo:output_type -> mitten.v1.UndoResponse
-	52, // 81: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
-	54, // 82: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
-	50, // 83: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
-	56, // 84: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
-	58, // 85: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
-	61, // 86: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
-	63, // [63:87] is the sub-list for method output_type
-	39, // [39:63] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	86, // 3: mitten.v1.Session.labels:type_name -> mitten.v1.Session.LabelsEntry
+	92, // 4: mitten.v1.Session.expires:type_name -> google.protobuf.Timestamp
+	87, // 5: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
+	93, // 6: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
+	88, // 7: mitten.v1.CreateSessionRequest.env:type_name -> mitten.v1.CreateSessionRequest.EnvEntry
+	89, // 8: mitten.v1.CreateSessionRequest.labels:type_name -> mitten.v1.CreateSessionRequest.LabelsEntry
+	94, // 9: mitten.v1.CreateSessionRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 10: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
+	2,  // 11: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
+	90, // 12: mitten.v1.ListSessionsRequest.labels:type_name -> mitten.v1.ListSessionsRequest.LabelsEntry
+	2,  // 13: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
+	14, // 14: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
+	14, // 15: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
+	94, // 16: mitten.v1.RenewSessionRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 17: mitten.v1.RenewSessionResponse.session:type_name -> mitten.v1.Session
+	92, // 18: mitten.v1.Checkpoint.created:type_name -> google.protobuf.Timestamp
+	19, // 19: mitten.v1.CreateCheckpointResponse.checkpoint:type_name -> mitten.v1.Checkpoint
+	2,  // 20: mitten.v1.RestoreSessionResponse.session:type_name -> mitten.v1.Session
+	91, // 21: mitten.v1.ForkSessionRequest.labels:type_name -> mitten.v1.ForkSessionRequest.LabelsEntry
+	94, // 22: mitten.v1.ForkSessionRequest.ttl:type_name -> google.protobuf.Duration
+	2,  // 23: mitten.v1.ForkSessionResponse.session:type_name -> mitten.v1.Session
+	19, // 24: mitten.v1.ListCheckpointsResponse.checkpoints:type_name -> mitten.v1.Checkpoint
+	19, // 25: mitten.v1.ImportCheckpointResponse.checkpoint:type_name -> mitten.v1.Checkpoint
+	34, // 26: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
+	93, // 27: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
+	39, // 28: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
+	95, // 29: mitten.v1.Result.output:type_name -> google.protobuf.Value
+	41, // 30: mitten.v1.Result.error:type_name -> mitten.v1.Error
+	40, // 31: mitten.v1.Result.changes:type_name -> mitten.v1.Changes
+	37, // 32: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
+	44, // 33: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
+	64, // 34: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
+	39, // 35: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
+	64, // 36: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
+	47, // 37: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
+	39, // 38: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
+	39, // 39: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
+	39, // 40: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
+	58, // 41: mitten.v1.ListHistoryResponse.entries:type_name -> mitten.v1.HistoryEntry
+	92, // 42: mitten.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
+	59, // 43: mitten.v1.HistoryEntry.changes:type_name -> mitten.v1.Change
+	39, // 44: mitten.v1.UndoResponse.result:type_name -> mitten.v1.Result
+	92, // 45: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
+	65, // 46: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
+	64, // 47: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
+	64, // 48: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
+	64, // 49: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
+	92, // 50: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	92, // 51: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	76, // 52: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
+	92, // 53: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	94, // 54: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
+	92, // 55: mitten.v1.Token.created:type_name -> google.protobuf.Timestamp
+	92, // 56: mitten.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	94, // 57: mitten.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	79, // 58: mitten.v1.CreateTokenResponse.token:type_name -> mitten.v1.Token
+	79, // 59: mitten.v1.ListTokensResponse.tokens:type_name -> mitten.v1.Token
+	0,  // 60: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
+	4,  // 61: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
+	6,  // 62: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
+	8,  // 63: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
+	10, // 64: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
+	12, // 65: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
+	15, // 66: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
+	17, // 67: mitten.v1.MittenService.RenewSession:input_type -> mitten.v1.RenewSessionRequest
+	20, // 68: mitten.v1.MittenService.CreateCheckpoint:input_type -> mitten.v1.CreateCheckpointRequest
+	22, // 69: mitten.v1.MittenService.RestoreSession:input_type -> mitten.v1.RestoreSessionRequest
+	24, // 70: mitten.v1.MittenService.ForkSession:input_type -> mitten.v1.ForkSessionRequest
+	26, // 71: mitten.v1.MittenService.ListCheckpoints:input_type -> mitten.v1.ListCheckpointsRequest
+	28, // 72: mitten.v1.MittenService.DeleteCheckpoint:input_type -> mitten.v1.DeleteCheckpointRequest
+	30, // 73: mitten.v1.MittenService.ExportCheckpoint:input_type -> mitten.v1.ExportCheckpointRequest
+	32, // 74: mitten.v1.MittenService.ImportCheckpoint:input_type -> mitten.v1.ImportCheckpointRequest
+	35, // 75: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
+	37, // 76: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
+	42, // 77: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
+	45, // 78: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
+	48, // 79: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
+	50, // 80: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
+	52, // 81: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
+	54, // 82: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
+	56, // 83: mitten.v1.MittenService.ListHistory:input_type -> mitten.v1.ListHistoryRequest
+	60, // 84: mitten.v1.MittenService.GetDiff:input_type -> mitten.v1.GetDiffRequest
+	62, // 85: mitten.v1.MittenService.Undo:input_type -> mitten.v1.UndoRequest
+	68, // 86: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
+	70, // 87: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
+	66, // 88: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
+	72, // 89: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
+	74, // 90: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
+	77, // 91: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
+	80, // 92: mitten.v1.MittenService.CreateToken:input_type -> mitten.v1.CreateTokenRequest
+	82, // 93: mitten.v1.MittenService.ListTokens:input_type -> mitten.v1.ListTokensRequest
+	84, // 94: mitten.v1.MittenService.RevokeToken:input_type -> mitten.v1.RevokeTokenRequest
+	1,  // 95: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
+	5,  // 96: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
+	7,  // 97: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
+	9,  // 98: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
+	11, // 99: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
+	13, // 100: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
+	16, // 101: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
+	18, // 102: mitten.v1.MittenService.RenewSession:output_type -> mitten.v1.RenewSessionResponse
+	21, // 103: mitten.v1.MittenService.CreateCheckpoint:output_type -> mitten.v1.CreateCheckpointResponse
+	23, // 104: mitten.v1.MittenService.RestoreSession:output_type -> mitten.v1.RestoreSessionResponse
+	25, // 105: mitten.v1.MittenService.ForkSession:output_type -> mitten.v1.ForkSessionResponse
+	27, // 106: mitten.v1.MittenService.ListCheckpoints:output_type -> mitten.v1.ListCheckpointsResponse
+	29, // 107: mitten.v1.MittenService.DeleteCheckpoint:output_type -> mitten.v1.DeleteCheckpointResponse
+	31, // 108: mitten.v1.MittenService.ExportCheckpoint:output_type -> mitten.v1.ExportCheckpointResponse
+	33, // 109: mitten.v1.MittenService.ImportCheckpoint:output_type -> mitten.v1.ImportCheckpointResponse
+	36, // 110: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
+	38, // 111: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
+	43, // 112: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
+	46, // 113: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
+	49, // 114: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
+	51, // 115: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
+	53, // 116: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
+	55, // 117: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
+	57, // 118: mitten.v1.MittenService.ListHistory:output_type -> mitten.v1.ListHistoryResponse
+	61, // 119: mitten.v1.MittenService.GetDiff:output_type -> mitten.v1.GetDiffResponse
+	63, // 120: mitten.v1.MittenService.Undo:output_type -> mitten.v1.UndoResponse
+	69, // 121: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
+	71, // 122: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
+	67, // 123: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
+	73, // 124: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
+	75, // 125: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
+	78, // 126: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
+	81, // 127: mitten.v1.MittenService.CreateToken:output_type -> mitten.v1.CreateTokenResponse
+	83, // 128: mitten.v1.MittenService.ListTokens:output_type -> mitten.v1.ListTokensResponse
+	85, // 129: mitten.v1.MittenService.RevokeToken:output_type -> mitten.v1.RevokeTokenResponse
+	95, // [95:130] is the sub-list for method output_type
+	60, // [60:95] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_mitten_v1_mitten_proto_init() }
@@ -4579,29 +6042,29 @@ func file_mitten_v1_mitten_proto_init() {
 	if File_mitten_v1_mitten_proto != nil {
 		return
 	}
-	file_mitten_v1_mitten_proto_msgTypes[26].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[43].OneofWrappers = []any{
 		(*StreamCallResponse_Stdout)(nil),
 		(*StreamCallResponse_Stderr)(nil),
 		(*StreamCallResponse_Progress)(nil),
 		(*StreamCallResponse_Approval)(nil),
 		(*StreamCallResponse_Result)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[29].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[46].OneofWrappers = []any{
 		(*DispatchResponse_Approval)(nil),
 		(*DispatchResponse_Done)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[38].OneofWrappers = []any{
+	file_mitten_v1_mitten_proto_msgTypes[55].OneofWrappers = []any{
 		(*DownloadFileResponse_Data)(nil),
 		(*DownloadFileResponse_Result)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[59].OneofWrappers = []any{}
+	file_mitten_v1_mitten_proto_msgTypes[76].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mitten_v1_mitten_proto_rawDesc), len(file_mitten_v1_mitten_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   63,
+			NumMessages:   92,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
