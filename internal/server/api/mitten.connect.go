@@ -98,6 +98,24 @@ const (
 	// MittenServiceDownloadFileProcedure is the fully-qualified name of the MittenService's
 	// DownloadFile RPC.
 	MittenServiceDownloadFileProcedure = "/mitten.v1.MittenService/DownloadFile"
+	// MittenServiceStatFileProcedure is the fully-qualified name of the MittenService's StatFile RPC.
+	MittenServiceStatFileProcedure = "/mitten.v1.MittenService/StatFile"
+	// MittenServiceListFolderProcedure is the fully-qualified name of the MittenService's ListFolder
+	// RPC.
+	MittenServiceListFolderProcedure = "/mitten.v1.MittenService/ListFolder"
+	// MittenServiceMakeFolderProcedure is the fully-qualified name of the MittenService's MakeFolder
+	// RPC.
+	MittenServiceMakeFolderProcedure = "/mitten.v1.MittenService/MakeFolder"
+	// MittenServiceMoveFileProcedure is the fully-qualified name of the MittenService's MoveFile RPC.
+	MittenServiceMoveFileProcedure = "/mitten.v1.MittenService/MoveFile"
+	// MittenServiceExecProcedure is the fully-qualified name of the MittenService's Exec RPC.
+	MittenServiceExecProcedure = "/mitten.v1.MittenService/Exec"
+	// MittenServiceWriteStdinProcedure is the fully-qualified name of the MittenService's WriteStdin
+	// RPC.
+	MittenServiceWriteStdinProcedure = "/mitten.v1.MittenService/WriteStdin"
+	// MittenServiceSignalExecProcedure is the fully-qualified name of the MittenService's SignalExec
+	// RPC.
+	MittenServiceSignalExecProcedure = "/mitten.v1.MittenService/SignalExec"
 	// MittenServiceListHistoryProcedure is the fully-qualified name of the MittenService's ListHistory
 	// RPC.
 	MittenServiceListHistoryProcedure = "/mitten.v1.MittenService/ListHistory"
@@ -179,6 +197,20 @@ type MittenServiceClient interface {
 	// DownloadFile reads a file, under the rules of fs:read_file. Its last
 	// message is the result.
 	DownloadFile(context.Context, *DownloadFileRequest) (*connect.ServerStreamForClient[DownloadFileResponse], error)
+	// StatFile and ListFolder take the rules of fs:list_dir. StatFile describes a link, not its target.
+	StatFile(context.Context, *StatFileRequest) (*StatFileResponse, error)
+	ListFolder(context.Context, *ListFolderRequest) (*ListFolderResponse, error)
+	// MakeFolder makes a folder and those above it, under the rules of fs:write_file.
+	MakeFolder(context.Context, *MakeFolderRequest) (*MakeFolderResponse, error)
+	// MoveFile renames a file, link or folder, under the rules of fs:write_file and fs:delete.
+	MoveFile(context.Context, *MoveFileRequest) (*MoveFileResponse, error)
+	// Exec runs a program, judged as system:shell is, and sends what it prints.
+	// Its last message is the result. The program ends with the request.
+	Exec(context.Context, *ExecRequest) (*connect.ServerStreamForClient[ExecResponse], error)
+	// WriteStdin returns when the program's pipe has taken the data. Send one at a time.
+	WriteStdin(context.Context, *WriteStdinRequest) (*WriteStdinResponse, error)
+	// SignalExec signals the program's process group.
+	SignalExec(context.Context, *SignalExecRequest) (*SignalExecResponse, error)
 	// ListHistory lists the calls that changed files in a session's workspace:
 	// those of its user, in this session or another. An admin may use it, GetDiff
 	// and Undo on every user's sessions.
@@ -356,6 +388,48 @@ func NewMittenServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(mittenServiceMethods.ByName("DownloadFile")),
 			connect.WithClientOptions(opts...),
 		),
+		statFile: connect.NewClient[StatFileRequest, StatFileResponse](
+			httpClient,
+			baseURL+MittenServiceStatFileProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("StatFile")),
+			connect.WithClientOptions(opts...),
+		),
+		listFolder: connect.NewClient[ListFolderRequest, ListFolderResponse](
+			httpClient,
+			baseURL+MittenServiceListFolderProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("ListFolder")),
+			connect.WithClientOptions(opts...),
+		),
+		makeFolder: connect.NewClient[MakeFolderRequest, MakeFolderResponse](
+			httpClient,
+			baseURL+MittenServiceMakeFolderProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("MakeFolder")),
+			connect.WithClientOptions(opts...),
+		),
+		moveFile: connect.NewClient[MoveFileRequest, MoveFileResponse](
+			httpClient,
+			baseURL+MittenServiceMoveFileProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("MoveFile")),
+			connect.WithClientOptions(opts...),
+		),
+		exec: connect.NewClient[ExecRequest, ExecResponse](
+			httpClient,
+			baseURL+MittenServiceExecProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("Exec")),
+			connect.WithClientOptions(opts...),
+		),
+		writeStdin: connect.NewClient[WriteStdinRequest, WriteStdinResponse](
+			httpClient,
+			baseURL+MittenServiceWriteStdinProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("WriteStdin")),
+			connect.WithClientOptions(opts...),
+		),
+		signalExec: connect.NewClient[SignalExecRequest, SignalExecResponse](
+			httpClient,
+			baseURL+MittenServiceSignalExecProcedure,
+			connect.WithSchema(mittenServiceMethods.ByName("SignalExec")),
+			connect.WithClientOptions(opts...),
+		),
 		listHistory: connect.NewClient[ListHistoryRequest, ListHistoryResponse](
 			httpClient,
 			baseURL+MittenServiceListHistoryProcedure,
@@ -456,6 +530,13 @@ type mittenServiceClient struct {
 	repairHistory    *connect.Client[RepairHistoryRequest, RepairHistoryResponse]
 	uploadFile       *connect.Client[UploadFileRequest, UploadFileResponse]
 	downloadFile     *connect.Client[DownloadFileRequest, DownloadFileResponse]
+	statFile         *connect.Client[StatFileRequest, StatFileResponse]
+	listFolder       *connect.Client[ListFolderRequest, ListFolderResponse]
+	makeFolder       *connect.Client[MakeFolderRequest, MakeFolderResponse]
+	moveFile         *connect.Client[MoveFileRequest, MoveFileResponse]
+	exec             *connect.Client[ExecRequest, ExecResponse]
+	writeStdin       *connect.Client[WriteStdinRequest, WriteStdinResponse]
+	signalExec       *connect.Client[SignalExecRequest, SignalExecResponse]
 	listHistory      *connect.Client[ListHistoryRequest, ListHistoryResponse]
 	getDiff          *connect.Client[GetDiffRequest, GetDiffResponse]
 	undo             *connect.Client[UndoRequest, UndoResponse]
@@ -653,6 +734,65 @@ func (c *mittenServiceClient) DownloadFile(ctx context.Context, req *DownloadFil
 	return c.downloadFile.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// StatFile calls mitten.v1.MittenService.StatFile.
+func (c *mittenServiceClient) StatFile(ctx context.Context, req *StatFileRequest) (*StatFileResponse, error) {
+	response, err := c.statFile.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListFolder calls mitten.v1.MittenService.ListFolder.
+func (c *mittenServiceClient) ListFolder(ctx context.Context, req *ListFolderRequest) (*ListFolderResponse, error) {
+	response, err := c.listFolder.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// MakeFolder calls mitten.v1.MittenService.MakeFolder.
+func (c *mittenServiceClient) MakeFolder(ctx context.Context, req *MakeFolderRequest) (*MakeFolderResponse, error) {
+	response, err := c.makeFolder.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// MoveFile calls mitten.v1.MittenService.MoveFile.
+func (c *mittenServiceClient) MoveFile(ctx context.Context, req *MoveFileRequest) (*MoveFileResponse, error) {
+	response, err := c.moveFile.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Exec calls mitten.v1.MittenService.Exec.
+func (c *mittenServiceClient) Exec(ctx context.Context, req *ExecRequest) (*connect.ServerStreamForClient[ExecResponse], error) {
+	return c.exec.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// WriteStdin calls mitten.v1.MittenService.WriteStdin.
+func (c *mittenServiceClient) WriteStdin(ctx context.Context, req *WriteStdinRequest) (*WriteStdinResponse, error) {
+	response, err := c.writeStdin.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// SignalExec calls mitten.v1.MittenService.SignalExec.
+func (c *mittenServiceClient) SignalExec(ctx context.Context, req *SignalExecRequest) (*SignalExecResponse, error) {
+	response, err := c.signalExec.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListHistory calls mitten.v1.MittenService.ListHistory.
 func (c *mittenServiceClient) ListHistory(ctx context.Context, req *ListHistoryRequest) (*ListHistoryResponse, error) {
 	response, err := c.listHistory.CallUnary(ctx, connect.NewRequest(req))
@@ -803,6 +943,20 @@ type MittenServiceHandler interface {
 	// DownloadFile reads a file, under the rules of fs:read_file. Its last
 	// message is the result.
 	DownloadFile(context.Context, *DownloadFileRequest, *connect.ServerStream[DownloadFileResponse]) error
+	// StatFile and ListFolder take the rules of fs:list_dir. StatFile describes a link, not its target.
+	StatFile(context.Context, *StatFileRequest) (*StatFileResponse, error)
+	ListFolder(context.Context, *ListFolderRequest) (*ListFolderResponse, error)
+	// MakeFolder makes a folder and those above it, under the rules of fs:write_file.
+	MakeFolder(context.Context, *MakeFolderRequest) (*MakeFolderResponse, error)
+	// MoveFile renames a file, link or folder, under the rules of fs:write_file and fs:delete.
+	MoveFile(context.Context, *MoveFileRequest) (*MoveFileResponse, error)
+	// Exec runs a program, judged as system:shell is, and sends what it prints.
+	// Its last message is the result. The program ends with the request.
+	Exec(context.Context, *ExecRequest, *connect.ServerStream[ExecResponse]) error
+	// WriteStdin returns when the program's pipe has taken the data. Send one at a time.
+	WriteStdin(context.Context, *WriteStdinRequest) (*WriteStdinResponse, error)
+	// SignalExec signals the program's process group.
+	SignalExec(context.Context, *SignalExecRequest) (*SignalExecResponse, error)
 	// ListHistory lists the calls that changed files in a session's workspace:
 	// those of its user, in this session or another. An admin may use it, GetDiff
 	// and Undo on every user's sessions.
@@ -976,6 +1130,48 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(mittenServiceMethods.ByName("DownloadFile")),
 		connect.WithHandlerOptions(opts...),
 	)
+	mittenServiceStatFileHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceStatFileProcedure,
+		svc.StatFile,
+		connect.WithSchema(mittenServiceMethods.ByName("StatFile")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceListFolderHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceListFolderProcedure,
+		svc.ListFolder,
+		connect.WithSchema(mittenServiceMethods.ByName("ListFolder")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceMakeFolderHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceMakeFolderProcedure,
+		svc.MakeFolder,
+		connect.WithSchema(mittenServiceMethods.ByName("MakeFolder")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceMoveFileHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceMoveFileProcedure,
+		svc.MoveFile,
+		connect.WithSchema(mittenServiceMethods.ByName("MoveFile")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceExecHandler := connect.NewServerStreamHandlerSimple(
+		MittenServiceExecProcedure,
+		svc.Exec,
+		connect.WithSchema(mittenServiceMethods.ByName("Exec")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceWriteStdinHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceWriteStdinProcedure,
+		svc.WriteStdin,
+		connect.WithSchema(mittenServiceMethods.ByName("WriteStdin")),
+		connect.WithHandlerOptions(opts...),
+	)
+	mittenServiceSignalExecHandler := connect.NewUnaryHandlerSimple(
+		MittenServiceSignalExecProcedure,
+		svc.SignalExec,
+		connect.WithSchema(mittenServiceMethods.ByName("SignalExec")),
+		connect.WithHandlerOptions(opts...),
+	)
 	mittenServiceListHistoryHandler := connect.NewUnaryHandlerSimple(
 		MittenServiceListHistoryProcedure,
 		svc.ListHistory,
@@ -1096,6 +1292,20 @@ func NewMittenServiceHandler(svc MittenServiceHandler, opts ...connect.HandlerOp
 			mittenServiceUploadFileHandler.ServeHTTP(w, r)
 		case MittenServiceDownloadFileProcedure:
 			mittenServiceDownloadFileHandler.ServeHTTP(w, r)
+		case MittenServiceStatFileProcedure:
+			mittenServiceStatFileHandler.ServeHTTP(w, r)
+		case MittenServiceListFolderProcedure:
+			mittenServiceListFolderHandler.ServeHTTP(w, r)
+		case MittenServiceMakeFolderProcedure:
+			mittenServiceMakeFolderHandler.ServeHTTP(w, r)
+		case MittenServiceMoveFileProcedure:
+			mittenServiceMoveFileHandler.ServeHTTP(w, r)
+		case MittenServiceExecProcedure:
+			mittenServiceExecHandler.ServeHTTP(w, r)
+		case MittenServiceWriteStdinProcedure:
+			mittenServiceWriteStdinHandler.ServeHTTP(w, r)
+		case MittenServiceSignalExecProcedure:
+			mittenServiceSignalExecHandler.ServeHTTP(w, r)
 		case MittenServiceListHistoryProcedure:
 			mittenServiceListHistoryHandler.ServeHTTP(w, r)
 		case MittenServiceGetDiffProcedure:
@@ -1219,6 +1429,34 @@ func (UnimplementedMittenServiceHandler) UploadFile(context.Context, *connect.Cl
 
 func (UnimplementedMittenServiceHandler) DownloadFile(context.Context, *DownloadFileRequest, *connect.ServerStream[DownloadFileResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.DownloadFile is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) StatFile(context.Context, *StatFileRequest) (*StatFileResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.StatFile is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) ListFolder(context.Context, *ListFolderRequest) (*ListFolderResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.ListFolder is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) MakeFolder(context.Context, *MakeFolderRequest) (*MakeFolderResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.MakeFolder is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) MoveFile(context.Context, *MoveFileRequest) (*MoveFileResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.MoveFile is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) Exec(context.Context, *ExecRequest, *connect.ServerStream[ExecResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.Exec is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) WriteStdin(context.Context, *WriteStdinRequest) (*WriteStdinResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.WriteStdin is not implemented"))
+}
+
+func (UnimplementedMittenServiceHandler) SignalExec(context.Context, *SignalExecRequest) (*SignalExecResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("mitten.v1.MittenService.SignalExec is not implemented"))
 }
 
 func (UnimplementedMittenServiceHandler) ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error) {

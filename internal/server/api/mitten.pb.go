@@ -2441,10 +2441,12 @@ type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of unknown_tool, invalid_arguments, not_found, denied,
 	// approval_required, timeout, limit_exceeded, unavailable, failed and internal.
-	Code          string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	Hint          string `protobuf:"bytes,3,opt,name=hint,proto3" json:"hint,omitempty"`
-	ApprovalId    string `protobuf:"bytes,4,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	Code       string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	Message    string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Hint       string `protobuf:"bytes,3,opt,name=hint,proto3" json:"hint,omitempty"`
+	ApprovalId string `protobuf:"bytes,4,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	// For a failure on a file: the name of its errno, such as ENOENT.
+	Errno         string `protobuf:"bytes,5,opt,name=errno,proto3" json:"errno,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2503,6 +2505,13 @@ func (x *Error) GetHint() string {
 func (x *Error) GetApprovalId() string {
 	if x != nil {
 		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *Error) GetErrno() string {
+	if x != nil {
+		return x.Errno
 	}
 	return ""
 }
@@ -3170,11 +3179,13 @@ func (x *RepairHistoryResponse) GetHistoryJson() string {
 
 type UploadFileRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// These two are read from the first message.
+	// All but data is read from the first message.
 	Session string `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	Path    string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	// Up to 4 MiB in each message.
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// The data is a tar archive of files, folders and symbolic links, to unpack in the folder at path.
+	Folder        bool `protobuf:"varint,4,opt,name=folder,proto3" json:"folder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3230,6 +3241,13 @@ func (x *UploadFileRequest) GetData() []byte {
 	return nil
 }
 
+func (x *UploadFileRequest) GetFolder() bool {
+	if x != nil {
+		return x.Folder
+	}
+	return false
+}
+
 type UploadFileResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With output_json.
@@ -3276,9 +3294,11 @@ func (x *UploadFileResponse) GetResult() *Result {
 }
 
 type DownloadFileRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
-	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Path    string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// Sends all that the folder at path holds, as a tar archive.
+	Folder        bool `protobuf:"varint,3,opt,name=folder,proto3" json:"folder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3325,6 +3345,13 @@ func (x *DownloadFileRequest) GetPath() string {
 		return x.Path
 	}
 	return ""
+}
+
+func (x *DownloadFileRequest) GetFolder() bool {
+	if x != nil {
+		return x.Folder
+	}
+	return false
 }
 
 type DownloadFileResponse struct {
@@ -3410,6 +3437,855 @@ func (*DownloadFileResponse_Data) isDownloadFileResponse_Event() {}
 
 func (*DownloadFileResponse_Result) isDownloadFileResponse_Event() {}
 
+type StatFileRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StatFileRequest) Reset() {
+	*x = StatFileRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StatFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StatFileRequest) ProtoMessage() {}
+
+func (x *StatFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StatFileRequest.ProtoReflect.Descriptor instead.
+func (*StatFileRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *StatFileRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *StatFileRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+type StatFileResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its output_json has name, kind, size, mode, modified and link.
+	Result        *Result `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StatFileResponse) Reset() {
+	*x = StatFileResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StatFileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StatFileResponse) ProtoMessage() {}
+
+func (x *StatFileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StatFileResponse.ProtoReflect.Descriptor instead.
+func (*StatFileResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *StatFileResponse) GetResult() *Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type ListFolderRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListFolderRequest) Reset() {
+	*x = ListFolderRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListFolderRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListFolderRequest) ProtoMessage() {}
+
+func (x *ListFolderRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListFolderRequest.ProtoReflect.Descriptor instead.
+func (*ListFolderRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *ListFolderRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *ListFolderRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+type ListFolderResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its output_json has entries, each as from StatFile.
+	Result        *Result `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListFolderResponse) Reset() {
+	*x = ListFolderResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListFolderResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListFolderResponse) ProtoMessage() {}
+
+func (x *ListFolderResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListFolderResponse.ProtoReflect.Descriptor instead.
+func (*ListFolderResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *ListFolderResponse) GetResult() *Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type MakeFolderRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MakeFolderRequest) Reset() {
+	*x = MakeFolderRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MakeFolderRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MakeFolderRequest) ProtoMessage() {}
+
+func (x *MakeFolderRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MakeFolderRequest.ProtoReflect.Descriptor instead.
+func (*MakeFolderRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *MakeFolderRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *MakeFolderRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+type MakeFolderResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With output_json.
+	Result        *Result `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MakeFolderResponse) Reset() {
+	*x = MakeFolderResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MakeFolderResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MakeFolderResponse) ProtoMessage() {}
+
+func (x *MakeFolderResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MakeFolderResponse.ProtoReflect.Descriptor instead.
+func (*MakeFolderResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *MakeFolderResponse) GetResult() *Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type MoveFileRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Path    string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// The new path. A file or an empty folder there is replaced.
+	To            string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveFileRequest) Reset() {
+	*x = MoveFileRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[62]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveFileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveFileRequest) ProtoMessage() {}
+
+func (x *MoveFileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[62]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveFileRequest.ProtoReflect.Descriptor instead.
+func (*MoveFileRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{62}
+}
+
+func (x *MoveFileRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *MoveFileRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *MoveFileRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+type MoveFileResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With output_json.
+	Result        *Result `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveFileResponse) Reset() {
+	*x = MoveFileResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[63]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveFileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveFileResponse) ProtoMessage() {}
+
+func (x *MoveFileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[63]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveFileResponse.ProtoReflect.Descriptor instead.
+func (*MoveFileResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{63}
+}
+
+func (x *MoveFileResponse) GetResult() *Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type ExecRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// The program and its arguments. No shell reads them.
+	Argv []string `protobuf:"bytes,2,rep,name=argv,proto3" json:"argv,omitempty"`
+	// A relative one starts at the workspace.
+	Cwd string            `protobuf:"bytes,3,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	Env map[string]string `protobuf:"bytes,4,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A user of the session's image.
+	User string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	// By default the policy's timeout. Its max_timeout bounds this.
+	TimeoutSeconds float64 `protobuf:"fixed64,6,opt,name=timeout_seconds,json=timeoutSeconds,proto3" json:"timeout_seconds,omitempty"`
+	// Up to 4 MiB of standard input, which is judged with the command.
+	Stdin []byte `protobuf:"bytes,7,opt,name=stdin,proto3" json:"stdin,omitempty"`
+	// More input follows by WriteStdin.
+	OpenStdin bool `protobuf:"varint,8,opt,name=open_stdin,json=openStdin,proto3" json:"open_stdin,omitempty"`
+	// As in CallToolRequest.
+	WaitForApproval bool `protobuf:"varint,9,opt,name=wait_for_approval,json=waitForApproval,proto3" json:"wait_for_approval,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ExecRequest) Reset() {
+	*x = ExecRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[64]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecRequest) ProtoMessage() {}
+
+func (x *ExecRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[64]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
+func (*ExecRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{64}
+}
+
+func (x *ExecRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *ExecRequest) GetArgv() []string {
+	if x != nil {
+		return x.Argv
+	}
+	return nil
+}
+
+func (x *ExecRequest) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
+func (x *ExecRequest) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ExecRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ExecRequest) GetTimeoutSeconds() float64 {
+	if x != nil {
+		return x.TimeoutSeconds
+	}
+	return 0
+}
+
+func (x *ExecRequest) GetStdin() []byte {
+	if x != nil {
+		return x.Stdin
+	}
+	return nil
+}
+
+func (x *ExecRequest) GetOpenStdin() bool {
+	if x != nil {
+		return x.OpenStdin
+	}
+	return false
+}
+
+func (x *ExecRequest) GetWaitForApproval() bool {
+	if x != nil {
+		return x.WaitForApproval
+	}
+	return false
+}
+
+type ExecResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*ExecResponse_Started
+	//	*ExecResponse_Stdout
+	//	*ExecResponse_Stderr
+	//	*ExecResponse_Approval
+	//	*ExecResponse_Result
+	Event         isExecResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecResponse) Reset() {
+	*x = ExecResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[65]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecResponse) ProtoMessage() {}
+
+func (x *ExecResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[65]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
+func (*ExecResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{65}
+}
+
+func (x *ExecResponse) GetEvent() isExecResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetStarted() string {
+	if x != nil {
+		if x, ok := x.Event.(*ExecResponse_Started); ok {
+			return x.Started
+		}
+	}
+	return ""
+}
+
+func (x *ExecResponse) GetStdout() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*ExecResponse_Stdout); ok {
+			return x.Stdout
+		}
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetStderr() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*ExecResponse_Stderr); ok {
+			return x.Stderr
+		}
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetApproval() *Approval {
+	if x != nil {
+		if x, ok := x.Event.(*ExecResponse_Approval); ok {
+			return x.Approval
+		}
+	}
+	return nil
+}
+
+func (x *ExecResponse) GetResult() *Result {
+	if x != nil {
+		if x, ok := x.Event.(*ExecResponse_Result); ok {
+			return x.Result
+		}
+	}
+	return nil
+}
+
+type isExecResponse_Event interface {
+	isExecResponse_Event()
+}
+
+type ExecResponse_Started struct {
+	// The program runs, under this id. It comes before any output.
+	Started string `protobuf:"bytes,1,opt,name=started,proto3,oneof"`
+}
+
+type ExecResponse_Stdout struct {
+	// The program waits for a slow reader.
+	Stdout []byte `protobuf:"bytes,2,opt,name=stdout,proto3,oneof"`
+}
+
+type ExecResponse_Stderr struct {
+	Stderr []byte `protobuf:"bytes,3,opt,name=stderr,proto3,oneof"`
+}
+
+type ExecResponse_Approval struct {
+	Approval *Approval `protobuf:"bytes,4,opt,name=approval,proto3,oneof"`
+}
+
+type ExecResponse_Result struct {
+	// Its output_json has exit_code, and limit if one ended the program.
+	Result *Result `protobuf:"bytes,5,opt,name=result,proto3,oneof"`
+}
+
+func (*ExecResponse_Started) isExecResponse_Event() {}
+
+func (*ExecResponse_Stdout) isExecResponse_Event() {}
+
+func (*ExecResponse_Stderr) isExecResponse_Event() {}
+
+func (*ExecResponse_Approval) isExecResponse_Event() {}
+
+func (*ExecResponse_Result) isExecResponse_Event() {}
+
+type WriteStdinRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// From ExecResponse. It is NOT_FOUND once the program has ended.
+	Exec string `protobuf:"bytes,2,opt,name=exec,proto3" json:"exec,omitempty"`
+	// Up to 4 MiB.
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// Ends the input after data.
+	Close         bool `protobuf:"varint,4,opt,name=close,proto3" json:"close,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteStdinRequest) Reset() {
+	*x = WriteStdinRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[66]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteStdinRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteStdinRequest) ProtoMessage() {}
+
+func (x *WriteStdinRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[66]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteStdinRequest.ProtoReflect.Descriptor instead.
+func (*WriteStdinRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{66}
+}
+
+func (x *WriteStdinRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *WriteStdinRequest) GetExec() string {
+	if x != nil {
+		return x.Exec
+	}
+	return ""
+}
+
+func (x *WriteStdinRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *WriteStdinRequest) GetClose() bool {
+	if x != nil {
+		return x.Close
+	}
+	return false
+}
+
+type WriteStdinResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteStdinResponse) Reset() {
+	*x = WriteStdinResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[67]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteStdinResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteStdinResponse) ProtoMessage() {}
+
+func (x *WriteStdinResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[67]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteStdinResponse.ProtoReflect.Descriptor instead.
+func (*WriteStdinResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{67}
+}
+
+type SignalExecRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Exec    string                 `protobuf:"bytes,2,opt,name=exec,proto3" json:"exec,omitempty"`
+	// A name, such as SIGTERM.
+	Signal        string `protobuf:"bytes,3,opt,name=signal,proto3" json:"signal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalExecRequest) Reset() {
+	*x = SignalExecRequest{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[68]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalExecRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalExecRequest) ProtoMessage() {}
+
+func (x *SignalExecRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[68]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalExecRequest.ProtoReflect.Descriptor instead.
+func (*SignalExecRequest) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{68}
+}
+
+func (x *SignalExecRequest) GetSession() string {
+	if x != nil {
+		return x.Session
+	}
+	return ""
+}
+
+func (x *SignalExecRequest) GetExec() string {
+	if x != nil {
+		return x.Exec
+	}
+	return ""
+}
+
+func (x *SignalExecRequest) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+type SignalExecResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalExecResponse) Reset() {
+	*x = SignalExecResponse{}
+	mi := &file_mitten_v1_mitten_proto_msgTypes[69]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalExecResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalExecResponse) ProtoMessage() {}
+
+func (x *SignalExecResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_mitten_v1_mitten_proto_msgTypes[69]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalExecResponse.ProtoReflect.Descriptor instead.
+func (*SignalExecResponse) Descriptor() ([]byte, []int) {
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{69}
+}
+
 type ListHistoryRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -3423,7 +4299,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3435,7 +4311,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[56]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3448,7 +4324,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{56}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListHistoryRequest) GetSession() string {
@@ -3482,7 +4358,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3494,7 +4370,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[57]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3507,7 +4383,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{57}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ListHistoryResponse) GetEntries() []*HistoryEntry {
@@ -3540,7 +4416,7 @@ type HistoryEntry struct {
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3552,7 +4428,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[58]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3565,7 +4441,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{58}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *HistoryEntry) GetId() string {
@@ -3653,7 +4529,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3665,7 +4541,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[59]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3678,7 +4554,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{59}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *Change) GetPath() string {
@@ -3717,7 +4593,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3729,7 +4605,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[60]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3742,7 +4618,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{60}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *GetDiffRequest) GetSession() string {
@@ -3784,7 +4660,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3796,7 +4672,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[61]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3809,7 +4685,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{61}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *GetDiffResponse) GetDiff() string {
@@ -3846,7 +4722,7 @@ type UndoRequest struct {
 
 func (x *UndoRequest) Reset() {
 	*x = UndoRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[62]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3858,7 +4734,7 @@ func (x *UndoRequest) String() string {
 func (*UndoRequest) ProtoMessage() {}
 
 func (x *UndoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[62]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3871,7 +4747,7 @@ func (x *UndoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoRequest.ProtoReflect.Descriptor instead.
 func (*UndoRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{62}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *UndoRequest) GetSession() string {
@@ -3933,7 +4809,7 @@ type UndoResponse struct {
 
 func (x *UndoResponse) Reset() {
 	*x = UndoResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[63]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3945,7 +4821,7 @@ func (x *UndoResponse) String() string {
 func (*UndoResponse) ProtoMessage() {}
 
 func (x *UndoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[63]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3958,7 +4834,7 @@ func (x *UndoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UndoResponse.ProtoReflect.Descriptor instead.
 func (*UndoResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{63}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *UndoResponse) GetResult() *Result {
@@ -4007,7 +4883,7 @@ type Approval struct {
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[64]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4019,7 +4895,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[64]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4032,7 +4908,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{64}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *Approval) GetId() string {
@@ -4145,7 +5021,7 @@ type ApprovalAnswer struct {
 
 func (x *ApprovalAnswer) Reset() {
 	*x = ApprovalAnswer{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[65]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4157,7 +5033,7 @@ func (x *ApprovalAnswer) String() string {
 func (*ApprovalAnswer) ProtoMessage() {}
 
 func (x *ApprovalAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[65]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4170,7 +5046,7 @@ func (x *ApprovalAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalAnswer.ProtoReflect.Descriptor instead.
 func (*ApprovalAnswer) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{65}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ApprovalAnswer) GetApprove() bool {
@@ -4210,7 +5086,7 @@ type GetApprovalRequest struct {
 
 func (x *GetApprovalRequest) Reset() {
 	*x = GetApprovalRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[66]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4222,7 +5098,7 @@ func (x *GetApprovalRequest) String() string {
 func (*GetApprovalRequest) ProtoMessage() {}
 
 func (x *GetApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[66]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4235,7 +5111,7 @@ func (x *GetApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApprovalRequest.ProtoReflect.Descriptor instead.
 func (*GetApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{66}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *GetApprovalRequest) GetId() string {
@@ -4254,7 +5130,7 @@ type GetApprovalResponse struct {
 
 func (x *GetApprovalResponse) Reset() {
 	*x = GetApprovalResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[67]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4266,7 +5142,7 @@ func (x *GetApprovalResponse) String() string {
 func (*GetApprovalResponse) ProtoMessage() {}
 
 func (x *GetApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[67]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4279,7 +5155,7 @@ func (x *GetApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApprovalResponse.ProtoReflect.Descriptor instead.
 func (*GetApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{67}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *GetApprovalResponse) GetApproval() *Approval {
@@ -4297,7 +5173,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[68]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4309,7 +5185,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[68]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4322,7 +5198,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{68}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{82}
 }
 
 type ListApprovalsResponse struct {
@@ -4334,7 +5210,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[69]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4346,7 +5222,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[69]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4359,7 +5235,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{69}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -4377,7 +5253,7 @@ type WatchApprovalsRequest struct {
 
 func (x *WatchApprovalsRequest) Reset() {
 	*x = WatchApprovalsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[70]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4389,7 +5265,7 @@ func (x *WatchApprovalsRequest) String() string {
 func (*WatchApprovalsRequest) ProtoMessage() {}
 
 func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[70]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4402,7 +5278,7 @@ func (x *WatchApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{70}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{84}
 }
 
 // The first message comes at once, even when nothing waits.
@@ -4417,7 +5293,7 @@ type WatchApprovalsResponse struct {
 
 func (x *WatchApprovalsResponse) Reset() {
 	*x = WatchApprovalsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[71]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4429,7 +5305,7 @@ func (x *WatchApprovalsResponse) String() string {
 func (*WatchApprovalsResponse) ProtoMessage() {}
 
 func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[71]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4442,7 +5318,7 @@ func (x *WatchApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*WatchApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{71}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *WatchApprovalsResponse) GetAdded() []*Approval {
@@ -4475,7 +5351,7 @@ type SettleApprovalRequest struct {
 
 func (x *SettleApprovalRequest) Reset() {
 	*x = SettleApprovalRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[72]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4487,7 +5363,7 @@ func (x *SettleApprovalRequest) String() string {
 func (*SettleApprovalRequest) ProtoMessage() {}
 
 func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[72]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4500,7 +5376,7 @@ func (x *SettleApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalRequest.ProtoReflect.Descriptor instead.
 func (*SettleApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{72}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *SettleApprovalRequest) GetId() string {
@@ -4546,7 +5422,7 @@ type SettleApprovalResponse struct {
 
 func (x *SettleApprovalResponse) Reset() {
 	*x = SettleApprovalResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[73]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4558,7 +5434,7 @@ func (x *SettleApprovalResponse) String() string {
 func (*SettleApprovalResponse) ProtoMessage() {}
 
 func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[73]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4571,7 +5447,7 @@ func (x *SettleApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SettleApprovalResponse.ProtoReflect.Descriptor instead.
 func (*SettleApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{73}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{87}
 }
 
 type ListAuditRecordsRequest struct {
@@ -4599,7 +5475,7 @@ type ListAuditRecordsRequest struct {
 
 func (x *ListAuditRecordsRequest) Reset() {
 	*x = ListAuditRecordsRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[74]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4611,7 +5487,7 @@ func (x *ListAuditRecordsRequest) String() string {
 func (*ListAuditRecordsRequest) ProtoMessage() {}
 
 func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[74]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4624,7 +5500,7 @@ func (x *ListAuditRecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{74}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ListAuditRecordsRequest) GetSince() *timestamppb.Timestamp {
@@ -4693,7 +5569,7 @@ type ListAuditRecordsResponse struct {
 
 func (x *ListAuditRecordsResponse) Reset() {
 	*x = ListAuditRecordsResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[75]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4705,7 +5581,7 @@ func (x *ListAuditRecordsResponse) String() string {
 func (*ListAuditRecordsResponse) ProtoMessage() {}
 
 func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[75]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4718,7 +5594,7 @@ func (x *ListAuditRecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditRecordsResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditRecordsResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{75}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *ListAuditRecordsResponse) GetRecords() []*AuditRecord {
@@ -4756,7 +5632,7 @@ type AuditRecord struct {
 
 func (x *AuditRecord) Reset() {
 	*x = AuditRecord{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[76]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4768,7 +5644,7 @@ func (x *AuditRecord) String() string {
 func (*AuditRecord) ProtoMessage() {}
 
 func (x *AuditRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[76]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4781,7 +5657,7 @@ func (x *AuditRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRecord.ProtoReflect.Descriptor instead.
 func (*AuditRecord) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{76}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *AuditRecord) GetId() string {
@@ -4918,7 +5794,7 @@ type GetReviewRequest struct {
 
 func (x *GetReviewRequest) Reset() {
 	*x = GetReviewRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[77]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4930,7 +5806,7 @@ func (x *GetReviewRequest) String() string {
 func (*GetReviewRequest) ProtoMessage() {}
 
 func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[77]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4943,7 +5819,7 @@ func (x *GetReviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewRequest.ProtoReflect.Descriptor instead.
 func (*GetReviewRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{77}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{91}
 }
 
 type GetReviewResponse struct {
@@ -4956,7 +5832,7 @@ type GetReviewResponse struct {
 
 func (x *GetReviewResponse) Reset() {
 	*x = GetReviewResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[78]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4968,7 +5844,7 @@ func (x *GetReviewResponse) String() string {
 func (*GetReviewResponse) ProtoMessage() {}
 
 func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[78]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4981,7 +5857,7 @@ func (x *GetReviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetReviewResponse.ProtoReflect.Descriptor instead.
 func (*GetReviewResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{78}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *GetReviewResponse) GetReportJson() string {
@@ -5007,7 +5883,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[79]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5019,7 +5895,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[79]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5032,7 +5908,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{79}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *Token) GetId() string {
@@ -5090,7 +5966,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[80]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5102,7 +5978,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[80]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5115,7 +5991,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{80}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *CreateTokenRequest) GetUser() string {
@@ -5150,7 +6026,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[81]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5162,7 +6038,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[81]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5175,7 +6051,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{81}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -5200,7 +6076,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[82]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5212,7 +6088,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[82]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5225,7 +6101,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{82}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{96}
 }
 
 type ListTokensResponse struct {
@@ -5238,7 +6114,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[83]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5250,7 +6126,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[83]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5263,7 +6139,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{83}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -5282,7 +6158,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[84]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5294,7 +6170,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[84]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5307,7 +6183,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{84}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -5325,7 +6201,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_mitten_v1_mitten_proto_msgTypes[85]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5337,7 +6213,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_mitten_v1_mitten_proto_msgTypes[85]
+	mi := &file_mitten_v1_mitten_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5350,7 +6226,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{85}
+	return file_mitten_v1_mitten_proto_rawDescGZIP(), []int{99}
 }
 
 var File_mitten_v1_mitten_proto protoreflect.FileDescriptor
@@ -5542,13 +6418,14 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\bmodified\x18\x02 \x01(\x05R\bmodified\x12\x18\n" +
 	"\adeleted\x18\x03 \x01(\x05R\adeleted\x12\x14\n" +
 	"\x05paths\x18\x04 \x03(\tR\x05paths\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"j\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\x80\x01\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04hint\x18\x03 \x01(\tR\x04hint\x12\x1f\n" +
 	"\vapproval_id\x18\x04 \x01(\tR\n" +
-	"approvalId\"C\n" +
+	"approvalId\x12\x14\n" +
+	"\x05errno\x18\x05 \x01(\tR\x05errno\"C\n" +
 	"\x11StreamCallRequest\x12.\n" +
 	"\x04call\x18\x01 \x01(\v2\x1a.mitten.v1.CallToolRequestR\x04call\"\xe4\x01\n" +
 	"\x12StreamCallResponse\x12\x18\n" +
@@ -5588,20 +6465,75 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x06format\x18\x01 \x01(\tR\x06format\x12!\n" +
 	"\fhistory_json\x18\x02 \x01(\tR\vhistoryJson\":\n" +
 	"\x15RepairHistoryResponse\x12!\n" +
-	"\fhistory_json\x18\x01 \x01(\tR\vhistoryJson\"U\n" +
+	"\fhistory_json\x18\x01 \x01(\tR\vhistoryJson\"m\n" +
 	"\x11UploadFileRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"?\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12\x16\n" +
+	"\x06folder\x18\x04 \x01(\bR\x06folder\"?\n" +
 	"\x12UploadFileResponse\x12)\n" +
-	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"C\n" +
+	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"[\n" +
 	"\x13DownloadFileRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"b\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
+	"\x06folder\x18\x03 \x01(\bR\x06folder\"b\n" +
 	"\x14DownloadFileResponse\x12\x14\n" +
 	"\x04data\x18\x01 \x01(\fH\x00R\x04data\x12+\n" +
 	"\x06result\x18\x02 \x01(\v2\x11.mitten.v1.ResultH\x00R\x06resultB\a\n" +
-	"\x05event\"T\n" +
+	"\x05event\"?\n" +
+	"\x0fStatFileRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"=\n" +
+	"\x10StatFileResponse\x12)\n" +
+	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"A\n" +
+	"\x11ListFolderRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"?\n" +
+	"\x12ListFolderResponse\x12)\n" +
+	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"A\n" +
+	"\x11MakeFolderRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\"?\n" +
+	"\x12MakeFolderResponse\x12)\n" +
+	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"O\n" +
+	"\x0fMoveFileRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\"=\n" +
+	"\x10MoveFileResponse\x12)\n" +
+	"\x06result\x18\x01 \x01(\v2\x11.mitten.v1.ResultR\x06result\"\xd6\x02\n" +
+	"\vExecRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x10\n" +
+	"\x03cwd\x18\x03 \x01(\tR\x03cwd\x121\n" +
+	"\x03env\x18\x04 \x03(\v2\x1f.mitten.v1.ExecRequest.EnvEntryR\x03env\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12'\n" +
+	"\x0ftimeout_seconds\x18\x06 \x01(\x01R\x0etimeoutSeconds\x12\x14\n" +
+	"\x05stdin\x18\a \x01(\fR\x05stdin\x12\x1d\n" +
+	"\n" +
+	"open_stdin\x18\b \x01(\bR\topenStdin\x12*\n" +
+	"\x11wait_for_approval\x18\t \x01(\bR\x0fwaitForApproval\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x01\n" +
+	"\fExecResponse\x12\x1a\n" +
+	"\astarted\x18\x01 \x01(\tH\x00R\astarted\x12\x18\n" +
+	"\x06stdout\x18\x02 \x01(\fH\x00R\x06stdout\x12\x18\n" +
+	"\x06stderr\x18\x03 \x01(\fH\x00R\x06stderr\x121\n" +
+	"\bapproval\x18\x04 \x01(\v2\x13.mitten.v1.ApprovalH\x00R\bapproval\x12+\n" +
+	"\x06result\x18\x05 \x01(\v2\x11.mitten.v1.ResultH\x00R\x06resultB\a\n" +
+	"\x05event\"k\n" +
+	"\x11WriteStdinRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04exec\x18\x02 \x01(\tR\x04exec\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12\x14\n" +
+	"\x05close\x18\x04 \x01(\bR\x05close\"\x14\n" +
+	"\x12WriteStdinResponse\"Y\n" +
+	"\x11SignalExecRequest\x12\x18\n" +
+	"\asession\x18\x01 \x01(\tR\asession\x12\x12\n" +
+	"\x04exec\x18\x02 \x01(\tR\x04exec\x12\x16\n" +
+	"\x06signal\x18\x03 \x01(\tR\x06signal\"\x14\n" +
+	"\x12SignalExecResponse\"T\n" +
 	"\x12ListHistoryRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x05R\x05limit\x12\x0e\n" +
@@ -5745,7 +6677,7 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x06tokens\x18\x01 \x03(\v2\x10.mitten.v1.TokenR\x06tokens\"$\n" +
 	"\x12RevokeTokenRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x15\n" +
-	"\x13RevokeTokenResponse2\x8c\x16\n" +
+	"\x13RevokeTokenResponse2\xfd\x19\n" +
 	"\rMittenService\x12L\n" +
 	"\vGetIdentity\x12\x1d.mitten.v1.GetIdentityRequest\x1a\x1e.mitten.v1.GetIdentityResponse\x12R\n" +
 	"\rCreateSession\x12\x1f.mitten.v1.CreateSessionRequest\x1a .mitten.v1.CreateSessionResponse\x12I\n" +
@@ -5773,7 +6705,18 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\rRepairHistory\x12\x1f.mitten.v1.RepairHistoryRequest\x1a .mitten.v1.RepairHistoryResponse\x12K\n" +
 	"\n" +
 	"UploadFile\x12\x1c.mitten.v1.UploadFileRequest\x1a\x1d.mitten.v1.UploadFileResponse(\x01\x12Q\n" +
-	"\fDownloadFile\x12\x1e.mitten.v1.DownloadFileRequest\x1a\x1f.mitten.v1.DownloadFileResponse0\x01\x12L\n" +
+	"\fDownloadFile\x12\x1e.mitten.v1.DownloadFileRequest\x1a\x1f.mitten.v1.DownloadFileResponse0\x01\x12C\n" +
+	"\bStatFile\x12\x1a.mitten.v1.StatFileRequest\x1a\x1b.mitten.v1.StatFileResponse\x12I\n" +
+	"\n" +
+	"ListFolder\x12\x1c.mitten.v1.ListFolderRequest\x1a\x1d.mitten.v1.ListFolderResponse\x12I\n" +
+	"\n" +
+	"MakeFolder\x12\x1c.mitten.v1.MakeFolderRequest\x1a\x1d.mitten.v1.MakeFolderResponse\x12C\n" +
+	"\bMoveFile\x12\x1a.mitten.v1.MoveFileRequest\x1a\x1b.mitten.v1.MoveFileResponse\x129\n" +
+	"\x04Exec\x12\x16.mitten.v1.ExecRequest\x1a\x17.mitten.v1.ExecResponse0\x01\x12I\n" +
+	"\n" +
+	"WriteStdin\x12\x1c.mitten.v1.WriteStdinRequest\x1a\x1d.mitten.v1.WriteStdinResponse\x12I\n" +
+	"\n" +
+	"SignalExec\x12\x1c.mitten.v1.SignalExecRequest\x1a\x1d.mitten.v1.SignalExecResponse\x12L\n" +
 	"\vListHistory\x12\x1d.mitten.v1.ListHistoryRequest\x1a\x1e.mitten.v1.ListHistoryResponse\x12@\n" +
 	"\aGetDiff\x12\x19.mitten.v1.GetDiffRequest\x1a\x1a.mitten.v1.GetDiffResponse\x127\n" +
 	"\x04Undo\x12\x16.mitten.v1.UndoRequest\x1a\x17.mitten.v1.UndoResponse\x12R\n" +
@@ -5800,7 +6743,7 @@ func file_mitten_v1_mitten_proto_rawDescGZIP() []byte {
 	return file_mitten_v1_mitten_proto_rawDescData
 }
 
-var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 92)
+var file_mitten_v1_mitten_proto_msgTypes = make([]protoimpl.MessageInfo, 107)
 var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*GetIdentityRequest)(nil),       // 0: mitten.v1.GetIdentityRequest
 	(*GetIdentityResponse)(nil),      // 1: mitten.v1.GetIdentityResponse
@@ -5858,183 +6801,219 @@ var file_mitten_v1_mitten_proto_goTypes = []any{
 	(*UploadFileResponse)(nil),       // 53: mitten.v1.UploadFileResponse
 	(*DownloadFileRequest)(nil),      // 54: mitten.v1.DownloadFileRequest
 	(*DownloadFileResponse)(nil),     // 55: mitten.v1.DownloadFileResponse
-	(*ListHistoryRequest)(nil),       // 56: mitten.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),      // 57: mitten.v1.ListHistoryResponse
-	(*HistoryEntry)(nil),             // 58: mitten.v1.HistoryEntry
-	(*Change)(nil),                   // 59: mitten.v1.Change
-	(*GetDiffRequest)(nil),           // 60: mitten.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),          // 61: mitten.v1.GetDiffResponse
-	(*UndoRequest)(nil),              // 62: mitten.v1.UndoRequest
-	(*UndoResponse)(nil),             // 63: mitten.v1.UndoResponse
-	(*Approval)(nil),                 // 64: mitten.v1.Approval
-	(*ApprovalAnswer)(nil),           // 65: mitten.v1.ApprovalAnswer
-	(*GetApprovalRequest)(nil),       // 66: mitten.v1.GetApprovalRequest
-	(*GetApprovalResponse)(nil),      // 67: mitten.v1.GetApprovalResponse
-	(*ListApprovalsRequest)(nil),     // 68: mitten.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),    // 69: mitten.v1.ListApprovalsResponse
-	(*WatchApprovalsRequest)(nil),    // 70: mitten.v1.WatchApprovalsRequest
-	(*WatchApprovalsResponse)(nil),   // 71: mitten.v1.WatchApprovalsResponse
-	(*SettleApprovalRequest)(nil),    // 72: mitten.v1.SettleApprovalRequest
-	(*SettleApprovalResponse)(nil),   // 73: mitten.v1.SettleApprovalResponse
-	(*ListAuditRecordsRequest)(nil),  // 74: mitten.v1.ListAuditRecordsRequest
-	(*ListAuditRecordsResponse)(nil), // 75: mitten.v1.ListAuditRecordsResponse
-	(*AuditRecord)(nil),              // 76: mitten.v1.AuditRecord
-	(*GetReviewRequest)(nil),         // 77: mitten.v1.GetReviewRequest
-	(*GetReviewResponse)(nil),        // 78: mitten.v1.GetReviewResponse
-	(*Token)(nil),                    // 79: mitten.v1.Token
-	(*CreateTokenRequest)(nil),       // 80: mitten.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),      // 81: mitten.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),        // 82: mitten.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),       // 83: mitten.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),       // 84: mitten.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),      // 85: mitten.v1.RevokeTokenResponse
-	nil,                              // 86: mitten.v1.Session.LabelsEntry
-	nil,                              // 87: mitten.v1.Process.PortsEntry
-	nil,                              // 88: mitten.v1.CreateSessionRequest.EnvEntry
-	nil,                              // 89: mitten.v1.CreateSessionRequest.LabelsEntry
-	nil,                              // 90: mitten.v1.ListSessionsRequest.LabelsEntry
-	nil,                              // 91: mitten.v1.ForkSessionRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),    // 92: google.protobuf.Timestamp
-	(*structpb.Struct)(nil),          // 93: google.protobuf.Struct
-	(*durationpb.Duration)(nil),      // 94: google.protobuf.Duration
-	(*structpb.Value)(nil),           // 95: google.protobuf.Value
+	(*StatFileRequest)(nil),          // 56: mitten.v1.StatFileRequest
+	(*StatFileResponse)(nil),         // 57: mitten.v1.StatFileResponse
+	(*ListFolderRequest)(nil),        // 58: mitten.v1.ListFolderRequest
+	(*ListFolderResponse)(nil),       // 59: mitten.v1.ListFolderResponse
+	(*MakeFolderRequest)(nil),        // 60: mitten.v1.MakeFolderRequest
+	(*MakeFolderResponse)(nil),       // 61: mitten.v1.MakeFolderResponse
+	(*MoveFileRequest)(nil),          // 62: mitten.v1.MoveFileRequest
+	(*MoveFileResponse)(nil),         // 63: mitten.v1.MoveFileResponse
+	(*ExecRequest)(nil),              // 64: mitten.v1.ExecRequest
+	(*ExecResponse)(nil),             // 65: mitten.v1.ExecResponse
+	(*WriteStdinRequest)(nil),        // 66: mitten.v1.WriteStdinRequest
+	(*WriteStdinResponse)(nil),       // 67: mitten.v1.WriteStdinResponse
+	(*SignalExecRequest)(nil),        // 68: mitten.v1.SignalExecRequest
+	(*SignalExecResponse)(nil),       // 69: mitten.v1.SignalExecResponse
+	(*ListHistoryRequest)(nil),       // 70: mitten.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),      // 71: mitten.v1.ListHistoryResponse
+	(*HistoryEntry)(nil),             // 72: mitten.v1.HistoryEntry
+	(*Change)(nil),                   // 73: mitten.v1.Change
+	(*GetDiffRequest)(nil),           // 74: mitten.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),          // 75: mitten.v1.GetDiffResponse
+	(*UndoRequest)(nil),              // 76: mitten.v1.UndoRequest
+	(*UndoResponse)(nil),             // 77: mitten.v1.UndoResponse
+	(*Approval)(nil),                 // 78: mitten.v1.Approval
+	(*ApprovalAnswer)(nil),           // 79: mitten.v1.ApprovalAnswer
+	(*GetApprovalRequest)(nil),       // 80: mitten.v1.GetApprovalRequest
+	(*GetApprovalResponse)(nil),      // 81: mitten.v1.GetApprovalResponse
+	(*ListApprovalsRequest)(nil),     // 82: mitten.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),    // 83: mitten.v1.ListApprovalsResponse
+	(*WatchApprovalsRequest)(nil),    // 84: mitten.v1.WatchApprovalsRequest
+	(*WatchApprovalsResponse)(nil),   // 85: mitten.v1.WatchApprovalsResponse
+	(*SettleApprovalRequest)(nil),    // 86: mitten.v1.SettleApprovalRequest
+	(*SettleApprovalResponse)(nil),   // 87: mitten.v1.SettleApprovalResponse
+	(*ListAuditRecordsRequest)(nil),  // 88: mitten.v1.ListAuditRecordsRequest
+	(*ListAuditRecordsResponse)(nil), // 89: mitten.v1.ListAuditRecordsResponse
+	(*AuditRecord)(nil),              // 90: mitten.v1.AuditRecord
+	(*GetReviewRequest)(nil),         // 91: mitten.v1.GetReviewRequest
+	(*GetReviewResponse)(nil),        // 92: mitten.v1.GetReviewResponse
+	(*Token)(nil),                    // 93: mitten.v1.Token
+	(*CreateTokenRequest)(nil),       // 94: mitten.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),      // 95: mitten.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 96: mitten.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 97: mitten.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 98: mitten.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 99: mitten.v1.RevokeTokenResponse
+	nil,                              // 100: mitten.v1.Session.LabelsEntry
+	nil,                              // 101: mitten.v1.Process.PortsEntry
+	nil,                              // 102: mitten.v1.CreateSessionRequest.EnvEntry
+	nil,                              // 103: mitten.v1.CreateSessionRequest.LabelsEntry
+	nil,                              // 104: mitten.v1.ListSessionsRequest.LabelsEntry
+	nil,                              // 105: mitten.v1.ForkSessionRequest.LabelsEntry
+	nil,                              // 106: mitten.v1.ExecRequest.EnvEntry
+	(*timestamppb.Timestamp)(nil),    // 107: google.protobuf.Timestamp
+	(*structpb.Struct)(nil),          // 108: google.protobuf.Struct
+	(*durationpb.Duration)(nil),      // 109: google.protobuf.Duration
+	(*structpb.Value)(nil),           // 110: google.protobuf.Value
 }
 var file_mitten_v1_mitten_proto_depIdxs = []int32{
-	92, // 0: mitten.v1.GetIdentityResponse.server_started:type_name -> google.protobuf.Timestamp
-	92, // 1: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
-	3,  // 2: mitten.v1.Session.processes:type_name -> mitten.v1.Process
-	86, // 3: mitten.v1.Session.labels:type_name -> mitten.v1.Session.LabelsEntry
-	92, // 4: mitten.v1.Session.expires:type_name -> google.protobuf.Timestamp
-	87, // 5: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
-	93, // 6: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
-	88, // 7: mitten.v1.CreateSessionRequest.env:type_name -> mitten.v1.CreateSessionRequest.EnvEntry
-	89, // 8: mitten.v1.CreateSessionRequest.labels:type_name -> mitten.v1.CreateSessionRequest.LabelsEntry
-	94, // 9: mitten.v1.CreateSessionRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 10: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
-	2,  // 11: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
-	90, // 12: mitten.v1.ListSessionsRequest.labels:type_name -> mitten.v1.ListSessionsRequest.LabelsEntry
-	2,  // 13: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
-	14, // 14: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
-	14, // 15: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
-	94, // 16: mitten.v1.RenewSessionRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 17: mitten.v1.RenewSessionResponse.session:type_name -> mitten.v1.Session
-	92, // 18: mitten.v1.Checkpoint.created:type_name -> google.protobuf.Timestamp
-	19, // 19: mitten.v1.CreateCheckpointResponse.checkpoint:type_name -> mitten.v1.Checkpoint
-	2,  // 20: mitten.v1.RestoreSessionResponse.session:type_name -> mitten.v1.Session
-	91, // 21: mitten.v1.ForkSessionRequest.labels:type_name -> mitten.v1.ForkSessionRequest.LabelsEntry
-	94, // 22: mitten.v1.ForkSessionRequest.ttl:type_name -> google.protobuf.Duration
-	2,  // 23: mitten.v1.ForkSessionResponse.session:type_name -> mitten.v1.Session
-	19, // 24: mitten.v1.ListCheckpointsResponse.checkpoints:type_name -> mitten.v1.Checkpoint
-	19, // 25: mitten.v1.ImportCheckpointResponse.checkpoint:type_name -> mitten.v1.Checkpoint
-	34, // 26: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
-	93, // 27: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
-	39, // 28: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
-	95, // 29: mitten.v1.Result.output:type_name -> google.protobuf.Value
-	41, // 30: mitten.v1.Result.error:type_name -> mitten.v1.Error
-	40, // 31: mitten.v1.Result.changes:type_name -> mitten.v1.Changes
-	37, // 32: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
-	44, // 33: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
-	64, // 34: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
-	39, // 35: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
-	64, // 36: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
-	47, // 37: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
-	39, // 38: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
-	39, // 39: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
-	39, // 40: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
-	58, // 41: mitten.v1.ListHistoryResponse.entries:type_name -> mitten.v1.HistoryEntry
-	92, // 42: mitten.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
-	59, // 43: mitten.v1.HistoryEntry.changes:type_name -> mitten.v1.Change
-	39, // 44: mitten.v1.UndoResponse.result:type_name -> mitten.v1.Result
-	92, // 45: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
-	65, // 46: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
-	64, // 47: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
-	64, // 48: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
-	64, // 49: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
-	92, // 50: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	92, // 51: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	76, // 52: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
-	92, // 53: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
-	94, // 54: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
-	92, // 55: mitten.v1.Token.created:type_name -> google.protobuf.Timestamp
-	92, // 56: mitten.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	94, // 57: mitten.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	79, // 58: mitten.v1.CreateTokenResponse.token:type_name -> mitten.v1.Token
-	79, // 59: mitten.v1.ListTokensResponse.tokens:type_name -> mitten.v1.Token
-	0,  // 60: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
-	4,  // 61: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
-	6,  // 62: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
-	8,  // 63: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
-	10, // 64: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
-	12, // 65: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
-	15, // 66: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
-	17, // 67: mitten.v1.MittenService.RenewSession:input_type -> mitten.v1.RenewSessionRequest
-	20, // 68: mitten.v1.MittenService.CreateCheckpoint:input_type -> mitten.v1.CreateCheckpointRequest
-	22, // 69: mitten.v1.MittenService.RestoreSession:input_type -> mitten.v1.RestoreSessionRequest
-	24, // 70: mitten.v1.MittenService.ForkSession:input_type -> mitten.v1.ForkSessionRequest
-	26, // 71: mitten.v1.MittenService.ListCheckpoints:input_type -> mitten.v1.ListCheckpointsRequest
-	28, // 72: mitten.v1.MittenService.DeleteCheckpoint:input_type -> mitten.v1.DeleteCheckpointRequest
-	30, // 73: mitten.v1.MittenService.ExportCheckpoint:input_type -> mitten.v1.ExportCheckpointRequest
-	32, // 74: mitten.v1.MittenService.ImportCheckpoint:input_type -> mitten.v1.ImportCheckpointRequest
-	35, // 75: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
-	37, // 76: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
-	42, // 77: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
-	45, // 78: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
-	48, // 79: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
-	50, // 80: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
-	52, // 81: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
-	54, // 82: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
-	56, // 83: mitten.v1.MittenService.ListHistory:input_type -> mitten.v1.ListHistoryRequest
-	60, // 84: mitten.v1.MittenService.GetDiff:input_type -> mitten.v1.GetDiffRequest
-	62, // 85: mitten.v1.MittenService.Undo:input_type -> mitten.v1.UndoRequest
-	68, // 86: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
-	70, // 87: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
-	66, // 88: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
-	72, // 89: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
-	74, // 90: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
-	77, // 91: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
-	80, // 92: mitten.v1.MittenService.CreateToken:input_type -> mitten.v1.CreateTokenRequest
-	82, // 93: mitten.v1.MittenService.ListTokens:input_type -> mitten.v1.ListTokensRequest
-	84, // 94: mitten.v1.MittenService.RevokeToken:input_type -> mitten.v1.RevokeTokenRequest
-	1,  // 95: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
-	5,  // 96: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
-	7,  // 97: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
-	9,  // 98: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
-	11, // 99: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
-	13, // 100: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
-	16, // 101: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
-	18, // 102: mitten.v1.MittenService.RenewSession:output_type -> mitten.v1.RenewSessionResponse
-	21, // 103: mitten.v1.MittenService.CreateCheckpoint:output_type -> mitten.v1.CreateCheckpointResponse
-	23, // 104: mitten.v1.MittenService.RestoreSession:output_type -> mitten.v1.RestoreSessionResponse
-	25, // 105: mitten.v1.MittenService.ForkSession:output_type -> mitten.v1.ForkSessionResponse
-	27, // 106: mitten.v1.MittenService.ListCheckpoints:output_type -> mitten.v1.ListCheckpointsResponse
-	29, // 107: mitten.v1.MittenService.DeleteCheckpoint:output_type -> mitten.v1.DeleteCheckpointResponse
-	31, // 108: mitten.v1.MittenService.ExportCheckpoint:output_type -> mitten.v1.ExportCheckpointResponse
-	33, // 109: mitten.v1.MittenService.ImportCheckpoint:output_type -> mitten.v1.ImportCheckpointResponse
-	36, // 110: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
-	38, // 111: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
-	43, // 112: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
-	46, // 113: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
-	49, // 114: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
-	51, // 115: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
-	53, // 116: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
-	55, // 117: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
-	57, // 118: mitten.v1.MittenService.ListHistory:output_type -> mitten.v1.ListHistoryResponse
-	61, // 119: mitten.v1.MittenService.GetDiff:output_type -> mitten.v1.GetDiffResponse
-	63, // 120: mitten.v1.MittenService.Undo:output_type -> mitten.v1.UndoResponse
-	69, // 121: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
-	71, // 122: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
-	67, // 123: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
-	73, // 124: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
-	75, // 125: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
-	78, // 126: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
-	81, // 127: mitten.v1.MittenService.CreateToken:output_type -> mitten.v1.CreateTokenResponse
-	83, // 128: mitten.v1.MittenService.ListTokens:output_type -> mitten.v1.ListTokensResponse
-	85, // 129: mitten.v1.MittenService.RevokeToken:output_type -> mitten.v1.RevokeTokenResponse
-	95, // [95:130] is the sub-list for method output_type
-	60, // [60:95] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	107, // 0: mitten.v1.GetIdentityResponse.server_started:type_name -> google.protobuf.Timestamp
+	107, // 1: mitten.v1.Session.created:type_name -> google.protobuf.Timestamp
+	3,   // 2: mitten.v1.Session.processes:type_name -> mitten.v1.Process
+	100, // 3: mitten.v1.Session.labels:type_name -> mitten.v1.Session.LabelsEntry
+	107, // 4: mitten.v1.Session.expires:type_name -> google.protobuf.Timestamp
+	101, // 5: mitten.v1.Process.ports:type_name -> mitten.v1.Process.PortsEntry
+	108, // 6: mitten.v1.CreateSessionRequest.policy:type_name -> google.protobuf.Struct
+	102, // 7: mitten.v1.CreateSessionRequest.env:type_name -> mitten.v1.CreateSessionRequest.EnvEntry
+	103, // 8: mitten.v1.CreateSessionRequest.labels:type_name -> mitten.v1.CreateSessionRequest.LabelsEntry
+	109, // 9: mitten.v1.CreateSessionRequest.ttl:type_name -> google.protobuf.Duration
+	2,   // 10: mitten.v1.CreateSessionResponse.session:type_name -> mitten.v1.Session
+	2,   // 11: mitten.v1.GetSessionResponse.session:type_name -> mitten.v1.Session
+	104, // 12: mitten.v1.ListSessionsRequest.labels:type_name -> mitten.v1.ListSessionsRequest.LabelsEntry
+	2,   // 13: mitten.v1.ListSessionsResponse.sessions:type_name -> mitten.v1.Session
+	14,  // 14: mitten.v1.PreviewCloseResponse.workspace:type_name -> mitten.v1.FolderSize
+	14,  // 15: mitten.v1.PreviewCloseResponse.home:type_name -> mitten.v1.FolderSize
+	109, // 16: mitten.v1.RenewSessionRequest.ttl:type_name -> google.protobuf.Duration
+	2,   // 17: mitten.v1.RenewSessionResponse.session:type_name -> mitten.v1.Session
+	107, // 18: mitten.v1.Checkpoint.created:type_name -> google.protobuf.Timestamp
+	19,  // 19: mitten.v1.CreateCheckpointResponse.checkpoint:type_name -> mitten.v1.Checkpoint
+	2,   // 20: mitten.v1.RestoreSessionResponse.session:type_name -> mitten.v1.Session
+	105, // 21: mitten.v1.ForkSessionRequest.labels:type_name -> mitten.v1.ForkSessionRequest.LabelsEntry
+	109, // 22: mitten.v1.ForkSessionRequest.ttl:type_name -> google.protobuf.Duration
+	2,   // 23: mitten.v1.ForkSessionResponse.session:type_name -> mitten.v1.Session
+	19,  // 24: mitten.v1.ListCheckpointsResponse.checkpoints:type_name -> mitten.v1.Checkpoint
+	19,  // 25: mitten.v1.ImportCheckpointResponse.checkpoint:type_name -> mitten.v1.Checkpoint
+	34,  // 26: mitten.v1.ListToolsResponse.tools:type_name -> mitten.v1.Tool
+	108, // 27: mitten.v1.CallToolRequest.arguments:type_name -> google.protobuf.Struct
+	39,  // 28: mitten.v1.CallToolResponse.result:type_name -> mitten.v1.Result
+	110, // 29: mitten.v1.Result.output:type_name -> google.protobuf.Value
+	41,  // 30: mitten.v1.Result.error:type_name -> mitten.v1.Error
+	40,  // 31: mitten.v1.Result.changes:type_name -> mitten.v1.Changes
+	37,  // 32: mitten.v1.StreamCallRequest.call:type_name -> mitten.v1.CallToolRequest
+	44,  // 33: mitten.v1.StreamCallResponse.progress:type_name -> mitten.v1.Progress
+	78,  // 34: mitten.v1.StreamCallResponse.approval:type_name -> mitten.v1.Approval
+	39,  // 35: mitten.v1.StreamCallResponse.result:type_name -> mitten.v1.Result
+	78,  // 36: mitten.v1.DispatchResponse.approval:type_name -> mitten.v1.Approval
+	47,  // 37: mitten.v1.DispatchResponse.done:type_name -> mitten.v1.Dispatched
+	39,  // 38: mitten.v1.Dispatched.results:type_name -> mitten.v1.Result
+	39,  // 39: mitten.v1.UploadFileResponse.result:type_name -> mitten.v1.Result
+	39,  // 40: mitten.v1.DownloadFileResponse.result:type_name -> mitten.v1.Result
+	39,  // 41: mitten.v1.StatFileResponse.result:type_name -> mitten.v1.Result
+	39,  // 42: mitten.v1.ListFolderResponse.result:type_name -> mitten.v1.Result
+	39,  // 43: mitten.v1.MakeFolderResponse.result:type_name -> mitten.v1.Result
+	39,  // 44: mitten.v1.MoveFileResponse.result:type_name -> mitten.v1.Result
+	106, // 45: mitten.v1.ExecRequest.env:type_name -> mitten.v1.ExecRequest.EnvEntry
+	78,  // 46: mitten.v1.ExecResponse.approval:type_name -> mitten.v1.Approval
+	39,  // 47: mitten.v1.ExecResponse.result:type_name -> mitten.v1.Result
+	72,  // 48: mitten.v1.ListHistoryResponse.entries:type_name -> mitten.v1.HistoryEntry
+	107, // 49: mitten.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
+	73,  // 50: mitten.v1.HistoryEntry.changes:type_name -> mitten.v1.Change
+	39,  // 51: mitten.v1.UndoResponse.result:type_name -> mitten.v1.Result
+	107, // 52: mitten.v1.Approval.expires:type_name -> google.protobuf.Timestamp
+	79,  // 53: mitten.v1.Approval.answer:type_name -> mitten.v1.ApprovalAnswer
+	78,  // 54: mitten.v1.GetApprovalResponse.approval:type_name -> mitten.v1.Approval
+	78,  // 55: mitten.v1.ListApprovalsResponse.approvals:type_name -> mitten.v1.Approval
+	78,  // 56: mitten.v1.WatchApprovalsResponse.added:type_name -> mitten.v1.Approval
+	107, // 57: mitten.v1.ListAuditRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	107, // 58: mitten.v1.ListAuditRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	90,  // 59: mitten.v1.ListAuditRecordsResponse.records:type_name -> mitten.v1.AuditRecord
+	107, // 60: mitten.v1.AuditRecord.time:type_name -> google.protobuf.Timestamp
+	109, // 61: mitten.v1.AuditRecord.duration:type_name -> google.protobuf.Duration
+	107, // 62: mitten.v1.Token.created:type_name -> google.protobuf.Timestamp
+	107, // 63: mitten.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	109, // 64: mitten.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	93,  // 65: mitten.v1.CreateTokenResponse.token:type_name -> mitten.v1.Token
+	93,  // 66: mitten.v1.ListTokensResponse.tokens:type_name -> mitten.v1.Token
+	0,   // 67: mitten.v1.MittenService.GetIdentity:input_type -> mitten.v1.GetIdentityRequest
+	4,   // 68: mitten.v1.MittenService.CreateSession:input_type -> mitten.v1.CreateSessionRequest
+	6,   // 69: mitten.v1.MittenService.GetSession:input_type -> mitten.v1.GetSessionRequest
+	8,   // 70: mitten.v1.MittenService.ListSessions:input_type -> mitten.v1.ListSessionsRequest
+	10,  // 71: mitten.v1.MittenService.CloseSession:input_type -> mitten.v1.CloseSessionRequest
+	12,  // 72: mitten.v1.MittenService.PreviewClose:input_type -> mitten.v1.PreviewCloseRequest
+	15,  // 73: mitten.v1.MittenService.StopProcess:input_type -> mitten.v1.StopProcessRequest
+	17,  // 74: mitten.v1.MittenService.RenewSession:input_type -> mitten.v1.RenewSessionRequest
+	20,  // 75: mitten.v1.MittenService.CreateCheckpoint:input_type -> mitten.v1.CreateCheckpointRequest
+	22,  // 76: mitten.v1.MittenService.RestoreSession:input_type -> mitten.v1.RestoreSessionRequest
+	24,  // 77: mitten.v1.MittenService.ForkSession:input_type -> mitten.v1.ForkSessionRequest
+	26,  // 78: mitten.v1.MittenService.ListCheckpoints:input_type -> mitten.v1.ListCheckpointsRequest
+	28,  // 79: mitten.v1.MittenService.DeleteCheckpoint:input_type -> mitten.v1.DeleteCheckpointRequest
+	30,  // 80: mitten.v1.MittenService.ExportCheckpoint:input_type -> mitten.v1.ExportCheckpointRequest
+	32,  // 81: mitten.v1.MittenService.ImportCheckpoint:input_type -> mitten.v1.ImportCheckpointRequest
+	35,  // 82: mitten.v1.MittenService.ListTools:input_type -> mitten.v1.ListToolsRequest
+	37,  // 83: mitten.v1.MittenService.CallTool:input_type -> mitten.v1.CallToolRequest
+	42,  // 84: mitten.v1.MittenService.StreamCall:input_type -> mitten.v1.StreamCallRequest
+	45,  // 85: mitten.v1.MittenService.Dispatch:input_type -> mitten.v1.DispatchRequest
+	48,  // 86: mitten.v1.MittenService.CancelCall:input_type -> mitten.v1.CancelCallRequest
+	50,  // 87: mitten.v1.MittenService.RepairHistory:input_type -> mitten.v1.RepairHistoryRequest
+	52,  // 88: mitten.v1.MittenService.UploadFile:input_type -> mitten.v1.UploadFileRequest
+	54,  // 89: mitten.v1.MittenService.DownloadFile:input_type -> mitten.v1.DownloadFileRequest
+	56,  // 90: mitten.v1.MittenService.StatFile:input_type -> mitten.v1.StatFileRequest
+	58,  // 91: mitten.v1.MittenService.ListFolder:input_type -> mitten.v1.ListFolderRequest
+	60,  // 92: mitten.v1.MittenService.MakeFolder:input_type -> mitten.v1.MakeFolderRequest
+	62,  // 93: mitten.v1.MittenService.MoveFile:input_type -> mitten.v1.MoveFileRequest
+	64,  // 94: mitten.v1.MittenService.Exec:input_type -> mitten.v1.ExecRequest
+	66,  // 95: mitten.v1.MittenService.WriteStdin:input_type -> mitten.v1.WriteStdinRequest
+	68,  // 96: mitten.v1.MittenService.SignalExec:input_type -> mitten.v1.SignalExecRequest
+	70,  // 97: mitten.v1.MittenService.ListHistory:input_type -> mitten.v1.ListHistoryRequest
+	74,  // 98: mitten.v1.MittenService.GetDiff:input_type -> mitten.v1.GetDiffRequest
+	76,  // 99: mitten.v1.MittenService.Undo:input_type -> mitten.v1.UndoRequest
+	82,  // 100: mitten.v1.MittenService.ListApprovals:input_type -> mitten.v1.ListApprovalsRequest
+	84,  // 101: mitten.v1.MittenService.WatchApprovals:input_type -> mitten.v1.WatchApprovalsRequest
+	80,  // 102: mitten.v1.MittenService.GetApproval:input_type -> mitten.v1.GetApprovalRequest
+	86,  // 103: mitten.v1.MittenService.SettleApproval:input_type -> mitten.v1.SettleApprovalRequest
+	88,  // 104: mitten.v1.MittenService.ListAuditRecords:input_type -> mitten.v1.ListAuditRecordsRequest
+	91,  // 105: mitten.v1.MittenService.GetReview:input_type -> mitten.v1.GetReviewRequest
+	94,  // 106: mitten.v1.MittenService.CreateToken:input_type -> mitten.v1.CreateTokenRequest
+	96,  // 107: mitten.v1.MittenService.ListTokens:input_type -> mitten.v1.ListTokensRequest
+	98,  // 108: mitten.v1.MittenService.RevokeToken:input_type -> mitten.v1.RevokeTokenRequest
+	1,   // 109: mitten.v1.MittenService.GetIdentity:output_type -> mitten.v1.GetIdentityResponse
+	5,   // 110: mitten.v1.MittenService.CreateSession:output_type -> mitten.v1.CreateSessionResponse
+	7,   // 111: mitten.v1.MittenService.GetSession:output_type -> mitten.v1.GetSessionResponse
+	9,   // 112: mitten.v1.MittenService.ListSessions:output_type -> mitten.v1.ListSessionsResponse
+	11,  // 113: mitten.v1.MittenService.CloseSession:output_type -> mitten.v1.CloseSessionResponse
+	13,  // 114: mitten.v1.MittenService.PreviewClose:output_type -> mitten.v1.PreviewCloseResponse
+	16,  // 115: mitten.v1.MittenService.StopProcess:output_type -> mitten.v1.StopProcessResponse
+	18,  // 116: mitten.v1.MittenService.RenewSession:output_type -> mitten.v1.RenewSessionResponse
+	21,  // 117: mitten.v1.MittenService.CreateCheckpoint:output_type -> mitten.v1.CreateCheckpointResponse
+	23,  // 118: mitten.v1.MittenService.RestoreSession:output_type -> mitten.v1.RestoreSessionResponse
+	25,  // 119: mitten.v1.MittenService.ForkSession:output_type -> mitten.v1.ForkSessionResponse
+	27,  // 120: mitten.v1.MittenService.ListCheckpoints:output_type -> mitten.v1.ListCheckpointsResponse
+	29,  // 121: mitten.v1.MittenService.DeleteCheckpoint:output_type -> mitten.v1.DeleteCheckpointResponse
+	31,  // 122: mitten.v1.MittenService.ExportCheckpoint:output_type -> mitten.v1.ExportCheckpointResponse
+	33,  // 123: mitten.v1.MittenService.ImportCheckpoint:output_type -> mitten.v1.ImportCheckpointResponse
+	36,  // 124: mitten.v1.MittenService.ListTools:output_type -> mitten.v1.ListToolsResponse
+	38,  // 125: mitten.v1.MittenService.CallTool:output_type -> mitten.v1.CallToolResponse
+	43,  // 126: mitten.v1.MittenService.StreamCall:output_type -> mitten.v1.StreamCallResponse
+	46,  // 127: mitten.v1.MittenService.Dispatch:output_type -> mitten.v1.DispatchResponse
+	49,  // 128: mitten.v1.MittenService.CancelCall:output_type -> mitten.v1.CancelCallResponse
+	51,  // 129: mitten.v1.MittenService.RepairHistory:output_type -> mitten.v1.RepairHistoryResponse
+	53,  // 130: mitten.v1.MittenService.UploadFile:output_type -> mitten.v1.UploadFileResponse
+	55,  // 131: mitten.v1.MittenService.DownloadFile:output_type -> mitten.v1.DownloadFileResponse
+	57,  // 132: mitten.v1.MittenService.StatFile:output_type -> mitten.v1.StatFileResponse
+	59,  // 133: mitten.v1.MittenService.ListFolder:output_type -> mitten.v1.ListFolderResponse
+	61,  // 134: mitten.v1.MittenService.MakeFolder:output_type -> mitten.v1.MakeFolderResponse
+	63,  // 135: mitten.v1.MittenService.MoveFile:output_type -> mitten.v1.MoveFileResponse
+	65,  // 136: mitten.v1.MittenService.Exec:output_type -> mitten.v1.ExecResponse
+	67,  // 137: mitten.v1.MittenService.WriteStdin:output_type -> mitten.v1.WriteStdinResponse
+	69,  // 138: mitten.v1.MittenService.SignalExec:output_type -> mitten.v1.SignalExecResponse
+	71,  // 139: mitten.v1.MittenService.ListHistory:output_type -> mitten.v1.ListHistoryResponse
+	75,  // 140: mitten.v1.MittenService.GetDiff:output_type -> mitten.v1.GetDiffResponse
+	77,  // 141: mitten.v1.MittenService.Undo:output_type -> mitten.v1.UndoResponse
+	83,  // 142: mitten.v1.MittenService.ListApprovals:output_type -> mitten.v1.ListApprovalsResponse
+	85,  // 143: mitten.v1.MittenService.WatchApprovals:output_type -> mitten.v1.WatchApprovalsResponse
+	81,  // 144: mitten.v1.MittenService.GetApproval:output_type -> mitten.v1.GetApprovalResponse
+	87,  // 145: mitten.v1.MittenService.SettleApproval:output_type -> mitten.v1.SettleApprovalResponse
+	89,  // 146: mitten.v1.MittenService.ListAuditRecords:output_type -> mitten.v1.ListAuditRecordsResponse
+	92,  // 147: mitten.v1.MittenService.GetReview:output_type -> mitten.v1.GetReviewResponse
+	95,  // 148: mitten.v1.MittenService.CreateToken:output_type -> mitten.v1.CreateTokenResponse
+	97,  // 149: mitten.v1.MittenService.ListTokens:output_type -> mitten.v1.ListTokensResponse
+	99,  // 150: mitten.v1.MittenService.RevokeToken:output_type -> mitten.v1.RevokeTokenResponse
+	109, // [109:151] is the sub-list for method output_type
+	67,  // [67:109] is the sub-list for method input_type
+	67,  // [67:67] is the sub-list for extension type_name
+	67,  // [67:67] is the sub-list for extension extendee
+	0,   // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_mitten_v1_mitten_proto_init() }
@@ -6057,14 +7036,21 @@ func file_mitten_v1_mitten_proto_init() {
 		(*DownloadFileResponse_Data)(nil),
 		(*DownloadFileResponse_Result)(nil),
 	}
-	file_mitten_v1_mitten_proto_msgTypes[76].OneofWrappers = []any{}
+	file_mitten_v1_mitten_proto_msgTypes[65].OneofWrappers = []any{
+		(*ExecResponse_Started)(nil),
+		(*ExecResponse_Stdout)(nil),
+		(*ExecResponse_Stderr)(nil),
+		(*ExecResponse_Approval)(nil),
+		(*ExecResponse_Result)(nil),
+	}
+	file_mitten_v1_mitten_proto_msgTypes[90].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mitten_v1_mitten_proto_rawDesc), len(file_mitten_v1_mitten_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   92,
+			NumMessages:   107,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

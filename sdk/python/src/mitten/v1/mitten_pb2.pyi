@@ -298,12 +298,14 @@ class Dispatched(_message.Message):
     def __init__(self, format: _Optional[str] = ..., messages_json: _Optional[str] = ..., results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ...) -> None: ...
 
 class DownloadFileRequest(_message.Message):
-    __slots__ = ["path", "session"]
+    __slots__ = ["folder", "path", "session"]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    folder: bool
     path: str
     session: str
-    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ..., folder: bool = ...) -> None: ...
 
 class DownloadFileResponse(_message.Message):
     __slots__ = ["data", "result"]
@@ -314,16 +316,61 @@ class DownloadFileResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ["approval_id", "code", "hint", "message"]
+    __slots__ = ["approval_id", "code", "errno", "hint", "message"]
     APPROVAL_ID_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
+    ERRNO_FIELD_NUMBER: _ClassVar[int]
     HINT_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     approval_id: str
     code: str
+    errno: str
     hint: str
     message: str
-    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., hint: _Optional[str] = ..., approval_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., hint: _Optional[str] = ..., approval_id: _Optional[str] = ..., errno: _Optional[str] = ...) -> None: ...
+
+class ExecRequest(_message.Message):
+    __slots__ = ["argv", "cwd", "env", "open_stdin", "session", "stdin", "timeout_seconds", "user", "wait_for_approval"]
+    class EnvEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ARGV_FIELD_NUMBER: _ClassVar[int]
+    CWD_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    OPEN_STDIN_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    STDIN_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FOR_APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    argv: _containers.RepeatedScalarFieldContainer[str]
+    cwd: str
+    env: _containers.ScalarMap[str, str]
+    open_stdin: bool
+    session: str
+    stdin: bytes
+    timeout_seconds: float
+    user: str
+    wait_for_approval: bool
+    def __init__(self, session: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., user: _Optional[str] = ..., timeout_seconds: _Optional[float] = ..., stdin: _Optional[bytes] = ..., open_stdin: bool = ..., wait_for_approval: bool = ...) -> None: ...
+
+class ExecResponse(_message.Message):
+    __slots__ = ["approval", "result", "started", "stderr", "stdout"]
+    APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
+    approval: Approval
+    result: Result
+    started: str
+    stderr: bytes
+    stdout: bytes
+    def __init__(self, started: _Optional[str] = ..., stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., approval: _Optional[_Union[Approval, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
 
 class ExportCheckpointRequest(_message.Message):
     __slots__ = ["checkpoint"]
@@ -530,6 +577,20 @@ class ListCheckpointsResponse(_message.Message):
     checkpoints: _containers.RepeatedCompositeFieldContainer[Checkpoint]
     def __init__(self, checkpoints: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ...) -> None: ...
 
+class ListFolderRequest(_message.Message):
+    __slots__ = ["path", "session"]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class ListFolderResponse(_message.Message):
+    __slots__ = ["result"]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
 class ListHistoryRequest(_message.Message):
     __slots__ = ["id", "limit", "session"]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -594,6 +655,36 @@ class ListToolsResponse(_message.Message):
     definitions_json: str
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
     def __init__(self, tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., definitions_json: _Optional[str] = ...) -> None: ...
+
+class MakeFolderRequest(_message.Message):
+    __slots__ = ["path", "session"]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class MakeFolderResponse(_message.Message):
+    __slots__ = ["result"]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
+class MoveFileRequest(_message.Message):
+    __slots__ = ["path", "session", "to"]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    session: str
+    to: str
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ..., to: _Optional[str] = ...) -> None: ...
+
+class MoveFileResponse(_message.Message):
+    __slots__ = ["result"]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
 
 class PreviewCloseRequest(_message.Message):
     __slots__ = ["session"]
@@ -771,6 +862,34 @@ class SettleApprovalResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
+class SignalExecRequest(_message.Message):
+    __slots__ = ["exec", "session", "signal"]
+    EXEC_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    exec: str
+    session: str
+    signal: str
+    def __init__(self, session: _Optional[str] = ..., exec: _Optional[str] = ..., signal: _Optional[str] = ...) -> None: ...
+
+class SignalExecResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class StatFileRequest(_message.Message):
+    __slots__ = ["path", "session"]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class StatFileResponse(_message.Message):
+    __slots__ = ["result"]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
 class StopProcessRequest(_message.Message):
     __slots__ = ["process", "session"]
     PROCESS_FIELD_NUMBER: _ClassVar[int]
@@ -860,14 +979,16 @@ class UndoResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
 
 class UploadFileRequest(_message.Message):
-    __slots__ = ["data", "path", "session"]
+    __slots__ = ["data", "folder", "path", "session"]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     data: bytes
+    folder: bool
     path: str
     session: str
-    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, session: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ..., folder: bool = ...) -> None: ...
 
 class UploadFileResponse(_message.Message):
     __slots__ = ["result"]
@@ -886,3 +1007,19 @@ class WatchApprovalsResponse(_message.Message):
     added: _containers.RepeatedCompositeFieldContainer[Approval]
     removed: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, added: _Optional[_Iterable[_Union[Approval, _Mapping]]] = ..., removed: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class WriteStdinRequest(_message.Message):
+    __slots__ = ["close", "data", "exec", "session"]
+    CLOSE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    EXEC_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    close: bool
+    data: bytes
+    exec: str
+    session: str
+    def __init__(self, session: _Optional[str] = ..., exec: _Optional[str] = ..., data: _Optional[bytes] = ..., close: bool = ...) -> None: ...
+
+class WriteStdinResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
