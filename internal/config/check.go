@@ -8,9 +8,11 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/yamlfile"
 )
 
@@ -37,6 +39,8 @@ func (c *Config) checkValues() (key string, err error) {
 		{"workspace", oneOf(c.Workspace, "write", "read")},
 		{"isolation", CheckIsolation(c.Isolation)},
 		{"gvisor." + runtimeKey, runtimeErr},
+		{"image", grant.CheckImage(c.Image)},
+		{"serve.images", checkImagePatterns(c.Serve.Images)},
 		{"enabled_tools", checkToolPatterns(c.EnabledTools)},
 		{"shell.allow", checkCommands(c.Shell.Allow)},
 		{"shell.unlisted", oneOf(c.Shell.Unlisted, "auto", "ask", "allow", "deny")},
@@ -87,6 +91,15 @@ func checkToolPatterns(patterns []string) error {
 	for _, pattern := range patterns {
 		if _, err := path.Match(pattern, ""); err != nil || !isWord(pattern) {
 			return fmt.Errorf(`%q is not a tool's name or a glob such as "fs:*"`, pattern)
+		}
+	}
+	return nil
+}
+
+func checkImagePatterns(patterns []string) error {
+	for _, pattern := range patterns {
+		if pattern == "" || !doublestar.ValidatePattern(pattern) || grant.CheckImage(pattern) != nil {
+			return fmt.Errorf(`%.80q is not an image or a glob such as "registry.example.com/team/*"`, pattern)
 		}
 	}
 	return nil

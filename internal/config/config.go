@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/permit/guardrail"
 	"github.com/mitten/mitten/internal/permit/rules"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 )
@@ -38,6 +39,8 @@ type Config struct {
 	Isolation string `yaml:"isolation"`
 	// GVisor is the runtime of every sandbox of that kind.
 	GVisor GVisor `yaml:"gvisor"`
+	// Image is the root file system of sessions: a registry reference, oci:FOLDER or docker-archive:FILE. Empty means the host's system.
+	Image string `yaml:"image"`
 	// EnabledTools holds names and globs. Nil enables every tool, and an empty
 	// list enables none.
 	EnabledTools []string `yaml:"enabled_tools"`
@@ -139,6 +142,10 @@ func (c *Config) anchor() {
 	for name, server := range c.MCPServers {
 		server.Source = c.Path
 		c.MCPServers[name] = server
+	}
+	c.Image = grant.ImageFrom(filepath.Dir(c.Path), c.Image)
+	for i, glob := range c.Serve.Images {
+		c.Serve.Images[i] = grant.ImageFrom(globEscaper.Replace(filepath.Dir(c.Path)), glob)
 	}
 	c.Serve.TLS.Cert, c.Serve.TLS.Key = c.absolute(c.Serve.TLS.Cert), c.absolute(c.Serve.TLS.Key)
 	for i, folder := range c.Serve.Folders {

@@ -3,10 +3,12 @@ package config
 import (
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/guardrail"
+	"github.com/mitten/mitten/internal/session/grant"
 )
 
 // DefaultPath is where the config file is looked for when none is named. It is
@@ -34,8 +36,11 @@ func Protected(host *hostfs.Reader, c *Config) []string {
 	program, _ := os.Executable()
 	paths := union([]string{c.Path, DefaultPath(), program}, slices.Concat(c.PolicyFiles, guardrail.Files(host, c.Guardrail), box.GVisor(c.GVisor).Places()))
 	// A file that came through a pipe, as with --policy <(…), has no place to protect.
-	return slices.DeleteFunc(paths, func(path string) bool {
+	paths = slices.DeleteFunc(paths, func(path string) bool {
 		info, err := os.Stat(path)
 		return path == "" || err == nil && !info.Mode().IsRegular()
 	})
+	// A glob is left out: it may cover a workspace, and its images have no more rights than the session that names one.
+	named := slices.DeleteFunc(slices.Clone(c.Serve.Images), func(glob string) bool { return strings.ContainsAny(glob, `*?[{\`) })
+	return union(paths, grant.ImageFiles(append(named, c.Image)...))
 }

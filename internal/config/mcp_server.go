@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,8 +18,10 @@ import (
 	"github.com/mitten/mitten/policy"
 )
 
-// MCPServer is one entry of mcp_servers. It has a Command or a URL.
+// MCPServer is one entry of mcp_servers. It has a URL, or else a Command, an Image or both.
 type MCPServer struct {
+	// Image is its root file system, in which Command and Cwd then lie. Without a Command, the image's own runs.
+	Image     string            `yaml:"image"`
 	Command   string            `yaml:"command"`
 	Args      []string          `yaml:"args"`
 	Env       map[string]string `yaml:"env"`
@@ -63,8 +66,12 @@ var MCPVersions = []string{"2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25
 func (s MCPServer) Check() (key string, err error) {
 	remote := s.URL != ""
 	switch {
-	case remote == (s.Command != ""):
-		return "", errors.New("give either command, for a program, or url, for a remote server")
+	case remote && s.Image != "":
+		return "image", errors.New("image goes with a program; a remote server runs elsewhere")
+	case remote == (s.Command != "" || s.Image != ""):
+		return "", errors.New("give either command or image, for a program, or url, for a remote server")
+	case s.Image != "" && s.Cwd != "" && !path.IsAbs(s.Cwd):
+		return "cwd", errors.New("with image, cwd is a folder in the image; write its whole path")
 	case s.ProtocolVersion != "" && !slices.Contains(MCPVersions, s.ProtocolVersion):
 		return "protocol_version", fmt.Errorf("protocol_version is %q; leave it out, or write one of %s", s.ProtocolVersion, strings.Join(MCPVersions, ", "))
 	case remote && s.Isolation != "":
@@ -78,6 +85,9 @@ func (s MCPServer) Check() (key string, err error) {
 		if _, err := s.Destination(); err != nil {
 			return "url", err
 		}
+	}
+	if err := grant.CheckImage(s.Image); err != nil {
+		return "image", err
 	}
 	if err := s.checkOAuth(); err != nil {
 		return "oauth", err

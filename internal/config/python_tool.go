@@ -26,6 +26,7 @@ type PythonTool struct {
 	Workspace   grant.Workspace `yaml:"workspace"`
 	Policy      grant.Own       `yaml:"policy"`
 	Isolation   grant.Isolation `yaml:"isolation"`
+	Image       string          `yaml:"image"`
 	Secrets     []string        `yaml:"secrets"`
 	// Group is DeerFlow's, and is ignored.
 	Group yaml.Node `yaml:"group"`
@@ -66,5 +67,5 @@ func (e PythonTool) check() (key string, err error) {
 	case !matches("^"+dotted+":"+dotted+"$", e.Use):
 		return "use", fmt.Errorf(`use is %.80q; write "module:function", as in "mypackage.tools:my_tool"`, e.Use)
 	}
-	return "", nil
+	return "image", grant.CheckImage(e.Image)
 }

@@ -29,10 +29,14 @@ type Serve struct {
 	// LinkLifetime is how long such a link lasts.
 	LinkLifetime time.Duration `yaml:"link_lifetime"`
 	Folders      []Folder      `yaml:"folders"`
-	Quotas       Quotas        `yaml:"quotas"`
+	// Images holds globs over the images that clients may name.
+	Images []string `yaml:"images"`
+	Quotas Quotas   `yaml:"quotas"`
 	// Drain is how long a shutdown waits for running calls.
 	Drain time.Duration `yaml:"drain"`
 }
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`)
 
 // TLS names a certificate chain and its key, as PEM files.
 type TLS struct {

@@ -20,5 +20,6 @@ policy:
   flags: {allow_tmp: false, allow_home: true}
 workspace: write
 isolation: namespaces
+image: debian:12
 enabled_tools: ["fs:*", system:shell]
 shell: {allow: [mytool], unlisted: deny}

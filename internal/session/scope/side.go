@@ -40,6 +40,8 @@ type Confinement struct {
 	Secrets []string
 	// Isolation is its kind of sandbox. Empty means the session's.
 	Isolation string
+	// Image is its root file system. Empty means the host's system, or for what a model wrote, the session's image.
+	Image string
 	// Created says that a model wrote it.
 	Created bool
 }
@@ -72,6 +74,9 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
 	if c.Isolation != "" && box.KindOf(c.Isolation).WeakerThan(s.options.Isolation) {
 		return nil, tool.Errorf(tool.Unavailable, "%s asks for isolation: %s, which is weaker than the runtime's %s", c.Name, c.Isolation, s.options.Isolation).
 			WithHint("remove its isolation key")
+	}
+	if c.Image != "" {
+		return nil, tool.Errorf(tool.Unavailable, "%s: this build cannot run a tool on an image", c.Name)
 	}
 	granted, withheld, err := s.secretsFor(ctx, c)
 	if err != nil {

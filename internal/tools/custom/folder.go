@@ -67,6 +67,7 @@ func readFolder(host *hostfs.Reader, dir string, trusted bool) *folder {
 	if err == nil {
 		err = f.decode(data, trusted)
 	}
+	f.Image = grant.ImageFrom(dir, f.Image)
 	// Even a broken tool's code is protected: it may be mended later.
 	if err = errors.Join(err, f.survey(host)); err != nil {
 		f.broken = fmt.Errorf("%s: %w", f.file(), err)
@@ -118,6 +119,10 @@ func (f *folder) survey(host *hostfs.Reader) error {
 	if info := host.Lstat(f.dir); info != nil && !info.IsDir() {
 		f.outside = append(f.outside, f.dir)
 	}
+	for _, file := range grant.ImageFiles(f.Image) {
+		fingerprint(host, sum, file)
+		f.outside = append(f.outside, file)
+	}
 	for i, arg := range f.Run {
 		if path, ok := f.codeIn(host, arg, i == 0); ok {
 			fingerprint(host, sum, path)
@@ -144,7 +149,7 @@ var scriptEndings = []string{".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", 
 
 // codeIn returns the program or script outside the folder that a word of run names.
 func (f *folder) codeIn(host *hostfs.Reader, word string, program bool) (string, bool) {
-	if filepath.IsLocal(word) || !program && !slices.Contains(scriptEndings, filepath.Ext(word)) {
+	if filepath.IsLocal(word) || f.Image != "" && filepath.IsAbs(word) || !program && !slices.Contains(scriptEndings, filepath.Ext(word)) {
 		return "", false
 	}
 	if !filepath.IsAbs(word) {
@@ -187,7 +192,7 @@ func (f *folder) policy(session policy.Policy) (policy.Policy, error) {
 func (f *folder) tool(s *scope.Scope) (tool.Tool, scope.Confinement) {
 	confine := func() (scope.Confinement, error) {
 		p, err := f.policy(s.Policy)
-		return scope.Confinement{Name: "tool " + f.Name, Program: f.dir, Policy: p, Secrets: f.Secrets, Isolation: string(f.Isolation)}, err
+		return scope.Confinement{Name: "tool " + f.Name, Program: f.dir, Policy: p, Secrets: f.Secrets, Isolation: string(f.Isolation), Image: f.Image}, err
 	}
 	first, err := confine()
 	return f.describe(first.Policy, err, func(ctx context.Context, call *scope.Call, args json.RawMessage) (any, error) {

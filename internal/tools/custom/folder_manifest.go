@@ -34,15 +34,16 @@ type manifest struct {
 	Workspace   grant.Workspace `yaml:"workspace"`
 	Policy      grant.Own       `yaml:"policy"`
 	Isolation   grant.Isolation `yaml:"isolation"`
+	Image       string          `yaml:"image"`
 	Secrets     []string        `yaml:"secrets"`
 	// Group is DeerFlow's, and means nothing here.
 	Group yaml.Node `yaml:"group"`
 }
 
-// decode fills m from a file's content. expand fills in ~ and ${VAR} in the
-// policy. The other keys are left as written: a description goes to a model,
+// decode fills m from a file's content. In a person's file, which is trusted, it fills in ~ and ${VAR} in the
+// policy and the image. The other keys are left as written: a description goes to a model,
 // and a command may hold a shell's own variables.
-func (m *manifest) decode(data []byte, expand bool) error {
+func (m *manifest) decode(data []byte, trusted bool) error {
 	root, err := yamlfile.Parse(data)
 	if err != nil {
 		return err
@@ -55,9 +56,11 @@ func (m *manifest) decode(data []byte, expand bool) error {
 			return yamlfile.At(node, fmt.Errorf("version %d is newer than this Mitten reads (%d): upgrade Mitten", n, formatVersion))
 		}
 	}
-	if node := yamlfile.Find(root, "policy"); node != nil && expand {
-		if err := yamlfile.Expand(node); err != nil {
-			return err
+	for _, key := range []string{"policy", "image"} {
+		if node := yamlfile.Find(root, key); node != nil && trusted {
+			if err := yamlfile.Expand(node); err != nil {
+				return err
+			}
 		}
 	}
 	switch err := yamlfile.Decode(root, m); {
@@ -67,8 +70,10 @@ func (m *manifest) decode(data []byte, expand bool) error {
 		return errors.New("run is missing: give the program and its arguments, as in run: [python3, main.py]")
 	case strings.TrimSpace(m.Description) == "":
 		return errors.New("description is missing: say what the tool does, since a model chooses by it")
+	case m.Image != "" && !trusted:
+		return errors.New("a tool that a model wrote cannot name an image: it runs on its session's")
 	}
-	return nil
+	return yamlfile.At(yamlfile.Find(root, "image"), grant.CheckImage(m.Image))
 }
 
 // schema is a JSON Schema that was written as YAML.

@@ -10,10 +10,13 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/session/grant"
 )
 
 // program is where a server's code lies on the host.
 type program struct {
+	// image is where the rest lies, with its path made absolute, or "" for the host.
+	image string
 	// args is the command with the paths of its code made absolute.
 	args []string
 	cwd  string
@@ -43,6 +46,9 @@ func among(word, list string) bool { return slices.Contains(strings.Fields(list)
 // locate finds a server's code. Arguments that name data get no grant.
 func locate(host *hostfs.Reader, s server) program {
 	base, _ := filepath.Abs(filepath.Dir(s.Source))
+	if s.Image != "" {
+		return program{image: grant.ImageFrom(base, s.Image), args: slices.Concat([]string{s.Command}, s.Args)}
+	}
 	p := program{args: slices.Concat([]string{s.Command}, s.Args)}
 	if s.Cwd != "" {
 		p.cwd = hostfs.Anchor(base, s.Cwd)

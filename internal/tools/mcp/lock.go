@@ -55,7 +55,7 @@ type lock struct {
 func lockPath(state, name string, s server) string {
 	identity := []string{name, s.Source}
 	if resolved, err := filepath.EvalSymlinks(s.Source); s.Source == "" || !new(hostfs.Reader).IsFile(s.Source) {
-		identity = slices.Concat([]string{name, "", s.URL, s.Cwd, s.Command}, s.Args)
+		identity = slices.Concat([]string{name, "", s.URL, s.Cwd, s.Image + s.Command}, s.Args)
 	} else if err == nil {
 		identity[1] = resolved
 	}

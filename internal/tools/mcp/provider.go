@@ -29,7 +29,7 @@ func New(host *hostfs.Reader, servers map[string]config.MCPServer) (scope.Provid
 		if _, err := servers[name].Check(); err != nil {
 			return nil, fmt.Errorf("mcp_servers.%s: %w", name, err)
 		}
-		if servers[name].Command != "" {
+		if servers[name].URL == "" {
 			p.programs[name] = locate(host, server(servers[name]))
 		}
 	}
@@ -41,7 +41,7 @@ func (p *provider) names() []string { return slices.Sorted(maps.Keys(p.servers))
 func (p *provider) Code() []string {
 	var code []string
 	for _, program := range p.programs {
-		code = slices.Concat(code, program.code, program.onPath, program.linked)
+		code = slices.Concat(code, program.code, program.onPath, program.linked, grant.ImageFiles(program.image))
 	}
 	return outermost(code)
 }

@@ -56,7 +56,7 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 	}
 	k.confinement = scope.Confinement{
 		Name: "mcp_servers." + k.name, Program: lockPath("", k.name, k.entry),
-		Policy: p, Secrets: config.MCPServer(k.entry).SecretNames(), Isolation: string(k.entry.Isolation),
+		Policy: p, Secrets: config.MCPServer(k.entry).SecretNames(), Isolation: string(k.entry.Isolation), Image: k.program.image,
 	}
 	if config.MCPServer(k.entry).CanLogIn() {
 		k.account = newAccount(k.scope, k.name, k.entry, p)

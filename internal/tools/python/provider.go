@@ -18,6 +18,7 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -45,7 +46,7 @@ func New(host *hostfs.Reader, c config.PythonTools, configFile string) scope.Pro
 func (p *provider) Code() []string {
 	var files []string
 	for _, s := range p.sources {
-		files = append(files, s.files...)
+		files = slices.Concat(files, s.files, grant.ImageFiles(s.Image))
 	}
 	slices.Sort(files)
 	return slices.Compact(files)
@@ -125,7 +126,7 @@ func (w *worker) describe() (tool.Tool, error) {
 	if err != nil {
 		return tool.Tool{}, err
 	}
-	w.confinement = scope.Confinement{Name: "python:" + w.Name, Program: w.Use + " " + w.Path, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation)}
+	w.confinement = scope.Confinement{Name: "python:" + w.Name, Program: w.Use + " " + w.Path, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation), Image: w.Image}
 	t := tool.Tool{Name: w.Name, OwnTimeout: true, Run: scope.Handler(w.run)}
 	w.scope.Confine(w.Name, w.confinement)
 	if err := w.start(w.life); err != nil {
@@ -139,7 +140,7 @@ func (w *worker) describe() (tool.Tool, error) {
 		return t, fmt.Errorf("its description and schema are malformed, or over %d KiB; shorten them", maxDefinition>>10)
 	}
 	t.Description, t.Parameters = cmp.Or(w.Description, d.Description, "Calls "+w.Use+"."), d.Parameters
-	all, err := json.Marshal([]any{w.Use, w.program, w.Secrets, p, code, w.definition})
+	all, err := json.Marshal([]any{w.Use, w.Image + w.program, w.Secrets, p, code, w.definition})
 	t.Version = fmt.Sprintf("%x", sha256.Sum256(all))
 	return t, err
 }

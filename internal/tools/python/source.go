@@ -1,6 +1,7 @@
 package python
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -30,7 +31,11 @@ type source struct {
 func locate(host *hostfs.Reader, e config.PythonTool, configFile string) source {
 	dir := filepath.Dir(configFile)
 	s := source{PythonTool: e, configFile: configFile}
-	s.installation, s.fault = findInstallation(host, e.Python, dir)
+	if s.Image = grant.ImageFrom(dir, e.Image); s.Image == "" {
+		s.installation, s.fault = findInstallation(host, e.Python, dir)
+	} else {
+		s.program = cmp.Or(e.Python, "python3") // the sandbox looks it up
+	}
 	if e.Path == "" {
 		return s
 	}
@@ -61,7 +66,10 @@ func (s source) confine(host *hostfs.Reader, session policy.Policy) (policy.Poli
 			p = p.AllowRead(file)
 		}
 	}
-	if err := s.checkElsewhere(session, p, editables(host, prefixOf(s.program))); err != nil || s.Path == "" {
+	if s.Image == "" {
+		err = s.checkElsewhere(session, p, editables(host, prefixOf(s.program)))
+	}
+	if err != nil || s.Path == "" {
 		return p, nil, err
 	}
 	private, links, digest, err := survey(host, hostfs.Real(s.Path))
