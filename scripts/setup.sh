@@ -10,6 +10,7 @@ node_clients=(@modelcontextprotocol/conformance@0.2.0-alpha.12 @bufbuild/buf@1.7
 agent_clients=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.61.0)
 grpcurl_version=1.9.3
 node_version=22.22.3
+debian_packages=python3,python3-pip,git
 browser_driver=playwright-core@1.66.1
 
 # Each entry is a program, then the Debian packages that bring it.
@@ -20,6 +21,7 @@ system_packages=(
 	"redis-server redis-server" "redis-cli redis-tools" "runsc runsc" "chromium chromium"
 	"g++ g++" "cmake cmake" "jq jq" "less less" "vim vim" "ssh-keygen openssh-client" "valgrind valgrind" "pdftotext poppler-utils"
 	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs"
+	"newuidmap uidmap" "runc runc" "busybox busybox-static" "bash-static bash-static" "mmdebstrap mmdebstrap"
 )
 
 # Root's home is closed to the ordinary user who runs the tests a second time.
@@ -153,6 +155,32 @@ install_runsc() {
 		) 9>"$cache/runsc.lock"
 	fi
 	[[ ! -x $folder/usr/bin/runsc ]] || export MITTEN_TEST_RUNSC=$folder/usr/bin/runsc
+}
+
+# The files of a Debian image, for imagetest.Debian. They are made in the background, and finish_debian waits.
+start_debian() {
+	local tar=$cache/debian-bookworm-${debian_packages//,/-}.tar
+	command -v mmdebstrap >/dev/null || return 0
+	mkdir -p "$cache"
+	(
+		flock 9
+		[[ ! -e $tar ]] || exit 0
+		echo "== making $tar"
+		# shellcheck disable=SC2016
+		mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p)
+		# In a mount namespace, so that an interrupted run leaves no mount behind.
+		((EUID != 0)) || apart=(unshare --mount)
+		"${apart[@]}" mmdebstrap --quiet --variant=apt --include="$debian_packages" --format=tar \
+			--dpkgopt='path-exclude=/usr/share/'{doc,man,info,locale}'/*' bookworm "$tar.new" "$mirror"
+		mv "$tar.new" "$tar"
+	) 9>"$cache/debian.lock" </dev/null &
+	debian_pid=$! debian_tar=$tar
+}
+
+finish_debian() {
+	if [[ -n ${debian_pid-} ]] && wait "$debian_pid"; then
+		export MITTEN_TEST_DEBIAN=$debian_tar
+	fi
 }
 
 # What drives the system's Chromium for the console's test. It downloads no browser.

@@ -4,6 +4,7 @@ package launch
 
 import (
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"unsafe"
@@ -31,7 +32,10 @@ var setupCapabilities = []int{
 }
 
 // InNamespaces starts PID 1 of fresh namespaces. name is its argv[0], which chooses its entry point.
-func InNamespaces(name string) (Child, error) { return begin(name, namespaces, keepCapabilities) }
+// more are capabilities that it needs beside those of a sandbox's set-up.
+func InNamespaces(name string, more ...int) (Child, error) {
+	return begin(name, namespaces, func(script *vfork.Script) { keepCapabilities(script, slices.Concat(setupCapabilities, more)) })
+}
 
 // OnHost starts a first process with no namespaces. prepare adds to what it does before its exec.
 func OnHost(name string, prepare func(*vfork.Script)) (Child, error) { return begin(name, 0, prepare) }
@@ -41,15 +45,15 @@ func Environment() []string {
 	return []string{"GOMAXPROCS=" + strconv.Itoa(max(2, min(runtime.NumCPU(), 8))), "GODEBUG=containermaxprocs=0,updatemaxprocs=0"}
 }
 
-func keepCapabilities(script *vfork.Script) {
+func keepCapabilities(script *vfork.Script, capabilities []int) {
 	var kept uint32
-	for _, capability := range setupCapabilities {
+	for _, capability := range capabilities {
 		kept |= 1 << capability
 	}
 	script.Call("keep capabilities", unix.SYS_CAPSET,
 		unsafe.Pointer(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}),
 		unsafe.Pointer(&[2]unix.CapUserData{{Effective: kept, Permitted: kept, Inheritable: kept}}))
-	for _, capability := range setupCapabilities {
+	for _, capability := range capabilities {
 		script.Call("keep a capability", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
 	}
 }
