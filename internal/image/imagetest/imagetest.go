@@ -69,9 +69,10 @@ func Layer(t testing.TB, entries ...Entry) []byte {
 
 // An Image is layers, from the bottom up, and what its config says.
 type Image struct {
-	Layers     [][]byte
-	Env        []string
-	WorkingDir string
+	Layers          [][]byte
+	Env             []string
+	WorkingDir      string
+	Entrypoint, Cmd []string
 }
 
 // Config returns the image's config, for this machine.
@@ -82,7 +83,7 @@ func (i Image) Config() []byte {
 	}
 	config, _ := json.Marshal(map[string]any{
 		"os": "linux", "architecture": runtime.GOARCH,
-		"config": map[string]any{"Env": i.Env, "WorkingDir": i.WorkingDir},
+		"config": map[string]any{"Env": i.Env, "WorkingDir": i.WorkingDir, "Entrypoint": i.Entrypoint, "Cmd": i.Cmd},
 		"rootfs": map[string]any{"type": "layers", "diff_ids": ids},
 	})
 	return config
@@ -132,7 +133,7 @@ func TinyImage(t testing.TB, more ...Entry) Image {
 			entries = append(entries, Symlink("usr/bin/"+name, "busybox"))
 		}
 	}
-	return with(t, Image{[][]byte{Layer(t, entries...)}, []string{searchPath, "IMAGE=tiny"}, "/app"}, more)
+	return with(t, Image{Layers: [][]byte{Layer(t, entries...)}, Env: []string{searchPath, "IMAGE=tiny"}, WorkingDir: "/app"}, more)
 }
 
 // Tiny is the archive of [TinyImage].

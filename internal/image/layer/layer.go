@@ -21,6 +21,9 @@ type Base struct {
 	ImageID string `json:"image_id,omitempty"`
 	// Env is the image's environment.
 	Env []string `json:"env,omitempty"`
+	// Entrypoint and Cmd are what the image runs unless told otherwise. Only an MCP server is started by them.
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
 	// Workdir is the image's working folder, or where a checkpoint's session saw its workspace.
 	Workdir string `json:"workdir,omitempty"`
 	// Layers names them from the bottom up. The first ImageLayers are the image's.
