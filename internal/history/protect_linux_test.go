@@ -86,13 +86,27 @@ func TestNoRepositoryRunsWhatTheAgentWrote(t *testing.T) {
 				t.Errorf("%s: %s", script, s.Text())
 			}
 		}
-		r.has("ls -d y/.git x/.git/commondir x/.git/config.worktree 2>/dev/null || true", "")
+		r.has("ls -d y/.git x/.git/commondir 2>/dev/null || true; git config -lf x/.git/config.worktree", "core.repositoryformatversion=0")
 		// A descriptor that is still open, and a name in a folder that becomes git's later.
 		r.sh("exec 3> x/.git/next; cat x/.git/config >&3; mv x/.git/next x/.git/config; " + evil + " >&3")
 		r.sh("mkdir -p late/{objects,refs}; exec 3> late/config; cp head late/HEAD; mv late y/.git; " + evil + " >&3")
 		r.outside("for d in . old x y plain; do git -C $d status; done >/dev/null 2>&1 || true; test ! -e " + canary)
 		// The control: such a key does run.
 		r.outside("git -C x config core.fsmonitor 'touch " + canary + "'; git status; test -e " + canary)
+	})
+}
+
+func TestARepositoryThatIsMovedInLosesNothingOfItsConfig(t *testing.T) {
+	eachKind(t, func(t *testing.T, config string) {
+		r := start(t, config, "")
+		s := r.sh(`git init -q $HOME/made; git -C $HOME/made remote add origin https://example.com/a.git
+			git -C $HOME/made config alias.hi '!echo hi'; cat $HOME/made/.git/config; mv $HOME/made .`)
+		if denials := fmt.Sprint(s.Denials); !strings.Contains(denials, "alias.hi") || !strings.Contains(denials, "as a comment") {
+			t.Errorf("got %s", s.Text())
+		}
+		r.has("git -C made remote get-url origin; git -C made config alias.hi || echo unset", "https://example.com/a.git\nunset")
+		r.has("sed -n 's/^# //p' made/.git/config | tail -n +2", strings.TrimSpace(s.Stdout))
+		r.sh("git -C made config user.name Ada")
 	})
 }
 
@@ -210,6 +224,12 @@ func TestAnAgentsOwnSecretFileStaysItsOwn(t *testing.T) {
 	for _, session := range []*rig{r, r.another()} {
 		if got := session.sh("cat .env api/.env.test prod.env .env.local").Stdout; got != "A=one\nB=2\nC=3\nD=4\n" {
 			t.Errorf("got %q", got)
+		}
+	}
+	for _, change := range []string{"echo A=2 > .env", "rm .env", "mv .env other"} {
+		r.ok(r.undo(r.sh(change).ID))
+		if got := r.sh("cat .env").Stdout + r.another().sh("cat .env").Stdout; got != "A=one\nA=one\n" {
+			t.Errorf("after an undo of %s: got %q", change, got)
 		}
 	}
 	// Once the user has put a key in it, it is theirs.

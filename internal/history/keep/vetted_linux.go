@@ -58,6 +58,10 @@ func (x *change) install(source, target file, as, old string) error {
 	if err != nil {
 		return err
 	}
+	return x.installText(text, source.state.Mode, target, as, old)
+}
+
+func (x *change) installText(text string, mode uint32, target file, as, old string) error {
 	if why := x.judge().Vet(as, old, text); why != "" {
 		return x.refuse(protect.Refusal{Kind: protect.Protected, Path: as, Why: why})
 	}
@@ -71,7 +75,7 @@ func (x *change) install(source, target file, as, old string) error {
 	}
 	out := os.NewFile(uintptr(fd), draft.name)
 	defer out.Close()
-	_ = unix.Fchmod(fd, source.state.Mode&0o777) // some file systems have no modes
+	_ = unix.Fchmod(fd, mode&0o777) // some file systems have no modes
 	if _, err = out.WriteString(protect.Marked(as, text)); err == nil {
 		x.made(fd, "", unix.AT_EMPTY_PATH)
 		err = unix.Renameat(draft.dir, draft.name, target.dir, target.name)
@@ -195,12 +199,21 @@ func (x *change) publishOne(s *staged, final bool) (err error) {
 		return err
 	}
 	text, _ := source.text()
-	if old, _ := target.text(); !final && x.judge().Vet(s.path, old, text) != "" {
+	old, _ := target.text()
+	why := x.judge().Vet(s.path, old, text)
+	if !final && why != "" {
 		return nil // it may be half written
 	}
 	version := source.state.Version()
 	source.state.Mode = target.state.Mode
-	if err = x.replace(source, target); err == nil {
+	if why != "" && isConfig(s.path) {
+		// Its writer has been told of success, and mv has removed the original by now.
+		_ = x.refuse(protect.Refusal{Kind: protect.Protected, Path: s.path, Why: "what was refused is kept there as a comment: " + why})
+		err = x.installText(x.judge().Disarm(s.path, text), target.state.Mode, target, s.path, old)
+	} else {
+		err = x.replace(source, target)
+	}
+	if err == nil {
 		s.seen = version
 	} else if errors.Is(err, unix.EROFS) && target.state.Size == 0 { // git fails on an empty pointer
 		_ = unix.Unlinkat(dir, target.name, 0)

@@ -51,17 +51,38 @@ func (j Judge) vetConfig(dir, old, text string) (why string) {
 	if !whole {
 		return "git's config must be well formed, so that it can be checked"
 	}
-	// Git fetches from a promisor unasked, and a fetch from a folder obeys that folder's config.
-	promised := slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Key == "promisor" || s.Key == "partialclone" })
-	local := slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Section == "remote" && s.Key == "url" && isLocal(s.Value) })
+	localPromisor := hasLocalPromisor(settings)
 	for _, s := range settings {
-		if !slices.Contains(had, s) && !j.allows(dir, s, promised && local) {
+		if !slices.Contains(had, s) && !j.allows(dir, s, localPromisor) {
 			key := strings.ReplaceAll(s.Section+"."+s.Subsection+"."+s.Key, "..", ".")
 			return "git's key " + display.Printable(key, 200) + " is not among those known to run no code outside the sandbox; " +
 				"pass it to one command with git -c, or allow changes with --write .git, or write_paths: [.git]"
 		}
 	}
 	return ""
+}
+
+// Disarm returns a config that passes and loses nothing: the settings of text that are allowed, and then all of it as a comment.
+func (j Judge) Disarm(file, text string) string {
+	var out strings.Builder
+	settings, _ := gitconfig.Settings(text)
+	localPromisor := hasLocalPromisor(settings)
+	for _, s := range settings {
+		if j.allows(path.Dir(file), s, localPromisor) {
+			out.WriteString(s.String())
+		}
+	}
+	out.WriteString("# Mitten refused a part of this config. As it was written:\n")
+	for line := range strings.Lines(strings.ReplaceAll(text, "\x00", "")) {
+		out.WriteString("# " + strings.TrimSuffix(line, "\n") + "\n")
+	}
+	return out.String()
+}
+
+// hasLocalPromisor matters since git fetches from a promisor unasked, and a fetch from a folder obeys that folder's config.
+func hasLocalPromisor(settings []gitconfig.Setting) bool {
+	return slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Key == "promisor" || s.Key == "partialclone" }) &&
+		slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Section == "remote" && s.Key == "url" && isLocal(s.Value) })
 }
 
 func (j Judge) allows(dir string, s gitconfig.Setting, localPromisor bool) bool {
