@@ -28,7 +28,7 @@ type judge struct {
 
 // decide returns the record that follows from old, and sets hidden.
 func (j *judge) decide(old record) record {
-	next := record{Version: version, Full: old.Full, Hidden: slices.Clone(old.Hidden), Visible: map[string]string{}, Own: maps.Clone(old.Own)}
+	next := record{Version: version, Full: old.Full, Hidden: slices.Clone(old.Hidden), Visible: map[string]string{}, Own: maps.Clone(old.Own), Wrote: old.Wrote}
 	wasHidden := old.names()
 	j.hidden = nil
 	for _, name := range slices.Sorted(maps.Keys(j.files)) {

@@ -1,9 +1,13 @@
 package secretfile
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"io"
 	"maps"
 	"net/url"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -13,7 +17,8 @@ import (
 	"github.com/mitten/mitten/internal/history/journal"
 )
 
-// A file that a sandbox wrote holds nothing that it has not seen, so it stays visible. That lasts until anything else changes it.
+// A file that a sandbox wrote holds nothing that it has not seen, so it stays visible. That lasts until anything else changes it,
+// and holds again when that content is put back, as by an undo.
 
 // A claim is a name that a sandbox is writing.
 type claim struct {
@@ -31,11 +36,30 @@ func spell(state journal.State) string { return fmt.Sprint(state.Version()) }
 
 func (s *Set) isOwn(known record, name string) bool {
 	c, recorded := s.claims[name], known.Own[key(name)]
-	if c == nil && recorded == "" {
+	if c == nil && recorded == "" && known.Wrote[key(name)] == nil {
 		return false
 	}
 	now := s.stateOf(name)
-	return now.Type() == journal.Regular && (c != nil && (c.id == journal.ID{} || c.id == now.ID) || recorded == spell(now))
+	return now.Type() == journal.Regular && (c != nil && (c.id == journal.ID{} || c.id == now.ID) || recorded == spell(now) ||
+		slices.Contains(known.Wrote[key(name)], s.digest(name, now)))
+}
+
+// digest stands for the content of a regular file, if that is still as it was found. It is "" in doubt, and for an empty one.
+func (s *Set) digest(name string, found journal.State) string {
+	if found.Size == 0 || found.Size > maxSettingsBytes {
+		return ""
+	}
+	file, err := os.OpenFile(path.Join(s.workspace, name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	sum := sha256.New()
+	_, err = io.CopyN(sum, file, found.Size)
+	if now, _, _ := journal.Look(int(file.Fd()), "", unix.AT_EMPTY_PATH); err != nil || now.Version() != found.Version() {
+		return ""
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:16])
 }
 
 // Claim comes before a sandbox's change to a file. fresh says that another file will take the name.
@@ -70,13 +94,13 @@ func (s *Set) Claimed(file string, id journal.ID) {
 func (s *Set) Release(by uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	left := map[string]string{}
+	left, digests := map[string]string{}, map[string]string{}
 	for name, c := range s.claims {
 		if c.by != by {
 			continue
 		}
 		if now := s.stateOf(name); now.ID == c.id && now.Type() == journal.Regular {
-			left[key(name)] = spell(now)
+			left[key(name)], digests[key(name)] = spell(now), s.digest(name, now)
 		}
 		delete(s.claims, name)
 		s.settled = false
@@ -91,7 +115,21 @@ func (s *Set) Release(by uint64) error {
 				own[escaped] = version
 			}
 		}
-		r.Own = own
+		r.Own, r.Wrote = own, withDigests(r.Wrote, digests)
 		return r
 	})
+}
+
+// withDigests returns a copy of wrote with the latest digests added.
+func withDigests(wrote map[string][]string, digests map[string]string) map[string][]string {
+	next := map[string][]string{}
+	if len(wrote) < maxRecorded { // what is forgotten is hidden, which is safe
+		maps.Copy(next, wrote)
+	}
+	for name, digest := range digests {
+		if old := next[name]; digest != "" && !slices.Contains(old, digest) {
+			next[name] = append([]string{digest}, old[:min(len(old), maxDigests-1)]...)
+		}
+	}
+	return next
 }

@@ -18,6 +18,7 @@ import (
 const (
 	version        = 2
 	maxRecorded    = 4096
+	maxDigests     = 32
 	maxRecordBytes = 64 << 20
 )
 
@@ -30,6 +31,8 @@ type record struct {
 	Visible map[string]string `json:"visible,omitempty"` // name to the file's identity
 	// Own holds the files that a sandbox wrote, each as it was left.
 	Own map[string]string `json:"own,omitempty"`
+	// Wrote holds, by name, the digests of the last contents that sandboxes left there.
+	Wrote map[string][]string `json:"wrote,omitempty"`
 	// Full says that a hidden name did not fit. It could be any name, so no
 	// further file becomes visible.
 	Full bool `json:"full,omitempty"`
@@ -56,7 +59,8 @@ func (r record) names() map[string]bool {
 }
 
 func (r record) equal(o record) bool {
-	return r.Version == o.Version && r.Full == o.Full && slices.Equal(r.Hidden, o.Hidden) && maps.Equal(r.Visible, o.Visible) && maps.Equal(r.Own, o.Own)
+	return r.Version == o.Version && r.Full == o.Full && slices.Equal(r.Hidden, o.Hidden) && maps.Equal(r.Visible, o.Visible) && maps.Equal(r.Own, o.Own) &&
+		maps.EqualFunc(r.Wrote, o.Wrote, slices.Equal)
 }
 
 // update applies change to the latest record, which other processes share.
