@@ -189,6 +189,30 @@ func TestAMirrorsTokenOnlyFetchesFromIt(t *testing.T) {
 	}
 }
 
+func TestATokenInAMirrorsPathGoesThereAlone(t *testing.T) {
+	h := newNetworkHost(t, "curl")
+	h.token = "kX3vQ9aTzL0pWn7B"
+	requests := make(chan string, 1)
+	mirror := h.serve("svc.test", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests <- r.URL.Path + " " + r.Header.Get("X-Token")
+		fmt.Fprint(w, r.URL.Path) // as an index links to its files
+	}))
+	h.write(h.home+"/.config/pip/pip.conf", "[global]\nindex-url = "+mirror.url+"/"+h.token+"/simple\n")
+	a := h.connect(append(h.shut(""), "--net", mirror.host())...)
+	h.wantNoToken(a)
+	inside := a.succeeds("basename $(dirname $PIP_INDEX_URL)")
+	for flags, want := range map[string]string{
+		"$PIP_INDEX_URL/a/": "/REAL/simple/a/ ",
+		"$PIP_INDEX_URL/" + inside + " -H 'X-Token: " + inside + "'": "/REAL/simple/" + inside + " " + inside,
+		"$PIP_INDEX_URL -X PUT": "/" + inside + "/simple ",
+	} {
+		a.succeeds("curl -sS " + flags + " | grep ^/" + inside + "/simple")
+		if got := strings.ReplaceAll(<-requests, h.token, "REAL"); got != want {
+			t.Errorf("%s reached the mirror as %q", flags, got)
+		}
+	}
+}
+
 func TestSettingsThatASandboxCanWriteLendNothing(t *testing.T) {
 	h := newNetworkHost(t)
 	text := "registry=https://svc.test/\n//svc.test/:_authToken=${API_TOKEN}\n"

@@ -34,7 +34,9 @@ func (b *Box) openGateway(spec *backend.Spec, o Options) (err error) {
 	if n.Mirrors, err = plan.Mirrors(spec.Policy, spec.Plan); err != nil {
 		return err
 	}
+	inPath := map[string]string{}
 	for _, t := range n.Mirrors.Tokens {
+		inPath[t.Placeholder] = t.After
 		secrets = append(secrets, gateway.Secret{Name: "of a mirror", Value: t.Value, Placeholder: t.Placeholder, Hosts: []policy.Destination{t.Host}, ReadOnly: true})
 	}
 	for _, s := range n.Lent {
@@ -47,7 +49,7 @@ func (b *Box) openGateway(spec *backend.Spec, o Options) (err error) {
 		n.Withheld = append(n.Withheld, plan.Secret(s))
 	}
 	if b.gateway, err = gateway.New(gateway.Options{
-		Network: spec.Policy.Network, Hosts: spec.Policy.Hosts, Secrets: secrets, Opened: o.Opened, Owner: o.Owner,
+		Network: spec.Policy.Network, Hosts: spec.Policy.Hosts, Secrets: secrets, InPath: inPath, Opened: o.Opened, Owner: o.Owner,
 		Mirrors: slices.Concat(slices.Collect(maps.Values(n.Mirrors.Servers))...),
 	}); err != nil {
 		return err

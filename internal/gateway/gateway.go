@@ -28,6 +28,8 @@ type Options struct {
 	// Hosts pins names to addresses. A pin allows nothing by itself.
 	Hosts   map[string]string
 	Secrets []Secret
+	// InPath maps the placeholder of a secret that is a part of a URL's path to the path before it. It is put nowhere else.
+	InPath map[string]string
 	// Opened adds to Network while the gateway runs.
 	Opened *Opened
 	// Mirrors are where the user's packages come from. They only make hints exact.
@@ -107,6 +109,7 @@ func New(o Options) (*Gateway, error) {
 		if err != nil {
 			return nil, fmt.Errorf("secret %s: %w", s.Name, err)
 		}
+		checked.after = o.InPath[s.Placeholder]
 		g.secrets = append(g.secrets, checked)
 	}
 	// One placeholder may begin with another, and must then be tried first.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -29,6 +30,7 @@ type secret struct {
 	name, value, placeholder string
 	hosts                    rules
 	readOnly                 bool
+	after                    string
 }
 
 func newSecret(s Secret) (secret, error) {
@@ -78,7 +80,9 @@ func basicCredentials(value string) (encoded, plain string, ok bool) {
 func substitute(header http.Header, secrets []secret) (made []redact.Pair) {
 	var swaps []string
 	for _, s := range secrets {
-		swaps = append(swaps, s.placeholder, s.value)
+		if s.after == "" {
+			swaps = append(swaps, s.placeholder, s.value)
+		}
 	}
 	replacer := strings.NewReplacer(swaps...)
 	for _, values := range header {
@@ -97,6 +101,16 @@ func substitute(header http.Header, secrets []secret) (made []redact.Pair) {
 		}
 	}
 	return made
+}
+
+// substitutePath puts each real value at its own place alone. Elsewhere a server could take it for a name, and reply with it respelt.
+func substitutePath(u *url.URL, secrets []secret) {
+	for _, s := range secrets {
+		if rest, found := strings.CutPrefix(u.EscapedPath(), s.after+s.placeholder); s.after != "" && found && (rest == "" || rest[0] == '/') {
+			u.RawPath = s.after + s.value + rest
+			u.Path, _ = url.PathUnescape(u.RawPath) // each piece comes from an escaped path
+		}
+	}
 }
 
 // inClear explains why a placeholder in a plain HTTP request is not replaced.
@@ -145,6 +159,7 @@ func (g *Gateway) exchange(via http.RoundTripper, req *http.Request, t Target, s
 	if !fetches(out) {
 		secrets = slices.DeleteFunc(slices.Clone(secrets), func(s secret) bool { return s.readOnly })
 	}
+	substitutePath(out.URL, secrets)
 	if made := substitute(out.Header, secrets); made != nil {
 		redactor = redact.New(append(made, g.pairs()...)...)
 	}

@@ -52,6 +52,8 @@ type Set struct {
 type Token struct {
 	Value, Placeholder string
 	Host               policy.Destination
+	// After, for a token that is a part of a URL's path, is the path before it.
+	After string
 }
 
 // Find reads the settings. One that it cannot use becomes a notice.
@@ -128,9 +130,9 @@ func (f *finder) server(text string) (server, bool) {
 }
 
 // lend returns what stands for a value at one server, or "" if the gateway cannot carry it.
-func (f *finder) lend(s server, value, prefix string) string {
+func (f *finder) lend(s server, value, prefix, after string) string {
 	if i := slices.IndexFunc(f.set.Tokens, func(t Token) bool {
-		return t.Value == value && t.Host == s.at && strings.HasPrefix(t.Placeholder, prefix)
+		return t.Value == value && t.Host == s.at && t.After == after && strings.HasPrefix(t.Placeholder, prefix)
 	}); i >= 0 {
 		return f.set.Tokens[i].Placeholder
 	}
@@ -143,13 +145,13 @@ func (f *finder) lend(s server, value, prefix string) string {
 	case len(f.set.Tokens) == maxTokens:
 		f.notice("%v gets no credential: there are more than %d", s.at, maxTokens)
 	default:
-		f.set.Tokens = append(f.set.Tokens, Token{value, prefix + strings.ToLower(rand.Text()), s.at})
+		f.set.Tokens = append(f.set.Tokens, Token{value, prefix + strings.ToLower(rand.Text()), s.at, after})
 		return f.set.Tokens[len(f.set.Tokens)-1].Placeholder
 	}
 	return ""
 }
 
-func (f *finder) token(s server, value string) string { return f.lend(s, value, "mitten_") }
+func (f *finder) token(s server, value string) string { return f.lend(s, value, "mitten_", "") }
 
 // login lends a user and a password as one value, since either may be the secret.
 func (f *finder) login(s server, user, password string) (_, _ string) {
@@ -160,7 +162,7 @@ func (f *finder) login(s server, user, password string) (_, _ string) {
 	if half := cmp.Or(password, user); len(half) >= minToken {
 		f.token(s, half)
 	}
-	user, password, _ = strings.Cut(f.lend(s, user+":"+password, "mitten:"), ":")
+	user, password, _ = strings.Cut(f.lend(s, user+":"+password, "mitten:", ""), ":")
 	return user, password
 }
 
@@ -172,6 +174,8 @@ func (f *finder) inside(s server) string {
 	if u.User = nil; user != "" {
 		u.User = url.UserPassword(user, password)
 	}
+	u.RawPath = f.pathInside(s, s.EscapedPath())
+	u.Path, _ = url.PathUnescape(u.RawPath) // it has been parsed already
 	return u.String()
 }
 

@@ -42,12 +42,13 @@ func (f *finder) npmCredential(s server, values map[string]string) string {
 			data, _ := base64.RawStdEncoding.DecodeString(strings.TrimRight(setting(key), "=")) // npm is as lenient
 			return string(data)
 		}
+		inside := "//" + s.Host + f.pathInside(s, prefix[len("//"+s.Host):])
 		if token := f.token(s, setting("_authToken")); token != "" {
-			return prefix + "/:_authToken=" + token + "\n"
+			return inside + "/:_authToken=" + token + "\n"
 		}
 		user, password, _ := strings.Cut(decoded("_auth"), ":")
 		if user, password = f.login(s, cmp.Or(user, setting("username")), cmp.Or(password, decoded("_password"))); user != "" {
-			return prefix + "/:_auth=" + base64.StdEncoding.EncodeToString([]byte(user+":"+password)) + "\n"
+			return inside + "/:_auth=" + base64.StdEncoding.EncodeToString([]byte(user+":"+password)) + "\n"
 		}
 	}
 	return ""
