@@ -90,6 +90,7 @@ func TestHistoryDiffAndUndoOnTheCommandLine(t *testing.T) {
 	h.mitten(0, "undo", h.history()[0].ID)
 	h.wantAll(h.bash("cat sum.go"), "// mine")
 	h.wantAll(h.mitten(1, "undo", "NOSUCHID"), "no call")
+	h.wantAll(h.mitten(0, "audit", "--json", "--tool", "undo"), `"id":"`+h.history()[0].ID, `"force":true`, "NOSUCHID", "conflict")
 }
 
 func TestPruneFreesWhatNothingNeeds(t *testing.T) {

@@ -123,9 +123,20 @@ func TestARememberedHostLastsUntilItIsRevoked(t *testing.T) {
 	h.connect(append(h.shut(""), "--workspace", h.outside)...).wantReach(server, false)
 	h.connect(h.shut("rules: [{tool: 'network:request', args: {hosts: svc.test}, action: deny}]")...).wantReach(server, false)
 
+	runReaches := func(flags ...string) bool {
+		out, _ := h.command(binary, slices.Concat([]string{"run", "--state", h.state}, flags, []string{"--", "curl", "-sS", server.url})...).Output()
+		return len(server.received()) > 0 && string(out) == "hello"
+	}
+	if !runReaches(h.shut("")...) || runReaches(append(h.shut(""), "--net", "none")...) || runReaches(h.shut("rules: [{tool: 'network:request', action: deny}]")...) {
+		t.Error("mitten run does not reach it, or does where that is forbidden")
+	}
+
 	h.mitten("hosts", "revoke", "svc.test")
 	first.wantReach(server, false)
 	second.wantReach(server, false)
+	if runReaches(h.shut("")...) {
+		t.Error("mitten run still reaches it")
+	}
 	if out, err := h.command(binary, "hosts", "revoke", "svc.test", "--state", h.state).CombinedOutput(); err == nil || !strings.Contains(string(out), "not remembered") {
 		t.Errorf("a second revocation gave %s (%v)", out, err)
 	}

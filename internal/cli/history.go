@@ -157,7 +157,7 @@ exit code is 1. An undo is listed in history too, and undoing it is a redo.`,
 	set.BoolVar(&o.DryRun, "dry-run", false, "check, list what would change, and change nothing")
 	set.BoolVar(&o.Force, "force", false, "replace files that have changed since; undoing the undo gives them back")
 	f := addPlaceFlags(cmd)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if slices.Contains(args, "") {
 			return errors.New("the id is empty; leave it out for the newest call")
 		}
@@ -166,7 +166,7 @@ exit code is 1. An undo is listed in history too, and undoing it is a redo.`,
 			return err
 		}
 		o.ID, o.Author.Call = strings.Join(args, ""), history.Call{ID: rand.Text(), Tool: "undo", User: hostfs.AccountName()}
-		done, err := s.history().Undo(o)
+		done, err := s.undoOnRecord(cmd.Context(), o)
 		if _, conflict := errors.AsType[*history.Conflict](err); conflict && !o.Force {
 			return hint.With(err, "undo the later calls too with --since, choose other paths with --path, or replace these with --force")
 		} else if conflict {

@@ -83,6 +83,9 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	} else if dbErr != nil {
 		return errors.Join(unrecordedRun(dbErr), sb.Close())
 	}
+	if sb, err = s.withRemembered(ctx, db, sb, r); err != nil {
+		return err
+	}
 	reportNotices(sb, r.told)
 	if err := publishPorts(sb, publish); err != nil {
 		return errors.Join(err, sb.Close())

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/internal/store/sqlite"
 	"github.com/mitten/mitten/sandbox"
 	"github.com/mitten/mitten/tool"
 )
@@ -54,6 +56,31 @@ func (s *setup) recordRun(ctx context.Context, db store.Store, c *sandbox.Cmd, r
 			reportError(fmt.Errorf("cannot complete the audit record: %w", err))
 		}
 	}, nil
+}
+
+// undoOnRecord is an undo as a call of the tool "undo". Like any call, it does not happen unless it is recorded.
+func (s *setup) undoOnRecord(ctx context.Context, o history.UndoOptions) (done history.Undone, err error) {
+	args, _ := json.Marshal(map[string]any{"id": o.ID, "since": o.Since, "paths": o.Paths, "dry_run": o.DryRun, "force": o.Force}) // plain data always encodes
+	r := &audit.Record{
+		ID: o.Author.ID, User: o.Author.User, Workspace: s.workspace, Tool: o.Author.Tool, Arguments: args, Decision: "allow", DecidedBy: "the command line",
+	}
+	db, err := sqlite.Open(s.state)
+	trail := audit.New(db, audit.Retention(s.config.Audit))
+	if err == nil {
+		defer db.Close()
+		err = trail.Begin(ctx, r)
+	}
+	if err != nil {
+		return done, fmt.Errorf("nothing was undone, because the audit record cannot be written: %w", err)
+	}
+	done, err = s.history().Undo(o)
+	if r.Outcome, r.Duration = "ok", time.Since(r.Time); err != nil {
+		r.Outcome, r.Error = string(tool.Failed), err.Error()
+	}
+	if err := trail.End(ctx, r); err != nil {
+		reportError(fmt.Errorf("cannot complete the audit record: %w", err))
+	}
+	return done, err
 }
 
 func unrecordedRun(err error) error {

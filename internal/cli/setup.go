@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -26,6 +27,8 @@ type setup struct {
 	config *config.Config
 	// throwaway says that the workspace is never used again.
 	throwaway bool
+	// offline says that the last --net is none.
+	offline bool
 }
 
 func (s *setup) policy() policy.Policy { return s.config.PolicyFor(s.workspace) }
@@ -101,6 +104,7 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 		return nil, fmt.Errorf("--isolation: %w", err)
 	}
 	s := &setup{workspace: workspace, state: config.DefaultState(), config: c}
+	s.offline = len(f.net) > 0 && strings.EqualFold(f.net[len(f.net)-1], "none")
 	if f.state != "" {
 		s.state, err = absolute(f.state)
 	}
