@@ -44,7 +44,10 @@ func noteCgroups(seen *sync.Map) {
 }
 
 func TestAThousandSessionsLeaveNothing(t *testing.T) {
-	const sessions, atOnce = 1000, 4
+	sessions, atOnce := 1000, 4
+	if testing.Short() {
+		sessions = 40
+	}
 	state, workspace, name := t.TempDir(), t.TempDir(), uniqueName()
 	rt, _ := open(t, mitten.WithState(state), load(t, t.TempDir(), anyCommand))
 	daemon, _ := json.Marshal(object{"command": "set -m; exec -a " + name + " sleep 600 &"})

@@ -3,20 +3,21 @@
 # account, and its mounts exist only in a mount namespace of its own.
 
 unused_id() {
-	local id=54321
+	local id=${first_id-54321}
 	while getent passwd "$id" >/dev/null || getent group "$id" >/dev/null; do ((id++)); done
 	echo "$id"
 }
 
 # run_as_user PATTERN PKG... prints what go test -json would. It leaves out the tests that match $skip.
 run_as_user() {
-	local pattern=$1 home=$work/home uid module listed package name
+	local pattern=$1 home source uid module listed package name
 	shift
 	uid=$(unused_id)
+	home=$work/home-$uid source=$work/src-$uid
 
 	# A copy, since the checkout may lie where only root can go.
-	mkdir -p "$home/.cargo" "$work/bin" && cp -aT . "$work/src" || return
-	chown -hR "$uid:$uid" "$home" "$work/src" || return
+	mkdir -p "$home/.cargo" "$work/bin" && cp -aT . "$source" || return
+	chown -hR "$uid:$uid" "$home" "$source" || return
 
 	local lent=() path=
 	lend_toolchains || return
@@ -40,7 +41,7 @@ run_as_user() {
 		go tool test2json -t -p "$package" \
 			unshare --mount --propagation private bash -ec "$(declare -f mount_then_run)"'; mount_then_run "$@"' bash "${lent[@]}" -- \
 			setpriv --reuid "$uid" --regid "$uid" --clear-groups --inh-caps=-all \
-			env -i -C "$work/src${package#"$module"}" "${environment[@]}" \
+			env -i -C "$source${package#"$module"}" "${environment[@]}" \
 			"$name" -test.v=test2json -test.paniconexit0 -test.timeout 15m -test.run "$pattern" -test.skip "${skip-}" </dev/null || true
 	done
 }
