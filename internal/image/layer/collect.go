@@ -51,6 +51,21 @@ func (s Store) Collect(dryRun bool) (freed Freed, err error) {
 	return freed, err
 }
 
+// Sweep removes the drafts that a crash has left, unless someone has a hold. What stays is left for the next time.
+func (s Store) Sweep() {
+	held, err := lock(s.Folder(), syscall.LOCK_EX|syscall.LOCK_NB)
+	if err != nil {
+		return
+	}
+	names, _ := held.Readdirnames(0)
+	hostfs.Unlock(held)
+	for _, name := range names {
+		if strings.HasPrefix(name, draftPrefix) {
+			_ = Remove(filepath.Join(s.Folder(), name))
+		}
+	}
+}
+
 func (s Store) exclude() (*os.File, error) {
 	for start := time.Now(); time.Since(start) < holdTimeout; time.Sleep(2 * time.Millisecond) {
 		if held, err := lock(s.Folder(), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {

@@ -5,7 +5,10 @@
 // [Base] of an image, a checkpoint or a volume names it.
 package layer
 
-import "path/filepath"
+import (
+	"os"
+	"path/filepath"
+)
 
 // MaxLayers bounds a Base, since the kernel takes an overlay's options in one page. Names have at most MaxName bytes.
 const (
@@ -44,3 +47,13 @@ type Store struct{ State string }
 
 // Folder holds them all.
 func (s Store) Folder() string { return filepath.Join(s.State, "layers") }
+
+// Has reports whether all these layers are there.
+func (s Store) Has(names ...string) bool {
+	for _, name := range names {
+		if _, err := os.Lstat(filepath.Join(s.Folder(), name)); err != nil {
+			return false
+		}
+	}
+	return true
+}

@@ -2,8 +2,17 @@
 
 package layer
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"io"
+)
 
 var errUnsupported = errors.New("images and checkpoints need Linux, on amd64 or arm64")
 
 func handOver(string) error { return errUnsupported }
+
+// Unpack needs Linux.
+func (Store) Unpack(context.Context, string, []string, io.Reader, *Budget) error {
+	return errUnsupported
+}
