@@ -53,7 +53,7 @@ func work(control *os.File, run handler) (any, error) {
 		return nil, err
 	}
 	go func() { // the socket closes however the supervisor ends
-		_, _ = control.Read(make([]byte, 1))
+		_, _ = io.Copy(io.Discard, control)
 		unix.Exit(1)
 	}()
 	if err := confine(o, fds); err != nil {

@@ -100,6 +100,9 @@ func send(control *os.File, o order) (in, out *os.File, err error) {
 				return in, out, &os.PathError{Op: "open", Path: path, Err: err}
 			}
 			theirs = append(theirs, tree)
+			if err := lendOwn(o.Folders[i], tree); err != nil {
+				return in, out, err
+			}
 		}
 	}
 	socket, err := control.SyscallConn()
@@ -113,6 +116,20 @@ func send(control *os.File, o order) (in, out *os.File, err error) {
 		err = json.NewEncoder(control).Encode(o)
 	}
 	return in, out, err
+}
+
+func lendOwn(folder Folder, tree int) error {
+	if !folder.Own {
+		return nil
+	}
+	users, err := owners.Namespace()
+	if err == nil {
+		err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(users)})
+	}
+	if err != nil {
+		return &os.PathError{Op: "map the owner of", Path: folder.Path, Err: err}
+	}
+	return nil
 }
 
 var errNoAnswer = errors.New("the worker ended without an answer")

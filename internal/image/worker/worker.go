@@ -32,6 +32,8 @@ type View struct {
 type Folder struct {
 	Path, At string
 	Writable bool
+	// Own shows the files of this process's own user as those of the image's root, also where Mitten is root.
+	Own bool
 }
 
 // An Overlay has its folders in Dir, which is the At of a Folder, and names them from there.

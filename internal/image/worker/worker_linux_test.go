@@ -116,3 +116,14 @@ func TestStreamsAndTheirEnds(t *testing.T) {
 		t.Errorf("after a panic: %v", err)
 	}
 }
+
+// A decoder reads 512 bytes first, and may leave the newline after an order for the next reader.
+func TestAnOrderMayEndWhereItsReaderDoes(t *testing.T) {
+	t.Parallel()
+	frame := len(`{"Folders":null,"Root":null,"Request":["copy",""],"Become":true}`)
+	for size := 510; size <= 513; size++ {
+		if _, err := job.Run(t.Context(), worker.View{}, []string{"copy", strings.Repeat("x", size-frame)}); err != nil {
+			t.Errorf("%d bytes: %v", size, err)
+		}
+	}
+}

@@ -41,6 +41,8 @@ type Process struct {
 	// Started tells it from a later process with the same number.
 	Started uint64
 	Zombie  bool
+	// Stopped says that a signal has stopped all of its threads, and Parked that any others wait for the broker or after a vfork.
+	Stopped, Parked bool
 	// IgnoresInterrupt is set for SIGINT, as in what a shell script starts with &.
 	IgnoresInterrupt bool
 	Threads          int
@@ -104,7 +106,9 @@ func (t Table) get(pid int) (Process, error) {
 	if t.First != 0 && parent == t.First {
 		parent = 1
 	}
+	stopped, parked := t.rest(pid, fields[0])
 	return Process{
+		Stopped: stopped, Parked: parked,
 		PID: pid, Parent: parent, Threads: threads, Started: uint64(field(22)),
 		Zombie:           fields[0] == "Z" && threads <= 1,
 		IgnoresInterrupt: field(33)&(1<<(unix.SIGINT-1)) != 0,
