@@ -55,6 +55,8 @@ type Folder struct {
 type Quotas struct {
 	Sessions          int  `yaml:"sessions"`
 	ConcurrentCalls   int  `yaml:"concurrent_calls"`
+	QueuedCalls       int  `yaml:"queued_calls"`
+	Checkpoints       int  `yaml:"checkpoints"`
 	RequestsPerSecond int  `yaml:"requests_per_second"`
 	Disk              Size `yaml:"disk"`
 }
@@ -97,6 +99,7 @@ func (s Serve) check(node *yaml.Node) error {
 		value int
 	}{
 		{"sessions", s.Quotas.Sessions}, {"concurrent_calls", s.Quotas.ConcurrentCalls},
+		{"queued_calls", s.Quotas.QueuedCalls}, {"checkpoints", s.Quotas.Checkpoints},
 		{"requests_per_second", s.Quotas.RequestsPerSecond}, {"disk", int(s.Quotas.Disk)},
 	} {
 		if value := yamlfile.Find(node, "quotas", quota.key); value != nil && quota.value < 1 {

@@ -16,6 +16,10 @@ type Server interface {
 	SessionByName(ctx context.Context, user, name string) (Session, error)
 	// Sessions lists a user's, or for "" everyone's, oldest first.
 	Sessions(ctx context.Context, user string) ([]Session, error)
+	// ExpiredSessions lists the ids of those whose time to live is over.
+	ExpiredSessions(ctx context.Context, now time.Time) ([]string, error)
+	// UpdateSession keeps a session's Image, Workdir and Expires. The rest never changes.
+	UpdateSession(ctx context.Context, s Session) error
 	// RemoveSession forgets a session and its requests.
 	RemoveSession(ctx context.Context, id string) error
 	// AddToken keeps a new token.
@@ -62,6 +66,13 @@ type Session struct {
 	Policy   string
 	ReadOnly bool
 	Created  time.Time
+	// Image is empty on the host's system. Workdir, if set, is where commands see the workspace.
+	Image, Workdir string
+	// FromCheckpoint says that its files came from a checkpoint or another session, so that Image cannot make them again.
+	FromCheckpoint bool
+	Env, Labels    map[string]string
+	// Expires is zero for never.
+	Expires time.Time
 }
 
 // How many of a session's latest requests keep their reply, and their id.

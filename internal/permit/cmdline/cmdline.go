@@ -78,9 +78,9 @@ func Name(program string) string {
 	return program
 }
 
-// steers reports whether a variable changes which code a command's name leads
+// Steers reports whether a variable changes which code a command's name leads
 // to, or makes bash or the loader run code of its own.
-func steers(name string) bool {
+func Steers(name string) bool {
 	switch name {
 	case "PATH", "EXECIGNORE", "BASH_CMDS", "BASH_ALIASES", "BASH_LOADABLES_PATH",
 		"BASH_ENV", "ENV", "SHELLOPTS", "BASHOPTS", "PS4", "GCONV_PATH":

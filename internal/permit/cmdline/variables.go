@@ -37,7 +37,7 @@ func (r *reader) assignments(node syntax.Node) {
 }
 
 func (r *reader) sets(name string) {
-	if steers(name) {
+	if Steers(name) {
 		r.doubt(name+"=", "setting %.80q changes what commands run", name)
 	}
 }

@@ -28,6 +28,7 @@ CREATE TRIGGER audit_emptied AFTER UPDATE OF kind ON audit WHEN old.kind = 'call
 END;`,
 	approvalStatesSchema + grantsSchema,
 	hostsSchema,
+	sessionTermsSchema,
 }
 
 // migrate runs the steps that the file lacks, all or none.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"time"
 
 	"github.com/mitten/mitten/internal/store"
 )
@@ -66,4 +67,19 @@ func first[T any](list []T, err error) (item T, _ error) {
 		return item, store.ErrNotFound
 	}
 	return list[0], nil
+}
+
+// expiryColumn is 0 for never, which expiryOf turns back into the zero time.
+func expiryColumn(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+func expiryOf(column int64) time.Time {
+	if column == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(column)
 }

@@ -3,6 +3,8 @@ package sqlite
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/mitten/mitten/internal/store"
@@ -21,7 +23,17 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_by_user ON sessions (user, name);
 `
 
-const selectSessions = `SELECT id, user, name, folder, policy, read_only, created FROM sessions `
+const sessionTermsSchema = `
+ALTER TABLE sessions ADD image TEXT NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD workdir TEXT NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD from_checkpoint INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD env TEXT NOT NULL DEFAULT 'null';
+ALTER TABLE sessions ADD labels TEXT NOT NULL DEFAULT 'null';
+ALTER TABLE sessions ADD expires INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_expiry ON sessions (expires) WHERE expires > 0;
+`
+
+const selectSessions = `SELECT id, user, name, folder, policy, read_only, created, image, workdir, from_checkpoint, env, labels, expires FROM sessions `
 
 func (db *DB) AddSession(ctx context.Context, s store.Session, most int) error {
 	return db.write(ctx, func(tx *sql.Tx) error {
@@ -35,7 +47,10 @@ func (db *DB) AddSession(ctx context.Context, s store.Session, most int) error {
 		case count >= most:
 			return store.ErrTooManySessions
 		}
-		_, err = tx.Exec(`INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)`, s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli())
+		env, _ := json.Marshal(s.Env) // strings always encode
+		labels, _ := json.Marshal(s.Labels)
+		_, err = tx.Exec(`INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli(), s.Image, s.Workdir, s.FromCheckpoint, string(env), string(labels), expiryColumn(s.Expires))
 		return err
 	})
 }
@@ -52,13 +67,24 @@ func (db *DB) Sessions(ctx context.Context, user string) ([]store.Session, error
 	return query(ctx, db, scanSession, selectSessions+`WHERE ? IN ('', user) ORDER BY rowid`, user)
 }
 
+func (db *DB) ExpiredSessions(ctx context.Context, now time.Time) ([]string, error) {
+	return query(ctx, db, column[string], `SELECT id FROM sessions WHERE expires > 0 AND expires <= ?`, now.UnixMilli())
+}
+
+func (db *DB) UpdateSession(ctx context.Context, s store.Session) error {
+	return db.exec(ctx, `UPDATE sessions SET image = ?, workdir = ?, expires = ? WHERE id = ?`, s.Image, s.Workdir, expiryColumn(s.Expires), s.ID)
+}
+
 func (db *DB) RemoveSession(ctx context.Context, id string) error {
 	return db.exec(ctx, `DELETE FROM requests WHERE session = ?1; DELETE FROM sessions WHERE id = ?1`, id)
 }
 
 func scanSession(rows *sql.Rows) (s store.Session, err error) {
-	var created int64
-	err = rows.Scan(&s.ID, &s.User, &s.Name, &s.Folder, &s.Policy, &s.ReadOnly, &created)
-	s.Created = time.UnixMilli(created)
-	return s, err
+	var created, expires int64
+	var env, labels []byte
+	if err := rows.Scan(&s.ID, &s.User, &s.Name, &s.Folder, &s.Policy, &s.ReadOnly, &created, &s.Image, &s.Workdir, &s.FromCheckpoint, &env, &labels, &expires); err != nil {
+		return s, err
+	}
+	s.Created, s.Expires = time.UnixMilli(created), expiryOf(expires)
+	return s, errors.Join(json.Unmarshal(env, &s.Env), json.Unmarshal(labels, &s.Labels))
 }

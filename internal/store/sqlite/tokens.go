@@ -23,12 +23,8 @@ CREATE TABLE tokens (
 const selectTokens = `SELECT id, hash, user, role, created, expires, revoked FROM tokens `
 
 func (db *DB) AddToken(ctx context.Context, t store.Token) error {
-	var expires int64
-	if !t.Expires.IsZero() {
-		expires = t.Expires.UnixMilli()
-	}
 	return db.exec(ctx, `INSERT INTO tokens (id, hash, user, role, created, expires) VALUES (?, ?, ?, ?, ?, ?)`,
-		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), expires)
+		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), expiryColumn(t.Expires))
 }
 
 func (db *DB) TokenByHash(ctx context.Context, hash string) (store.Token, error) {
@@ -49,9 +45,6 @@ func (db *DB) RevokeToken(ctx context.Context, id string) error {
 func scanToken(rows *sql.Rows) (t store.Token, err error) {
 	var created, expires int64
 	err = rows.Scan(&t.ID, &t.Hash, &t.User, &t.Role, &created, &expires, &t.Revoked)
-	t.Created = time.UnixMilli(created)
-	if expires != 0 {
-		t.Expires = time.UnixMilli(expires)
-	}
+	t.Created, t.Expires = time.UnixMilli(created), expiryOf(expires)
 	return t, err
 }
