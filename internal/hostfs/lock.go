@@ -53,7 +53,7 @@ func TryFile(path string) (*os.File, error) {
 	return lock(path, os.O_RDWR, syscall.LOCK_EX|syscall.LOCK_NB)
 }
 
-func tryFolder(path string) (*os.File, error) {
+func TryFolder(path string) (*os.File, error) {
 	return lock(path, syscall.O_DIRECTORY|syscall.O_NOFOLLOW, syscall.LOCK_EX|syscall.LOCK_NB)
 }
 
@@ -69,7 +69,7 @@ func Claim(parent string) (*os.File, error) {
 			return nil, err
 		}
 		// Another process may sweep it before it is locked.
-		if folder, err := tryFolder(path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EWOULDBLOCK) {
+		if folder, err := TryFolder(path); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EWOULDBLOCK) {
 			return folder, err
 		}
 	}
@@ -82,7 +82,7 @@ func Release(folder *os.File) error { return errors.Join(RemoveTree(folder.Name(
 func Sweep(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if stale, err := tryFolder(filepath.Join(parent, entry.Name())); err == nil {
+		if stale, err := TryFolder(filepath.Join(parent, entry.Name())); err == nil {
 			_ = Release(stale)
 		}
 	}
