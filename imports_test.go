@@ -38,10 +38,10 @@ var mayImport = map[string]string{
 
 	// The call path.
 	"config":           "history box permit/guardrail permit/rules secrets session/grant",
-	"session":          "history history/protect box box/trace config modelapi permit/* secrets secrets/redact session/* store store/* tool tools/*",
+	"session":          "image image/layer image/volume history history/protect box box/trace config modelapi permit/* secrets secrets/redact session/* store store/* tool tools/*",
 	"session/grant":    "box gateway",
 	"session/jobs":     "box box/backlog tool",
-	"session/scope":    "history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs tool",
+	"session/scope":    "image/layer image/volume history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs tool",
 	"permit/approval":  "store store/audit",
 	"permit/cmdline":   "",
 	"permit/guardrail": "box",
@@ -66,16 +66,16 @@ var mayImport = map[string]string{
 	"tools/web":           "gateway secrets/redact session/scope tool",
 
 	// The sandbox, from outside. Only box may name a kind.
-	"box":                 "history history/journal history/protect box/* gateway pid1/procs",
+	"box":                 "image/volume history history/journal history/protect box/* gateway pid1/procs",
 	"box/backend":         "box/launch box/limits box/plan box/wire gateway gateway/intercept pid1/procs pid1/vfork",
-	"box/namespaces":      "box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
+	"box/namespaces":      "image/owners box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
 	"box/landlock":        "box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
 	"box/gvisor":          "box/backend box/launch box/limits box/namespaces box/plan box/stream box/wire gateway/intercept pid1",
 	"box/stream":          "box/stream/mux box/wire gateway/intercept pid1/procs",
 	"box/stream/mux":      "box/wire",
 	"box/launch":          "pid1/vfork",
 	"box/limits":          "box/wire pid1/procs",
-	"box/plan":            "history/protect box/plan/* box/wire pid1",
+	"box/plan":            "image/layer image/owners image/volume history/protect box/plan/* box/wire pid1",
 	"box/plan/gitconfig":  "",
 	"box/plan/gitmeta":    "box/plan/gitconfig",
 	"box/plan/mirror":     "",
@@ -95,7 +95,7 @@ var mayImport = map[string]string{
 	"image/imagetest":  "",
 	"image/layer":      "image/owners image/worker",
 	"image/owners":     "box/launch pid1",
-	"image/volume":     "image/layer image/owners pid1/vfork",
+	"image/volume":     "box/wire image/layer image/owners pid1/vfork",
 	"image/worker":     "box/launch box/wire image/owners pid1 pid1/*",
 
 	// History, and what makes each change to a file.

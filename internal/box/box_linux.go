@@ -29,6 +29,7 @@ type Box struct {
 	guard backend.Guard
 
 	writes *writes
+	env    []string
 
 	closing sync.Once
 	monitor

@@ -18,7 +18,11 @@ var noTerminal = []string{
 
 // environment gives a command's variables. Its own beat the policy's, and both beat noTerminal.
 func (b *Box) environment(c Command) (env []string) {
-	entries := slices.Concat(b.plan.Env, b.ownCaches(), c.Env)
+	entries := slices.Concat(b.plan.Env, b.ownCaches())
+	if c.User != "" { // PID 1 knows that user's
+		entries = slices.DeleteFunc(entries, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") })
+	}
+	entries = slices.Concat(entries, b.env, c.Env)
 	if c.Terminal == nil {
 		entries = slices.Concat(noTerminal, entries)
 	}
@@ -34,7 +38,7 @@ func (b *Box) environment(c Command) (env []string) {
 
 // SearchPath is the PATH that commands start with.
 func (b *Box) SearchPath() string {
-	for _, entry := range b.plan.Env {
+	for _, entry := range b.environment(Command{}) {
 		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
 			return value
 		}

@@ -15,13 +15,15 @@ type Kind struct {
 	Marks bool
 	// Layers says that a host folder can be lent beneath a private, writable layer.
 	Layers bool
+	// Users says that an image's users can be real, where the host has ids for them.
+	Users bool
 
 	strength int
 }
 
 // Kinds lists every kind, with the default first. Each has a case in Options.backend.
 var Kinds = []Kind{
-	{Name: "namespaces", strength: 1, Mounts: true, Ports: true, Marks: true, Layers: true},
+	{Name: "namespaces", strength: 1, Mounts: true, Ports: true, Marks: true, Layers: true, Users: true},
 	{Name: "gvisor", strength: 2, Mounts: true, Ports: true},
 	{Name: "landlock", strength: 0, Marks: true},
 }

@@ -100,7 +100,7 @@ func (p *Process) start(ctx context.Context, c Command, words []string) (err err
 	if p.streams, err = openStreams(c); err != nil {
 		return fmt.Errorf("make pipes: %w", err)
 	}
-	spawn := &wire.Spawn{Args: len(c.Args), Streams: p.streams.kinds}
+	spawn := &wire.Spawn{Args: len(c.Args), Streams: p.streams.kinds, User: c.User}
 	if c.Terminal != nil {
 		spawn.Rows, spawn.Cols = c.Terminal.Rows, c.Terminal.Cols
 	}
@@ -111,7 +111,7 @@ func (p *Process) start(ctx context.Context, c Command, words []string) (err err
 	met()
 	if err == nil && reply.Failure != nil {
 		wire.CloseAll(reply.FDs)
-		err = p.startError(c.Args[0], reply.Failure)
+		err = p.startError(c, reply.Failure)
 	}
 	if err != nil {
 		p.streams.abandon()
@@ -131,9 +131,14 @@ func (p *Process) start(ctx context.Context, c Command, words []string) (err err
 	return nil
 }
 
-func (p *Process) startError(name string, f *wire.Failure) error {
-	errno := unix.Errno(f.Errno)
+func (p *Process) startError(c Command, f *wire.Failure) error {
+	name, errno := c.Args[0], unix.Errno(f.Errno)
 	switch f.Step {
+	case wire.StepUser:
+		if errno != 0 {
+			f.Path = errno.Error()
+		}
+		return &StartError{Message: fmt.Sprintf("cannot run as %.80q: %s", c.User, display.Printable(f.Path, 200))}
 	case wire.StepChdir:
 		e := &StartError{Message: fmt.Sprintf("cannot enter %s: %v", p.dir, errno)}
 		if denial, blocked := p.box.Explain(p.dir, false); blocked {

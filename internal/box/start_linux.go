@@ -44,6 +44,9 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 			return nil, hint.With(errors.New(check.Detail), "%s", check.Fix)
 		}
 	}
+	if !KindOf(o.Isolation).Mounts && (o.Volume != nil || o.Workspace != nil || o.Workdir != "") {
+		return nil, hint.With(fmt.Errorf("isolation: %s has no mounts, which an image, a checkpoint and a workdir need", o.Isolation), "use the default isolation")
+	}
 	started, err := takeRoom()
 	if err != nil {
 		return nil, err
@@ -53,7 +56,8 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	b := newBox(KindOf(o.Isolation), p.Limits)
 	spec := backend.Spec{Policy: p, Observer: observer{b}, Plan: plan.Options{
 		Name: o.Name, Program: o.Program, Owner: o.Owner, State: o.State, Config: o.Config, Protected: o.Protected,
-		Output: o.Output, OutputAt: OutputDir, Root: o.Root, WorkspaceID: o.WorkspaceID,
+		Output: o.Output, OutputAt: OutputDir, WorkspaceID: o.WorkspaceID,
+		Volume: o.Volume, Workspace: o.Workspace, Workdir: o.Workdir, Users: b.kind.Users,
 	}}
 	if err := b.openGateway(&spec, o); err != nil {
 		return nil, err
@@ -71,6 +75,7 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 		return nil, errors.Join(err, conn.Close())
 	}
 	b.attach(instance)
+	b.env = o.Env
 	b.writes.serve(conn, b, o)
 	return b, nil
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/box/gvisor"
 	"github.com/mitten/mitten/internal/box/namespaces"
-	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/history/protect"
+	"github.com/mitten/mitten/internal/image/volume"
 )
 
 // Options are the parts of a sandbox that are not policy.
@@ -57,8 +57,14 @@ type Options struct {
 	// Program identifies the one program, chosen by the user, that it runs. Its
 	// home folder then outlasts the user's changes to its policy.
 	Program string
-	// Root is the file system whose programs it runs. The zero Root is the host's.
-	Root plan.Root
+	// Volume, unless nil, is its root if that has an image, and else holds its home folder.
+	Volume *volume.Volume
+	// Workspace, unless nil, holds its workspace, for which the policy names the stand-in.
+	Workspace *volume.Volume
+	// Workdir, if set, is where it sees its workspace.
+	Workdir string
+	// Env holds NAME=value entries that add to the policy's environment.
+	Env []string
 	// WorkspaceID keys its home folder and its record of hidden files. Empty means the workspace's own path.
 	WorkspaceID string
 	// Owner keeps its home folder, in [Homes], and its published ports from the sandboxes of other owners.
@@ -90,6 +96,8 @@ type Command struct {
 	Dir string
 	// Env holds NAME=value entries that add to the policy's environment.
 	Env []string
+	// User is one of an image's, as USER or USER:GROUP, by name or number. Empty means the sandbox's own.
+	User string
 	// A nil stream is /dev/null. Nothing is written to Stdout or Stderr once
 	// Wait has returned, and Wait does not wait for Stdin to end.
 	Stdin          io.Reader
@@ -167,7 +175,7 @@ func (s Stray) Is(other Stray) bool { return s.PID == other.PID && s.started == 
 // StartError says that a command's program could not be started.
 type StartError struct {
 	// Code is 127 for a missing program and 126 for one that cannot run, as
-	// in a shell. It is 0 when the fault lies with Command.Dir.
+	// in a shell. It is 0 when the fault lies with Command.Dir or Command.User.
 	Code    int
 	Message string
 	// Denial is set when the policy is the cause.

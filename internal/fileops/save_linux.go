@@ -243,12 +243,12 @@ func (d *draft) inherit(p *place) error {
 		copyAttributes(f.fd, d.fd)
 		f.close()
 	}
-	// The sandbox forbids set-user-ID, and may forbid set-group-ID. A write
-	// in place would clear them as well.
-	err := unix.Fchmod(d.fd, old.Mode&(0o777|unix.S_ISVTX|unix.S_ISGID))
-	if errors.Is(err, unix.EPERM) {
-		err = unix.Fchmod(d.fd, old.Mode&0o777)
+	// A write in place would clear set-user-ID as well. Root's group may be a privileged one of the host's.
+	mode := old.Mode & (0o777 | unix.S_ISVTX | unix.S_ISGID)
+	if unix.Geteuid() == 0 {
+		mode &^= unix.S_ISGID
 	}
+	err := unix.Fchmod(d.fd, mode)
 	var now unix.Stat_t
 	// File systems without modes refuse the call, and give all files the same one.
 	if err != nil && unix.Fstat(d.fd, &now) == nil && now.Mode == old.Mode {

@@ -32,7 +32,7 @@ func (v View) Diff(c Choice, out io.Writer) error {
 		moved[origin] = true
 	}
 	named := slices.ContainsFunc(c.Paths, func(file string) bool { return inGit(file + "/") })
-	return confined(rootsOf(parts), filepath.Dir(v.Store.Folder("")), func(d *disk) error {
+	return confined(v.Workspace, rootsOf(parts), filepath.Dir(v.Store.Folder("")), func(d *disk) error {
 		for _, s := range steps {
 			origin, text := from[s], ""
 			switch {

@@ -21,6 +21,8 @@ import (
 // A disk is how history reaches the paths that a journal names, which a sandbox chose. It is used on
 // a thread that Landlock confines to the roots and the store. It follows no link, and leaves no root.
 type disk struct {
+	// top stands for the host's root folder.
+	top   int
 	roots []string
 	// last is the folder that was opened last, since paths come sorted.
 	last    string
@@ -36,12 +38,21 @@ type unlocked struct {
 }
 
 // confined runs work on such a thread, which ends with it.
-func confined(roots []string, store string, work func(*disk) error) error {
+func confined(w Workspace, roots []string, store string, work func(*disk) error) error {
+	top, err := w.openTop()
+	if err != nil {
+		return err
+	}
+	defer top.Close()
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		d := &disk{roots: roots, lastFD: -1}
-		err := confine(append(slices.Clip(roots), store))
+		d := &disk{top: int(top.Fd()), roots: roots, lastFD: -1}
+		paths := []string{store}
+		for _, root := range roots {
+			paths = append(paths, d.local()+root)
+		}
+		err := confine(paths)
 		if err == nil {
 			err = work(d)
 		}
@@ -50,6 +61,18 @@ func confined(roots []string, store string, work func(*disk) error) error {
 	}()
 	return <-done
 }
+
+func (w Workspace) openTop() (*os.File, error) {
+	if w.Volume != nil {
+		if top, err := w.Volume.View(); top != nil || err != nil {
+			return top, err
+		}
+	}
+	return os.OpenFile("/", unix.O_PATH, 0)
+}
+
+// local is a path to top.
+func (d *disk) local() string { return "/proc/self/fd/" + strconv.Itoa(d.top) }
 
 func confine(paths []string) error {
 	const fileRights = landlock.AccessFSReadFile | landlock.AccessFSWriteFile
@@ -84,8 +107,8 @@ func (d *disk) holds(file string) bool {
 	return path.IsAbs(file) && path.Clean(file) == file && hostfs.WithinAny(file, d.roots)
 }
 
-func openPath(file string, flags uint64) (int, error) {
-	return unix.Openat2(unix.AT_FDCWD, file, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | flags, Resolve: unix.RESOLVE_NO_SYMLINKS})
+func (d *disk) openPath(file string, flags uint64) (int, error) {
+	return unix.Openat2(d.top, "."+file, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC | flags, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
 // parent returns the folder that holds a file. It stays open until the next call.
@@ -101,8 +124,8 @@ func (d *disk) parent(file string) (fd int, err error) {
 	}
 	d.forget()
 	// By way of "/.", so that the right to enter it is checked too.
-	if fd, err = openPath(dir+"/.", unix.O_DIRECTORY); errors.Is(err, unix.EACCES) && d.unlock(dir, 0o500) {
-		fd, err = openPath(dir+"/.", unix.O_DIRECTORY)
+	if fd, err = d.openPath(dir+"/.", unix.O_DIRECTORY); errors.Is(err, unix.EACCES) && d.unlock(dir, 0o500) {
+		fd, err = d.openPath(dir+"/.", unix.O_DIRECTORY)
 	}
 	if d.missing = errors.Is(err, unix.ENOENT); err == nil || d.missing {
 		d.last, d.lastFD = dir, fd
@@ -121,9 +144,9 @@ func (d *disk) unlock(file string, rights uint32) bool {
 	if !d.holds(file) {
 		return false
 	}
-	fd, err := openPath(file, 0)
+	fd, err := d.openPath(file, 0)
 	if errors.Is(err, unix.EACCES) && d.unlock(path.Dir(file), 0o500) {
-		fd, err = openPath(file, 0)
+		fd, err = d.openPath(file, 0)
 	}
 	if err != nil {
 		return false

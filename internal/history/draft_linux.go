@@ -25,9 +25,10 @@ type Draft struct {
 	// Journal is locked for as long as any copy of it is open.
 	Journal *os.File
 
-	part   *Part
-	store  *Store
-	spared []string
+	part      *Part
+	store     *Store
+	workspace Workspace
+	spared    []string
 
 	mu    sync.Mutex
 	blobs uint32
@@ -35,12 +36,12 @@ type Draft struct {
 
 // Begin starts a part. rules say what its sandbox may write.
 func (s *Store) Begin(w Workspace, c Call, rules *protect.Rules) (*Draft, error) {
-	return s.begin(w, about{Call: c, Roots: rules.Roots, Unlocked: rules.Unlocked})
+	return s.begin(w, about{Call: c, Roots: rules.Roots, Unlocked: rules.Unlocked, Contained: rules.Contained})
 }
 
 func (s *Store) begin(w Workspace, a about) (_ *Draft, err error) {
 	a.Version, a.Workspace = version, w.Path
-	d := &Draft{store: s, spared: []string{a.ID}, part: &Part{about: a, name: name{dir: s.folders(w, a.User)[0], began: time.Now(), call: a.ID}}}
+	d := &Draft{store: s, workspace: w, spared: []string{a.ID}, part: &Part{about: a, name: name{dir: s.folders(w, a.User)[0], began: time.Now(), call: a.ID}}}
 	dir := d.part.path()
 	if d.Journal, err = hostfs.LockFile(filepath.Join(dir, journalFile)); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))

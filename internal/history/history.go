@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -39,6 +40,13 @@ type Workspace struct {
 	Path string
 	// ID stands for it in the store. Empty means its path.
 	ID string
+	// Volume, unless nil, holds its files, and the host has an empty folder at Path.
+	Volume Volume
+}
+
+// A Volume opens the host's root as it looks with a workspace's files at its Path, or returns nil while they really lie there.
+type Volume interface {
+	View() (*os.File, error)
 }
 
 func (w Workspace) key() string {

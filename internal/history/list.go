@@ -68,7 +68,7 @@ func (v View) log() (*log, error) {
 		for _, n := range names {
 			if n.size > 0 {
 				l.names = append(l.names, n)
-			} else if p, err := v.Store.recover(n); err != nil {
+			} else if p, err := v.Store.recover(v.Workspace, n); err != nil {
 				return nil, err
 			} else if p != nil {
 				l.names, l.parts[n.stem()] = append(l.names, p.name), p

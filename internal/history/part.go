@@ -34,8 +34,9 @@ type about struct {
 	Call
 	Workspace string `json:"workspace"`
 	// Roots are all that it could change, and Unlocked the grants that lifted a protection.
-	Roots    []string `json:"roots"`
-	Unlocked []string `json:"unlocked,omitempty"`
+	Roots     []string `json:"roots"`
+	Unlocked  []string `json:"unlocked,omitempty"`
+	Contained bool     `json:"contained,omitempty"`
 	// Undoes lists the stems of the parts that an undo takes back, and Partial says that it chose some paths.
 	Undoes  []string `json:"undoes,omitempty"`
 	Partial bool     `json:"partial,omitempty"`

@@ -63,7 +63,7 @@ type restorer struct {
 
 // restore returns the version that it put back at each path.
 func restore(d *disk, all []*target, host *undoHost) (map[string]journal.Version, error) {
-	var setup wire.Writes
+	setup := wire.Writes{Local: d.local()}
 	for _, root := range d.roots {
 		setup.Roots = append(setup.Roots, wire.Root{Kind: wire.Kept, At: root, Host: root})
 	}
@@ -264,7 +264,7 @@ func (r *restorer) lastingFolder(file string) string {
 
 // between runs a change from one path to another. It restores a protected name if either end does.
 func (r *restorer) between(from, to string, change func(c keep.Caller, from, to keep.Place) error) error {
-	source, err := openPath(path.Dir(from), unix.O_DIRECTORY)
+	source, err := r.openPath(path.Dir(from), unix.O_DIRECTORY)
 	if err != nil {
 		return fmt.Errorf("%s: %w", from, err)
 	}

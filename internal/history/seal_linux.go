@@ -30,11 +30,11 @@ const (
 
 // Seal compares the journal with what lies there now, and returns the part. One that changed nothing is dropped.
 func (d *Draft) Seal() (*Part, error) {
-	return d.part, confined(d.part.Roots, d.store.Folder(d.part.User), func(disk *disk) error { return d.seal(disk, nil) })
+	return d.part, confined(d.workspace, d.part.Roots, d.store.Folder(d.part.User), func(disk *disk) error { return d.seal(disk, nil) })
 }
 
 // recover seals a part whose writer was killed. It returns nil for one that is still open, or that changed nothing.
-func (s *Store) recover(n name) (*Part, error) {
+func (s *Store) recover(w Workspace, n name) (*Part, error) {
 	held, err := hostfs.TryFile(filepath.Join(n.path(), journalFile))
 	if err != nil {
 		return nil, nil //nolint:nilerr // its writer has it
@@ -49,7 +49,7 @@ func (s *Store) recover(n name) (*Part, error) {
 	if err != nil {
 		return nil, errors.Join(err, held.Close())
 	}
-	p, err = (&Draft{Journal: held, part: p, store: s, spared: []string{p.ID}}).Seal()
+	p, err = (&Draft{Journal: held, part: p, store: s, workspace: w, spared: []string{p.ID}}).Seal()
 	if len(p.Slots) == 0 {
 		p = nil
 	}

@@ -45,7 +45,7 @@ func (v View) Undo(o UndoOptions) (done Undone, err error) {
 	} else if undone && !o.Force {
 		return done, hint.With(fmt.Errorf("call %s: %w", parts[0].ID, ErrUndone), "to redo it, undo the entry that undid it")
 	}
-	a := about{Call: o.Author.Call, Roots: rootsOf(parts), Partial: len(o.Paths) > 0}
+	a := about{Call: o.Author.Call, Roots: rootsOf(parts), Contained: parts[0].Contained, Partial: len(o.Paths) > 0}
 	for _, p := range slices.Backward(parts) {
 		if a.Undoes, a.Unlocked = append(a.Undoes, p.stem()), append(a.Unlocked, p.Unlocked...); !slices.Contains(done.Calls, p.Call) {
 			done.Calls = append(done.Calls, p.Call)
@@ -54,7 +54,7 @@ func (v View) Undo(o UndoOptions) (done Undone, err error) {
 	if a.Summary = "undo " + parts[0].ID; len(done.Calls) > 1 {
 		a.Summary += fmt.Sprintf(" and %d later", len(done.Calls)-1)
 	}
-	err = confined(a.Roots, filepath.Dir(v.Store.Folder("")), func(d *disk) error {
+	err = confined(v.Workspace, a.Roots, filepath.Dir(v.Store.Folder("")), func(d *disk) error {
 		steps, err := l.check(d, append(parts, l.unfinished(parts)...), o)
 		if err == nil {
 			err = checkReach(steps, parts, o)
@@ -276,7 +276,7 @@ func (c *checker) holdsOthers(dir string) bool {
 
 // carryOut restores the targets under an entry of its own. If that fails half way, it takes itself back.
 func (l *log) carryOut(d *disk, targets []*target, a about, o UndoOptions) error {
-	rules := protect.Rules{Workspace: l.Workspace.Path, Unlocked: a.Unlocked}
+	rules := protect.Rules{Workspace: l.Workspace.Path, Unlocked: a.Unlocked, Contained: a.Contained}
 	if o.Rules != nil {
 		rules = *o.Rules
 	}

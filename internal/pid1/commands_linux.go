@@ -67,5 +67,8 @@ func (s *server) startBroker(listener, network, writes int) error {
 	if s.files.Keeper, err = keep.Connect(writes, s.setup.Writes); err != nil {
 		return err
 	}
-	return broker.Serve(broker.Setup{Listener: listener, Table: s.table, Keeper: s.files.Keeper, Network: conn, Landlock: s.setup.Landlock})
+	return broker.Serve(broker.Setup{
+		Listener: listener, Table: s.table, Keeper: s.files.Keeper, Network: conn, Landlock: s.setup.Landlock,
+		Users: s.setup.Image != nil && s.setup.Image.Users, Barred: s.setup.Barred(),
+	})
 }

@@ -46,13 +46,21 @@ func runGuest() error {
 		{"close /dev to new files", closeDev},
 		{"step aside from commands", stepAside},
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
-		{"drop capabilities", func() error { return dropCapabilities(0, &noCapabilities) }},
+		{"drop capabilities", g.dropPrivileges},
 		{"apply seccomp", func() error {
-			_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoSetgid: s.setup.NoSetgid}), unix.SECCOMP_FILTER_FLAG_TSYNC)
+			_, err := installFilter(seccomp.Sandbox(seccomp.Options{Barred: s.setup.Barred(), Image: s.setup.Image != nil}), unix.SECCOMP_FILTER_FLAG_TSYNC)
 			return err
 		}},
 		{"ignore signals", ignoreSignals},
 	})
+}
+
+// dropPrivileges leaves an image's root its rights over files. With those over users and signals, it could reach PID 1.
+func (g *guest) dropPrivileges() error {
+	if g.setup.Image != nil {
+		return dropCapabilities(0, 1<<unix.CAP_DAC_OVERRIDE|1<<unix.CAP_FOWNER|1<<unix.CAP_NET_BIND_SERVICE, 0)
+	}
+	return dropCapabilities(0, 0, 0)
 }
 
 // closeDev gives the folders of gVisor's /dev to another user, since it is a writable tmpfs of no fixed size.

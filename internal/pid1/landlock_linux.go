@@ -49,7 +49,7 @@ func runLandlock() error {
 		{"start the forking thread", s.startForker},
 		// This is enough even where the bounding set may not be changed:
 		// no-new-privileges keeps an exec from bringing any back, for root too.
-		{"drop capabilities", func() error { return setCapabilities(&noCapabilities) }},
+		{"drop capabilities", func() error { return setCapabilities(&keptCapabilities) }},
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
 		{"open a terminal", func() error { return s.reserveTerminal(ruleset) }},
 		{"apply seccomp", s.applySeccomp},
@@ -92,7 +92,7 @@ func (s *server) newTerminal(rows, cols uint16) (master, terminal int, err error
 // other thread from a locked one, so nothing else inherits its confinement.
 func (s *server) startForker() (err error) {
 	s.landlocked.forker = vfork.NewThread()
-	s.landlocked.forker.Do(func() { err = dropBounds(lockedSecurebits) })
+	s.landlocked.forker.Do(func() { err = dropBounds(lockedSecurebits, 0) })
 	if errors.Is(err, unix.EPERM) {
 		return nil
 	}

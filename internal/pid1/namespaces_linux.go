@@ -33,7 +33,7 @@ func runNamespaces() error {
 		{"open /proc", s.open},
 		// Commands share our user. This keeps them out of our memory, descriptors and binary.
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
-		{"drop capabilities", func() error { return dropCapabilities(lockedSecurebits, &brokerCapabilities) }},
+		{"drop capabilities", s.dropPrivileges},
 		{"apply seccomp", s.applySeccomp},
 		// After the mounts, since a thread under Landlock cannot mount.
 		{"confine commands", func() error { return s.confineCommands(network, writes) }},

@@ -38,16 +38,17 @@ const lockedSecurebits = 0b11101111
 // Package variables never move, as memory that other threads are sent to must not.
 var (
 	capabilityHeader = unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	noCapabilities   [2]unix.CapUserData
-	// With this one the broker can read a caller that has made itself non-dumpable. It reaches nothing outside the namespaces.
-	brokerCapabilities = [2]unix.CapUserData{{Effective: 1 << unix.CAP_SYS_PTRACE, Permitted: 1 << unix.CAP_SYS_PTRACE}}
+	keptCapabilities [2]unix.CapUserData
 )
 
-// dropBounds empties the bounding set and locks the securebits. They matter
+// dropBounds leaves the bounding set only those in kept, and locks the securebits. They matter
 // only at exec, so the thread that forks is enough. It sets no securebits if
-// given 0, as gVisor has none.
-func dropBounds(securebits uintptr) error {
+// given 0, as gVisor has none and an image's root needs none.
+func dropBounds(securebits uintptr, kept uint32) error {
 	for capability := uintptr(0); ; capability++ {
+		if uint64(kept)&(1<<capability) != 0 {
+			continue
+		}
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
 			break
 		} else if err != nil {
@@ -60,19 +61,29 @@ func dropBounds(securebits uintptr) error {
 	return nil
 }
 
-// dropCapabilities leaves the calling thread none, and the others those in kept.
-func dropCapabilities(securebits uintptr, kept *[2]unix.CapUserData) error {
-	if err := dropBounds(securebits); err != nil {
+// dropCapabilities leaves the calling thread, which forks, those of commands. The others also keep the broker's.
+func dropCapabilities(securebits uintptr, commands, broker uint32) error {
+	if err := dropBounds(securebits, commands); err != nil {
 		return err
 	}
 	// Capabilities and no-new-privileges belong to a thread, and file operations run on any.
-	if err := setCapabilities(kept); err != nil {
+	keptCapabilities[0] = unix.CapUserData{Effective: commands | broker, Permitted: commands | broker}
+	if err := setCapabilities(&keptCapabilities); err != nil {
 		return err
 	}
-	if err := unix.Capset(&capabilityHeader, &noCapabilities[0]); err != nil {
+	if err := unix.Capset(&capabilityHeader, &(&[2]unix.CapUserData{{Effective: commands, Permitted: commands}})[0]); err != nil {
 		return err
 	}
 	return landlock.AllThreadsPrctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+}
+
+// dropPrivileges leaves commands no capability, or those of an image's root. The broker keeps one to read a caller that
+// has made itself non-dumpable, and one to read the mark of another user's. They reach nothing outside the namespaces.
+func (s *server) dropPrivileges() error {
+	if s.setup.Image != nil {
+		return dropCapabilities(0, rootCapabilities, 1<<unix.CAP_SYS_PTRACE|1<<unix.CAP_SYS_RESOURCE)
+	}
+	return dropCapabilities(lockedSecurebits, 0, 1<<unix.CAP_SYS_PTRACE)
 }
 
 func setCapabilities(to *[2]unix.CapUserData) error {
@@ -126,7 +137,7 @@ func addOpen(ruleset, fd int, access wire.Access, handled uint64) error {
 const allThreads = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
 
 func (s *server) applySeccomp() error {
-	_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoMemfd: s.setup.NoMemfd, NoSetgid: s.setup.NoSetgid, Broker: true}), allThreads)
+	_, err := installFilter(seccomp.Sandbox(seccomp.Options{NoMemfd: s.setup.NoMemfd, Barred: s.setup.Barred(), Image: s.setup.Image != nil, Broker: true}), allThreads)
 	return err
 }
 

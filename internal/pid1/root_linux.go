@@ -61,12 +61,21 @@ func buildRoot(c *wire.Setup, trees []int) error {
 		return fmt.Errorf("make mounts private: %w", err)
 	}
 	b := &builder{trees: trees}
-	if err := b.begin(c.ScratchSize); err != nil {
+	mounts := c.Mounts
+	if len(mounts) > 0 && mounts[0].Kind == wire.ImageRoot && mounts[0].Target == "/" {
+		if err := b.beginImage(mounts[0]); err != nil {
+			return fmt.Errorf("mount the image: %w", err)
+		}
+		mounts = mounts[1:]
+	} else if err := b.begin(); err != nil {
 		return fmt.Errorf("mount a tmpfs: %w", err)
+	}
+	if err := makeOwnFiles(c); err != nil {
+		return fmt.Errorf("fill /.mitten: %w", err)
 	}
 	// /proc is among these: the kernel refuses a new one unless a fully visible
 	// one still exists, so it must come before the old root goes.
-	for _, m := range c.Mounts {
+	for _, m := range mounts {
 		if err := b.add(m); err != nil {
 			return fmt.Errorf("mount %s: %w", m.Target, err)
 		}
@@ -79,7 +88,7 @@ func buildRoot(c *wire.Setup, trees []int) error {
 
 // begin stacks an empty root on the old one. Absolute paths still start in the
 // old root, and relative ones start in the new.
-func (b *builder) begin(scratchSize int64) (err error) {
+func (b *builder) begin() (err error) {
 	if b.root, err = newFilesystem("tmpfs", sealed, "mode", "755"); err != nil {
 		return err
 	}
@@ -90,7 +99,12 @@ func (b *builder) begin(scratchSize int64) (err error) {
 	if err := unix.Fchdir(b.root); err != nil {
 		return err
 	}
-	for _, dir := range []string{".mitten", scratchDir, ".mitten/mask", wire.MaskEmpty[1:]} {
+	return unix.Mkdir(".mitten", 0o755)
+}
+
+// makeOwnFiles makes the masks and the private tmpfs.
+func makeOwnFiles(c *wire.Setup) error {
+	for _, dir := range []string{scratchDir, ".mitten/mask", wire.MaskEmpty[1:]} {
 		if err := unix.Mkdir(dir, 0o755); err != nil {
 			return err
 		}
@@ -108,8 +122,13 @@ func (b *builder) begin(scratchSize int64) (err error) {
 	); err != nil {
 		return err
 	}
+	if c.Image != nil {
+		if err := hardenMasks(); err != nil {
+			return err
+		}
+	}
 	options := "mode=755"
-	if scratchSize > 0 { // each inode takes about 1KiB of memory that size does not count
+	if scratchSize := c.ScratchSize; scratchSize > 0 { // each inode takes about 1KiB of memory that size does not count
 		options += fmt.Sprintf(",size=%d,nr_inodes=%d", scratchSize, scratchSize>>13+64)
 	}
 	return unix.Mount("tmpfs", scratchDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options)
@@ -173,7 +192,7 @@ func (b *builder) source(m wire.Mount) (fd int, err error) {
 			return -1, err
 		}
 		fd, err = CopyTree(name)
-	case wire.Bind:
+	case wire.Bind, wire.ImageRoot:
 		if m.Tree > 0 {
 			fd = b.trees[m.Tree-1]
 		} else {

@@ -26,6 +26,7 @@ type command struct {
 	args, env []string
 	streams   [3]int
 	terminal  int // its descriptor, or -1
+	account   *account
 }
 
 // spawn starts a command and replies. The reply goes out under the lock, so it
@@ -38,6 +39,14 @@ func (s *server) spawn(m *wire.Message) {
 	defer s.mu.Unlock()
 	defer s.reply(reply)
 
+	if m.Spawn.User != "" {
+		found, err := s.findAccount(m.Spawn.User)
+		if err != nil {
+			reply.Failure = &wire.Failure{Step: wire.StepUser, Path: err.Error()}
+			return
+		}
+		c.account, c.env = &found, found.environ(c.env)
+	}
 	passed := m.FDs
 	for i, stream := range m.Spawn.Streams {
 		switch stream {
@@ -97,6 +106,9 @@ func (s *server) start(c command, program string) (int, error) {
 	for to, from := range c.streams {
 		script.Call("connect a stream", unix.SYS_DUP3, from, to, 0)
 	}
+	if c.account != nil && s.setup.Image.Users {
+		c.account.assume(&script, c, s.null)
+	}
 	script.Call(wire.StepChdir, unix.SYS_CHDIR, c.dir)
 	resource, mark := s.table.Marking(c.id)
 	limit("the mark", resource, exactly(mark))
@@ -117,6 +129,9 @@ func (s *server) start(c command, program string) (int, error) {
 	filter("fix the mark", seccomp.KeepLimit(uint32(resource)))
 	if s.setup.NoSpawn {
 		filter("forbid spawning", seccomp.NoSpawn())
+	}
+	if image := s.setup.Image; image != nil && !image.Users {
+		filter("fake the users", seccomp.FakeUsers())
 	}
 	script.Exec(program, c.args, c.env)
 

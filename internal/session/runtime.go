@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/guardrail"
 	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/secrets"
@@ -107,6 +108,7 @@ func New(o Options) (_ *Runtime, err error) {
 		rt.options.Guardrails = append([]guardrail.Guardrail{rt.checker}, o.Guardrails...)
 	}
 	scope.Sweep(rt.sandbox.State)
+	hostfs.Sweep(temporary(rt.sandbox.State))
 	return rt, nil
 }
 

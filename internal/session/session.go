@@ -16,6 +16,8 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image"
+	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
@@ -36,9 +38,23 @@ type Terms struct {
 	Approver Approver
 	// Idle and MaxAge replace the config's bounds.
 	Idle, MaxAge time.Duration
+	// Env holds NAME=value entries for every command of its sandbox.
+	Env []string
+
+	// Image replaces the config's, and Progress hears of its pull. Base, a checkpoint's, takes the place of both.
+	Image    string
+	Progress func(image.Progress)
+	Base     *layer.Base
+	// Own says that Mitten made the workspace, or with none named is to make one that goes with the session.
+	// With an image or a Base it lies in the session's volume, and the folder stays empty.
+	Own bool
+	// Workdir, if set, is where commands see the workspace. One in a volume otherwise lies at its Base's.
+	Workdir string
 
 	// The rest is a server's part. ID replaces the session's random id.
 	ID string
+	// Lasting keeps its volume, under that id, when it closes. One that exists is used, whatever Image and Base say.
+	Lasting bool
 	// Resumed says that the session has run before, and has lost its processes.
 	Resumed bool
 	// Life ends the session's calls with its cause. The server still closes the session.
@@ -62,6 +78,8 @@ type Session struct {
 	scope    *scope.Scope
 	id, user string
 	terms    Terms
+	// claimed is a workspace that goes with the session.
+	claimed *os.File
 	// access holds the hosts that people have opened, and hostsKey is the workspace that they are remembered for.
 	access   network.Access
 	hostsKey string
@@ -95,16 +113,19 @@ var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
 // Open starts a session, which lasts until it or the runtime closes.
 func (rt *Runtime) Open(terms Terms) (*Session, error) {
-	p, err := rt.policyFor(terms.Workspace, cmp.Or(terms.Policy, rt.options.Policy))
-	if err != nil {
-		return nil, err
-	}
 	s := &Session{runtime: rt, terms: terms, id: cmp.Or(terms.ID, rand.Text()), run: rand.Text(), user: terms.User}
 	if s.user == "" {
 		s.user = hostfs.AccountName()
 	}
-	if s.scope, err = s.newScope(p); err != nil {
+	if err := s.claimWorkspace(); err != nil {
 		return nil, err
+	}
+	p, err := rt.policyFor(s.terms.Workspace, cmp.Or(terms.Policy, rt.options.Policy))
+	if err == nil {
+		s.scope, err = s.newScope(p)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.releaseWorkspace())
 	}
 	s.life, s.end = context.WithCancelCause(cmp.Or(terms.Life, context.Background()))
 	s.resumed.Store(terms.Resumed)
@@ -131,7 +152,11 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 	if err != nil {
 		return nil, err
 	}
-	g.Options.WorkspaceID, g.Options.Opened = s.terms.WorkspaceID, &s.access.Opened
+	origin, err := s.origin(p.Workspace)
+	if err != nil {
+		return nil, err
+	}
+	g.Options.WorkspaceID, g.Options.Opened, g.Options.Env = s.terms.WorkspaceID, &s.access.Opened, s.terms.Env
 	s.access.Veto, s.access.Opened.Offers, s.hostsKey = s.vetoHost, s.offersHost, cmp.Or(s.terms.WorkspaceID, hostfs.Real(p.Workspace))
 	g.Options.Author = history.Author{
 		Call:  history.Call{Tool: "mitten", Summary: "a tool's or a server's own work, outside any call", User: s.user, Session: s.id},
@@ -141,6 +166,7 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 		g.Options.Owner = s.id
 	}
 	owned, bounds := scope.New(g.Policy, g.Options), rt.options.Config.Session
+	owned.Origin = origin
 	owned.User, owned.Secrets, owned.Logger = s.user, g.Secrets, redact.Logger(rt.options.Logger, g.Secrets.Redactor)
 	owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts, owned.Jobs.Publish = bounds.MaxProcesses, bounds.MaxPorts, s.terms.Publish
 	owned.Store = cmp.Or(g.Options.History, config.HistoryIn(rt.options.Config, hostfs.Real(g.Options.State)))
@@ -162,6 +188,7 @@ func (s *Session) shutDown() error {
 	busy := slices.ContainsFunc(s.scope.Jobs.List(), (*jobs.Job).Running)
 	err := s.scope.Close()
 	s.calls.Wait()
+	err = errors.Join(err, s.releaseWorkspace())
 	s.dropGrants()
 	if why != "" {
 		s.recordClose("mitten", "it "+why)

@@ -63,7 +63,8 @@ func (r Runtime) find(ctx context.Context, planned *plan.Plan) (*installed, erro
 		flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == noDirectFS })
 	}
 	// Otherwise the runtime keeps a file open for writing, and a later call's open never reaches the broker.
-	found := &installed{path: file, flags: flags, opensEach: knowsOption(file)}
+	// It refuses the option on an overlay.
+	found := &installed{path: file, flags: flags, opensEach: knowsOption(file) && !planned.WritesOverlay()}
 	if found.opensEach {
 		found.flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == noCache })
 	}
@@ -175,12 +176,21 @@ func (i *installed) stage(planned *plan.Plan) *wire.Setup {
 	scaffold := func(dir string) {
 		mounts = append(mounts, wire.Mount{Kind: wire.Scaffold, Target: stageRoot + dir, Own: true})
 	}
+	if c.Image != nil {
+		mounts[0], own = own[0], own[1:]
+		mounts[0].Target = stageRoot
+		scaffold("/.mitten")
+	}
 	for _, dir := range []string{"/proc", "/dev", "/sys", initDir} {
 		scaffold(dir)
 	}
 	// The runtime would put a writable /tmp and /dev/shm where the bundle has none.
 	for _, dir := range []string{"/tmp", "/dev/shm"} {
-		if !slices.ContainsFunc(own, func(m wire.Mount) bool { return m.Target == dir }) {
+		switch {
+		case slices.ContainsFunc(own, func(m wire.Mount) bool { return m.Target == dir }):
+		case c.Image != nil && dir == "/tmp":
+			volumes = append([]plan.Volume{{Path: dir, Writable: true}}, volumes...)
+		default:
 			scaffold(dir)
 			volumes = append([]plan.Volume{{Path: dir}}, volumes...)
 		}
@@ -198,7 +208,7 @@ func (i *installed) stage(planned *plan.Plan) *wire.Setup {
 	c.Mounts = slices.Concat(mounts, programs, []wire.Mount{
 		{Kind: wire.WholeProc, Target: "/proc", Own: true},
 		{Kind: wire.Scratch, Source: "runtime", Target: scratch, Writable: true, Own: true},
-		{Kind: wire.File, Source: spec(volumes, i.opensEach), Target: bundleDir + "/config.json", Own: true},
+		{Kind: wire.File, Source: spec(volumes, i.opensEach, c.Image != nil), Target: bundleDir + "/config.json", Own: true},
 	})
 	c.Rules, c.Files = nil, wire.Files{}
 	// With no Landlock, a private folder lends no rights, and the runtime can write it by itself.
@@ -208,12 +218,16 @@ func (i *installed) stage(planned *plan.Plan) *wire.Setup {
 			c.Writes.Roots[i].Kind = wire.Direct
 		}
 	}
-	c.Stage = &wire.Stage{Args: slices.Concat([]string{runtimeAt}, i.flags, []string{"run", "--bundle=" + bundleDir, "mitten"})}
+	flags := i.flags
+	if c.Image != nil { // or the runtime would hold changes back from a checkpoint
+		flags = append(slices.Clip(flags), "--file-access=shared")
+	}
+	c.Stage = &wire.Stage{Args: slices.Concat([]string{runtimeAt}, flags, []string{"run", "--bundle=" + bundleDir, "mitten"})}
 	return &c
 }
 
 // spec is the bundle's config.json.
-func spec(volumes []plan.Volume, opensEach bool) string {
+func spec(volumes []plan.Volume, opensEach, image bool) string {
 	mounts := []specs.Mount{{Destination: "/proc", Type: "proc", Source: "proc"}}
 	for _, v := range volumes {
 		access := []string{"ro"}
@@ -226,8 +240,11 @@ func spec(volumes []plan.Volume, opensEach bool) string {
 	}
 	// PID 1 gives these up before it starts a command.
 	capabilities := []string{"CAP_CHOWN", "CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETPCAP"}
+	if image { // whose root keeps these
+		capabilities = append(capabilities, "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVICE")
+	}
 	text, _ := json.Marshal(specs.Spec{ // it holds nothing that JSON lacks
-		Version: "1.0.2", Hostname: "mitten", Mounts: mounts, Root: &specs.Root{Path: stageRoot, Readonly: true},
+		Version: "1.0.2", Hostname: "mitten", Mounts: mounts, Root: &specs.Root{Path: stageRoot, Readonly: !image},
 		Process: &specs.Process{
 			Args: []string{pid1.GuestName}, Cwd: "/", NoNewPrivileges: true, Env: append(launch.Environment(), "PATH="+initBin, "HOME=/"),
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},

@@ -89,7 +89,7 @@ func (i *instance) start(ctx context.Context, spec backend.Spec, runtime Runtime
 	}
 	planned := i.Planned.Setup
 	setup := wire.Setup{
-		Files: planned.Files, NoSpawn: planned.NoSpawn, NoSetgid: planned.NoSetgid,
+		Image: planned.Image, Files: planned.Files, NoSpawn: planned.NoSpawn, NoSetgid: planned.NoSetgid,
 		OpenFiles: uint64(p.Limits.OpenFiles), FileSize: uint64(p.Limits.FileSize),
 		Guest: &wire.Guest{Listen: slices.Collect(maps.Keys(listed)), Processes: uint64(p.Limits.Processes)},
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/gateway/intercept"
+	"github.com/mitten/mitten/internal/image/owners"
 	"github.com/mitten/mitten/internal/pid1"
 	"github.com/mitten/mitten/internal/pid1/procs"
 	"github.com/mitten/mitten/policy"
@@ -141,9 +142,9 @@ func (i *instance) start(ctx context.Context, spec backend.Spec) error {
 
 func (i *instance) Spawn(r *wire.Request, m *wire.Message) (*wire.Message, func(), error) {
 	for _, fd := range m.FDs {
-		if i.Planned.Setup.Become {
+		if i.Planned.Setup.Become && os.Geteuid() == 0 {
 			// Otherwise the command could not open /dev/stderr.
-			if err := unix.Fchown(fd, unprivilegedUID, unprivilegedUID); err != nil {
+			if err := unix.Fchown(fd, owners.Unprivileged, owners.Unprivileged); err != nil {
 				return nil, nil, fmt.Errorf("make pipes: %w", err)
 			}
 		}

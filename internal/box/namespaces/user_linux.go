@@ -13,42 +13,65 @@ import (
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/image/owners"
 	"github.com/mitten/mitten/internal/pid1"
 	"github.com/mitten/mitten/internal/pid1/vfork"
 )
 
-// unprivilegedUID is the host's user and group for a sandbox that root starts. Root
-// without capabilities still reads what root owns, and this ID owns nothing. It
-// lies above the ranges that useradd and systemd hand out.
-const unprivilegedUID = 1_900_000_000
-
-// ChooseUser maps the sandbox's one user to the host. It returns the mounts
-// that PID 1 could not have opened as that user.
+// ChooseUser maps the sandbox's users to the host. It returns the mounts that PID 1 could not have opened itself.
 func (b *Base) ChooseUser() (trees []int, err error) {
-	uid, gid := os.Geteuid(), os.Getegid()
-	if uid == 0 {
-		b.Planned.Setup.NoSetgid = true
-		if trees, b.whyRoot = b.lendTrees(); b.whyRoot == nil {
-			b.Planned.Setup.Become = true
-			mapping := fmt.Sprintf("0 %d 1", unprivilegedUID)
-			return trees, writeMaps(b.PID, mapping, mapping)
-		}
-		// Only a host that cannot do it gets the weaker way. A swapped path, or a lack of descriptors, can be arranged.
-		switch errno, _ := errors.AsType[unix.Errno](b.whyRoot); errno {
-		case unix.EPERM, unix.EACCES, unix.EINVAL, unix.ENOSYS, unix.EOPNOTSUPP:
-		case unix.EMFILE:
-			return nil, hint.With(b.whyRoot, "grant fewer paths, or raise the limit with ulimit -n or LimitNOFILE")
-		default:
-			return nil, hint.With(b.whyRoot, "a path may have changed while the sandbox was starting; try again")
-		}
-		if err := b.Planned.HidePrivileged(); err != nil {
-			return nil, err
-		}
-	}
-	if err := os.WriteFile("/proc/"+strconv.Itoa(b.PID)+"/setgroups", []byte("deny"), 0); err != nil {
+	if trees, err = b.lendToRoot(); err != nil {
 		return nil, err
 	}
-	return nil, writeMaps(b.PID, fmt.Sprintf("%d %d 1", uid, uid), fmt.Sprintf("%d %d 1", gid, gid))
+	setup := &b.Planned.Setup
+	for i, m := range setup.Mounts {
+		if from := b.Planned.Lender(i); from != nil {
+			tree, err := from.Lend(m.Source)
+			if err != nil {
+				return trees, err
+			}
+			trees = append(trees, tree)
+			setup.Mounts[i].Tree = len(trees)
+		}
+	}
+	uid, gid := os.Geteuid(), os.Getegid()
+	switch {
+	case setup.Image != nil:
+		ids := owners.Find()
+		if b.whyRoot != nil && ids.Real() { // its root could then write none of the user's files
+			return trees, hint.With(b.whyRoot, "move that folder to a file system that takes one, or run Mitten as an ordinary user")
+		}
+		setup.Become = ids.Real()
+		return trees, ids.Apply(b.PID)
+	case setup.Become:
+		mapping := fmt.Sprintf("0 %d 1", owners.Unprivileged)
+		return trees, writeMaps(b.PID, mapping, mapping)
+	}
+	if err := os.WriteFile("/proc/"+strconv.Itoa(b.PID)+"/setgroups", []byte("deny"), 0); err != nil {
+		return trees, err
+	}
+	return trees, writeMaps(b.PID, fmt.Sprintf("%d %d 1", uid, uid), fmt.Sprintf("%d %d 1", gid, gid))
+}
+
+// lendToRoot readies a sandbox that root starts to run as the unprivileged user, or else to see only what others may.
+func (b *Base) lendToRoot() (trees []int, err error) {
+	if os.Geteuid() != 0 {
+		return nil, nil
+	}
+	b.Planned.Setup.NoSetgid = true
+	if trees, b.whyRoot = b.lendTrees(); b.whyRoot == nil {
+		b.Planned.Setup.Become = true
+		return trees, nil
+	}
+	// Only a host that cannot do it gets the weaker way. A swapped path, or a lack of descriptors, can be arranged.
+	switch errno, _ := errors.AsType[unix.Errno](b.whyRoot); errno {
+	case unix.EPERM, unix.EACCES, unix.EINVAL, unix.ENOSYS, unix.EOPNOTSUPP:
+		return nil, b.Planned.HidePrivileged()
+	case unix.EMFILE:
+		return nil, hint.With(b.whyRoot, "grant fewer paths, or raise the limit with ulimit -n or LimitNOFILE")
+	default:
+		return nil, hint.With(b.whyRoot, "a path may have changed while the sandbox was starting; try again")
+	}
 }
 
 func writeMaps(pid int, users, groups string) error {
@@ -73,7 +96,7 @@ func (b *Base) lendTrees() (trees []int, err error) {
 		return nil, fmt.Errorf("root here has no other user to hand out: %w", err)
 	}
 	for i, m := range mounts {
-		if m.Kind != wire.Bind {
+		if m.Kind != wire.Bind || b.Planned.Lender(i) != nil {
 			continue
 		}
 		fd, err := pid1.CopyTree(m.Source)
@@ -135,12 +158,12 @@ func ownerMapping(uid, gid uint32) (int, error) {
 }
 
 func swapIn(id uint32) string {
-	text := fmt.Sprintf("%d %d 1\n", id, unprivilegedUID)
+	text := fmt.Sprintf("%d %d 1\n", id, owners.Unprivileged)
 	if id > 0 {
-		text += fmt.Sprintf("0 0 %d\n", min(id, unprivilegedUID))
+		text += fmt.Sprintf("0 0 %d\n", min(id, owners.Unprivileged))
 	}
-	if id < unprivilegedUID-1 {
-		text += fmt.Sprintf("%d %d %d\n", id+1, id+1, unprivilegedUID-id-1)
+	if id < owners.Unprivileged-1 {
+		text += fmt.Sprintf("%d %d %d\n", id+1, id+1, owners.Unprivileged-id-1)
 	}
 	return text
 }

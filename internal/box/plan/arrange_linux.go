@@ -104,7 +104,7 @@ func (p *Plan) put(g place) error {
 			return fmt.Errorf("cannot show %s at %s: that lies in %s, where Mitten makes no mount points; make it first, or choose a place such as /mnt/%s",
 				g.Source, g.Target, outer.Target, path.Base(g.Source))
 		}
-	case inside && (outer.origin == private || outer.origin == home):
+	case inside && outer.Kind != wire.ImageRoot && (outer.origin == private || outer.origin == home):
 		p.addScaffold(outer, g)
 	}
 	if g.shallow {
@@ -158,6 +158,9 @@ func (p *Plan) addRules(Options) error {
 	c.NoSpawn, c.NoMemfd = !p.policy.Spawn, len(p.policy.ExecPaths) > 0
 	c.Files.Workspace = p.Workspace
 	c.Rules = []wire.Rule{{Path: "/", Access: wire.List}}
+	if c.Image != nil { // all else of the root is within the file tools' reach
+		c.Files.Closed = []string{"/proc", "/dev", "/.mitten"}
+	}
 	for _, g := range p.places {
 		access := wire.Read
 		switch {

@@ -4,3 +4,6 @@
 // Nothing that a sandbox can write decides a grant: a link inside a writable
 // path is never followed to a mount.
 package plan
+
+// HomeLabel ends the name of a link beside a home folder, which leads to its workspace.
+const HomeLabel = ".workspace"

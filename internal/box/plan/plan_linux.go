@@ -16,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -30,7 +31,12 @@ type Options struct {
 	// Output is shown read-only at OutputAt.
 	Output, OutputAt string
 	Network          Network
-	Root             Root
+	// Volume, unless nil, holds the root or else the home folder. Workspace, unless nil, holds the workspace.
+	Volume, Workspace *volume.Volume
+	// Users says that this kind of isolation can have several.
+	Users bool
+	// Workdir, if set, is where the workspace is shown.
+	Workdir string
 	// WorkspaceID stands for the workspace in the names of what is kept. Empty means its path.
 	WorkspaceID string
 }
@@ -92,6 +98,8 @@ type place struct {
 	wire.Mount
 	origin  origin
 	shallow bool
+	// from has its Source, which on the host is missing or empty.
+	from *volume.Volume
 }
 
 var systemFolders = []string{"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
@@ -188,7 +196,7 @@ func (p *Plan) addGrants(o Options) error {
 		entries []policy.Path
 	}{{"write_paths", p.policy.WritePaths}, {"read_paths", p.policy.ReadPaths}, {"exec_paths", p.policy.ExecPaths}} {
 		for _, entry := range list.entries {
-			if err := p.addGrant(list.key, entry); err != nil {
+			if err := p.addGrant(list.key, entry, o); err != nil {
 				return fmt.Errorf("%s: %s: %w", list.key, entry.Path, err)
 			}
 		}
@@ -200,7 +208,7 @@ func (p *Plan) addGrants(o Options) error {
 	return nil
 }
 
-func (p *Plan) addGrant(key string, entry policy.Path) error {
+func (p *Plan) addGrant(key string, entry policy.Path, o Options) error {
 	file := p.absolute(entry.Path)
 	r := resolve(file)
 	if at, planted := r.planted(p.writable); planted {
@@ -231,6 +239,12 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 		Mount:  wire.Mount{Kind: wire.Bind, Source: r.real, Target: r.real, Writable: key == "write_paths", Devices: hostfs.Within(r.real, "/dev") && !hostfs.Within(r.real, "/dev/shm")},
 		origin: granted, shallow: entry.NonRecursive && r.folder,
 	}
+	if o.Workdir != "" && entry.At == "" && p.workspace != "" && hostfs.Within(r.real, p.workspace) {
+		entry.At = rebase(r.real, p.workspace, o.Workdir)
+	}
+	if o.Workspace != nil && r.real == o.Workspace.StandIn() {
+		g.from = o.Workspace
+	}
 	if entry.At != "" {
 		if g.Target = path.Clean(entry.At); g.Target == "/" || hostfs.WithinAny(g.Target, []string{"/proc", "/.mitten"}) {
 			return fmt.Errorf("cannot be shown at %s", g.Target)
@@ -251,6 +265,8 @@ func (p *Plan) addGrant(key string, entry policy.Path) error {
 	if g.Target != "/" {
 		p.places = append(p.places, g)
 		return nil
+	} else if o.Volume.HasImage() {
+		return hint.With(errors.New("the host's whole root would cover the image"), "grant single folders, or show it elsewhere with at")
 	}
 	return p.addTopFolders(g)
 }
@@ -292,7 +308,7 @@ func (p *Plan) addPrograms(g place) {
 func (p *Plan) OwnedTrees() []int {
 	var owned []int
 	for i, g := range p.places {
-		if p.owned(g) {
+		if p.owned(g) && g.from == nil {
 			owned = append(owned, i)
 		}
 	}

@@ -97,15 +97,13 @@ func TestPlansThatAreRefused(t *testing.T) {
 	usual := policy.ForTools(workspace)
 	for want, c := range map[string]struct {
 		policy policy.Policy
-		root   string
 	}{
-		"no such file":              {policy: usual.AllowRead(state + "-missing")},
-		"not a directory":           {policy: policy.ForTools(workspace + "/file")},
-		"state folder":              {policy: usual.AllowRead(state)},
-		"processes and cgroups":     {policy: usual.AllowRead("/proc/1")},
-		"that no sandbox can write": {usual, workspace},
+		"no such file":          {policy: usual.AllowRead(state + "-missing")},
+		"not a directory":       {policy: policy.ForTools(workspace + "/file")},
+		"state folder":          {policy: usual.AllowRead(state)},
+		"processes and cgroups": {policy: usual.AllowRead("/proc/1")},
 	} {
-		if _, err := New(c.policy, Options{State: state, Root: Root{Dir: c.root}}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := New(c.policy, Options{State: state}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -144,7 +142,6 @@ func TestAHomeFolderGoesWithItsWorkspaceAndPolicy(t *testing.T) {
 	homes := []string{
 		home(usual, Options{}), home(policy.ForTools(there), Options{}), home(usual.AllowFullNetwork(), Options{}), home(usual, Options{Name: "tool"}),
 		home(usual, Options{Owner: "ada"}), home(usual, Options{WorkspaceID: "one"}), home(usual, Options{WorkspaceID: "two"}),
-		home(usual, Options{Root: Root{Dir: t.TempDir()}}),
 	}
 	if again := home(usual, Options{}); again != homes[0] {
 		t.Errorf("a second start has %s, and the first %s", again, homes[0])
@@ -154,19 +151,5 @@ func TestAHomeFolderGoesWithItsWorkspaceAndPolicy(t *testing.T) {
 	}
 	if distinct := slices.Compact(slices.Sorted(slices.Values(homes))); len(distinct) != len(homes) {
 		t.Errorf("some are shared: %q", homes)
-	}
-}
-
-func TestAnotherRootTakesThePlaceOfTheHosts(t *testing.T) {
-	root := folderWith(t, "usr/bin/tool", "bin->usr/bin", "lib->/usr/lib", "etc/hosts", "root/canary")
-	p := planned(t, policy.ForTools(t.TempDir()), Options{Root: Root{Dir: root, Env: []string{"PATH=/opt/bin"}}})
-	if p.bindAt("/usr").Source != root+"/usr" || !slices.Contains(p.Env, "PATH=/opt/bin") {
-		t.Errorf("/usr is %+v, with %q", p.bindAt("/usr"), p.Env)
-	}
-	for _, m := range p.Setup.Mounts {
-		own := m.Source == p.Workspace || m.Devices || m.Source == root+"/usr" || m.Source == root+"/etc"
-		if m.Kind == wire.Bind && !own {
-			t.Errorf("it also shows %+v", m)
-		}
 	}
 }

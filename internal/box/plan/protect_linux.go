@@ -28,6 +28,8 @@ type protection struct {
 	// roots are the writable folders and files of the host's, own is Mitten's set-up, and hooks the global core.hooksPath.
 	roots, own []string
 	hooks      string
+	// contained says that the workspace lies in a volume, from where nothing runs outside.
+	contained bool
 
 	// What has once been found stays protected, since a command can remove or lock the config that named it.
 	mu       sync.Mutex
@@ -49,10 +51,12 @@ func (p *Plan) addRoots(o Options) error {
 	for _, g := range p.places {
 		root := wire.Root{At: g.Target}
 		switch holds := slices.ContainsFunc(kept, func(at string) bool { return hostfs.Within(at, g.Target) }); {
+		case p.Setup.Image != nil && (g.Target == "/proc" || g.Target == "/dev"): // or they would be part of its root
 		case !g.Writable:
 			continue
 		case isKept(g):
-			root.Kind, root.Host, root.Flat = wire.Kept, g.Source, g.shallow
+			root.Kind, root.Host, root.Flat, root.Own = wire.Kept, g.Source, g.shallow, g.from != nil
+			p.protection.contained = p.protection.contained || root.Own
 		case holds && g.Devices:
 			return hint.With(fmt.Errorf("the devices in %s cannot be granted with a writable folder beneath them", g.Target), "grant single devices")
 		case holds:
@@ -92,7 +96,7 @@ func (p *Plan) Protection() (protect.Rules, error) {
 		}
 		return nil
 	})
-	rules := protect.Rules{Workspace: p.workspace, Roots: k.roots, Unlocked: p.unlocked, Hooks: slices.Clone(k.relative)}
+	rules := protect.Rules{Workspace: p.workspace, Roots: k.roots, Unlocked: p.unlocked, Contained: k.contained, Hooks: slices.Clone(k.relative)}
 	if p.repo.Shared != "" && slices.Contains(p.unlocked, path.Join(p.workspace, ".git")) { // a grant of the pointer opens where it leads
 		rules.Unlocked = append(slices.Clip(p.unlocked), p.repo.Shared)
 	}

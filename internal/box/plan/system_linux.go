@@ -16,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/box/plan/toolchain"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -53,8 +54,10 @@ func (p *Plan) addSystem(o Options) error {
 	p.addDevices()
 	p.add(builtIn, wire.Mount{Kind: wire.Proc, Target: "/proc"})
 	if p.policy.Flags.AllowTmp {
-		p.add(private, wire.Mount{Kind: wire.Scratch, Source: "tmp", Target: "/tmp", Writable: true})
 		p.add(private, wire.Mount{Kind: wire.Scratch, Source: "shm", Target: "/dev/shm", Writable: true})
+	}
+	if p.policy.Flags.AllowTmp && !o.Volume.HasImage() { // an image has its own
+		p.add(private, wire.Mount{Kind: wire.Scratch, Source: "tmp", Target: "/tmp", Writable: true})
 		// Without mounts there is only $TMPDIR, and a grant around the host's /var/tmp goes on showing that.
 		if p.Setup.Landlock == nil && len(resolve(varTmp).links) == 0 && !slices.ContainsFunc(p.places, func(g place) bool { return hostfs.Within(varTmp, g.Target) }) {
 			p.add(private, wire.Mount{Kind: wire.Scratch, Source: "vartmp", Target: varTmp, Writable: true})
@@ -73,8 +76,8 @@ func (p *Plan) addSystem(o Options) error {
 		}
 	}
 
-	if o.Root.Dir != "" {
-		return p.addRoot(o)
+	if o.Volume.HasImage() {
+		return p.addImage(o)
 	}
 	for _, dir := range systemFolders {
 		if r := resolveKnowing(p.folders, dir); p.policy.Flags.AllowSystemRead {
@@ -87,40 +90,9 @@ func (p *Plan) addSystem(o Options) error {
 	if p.policy.Flags.AllowSystemRead {
 		p.show(system, "/sys/devices/system/cpu", false)
 		p.addToolchains()
-		p.addEtc("/")
+		p.addEtc()
 		p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
 	}
-	return nil
-}
-
-// addRoot shows another system's folders in place of the host's. Its links are
-// copied and never followed, since they mean places in that system. None of the
-// host's toolchains is shown, and PID 1 looks programs up inside, on its PATH.
-func (p *Plan) addRoot(o Options) error {
-	root, ok := p.trusted(o.Root.Dir)
-	if !ok || !root.folder || p.Setup.Landlock != nil {
-		return fmt.Errorf("cannot take the root from %s: it must be a folder that no sandbox can write, under an isolation with mounts", o.Root.Dir)
-	}
-	for _, entry := range p.host.ReadDir(root.real) {
-		top := "/" + entry.Name()
-		if !slices.Contains(systemFolders, top) && top != "/opt" {
-			continue
-		}
-		if to, err := os.Readlink(root.real + top); err == nil {
-			p.links = append(p.links, link{top, to})
-		} else if entry.IsDir() {
-			p.add(system, wire.Mount{Kind: wire.Bind, Source: root.real + top, Target: top})
-		}
-	}
-	p.setEnv("PATH", defaultPath)
-	for _, entry := range o.Root.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		p.setEnv(name, value)
-	}
-	if etc := p.host.Lstat(root.real + "/etc"); etc != nil && etc.IsDir() {
-		p.addEtc(root.real)
-	}
-	p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
 	return nil
 }
 
@@ -175,23 +147,20 @@ func (p *Plan) addToolchains() {
 }
 
 // addEtc replaces the files that describe the host's network and name services, neither of which the sandbox has.
-func (p *Plan) addEtc(root string) {
+func (p *Plan) addEtc() {
 	files := map[string]string{
-		"/etc/hosts":         "127.0.0.1 localhost mitten\n::1 ip6-localhost ip6-loopback\n",
+		"/etc/hosts":         wire.Hosts,
 		"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 	}
 	// An account from a directory service has no line here, and some tools insist on one.
 	uid := strconv.Itoa(os.Geteuid())
-	var passwd []byte
-	if info := p.host.Lstat(path.Join(root, "etc/passwd")); root == "/" || info != nil && info.Mode().IsRegular() { // another root's link would lead to ours
-		passwd = p.host.ReadStart(path.Join(root, "etc/passwd"), 16<<20)
-	}
+	passwd := p.host.ReadStart("/etc/passwd", 16<<20)
 	if passwd != nil && !strings.Contains(string(passwd), ":x:"+uid+":") {
 		name := cmp.Or(os.Getenv("USER"), "mitten")
 		files["/etc/passwd"] = fmt.Sprintf("%s:x:%s:%d::%s:/bin/bash\n%s", name, uid, os.Getegid(), hostHome(), passwd)
 	}
 	for file, text := range files {
-		if p.host.Lstat(path.Join(root, file)) != nil && !hostfs.WithinAny(file, p.writable) {
+		if p.host.Lstat(file) != nil && !hostfs.WithinAny(file, p.writable) {
 			p.add(builtIn, wire.Mount{Kind: wire.File, Source: text, Target: file})
 		}
 	}
@@ -210,6 +179,9 @@ func hostHome() string {
 // addHome puts a private folder at the home folder's own path, so that
 // toolchains beneath it are found where they expect to be.
 func (p *Plan) addHome(o Options) error {
+	if o.Volume.HasImage() {
+		return nil
+	}
 	r := resolve(hostHome())
 	if r.err != nil {
 		r = route{real: hostHome()}
@@ -231,7 +203,9 @@ func (p *Plan) addHome(o Options) error {
 		m.Target = spareHome
 		p.setEnv("XDG_CACHE_HOME", spareHome+"/.cache")
 	}
-	if p.state != "" {
+	if o.Volume != nil {
+		m.Kind, m.Source = wire.Bind, o.Volume.Root()+layer.Home
+	} else if p.state != "" {
 		m.Kind, m.Source = wire.Bind, path.Join(p.state, "homes", o.Owner, p.homeKey(o))
 		if o.Program != "" {
 			earlier := m.Source // earlier releases kept it by policy
@@ -245,7 +219,7 @@ func (p *Plan) addHome(o Options) error {
 			_ = os.Symlink(p.workspace, m.Source+HomeLabel) // it is there from the second time on
 		}
 	}
-	p.add(home, m)
+	p.places = append(p.places, place{Mount: m, origin: home, from: o.Volume})
 	return nil
 }
 
@@ -255,6 +229,9 @@ func (p *Plan) Home() string {
 		if g.origin == home {
 			return g.Target
 		}
+	}
+	if dir, _ := p.getenv("HOME"); p.Setup.Image != nil {
+		return dir
 	}
 	return hostHome() // a grant covers the real one
 }
@@ -280,9 +257,6 @@ func (p *Plan) homeKey(o Options) string {
 			}
 			parts = append(parts, file, entry.NonRecursive, entry.At)
 		}
-	}
-	if o.Root.Dir != "" { // what was built for one system does not run on another
-		parts = append(parts, o.Root.Dir)
 	}
 	return shortHash(fmt.Sprintf("%#v", parts))
 }

@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/hostfs"
 )
@@ -40,4 +42,12 @@ func (p *Plan) Locate(file string) (found string, writable bool, err error) {
 	r := resolve(file)
 	_, planted := r.planted(p.writable)
 	return r.real, planted || hostfs.WithinAny(r.real, p.writable), r.err
+}
+
+// WritesOverlay reports whether anything writable lies on an overlay file system.
+func (p *Plan) WritesOverlay() bool {
+	return slices.ContainsFunc(p.places, func(g place) bool {
+		var fs unix.Statfs_t
+		return g.Writable && (g.from != nil || g.Kind == wire.Bind && unix.Statfs(g.Source, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC)
+	})
 }

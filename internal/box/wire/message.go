@@ -64,6 +64,8 @@ type Setup struct {
 	// Become says to take user and group 0 of the namespace, which stand for
 	// an unprivileged user of the host.
 	Become bool
+	// Image is set where the first of Mounts is an image's root. Commands are then root, with some capabilities.
+	Image *Image `json:",omitempty"`
 	// Mounts has every parent before what lies beneath it.
 	Mounts []Mount
 	// ScratchSize bounds the tmpfs that all Scratch mounts share.
@@ -84,6 +86,23 @@ type Setup struct {
 	Stage *Stage `json:",omitempty"`
 	Guest *Guest `json:",omitempty"`
 }
+
+// Barred returns the bits that no file of the host's may be given: they would lend an account or a group to every user.
+func (s *Setup) Barred() uint32 {
+	if s.NoSetgid {
+		return syscall.S_ISUID | syscall.S_ISGID
+	}
+	return syscall.S_ISUID
+}
+
+// Image says how a sandbox has an image's users.
+type Image struct {
+	// Users says that they are real. Otherwise there is only root, and a change of user or owner succeeds and does nothing.
+	Users bool
+}
+
+// Hosts is a sandbox's /etc/hosts.
+const Hosts = "127.0.0.1 localhost mitten\n::1 ip6-localhost ip6-loopback\n"
 
 // Cgroups comes with the files of the commands' cgroups. A command joins one by writing 0 to it.
 type Cgroups struct {
@@ -108,13 +127,14 @@ type Kind string
 
 // The kinds of Mount.
 const (
-	Bind     Kind = "bind"     // the host's Source
-	Scratch  Kind = "scratch"  // the folder Source of the private tmpfs
-	Scaffold Kind = "scaffold" // an empty read-only folder that holds mount points
-	Proc     Kind = "proc"
-	Devpts   Kind = "devpts"
-	Link     Kind = "link" // a symbolic link to Source
-	File     Kind = "file" // a read-only file that holds Source
+	Bind      Kind = "bind"     // the host's Source
+	ImageRoot Kind = "image"    // an image's, which comes as a Tree
+	Scratch   Kind = "scratch"  // the folder Source of the private tmpfs
+	Scaffold  Kind = "scaffold" // an empty read-only folder that holds mount points
+	Proc      Kind = "proc"
+	Devpts    Kind = "devpts"
+	Link      Kind = "link" // a symbolic link to Source
+	File      Kind = "file" // a read-only file that holds Source
 )
 
 // Mount is one piece of the sandbox's root.
@@ -188,6 +208,8 @@ type Spawn struct {
 	Streams [3]Stream `json:"streams"`
 	Rows    uint16    `json:"rows,omitempty"`
 	Cols    uint16    `json:"cols,omitempty"`
+	// User is one of an image's, as USER or USER:GROUP.
+	User string `json:"user,omitempty"`
 }
 
 // Exit is how a command ended.
@@ -219,5 +241,6 @@ var ErrGone = errors.New("the sandbox has ended")
 // Steps of a spawn that the supervisor tells apart.
 const (
 	StepChdir = "chdir"
+	StepUser  = "change user"
 	StepExec  = "exec"
 )

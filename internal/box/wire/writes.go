@@ -32,6 +32,8 @@ type Root struct {
 	At, Host string
 	// Flat says that no folder may be made, moved or removed in it.
 	Flat bool
+	// Own says that a Kept one lies in a volume, and not among the user's files.
+	Own bool
 }
 
 // CommandRules returns the Rules less the right to change what only the broker may.

@@ -15,7 +15,7 @@ var ErrFIFO = errors.New("it is a FIFO")
 // Open opens a file in order to change it, or makes one. It follows no link. makes, if set, is called before a file is made.
 func (k *Keeper) Open(c Caller, at Place, flags int, mode uint32, makes func()) (fd int, isNew bool, err error) {
 	err = k.change(c, func(x *change) error {
-		f, err := x.find(at)
+		f, err := x.findLasting(at)
 		switch kind := f.state.Type(); {
 		case err != nil:
 			return err
@@ -107,7 +107,7 @@ func (x *change) edit(f file, whole bool) error {
 // Truncate has do change the size of an open file.
 func (k *Keeper) Truncate(c Caller, fd int, do func() error) error {
 	return k.change(c, func(x *change) error {
-		f, err := x.find(Place{FD: fd})
+		f, err := x.findLasting(Place{FD: fd})
 		if err == nil && f.state.Type() == journal.Regular {
 			err = x.edit(f, false)
 		}
@@ -121,7 +121,7 @@ func (k *Keeper) Truncate(c Caller, fd int, do func() error) error {
 // Chmod has do change the mode of an open file, or an attribute that may bear on that.
 func (k *Keeper) Chmod(c Caller, fd int, do func() error) error {
 	return k.change(c, func(x *change) error {
-		f, err := x.find(Place{FD: fd})
+		f, err := x.findLasting(Place{FD: fd})
 		if err == nil && f.path != "" {
 			if err = x.allow(f, actOf(f.state)); err == nil {
 				x.note(f)
@@ -235,7 +235,7 @@ func (x *change) put(source, target file, do func() error) error {
 
 // findBoth gives ErrElsewhere only if neither place lies in a root.
 func (x *change) findBoth(from, to Place) (source, target file, err error) {
-	source, first := x.find(from)
+	source, first := x.findLasting(from)
 	if first != nil && !errors.Is(first, ErrElsewhere) {
 		return source, target, first
 	}

@@ -8,6 +8,7 @@ package keep
 import (
 	"errors"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -76,6 +77,8 @@ type Caller struct {
 	Anywhere bool
 	// Restores says that the change puts back what lay at a protected path.
 	Restores bool
+	// Stranger is one of an image's other users. Its files would not be the user's own on the host.
+	Stranger bool
 }
 
 // A Place is a name in an open folder. Without a name, it is the open file itself.
@@ -144,6 +147,8 @@ type file struct {
 	state journal.State
 	// mounted says that something is mounted on it, and flat that its root takes no change to folders.
 	mounted, flat bool
+	// holdsRoot says that a Kept root lies beneath it. Roots are known by their paths, so it must not move.
+	holdsRoot bool
 }
 
 // find looks at a place, and opens the caller's entry if the place needs one.
@@ -159,8 +164,11 @@ func (x *change) find(at Place) (f file, err error) {
 		seen = strings.TrimSuffix(seen, "/") + "/" + f.name
 	}
 	root, rest := x.rootOf(seen)
+	f.holdsRoot = x.holdsRoot(seen)
 	if root.Kind == wire.Direct && !x.Anywhere {
 		return f, ErrElsewhere
+	} else if x.Stranger && root.Kind == wire.Kept && !root.Own {
+		return f, unix.EACCES
 	}
 	if f.state, f.mounted, err = journal.Look(at.FD, strings.TrimRight(at.Name, "/"), unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH); err != nil || root.Kind != wire.Kept {
 		return f, err
@@ -176,6 +184,21 @@ func (x *change) find(at Place) (f file, err error) {
 		f.path = ""
 	}
 	return f, nil
+}
+
+// findLasting is find for a file that will outlast the change. An overlay would give it a new identity by copying
+// it up, and history would take it for another. So that is brought about first, by a change that changes nothing.
+func (x *change) findLasting(at Place) (file, error) {
+	f, err := x.find(at)
+	var fs unix.Statfs_t
+	if err != nil || f.path == "" || f.state.Type() == 0 || f.state.Type() != journal.Folder && f.state.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 ||
+		unix.Fstatfs(at.FD, &fs) != nil || fs.Type != unix.OVERLAYFS_SUPER_MAGIC {
+		return f, err
+	}
+	if err := unix.Fchownat(f.dir, f.name, -1, -1, f.flags); err != nil {
+		return f, nil //nolint:nilerr // the change will fail likewise
+	}
+	return x.find(at)
 }
 
 // unnamed deals with an open file whose name may have gone. If it has another, that may be protected, or history's.
@@ -221,6 +244,18 @@ func (k *Keeper) rootOf(seen string) (root wire.Root, rest string) {
 		}
 	}
 	return root, rest
+}
+
+func (k *Keeper) holdsRoot(seen string) bool {
+	seen, ours := strings.CutPrefix(seen, k.setup.Seen)
+	return ours && slices.ContainsFunc(k.setup.Roots, func(r wire.Root) bool { return r.Kind == wire.Kept && r.At != seen && hostfs.Within(r.At, seen) })
+}
+
+// OnHost reports whether an open file lies among the user's own. In doubt it does.
+func (k *Keeper) OnHost(fd int) bool {
+	seen, err := journal.ReadLink(k.descriptors, strconv.Itoa(fd))
+	root, _ := k.rootOf(strings.TrimSuffix(seen, " (deleted)"))
+	return err != nil || root.Kind == wire.Kept && !root.Own
 }
 
 // Forbidden tells the host of a system call that a command was refused.

@@ -21,7 +21,9 @@ const maxMoved = 1_000_000
 func (k *Keeper) Rename(c Caller, from, to Place, flags uint) error {
 	return k.change(c, func(x *change) error {
 		source, target, err := x.findBoth(from, to)
-		if err != nil {
+		if source.holdsRoot || target.holdsRoot {
+			return unix.EBUSY
+		} else if err != nil {
 			return err
 		}
 		do := func() error { return unix.Renameat2(from.FD, from.Name, to.FD, to.Name, flags) }

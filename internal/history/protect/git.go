@@ -45,6 +45,9 @@ func IsHead(file string) bool { return strings.EqualFold(path.Base(file), "HEAD"
 
 // Vetted reports whether a file is judged by what it holds, as git's config and pointers are.
 func (j Judge) Vetted(file string) bool {
+	if j.contains(file) {
+		return false
+	}
 	at := strings.LastIndexByte(file, '/')
 	switch dir := file[:at]; strings.ToLower(file[at+1:]) {
 	case ".git":
@@ -130,7 +133,7 @@ func hookIn(file, hooks string, act Act) (top string, found bool) {
 // Link judges a symbolic link by its target. None may lie where a pointer leads, but for git's probe of the file system.
 func (j Judge) Link(file, target string) []Refusal {
 	lower := strings.ToLower(file) + "/"
-	if (strings.Contains(lower, ".git/modules/") || strings.Contains(lower, ".git/worktrees/")) && target != "testing" && !j.unlocksGit(file, path.Dir(file)) {
+	if (strings.Contains(lower, ".git/modules/") || strings.Contains(lower, ".git/worktrees/")) && target != "testing" && !j.contains(file) && !j.unlocksGit(file, path.Dir(file)) {
 		return []Refusal{{Kind: Protected, Path: file, Why: GitHint}}
 	}
 	return nil

@@ -97,8 +97,10 @@ type Rules struct {
 	Workspace string
 	// Roots are the writable folders, and Unlocked the grants that name a protected path.
 	Roots, Unlocked []string
-	Paths           []Path
-	Globs           []Glob
+	// Contained says that the workspace lies in a volume. No name in it is protected, since nothing runs from there outside.
+	Contained bool
+	Paths     []Path
+	Globs     []Glob
 	// Hooks holds the relative values of core.hooksPath. Git looks for them in every working tree.
 	Hooks []string
 	// Watched holds patterns, with at most one *, for names of which the supervisor must know that a sandbox wrote them.
@@ -138,8 +140,10 @@ func (j Judge) Refusals(file string, act Act) (list []Refusal) {
 			list = append(list, g.Refusal)
 		}
 	}
-	list = append(list, j.byName(file, act)...)
-	if act != Remove {
+	if !j.contains(file) {
+		list = append(list, j.byName(file, act)...)
+	}
+	if act != Remove && !j.contains(file) {
 		list = append(list, j.byGit(file, act)...)
 	}
 	for i := range list {
@@ -148,6 +152,8 @@ func (j Judge) Refusals(file string, act Act) (list []Refusal) {
 	slices.SortStableFunc(list, func(a, b Refusal) int { return int(a.Asker - b.Asker) })
 	return list
 }
+
+func (r *Rules) contains(file string) bool { return r.Contained && hostfs.Within(file, r.Workspace) }
 
 // byName looks for the table's names, at any depth.
 func (j Judge) byName(file string, act Act) []Refusal {

@@ -213,3 +213,11 @@ func (v *Volume) Lend(dir string) (tree int, err error) {
 	}
 	return copied.Value(), nil
 }
+
+func (m mounted) openView() (*os.File, error) {
+	fd, err := unix.FcntlInt(m.view.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the session's volume: %w", err)
+	}
+	return os.NewFile(uintptr(fd), "volume"), nil
+}

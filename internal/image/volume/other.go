@@ -2,10 +2,14 @@
 
 package volume
 
-import "errors"
+import (
+	"errors"
+	"os"
+)
 
 var errUnsupported = errors.New("images and checkpoints need Linux on amd64 or arm64")
 
+func (mounted) openView() (*os.File, error)   { return nil, errUnsupported }
 func (*Volume) prepare(record) error          { return errUnsupported }
 func (*Volume) mount(record) (mounted, error) { return mounted{}, errUnsupported }
 

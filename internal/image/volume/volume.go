@@ -195,11 +195,11 @@ func (v *Volume) Workdir() string {
 	return v.mounted.workdir
 }
 
-// View is the host's root as it looks with the workspace at StandIn. It is open until the next Reset or Close.
-func (v *Volume) View() *os.File {
+// View opens the host's root as it looks with the workspace at StandIn.
+func (v *Volume) View() (*os.File, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.mounted.view
+	return v.mounted.openView()
 }
 
 // Close unmounts it, and removes one that is not lasting.

@@ -32,6 +32,10 @@ type Setup struct {
 	Landlock *wire.Landlock
 	// Runtime says that the callers are an OCI runtime's, with no Landlock behind the broker and no marks.
 	Runtime bool
+	// Users says that the callers may be any of an image's users.
+	Users bool
+	// Barred holds the bits that no file of the host's may be given.
+	Barred uint32
 }
 
 type broker struct {
@@ -47,6 +51,9 @@ type worker struct {
 	// status is that of the thread tid, in /proc.
 	status int
 	tid    int
+	text   []byte
+	// identity is whose it has taken, if it has.
+	identity *identity
 	// shares says that the umask is the process's and must stay as it is: a container's profile refuses unshare.
 	shares bool
 	// relieved says that another has taken over, because this one's call is slow.
@@ -130,16 +137,6 @@ func (c *call) handle() error {
 		return c.onProcess(c.int(0))
 	case unix.SYS_TGKILL, unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET:
 		return c.onProcess(c.int(1))
-
-	case unix.SYS_FCHOWN:
-		return c.change(c.descriptor(0), chown(c.int(1), c.int(2)))
-	case unix.SYS_FCHOWNAT:
-		return c.change(c.path(c.int(0), 1, c.int(4)), chown(c.int(2), c.int(3)))
-	case unix.SYS_UTIMENSAT:
-		if c.Args[1] == 0 {
-			return c.changeMode(c.descriptor(0), c.setTimes)
-		}
-		return c.changeMode(c.path(c.int(0), 1, c.int(3)), c.setTimes)
 	case unix.SYS_SOCKET:
 		return c.socket()
 	case unix.SYS_CONNECT:
@@ -148,6 +145,9 @@ func (c *call) handle() error {
 		return c.openTerminal()
 	default:
 		c.Keeper.Publish()
+		if err := c.takeIdentity(); err != nil {
+			return err
+		}
 		return c.handleWrite()
 	}
 }

@@ -39,8 +39,12 @@ func (c *call) change(t target, act func(target) error) error {
 	return act(t)
 }
 
-// chmod needs no care for set-user-ID bits: the first filter refuses those before we are asked.
+// chmod keeps set-user-ID bits off the host's files. Only with an image does the first filter let those come this far.
 func (c *call) chmod(t target, mode int) error {
+	if t.err == nil && uint32(mode)&c.Barred != 0 && c.Keeper.OnHost(t.fd) {
+		t.close()
+		return unix.EPERM
+	}
 	return c.changeMode(t, func(t target) error { return unix.Fchmodat(unix.AT_FDCWD, t.name(), uint32(mode), 0) })
 }
 
@@ -53,12 +57,16 @@ func (c *call) changeMode(t target, act func(target) error) error {
 
 // chown gives no file to another of the user's groups, which a set-group-ID program would lend to every account.
 // Programs that run as root count on it, as tar does. For them it succeeds, and the file stays the sandbox's.
-func chown(user, group int) func(target) error {
+// Only an image's own files get other owners, where it has them.
+func (c *call) chown(user, group int) func(target) error {
 	return func(t target) error {
+		if c.Users && !c.Keeper.OnHost(t.fd) {
+			return unix.Fchownat(t.fd, "", user, group, unix.AT_EMPTY_PATH)
+		}
 		var stat unix.Stat_t
 		foreign := user != -1 && user != int(int32(unix.Geteuid())) ||
 			group != -1 && group != int(int32(unix.Getegid())) && (unix.Fstat(t.fd, &stat) != nil || stat.Gid != uint32(group))
-		if foreign && unix.Geteuid() != 0 {
+		if foreign && (unix.Geteuid() != 0 || c.isStranger()) {
 			return unix.EPERM
 		} else if foreign {
 			user, group = -1, -1

@@ -27,9 +27,9 @@ func (c *call) handleLegacy() error {
 	case unix.SYS_CHMOD:
 		return c.chmod(c.path(cwd, 0, 0), c.int(1))
 	case unix.SYS_CHOWN:
-		return c.change(c.path(cwd, 0, 0), chown(c.int(1), c.int(2)))
+		return c.change(c.path(cwd, 0, 0), c.chown(c.int(1), c.int(2)))
 	case unix.SYS_LCHOWN:
-		return c.change(c.path(cwd, 0, unix.AT_SYMLINK_NOFOLLOW), chown(c.int(1), c.int(2)))
+		return c.change(c.path(cwd, 0, unix.AT_SYMLINK_NOFOLLOW), c.chown(c.int(1), c.int(2)))
 	default:
 		return unix.ENOSYS
 	}

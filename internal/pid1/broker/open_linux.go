@@ -78,6 +78,8 @@ func (c *call) openUnnamed(dir target, flags, mode int) error {
 	defer dir.close()
 	if !c.Keeper.Covers(dir.fd) {
 		return errProceed
+	} else if c.isStranger() && c.Keeper.OnHost(dir.fd) {
+		return unix.EACCES
 	}
 	c.takeUmask()
 	mode = c.masked(mode)
@@ -115,6 +117,15 @@ func (c *call) openFIFO(at keep.Place, flags int) error {
 	if fifo.err != nil || unix.Fstat(fifo.fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFIFO {
 		fifo.close()
 		return unix.ENXIO
+	}
+	// Another thread opens it, which has not taken the caller's identity.
+	needs := uint32(unix.W_OK)
+	if flags&unix.O_RDWR != 0 {
+		needs |= unix.R_OK
+	}
+	if c.Users && unix.Faccessat2(unix.AT_FDCWD, fifo.name(), needs, unix.AT_EACCESS) != nil {
+		fifo.close()
+		return unix.EACCES
 	}
 	if c.later(func() error { defer fifo.close(); return c.awaitReader(fifo, flags) }) {
 		return errAnswered

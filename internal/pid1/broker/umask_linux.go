@@ -10,21 +10,28 @@ import (
 	"github.com/mitten/mitten/internal/pid1/procs"
 )
 
-// umaskOf returns a thread's umask. The last one's status stays open: once that thread has gone, reading it fails, whoever has its number.
-func (w *worker) umaskOf(proc, tid int) int {
-	var start [128]byte
+// maxStatus has room for a thousand groups.
+const maxStatus = 8 << 10
+
+// statusOf returns a thread's status, until the next call. The last one's file stays open: once that thread has gone, reading it fails, whoever has its number.
+func (w *worker) statusOf(proc, tid int) []byte {
+	if w.text == nil {
+		w.text = make([]byte, maxStatus)
+	}
 	n, err := -1, error(unix.ESRCH)
 	if w.tid == tid {
-		n, err = unix.Pread(w.status, start[:], 0)
+		n, err = unix.Pread(w.status, w.text, 0)
 	}
 	if err != nil {
 		_ = unix.Close(w.status)
 		w.tid = tid
 		w.status, _ = unix.Openat(proc, strconv.Itoa(tid)+"/status", unix.O_RDONLY|unix.O_CLOEXEC, 0) // the read fails too
-		n, _ = unix.Pread(w.status, start[:], 0)
+		n, _ = unix.Pread(w.status, w.text, 0)
 	}
-	return procs.Umask(start[:max(n, 0)])
+	return w.text[:max(n, 0)]
 }
+
+func (w *worker) umaskOf(proc, tid int) int { return procs.Umask(w.statusOf(proc, tid)) }
 
 // takeUmask gives this thread the caller's umask. The kernel then applies it, or a folder's default ACL.
 func (c *call) takeUmask() {

@@ -39,6 +39,15 @@ func (c *call) handleWrite() error {
 		return c.link(c.int(0), 1, c.int(2), 3, c.int(4))
 	case unix.SYS_BIND:
 		return c.bind()
+	case unix.SYS_FCHOWN:
+		return c.change(c.descriptor(0), c.chown(c.int(1), c.int(2)))
+	case unix.SYS_FCHOWNAT:
+		return c.change(c.path(c.int(0), 1, c.int(4)), c.chown(c.int(2), c.int(3)))
+	case unix.SYS_UTIMENSAT:
+		if c.Args[1] == 0 {
+			return c.changeMode(c.descriptor(0), c.setTimes)
+		}
+		return c.changeMode(c.path(c.int(0), 1, c.int(3)), c.setTimes)
 	case unix.SYS_FCHMOD:
 		return c.chmod(c.descriptor(0), c.int(1))
 	case unix.SYS_FCHMODAT:
@@ -71,7 +80,7 @@ func (c *call) mark() uint64 {
 }
 
 func (c *call) caller(anywhere bool) keep.Caller {
-	return keep.Caller{Mark: c.mark(), Waits: c.waits, Anywhere: anywhere}
+	return keep.Caller{Mark: c.mark(), Waits: c.waits, Anywhere: anywhere, Stranger: c.isStranger()}
 }
 
 // unresolved leaves a path that we cannot follow to the kernel, which knows the errno. Landlock refuses it if need be.

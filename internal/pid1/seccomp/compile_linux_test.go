@@ -104,7 +104,7 @@ func TestCompiledRulesMeanWhatTheySay(t *testing.T) {
 
 // A jump has 8 bits, so a longer rule would land in the wrong place without a word.
 func TestNoRuleIsTooLongToJumpOver(t *testing.T) {
-	all := slices.Concat(refusals, modeRefusals(unix.S_ISUID), unshared, ioctlRules(LandlockOptions{}), ioctlRules(LandlockOptions{Devices: true}))
+	all := slices.Concat(refusals, modeRefusals(unix.S_ISUID, false), unshared, ioctlRules(LandlockOptions{}), ioctlRules(LandlockOptions{Devices: true}))
 	for _, r := range all {
 		var p program
 		p.refuse(r)
@@ -148,7 +148,7 @@ func TestFiltersGoByTheArguments(t *testing.T) {
 		"a high pointer":          {Brokered(false), unix.SYS_PRLIMIT64, []uint64{1, 0, 0}, []uint64{1, 0, 1 << 32}, unix.SECCOMP_RET_USER_NOTIF},
 		"vsock":                   {usual, unix.SYS_SOCKET, []uint64{unix.AF_INET}, []uint64{unix.AF_VSOCK}, errno(unix.EAFNOSUPPORT)},
 		"set-user-ID":             {usual, unix.SYS_FCHMOD, []uint64{3, 0o2755}, []uint64{3, 0o4755}, eperm},
-		"set-group-ID":            {Sandbox(Options{NoSetgid: true}), unix.SYS_FCHMOD, []uint64{3, 0o755}, []uint64{3, 0o2755}, eperm},
+		"set-group-ID":            {Sandbox(Options{Barred: unix.S_ISGID}), unix.SYS_FCHMOD, []uint64{3, 0o755}, []uint64{3, 0o2755}, eperm},
 		"a process":               {NoSpawn(), unix.SYS_CLONE, []uint64{unix.CLONE_THREAD}, []uint64{0}, eperm},
 		"a socket for the broker": {Landlocked(LandlockOptions{}), unix.SYS_SOCKET, []uint64{unix.AF_UNIX, unix.SOCK_STREAM}, []uint64{unix.AF_INET, unix.SOCK_STREAM}, unix.SECCOMP_RET_USER_NOTIF},
 	} {

@@ -55,7 +55,7 @@ var allowed = []uint32{
 	unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_PIDFD_SEND_SIGNAL, unix.SYS_SIGALTSTACK,
 	unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_RT_SIGRETURN, unix.SYS_RT_SIGPENDING,
 	unix.SYS_RT_SIGSUSPEND, unix.SYS_RT_SIGTIMEDWAIT, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO,
-	// Identity. The namespace has one user and one group, so there is no other to become.
+	// Identity. The namespace has one user and one group, or else an image's, which own nothing of the host's.
 	unix.SYS_GETUID, unix.SYS_GETEUID, unix.SYS_GETGID, unix.SYS_GETEGID, unix.SYS_GETRESUID, unix.SYS_GETRESGID,
 	unix.SYS_GETGROUPS, unix.SYS_SETUID, unix.SYS_SETGID, unix.SYS_SETREUID, unix.SYS_SETREGID, unix.SYS_SETRESUID,
 	unix.SYS_SETRESGID, unix.SYS_SETFSUID, unix.SYS_SETFSGID, unix.SYS_SETGROUPS, unix.SYS_CAPGET, unix.SYS_CAPSET,
@@ -128,30 +128,31 @@ const creating = unix.O_CREAT | unix.O_TMPFILE&^unix.O_DIRECTORY
 
 // modeRefusals keep bits out of file modes. A set-user-ID file left in the
 // workspace would hand its owner's account to any user of the host.
-func modeRefusals(bits uint32) []refusal {
-	return append(legacyModeRefusals(bits),
-		refuse(unix.SYS_FCHMOD, unix.EPERM, anyBit(1, bits)),
-		refuse(unix.SYS_FCHMODAT, unix.EPERM, anyBit(2, bits)),
-		refuse(unix.SYS_FCHMODAT2, unix.EPERM, anyBit(2, bits)),
+func modeRefusals(bits uint32, image bool) []refusal {
+	rules := append(legacyModeRefusals(bits),
 		refuse(unix.SYS_MKNODAT, unix.EPERM, anyBit(2, bits)),
 		refuse(unix.SYS_OPENAT, unix.EPERM, anyBit(2, creating), anyBit(3, bits)),
 	)
+	for call, mode := range chmods {
+		if !image { // whose packages set these bits; the broker keeps them off the host's files
+			rules = append(rules, refuse(call, unix.EPERM, anyBit(mode, bits)))
+		}
+	}
+	return rules
 }
 
 // Options are the parts of the filter that depend on the policy.
 type Options struct {
-	NoMemfd, NoSetgid bool
+	NoMemfd, Image bool
+	// Barred holds the bits that no file may be given.
+	Barred uint32
 	// Broker lets PID 1 follow the commands' paths and borrow their descriptors. They are under a second filter, which does not.
 	Broker bool
 }
 
 // Sandbox returns the filter of PID 1 and of all that it starts.
 func Sandbox(o Options) []unix.SockFilter {
-	bits := uint32(unix.S_ISUID)
-	if o.NoSetgid {
-		bits |= unix.S_ISGID
-	}
-	rules := append(modeRefusals(bits), refusals...)
+	rules := append(modeRefusals(o.Barred|unix.S_ISUID, o.Image), refusals...)
 	if o.NoMemfd {
 		rules = append(rules, refuse(unix.SYS_MEMFD_CREATE, unix.ENOSYS))
 	}
@@ -174,6 +175,15 @@ func Sandbox(o Options) []unix.SockFilter {
 func NoSpawn() []unix.SockFilter {
 	p := begin([]refusal{refuse(unix.SYS_CLONE, unix.EPERM, noBit(0, unix.CLONE_THREAD))})
 	p.answer(errno(unix.EPERM), legacyForks)
+	return p.end(unix.SECCOMP_RET_ALLOW)
+}
+
+// FakeUsers returns a filter under which each change of user or group succeeds, and does nothing.
+func FakeUsers() []unix.SockFilter {
+	p := begin(nil)
+	p.answer(errno(0), []uint32{
+		unix.SYS_SETUID, unix.SYS_SETGID, unix.SYS_SETREUID, unix.SYS_SETREGID, unix.SYS_SETRESUID, unix.SYS_SETRESGID, unix.SYS_SETGROUPS,
+	})
 	return p.end(unix.SECCOMP_RET_ALLOW)
 }
 

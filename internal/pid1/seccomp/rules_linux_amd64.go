@@ -20,7 +20,6 @@ var legacyForks = []uint32{unix.SYS_FORK, unix.SYS_VFORK}
 
 func legacyModeRefusals(bits uint32) []refusal {
 	return []refusal{
-		refuse(unix.SYS_CHMOD, unix.EPERM, anyBit(1, bits)),
 		refuse(unix.SYS_CREAT, unix.EPERM, anyBit(1, bits)),
 		refuse(unix.SYS_MKNOD, unix.EPERM, anyBit(1, bits)),
 		refuse(unix.SYS_OPEN, unix.EPERM, anyBit(1, creating), anyBit(2, bits)),
@@ -36,3 +35,6 @@ var chowns = map[uint32]uint32{unix.SYS_FCHOWN: 1, unix.SYS_FCHOWNAT: 2, unix.SY
 var legacyWrites = []uint32{
 	unix.SYS_CREAT, unix.SYS_MKDIR, unix.SYS_MKNOD, unix.SYS_SYMLINK, unix.SYS_UNLINK, unix.SYS_RMDIR, unix.SYS_RENAME, unix.SYS_LINK, unix.SYS_CHMOD,
 }
+
+// chmods maps each call that sets a mode to the argument that holds it.
+var chmods = map[uint32]uint32{unix.SYS_FCHMOD: 1, unix.SYS_FCHMODAT: 2, unix.SYS_FCHMODAT2: 2, unix.SYS_CHMOD: 1}

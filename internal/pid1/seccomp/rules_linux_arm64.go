@@ -12,3 +12,5 @@ var opens = map[uint32]uint32{unix.SYS_OPENAT: 2}
 var chowns = map[uint32]uint32{unix.SYS_FCHOWN: 1, unix.SYS_FCHOWNAT: 2}
 
 func legacyModeRefusals(uint32) []refusal { return nil }
+
+var chmods = map[uint32]uint32{unix.SYS_FCHMOD: 1, unix.SYS_FCHMODAT: 2, unix.SYS_FCHMODAT2: 2}

@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/policy"
@@ -34,13 +35,16 @@ type Scope struct {
 
 	// Store holds earlier history too where no new is kept. Set it before the first call.
 	Store *history.Store
-	Seen  Seen
-	Jobs  jobs.Table
+	// Origin does not change. Set it before the first call.
+	Origin Origin
+	Seen   Seen
+	Jobs   jobs.Table
 	// Values holds what tools keep between calls, under keys of their own types. Nothing in it is closed.
 	Values sync.Map
 
 	options box.Options
 	place   history.Workspace
+	files   files
 	// confined holds, by name, the Confinement of each tool that has a sandbox of its own.
 	confined sync.Map
 
@@ -55,17 +59,24 @@ type Scope struct {
 
 // New returns a Scope that has started nothing yet. options.State must be set.
 func New(p policy.Policy, options box.Options) *Scope {
-	options.Place = history.Workspace{Path: hostfs.Real(p.Workspace), ID: options.WorkspaceID}
-	return &Scope{
-		place: options.Place, Policy: p, Logger: slog.Default(), Secrets: secrets.New(nil, p, nil), options: options, sides: map[string]*side{},
+	s := &Scope{
+		Policy: p, Logger: slog.Default(), Secrets: secrets.New(nil, p, nil), sides: map[string]*side{},
+		place: history.Workspace{Path: hostfs.Real(p.Workspace), ID: options.WorkspaceID}, files: files{finding: make(chan struct{}, 1)},
 	}
+	s.place.Volume = ownFiles{s}
+	options.Place = s.place
+	s.options = options
+	return s
 }
 
 // sessions is where, in the state folder, each session has a folder while it lives.
 const sessions = "sessions"
 
 // Sweep removes the folders of sessions whose process has died.
-func Sweep(state string) { hostfs.Sweep(filepath.Join(state, sessions)) }
+func Sweep(state string) {
+	hostfs.Sweep(filepath.Join(state, sessions))
+	volume.Sweep(state)
+}
 
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
@@ -74,6 +85,9 @@ var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 func (s *Scope) Box(ctx context.Context) (*box.Box, error) {
 	secrets, err := s.Resolve(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if _, err := s.Volume(ctx); err != nil { // without the lock, as it may pull
 		return nil, err
 	}
 	s.mu.Lock()
@@ -103,7 +117,10 @@ func (s *Scope) Box(ctx context.Context) (*box.Box, error) {
 		s.folder, s.options.Output = folder, folder.Name()
 	}
 	options := s.options
-	options.Secrets = secrets
+	options.Secrets, options.Volume = secrets, s.files.current()
+	if options.Workspace, options.Workdir, err = s.workspaceVolume(ctx); err != nil {
+		return nil, err
+	}
 	sb, err := box.Start(ctx, s.Policy, options)
 	if err != nil {
 		return nil, tool.Errorf(tool.Unavailable, "%v", err)
@@ -165,5 +182,5 @@ func (s *Scope) Close() error {
 		err = errors.Join(err, hostfs.Release(s.folder))
 	}
 	s.box, s.gateway, s.folder = nil, nil, nil
-	return err
+	return errors.Join(err, s.closeVolume())
 }

@@ -98,6 +98,10 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
 	options := s.options
 	s.mu.Unlock()
 	options.Isolation, options.Output = cmp.Or(c.Isolation, options.Isolation), ""
+	options.Env = nil
+	if options.Workspace, options.Workdir, err = s.workspaceVolume(ctx); err != nil {
+		return nil, err
+	}
 	options.Name, options.Program, options.Secrets, options.Withheld = c.Name, c.Program, granted, withheld
 	sb, err := box.Start(ctx, p, options)
 	if err != nil {

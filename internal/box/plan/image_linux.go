@@ -1,0 +1,56 @@
+package plan
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/image/owners"
+	"github.com/mitten/mitten/internal/image/volume"
+)
+
+const (
+	imagePath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	aptConfig = "/.mitten/apt.conf"
+)
+
+// addImage makes an image the root, in place of the host's system, toolchains and a private home folder.
+// The plan looks at none of its files: PID 1 finds programs and users inside.
+func (p *Plan) addImage(o Options) error {
+	if len(p.policy.ExecPaths) > 0 {
+		return hint.With(errors.New("exec_paths lists programs of the host, and cannot bind those of an image"), "remove one of the two")
+	}
+	p.Setup.Image = &wire.Image{Users: o.Users && owners.Find().Real()}
+	p.places = append(p.places, place{Mount: wire.Mount{Kind: wire.ImageRoot, Source: o.Volume.Root(), Target: "/", Writable: true}, origin: private, from: o.Volume})
+	if !p.policy.Flags.AllowDevices {
+		p.add(builtIn, wire.Mount{Kind: wire.Scaffold, Target: "/dev"})
+		p.add(builtIn, wire.Mount{Kind: wire.Scaffold, Target: "/sys"})
+		p.show(system, "/sys/devices/system/cpu", false)
+	}
+
+	// These name the host's account, shell and locales, which the image lacks.
+	p.Env = slices.DeleteFunc(p.Env, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains([]string{"USER", "SHELL", "LANG", "LANGUAGE"}, name) || strings.HasPrefix(name, "LC_")
+	})
+	for _, entry := range append([]string{"PATH=" + imagePath, "HOME=/root"}, o.Volume.Base().Env...) {
+		name, value, _ := strings.Cut(entry, "=")
+		p.setEnv(name, value)
+	}
+	if !p.Setup.Image.Users { // apt checks that it has become another user
+		p.add(builtIn, wire.Mount{Kind: wire.File, Source: "APT::Sandbox::User \"root\";\n", Target: aptConfig})
+		p.setEnv("APT_CONFIG", aptConfig)
+	}
+	p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
+	return nil
+}
+
+// Lender returns the volume that has the Source of one of Setup.Mounts, or nil if the host has.
+func (p *Plan) Lender(mount int) *volume.Volume {
+	if mount >= len(p.places) {
+		return nil
+	}
+	return p.places[mount].from
+}
