@@ -21,8 +21,9 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 
 // Upload writes content, of any size, to a file. It is one call, recorded as
 // fs:upload, for which the rules of fs:write_file hold. Rules and approvers
-// see the path, the size and the hash, and not the content.
-func (s *Session) Upload(ctx context.Context, path string, content io.ReadSeeker, options ...CallOption) tool.Result {
+// see the path, the size and the hash, and not the content. Content that cannot
+// seek is gathered in the state folder first.
+func (s *Session) Upload(ctx context.Context, path string, content io.Reader, options ...CallOption) tool.Result {
 	return s.inner.Upload(ctx, path, content, session.CallOptions(apply(options)))
 }
 

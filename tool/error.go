@@ -2,6 +2,7 @@ package tool
 
 import (
 	"fmt"
+	"syscall"
 
 	"github.com/mitten/mitten/internal/display/hint"
 )
@@ -31,6 +32,8 @@ type Error struct {
 	Hint string `json:"hint,omitempty"`
 	// ApprovalID names the request that a person must settle, with [ApprovalRequired].
 	ApprovalID string `json:"approval_id,omitempty"`
+	// Errno is set for a failure on a file, and errors.Is sees it. A refusal is EACCES.
+	Errno syscall.Errno `json:"-"`
 }
 
 // Errorf returns an Error with a formatted message. It keeps the hint of a sandbox's error among args.
@@ -52,3 +55,11 @@ func (e *Error) WithHint(format string, args ...any) *Error {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Unwrap returns Errno, if that is set.
+func (e *Error) Unwrap() error {
+	if e == nil || e.Errno == 0 {
+		return nil
+	}
+	return e.Errno
+}

@@ -29,6 +29,14 @@ type Result struct {
 	Rendered string `json:"-"`
 }
 
+// Err returns Error as an error, which is nil if the call succeeded.
+func (r Result) Err() error {
+	if r.Error == nil {
+		return nil
+	}
+	return r.Error
+}
+
 // Text words the result for a model: the output, then any error and its hint.
 func (r Result) Text() string {
 	text := r.Rendered

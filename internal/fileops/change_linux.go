@@ -49,3 +49,31 @@ func (c changer) remove(dir int, name string, flags int) error {
 	}
 	return c.keeper.Remove(c.caller, keep.Place{FD: dir, Name: name}, flags)
 }
+
+func (c changer) symlink(target string, dir int, name string) error {
+	do := func() error { return unix.Symlinkat(target, dir, name) }
+	if c.keeper == nil {
+		return do()
+	}
+	return c.keeper.Make(c.caller, keep.Place{FD: dir, Name: name}, journal.State{Mode: journal.Symlink, Target: target}, do)
+}
+
+func (c changer) chmod(dir int, name string, mode uint32) error {
+	fd, err := openat(dir, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	do := func() error { return unix.Fchmod(fd, mode&0o777) }
+	if c.keeper == nil {
+		return do()
+	}
+	return c.keeper.Chmod(c.caller, fd, do)
+}
+
+func (c changer) rename(fromDir int, from string, toDir int, to string) error {
+	if c.keeper == nil {
+		return unix.Renameat(fromDir, from, toDir, to)
+	}
+	return c.keeper.Rename(c.caller, keep.Place{FD: fromDir, Name: from}, keep.Place{FD: toDir, Name: to}, 0)
+}

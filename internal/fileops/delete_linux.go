@@ -82,7 +82,7 @@ func unlink(c changer, dir int, e dirent, path string, recursive bool) error {
 	case errors.Is(err, unix.ENOENT):
 		return nil
 	case errors.Is(err, unix.ENOTEMPTY) && !recursive:
-		return failure(Failed, "%s is a folder that is not empty", path).hint("set recursive to delete it with all that it holds")
+		return failure(Failed, "%s is a folder that is not empty", path).hint("set recursive to delete it with all that it holds").is(unix.ENOTEMPTY)
 	case errors.Is(err, unix.ENOTEMPTY), errors.Is(err, unix.EISDIR), errors.Is(err, unix.ENOTDIR):
 		return errChanged
 	}

@@ -22,10 +22,10 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	how := lookup{
 		write:    r.Op.Changes() || r.Change,
 		anywhere: r.Op == Resolve && r.Anywhere,
-		noFollow: r.Op == Delete || r.Op == Resolve && r.NoFollow,
+		noFollow: r.Op == Delete || r.Op == Stat || r.Op == Move || r.NoFollow,
 	}
 	if r.Op == Write && strings.HasSuffix(r.Path, "/") {
-		return reply, nil, failure(Invalid, "%s names a folder", r.Path).hint("give a file's path; its folders are created as needed")
+		return reply, nil, failure(Invalid, "%s names a folder", r.Path).hint("give a file's path; its folders are created as needed").is(unix.EISDIR)
 	}
 	p, err := s.resolve(r.Path, how)
 	if err != nil {
@@ -40,7 +40,23 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		}
 	}
 
+	if r.Op == Write && r.Mode != 0 {
+		if err := makeWay(p); err != nil {
+			return reply, nil, err
+		}
+	}
+
 	switch r.Op {
+	case Stat:
+		reply.Nodes, err = []Node{p.last().node()}, explain(p.path(), p.last().err)
+	case Browse:
+		reply, replyData, err = browse(ctx, p, r)
+	case Mkdir:
+		err = s.makeFolder(p, r.Mode)
+	case Symlink:
+		err = s.makeLink(p, string(r.Link))
+	case Move:
+		err = s.move(p, r)
 	case Resolve:
 		reply.Folder, reply.Missing = p.last().is(unix.S_IFDIR), errors.Is(p.last().err, unix.ENOENT)
 	case Read:
@@ -91,7 +107,14 @@ func (r Request) checkExpected(p *place) error {
 
 // explain words a system call's failure on a canonical path.
 func explain(p string, err error) error {
-	switch errno, _ := errors.AsType[unix.Errno](err); errno {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return word(p, errno).is(errno)
+	}
+	return err
+}
+
+func word(p string, errno unix.Errno) *Error {
+	switch errno {
 	case unix.ENOENT:
 		return failure(NotFound, "%s does not exist", p).hint("relative paths start at the workspace; fs:glob finds a file by its name").at(p)
 	case unix.ENOTDIR:
@@ -101,22 +124,19 @@ func explain(p string, err error) error {
 	case unix.EACCES, unix.EPERM:
 		return failure(Failed, "%s: permission denied", p).hint("check the mode and owner of it and of its folders, with ls -ld").at(p)
 	case unix.ENOSPC, unix.EDQUOT:
-		return failure(TooLarge, "cannot write %s: %v", p, err).hint("delete files to make room; limits.tmp sets the size of /tmp")
+		return failure(TooLarge, "cannot write %s: %v", p, errno).hint("delete files to make room; limits.tmp sets the size of /tmp")
 	case unix.EFBIG:
-		return failure(TooLarge, "cannot write %s: %v", p, err).hint("write less, or split the file")
+		return failure(TooLarge, "cannot write %s: %v", p, errno).hint("write less, or split the file")
 	case unix.ENAMETOOLONG:
 		return failure(Invalid, "a name in %s is too long", p).hint("a file's name holds at most 255 bytes")
 	}
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		return failure(Failed, "%s: %v", p, errno).at(p)
-	}
-	return err
+	return failure(Failed, "%s: %v", p, errno).at(p)
 }
 
 // wrongKind says what a path is, when the request needed a regular file.
 func wrongKind(p string, mode uint32) *Error {
 	if mode&unix.S_IFMT == unix.S_IFDIR {
-		return failure(Failed, "%s is a folder (a directory), not a file", p).hint("fs:list_dir shows what it holds").at(p)
+		return failure(Failed, "%s is a folder (a directory), not a file", p).hint("fs:list_dir shows what it holds").at(p).is(unix.EISDIR)
 	}
 	kind := "a device"
 	switch mode & unix.S_IFMT {
@@ -125,5 +145,5 @@ func wrongKind(p string, mode uint32) *Error {
 	case unix.S_IFSOCK:
 		kind = "a socket"
 	}
-	return failure(Failed, "%s is %s, not a regular file", p, kind).hint("the file tools work on regular files; use the shell for this one").at(p)
+	return failure(Failed, "%s is %s, not a regular file", p, kind).hint("the file tools work on regular files; use the shell for this one").at(p).is(unix.EINVAL)
 }

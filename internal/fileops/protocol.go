@@ -1,6 +1,10 @@
 package fileops
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+	"syscall"
+)
 
 // Op is what a request asks for.
 type Op string
@@ -19,10 +23,20 @@ const (
 	Delete  Op = "delete"
 	// Abandon drops the parts of an upload that will not be finished.
 	Abandon Op = "abandon"
+	// Stat describes a path as a [Node], and Browse a folder's entries.
+	Stat    Op = "stat"
+	Browse  Op = "browse"
+	Mkdir   Op = "mkdir"
+	Symlink Op = "symlink"
+	Move    Op = "move"
+	// Batch carries out the changes in [Request.Batch].
+	Batch Op = "batch"
 )
 
 // Changes reports whether the operation can alter the file system.
-func (o Op) Changes() bool { return o == Write || o == Replace || o == Patch || o == Delete }
+func (o Op) Changes() bool {
+	return slices.Contains([]Op{Write, Replace, Patch, Delete, Mkdir, Symlink, Move, Batch}, o)
+}
 
 // Bounds on [Request.Limit]. The largest still fits in a message when JSON
 // spends six bytes on each of its bytes.
@@ -43,11 +57,14 @@ type Request struct {
 	Op Op `json:"op"`
 	// Path starts at the workspace when it is relative.
 	Path string `json:"path"`
+	// RawPath takes its place, and may hold bytes that JSON would replace.
+	RawPath []byte `json:"raw_path,omitempty"`
 	// Limit bounds, in bytes, what Read, List, Glob and Grep return.
 	Limit int `json:"limit,omitempty"`
 
-	// NoFollow makes Resolve stop at a final link, as Delete does.
+	// NoFollow stops at a final link, as Delete, Stat and Move always do. Looks says that it is not for a change.
 	NoFollow bool `json:"no_follow,omitempty"`
+	Looks    bool `json:"looks,omitempty"`
 	// Change makes Resolve refuse a path that cannot be written, and Anywhere accept one outside the roots.
 	Change   bool `json:"change,omitempty"`
 	Anywhere bool `json:"anywhere,omitempty"`
@@ -104,6 +121,31 @@ type Request struct {
 
 	// Recursive is for Delete.
 	Recursive bool `json:"recursive,omitempty"`
+
+	// Mode, with its bits for the type, is what Write or Mkdir leaves.
+	Mode uint32 `json:"mode,omitempty"`
+	// Link is the target for Symlink.
+	Link []byte `json:"link,omitempty"`
+	// To and ExpectTo are Path and Expect for where Move leads.
+	To       string `json:"to,omitempty"`
+	ExpectTo string `json:"expect_to,omitempty"`
+	// After is the name after which Browse starts.
+	After []byte `json:"after,omitempty"`
+	// Each request of a Batch takes the next Size bytes of its data.
+	Batch []Request `json:"batch,omitempty"`
+	Size  int       `json:"size,omitempty"`
+}
+
+// Node is a file of any type.
+type Node struct {
+	Name []byte `json:"name"`
+	Mode uint32 `json:"mode"`
+	Size int64  `json:"size"`
+	// Modified is in nanoseconds since 1970.
+	Modified int64  `json:"modified"`
+	Link     []byte `json:"link,omitempty"`
+	// Sent says that its content is next in the reply's data.
+	Sent bool `json:"sent,omitempty"`
 }
 
 // Reply is the outcome of a request. With an Error, it holds nothing else.
@@ -148,6 +190,7 @@ type Reply struct {
 	Effect  Effect `json:"effect,omitzero"`
 
 	Entries []Entry   `json:"entries,omitempty"`
+	Nodes   []Node    `json:"nodes,omitempty"`
 	Paths   []string  `json:"paths,omitempty"`
 	Matches []Match   `json:"matches,omitempty"`
 	Patched []Patched `json:"patched,omitempty"`
@@ -227,7 +270,8 @@ type Error struct {
 	Message string `json:"message"`
 	Hint    string `json:"hint,omitempty"`
 	// Path is the canonical path at fault, when the policy may be the cause.
-	Path string `json:"path,omitempty"`
+	Path  string        `json:"path,omitempty"`
+	Errno syscall.Errno `json:"errno,omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -243,5 +287,10 @@ func (e *Error) hint(format string, args ...any) *Error {
 
 func (e *Error) at(path string) *Error {
 	e.Path = path
+	return e
+}
+
+func (e *Error) is(errno syscall.Errno) *Error {
+	e.Errno = errno
 	return e
 }

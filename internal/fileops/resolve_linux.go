@@ -89,7 +89,7 @@ func (s *Server) resolve(name string, how lookup) (*place, error) {
 	case strings.ContainsRune(name, 0):
 		return nil, failure(Invalid, "a path cannot hold a NUL byte")
 	case len(name) >= unix.PathMax:
-		return nil, failure(Invalid, "the path is longer than %d bytes", unix.PathMax-1)
+		return nil, failure(Invalid, "the path is longer than %d bytes", unix.PathMax-1).is(unix.ENAMETOOLONG)
 	}
 	p := &place{steps: append(make([]step, 0, 12), step{path: "/", name: "/"})}
 	p.last().open(unix.AT_FDCWD)
@@ -148,7 +148,7 @@ func (s *Server) follow(p *place, name string, noFollow bool) (indirect bool, er
 			return false, explain(next.path, err)
 		}
 		if links++; links > maxLinks {
-			return false, failure(Failed, "%s leads through a loop of symbolic links", name).hint("fs:list_dir shows where each link points")
+			return false, failure(Failed, "%s leads through a loop of symbolic links", name).hint("fs:list_dir shows where each link points").is(unix.ELOOP)
 		}
 		indirect = indirect || s.accessAt(here.path) != private
 		if strings.HasPrefix(target, "/") {
@@ -179,7 +179,7 @@ func (p *place) openFolder() (int, error) {
 		return -1, explain(last.path, last.err)
 	}
 	if !last.is(unix.S_IFDIR) {
-		return -1, failure(Failed, "%s is not a folder", last.path).hint("give the folder that holds it, or read it with fs:read_file").at(last.path)
+		return -1, failure(Failed, "%s is not a folder", last.path).hint("give the folder that holds it, or read it with fs:read_file").at(last.path).is(unix.ENOTDIR)
 	}
 	fd, err := openat(last.fd, ".", unix.O_DIRECTORY, 0)
 	return fd, explain(last.path, err)

@@ -18,7 +18,7 @@ type content struct {
 	data   []byte
 	staged *file
 	size   int64
-	// mode, when set, is that of a new file.
+	// mode, when set, is the one that the file is given.
 	mode uint32
 }
 
@@ -77,6 +77,9 @@ func (s *Server) save(ctx context.Context, p *place, c content, basis *unix.Stat
 	return explain(last.path, withDraft(dir, 0o600, c, func(d *draft) error {
 		if err := d.inherit(p); err != nil {
 			return err
+		}
+		if c.mode != 0 {
+			_ = unix.Fchmod(d.fd, c.mode) // as in create
 		}
 		// Otherwise a crash could leave the new name with no content.
 		if err := unix.Fdatasync(d.fd); err != nil && !errors.Is(err, unix.EINVAL) {

@@ -85,6 +85,16 @@ func (s *Server) answer(ctx context.Context, mark uint64, request, data []byte) 
 	if err := json.Unmarshal(request, &r); err != nil {
 		return reply, nil, failure(Invalid, "malformed file request: %v", err)
 	}
+	if r.Op == Batch {
+		return reply, nil, s.batch(ctx, r, data)
+	}
+	return s.attempt(ctx, r, data)
+}
+
+func (s *Server) attempt(ctx context.Context, r Request, data []byte) (reply Reply, replyData []byte, err error) {
+	if r.RawPath != nil {
+		r.Path = string(r.RawPath)
+	}
 	if r.charset, err = charsetNamed(r.Charset); err != nil {
 		return reply, nil, err
 	}

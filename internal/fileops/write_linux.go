@@ -39,7 +39,7 @@ func (s *Server) write(ctx context.Context, p *place, r Request, text []byte) (R
 	if r.Append && p.last().err == nil {
 		return reply, s.append(p, data)
 	}
-	return reply, s.put(ctx, p, contentOf(data))
+	return reply, s.put(ctx, p, content{data: data, size: int64(len(data)), mode: r.Mode})
 }
 
 // lockForWrite takes the turn to write p, which is then missing or a writable file.
@@ -146,7 +146,7 @@ func (s *Server) append(p *place, data []byte) error {
 func (s *Server) checkSize(p *place, size int64) error {
 	if s.MaxFileSize > 0 && size > s.MaxFileSize {
 		return failure(TooLarge, "%s would have %d bytes, over the file size limit of %d", p.path(), size, s.MaxFileSize).
-			hint("raise limits.file_size")
+			hint("raise limits.file_size").is(unix.EFBIG)
 	}
 	return nil
 }
@@ -169,7 +169,7 @@ func checkWritable(p *place) error {
 		return errChanged
 	case !errors.Is(err, unix.EROFS) && last.stat.Mode&0o222 == 0:
 		return failure(Failed, "%s is read-only (mode %04o)", last.path, last.stat.Mode&0o7777).
-			hint("if it is meant to change, run chmod u+w on it first").at(last.path)
+			hint("if it is meant to change, run chmod u+w on it first").at(last.path).is(unix.EACCES)
 	}
 	return explain(last.path, err)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -126,7 +127,7 @@ func resultOf(r tool.Result) *api.Result {
 		out.Changes = &api.Changes{Created: int32(c.Created), Modified: int32(c.Modified), Deleted: int32(c.Deleted), Paths: texts(c.Paths), Note: text(c.Note)}
 	}
 	if e := r.Error; e != nil {
-		out.Error = &api.Error{Code: text(string(e.Code)), Message: text(e.Message), Hint: text(e.Hint), ApprovalId: text(e.ApprovalID)}
+		out.Error = &api.Error{Code: text(string(e.Code)), Message: text(e.Message), Hint: text(e.Hint), ApprovalId: text(e.ApprovalID), Errno: unix.ErrnoName(e.Errno)}
 	}
 	return out
 }

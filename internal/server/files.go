@@ -1,88 +1,129 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"io"
-	"os"
-	"sync"
 
 	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/tool"
 )
 
-// UploadFile gathers the whole stream first, so one that breaks off changes nothing.
+// UploadFile takes a file, or a folder's archive.
 func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[api.UploadFileRequest]) (*api.UploadFileResponse, error) {
 	if !stream.Receive() {
-		if err := stream.Err(); err != nil {
-			return nil, err
+		return nil, cmp.Or(stream.Err(), status(connect.CodeInvalidArgument, "send at least one message, with the path"))
+	}
+	result, err := s.upload(ctx, stream.Msg(), func() ([]byte, error) {
+		if !stream.Receive() {
+			return nil, cmp.Or(stream.Err(), io.EOF)
 		}
-		return nil, status(connect.CodeInvalidArgument, "send at least one message, with the path")
-	}
-	path := stream.Msg().Path
-	one, running, err := s.useFor(ctx, stream.Msg().Session, "fs:upload")
+		return stream.Msg().Data, nil
+	})
+	return &api.UploadFileResponse{Result: resultOf(result)}, err
+}
+
+// upload gathers all that next gives up to io.EOF first, so a stream that breaks off changes nothing.
+func (s *Server) upload(ctx context.Context, first *api.UploadFileRequest, next func() ([]byte, error)) (result tool.Result, _ error) {
+	one, running, err := s.useFor(ctx, first.Session, "fs:upload")
 	if err != nil {
-		return nil, err
+		return result, err
 	}
-	spool, err := os.CreateTemp(s.State, "upload-")
+	spool, err := running.Spool()
 	if err != nil {
-		return nil, s.failure(err)
+		return result, s.failure(err)
 	}
 	defer spool.Close()
-	_ = os.Remove(spool.Name()) // it then goes with its descriptor, whatever becomes of the server
 
 	u, size := one.user, int64(0)
 	defer func() { u.disk.arriving.Add(-size) }()
-	for more := true; more; more = stream.Receive() {
-		data := stream.Msg().Data
+	var end error
+	for data := first.Data; ; data, end = next() {
 		size += int64(len(data))
 		u.disk.arriving.Add(int64(len(data)))
 		if err := u.checkUpload(); err != nil {
-			return nil, err
+			return result, err
 		}
 		if _, err := spool.Write(data); err != nil {
-			return nil, s.failure(err)
+			return result, s.failure(err)
+		}
+		if end == io.EOF { //nolint:errorlint // an error that wraps it is a stream cut short
+			break
+		} else if end != nil {
+			return result, end
 		}
 	}
-	if err := stream.Err(); err != nil {
-		return nil, err
+	content, o := io.NewSectionReader(spool, 0, size), s.callOptions(ctx, false, nil)
+	if first.Folder {
+		result = running.UploadFolder(ctx, first.Path, content, o)
+	} else {
+		result = running.Upload(ctx, first.Path, content, o)
 	}
-	result := running.Upload(ctx, path, io.NewSectionReader(spool, 0, size), s.callOptions(ctx, false, nil))
 	if result.OK && one.record.Folder == "" {
 		u.disk.guessed.Add(size)
 		u.watchDisk()
 	}
-	return &api.UploadFileResponse{Result: resultOf(result)}, nil
+	return result, nil
 }
 
-// DownloadFile sends a file as it is read.
+// DownloadFile sends a file, or a folder's archive, as it is read.
 func (s *Server) DownloadFile(ctx context.Context, r *api.DownloadFileRequest, stream *connect.ServerStream[api.DownloadFileResponse]) error {
-	_, running, err := s.useFor(ctx, r.Session, "fs:download")
+	out := &sender[api.DownloadFileResponse]{stream: stream}
+	result, err := s.download(ctx, r, func(p []byte) error {
+		return out.send(&api.DownloadFileResponse{Event: &api.DownloadFileResponse_Data{Data: p}})
+	})
 	if err != nil {
 		return err
 	}
-	out := &download{stream: stream}
-	result := running.Download(ctx, r.Path, out, s.callOptions(ctx, false, nil))
-	// A call that was cut off may have left its writer running.
-	out.mu.Lock()
-	defer out.mu.Unlock()
-	out.stream = nil
-	return stream.Send(&api.DownloadFileResponse{Event: &api.DownloadFileResponse_Result{Result: resultOf(result)}})
+	return out.finish(&api.DownloadFileResponse{Event: &api.DownloadFileResponse_Result{Result: resultOf(result)}})
 }
 
-type download struct {
-	mu     sync.Mutex
-	stream *connect.ServerStream[api.DownloadFileResponse]
-}
-
-func (d *download) Write(p []byte) (int, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch {
-	case d.stream == nil:
-		return 0, io.ErrClosedPipe
-	case len(p) == 0:
-		return 0, nil
+func (s *Server) download(ctx context.Context, r *api.DownloadFileRequest, to writerFunc) (tool.Result, error) {
+	_, running, err := s.useFor(ctx, r.Session, "fs:download")
+	if err != nil {
+		return tool.Result{}, err
 	}
-	return len(p), d.stream.Send(&api.DownloadFileResponse{Event: &api.DownloadFileResponse_Data{Data: p}})
+	if r.Folder {
+		return running.DownloadFolder(ctx, r.Path, to, s.callOptions(ctx, false, nil)), nil
+	}
+	return running.Download(ctx, r.Path, to, s.callOptions(ctx, false, nil)), nil
+}
+
+// onPath makes one call on a path.
+func (s *Server) onPath(ctx context.Context, ref, name, path string, call func(*session.Session, context.Context, string, session.CallOptions) tool.Result) (*api.Result, error) {
+	_, running, err := s.useFor(ctx, ref, name)
+	if err != nil {
+		return nil, err
+	}
+	return resultOf(call(running, ctx, path, s.callOptions(ctx, false, nil))), nil
+}
+
+// StatFile describes a file.
+func (s *Server) StatFile(ctx context.Context, r *api.StatFileRequest) (*api.StatFileResponse, error) {
+	result, err := s.onPath(ctx, r.Session, "fs:stat", r.Path, (*session.Session).Stat)
+	return &api.StatFileResponse{Result: result}, err
+}
+
+// ListFolder describes a folder's entries.
+func (s *Server) ListFolder(ctx context.Context, r *api.ListFolderRequest) (*api.ListFolderResponse, error) {
+	result, err := s.onPath(ctx, r.Session, "fs:list", r.Path, (*session.Session).List)
+	return &api.ListFolderResponse{Result: result}, err
+}
+
+// MakeFolder makes a folder.
+func (s *Server) MakeFolder(ctx context.Context, r *api.MakeFolderRequest) (*api.MakeFolderResponse, error) {
+	result, err := s.onPath(ctx, r.Session, "fs:mkdir", r.Path, (*session.Session).Mkdir)
+	return &api.MakeFolderResponse{Result: result}, err
+}
+
+// MoveFile renames a file.
+func (s *Server) MoveFile(ctx context.Context, r *api.MoveFileRequest) (*api.MoveFileResponse, error) {
+	_, running, err := s.useFor(ctx, r.Session, "fs:move")
+	if err != nil {
+		return nil, err
+	}
+	return &api.MoveFileResponse{Result: resultOf(running.Move(ctx, r.Path, r.To, s.callOptions(ctx, false, nil)))}, nil
 }

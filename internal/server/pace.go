@@ -91,7 +91,7 @@ var errTooLarge = status(connect.CodeResourceExhausted, "the request is over %d 
 // limitBody bounds every body but an upload's, which the disk quota does, and one that only passes through to a port.
 func (s *Server) limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == api.MittenServiceUploadFileProcedure || strings.HasPrefix(r.URL.Path, portPath) {
+		if r.URL.Path == api.MittenServiceUploadFileProcedure || strings.HasPrefix(r.URL.Path, filesPath) || strings.HasPrefix(r.URL.Path, portPath) {
 			next.ServeHTTP(w, r)
 			return
 		}

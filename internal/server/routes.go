@@ -49,6 +49,8 @@ func (s *Server) routes() []route {
 		private(grpcreflect.NewHandlerV1(reflector, small)),
 		private(grpcreflect.NewHandlerV1Alpha(reflector, small)),
 		private("/mcp", http.HandlerFunc(s.serveMCP)),
+		private("GET "+filesPath+"{session}/{path...}", http.HandlerFunc(s.getFile)),
+		private("PUT "+filesPath+"{session}/{path...}", http.HandlerFunc(s.putFile)),
 		private(portPath+"{session}/{port}/", http.HandlerFunc(s.servePort)),
 		{"GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}), []string{token.Admin, token.Metrics}},
 		private(healthPath, health),
@@ -85,8 +87,12 @@ func (s *Server) handler() http.Handler {
 		w, r = s.pace(w, r)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
+		label := s.labelOf(r)
+		if label == "" {
+			keepFilePath(r)
+		}
 		_, pattern := mux.Handler(r)
-		switch label := s.labelOf(r); {
+		switch {
 		case label != "":
 			s.serveOrigin(w, r, label)
 		case !s.knownHost(r) && r.URL.Path != "/healthz":

@@ -69,6 +69,8 @@ type Server struct {
 	work      sync.WaitGroup
 	approvals bell
 	reviewing sync.Mutex
+	// executions holds each *execution by its id.
+	executions sync.Map
 
 	mu       sync.Mutex
 	users    map[string]*user

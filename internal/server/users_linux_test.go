@@ -20,7 +20,7 @@ import (
 
 // belongings are one user's things, for another to reach for.
 type belongings struct {
-	session, doomed, workspace, process, approval, call, entry string
+	session, doomed, workspace, process, approval, call, exec, entry string
 }
 
 // canary is in every name and text that the owner chose.
@@ -95,6 +95,29 @@ var rpcs = map[string]attempt{
 	"DownloadFile": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return seesInStream(c.DownloadFile(ctx, &api.DownloadFileRequest{Session: b.session, Path: "note"}))
 	},
+	"StatFile": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.StatFile(ctx, &api.StatFileRequest{Session: b.session, Path: "note"}))
+	},
+	"ListFolder": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.ListFolder(ctx, &api.ListFolderRequest{Session: b.session, Path: "."}))
+	},
+	"MakeFolder": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.MakeFolder(ctx, &api.MakeFolderRequest{Session: b.session, Path: "made"}))
+	},
+	"MoveFile": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.MoveFile(ctx, &api.MoveFileRequest{Session: b.session, Path: "made", To: "moved"}))
+	},
+	"Exec": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		stream := must(c.Exec(ctx, &api.ExecRequest{Session: b.session, Argv: []string{"true"}}))
+		defer stream.Close()
+		return stream.Receive() && stream.Msg().GetStarted() != "", stream.Err()
+	},
+	"WriteStdin": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.WriteStdin(ctx, &api.WriteStdinRequest{Session: b.session, Exec: b.exec, Data: []byte("x")}))
+	},
+	"SignalExec": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.SignalExec(ctx, &api.SignalExecRequest{Session: b.session, Exec: b.exec, Signal: "SIGCONT"}))
+	},
 	"ListHistory": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return sees(c.ListHistory(ctx, &api.ListHistoryRequest{Session: b.session}))
 	},
@@ -143,6 +166,8 @@ var routeTable = map[string]struct {
 	"/grpc.health.v1.Health/Check":               {"/grpc.health.v1.Health/Check", true},
 	"/mcp":                                       {"/mcp", false},
 	"/ports/{session}/{port}/":                   {"/ports/work/8000/", false},
+	"GET /files/{session}/{path...}":             {"/files/work/.", false},
+	"PUT /files/{session}/{path...}":             {"/files/work/sent", false},
 	"GET /metrics":                               {"/metrics", false},
 	"GET /healthz":                               {"/healthz", true},
 	"GET /{$}":                                   {"/", true},
@@ -175,6 +200,7 @@ mcp_servers:
 	owner.output(request(b.session, canary, object{}))
 	b.approval = owner.call(request(b.session, "fs:delete", object{"path": "doomed"})).Error.ApprovalId
 
+	b.exec, _ = owner.spawn(&api.ExecRequest{Session: b.session, Argv: []string{"cat"}, OpenStdin: true, TimeoutSeconds: 300})
 	long := shell(b.session, "touch running; sleep 300")
 	long.Id = b.call
 	go func() { _, _ = owner.CallTool(t.Context(), long) }()
@@ -272,7 +298,7 @@ func TestAdminOverseesButDoesNotAct(t *testing.T) {
 			t.Errorf("%s does not work for an admin: %v", name, err)
 		}
 	}
-	for _, name := range []string{"ListTools", "CallTool", "StreamCall", "Dispatch", "UploadFile", "DownloadFile"} {
+	for _, name := range []string{"ListTools", "CallTool", "StreamCall", "Dispatch", "UploadFile", "DownloadFile", "StatFile", "ListFolder", "MakeFolder", "MoveFile", "Exec", "WriteStdin", "SignalExec"} {
 		_, err := rpcs[name](t.Context(), admin, b)
 		wantStatus(t, err, connect.CodeNotFound, "no session")
 	}

@@ -18,7 +18,7 @@ import (
 // builtins lists Mitten's own tools. A new family of them is added here.
 func (rt *Runtime) builtins() []tool.Tool {
 	c := rt.options.Config
-	allowlist := shell.Options{Allow: c.Shell.Allow, Unlisted: c.Shell.Unlisted}
+	allowlist := rt.allowlist()
 	command := shell.Tool(allowlist)
 	command.OwnTimeout = true
 	local := append(fs.Tools(), command)
@@ -30,4 +30,8 @@ func (rt *Runtime) builtins() []tool.Tool {
 		local = append(local, undo.Tools()...)
 	}
 	return slices.Concat(append(local, network.Tool()), process.Tools(allowlist), repl.Tools(allowlist), git.Tools(), web.Tools(urls))
+}
+
+func (rt *Runtime) allowlist() shell.Options {
+	return shell.Options{Allow: rt.options.Config.Shell.Allow, Unlisted: rt.options.Config.Shell.Unlisted}
 }

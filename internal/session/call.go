@@ -82,6 +82,7 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	c.result.OK = err == nil
 	if err != nil {
 		c.result.Error = coded(err)
+		addErrno(&c.result)
 	}
 	// Redact first: a cut could leave half of a value, which nothing recognises.
 	redactResult(&c.result, s.scope.Redactor(), c.entry.OwnOutputLimit)

@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/permit/guardrail"
 	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -96,9 +97,13 @@ func (c *call) denyByRule(d rules.Decision) error {
 
 func (c *call) checkGuardrails(ctx context.Context) error {
 	s := c.session
+	name := c.entry.Name
+	if c.unlisted != nil && name == shell.ExecName { // its arguments are the shell's, and a guardrail knows that name
+		name = shell.Name
+	}
 	for _, rail := range s.runtime.options.Guardrails {
 		request := guardrail.Request{
-			ToolName: c.entry.Name, ToolInput: redact.JSON(bytes.Clone(c.args), s.scope.Redactor().String),
+			ToolName: name, ToolInput: redact.JSON(bytes.Clone(c.args), s.scope.Redactor().String),
 			UserID: s.user, ThreadID: s.id, ToolCallID: c.result.ID, Timestamp: c.record.Time,
 		}
 		timeout := cmp.Or(s.runtime.options.Config.Guardrail.Timeout, guardrailTimeout)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"strings"
+	"syscall"
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
@@ -124,4 +125,15 @@ func capResult(r *tool.Result, limit int) {
 	if len(r.Output) > limit {
 		r.Output, _ = yamlfile.JSON(map[string]any{"truncated": true, "text": display.Ends(string(r.Output), limit)})
 	}
+}
+
+// addErrno gives every failure of a file tool an errno, for programs to tell them apart by.
+func addErrno(r *tool.Result) {
+	if r.Error == nil || r.Error.Errno != 0 || !strings.HasPrefix(r.Tool, "fs:") {
+		return
+	}
+	r.Error.Errno = cmp.Or(map[tool.Code]syscall.Errno{
+		tool.NotFound: syscall.ENOENT, tool.Denied: syscall.EACCES, tool.ApprovalRequired: syscall.EACCES, tool.UnknownTool: syscall.EACCES,
+		tool.InvalidArguments: syscall.EINVAL, tool.LimitExceeded: syscall.EDQUOT, tool.Timeout: syscall.ETIMEDOUT,
+	}[r.Error.Code], syscall.EIO)
 }

@@ -3,17 +3,108 @@ package session
 import (
 	"context"
 	"io"
+	"os"
+	"strings"
 
 	"github.com/mitten/mitten/internal/tools/fs"
+	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
 
+// What the calls of a program take, and what their outputs decode to.
+type (
+	Command  = shell.Exec
+	Exited   = shell.Exited
+	FileInfo = fs.Info
+	Listing  = fs.Listing
+	Packed   = fs.Packed
+)
+
+// Exec runs a program, as one call.
+func (s *Session) Exec(ctx context.Context, e Command, o CallOptions) tool.Result {
+	t, args := s.runtime.allowlist().ExecTool(e, len(s.runtime.options.Guardrails) > 0)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Spool returns a file with no name, in which an upload can gather.
+func (s *Session) Spool() (*os.File, error) {
+	if _, err := s.runtime.state(); err != nil { // which makes the folder
+		return nil, err
+	}
+	spool, err := os.CreateTemp(s.scope.State(), "upload-")
+	if err == nil {
+		_ = os.Remove(spool.Name()) // it then goes with its descriptor, whatever becomes of this process
+	}
+	return spool, err
+}
+
 // Upload writes content to a file, as one call.
-func (s *Session) Upload(ctx context.Context, path string, content io.ReadSeeker, o CallOptions) tool.Result {
-	t, args, err := fs.Upload(path, content)
+func (s *Session) Upload(ctx context.Context, path string, content io.Reader, o CallOptions) tool.Result {
+	t, args, done, err := s.uploadTool(path, content)
+	defer done()
 	if err != nil {
+		t, args, _ = fs.Upload(path, strings.NewReader(""))
 		t.Unavailable = "cannot read the content: " + err.Error()
 	}
+	return s.transfer(ctx, t, args, o)
+}
+
+// uploadTool gathers content that can be read only once, since its hash is judged before it is written.
+func (s *Session) uploadTool(path string, content io.Reader) (t tool.Tool, args []byte, done func(), err error) {
+	done = func() {}
+	seeker, seeks := content.(io.ReadSeeker)
+	if seeks {
+		_, err = seeker.Seek(0, io.SeekCurrent) // a pipe has the method too
+	}
+	if !seeks || err != nil {
+		spool, err := s.Spool()
+		if err != nil {
+			return t, nil, done, err
+		}
+		done = func() { _ = spool.Close() }
+		size, err := io.Copy(spool, content)
+		if err != nil {
+			return t, nil, done, err
+		}
+		seeker = io.NewSectionReader(spool, 0, size)
+	}
+	t, args, err = fs.Upload(path, seeker)
+	return t, args, done, err
+}
+
+// UploadFolder unpacks a tar archive in a folder, as one call.
+func (s *Session) UploadFolder(ctx context.Context, path string, archive *io.SectionReader, o CallOptions) tool.Result {
+	t, args := fs.UploadFolder(path, archive)
+	return s.transfer(ctx, t, args, o)
+}
+
+// DownloadFolder writes a folder to w as a tar archive, as one call.
+func (s *Session) DownloadFolder(ctx context.Context, path string, w io.Writer, o CallOptions) tool.Result {
+	t, args := fs.DownloadFolder(path, w)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Stat describes a file, as one call.
+func (s *Session) Stat(ctx context.Context, path string, o CallOptions) tool.Result {
+	t, args := fs.Stat(path)
+	return s.transfer(ctx, t, args, o)
+}
+
+// List describes a folder's entries, as one call.
+func (s *Session) List(ctx context.Context, path string, o CallOptions) tool.Result {
+	t, args := fs.List(path)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Mkdir makes a folder, as one call.
+func (s *Session) Mkdir(ctx context.Context, path string, o CallOptions) tool.Result {
+	t, args := fs.Mkdir(path)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Move renames a file, as one call.
+func (s *Session) Move(ctx context.Context, from, to string, o CallOptions) tool.Result {
+	t, args := fs.Move(from, to)
 	return s.transfer(ctx, t, args, o)
 }
 

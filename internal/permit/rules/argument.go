@@ -66,8 +66,14 @@ func (a argument) match(s *subject) fit {
 		return sureIf(a.over(paths, func(p string) bool { return a.matchPath(s, p) }))
 	}
 	switch {
-	case a.name == "command" && (s.Tool == "system:shell" || s.Tool == "process:start"):
+	case a.name == "command" && (s.Tool == "system:shell" || s.Tool == "system:exec" || s.Tool == "process:start"):
 		return a.matchCommand(s)
+	case a.name == "stdin" && s.values["open_stdin"] == true && (s.Tool == "system:shell" || s.Tool == "system:exec"):
+		// Anything may follow what the call shows.
+		if !a.restricts {
+			return none
+		}
+		return max(possible, sureIf(given && a.matchValue(s, value)))
 	case a.name == "method" && s.Tool == "http:fetch":
 		method := s.method()
 		return sureIf(slices.ContainsFunc(a.globs, func(glob string) bool { return matchGlob(strings.ToUpper(glob), method) }))

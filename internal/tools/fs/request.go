@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"path"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/display"
@@ -69,9 +70,12 @@ func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte)
 	saved := call.OutputAt()
 	r.AsText = saved != "" && strings.HasPrefix(path.Clean(r.Path)+"/", saved+"/")
 	if r.Op != fileops.Resolve && r.Op != fileops.Glob {
-		r.Expect = call.Pinned(r.Path)
+		r.Expect = cmp.Or(r.Expect, call.Pinned(r.Path))
 	}
 	r.Path = expandHome(ctx, call, r.Path)
+	if !utf8.ValidString(r.Path) {
+		r.RawPath = []byte(r.Path)
+	}
 	request, err := json.Marshal(r)
 	if err != nil {
 		return fileops.Reply{}, nil, err
@@ -105,8 +109,8 @@ func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte)
 		return fileops.Reply{}, nil, refusal(sb.Explain, r, reply.Error)
 	}
 	// A hidden folder looks like an empty one from inside.
-	searched := r.Op == fileops.List || r.Op == fileops.Glob || r.Op == fileops.Grep
-	if searched && len(reply.Entries)+len(reply.Paths)+len(reply.Matches) == 0 {
+	searched := r.Op == fileops.List || r.Op == fileops.Glob || r.Op == fileops.Grep || r.Op == fileops.Browse
+	if searched && len(reply.Entries)+len(reply.Paths)+len(reply.Matches)+len(reply.Nodes) == 0 {
 		if d, blocked := sb.Explain(reply.Path, false); blocked && d.Kind == "hidden" {
 			return fileops.Reply{}, nil, denied(reply.Path, d)
 		}
@@ -134,9 +138,8 @@ func parseReply(encoded, data []byte, limit int) (fileops.Reply, error) {
 	// JSON spends at most six bytes on one. The least limit that PID 1 applies is within the slack.
 	const escaped, slack = 6, 16
 	var reply fileops.Reply
-	malformed := tool.Errorf(tool.Internal, "the sandbox sent a malformed reply")
 	if len(encoded) > escaped*(limit+4*maxProse) || len(data) > limit+slack || json.Unmarshal(encoded, &reply) != nil {
-		return fileops.Reply{}, malformed
+		return fileops.Reply{}, errMalformed
 	}
 	size := 0
 	for _, e := range reply.Entries {
@@ -153,7 +156,7 @@ func parseReply(encoded, data []byte, limit int) (fileops.Reply, error) {
 	}
 	// A byte of a name that is not UTF-8 arrives as the three of U+FFFD.
 	if size > 3*limit {
-		return fileops.Reply{}, malformed
+		return fileops.Reply{}, errMalformed
 	}
 	reply.Name, reply.Encoding = display.Clip(reply.Name, maxProse), display.Clip(reply.Encoding, maxProse)
 	return reply, nil
@@ -162,7 +165,7 @@ func parseReply(encoded, data []byte, limit int) (fileops.Reply, error) {
 // refusal turns PID 1's error into a tool's. From inside, a path that the
 // policy keeps out is merely missing or read-only, so the policy is asked why.
 func refusal(explain func(string, bool) (box.Denial, bool), r fileops.Request, e *fileops.Error) *tool.Error {
-	err := &tool.Error{Code: tool.Failed, Message: display.Clip(e.Message, maxProse), Hint: display.Clip(e.Hint, maxProse)}
+	err := &tool.Error{Code: tool.Failed, Message: display.Clip(e.Message, maxProse), Hint: display.Clip(e.Hint, maxProse), Errno: e.Errno}
 	switch e.Code {
 	case fileops.Invalid, fileops.NotFound, fileops.Denied, fileops.TooLarge:
 		err.Code = tool.Code(e.Code)
@@ -170,7 +173,7 @@ func refusal(explain func(string, bool) (box.Denial, bool), r fileops.Request, e
 	if !path.IsAbs(e.Path) {
 		return err
 	}
-	write := r.Op.Changes() || r.NoFollow || r.Change
+	write := r.Op.Changes() || r.NoFollow && !r.Looks || r.Change
 	d, blocked := explain(e.Path, write)
 	switch {
 	case !blocked:

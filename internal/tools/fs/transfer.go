@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"io"
+	"syscall"
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/fileops"
@@ -26,6 +27,8 @@ type transfer struct {
 	Path   string `json:"path"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256,omitempty"`
+	// Folder says that the content is a tar archive.
+	Folder bool `json:"folder,omitempty"`
 	// Private says that an upload went to a place that only the sandbox sees.
 	Private bool `json:"private,omitempty"`
 }
@@ -39,41 +42,50 @@ func Upload(path string, content io.ReadSeeker) (tool.Tool, json.RawMessage, err
 		_, err = content.Seek(-size, io.SeekCurrent)
 	}
 	in := transfer{Path: path, Size: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
-	t := transferTool("fs:upload", "fs:write_file", inspectChange, func(ctx context.Context, call *scope.Call, _ pathInput) (transfer, error) {
-		return upload(ctx, call, in, content)
+	t, args := programTool("fs:upload", "fs:write_file", in, inspectChange, func(ctx context.Context, call *scope.Call, _ pathInput) (transfer, error) {
+		return upload(ctx, call, fileops.Request{Op: fileops.Write, Path: path, Raw: true}, in, content)
 	})
-	args, _ := json.Marshal(in)
 	return t, args, err
 }
 
 // Download returns a tool for one call, which copies a file to w, and that call's arguments.
 func Download(path string, w io.Writer) (tool.Tool, json.RawMessage) {
-	t := transferTool("fs:download", "fs:read_file", inspectRead, func(ctx context.Context, call *scope.Call, _ pathInput) (transfer, error) {
-		return download(ctx, call, path, w)
+	return programTool("fs:download", "fs:read_file", pathInput{path}, inspectRead, func(ctx context.Context, call *scope.Call, _ pathInput) (transfer, error) {
+		return download(ctx, call, fileops.Request{Path: path}, w)
 	})
-	t.ReadOnly = true
-	args, _ := json.Marshal(pathInput{path})
-	return t, args
 }
 
-func transferTool(name, like string, inspect func(context.Context, *scope.Call, pathInput) (tool.Intent, error), copy func(context.Context, *scope.Call, pathInput) (transfer, error)) tool.Tool {
+// programTool makes a tool that no model can name, and the arguments of its one call.
+func programTool[Out any](
+	name, like string, in any, inspect func(context.Context, *scope.Call, pathInput) (tool.Intent, error), do func(context.Context, *scope.Call, pathInput) (Out, error),
+) (tool.Tool, json.RawMessage) {
+	args, _ := json.Marshal(in) // plain data always encodes
 	return tool.Tool{
-		Name: name, Like: like, Description: "Copy a whole file.", OwnTimeout: true, OwnOutputLimit: true,
-		Parameters: schema(nonEmpty(pathParam("The file")), number("size", 0, "Its size in bytes."), text("sha256", "Its hash.")),
+		Name: name, Like: like, Description: "Work on files for a program.", ReadOnly: like != "fs:write_file", OwnTimeout: true, OwnOutputLimit: true,
+		Parameters: schema(nonEmpty(pathParam("The file")), number("size", 0, "Its size in bytes."), text("sha256", "Its hash."), flag("folder", "It is a folder."), text("to", "Its new path.")),
 		Inspect: func(ctx context.Context, args json.RawMessage) (tool.Intent, error) {
 			intent, err := typed(inspect)(ctx, args)
 			intent.LikeArguments = args
 			return intent, err
 		},
-		Run: run(copy),
-	}
+		Run: run(do),
+	}, args
 }
 
-func upload(ctx context.Context, call *scope.Call, in transfer, content io.Reader) (_ transfer, err error) {
-	if limit := call.Policy.Limits.FileSize; limit > 0 && in.Size > int64(limit) {
-		return in, tool.Errorf(tool.LimitExceeded, "the file has %d bytes, and the limit is %s", in.Size, limit).WithHint("raise policy.limits.file_size")
+func checkSize(call *scope.Call, name string, size int64) error {
+	if limit := call.Policy.Limits.FileSize; limit > 0 && size > int64(limit) {
+		failure := tool.Errorf(tool.LimitExceeded, "%s has %d bytes, and the limit is %s", display.Name(name), size, limit).WithHint("raise policy.limits.file_size")
+		failure.Errno = syscall.EFBIG
+		return failure
 	}
-	r := fileops.Request{Op: fileops.Write, Path: in.Path, Raw: true}
+	return nil
+}
+
+// upload makes the write r, in parts. It holds the content to the hash in in, if there is one.
+func upload(ctx context.Context, call *scope.Call, r fileops.Request, in transfer, content io.Reader) (_ transfer, err error) {
+	if err := checkSize(call, r.Path, in.Size); err != nil {
+		return in, err
+	}
 	if in.Size > transferPart {
 		r.Upload = rand.Text()
 		defer func() {
@@ -91,7 +103,7 @@ func upload(ctx context.Context, call *scope.Call, in transfer, content io.Reade
 			return in, err
 		}
 		hash.Write(part)
-		if r.More = r.Offset+int64(len(part)) < in.Size; !r.More && hex.EncodeToString(hash.Sum(nil)) != in.SHA256 {
+		if r.More = r.Offset+int64(len(part)) < in.Size; !r.More && in.SHA256 != "" && hex.EncodeToString(hash.Sum(nil)) != in.SHA256 {
 			return in, tool.Errorf(tool.Failed, "the content changed during the upload; nothing was written")
 		}
 		// send checks each part, but a marker may lie across two.
@@ -106,23 +118,24 @@ func upload(ctx context.Context, call *scope.Call, in transfer, content io.Reade
 	}
 }
 
-func download(ctx context.Context, call *scope.Call, path string, w io.Writer) (transfer, error) {
+func download(ctx context.Context, call *scope.Call, r fileops.Request, w io.Writer) (transfer, error) {
+	r.Op, r.Raw, r.Limit = fileops.Read, true, transferPart/4
 	hash := sha256.New()
 	redacted := call.Redactor().Writer(io.MultiWriter(w, hash))
-	out := transfer{Path: path}
+	out := transfer{Path: r.Path}
 	var version string
-	for done := int64(0); ; {
-		reply, part, err := send(ctx, call, fileops.Request{Op: fileops.Read, Path: path, Raw: true, Offset: done, Limit: transferPart / 4}, nil)
+	for {
+		reply, part, err := send(ctx, call, r, nil)
 		if err != nil {
 			return out, err
 		}
-		if done > 0 && (reply.Version != version || len(part) == 0) {
-			return out, tool.Errorf(tool.Failed, "%s changed while it was being read", display.Name(path)).WithHint("try again when nothing writes to it")
+		if r.Offset > 0 && (reply.Version != version || len(part) == 0) {
+			return out, tool.Errorf(tool.Failed, "%s changed while it was being read", display.Name(r.Path)).WithHint("try again when nothing writes to it")
 		}
 		if _, err := redacted.Write(part); err != nil {
 			return out, err
 		}
-		out.Size, version, done = reply.Size, reply.Version, done+int64(len(part))
+		out.Size, version, r.Offset = reply.Size, reply.Version, r.Offset+int64(len(part))
 		if !reply.Truncated || len(part) == 0 {
 			err := redacted.Close()
 			out.SHA256 = hex.EncodeToString(hash.Sum(nil))

@@ -8,7 +8,10 @@ with Client.local(workspace=".") as client, client.session() as session:
 from ._agent import AgentRun, arun_agent, run_agent
 from ._approval import Answer, ApprovalRequest, Approver, ask_in_terminal
 from ._async import AsyncClient, AsyncSession
+from ._async_programs import AsyncProcess
 from ._client import Client
+from ._exec import Chunk, Completed, ExecError, Process
+from ._files import FileInfo
 from ._session import Session
 from ._types import (
     Change,
@@ -33,18 +36,24 @@ __all__ = [
     "ApprovalRequest",
     "Approver",
     "AsyncClient",
+    "AsyncProcess",
     "AsyncSession",
     "Change",
     "Changes",
+    "Chunk",
     "Client",
+    "Completed",
     "Diff",
     "Error",
     "Event",
+    "ExecError",
+    "FileInfo",
     "Format",
     "HistoryEntry",
     "Messages",
     "MittenError",
     "Output",
+    "Process",
     "Progress",
     "Result",
     "Session",

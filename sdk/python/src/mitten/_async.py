@@ -1,7 +1,7 @@
 """The client for asyncio. Each method is described on its blocking twin."""
 
 import asyncio
-import threading
+import contextlib
 from collections.abc import (
     AsyncGenerator,
     Callable,
@@ -12,7 +12,8 @@ from collections.abc import (
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._approval import Approver
-from ._caller import Caller, in_thread
+from ._async_programs import AsyncPrograms, each
+from ._caller import in_thread
 from ._client import Client
 from ._local import StrPath
 from ._session import Session
@@ -41,7 +42,7 @@ class Opening(Generic[T]):
         await self._opened.__aexit__()
 
 
-class AsyncSession:
+class AsyncSession(AsyncPrograms):
     """A `Session` for asyncio. Cancelling a task stops its call."""
 
     def __init__(self, session: Session) -> None:
@@ -85,23 +86,9 @@ class AsyncSession:
         timeout: float | None = None,
     ) -> AsyncGenerator[Event, None]:
         events = self.sync.stream(tool, arguments, timeout=timeout)
-        caller = Caller(asyncio.get_running_loop())
-        # After a cancellation, a thread may still be inside the generator.
-        running = threading.Lock()
-
-        def step() -> Event | None:
-            with running:
-                return next(events, None)
-
-        def close() -> None:
-            with running:
-                events.close()
-
-        try:
-            while (event := await caller.run(step)) is not None:
+        async with contextlib.aclosing(each(events)) as stream:
+            async for event in stream:
                 yield event
-        finally:
-            await asyncio.shield(in_thread(close))
 
     async def dispatch(
         self,
@@ -118,12 +105,6 @@ class AsyncSession:
         self, history: Iterable[object], format: Format
     ) -> list[Any]:
         return await in_thread(lambda: self.sync.repair_history(history, format))
-
-    async def upload(self, path: StrPath, data: bytes | str) -> None:
-        await in_thread(lambda: self.sync.upload(path, data))
-
-    async def download(self, path: StrPath, *, limit: int | None = None) -> bytes:
-        return await in_thread(lambda: self.sync.download(path, limit=limit))
 
     async def history(self, *, limit: int = 100) -> list[HistoryEntry]:
         return await in_thread(lambda: self.sync.history(limit=limit))

@@ -1,15 +1,16 @@
-"""A session: calls, replies, files and history."""
+"""A session: calls, replies and history."""
 
 import codecs
 import contextlib
 import contextvars
 import json
-import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from ._approval import Answer, Approver, Unanswered, consult
+from ._approval import Answer, Approver, consult
 from ._connection import Connection, ignoring
+from ._exec import Programs
+from ._files import Files
 from ._local import StrPath
 from ._types import (
     Diff,
@@ -22,7 +23,6 @@ from ._types import (
     Progress,
     Result,
     Tool,
-    ToolError,
 )
 from ._wire import (
     dump_arguments,
@@ -41,11 +41,8 @@ if TYPE_CHECKING:
 
 News = TypeVar("News", pb.StreamCallResponse, pb.DispatchResponse)
 
-_CHUNK = 1 << 20
-_MAX_REASON = 4096
 
-
-class Session:
+class Session(Programs, Files):
     """One agent's work in one workspace. Threads may share it.
 
     Get one from `Client.session` or `Client.attach`.
@@ -198,46 +195,6 @@ class Session:
         reply = self._connection.ask("RepairHistory", request, pb.RepairHistoryResponse)
         return list(put_back(json.loads(reply.history_json), kept))
 
-    def upload(self, path: StrPath, data: bytes | str) -> None:
-        """Writes a file under the rules of fs:write_file, or raises `ToolError`."""
-        content = memoryview(data.encode() if isinstance(data, str) else data)
-        first = pb.UploadFileRequest(session=self.id, path=os.fspath(path))
-
-        def chunks() -> Iterator[pb.UploadFileRequest]:
-            yield first
-            for at in range(0, len(content), _CHUNK):
-                yield pb.UploadFileRequest(data=bytes(content[at : at + _CHUNK]))
-
-        def attempt() -> pb.Result:
-            (reply,) = self._connection.once(
-                "UploadFile", chunks(), pb.UploadFileResponse
-            )
-            return reply.result
-
-        self._transfer(attempt)
-
-    def download(self, path: StrPath, *, limit: int | None = None) -> bytes:
-        """Reads a file under the rules of fs:read_file, or raises `ToolError`.
-
-        A file of over `limit` bytes fails with limit_exceeded.
-        """
-        request = pb.DownloadFileRequest(session=self.id, path=os.fspath(path))
-        content = bytearray()
-
-        def attempt() -> pb.Result:
-            content.clear()
-            once = self._connection.once
-            for reply in once("DownloadFile", request, pb.DownloadFileResponse):
-                if reply.HasField("result"):
-                    return reply.result
-                content.extend(reply.data)
-                if limit is not None and len(content) > limit:
-                    raise ToolError("limit_exceeded", f"{path} is over {limit} bytes")
-            raise MittenError("internal", "the download ended without a result")
-
-        self._transfer(attempt)
-        return bytes(content)
-
     def history(self, *, limit: int = 100) -> list[HistoryEntry]:
         """Lists the user's calls that changed the workspace, newest first.
 
@@ -290,21 +247,6 @@ class Session:
             "Undo", request, pb.UndoResponse, token=self._approver_token
         )
         return result_from(reply.result)
-
-    def _transfer(self, attempt: Callable[[], pb.Result]) -> None:
-        # A transfer has no id to be sent again under, so only this waits out an outage.
-        ask = self._connection.ask
-        ask("GetIdentity", pb.GetIdentityRequest(), pb.GetIdentityResponse)
-        result = self._connection.patiently(attempt)
-        if result.error.approval_id and self._approve is not None:
-            waiting = ask(
-                "ListApprovals", pb.ListApprovalsRequest(), pb.ListApprovalsResponse
-            )
-            for approval in waiting.approvals:
-                if approval.id == result.error.approval_id:
-                    self._settle(approval.id, consult(self._approve, approval))
-            result = self._connection.patiently(attempt)
-        result_from(result).unwrap()
 
     def _request(
         self, tool: str, arguments: Mapping[str, Any] | None
@@ -369,21 +311,3 @@ class Session:
             with contextlib.suppress(MittenError):
                 contextvars.Context().run(self._connection.patiently, attempt)
             raise
-
-    def _settle(self, id: str, answer: Answer) -> None:
-        reason = answer.reason.encode(errors="replace")[:_MAX_REASON]
-        request = pb.SettleApprovalRequest(
-            id=id,
-            approve=bool(answer),
-            for_session=answer.for_session is True,
-            reason=reason.decode(errors="ignore"),
-            unanswered=isinstance(answer, Unanswered),
-        )
-        # It may have expired, or been answered elsewhere. The result will say.
-        with ignoring("not_found", "failed_precondition"):
-            self._connection.ask(
-                "SettleApproval",
-                request,
-                pb.SettleApprovalResponse,
-                token=self._approver_token,
-            )

@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Format = Literal["openai", "responses", "anthropic", "gemini"]
 
@@ -21,7 +24,19 @@ class MittenError(Exception):
 
 
 class ToolError(MittenError):
-    """A call's `Error`, where no result can be returned. `code` is the tool's."""
+    """A call's `Error`, where no result can be returned. `code` is the tool's.
+
+    For a failure on a file, `errno` is a number of the module errno.
+    """
+
+    def __init__(self, code: str, message: str, errno: int | None = None) -> None:
+        super().__init__(code, message)
+        self.errno = errno
+
+    @classmethod
+    def of(cls, error: "Error") -> "Self":
+        hint = error.hint and f"\n  hint: {error.hint}"
+        return cls(error.code, error.message + hint, error.errno)
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class Error:
     message: str
     hint: str = ""
     approval_id: str = ""
+    errno: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,8 +84,7 @@ class Result:
         """Returns the output, or raises `ToolError` if the call failed."""
         if self.error is None:
             return self.output
-        hint = self.error.hint and f"\n  hint: {self.error.hint}"
-        raise ToolError(self.error.code, self.error.message + hint)
+        raise ToolError.of(self.error)
 
 
 @dataclass(frozen=True)

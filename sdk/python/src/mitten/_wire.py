@@ -1,6 +1,7 @@
 """Turns Python values into the contract's JSON, and back."""
 
 import base64
+import errno
 import json
 import os
 import uuid
@@ -85,13 +86,16 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 def result_from(message: pb.Result) -> Result:
     e, c = message.error, message.changes
+    # By name, since the numbers differ between systems.
+    number = getattr(errno, e.errno, errno.EIO) if e.errno else None
+    error = Error(e.code, e.message, e.hint, e.approval_id, number)
     changes = Changes(c.created, c.modified, c.deleted, list(c.paths), c.note)
     return Result(
         id=message.id,
         tool=message.tool,
         ok=message.ok,
         output=json.loads(message.output_json or "null"),
-        error=None if message.ok else Error(e.code, e.message, e.hint, e.approval_id),
+        error=None if message.ok else error,
         text=message.text,
         content=json.loads(message.content_json or "[]"),
         notice=message.notice,
