@@ -9,6 +9,7 @@ unused_id() {
 }
 
 # run_as_user PATTERN PKG... prints what go test -json would. It leaves out the tests that match $skip.
+# With $ranged, the user has subordinate ids.
 run_as_user() {
 	local pattern=$1 home source uid module listed package name
 	shift
@@ -21,12 +22,13 @@ run_as_user() {
 
 	local lent=() path=
 	lend_toolchains || return
+	[[ -z ${ranged-} ]] || lend_range || return
 	local environment=(
 		"HOME=$home" USER=tester "PATH=$path" LANG=C.UTF-8 SHELL=/bin/bash "CI=${CI-}" CGO_ENABLED=0 "MITTEN_TEST_RUNSC=${MITTEN_TEST_RUNSC-}"
 		"GOMODCACHE=$home/.gomodcache" GOPROXY=off GOTOOLCHAIN=local GOFLAGS=-buildvcs=false
 		"MITTEN_TEST_BINARY=$MITTEN_TEST_BINARY" "MITTEN_TEST_PYTHON=$MITTEN_TEST_PYTHON" "MITTEN_TEST_SERVERS=${MITTEN_TEST_SERVERS-}"
 		"MITTEN_TEST_CLIENTS=${MITTEN_TEST_CLIENTS-}" "MITTEN_TEST_AGENTS=${MITTEN_TEST_AGENTS-}"
-		"MITTEN_TEST_PLAYWRIGHT=${MITTEN_TEST_PLAYWRIGHT-}" "MITTEN_TEST_DEBIAN=${MITTEN_TEST_DEBIAN-}"
+		"MITTEN_TEST_PLAYWRIGHT=${MITTEN_TEST_PLAYWRIGHT-}" "MITTEN_TEST_DEBIAN=${MITTEN_TEST_DEBIAN-}" "MITTEN_TEST_RANGED=${ranged-}"
 	)
 
 	module=$(go list -m) || return
@@ -65,6 +67,13 @@ lend_toolchains() {
 		.cargo/bin | .nvm/versions/*) path+=:$home/$folder ;;
 		esac
 	done
+}
+
+# lend_range adds files that give the user an account and a range. newuidmap needs both.
+lend_range() {
+	{ cat /etc/passwd && echo "tester:x:$uid:$uid::$home:/bin/bash"; } >"$work/passwd" || return
+	echo "tester:1800000000:65536" >"$work/subid" || return
+	lent+=("$work/passwd" /etc/passwd "$work/subid" /etc/subuid "$work/subid" /etc/subgid)
 }
 
 lend() {

@@ -204,3 +204,10 @@ func TestAnImageNeedsMounts(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// scripts/test runs the tests of images as root, as a user with a range of ids, and as one without.
+func TestUsersAreRealWhereThereAreIDs(t *testing.T) {
+	if ids := owners.Find(); !ids.Real() && (os.Getenv("MITTEN_TEST_RANGED") != "" || ids.Lack == nil) {
+		t.Errorf("there is only root: %v", ids.Lack)
+	}
+}

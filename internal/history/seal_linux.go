@@ -64,11 +64,13 @@ type replay struct {
 	first map[journal.ID]journal.State
 	// known holds the files that the sandbox met, and made those among them that it made.
 	known, made map[journal.ID]bool
-	ended       bool
+	// born holds the birth times of those that it met. An unprivileged overlay may give a file that it has copied up another number.
+	born  map[int64]bool
+	ended bool
 }
 
 func (d *Draft) replay(disk *disk) (*replay, error) {
-	r := &replay{slots: map[string]*Slot{}, contents: map[journal.ID]span{}, first: map[journal.ID]journal.State{}, known: map[journal.ID]bool{}, made: map[journal.ID]bool{}}
+	r := &replay{slots: map[string]*Slot{}, contents: map[journal.ID]span{}, first: map[journal.ID]journal.State{}, known: map[journal.ID]bool{}, made: map[journal.ID]bool{}, born: map[int64]bool{}}
 	for record, err := range journal.Read(io.NewSectionReader(d.Journal, 0, 1<<62)) {
 		if err == nil && max(len(r.slots), len(r.known), len(r.contents)) > maxSlots {
 			err = fmt.Errorf("it changed more than %d paths", maxSlots)
@@ -78,6 +80,7 @@ func (d *Draft) replay(disk *disk) (*replay, error) {
 		}
 		switch id := record.State.ID; record.Kind {
 		case journal.Before:
+			r.born[id.Born] = true
 			// It may have been changed by another of its names since.
 			if first, met := r.first[id]; met {
 				record.State = first
@@ -228,7 +231,7 @@ func (r *replay) compare(disk *disk, p *Part, s *Slot) bool {
 	_, kept := r.contents[after.ID]
 	s.Seen = r.made[after.ID] || kept || !r.ended && !r.known[after.ID] && after.Mode&0o004 != 0
 	// Commands make sockets themselves.
-	s.Foreign = r.ended && after.Type() != 0 && after.Type() != journal.Socket && !r.known[after.ID]
+	s.Foreign = r.ended && after.Type() != 0 && after.Type() != journal.Socket && !r.known[after.ID] && (!p.Contained || !r.born[after.Born])
 	switch {
 	case before.Type() == 0:
 		return after.Type() != 0 && !s.Foreign
