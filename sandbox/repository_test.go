@@ -185,6 +185,32 @@ func TestRepositoryThatASandboxMadeShowsNothing(t *testing.T) {
 	}
 }
 
+func TestStagingInAnotherFolderShowsThatNothing(t *testing.T) {
+	gitUser(t)
+	top, state := t.TempDir(), sandbox.WithState(t.TempDir())
+	api := monorepo(t, top)
+	for _, dir := range []string{"staged", "later", "api/new"} {
+		put(t, top, "packages/"+dir+"/file", "")
+	}
+	in := func(dir string) *sandbox.Sandbox { return start(t, policy.ForTools(top+"/packages/"+dir), state) }
+	read := "cat " + top + "/packages/web/page"
+	writer := start(t, policy.ForTools(api), state)
+	succeeds(t, writer, "git add ../staged new && git commit -qm more")
+	fails(t, in("staged"), read, "No such file")
+	prints(t, in("web"), "cat ../api/new/file", "")
+	must(t, writer.Close())
+
+	onHost(t, top, "git add packages/later")
+	prints(t, in("later"), read, "web")
+	prints(t, in("api/new"), read, "web")
+	box := in("staged")
+	fails(t, box, read, "No such file")
+	wantNotice(t, box, "a sandbox may have added the workspace")
+	_, note, _ := strings.Cut(strings.Join(box.Notices(), ""), "delete ")
+	must(t, os.Remove(note))
+	prints(t, in("staged"), read, "web")
+}
+
 func TestSubmodulesEverydayWork(t *testing.T) {
 	gitUser(t)
 	lib, super, clone := gitRepo(t), gitRepo(t), t.TempDir()

@@ -35,6 +35,7 @@ type protection struct {
 	mu       sync.Mutex
 	found    map[protect.Path]bool
 	relative []string
+	staging  *staging
 }
 
 // addRoots sorts the writable places by who changes the files in them.
@@ -83,6 +84,9 @@ func (p *Plan) Protection() (protect.Rules, error) {
 	k := &p.protection
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if err := p.noteTracked(); err != nil {
+		return protect.Rules{}, err
+	}
 	f := finder{Plan: p, known: map[string]bool{}}
 	err := hostfs.Search(func(host *hostfs.Reader) error {
 		f.reader = host

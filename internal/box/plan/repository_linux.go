@@ -72,7 +72,8 @@ func (p *Plan) addEnclosing() bool {
 	// A git folder that is granted too must still point back.
 	repo := gitmeta.InspectEnclosing(p.host, top, func(file string) bool { return p.isWritable(file) && !p.namesGit(file) })
 	// Without this, a command could remove the workspace's own .git, and so be shown whatever repository lies around it.
-	tracked := repo.TracksBeneath(p.host, rebase(p.workspace, top, "/")[1:])
+	dir := rebase(p.workspace, top, "/")[1:]
+	tracked, notes := repo.TracksBeneath(p.host, dir), p.stagedBy(top, dir)
 	var why string
 	fix := "add it to read_paths, and its .git to write_paths"
 	switch {
@@ -88,6 +89,8 @@ func (p *Plan) addEnclosing() bool {
 		why, fix = "its index lists no file of the workspace", "git add one outside the sandbox"
 	case p.state != "" && p.host.Lstat(p.repositoryNote(top)) != nil:
 		why, fix = "a sandbox made its .git", "delete "+p.repositoryNote(top)
+	case len(notes) > 0:
+		why, fix = "a sandbox may have added the workspace to its index", "delete "+strings.Join(notes, " ")
 	case p.Workspace != p.workspace:
 		why = "the workspace is shown at another path"
 	default:

@@ -98,6 +98,7 @@ func (p *Plan) secretsRecord(o Options) string {
 
 // Close frees what the plan holds to follow the workspace.
 func (p *Plan) Close() {
+	p.noteStaged()
 	if p.secrets.files != nil {
 		p.secrets.files.Close()
 	}

@@ -62,6 +62,17 @@ func (r Repo) tracks(host *hostfs.Reader, want string, itself bool) bool {
 	return false
 }
 
+// Folders returns each folder for which [Repo.TracksBeneath] holds, but the top.
+func (r Repo) Folders(host *hostfs.Reader) map[string]bool {
+	found := map[string]bool{}
+	for name := range r.entries(host) {
+		for at := bytes.LastIndexByte(name, '/'); at > 0 && !found[string(name[:at])]; at = bytes.LastIndexByte(name[:at], '/') {
+			found[string(name[:at])] = true
+		}
+	}
+	return found
+}
+
 // Entries returns the index's entries whose names are wanted.
 func (r Repo) Entries(host *hostfs.Reader, wanted func(name []byte) bool) map[string]Entry {
 	found := map[string]Entry{}
