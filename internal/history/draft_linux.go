@@ -3,6 +3,7 @@ package history
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/history/journal"
 	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/policy"
 )
 
 // roomAtOnce is how much a journal may grow before it asks again.
@@ -32,6 +34,8 @@ type Draft struct {
 
 	mu    sync.Mutex
 	blobs uint32
+	// taken is what its call's entry takes, or may. It is counted at the first need.
+	taken int64
 }
 
 // Begin starts a part. rules say what its sandbox may write.
@@ -55,7 +59,39 @@ func (s *Store) begin(w Workspace, a about) (_ *Draft, err error) {
 
 // Room lets the journal grow by at least size bytes, and says by how many.
 func (d *Draft) Room(size int64) (int64, error) {
-	return d.store.reserve(d.part.User, size, roomAtOnce, d.spared)
+	return d.reserve(size, roomAtOnce)
+}
+
+// reserve makes room within the bounds on one entry and on all of a user's.
+func (d *Draft) reserve(size, want int64) (int64, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	most := d.store.MaxEntry
+	if most > 0 && size > 0 {
+		if d.taken == 0 {
+			d.taken = entrySize(d.part.name)
+		}
+		if d.taken+size > most+roomAtOnce { // so that one file of that very size fits
+			return 0, fmt.Errorf("history cannot keep what this would replace: one call may replace %s here; "+
+				"change or delete the rest in a further call, or have the operator raise serve.quotas.disk", policy.Size(most))
+		}
+	}
+	granted, err := d.store.reserve(d.part.User, size, want, d.spared)
+	if size > 0 {
+		d.taken += granted
+	}
+	return granted, err
+}
+
+// entrySize adds up all parts of one part's call.
+func entrySize(part name) (size int64) {
+	names, _ := namesIn(part.dir) // the store's own count reports it
+	for _, n := range names {
+		if n.call == part.call {
+			size += n.bytes()
+		}
+	}
+	return size
 }
 
 // Size is the journal's so far. A nil Draft has none.
@@ -77,7 +113,7 @@ func (d *Draft) blob(fd int) (number uint32, file string, err error) {
 		err = unix.EINVAL
 	}
 	if err == nil {
-		_, err = d.store.reserve(d.part.User, min(stat.Blocks*512, stat.Size+block), 0, d.spared)
+		_, err = d.reserve(min(stat.Blocks*512, stat.Size+block), 0)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

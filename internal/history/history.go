@@ -29,6 +29,8 @@ type Store struct {
 	// MaxSize and MaxAge bound each user's part of it.
 	MaxSize int64
 	MaxAge  time.Duration
+	// MaxEntry, unless it is 0, bounds what one call may replace.
+	MaxEntry int64
 
 	mu     sync.Mutex
 	usages map[string]*usage

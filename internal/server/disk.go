@@ -68,11 +68,12 @@ func (u *user) measureDisk() (used int64) {
 }
 
 // trimHistory leaves history the room that the user's files do not take, so that it never keeps them over the quota.
-// The newest entry and those of running calls stay, and may take as much as the quota again. It returns what is beyond that.
+// The newest entry stays, and those of running calls, which may take as much as it or the quota. It returns what is beyond that.
 func (u *user) trimHistory(files int64) (excess int64) {
 	s, d := u.server, &u.disk
 	quota, now := int64(s.quotas.Disk), s.space()
-	limit := max(quota-files, min(s.history.Newest(u.name), quota))
+	newest := s.history.Newest(u.name)
+	limit, allowed := max(quota-files, newest), max(quota, newest)
 	if now.low() && d.history != nil {
 		// It must not fill the disk unseen, nor keep what is deleted to make room.
 		growth := now.slack()
@@ -82,11 +83,11 @@ func (u *user) trimHistory(files int64) (excess int64) {
 		limit = min(limit, *d.history+growth)
 	}
 	if d.undoing.Load() > 0 { // or the files that it puts back would push out the entry that holds the rest
-		limit = 2 * quota
+		limit = allowed + s.maxEntry()
 	}
 	left, err := s.history.Trim(u.name, limit)
-	if err == nil && left > max(limit, quota) { // a limit that running calls put out of reach drops nothing
-		left, err = s.history.Trim(u.name, quota)
+	if err == nil && left > max(limit, allowed) { // a limit that running calls put out of reach drops nothing
+		left, err = s.history.Trim(u.name, allowed)
 	}
 	if err != nil {
 		s.Logger.Error("cannot trim a user's history", "user", u.name, "error", err)
@@ -94,8 +95,11 @@ func (u *user) trimHistory(files int64) (excess int64) {
 	if !now.low() || d.history == nil {
 		d.history = &left
 	}
-	return max(left-quota, 0)
+	return max(left-allowed, 0)
 }
+
+// maxEntry is what one call may replace. A file can be as large, and a user who is over the quota must be able to delete it.
+func (s *Server) maxEntry() int64 { return 2 * int64(s.quotas.Disk) }
 
 // sizeOf adds up the blocks beneath a folder, and closes it. A tree too deep to
 // measure counts as the whole quota.

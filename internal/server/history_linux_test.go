@@ -200,3 +200,25 @@ func TestHistoryGetsTheRoomThatFilesLeave(t *testing.T) {
 		t.Error("the entry stays, beyond the quota")
 	}
 }
+
+func TestWhatACallReplacesBeyondTheQuotaIsKeptOrRefused(t *testing.T) {
+	folder := t.TempDir()
+	r := start(t, anyCommand+fmt.Sprintf(`serve: {quotas: {disk: 2MiB}, folders: [{path: %q, users: ["*"]}]}`, folder))
+	c := r.as("bot", token.Approver)
+	id := c.open(&api.CreateSessionRequest{Folder: folder}).Id
+	for name, size := range map[string]int{"a": 4 << 20, "b": 3 << 20, "huge": 6 << 20} {
+		succeed(t, os.WriteFile(folder+"/"+name, make([]byte, size), 0o644))
+	}
+	result := c.call(shell(id, "true > huge; rm a b"))
+	if r.user("bot").measureDisk(); !strings.Contains(result.Text, "one call may replace 4MiB") || len(c.entries(id)) != 1 {
+		t.Fatalf("history is %v after %s", c.entries(id), result.Text)
+	}
+	const sizes = "echo $(stat -c %s *)"
+	left := c.sh(id, sizes)
+	if undo := c.undo(&api.UndoRequest{Session: id}); !undo.Ok {
+		t.Fatal(undo.Text)
+	}
+	if got := strings.Fields(left + " | " + c.sh(id, sizes)); strings.Join(got, " ") != "3145728 6291456 | 4194304 3145728 6291456" {
+		t.Errorf("the sizes before and after the undo are %s", got)
+	}
+}

@@ -97,6 +97,9 @@ func New(o Options) (*Server, error) {
 	s.anonymous, s.ports.open, s.ports.links = newAnonymous(), map[*port]bool{}, map[string]*link{}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.metrics = newMetrics(s)
+	if s.shared() {
+		o.Runtime.BoundEntries(s.maxEntry())
+	}
 	var err error
 	s.folders, err = checkFolders(o.Config.Serve.Folders, o.State)
 	return s, err

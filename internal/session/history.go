@@ -43,3 +43,10 @@ func (s *Session) Undo(ctx context.Context, r undo.Request, o CallOptions) tool.
 	args, _ := json.Marshal(r) // plain data always encodes
 	return s.transfer(ctx, undo.ForUser(), args, o)
 }
+
+// BoundEntries limits what one call may replace. Call it before any session is opened.
+func (rt *Runtime) BoundEntries(size int64) {
+	if kept := rt.sandbox.History; kept != nil {
+		kept.MaxEntry = size
+	}
+}
