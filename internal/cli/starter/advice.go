@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/session/grant"
 )
 
 // program is the command's name, without its folder or Windows' extension.
@@ -16,11 +17,11 @@ func (s *server) program() string {
 	return strings.TrimSuffix(strings.TrimSuffix(name, ".exe"), ".cmd")
 }
 
-// decide turns off a server that should not run, or cannot.
-func (s *server) decide(transport string, disabled bool) {
+// decide turns off a server that should not run, or cannot. unfit is why its container could not be taken over.
+func (s *server) decide(transport string, disabled bool, unfit error) {
 	address, _, _ := strings.Cut(s.url, "?")
 	switch program := s.program(); {
-	case program == "mitten":
+	case program == "mitten" && s.image == "":
 		s.off = "it is Mitten itself"
 		s.command, s.cwd, s.url, s.protocolVersion, s.startTimeout = "", "", "", "", ""
 		s.args, s.tools, s.excluded, s.asked, s.env, s.headers, s.notes = nil, nil, nil, nil, nil, nil, nil
@@ -28,8 +29,8 @@ func (s *server) decide(transport string, disabled bool) {
 		s.off = "it is disabled in the client"
 	case s.url != "" && (transport == "sse" || !strings.Contains(transport, "http") && path.Base(address) == "sse"):
 		s.off = "SSE is not supported; use the server's streamable HTTP address, which often ends in /mcp"
-	case slices.Contains([]string{"docker", "podman", "nerdctl", "docker-compose"}, program):
-		s.off = program + " cannot run inside a sandbox; start the server's own program, or run the container yourself and give its url"
+	case unfit != nil:
+		s.off = unfit.Error()
 	case program == "cmd" || program == "wsl" || program == "powershell":
 		s.off = program + " is a Windows program; give the command that it starts"
 	default:
@@ -43,12 +44,17 @@ func (s *server) fault() string {
 		return regexp.MustCompile(`\$\{\w*:-([^}]*)\}`).ReplaceAllString(text, "$1")
 	}
 	entry := config.MCPServer{
-		Command: unset(s.command), Args: s.args, Env: s.env, Cwd: s.cwd,
+		Image: unset(s.image), Command: unset(s.command), Args: s.args, Env: s.env, Cwd: s.cwd,
 		URL: unset(s.url), Headers: s.headers, ProtocolVersion: s.protocolVersion, Tools: s.tools,
 	}
-	switch _, err := entry.Check(); {
-	case entry.Command+entry.URL == "":
-		return "its command or url is only a variable; write it out"
+	_, err := entry.Check()
+	if err == nil && s.policy != nil {
+		// Any absolute path will do for a variable.
+		_, err = grant.ParseOwn(regexp.MustCompile(`"(~|\$\{[^}]*\})`).ReplaceAllString(strings.Join(s.policy, "\n"), `"/x`))
+	}
+	switch {
+	case entry.Command+entry.Image+entry.URL == "":
+		return "its command, image or url is only a variable; write it out"
 	case err != nil:
 		return err.Error()
 	case len(entry.SecretNames()) > 0:
@@ -71,10 +77,10 @@ func (s *server) advise() {
 		s.note(registry, "the hosts of your Python package index")
 	}
 	s.adviseOnValues()
-	if s.hadCredential && s.command+s.url != "" {
+	if s.hadCredential && s.command+s.image+s.url != "" {
 		s.note("Better for a token in env or headers: define it under secrets:, and write $secret(NAME) in place of its variable.")
 	}
-	if s.project != "" && s.command+s.url != "" {
+	if s.project != "" && s.command+s.image+s.url != "" {
 		s.note("The client used it in %s alone; here it serves every workspace.", strconv.Quote(s.project))
 	}
 }
@@ -95,6 +101,7 @@ func (s *server) adviseOnValues() {
 		switch host := address.FindStringSubmatch(value); {
 		case host != nil:
 			hosts = append(hosts, host[1])
+		case s.image != "": // its paths lie in the image
 		case value == ".", value == "${PWD:-.}", s.project != "" && value == escape(s.project):
 			s.note("Needs the project: add workspace: read, or workspace: write.")
 		case regexp.MustCompile(`^(~|\.\.?|\$\{HOME\}|\$\{PWD:-\.\})?/`).MatchString(value):

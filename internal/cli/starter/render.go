@@ -26,12 +26,19 @@ func (s *server) render() string {
 			lines = append(lines, "    "+yamlKey(name)+": "+strconv.Quote(table[name]))
 		}
 	}
+	add("image", s.image)
 	add("command", s.command)
 	if len(s.args) > 0 {
 		lines = append(lines, "  args: "+list(s.args))
 	}
 	add("cwd", s.cwd)
 	addTable("env", s.env)
+	if s.policy != nil {
+		lines = append(lines, "  policy:")
+	}
+	for _, line := range s.policy {
+		lines = append(lines, "    "+line)
+	}
 	add("url", s.url)
 	addTable("headers", s.headers)
 	add("protocol_version", s.protocolVersion)

@@ -21,9 +21,11 @@ type server struct {
 	project string
 
 	command, cwd, url, protocolVersion string
-	startTimeout                       string
-	args, tools, excluded, asked       []string
-	env, headers                       map[string]string
+	startTimeout, image                string
+	// policy holds the lines of that block, which only a container's mounts and limits fill.
+	policy                       []string
+	args, tools, excluded, asked []string
+	env, headers                 map[string]string
 
 	// off is why the entry is written as a comment, if it is.
 	off   string
@@ -62,15 +64,21 @@ func newServer(e entry, taken map[string]bool, withheld map[string]string) (*ser
 	disabled = f.is("enabled", false) || disabled
 
 	s.splitCommand()
-	s.translateAll()
+	var unfit error
+	if among(s.program(), "docker podman nerdctl docker-compose") {
+		unfit = s.takeContainer()
+	}
+	if s.image == "" {
+		s.translateAll()
+	}
 	s.takeVariables(f)
 	switch {
 	case f.err != nil:
 		return nil, f.err
-	case s.command == "" && s.url == "" && !disabled:
+	case s.command+s.image+s.url == "" && !disabled:
 		return nil, errors.New("it has neither a command nor a url; give one, or remove the server")
 	}
-	s.decide(transport, disabled)
+	s.decide(transport, disabled, unfit)
 	s.advise()
 	if len(f.left) > 0 {
 		s.note("Not carried over: %s.", joined(sortedKeys(f.left), label))
@@ -193,7 +201,7 @@ func (s *server) takeVariables(f *fields) {
 		}
 	}
 	for _, name := range f.list("env_vars") {
-		if _, given := s.env[name]; !given {
+		if _, given := s.env[name]; !given && s.image == "" { // a container gets only what -e names
 			s.env[name] = s.variable(name)
 		}
 	}

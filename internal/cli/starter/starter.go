@@ -1,7 +1,7 @@
 // Package starter writes a first config, and takes over the servers of an MCP client.
 //
-// What it writes loads as it is and grants a server nothing: a client's file
-// does not say what a server needs, so each guess is a comment for a person to
+// What it writes loads as it is and grants a server nothing but its container's mounts: a client's
+// file does not say what else a server needs, so each guess is a comment for a person to
 // act on. Credentials are left behind, and whatever else is left is named.
 package starter
 

@@ -66,7 +66,7 @@ func TestStarterLoadsWithAndWithoutItsExamples(t *testing.T) {
 }
 
 func TestImportReadsEveryFormat(t *testing.T) {
-	for _, pair := range []string{"HOME=/home/ada", "PWD=/start", "MODE=", "REGION=eu", "SEARCH_KEY=k1", "REMOTE_TOKEN=k2", "ISSUES_TOKEN=k3"} {
+	for _, pair := range []string{"HOME=/home/ada", "PWD=/start", "MODE=", "API_KEY=", "REGION=eu", "SEARCH_KEY=k1", "REMOTE_TOKEN=k2", "ISSUES_TOKEN=k3"} {
 		name, value, _ := strings.Cut(pair, "=")
 		t.Setenv(name, value)
 	}
@@ -76,12 +76,12 @@ func TestImportReadsEveryFormat(t *testing.T) {
 		says    []string
 	}{
 		"claude.json": {
-			`{"files":{"args":["-y","files-server@1.2.0","/srv/notes","/home/ada/docs"],"command":"npx"},` +
+			`{"boxed":{"env":{"API_KEY":""},"image":"image"},"files":{"args":["-y","files-server@1.2.0","/srv/notes","/home/ada/docs"],"command":"npx"},` +
 				`"files-2":{"args":["."],"command":"/srv/app/bin/files"},"gemini":{"tools":["find"],"url":"https://a.example.com/mcp"},` +
 				`"issues":{"args":["--api-key",""],"command":"issues-server","env":{"ISSUES_TOKEN":"k3","MODE":"fast","PORT":"8080"}},` +
 				`"windsurf":{"headers":{"Authorization":"Bearer "},"url":"https://b.example.com/mcp"}}`,
 			[]string{
-				"npm registry", `read_paths: ["/srv/notes", "~/docs"]`, "docker cannot run", "SSE is not supported", "paused: it is disabled",
+				"npm registry", `read_paths: ["/srv/notes", "~/docs"]`, "SSE is not supported", "paused: it is disabled",
 				"Mitten itself", `"autoApprove"`, `"numStartups"`, `{tool: "gemini:drop", action: deny}`, "$secret(NAME)", "workspace: read",
 			},
 		},
