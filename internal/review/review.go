@@ -116,6 +116,7 @@ func Review(in Input) (Report, error) {
 	r.checkAllowlist()
 	r.checkEgress()
 	r.checkServers()
+	r.checkImages()
 	r.checkIsolation()
 	r.checkHistory()
 	hidden, scrubbed := r.checkWorkspace()

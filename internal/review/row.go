@@ -17,6 +17,9 @@ type Row struct {
 	Available bool   `json:"available"`
 	Reason    string `json:"reason,omitempty"`
 
+	// Image is its root file system, if that is not the host's.
+	Image string `json:"image,omitempty"`
+
 	Read  []string `json:"read"`
 	Write []string `json:"write"`
 	Reach []string `json:"reach"`
@@ -41,13 +44,17 @@ func (r *reviewer) row(t Tool) Row {
 		return row
 	}
 	p := t.Policy
+	row.Image = r.imageOf(t)
 	if t.Can&Read != 0 {
-		row.Read = reads(t)
+		row.Read = reads(t, row.Image)
 	}
 	if t.Can&(Write|Delete) != 0 {
 		row.Write = places(p, p.WritePaths)
 		if p.Flags.AllowTmp && !t.isHistoryTool() {
 			row.Write = append(row.Write, "tmp")
+		}
+		if row.Image != "" {
+			row.Write = append(row.Write, "its copy of the image")
 		}
 	}
 	if t.effects()&Connect != 0 {
@@ -66,14 +73,17 @@ func (r *reviewer) lasts(t Tool) bool {
 	return python || t.Like == shellTool || strings.HasPrefix(t.Setting, "mcp_servers.")
 }
 
-func reads(t Tool) []string {
+func reads(t Tool, image string) []string {
 	p := t.Policy
 	list := places(p, readable(p))
 	if p.Flags.AllowTmp && !t.isHistoryTool() {
 		list = append(list, "tmp")
 	}
+	if image != "" {
+		list = append(list, "image "+image)
+	}
 	if t.startsPrograms() {
-		if p.Flags.AllowSystemRead {
+		if p.Flags.AllowSystemRead && image == "" {
 			list = append(list, "system")
 		}
 		if p.Flags.AllowHome {
