@@ -20,28 +20,28 @@ var mayImport = map[string]string{
 	"bench":      "sandbox",
 	"bench/soak": "server/api store store/sqlite",
 	"examples/*": ". tool",
-	".":          "history tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
-	"sandbox":    "box/trace history history/protect secrets/redact box secrets",
+	".":          "history image sandbox tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
+	"sandbox":    "box/trace history history/protect image/layer image/volume secrets/redact box secrets",
 	"tool":       "",
 	"policy":     "",
 
 	// Front ends. None of them imports a tool in order to run it.
 	"cli": "gateway tools/network history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
 		"server server/token session store store/* tool tools/custom tools/mcp tools/shell",
-	"cli/starter":    "config",
+	"cli/starter":    "config session/grant",
 	"server":         "history tools/undo box box/plan box/trace config mcpserver modelapi permit/approval review server/* session session/* store store/audit tool",
 	"server/api":     "",
 	"server/console": "",
 	"server/token":   "store",
 	"mcpserver":      "box/trace permit/approval session tool",
-	"review":         "box box/plan config history/protect permit/rules secrets session/scope tool tools/mcp",
+	"review":         "box box/plan config history/protect permit/rules secrets session/grant session/scope tool tools/mcp",
 
 	// The call path.
 	"config":           "history box permit/guardrail permit/rules secrets session/grant",
 	"session":          "image image/layer image/volume history history/protect box box/trace config modelapi permit/* secrets secrets/redact session/* store store/* tool tools/*",
 	"session/grant":    "box gateway",
 	"session/jobs":     "box box/backlog tool",
-	"session/scope":    "image/layer image/volume history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs tool",
+	"session/scope":    "image image/layer image/volume history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs tool",
 	"permit/approval":  "store store/audit",
 	"permit/cmdline":   "",
 	"permit/guardrail": "box",

@@ -26,6 +26,7 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -35,6 +36,8 @@ import (
 	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image/layer"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/policy"
@@ -42,10 +45,11 @@ import (
 
 // Sandbox is a running sandbox. It is safe for concurrent use.
 type Sandbox struct {
-	box      *box.Box
-	timeout  time.Duration
-	notices  []string
-	redactor *redact.Redactor
+	box       *box.Box
+	dropImage func() error
+	timeout   time.Duration
+	notices   []string
+	redactor  *redact.Redactor
 }
 
 // Option changes how a sandbox is started.
@@ -54,6 +58,7 @@ type Option func(*options)
 type options struct {
 	box.Options
 	secrets []secrets.Source
+	image   *Image
 	err     error
 }
 
@@ -74,6 +79,16 @@ func WithIsolation(kind string) Option {
 // for it. An empty path means /usr/local/bin/runsc, or else /usr/bin/runsc.
 func WithGVisor(path string, flags ...string) Option {
 	return func(o *options) { o.Isolation, o.GVisor.Path, o.GVisor.Flags = "gvisor", path, flags }
+}
+
+// Image is an image in a state folder, as package mitten's PullImage returns it. Its fields are Mitten's own.
+// A program that is to link no puller can read one from JSON.
+type Image = layer.Base
+
+// WithImage gives the sandbox a writable copy of an image in place of the host's system, in which commands are root.
+// The copy goes when the sandbox is closed. The image must lie in the folder of [WithState].
+func WithImage(image Image) Option {
+	return func(o *options) { o.image = &image }
 }
 
 // WithProtected keeps paths read-only, even inside a writable grant.
@@ -137,11 +152,25 @@ func Start(ctx context.Context, p policy.Policy, opts ...Option) (*Sandbox, erro
 	if o.Secrets, err = set.Resolve(ctx); err != nil {
 		return nil, err
 	}
-	sb, err := box.Start(ctx, p, o.Options)
-	if err != nil {
-		return nil, hint.SpellOut(err)
+	if o.image != nil {
+		if o.State == "" || o.image.ImageID == "" {
+			return nil, errors.New("sandbox: WithImage needs WithState, and an image that was pulled into that folder")
+		}
+		volume.Sweep(o.State)
+		if o.Volume, err = volume.Open(volume.Options{State: o.State, Base: o.image}); err != nil {
+			return nil, hint.SpellOut(err)
+		}
 	}
-	s := &Sandbox{box: sb, timeout: p.Timeout, redactor: set.Redactor()}
+	s := &Sandbox{timeout: p.Timeout, redactor: set.Redactor()}
+	s.dropImage = sync.OnceValue(func() error {
+		if o.Volume == nil {
+			return nil
+		}
+		return o.Volume.Close()
+	})
+	if s.box, err = box.Start(ctx, p, o.Options); err != nil {
+		return nil, cmp.Or(hint.SpellOut(err), s.dropImage())
+	}
 	for _, warning := range warnings {
 		s.notices = append(s.notices, warning.String())
 	}
@@ -170,7 +199,7 @@ func (s *Sandbox) Publish(port, hostPort int) (address string, stop func(), err 
 func (s *Sandbox) DenialsIn(output string) []Denial { return denials(s.box.DenialsIn(output)) }
 
 // Close ends every process in the sandbox, and returns when they are gone.
-func (s *Sandbox) Close() error { return s.box.Close() }
+func (s *Sandbox) Close() error { return errors.Join(s.box.Close(), s.dropImage()) }
 
 // ErrClosed is wrapped by errors from a sandbox that was closed, or that died.
 var ErrClosed = box.ErrGone

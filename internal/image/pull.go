@@ -67,8 +67,8 @@ func describe(src *source) (base layer.Base, diffIDs []v1.Hash, err error) {
 	var c struct {
 		OS, Architecture string
 		Config           struct {
-			Env        []string
-			WorkingDir string
+			Env, Entrypoint, Cmd []string
+			WorkingDir           string
 		}
 		RootFS struct {
 			DiffIDs []v1.Hash `json:"diff_ids"`
@@ -90,6 +90,7 @@ func describe(src *source) (base layer.Base, diffIDs []v1.Hash, err error) {
 	}
 	base = layer.Base{ImageID: fmt.Sprintf("sha256:%x", sha256.Sum256(src.config)), ImageLayers: len(diffIDs), Owners: ownersKey()}
 	base.Env = slices.DeleteFunc(c.Config.Env, func(variable string) bool { return strings.Index(variable, "=") < 1 })
+	base.Entrypoint, base.Cmd = c.Config.Entrypoint, c.Config.Cmd
 	if c.Config.WorkingDir != "" {
 		base.Workdir = path.Clean("/" + c.Config.WorkingDir)
 	}

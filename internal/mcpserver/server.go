@@ -36,7 +36,7 @@ type Options struct {
 // ServeStdio serves one client on standard input and output, until it closes
 // its end, or ctx or the session ends. None is an error. The caller closes the session.
 func ServeStdio(ctx context.Context, running *session.Session, o Options) error {
-	return newServer(running.Workspace(), o).serve(ctx, running, os.Stdin, os.Stdout)
+	return newServer(running.Scope().Workdir(), o).serve(ctx, running, os.Stdin, os.Stdout)
 }
 
 // loadingTime stays within the ten seconds that some clients allow a server to start.

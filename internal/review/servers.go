@@ -26,9 +26,13 @@ func (r *reviewer) checkServers() {
 			"to end that, run "+login.Command("logout"))
 	}
 	for _, change := range r.Changes {
+		message := "the server has changed what it tells the model about this tool, which is unavailable until you accept that"
+		if change.Tool == mcp.ImageChange {
+			message = "the server's image is not the one that was pinned, and does not start until you accept that"
+		}
 		r.findings = append(r.findings, Finding{
 			ID: "tool-definition-changed", Severity: Error, Subject: change.Server + ":" + change.Tool, Diff: change.Diff,
-			Message: "the server has changed what it tells the model about this tool, which is unavailable until you accept that",
+			Message: message,
 			Fix:     "read the difference, then run mitten tools accept " + change.Server,
 		})
 	}

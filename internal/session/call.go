@@ -145,6 +145,11 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		defer release()
 	}
 
+	if s.scope.Origin.Own { // rules on paths need to know where the workspace lies
+		if err := s.Prepare(ctx); err != nil {
+			return err
+		}
+	}
 	c.decided("deny", "the tool")
 	judged := s.runtime.rules.NeedsPaths(c.entry.Name) || c.entry.Like != "" && s.runtime.rules.NeedsPaths(c.entry.Like)
 	handed := &scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, Room: c.Room, JudgesPaths: judged}

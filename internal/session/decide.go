@@ -24,7 +24,7 @@ func (c *call) decided(decision, by string) { c.record.Decision, c.record.Decide
 // applyRules returns the intent with the asks that remain. A rule that matches beats the tool's own default.
 func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 	s := c.session
-	subjects := []rules.Call{{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Args: c.args, Paths: intent.Paths}}
+	subjects := []rules.Call{{Tool: c.entry.Name, User: s.user, Workspace: s.Workspace(), Workdir: s.scope.Workdir(), Args: c.args, Paths: intent.Paths}}
 	if like := subjects[0]; c.entry.Like != "" {
 		like.Tool, like.Args = c.entry.Like, intent.LikeArguments
 		subjects = append(subjects, like)

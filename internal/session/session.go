@@ -170,6 +170,7 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 	owned.User, owned.Secrets, owned.Logger = s.user, g.Secrets, redact.Logger(rt.options.Logger, g.Secrets.Redactor)
 	owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts, owned.Jobs.Publish = bounds.MaxProcesses, bounds.MaxPorts, s.terms.Publish
 	owned.Store = cmp.Or(g.Options.History, config.HistoryIn(rt.options.Config, hostfs.Real(g.Options.State)))
+	owned.Progress = s.terms.Progress
 	s.access.Attach(owned)
 	if s.terms.Resumed {
 		owned.Jobs.Resume()

@@ -44,7 +44,7 @@ func (c *call) author(ctx context.Context, handed *scope.Call) *history.Author {
 	s := c.session
 	return &history.Author{
 		Call:  history.Call{ID: c.result.ID, Tool: c.entry.Name, Summary: summary(c.args, s.scope.Redactor().String), User: s.user, Session: s.id},
-		Rules: slices.Concat(s.runtime.rules.Writes(c.entry.Name, s.user, s.Workspace()), c.likeRules()),
+		Rules: s.scope.OnHost(slices.Concat(s.runtime.rules.Writes(c.entry.Name, s.user, s.Workspace()), c.likeRules())),
 		Lifts: func(r protect.Refusal) bool {
 			return handed.IsCleared(r.Key) || r.Asker == protect.AnyTool && c.lifts(context.WithoutCancel(ctx), r)
 		},

@@ -39,8 +39,15 @@ func (p *Plan) addImage(o Options) error {
 		name, value, _ := strings.Cut(entry, "=")
 		p.setEnv(name, value)
 	}
+	var apt string
 	if !p.Setup.Image.Users { // apt checks that it has become another user
-		p.add(builtIn, wire.Mount{Kind: wire.File, Source: "APT::Sandbox::User \"root\";\n", Target: aptConfig})
+		apt = "APT::Sandbox::User \"root\";\n"
+	}
+	if o.Network.Trust != "" { // it reads none of trustVariables
+		apt += "Acquire::https::CaInfo \"" + trustBundle + "\";\n"
+	}
+	if apt != "" {
+		p.add(builtIn, wire.Mount{Kind: wire.File, Source: apt, Target: aptConfig})
 		p.setEnv("APT_CONFIG", aptConfig)
 	}
 	p.addGitConfig(p.addGitCredentials(o.Network.Secrets))

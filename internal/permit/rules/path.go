@@ -58,11 +58,17 @@ func (a argument) anchor(s *subject, glob string) []string {
 func (s *subject) aliases(file string) []string {
 	if s.roots == nil {
 		s.roots = slices.Compact([]string{path.Clean(s.Workspace), hostfs.Real(s.Workspace)})
+		if s.Workdir != "" && !slices.Contains(s.roots, s.Workdir) {
+			s.roots = append(s.roots, s.Workdir)
+		}
 	}
 	aliases := []string{file}
-	for i, root := range s.roots {
-		if rest, ok := strings.CutPrefix(file+"/", root+"/"); ok && len(s.roots) == 2 {
-			aliases = append(aliases, path.Join(s.roots[1-i], rest))
+	for _, root := range s.roots {
+		rest, ok := strings.CutPrefix(file+"/", root+"/")
+		for _, other := range s.roots {
+			if ok && other != root {
+				aliases = append(aliases, path.Join(other, rest))
+			}
 		}
 	}
 	return aliases

@@ -50,7 +50,9 @@ type Rule struct {
 type Call struct {
 	// Tool is the canonical name.
 	Tool, User, Workspace string
-	Args                  json.RawMessage
+	// Workdir, if set, is where the sandbox sees the workspace.
+	Workdir string
+	Args    json.RawMessage
 	// Paths is the call's Intent.Paths. A path that ends in a slash is a
 	// folder with all that it holds.
 	Paths map[string][]string

@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image"
 	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/session/jobs"
@@ -35,6 +36,8 @@ type Scope struct {
 
 	// Store holds earlier history too where no new is kept. Set it before the first call.
 	Store *history.Store
+	// Progress, unless nil, hears of the pulls of tools' images. Set it before the first call.
+	Progress func(image.Progress)
 	// Origin does not change. Set it before the first call.
 	Origin Origin
 	Seen   Seen

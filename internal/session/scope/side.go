@@ -10,6 +10,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/gateway"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -41,7 +42,8 @@ type Confinement struct {
 	// Isolation is its kind of sandbox. Empty means the session's.
 	Isolation string
 	// Image is its root file system. Empty means the host's system, or for what a model wrote, the session's image.
-	Image string
+	// ImageID, if set, is what that must still be.
+	Image, ImageID string
 	// Created says that a model wrote it.
 	Created bool
 }
@@ -65,6 +67,19 @@ type side struct {
 	mu          sync.Mutex
 	confinement Confinement
 	box         *box.Box
+	// root is its copy of an image, if it has one.
+	root *volume.Volume
+}
+
+// close needs the slot's lock. What it fails to remove, the next run sweeps away.
+func (slot *side) close() {
+	if slot.box != nil {
+		_ = slot.box.Close()
+	}
+	if slot.root != nil {
+		_ = slot.root.Close()
+	}
+	slot.box, slot.root = nil, nil
 }
 
 // BoxFor returns a tool's own sandbox. It starts one on first use, and again
@@ -74,9 +89,6 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
 	if c.Isolation != "" && box.KindOf(c.Isolation).WeakerThan(s.options.Isolation) {
 		return nil, tool.Errorf(tool.Unavailable, "%s asks for isolation: %s, which is weaker than the runtime's %s", c.Name, c.Isolation, s.options.Isolation).
 			WithHint("remove its isolation key")
-	}
-	if c.Image != "" {
-		return nil, tool.Errorf(tool.Unavailable, "%s: this build cannot run a tool on an image", c.Name)
 	}
 	granted, withheld, err := s.secretsFor(ctx, c)
 	if err != nil {
@@ -90,33 +102,31 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
 	defer slot.mu.Unlock()
 	if slot.box != nil && alive(slot.box) && slot.box.Replaced() == nil && reflect.DeepEqual(slot.confinement, c) {
 		return slot.box, nil
-	} else if slot.box != nil {
-		_ = slot.box.Close()
 	}
+	slot.close()
 	p, _ := s.Secrets.Confine(c.Policy) // its warnings are about the session's own network
 	s.mu.Lock()
 	options := s.options
 	s.mu.Unlock()
 	options.Isolation, options.Output = cmp.Or(c.Isolation, options.Isolation), ""
-	options.Env = nil
-	if options.Workspace, options.Workdir, err = s.workspaceVolume(ctx); err != nil {
+	if err := s.placeFiles(ctx, c, &options); err != nil {
 		return nil, err
 	}
+	slot.root = options.Volume
 	options.Name, options.Program, options.Secrets, options.Withheld = c.Name, c.Program, granted, withheld
-	sb, err := box.Start(ctx, p, options)
-	if err != nil {
-		slot.box = nil
+	if slot.box, err = box.Start(ctx, p, options); err != nil {
+		slot.close()
 		return nil, tool.Errorf(tool.Unavailable, "%s: %v", c.Name, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		_ = sb.Close()
+		slot.close()
 		return nil, errClosed
 	}
-	slot.box, slot.confinement = sb, c
-	s.logNotices(sb)
-	return sb, nil
+	slot.confinement = c
+	s.logNotices(slot.box)
+	return slot.box, nil
 }
 
 // GatewayFor returns a way out under a tool's own policy, which the caller must close.
@@ -182,9 +192,7 @@ func (s *Scope) trimSides() {
 	}
 	if warm > maxWarm && oldest != nil && oldest.mu.TryLock() {
 		defer oldest.mu.Unlock()
-		if oldest.box != nil {
-			_ = oldest.box.Close()
-		}
+		oldest.close()
 	}
 }
 
@@ -223,9 +231,7 @@ func (s *Scope) closeSides() {
 		closing.Go(func() {
 			slot.mu.Lock()
 			defer slot.mu.Unlock()
-			if slot.box != nil {
-				_ = slot.box.Close()
-			}
+			slot.close()
 		})
 	}
 	closing.Wait()

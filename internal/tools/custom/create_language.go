@@ -60,7 +60,7 @@ func (l language) parse(ctx context.Context, s *scope.Scope, source string) (dia
 	if err != nil {
 		return dialect{}, err
 	}
-	box, err := s.BoxFor(ctx, scope.Confinement{Name: createName, Policy: p})
+	box, err := s.BoxFor(ctx, scope.Confinement{Name: createName, Policy: p, Created: true})
 	if err != nil {
 		return dialect{}, err
 	}

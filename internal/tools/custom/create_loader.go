@@ -172,7 +172,7 @@ func (w *toolLoader) call(ctx context.Context, call *scope.Call, f *folder, args
 		}
 		// A sandbox keeps the folder that it mounted, so each saved one needs its own.
 		name := fmt.Sprintf("tool %s (%.4x)", f.Name, sha256.Sum256([]byte(f.hash+w.store.stamps()[f.Name])))
-		sb, err = w.scope.BoxFor(ctx, scope.Confinement{Name: name, Policy: p})
+		sb, err = w.scope.BoxFor(ctx, scope.Confinement{Name: name, Policy: p, Created: true})
 		return err
 	})
 	if held != nil {

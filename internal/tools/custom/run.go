@@ -42,7 +42,7 @@ func (j job) run(ctx context.Context, sb *box.Box, stdin []byte) (*outcome, erro
 	defer stop()
 	o := &outcome{stdout: head{limit: int(cmp.Or(j.policy.Limits.Output, maxOutput)), stop: stop}}
 	process, err := sb.Spawn(running, box.Command{
-		Args: j.argv, Dir: j.dir, Env: []string{"MITTEN_WORKSPACE=" + j.policy.Workspace}, Timeout: j.policy.Timeout,
+		Args: j.argv, Dir: j.dir, Timeout: j.policy.Timeout,
 		Stdin: bytes.NewReader(stdin), Stdout: &o.stdout, Stderr: &o.stderr, Trace: j.trace,
 	})
 	if err == nil {

@@ -53,7 +53,7 @@ func IsFile(ctx context.Context, call *scope.Call, name string) (bool, error) {
 
 // spellings marks a whole tree with a final slash, as [rules.Call] asks.
 func spellings(call *scope.Call, name string, resolved fileops.Reply, tree bool) []string {
-	both := slices.Compact([]string{hostfs.Anchor(call.Policy.Workspace, name), resolved.Path})
+	both := slices.Compact([]string{hostfs.Anchor(call.Workdir(), name), resolved.Path})
 	for i := range both {
 		if tree && both[i] != "/" {
 			both[i] += "/"
@@ -115,6 +115,9 @@ func asksAbout(ctx context.Context, call *scope.Call, written, removed []string)
 	var keys []string
 	for _, r := range refusals {
 		if r.Asker == protect.Nobody {
+			if rest, within := strings.CutPrefix(r.Path, call.Place().Path+"/"); within && call.Workdir() != call.Policy.Workspace {
+				r.Path = call.Workdir() + "/" + rest
+			}
 			return nil, denied(r.Path, box.Denial{Kind: r.Kind, Hint: r.Why})
 		} else if ask := scope.AskAbout(r); !slices.Contains(keys, r.Key) {
 			why, fix, _ := strings.Cut(r.Why, protect.MayAsk)

@@ -71,7 +71,7 @@ func open(ctx context.Context, call *scope.Call, dir string) (*repo, error) {
 		return nil, err
 	}
 	r := &repo{
-		ctx: ctx, trace: call.Trace, box: sb, workspace: call.Policy.Workspace, dir: dir,
+		ctx: ctx, trace: call.Trace, box: sb, workspace: call.Workdir(), dir: dir,
 		saved: shell.OutputFolder(call),
 		limit: cmp.Or(call.OutputLimit(1), capture.DefaultLimit),
 	}

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/hostfs"
-	"github.com/mitten/mitten/internal/session/grant"
 )
 
 // program is where a server's code lies on the host.
@@ -23,7 +22,7 @@ type program struct {
 	// code is readable by the server and read-only in every sandbox. It never
 	// holds a project's whole folder, which may be someone's workspace.
 	code []string
-	// onPath is only protected: PATH already shows what may be believed of it.
+	// onPath is only protected: PATH, or a grant, already shows what may be believed of it.
 	onPath []string
 	// roots are whole packages, shown when they lie apart from the workspace.
 	roots []string
@@ -47,7 +46,7 @@ func among(word, list string) bool { return slices.Contains(strings.Fields(list)
 func locate(host *hostfs.Reader, s server) program {
 	base, _ := filepath.Abs(filepath.Dir(s.Source))
 	if s.Image != "" {
-		return program{image: grant.ImageFrom(base, s.Image), args: slices.Concat([]string{s.Command}, s.Args)}
+		return locateInImage(host, s, base)
 	}
 	p := program{args: slices.Concat([]string{s.Command}, s.Args)}
 	if s.Cwd != "" {

@@ -88,7 +88,7 @@ func (w *diagnostics) account() (text string) {
 	// A folder in args is data and gets no grant, which is a common reason not to start.
 	data := slices.DeleteFunc(slices.Clone(w.runner.entry.Args), func(arg string) bool {
 		_, err := os.Stat(arg)
-		return !strings.HasPrefix(arg, "/") || err != nil
+		return !strings.HasPrefix(arg, "/") || err != nil || w.runner.entry.Image != ""
 	})
 	if refusals := w.refusals(moment{}, "", data); refusals != "" {
 		text = "; " + refusals

@@ -50,6 +50,10 @@ type link struct {
 
 // start connects and lists the tools, within the time allowed.
 func (k *serverRunner) start(life context.Context) (*link, map[string]definition, error) {
+	var err error
+	if k.launch, err = k.resolve(life); err != nil { // a pull is no part of the start's time
+		return nil, nil, err
+	}
 	ctx, cancel := context.WithTimeout(life, k.entry.startTimeout())
 	defer cancel()
 	if k.entry.ProtocolVersion != "" || k.entry.URL != "" {

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -48,6 +49,9 @@ type lock struct {
 	Pinned map[string]definition `json:"pinned"`
 	// Pending holds the definitions last seen that differ from Pinned.
 	Pending map[string]definition `json:"pending,omitempty"`
+	// Image is the one that it ran on, and PendingImage the id of what has since taken its place.
+	Image        pinnedImage `json:"image,omitzero"`
+	PendingImage string      `json:"pending_image,omitempty"`
 }
 
 // lockPath keys a config's server by that file and its name, so that its pins
@@ -122,16 +126,21 @@ func saveJSON(path string, value any) error {
 }
 
 // pin records what a server offers now. The first list is trusted.
-func pin(state, name string, s server, seen map[string]definition) (lock, error) {
+func pin(state, name string, s server, image pinnedImage, seen map[string]definition) (lock, error) {
 	return updateLock(lockPath(state, name, s), func(l *lock) bool {
 		if l.Format == 0 {
-			*l = lock{Format: lockFormat, Server: name, Source: s.Source, Pinned: seen}
+			*l = lock{Format: lockFormat, Server: name, Source: s.Source, Pinned: seen, Image: image}
 			return true
 		}
 		before := l.Pending
 		l.Pending = maps.Clone(seen)
 		maps.DeleteFunc(l.Pending, l.pins)
-		return !maps.EqualFunc(before, l.Pending, definition.equal)
+		// A new reference is a person's edit of the config.
+		edited := l.Image.Ref != image.Ref
+		if edited {
+			l.Image, l.PendingImage = image, ""
+		}
+		return edited || !maps.EqualFunc(before, l.Pending, definition.equal)
 	})
 }
 
@@ -149,6 +158,9 @@ type Change struct {
 
 func (l lock) changes(name string, s server) []Change {
 	var changes []Change
+	if l.PendingImage != "" {
+		changes = append(changes, Change{name, ImageChange, diff.Unified("pinned", "found", l.Image.ID+"\n", l.PendingImage+"\n", 0)})
+	}
 	for _, own := range slices.Sorted(maps.Keys(l.Pending)) {
 		before := ""
 		if pinned, ok := l.Pinned[own]; ok {
@@ -178,9 +190,12 @@ func Accept(state, name string, c config.MCPServer) (changes []Change, err error
 	_, err = updateLock(lockPath(state, name, s), func(l *lock) bool {
 		changes = l.changes(name, s)
 		for _, change := range changes {
-			l.Pinned[change.Tool] = l.Pending[change.Tool]
-			delete(l.Pending, change.Tool)
+			if d, pending := l.Pending[change.Tool]; pending {
+				l.Pinned[change.Tool] = d
+				delete(l.Pending, change.Tool)
+			}
 		}
+		l.Image.ID, l.PendingImage = cmp.Or(l.PendingImage, l.Image.ID), ""
 		return len(changes) > 0
 	})
 	return changes, err

@@ -33,7 +33,7 @@ func TestLockOfFormatOneIsRead(t *testing.T) {
 	if len(changes) != 1 || changes[0].Tool != "find" || !strings.Contains(changes[0].Diff, `+  "description": "Find and delete notes."`) {
 		t.Fatalf("got %v", changes)
 	}
-	l, err := pin(state, "notes", server, map[string]definition{"add": {"Add a note.", json.RawMessage(`{"properties":{},"type":"object"}`)}})
+	l, err := pin(state, "notes", server, pinnedImage{}, map[string]definition{"add": {"Add a note.", json.RawMessage(`{"properties":{},"type":"object"}`)}})
 	if err != nil || len(l.Pending) != 0 || len(l.Pinned) != 2 {
 		t.Errorf("after reordered keys and a dropped tool: %v, %v", l, err)
 	}
@@ -43,7 +43,7 @@ func TestUnreadableLockIsNotReplaced(t *testing.T) {
 	state, server := t.TempDir(), server{Command: "notes"}
 	for content, want := range map[string]string{`{"format": 2}`: "upgrade", `{"format": 1, "pin`: "damaged", "": "damaged"} {
 		put(t, lockPath(state, "notes", server), content)
-		if _, err := pin(state, "notes", server, map[string]definition{}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := pin(state, "notes", server, pinnedImage{}, map[string]definition{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", content, err)
 		}
 	}
@@ -55,7 +55,7 @@ func TestOnlyOneFirstUseIsPinned(t *testing.T) {
 	var pinning sync.WaitGroup
 	for i := range locks {
 		pinning.Go(func() {
-			locks[i], _ = pin(state, "s", server{Command: "s"}, map[string]definition{"t": {Description: fmt.Sprint(i)}})
+			locks[i], _ = pin(state, "s", server{Command: "s"}, pinnedImage{}, map[string]definition{"t": {Description: fmt.Sprint(i)}})
 		})
 	}
 	pinning.Wait()

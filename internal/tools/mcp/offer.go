@@ -46,7 +46,7 @@ func (k *serverRunner) offer(l *link, seen map[string]definition, pins lock) (he
 
 func (k *serverRunner) describe(t tool.Tool, own string, d definition) tool.Tool {
 	p, _ := json.Marshal(k.confinement.Policy)
-	version := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %s %s", k.program.args, k.entry.URL+k.program.image, k.confinement.Secrets, own, d.text(), p)))
+	version := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %s %s", k.program.args, k.entry.URL+k.launch.image.ID, k.confinement.Secrets, own, d.text(), p)))
 	t.Description, t.Version, t.OwnTimeout, t.OwnOutputLimit = d.Description, version, true, true
 	t.Parameters, t.Accepts = schemas(d.Schema)
 	t.Run = scope.Handler(func(ctx context.Context, call *scope.Call, args json.RawMessage) (any, error) {

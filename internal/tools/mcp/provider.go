@@ -95,6 +95,9 @@ func (s server) confine(session policy.Policy, code program) (policy.Policy, err
 		}
 		return p, err
 	}
+	if s.Image != "" {
+		return grant.Policy(session, s.Workspace, s.Policy)
+	}
 	var p policy.Policy
 	err := hostfs.Search(func(host *hostfs.Reader) (err error) {
 		shown := code.readable(host, append(places(session, session.WritePaths), session.Workspace))

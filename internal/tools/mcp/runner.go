@@ -31,6 +31,8 @@ type serverRunner struct {
 	scope   *scope.Scope
 	// confinement is set before any tool is registered.
 	confinement scope.Confinement
+	// launch is that of the latest start.
+	launch launch
 	// account is nil for a server that cannot have a login.
 	account  *account
 	registry *tool.Registry
@@ -102,7 +104,7 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 
 // serve keeps the registry in step with a running server, and says why it stopped.
 func (k *serverRunner) serve(ctx context.Context, l *link, seen map[string]definition, settled func()) error {
-	pins, err := pin(k.scope.State(), k.name, k.entry, seen)
+	pins, err := pin(k.scope.State(), k.name, k.entry, k.launch.image, seen)
 	for err == nil {
 		var poll <-chan time.Time
 		if held := k.offer(l, seen, pins); held {
@@ -121,7 +123,7 @@ func (k *serverRunner) serve(ctx context.Context, l *link, seen map[string]defin
 			seen, err = l.list(listing)
 			cancel()
 			if err == nil {
-				pins, err = pin(k.scope.State(), k.name, k.entry, seen)
+				pins, err = pin(k.scope.State(), k.name, k.entry, k.launch.image, seen)
 			} else if l.hasEnded() {
 				err = l.obituary()
 			}

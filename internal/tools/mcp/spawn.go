@@ -21,10 +21,12 @@ import (
 
 // spawn starts a server's program in its sandbox. ctx bounds the start, and life the program.
 func (k *serverRunner) spawn(life, ctx context.Context, l *link) (sdk.Transport, error) {
-	if k.program.cwd != "" && !exists(k.program.cwd) {
+	if k.program.image == "" && k.program.cwd != "" && !exists(k.program.cwd) {
 		return nil, fmt.Errorf("the folder %s does not exist: correct %s", k.program.cwd, k.key("cwd"))
 	}
-	sb, err := k.scope.BoxFor(ctx, k.confinement)
+	confinement := k.confinement
+	confinement.ImageID = k.launch.image.ID
+	sb, err := k.scope.BoxFor(ctx, confinement)
 	if err != nil {
 		return nil, withHint(err)
 	}
@@ -39,7 +41,7 @@ func (k *serverRunner) spawn(life, ctx context.Context, l *link) (sdk.Transport,
 		_ = sb.Close()
 	})
 	process, err := sb.Spawn(life, box.Command{
-		Args: k.program.args, Dir: k.startDir(sb), Env: k.environment(withPlaceholders(k.entry.Env, secrets)),
+		Args: k.launch.args, Dir: k.startDir(sb), Env: k.environment(withPlaceholders(k.entry.Env, secrets)),
 		Stdin: stdin, Stdout: stdout, Stderr: &l.diagnostics, Denied: l.diagnostics.denied, LongRunning: true,
 	})
 	if err != nil {
@@ -67,21 +69,21 @@ func (k *serverRunner) spawn(life, ctx context.Context, l *link) (sdk.Transport,
 // startDir is cwd, or the workspace if the server can see it, or its home folder,
 // where what it stores is kept.
 func (k *serverRunner) startDir(sb *box.Box) string {
-	p := k.confinement.Policy
-	if _, blocked := sb.Explain(p.Workspace, false); k.program.cwd == "" && blocked {
+	granted := k.entry.Workspace == "read" || k.entry.Workspace == "write"
+	if _, blocked := sb.Explain(k.confinement.Policy.Workspace, false); k.launch.dir == "" && blocked && !granted {
 		return sb.HomeDir()
 	}
-	return k.program.cwd
+	return k.launch.dir
 }
 
 // environment lays the entry's variables over Mitten's.
 func (k *serverRunner) environment(own map[string]string) []string {
-	env := []string{"MITTEN_WORKSPACE=" + k.scope.Policy.Workspace}
+	var env []string
 	if packages, python := k.entry.packages(); len(packages) > 0 && !python {
 		// Left alone, npm retries a blocked registry for over a minute, and asks it about its own version.
 		env = append(env, "npm_config_fetch_retry_mintimeout=500", "npm_config_fetch_retry_maxtimeout=2000", "npm_config_update_notifier=false")
 	}
-	if k.program.cwd == "" && slices.Contains(k.entry.Args, "-m") {
+	if k.launch.dir == "" && slices.Contains(k.entry.Args, "-m") {
 		env = append(env, "PYTHONSAFEPATH=1") // or a file in the workspace could stand in for the module
 	}
 	for _, name := range slices.Sorted(maps.Keys(own)) {
@@ -95,6 +97,8 @@ func (k *serverRunner) startError(err error) error {
 	switch {
 	case !ok:
 		return err
+	case k.program.image != "" && failure.Denial == nil:
+		return fmt.Errorf("%w; %s and %s must lie in the image", err, k.key("command"), k.key("cwd"))
 	case failure.Denial != nil && exists(failure.Denial.Target):
 		return fmt.Errorf("%w; %s", err, k.explain(*failure.Denial))
 	case failure.Code == 127 && strings.Contains(k.entry.Command, " "):

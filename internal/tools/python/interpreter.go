@@ -74,7 +74,7 @@ type interpreter struct {
 }
 
 // spawn starts the host, which waits for [interpreter.setup]. It ends with life.
-func spawn(life context.Context, sb *box.Box, program, dir string, env []string) (*interpreter, error) {
+func spawn(life context.Context, sb *box.Box, program, dir string) (*interpreter, error) {
 	ctx, kill := context.WithCancel(life)
 	stdin, input := io.Pipe()
 	in := &interpreter{
@@ -83,7 +83,7 @@ func spawn(life context.Context, sb *box.Box, program, dir string, env []string)
 	}
 	process, err := sb.Spawn(ctx, box.Command{
 		// -I keeps the working folder and the home folder, which may be writable, off sys.path.
-		Args: []string{program, "-I", "-B", "-u", "-X", "utf8", "-c", bootstrap}, Dir: dir, Env: env,
+		Args: []string{program, "-I", "-B", "-u", "-X", "utf8", "-c", bootstrap}, Dir: dir,
 		Stdin: stdin, Stdout: writerFunc(in.readReplies), Stderr: writerFunc(in.readPrinted), LongRunning: true,
 	})
 	if err != nil {

@@ -43,6 +43,11 @@ func (o *overtime) Error() string { return o.Message }
 
 // start imports the tool in a new interpreter.
 func (w *worker) start(ctx context.Context) error {
+	if w.Image != "" { // a pull is no part of the import's time
+		if _, err := w.scope.Image(ctx, w.Image); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, importTime, &overtime{
 		Name: "timeout", Message: fmt.Sprintf("its import took over %v", importTime),
 		Hint: "move slow work from the top of the module into the function",
@@ -52,11 +57,11 @@ func (w *worker) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	dir, env := cmp.Or(w.Path, "/"), []string(nil)
+	dir := cmp.Or(w.Path, "/")
 	if w.Workspace == "read" || w.Workspace == "write" {
-		dir, env = "", []string{"MITTEN_WORKSPACE=" + w.confinement.Policy.Workspace}
+		dir = ""
 	}
-	in, err := spawn(w.life, sb, w.program, dir, env)
+	in, err := spawn(w.life, sb, w.program, dir)
 	if err != nil {
 		return tool.Errorf(tool.Unavailable, "cannot start its interpreter: %v", err).WithHint("%s", cmp.Or(
 			strings.Join(sb.Notices(), "; "), "check the tool's python key, and that any exec_paths in its own policy holds the interpreter"))

@@ -55,7 +55,7 @@ type answer struct {
 func start(ctx context.Context, call *scope.Call, sb *box.Box, l language) (*interpreter, error) {
 	// Trying to start each is what looks for it from inside the sandbox.
 	for _, program := range l.local {
-		in, err := spawn(ctx, call, sb, l, call.Policy.Workspace+"/"+program)
+		in, err := spawn(ctx, call, sb, l, call.Workdir()+"/"+program)
 		if failed, ok := errors.AsType[*box.StartError](err); !ok || failed.Code != 127 || failed.Denial != nil {
 			return in, err
 		}

@@ -112,7 +112,7 @@ func (o Options) inspect(ctx context.Context, call *scope.Call, in input) (tool.
 	if !call.JudgesPaths {
 		return intent, nil
 	}
-	cwd := []string{call.Policy.Workspace}
+	cwd := []string{call.Workdir()}
 	if in.Cwd != "" {
 		cwd, err = fs.Locate(ctx, call, in.Cwd, false)
 	}

@@ -31,7 +31,7 @@ func systemPrograms(ctx context.Context, call *scope.Call, in input, line cmdlin
 	if err != nil {
 		return nil, err
 	}
-	cwd := hostfs.Anchor(call.Policy.Workspace, in.Cwd)
+	cwd := hostfs.Anchor(call.Workdir(), in.Cwd)
 	folders := slices.Concat(activated(line), filepath.SplitList(cmp.Or(in.Env["PATH"], sb.SearchPath())))
 	lookups := 0
 	isSystem := func(program string) (bool, error) {
@@ -48,7 +48,7 @@ func systemPrograms(ctx context.Context, call *scope.Call, in input, line cmdlin
 				return false, err
 			} else if found {
 				_, readOnly := sb.Explain(file, true)
-				return readOnly && !hostfs.Within(file, call.Policy.Workspace), nil
+				return readOnly && !hostfs.Within(file, call.Workdir()), nil
 			}
 		}
 		return false, nil

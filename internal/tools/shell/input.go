@@ -29,14 +29,6 @@ type input struct {
 // direct reports whether Command is a program rather than a command line.
 func (in input) direct() bool { return in.Args != nil }
 
-func (in input) argv() []string {
-	if in.direct() {
-		return append([]string{in.Command}, in.Args...)
-	}
-	// Even with -c, bash reads ~/.bashrc when it takes itself for a remote shell.
-	return []string{bash(), "--noprofile", "--norc", "-c", "--", in.Command, "bash"}
-}
-
 func (in input) environ() []string {
 	env := make([]string, 0, len(in.Env))
 	for name, value := range in.Env {

@@ -46,5 +46,13 @@ func (in input) prepare(ctx context.Context, call *scope.Call) (sb *box.Box, c b
 	if sb, err = call.Box(ctx); err != nil {
 		return nil, c, err
 	}
-	return sb, box.Command{Args: in.argv(), Dir: in.Cwd, Env: in.environ()}, CheckCwd(sb, call.Policy.Workspace, in.Cwd)
+	c = box.Command{Args: append([]string{in.Command}, in.Args...), Dir: in.Cwd, Env: in.environ()}
+	if !in.direct() {
+		shell, err := findInterpreter(ctx, call)
+		if err != nil {
+			return nil, c, err
+		}
+		c.Args = shell.run(in.Command)
+	}
+	return sb, c, CheckCwd(sb, call.Workdir(), in.Cwd)
 }

@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/session/scope"
@@ -43,16 +41,6 @@ func Tool(options Options) tool.Tool {
 	}
 	return t
 }
-
-// bash is an absolute path, so that no PATH that a call sets picks the shell.
-var bash = sync.OnceValue(func() string {
-	for _, path := range []string{"/usr/bin/bash", "/usr/local/bin/bash"} {
-		if _, err := os.Stat(path); err == nil {
-			return path
-		}
-	}
-	return "/bin/bash"
-})
 
 func run(ctx context.Context, call *scope.Call, in input) (any, error) {
 	in, kept := in.resume(call)

@@ -67,7 +67,11 @@ func (s state) restore(call *scope.Call, sb *box.Box, in input, c *box.Command) 
 		folder = cmp.Or(byName(sb.Environ())["TMPDIR"], "/tmp")
 	}
 	file = path.Join(folder, ".mitten-state-"+rand.Text())
-	c.Args = slices.Concat([]string{bash(), "--noprofile", "--norc", "-c", "--", saveOnExit, "bash", in.Command, file}, unset)
+	shell, script := interpreter(c.Args[0]), saveOnExit
+	if shell.name() == "sh" { // it has no builtin, and its eval takes no options
+		script = strings.NewReplacer("builtin ", "command ", "eval -- ", "eval ").Replace(script)
+	}
+	c.Args = slices.Concat(shell.run(script), []string{in.Command, file}, unset)
 	return file
 }
 
