@@ -60,7 +60,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.SetVersionTemplate("mitten {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(runCommand(), callCommand(), historyCommand(), diffCommand(), undoCommand(), pruneCommand(), toolsCommand(), mcpCommand(), serveCommand(), tokenCommand(), approvalsCommand(), hostsCommand(), doctorCommand(), reviewCommand(), auditCommand(), initCommand(), versionCommand())
+	root.AddCommand(runCommand(), callCommand(), historyCommand(), diffCommand(), undoCommand(), pruneCommand(), imageCommand(), toolsCommand(), mcpCommand(), serveCommand(), tokenCommand(), approvalsCommand(), hostsCommand(), doctorCommand(), reviewCommand(), auditCommand(), initCommand(), versionCommand())
 	completeNoFiles(root)
 	return root
 }

@@ -15,9 +15,10 @@ import (
 func pruneCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prune",
-		Short: "Free the history and home folders that nothing needs any more",
-		Long: `Free the history that is beyond its bounds, and the history and home folders of
-workspaces that are gone. With --history, also free all history of this workspace.`,
+		Short: "Free the history, home folders and layers that nothing needs any more",
+		Long: `Free the history that is beyond its bounds, the history and home folders of
+workspaces that are gone, and the layers that no image, checkpoint or session
+needs. With --history, also free all history of this workspace.`,
 		Args: noArguments,
 	}
 	dryRun := cmd.Flags().Bool("dry-run", false, "list what would be freed, and free nothing")
@@ -41,10 +42,11 @@ workspaces that are gone. With --history, also free all history of this workspac
 		for _, h := range homes {
 			fmt.Printf("%s %s of a home folder for %s: its workspace is gone\n", verb, history.Size(h.Bytes), display.ForTerminal(h.Workspace, ""))
 		}
-		if len(freed)+len(homes) == 0 && err == nil && failed == nil {
+		layers, stuck := freeLayers(s.state, *dryRun)
+		if err = errors.Join(err, failed, stuck); len(freed)+len(homes) == 0 && !layers && err == nil {
 			fmt.Println("nothing to free")
 		}
-		return errors.Join(err, failed)
+		return err
 	})
 	return cmd
 }

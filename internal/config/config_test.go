@@ -142,6 +142,9 @@ func TestLocations(t *testing.T) {
 	t.Setenv("HOME", "/home/me")
 	t.Setenv("XDG_CONFIG_HOME", "relative")
 	t.Setenv("XDG_STATE_HOME", "/state")
+	for _, name := range []string{"DOCKER_CONFIG", "REGISTRY_AUTH_FILE", "XDG_RUNTIME_DIR"} {
+		t.Setenv(name, "relative")
+	}
 	if got, want := []string{DefaultPath(), DefaultState()}, []string{"/home/me/.config/mitten/config.yaml", "/state/mitten"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -151,7 +154,9 @@ func TestLocations(t *testing.T) {
 		t.Fatal(err)
 	}
 	program, _ := os.Executable()
-	if got, want := Protected(new(hostfs.Reader), c), []string{c.Path, DefaultPath(), program, extra, "/usr/local/bin/runsc", "/usr/bin/runsc"}; !slices.Equal(got, want) {
+	want := []string{c.Path, DefaultPath(), program, extra, "/usr/local/bin/runsc", "/usr/bin/runsc",
+		"/home/me/.docker/config.json", "/home/me/.config/containers/auth.json", "/home/me/.docker/bin"}
+	if got := Protected(new(hostfs.Reader), c); !slices.Equal(got, want) {
 		t.Errorf("protects %q, want %q", got, want)
 	}
 }

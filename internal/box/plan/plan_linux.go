@@ -327,9 +327,10 @@ func (p *Plan) owned(g place) bool {
 }
 
 // isPrivateState reports whether a path is the state folder, or a part of it that not even a grant by name opens.
+// That is every part but sessions' workspaces and the tools that a model wrote.
 func (p *Plan) isPrivateState(file string) bool {
 	rest, inside := strings.CutPrefix(file+"/", p.state+"/")
 	top, _, _ := strings.Cut(rest, "/")
-	private := slices.Contains([]string{"", "homes", "sessions", "history", "logins"}, top) || strings.HasPrefix(top, "state.db")
+	private := top != "users" && top != "tools"
 	return p.state != "" && inside && private || len(p.otherLogins) > 0 && hostfs.Within(file, p.otherLogins[0].path)
 }
