@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/base32"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -86,7 +87,7 @@ func describe(src *source) (base layer.Base, diffIDs []v1.Hash, err error) {
 	case len(diffIDs) != len(src.layers):
 		return base, nil, fmt.Errorf("it has %d layers, but its config lists %d", len(src.layers), len(diffIDs))
 	case strings.Contains(c.Config.WorkingDir+strings.Join(c.Config.Env, ""), "\x00"):
-		return base, nil, fmt.Errorf("its variables or its working folder hold a NUL byte")
+		return base, nil, errors.New("its variables or its working folder hold a NUL byte")
 	}
 	base = layer.Base{ImageID: fmt.Sprintf("sha256:%x", sha256.Sum256(src.config)), ImageLayers: len(diffIDs), Owners: ownersKey()}
 	base.Env = slices.DeleteFunc(c.Config.Env, func(variable string) bool { return strings.Index(variable, "=") < 1 })
@@ -115,6 +116,9 @@ func (s Store) unpackMissing(ctx context.Context, src *source, names []string, d
 	defer m.stop()
 	budget := layer.FullBudget()
 	for _, i := range missing {
+		if src.layers[i].size > budget.Bytes {
+			return fmt.Errorf("layer %d of %d: %w", i+1, len(names), layer.ErrTooLarge)
+		}
 		m.advance(1, 0)
 		err := readLayer(src.layers[i], diffIDs[i], m, func(tar io.Reader) error {
 			return s.layers().Unpack(ctx, names[i], names[:i], tar, budget)
@@ -137,7 +141,7 @@ func readLayer(b blob, diffID v1.Hash, m *meter, use func(io.Reader) error) erro
 	var tar io.Reader = packed
 	// Media types are often wrong, and an archive has none.
 	switch start, err := packed.Peek(4); {
-	case err != nil && err != io.EOF:
+	case err != nil && !errors.Is(err, io.EOF):
 		return err
 	case bytes.HasPrefix(start, []byte{0x1f, 0x8b}):
 		if tar, err = gzip.NewReader(packed); err != nil {

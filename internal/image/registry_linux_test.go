@@ -294,6 +294,7 @@ func TestBadImagesAreRefusedWithTheirCause(t *testing.T) {
 		{r.tag("8", with(good(), "config", object{"digest": digest(nil), "size": 1 << 40})), "config is larger than 8 MiB"},
 		{r.tag("9", with(good(), "config", object{"mediaType": "application/x-chart"})), "no container image"},
 		{r.tag("10", with(good(), "layers", []object{elsewhere})), "does not have it"},
+		{r.tag("large", with(good(), "layers", []object{{"digest": digest(nil), "size": 1 << 40}})), "more than 128 GiB"},
 		{r.tag("11", nested), "nested"},
 		{r.tag("12", object{"schemaVersion": 1}), "older than"},
 		{r.folder(t, dir+"/3", index(r.add(good()), r.add(swapped))), "several images"},

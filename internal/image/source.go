@@ -145,7 +145,7 @@ type checker struct {
 func (c *checker) Read(data []byte) (int, error) {
 	n, err := c.content.Read(data)
 	c.sum.Write(data[:n])
-	if err == io.EOF && hex.EncodeToString(c.sum.Sum(nil)) != c.want.Hex {
+	if errors.Is(err, io.EOF) && hex.EncodeToString(c.sum.Sum(nil)) != c.want.Hex {
 		err = fmt.Errorf("the content does not match its digest, %s", c.want)
 	}
 	return n, err

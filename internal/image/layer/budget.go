@@ -14,14 +14,15 @@ const (
 func FullBudget() *Budget { return &Budget{Bytes: maxBytes, Entries: maxEntries} }
 
 var (
-	errTooLarge = fmt.Errorf("it unpacks to more than %d GiB", maxBytes>>30)
+	// ErrTooLarge says that a budget has no bytes left.
+	ErrTooLarge = fmt.Errorf("it unpacks to more than %d GiB", maxBytes>>30)
 	errTooMany  = fmt.Errorf("it has more than %d files", maxEntries)
 )
 
 func (b *Budget) spend(bytes, entries int64) error {
 	switch {
 	case bytes > b.Bytes:
-		return errTooLarge
+		return ErrTooLarge
 	case entries > b.Entries:
 		return errTooMany
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -39,9 +40,12 @@ func (s Store) Unpack(ctx context.Context, name string, below []string, tar io.R
 		Root:    &worker.Overlay{Dir: "/layers", Lower: below, Upper: filepath.Base(draft) + "/upper", Work: filepath.Base(draft) + "/work"},
 		In:      &bounded{tar, left.Bytes + left.Entries*headerRoom},
 	}, applyRequest{Left: *left, RealOwners: owners.Find().Real()})
-	if errors.Is(err, unix.ENOSPC) {
+	switch {
+	case errors.Is(err, unix.ENOSPC):
 		return hint.With(err, "free some room with mitten prune, or choose another disk with --state")
-	} else if err != nil {
+	case errors.Is(err, unix.EINVAL) && strings.Contains(err.Error(), "mount an overlay"):
+		return hint.With(err, "the state folder cannot be on NFS or on a container's own root; choose another, or a volume, with --state")
+	case err != nil:
 		return err
 	}
 	return s.publish(upper, name)
@@ -74,7 +78,7 @@ type bounded struct {
 func (b *bounded) Read(data []byte) (int, error) {
 	n, err := b.Reader.Read(data)
 	if b.left -= int64(n); b.left < 0 {
-		return 0, errTooLarge
+		return 0, ErrTooLarge
 	}
 	return n, err
 }

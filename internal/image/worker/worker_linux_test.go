@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -43,6 +45,13 @@ var job = worker.Define("test", func(words []string, in io.Reader, out io.Writer
 		var data [2]unix.CapUserData
 		err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &data[0])
 		return fmt.Sprintf("%d %b %b", os.Getuid(), data[0].Permitted, data[1].Permitted), err
+	case "hold":
+		fd, _ := unix.Open(words[1], unix.O_RDONLY, 0)
+		if err := unix.Flock(fd, unix.LOCK_EX); err != nil {
+			return "", err
+		}
+		_, _ = out.Write(make([]byte, 1<<17))
+		time.Sleep(time.Hour)
 	case "wait":
 		_, _ = out.Write(make([]byte, 1<<17))
 		_, err := io.Copy(io.Discard, in)
@@ -125,5 +134,29 @@ func TestAnOrderMayEndWhereItsReaderDoes(t *testing.T) {
 		if _, err := job.Run(t.Context(), worker.View{}, []string{"copy", strings.Repeat("x", size-frame)}); err != nil {
 			t.Errorf("%d bytes: %v", size, err)
 		}
+	}
+}
+
+func TestAWorkerEndsWithItsParent(t *testing.T) {
+	t.Parallel()
+	if dir := os.Getenv("HELD_FOLDER"); dir != "" {
+		_, err := job.Run(t.Context(), worker.View{Folders: []worker.Folder{{Path: dir, At: "/held"}}, Out: os.Stderr}, []string{"hold", "/held"})
+		t.Fatal(err)
+	}
+	dir, parent := t.TempDir(), exec.Command("/proc/self/exe", "-test.run="+t.Name())
+	parent.Env = append(os.Environ(), "HELD_FOLDER="+dir)
+	out, _ := parent.StderrPipe()
+	folder, err := os.Open(dir)
+	if err := errors.Join(err, os.Chmod(dir, 0o755), parent.Start()); err != nil {
+		t.Fatal(err)
+	}
+	defer folder.Close()
+	_, err = io.ReadFull(out, make([]byte, 1<<17))
+	if held := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil || held == nil {
+		t.Errorf("the worker does not have the lock: %v", err)
+	}
+	_ = parent.Process.Kill()
+	_ = parent.Wait()
+	for unix.Flock(int(folder.Fd()), unix.LOCK_EX) != nil { // it returns once the worker is gone
 	}
 }
