@@ -31,6 +31,8 @@ type Box struct {
 	writes *writes
 	env    []string
 
+	// thawed is held for reading while a command starts or a file operation runs, and for writing by Freeze.
+	thawed  sync.RWMutex
 	closing sync.Once
 	monitor
 }
@@ -49,6 +51,9 @@ func (b *Box) Notices() []string { return slices.Concat(b.plan.Notices, b.plan.M
 
 // HomeDir is where commands see the home folder that outlasts the sandbox.
 func (b *Box) HomeDir() string { return b.plan.Home() }
+
+// HomeOnHost is that folder on the host, if Mitten made it there.
+func (b *Box) HomeOnHost() string { return b.plan.HomeOnHost() }
 
 // Replaced names a granted folder or file whose path now leads to another, or to none.
 // The sandbox still has the old one, so it takes no more calls.
@@ -77,6 +82,8 @@ func (b *Box) Close() error {
 
 // Files carries one request to the file server in PID 1. denials are the changes that it was refused.
 func (b *Box) Files(ctx context.Context, t *trace.Call, request, data []byte) (reply, replyData []byte, denials []Denial, err error) {
+	b.thawed.RLock()
+	defer b.thawed.RUnlock()
 	if err := errors.Join(ctx.Err(), b.restore(false)); err != nil {
 		return nil, nil, nil, err
 	}

@@ -64,6 +64,8 @@ func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, err
 func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) Replaced() error                                   { return nil }
 func (*Box) HomeDir() string                                   { return "" }
+func (*Box) HomeOnHost() string                                { return "" }
+func (*Box) Freeze(context.Context) (func(), error)            { return nil, errUnsupported }
 func (*Box) SearchPath() string                                { return "" }
 func (*Box) Environ() []string                                 { return nil }
 func (*Box) Idle() bool                                        { return true }
