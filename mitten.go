@@ -42,15 +42,16 @@ func New(options ...Option) (*Runtime, error) {
 // built-in can work depends on a policy, so only [Session.Tools] says that.
 func (rt *Runtime) Tools() *tool.Registry { return rt.inner.Tools() }
 
-// Open starts a session in a workspace, which may be "" if the policy names
-// one. ctx bounds Open alone: the session lasts until it or the runtime closes.
+// Open starts a session in a workspace, which may be "" if the policy names one. Otherwise, with
+// an image or a checkpoint, "" gives it a workspace of its own, which goes when it closes.
+// ctx bounds Open alone, which may pull an image: the session lasts until it or the runtime closes.
 func (rt *Runtime) Open(ctx context.Context, workspace string, options ...SessionOption) (*Session, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	terms := session.Terms(apply(options))
-	terms.Workspace = workspace
-	inner, err := rt.inner.Open(terms)
+	request := session.Request(apply(options))
+	request.Workspace = workspace
+	inner, err := rt.inner.OpenFor(ctx, request)
 	if err != nil {
 		return nil, hint.SpellOut(err)
 	}

@@ -78,7 +78,7 @@ func WithLogger(logger *slog.Logger) Option { return func(s *settings) { s.Logge
 // A SessionOption configures a [Session].
 type SessionOption func(*sessionSettings)
 
-type sessionSettings session.Terms
+type sessionSettings session.Request
 
 // WithSessionPolicy is [WithPolicy] for one session. It can grant more than
 // the runtime's policy does, so never take p from an agent.

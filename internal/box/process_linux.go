@@ -74,6 +74,8 @@ func (b *Box) Spawn(ctx context.Context, c Command) (*Process, error) {
 		return nil, err
 	}
 
+	b.thawed.RLock()
+	defer b.thawed.RUnlock()
 	p.request = b.pid1.NewRequest()
 	alone := b.Idle()
 	if err := b.begin(p); err != nil {

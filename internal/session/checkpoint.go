@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"slices"
 	"time"
 
@@ -55,29 +54,9 @@ func (s *Session) Snapshot(ctx context.Context) (c checkpoint.Checkpoint, releas
 	return c, release, nil
 }
 
-// Fork opens a session with the files and terms of one that no server keeps.
-func (s *Session) Fork(ctx context.Context) (*Session, error) {
-	c, release, err := s.Snapshot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	t := s.terms
-	return s.runtime.OpenPrepared(ctx, Terms{
-		Policy: t.Policy, User: t.User, Approver: t.Approver, Idle: t.Idle, MaxAge: t.MaxAge, Env: c.Env, Base: &c.Base, Own: true,
-	})
-}
-
-// OpenPrepared is [Runtime.Open] and [Session.Prepare].
-func (rt *Runtime) OpenPrepared(ctx context.Context, terms Terms) (*Session, error) {
-	s, err := rt.Open(terms)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.Prepare(ctx); err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	return s, nil
+// FindCheckpoint returns one of the session's user's.
+func (s *Session) FindCheckpoint(ref string) (checkpoint.Checkpoint, error) {
+	return s.runtime.Checkpoints().Find(s.user, ref)
 }
 
 func (s *Session) take(ctx context.Context) (layer.Base, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/image"
+	"github.com/mitten/mitten/internal/image/checkpoint"
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/session/jobs"
@@ -96,6 +97,10 @@ type Session struct {
 	life   context.Context
 	end    context.CancelCauseFunc
 	close  func() error
+
+	// checkpointing is held while all of its files are copied or replaced, and guards chain.
+	checkpointing sync.Mutex
+	chain         checkpoint.Chain
 
 	// mu orders the start of a call against the end of the session.
 	mu       sync.Mutex
