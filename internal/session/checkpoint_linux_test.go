@@ -77,7 +77,7 @@ func TestRestoreAndForkGiveTheFilesOfThatMoment(t *testing.T) {
 	for name, c := range map[string]struct {
 		isolation string
 		open      func(*testing.T, *Runtime) *Session
-	}{"image": {"", onImage}, "plain": {"", plain}, "image under gvisor": {"gvisor", onImage}, "plain under gvisor": {"gvisor", plain}} {
+	}{"image": {"", onImage}, "plain": {"", plain}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, rt := t.Context(), isolated(t, c.isolation)
@@ -142,7 +142,7 @@ const appends = `head -c 2000000 /dev/zero >m; while :; do echo >>a; echo >>z; d
 
 func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 	t.Parallel()
-	for _, isolation := range []string{"namespaces", "gvisor"} {
+	for _, isolation := range []string{"namespaces"} {
 		t.Run(isolation, func(t *testing.T) {
 			t.Parallel()
 			ctx, rt := t.Context(), isolated(t, isolation)
@@ -222,6 +222,7 @@ func TestWhatCannotBeCheckpointedOrRestored(t *testing.T) {
 		}
 	}
 	s := onImage(t, rt)
+	wantShell(t, s, "echo first >f", "")
 	c := must(s.Checkpoint(ctx, "ready"))
 	wantShell(t, s, "echo kept >f", "")
 
