@@ -39,13 +39,18 @@ func scramble(e edit) {
 			_ = file.Close()
 		}
 	}
+	remove := func(path string) {
+		if _, err := os.Lstat(path); err == nil { // or it may open a FIFO, taking it for the folder
+			_ = os.RemoveAll(path)
+		}
+	}
 	changes := []func(path string){
 		func(p string) { _ = os.MkdirAll(p, 0o755) },
 		func(p string) { _ = os.MkdirAll(filepath.Dir(p), 0o755); write(p, os.O_TRUNC, 0) },
 		func(p string) { write(p, 0, 0) },
 		func(p string) { write(p, 0, 100_000) },
-		func(p string) { _ = os.RemoveAll(p) },
-		func(p string) { _ = os.RemoveAll(p); _ = os.Mkdir(p, 0o750) },
+		remove,
+		func(p string) { remove(p); _ = os.Mkdir(p, 0o750) },
 		func(p string) { _ = unix.Rename(p, pick()) },
 		func(p string) { _ = unix.Renameat2(unix.AT_FDCWD, p, unix.AT_FDCWD, pick(), unix.RENAME_EXCHANGE) },
 		func(p string) {
