@@ -86,6 +86,7 @@ func (s *Session) Restore(ctx context.Context, c checkpoint.Checkpoint) error {
 			return err
 		}
 		defer release()
+		defer s.leaveLayers()
 		s.chain = checkpoint.Chain{}
 		return s.scope.Restore(ctx, c.Base)
 	})
@@ -117,7 +118,7 @@ func (s *Session) onFiles(ctx context.Context, name string, args map[string]stri
 		err = tool.Errorf(tool.Unavailable, "checkpoints need mounts, which this kind of isolation cannot make").WithHint("use isolation: namespaces or gvisor")
 	default:
 		s.checkpointing.Lock()
-		err = work(ctx)
+		s.layered, err = true, work(ctx)
 		s.checkpointing.Unlock()
 	}
 	if r.Outcome, r.Duration = "ok", time.Since(r.Time); err != nil {

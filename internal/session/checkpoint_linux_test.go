@@ -248,3 +248,20 @@ func TestWhatCannotBeCheckpointedOrRestored(t *testing.T) {
 	}
 	wantShell(t, s, "cat f", "kept")
 }
+
+func TestAForksCopyGoesWithIt(t *testing.T) {
+	t.Parallel()
+	rt := isolated(t, "")
+	copies := func() int { return len(must(filepath.Glob(filepath.Join(rt.sandbox.State, "layers", "own-*")))) }
+	s := onImage(t, rt)
+	wantShell(t, s, "echo one >f", "")
+	twin := must(s.Fork(t.Context()))
+	if err := s.Close(); err != nil {
+		t.Fatal(err)
+	}
+	rt.collect(false)
+	wantShell(t, twin, "cat f", "one")
+	if held, err := copies(), rt.Close(); held != 1 || err != nil || copies() != 0 {
+		t.Errorf("%d layers became %d: %v", held, copies(), err)
+	}
+}

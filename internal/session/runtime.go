@@ -63,6 +63,8 @@ type Runtime struct {
 	opened      *state
 	stateClosed bool
 
+	collector collector
+
 	closing  sync.Mutex
 	mu       sync.Mutex
 	sessions map[*Session]bool // nil once closed
@@ -133,6 +135,7 @@ func (rt *Runtime) Close() error {
 		all.Go(func() { errs[i] = session.Close() })
 	}
 	all.Wait()
+	rt.collect(true)
 	if rt.checker != nil {
 		errs = append(errs, rt.checker.Close())
 	}

@@ -98,9 +98,10 @@ type Session struct {
 	end    context.CancelCauseFunc
 	close  func() error
 
-	// checkpointing is held while all of its files are copied or replaced, and guards chain.
+	// checkpointing is held while all of its files are copied or replaced, and guards chain. layered says that either has happened.
 	checkpointing sync.Mutex
 	chain         checkpoint.Chain
+	layered       bool
 
 	// mu orders the start of a call against the end of the session.
 	mu       sync.Mutex
@@ -195,6 +196,9 @@ func (s *Session) shutDown() error {
 	err := s.scope.Close()
 	s.calls.Wait()
 	err = errors.Join(err, s.releaseWorkspace())
+	if s.terms.Base != nil || s.layered {
+		s.leaveLayers()
+	}
 	s.dropGrants()
 	if why != "" {
 		s.recordClose("mitten", "it "+why)
