@@ -20,7 +20,7 @@ var mayImport = map[string]string{
 	"bench":      "sandbox",
 	"bench/soak": "server/api store store/sqlite",
 	"examples/*": ". tool",
-	".":          "history image sandbox tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
+	".":          "image/checkpoint history image sandbox tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
 	"sandbox":    "box/trace history history/protect image/layer image/volume secrets/redact box secrets",
 	"tool":       "",
 	"policy":     "",
@@ -38,10 +38,10 @@ var mayImport = map[string]string{
 
 	// The call path.
 	"config":           "history box permit/guardrail permit/rules secrets session/grant",
-	"session":          "image image/layer image/volume history history/protect box box/trace config modelapi permit/* secrets secrets/redact session/* store store/* tool tools/*",
+	"session":          "image image/checkpoint image/layer image/volume history history/protect box box/trace config modelapi permit/* secrets secrets/redact session/* store store/* tool tools/*",
 	"session/grant":    "box gateway",
 	"session/jobs":     "box box/backlog tool",
-	"session/scope":    "image image/layer image/volume history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs tool",
+	"session/scope":    "image/checkpoint image image/layer image/volume history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs tool",
 	"permit/approval":  "store store/audit",
 	"permit/cmdline":   "",
 	"permit/guardrail": "box",
@@ -90,13 +90,14 @@ var mayImport = map[string]string{
 	"secrets/redact":      "",
 
 	// Images, and what is made of layers.
-	"image":            "image/layer image/owners image/worker",
-	"image/checkpoint": "image/layer image/owners image/volume image/worker",
-	"image/imagetest":  "",
-	"image/layer":      "image/owners image/worker",
-	"image/owners":     "box/launch pid1",
-	"image/volume":     "box/wire image/layer image/owners pid1/vfork",
-	"image/worker":     "box/launch box/wire image/owners pid1 pid1/*",
+	"image":                 "image/layer image/owners image/worker",
+	"image/checkpoint":      "image/checkpoint/tree image/layer image/owners image/volume image/worker",
+	"image/checkpoint/tree": "",
+	"image/imagetest":       "",
+	"image/layer":           "image/owners image/worker",
+	"image/owners":          "box/launch pid1",
+	"image/volume":          "box/wire image/layer image/owners pid1/vfork",
+	"image/worker":          "box/launch box/wire image/owners pid1 pid1/*",
 
 	// History, and what makes each change to a file.
 	"history":         "box/plan/gitmeta box/wire history/*",
