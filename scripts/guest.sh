@@ -4,7 +4,7 @@
 
 guest_packages=(
 	base-files bash dash coreutils diffutils findutils grep sed mawk util-linux mount libc-bin
-	procps git curl python3 systemd dbus libpam-systemd
+	procps git curl python3 systemd dbus libpam-systemd busybox-static bash-static
 )
 
 # guest_kernel prints the kernel's package, and fails on a host that cannot make the guest.
@@ -55,11 +55,11 @@ run_guest() {
 
 	# A test that was renamed would drop out unseen.
 	for name in $(grep -o '\bTest[A-Z]\w*' scripts/guest/suite); do
-		grep -rq "^func $name(" sandbox internal/box/limits || die "scripts/guest/suite names $name, which does not exist"
+		grep -rq "^func $name(" sandbox internal/box || die "scripts/guest/suite names $name, which does not exist"
 	done
 	mkdir -p "$files" && cp scripts/guest/* "$files" || return
 	printf '%s\n' "${1-all}" "${2-}" >"$files/choice"
-	go test -c -o "$files" ./sandbox ./internal/box/limits && go build -o "$files" ./cmd/mitten || return
+	go test -c -o "$files" ./sandbox ./internal/box ./internal/box/limits && go build -o "$files" ./cmd/mitten || return
 	make_disk "$files" "$work/guest/disk" 512M || return
 
 	local options=(
