@@ -21,6 +21,7 @@ build_guest() {
 	cd "$1" || return
 	"${apt[@]}" download "$2"
 	dpkg-deb --fsys-tarfile linux-image-*.deb | tar -xO --wildcards './boot/vmlinuz-*' >kernel
+	dpkg-deb --fsys-tarfile linux-image-*.deb | tar -xO --wildcards '*/overlay.ko' >root/overlay.ko
 	"${apt[@]}" -o Dir::State::status=/dev/null -o Dir::Cache="$1" -o Dir::Cache::archives=debs \
 		install --download-only --no-install-recommends "${@:3}" >/dev/null
 	for name in bin sbin lib lib64; do ln -s "usr/$name" "root/$name"; done
