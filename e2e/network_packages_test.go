@@ -31,8 +31,8 @@ func (h *networkHost) installs(index http.Handler, script string) {
 	}
 }
 
-func TestPipInstallsFromAnIndex(t *testing.T) {
-	h := newNetworkHost(t, "python3")
+// pipIndex holds one package, greeting.
+func (h *networkHost) pipIndex() http.Handler {
 	var wheel bytes.Buffer
 	archive := zip.NewWriter(&wheel)
 	h.check(errors.Join(archive.AddFS(fstest.MapFS{
@@ -48,8 +48,13 @@ func TestPipInstallsFromAnIndex(t *testing.T) {
 		fmt.Fprintf(w, `<!DOCTYPE html><a href="/%s#sha512=%x">%[1]s</a>`, name, sha512.Sum512(wheel.Bytes()))
 	})
 	index.HandleFunc("/"+name, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(wheel.Bytes()) })
+	return index
+}
+
+func TestPipInstallsFromAnIndex(t *testing.T) {
+	h := newNetworkHost(t, "python3")
 	// The host's own pip.conf may name further indexes.
-	h.installs(index, `export PIP_CONFIG_FILE=/dev/null
+	h.installs(h.pipIndex(), `export PIP_CONFIG_FILE=/dev/null
 		test -d ~/venv || python3 -m venv ~/venv
 		~/venv/bin/pip install -q --disable-pip-version-check --force-reinstall --index-url "https://me:$API_TOKEN@$HOST/simple" greeting
 		~/venv/bin/python -m greeting`)

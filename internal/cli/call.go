@@ -51,7 +51,7 @@ approval_required and an id for mitten approvals.`,
 			options.Approver = askOn(tty)
 		}
 		return s.withSession(func(running *session.Session) error {
-			t, _ := running.Tool(cmd.Context(), args[0]) // the call refuses an unknown name, and records it
+			t, unknown := running.Tool(cmd.Context(), args[0]) // the call refuses an unknown name, and records it
 			arguments, malformed := callArguments(args[1:], t.Parameters, os.Stdin)
 			if malformed != nil {
 				// No tool takes an array, so the session refuses the words and records them.
@@ -60,6 +60,11 @@ approval_required and an id for mitten approvals.`,
 			// Only now, so that Ctrl-C still ends a wait for stdin.
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
+			if unknown == nil && running.Confinement(t.Name) == nil {
+				if err := running.Prepare(ctx); err != nil { // a pull is no part of the call's time
+					return err
+				}
+			}
 			result := running.Call(ctx, args[0], arguments, options)
 			if e := result.Error; malformed != nil && e != nil && e.Code == tool.InvalidArguments {
 				result.Error = tool.Errorf(e.Code, "%v", malformed).WithHint("give KEY=VALUE pairs, one JSON object, or - to read that from stdin")

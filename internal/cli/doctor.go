@@ -40,7 +40,7 @@ when any has failed.`,
 			sb, err := s.sandbox()
 			if err == nil {
 				inForce := []box.Check{{Name: "config", Status: "ok", Detail: s.configName()}, {Name: "state", Status: "ok", Detail: cmp.Or(s.state, "no folder")}}
-				checks = append(inForce, box.Probe(cmd.Context(), s.policy(), s.trial(sb))...)
+				checks = slices.Concat(inForce, box.Probe(cmd.Context(), s.policy(), s.trial(sb)), s.imageChecks())
 			}
 			return err
 		})

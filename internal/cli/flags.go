@@ -18,6 +18,7 @@ import (
 // flags are the options of every command that may start a sandbox.
 type flags struct {
 	workspace, config, state   string
+	image                      string
 	timeout, memory, isolation string
 	policies, net, env         []string
 	read, write, hide          []string
@@ -30,6 +31,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.Var(text{&f.workspace}, "workspace", "the `DIR` to work in (default: the current folder)")
 	set.Var(text{&f.config}, "config", "the config `FILE` (default: $MITTEN_CONFIG, or ~/.config/mitten/config.yaml)")
 	set.Var(text{&f.state}, "state", "the `DIR` that keeps home folders, approvals and the audit trail (default: ~/.local/state/mitten)")
+	set.Var(text{&f.image}, "image", "use the image `REF` in place of the host's system: a registry reference, oci:FOLDER or docker-archive:FILE")
 	set.StringArrayVar(&f.policies, "policy", nil, "add the policy in `FILE`: a policy block, or wardstone's JSON")
 	set.StringArrayVar(&f.read, "read", nil, "allow reading `PATH`")
 	set.StringArrayVar(&f.write, "write", nil, "allow reading and writing `PATH`")
@@ -46,7 +48,7 @@ func addFlags(cmd *cobra.Command) *flags {
 		return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 	}
 	for name, complete := range map[string]cobra.CompletionFunc{
-		"workspace": folders, "state": folders, "env": words(), "timeout": words(), "memory": words(),
+		"workspace": folders, "state": folders, "image": words(), "env": words(), "timeout": words(), "memory": words(),
 		"net": words("full", "localhost", "none"), "isolation": words(box.KindNames()...),
 	} {
 		// This fails only for a flag that does not exist.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -45,6 +46,14 @@ all that runs in it, ends when the client closes stdin or Mitten is told to stop
 		ctx, stop := untilStopped(cmd.Context())
 		defer stop()
 		return s.withSession(func(running *session.Session) error {
+			var pulling sync.WaitGroup
+			defer pulling.Wait()
+			defer stop()
+			pulling.Go(func() { // the handshake and the list of tools need no image
+				if err := running.Prepare(ctx); err != nil && ctx.Err() == nil {
+					reportError(err)
+				}
+			})
 			return mcpserver.ServeStdio(ctx, running, mcpserver.Options{
 				Version: version(), Client: client, ResultSize: bytes,
 				Setup: fmt.Sprintf("Config: %s. State folder: %s.", s.configName(), s.state),

@@ -38,6 +38,7 @@ when it is not found. There is no time limit unless one is given.
 
 The run is one record in mitten audit, and mitten undo takes its changes back.`,
 		Example: `  mitten run -- go test ./...
+  mitten run --image debian:12 -- cat /etc/os-release
   mitten run --read ~/datasets --memory 2GiB --timeout 10m -- python3 train.py`,
 	}
 	f := addFlags(cmd)

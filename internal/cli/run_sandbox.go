@@ -7,6 +7,7 @@ import (
 
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image"
 	"github.com/mitten/mitten/internal/permit/rules"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/secrets/redact"
@@ -58,6 +59,15 @@ func (s *setup) planRun(ctx context.Context) (runPlan, error) {
 		sandbox.WithGVisor(o.GVisor.Path, o.GVisor.Flags...), sandbox.WithIsolation(o.Isolation), // the later one chooses the kind
 		sandbox.WithState(o.State), sandbox.WithConfigFile(o.Config), sandbox.WithProtected(o.Protected...),
 	}}
+	if s.config.Image != "" {
+		ctx, stop := untilStopped(ctx)
+		defer stop()
+		base, err := image.Store{State: o.State}.Get(ctx, s.config.Image, pullProgress())
+		if err != nil {
+			return r, err
+		}
+		r.options = append(r.options, sandbox.WithImage(base))
+	}
 	if o.History != nil {
 		r.options = append(r.options, sandbox.WithHistory(o.History.MaxSize, o.History.MaxAge))
 	}

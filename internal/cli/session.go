@@ -6,7 +6,9 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 
+	"github.com/mitten/mitten/internal/image"
 	"github.com/mitten/mitten/internal/session"
 )
 
@@ -16,7 +18,13 @@ func (s *setup) withSession(use func(*session.Session) error) error {
 	if err != nil {
 		return err
 	}
-	running, err := rt.Open(session.Terms{Workspace: s.workspace})
+	var showing sync.Mutex // tools and servers pull at the same time
+	show := pullProgress()
+	running, err := rt.Open(session.Terms{Workspace: s.workspace, Progress: func(p image.Progress) {
+		showing.Lock()
+		defer showing.Unlock()
+		show(p)
+	}})
 	if err == nil {
 		err = use(running)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -103,6 +104,10 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 	if err := config.CheckIsolation(c.Isolation); err != nil {
 		return nil, fmt.Errorf("--isolation: %w", err)
 	}
+	if err := grant.CheckImage(f.image); err != nil {
+		return nil, fmt.Errorf("--image: %w", err)
+	}
+	c.Image = cmp.Or(grant.ImageFrom(".", f.image), c.Image)
 	s := &setup{workspace: workspace, state: config.DefaultState(), config: c}
 	s.offline = len(f.net) > 0 && strings.EqualFold(f.net[len(f.net)-1], "none")
 	if f.state != "" {
