@@ -44,6 +44,8 @@ type Confinement struct {
 	// Image is its root file system. Empty means the host's system, or for what a model wrote, the session's image.
 	// ImageID, if set, is what that must still be.
 	Image, ImageID string
+	// Unaware leaves out $MITTEN_WORKSPACE.
+	Unaware bool
 	// Created says that a model wrote it.
 	Created bool
 }

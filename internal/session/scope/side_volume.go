@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -67,9 +68,8 @@ func (s *Scope) placeFiles(ctx context.Context, c Confinement, options *box.Opti
 	if options.Workdir == "" && base != nil && !c.Created && hostfs.Within(base.Workdir, hostfs.Real(s.Policy.Workspace)) {
 		options.Workdir = "/mnt/workspace"
 	}
-	options.Env = []string{"MITTEN_WORKSPACE=" + s.Policy.Workspace}
-	if options.Workdir != "" {
-		options.Env = []string{"MITTEN_WORKSPACE=" + options.Workdir}
+	if options.Env = nil; !c.Unaware {
+		options.Env = []string{"MITTEN_WORKSPACE=" + cmp.Or(options.Workdir, s.Policy.Workspace)}
 	}
 	options.Author.Rules = s.OnHost(options.Author.Rules)
 	if base == nil {

@@ -126,7 +126,10 @@ func (w *worker) describe() (tool.Tool, error) {
 	if err != nil {
 		return tool.Tool{}, err
 	}
-	w.confinement = scope.Confinement{Name: "python:" + w.Name, Program: w.Use + " " + w.Path, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation), Image: w.Image}
+	w.confinement = scope.Confinement{
+		Name: "python:" + w.Name, Program: w.Use + " " + w.Path, Policy: p, Secrets: w.Secrets, Isolation: string(w.Isolation),
+		Image: w.Image, Unaware: w.Workspace != "read" && w.Workspace != "write",
+	}
 	t := tool.Tool{Name: w.Name, OwnTimeout: true, Run: scope.Handler(w.run)}
 	w.scope.Confine(w.Name, w.confinement)
 	if err := w.start(w.life); err != nil {

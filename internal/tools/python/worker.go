@@ -58,7 +58,7 @@ func (w *worker) start(ctx context.Context) error {
 		return err
 	}
 	dir := cmp.Or(w.Path, "/")
-	if w.Workspace == "read" || w.Workspace == "write" {
+	if !w.confinement.Unaware {
 		dir = ""
 	}
 	in, err := spawn(w.life, sb, w.program, dir)
