@@ -27,7 +27,7 @@ var mayImport = map[string]string{
 
 	// Front ends. None of them imports a tool in order to run it.
 	"cli": "image image/layer session/grant gateway tools/network history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
-		"server server/token session store store/* tool tools/custom tools/mcp tools/shell",
+		"image/owners image/volume server server/token session store store/* tool tools/custom tools/mcp tools/shell",
 	"cli/starter":    "config session/grant",
 	"server":         "history tools/undo box box/plan box/trace config mcpserver modelapi permit/approval review server/* session session/* store store/audit tool",
 	"server/api":     "",
