@@ -80,8 +80,9 @@ func TestFoldersTravelWhole(t *testing.T) {
 			if want := treeOf(t, local); !maps.Equal(treeOf(t, inside), want) || !maps.Equal(treeOf(t, back), want) || len(skipped) > 0 {
 				t.Fatalf("under %s, round %d changed the folder, and skipped %q", isolation, round, skipped)
 			}
-			// The second round replaces what is there, and changes kinds and modes.
+			// The second round replaces what is there, and changes kinds, modes and content.
 			check(t, os.Remove(local+"/near"), os.WriteFile(local+"/near", nil, 0o644), os.Remove(local+"/empty"), os.Symlink("big", local+"/empty"), os.Chmod(local+"/run", 0o640))
+			check(t, os.WriteFile(local+"/caf\xe9/\xff\n", []byte("y"), 0o644))
 			for _, folder := range []string{local, inside, back} {
 				check(t, os.RemoveAll(folder+"/many"))
 			}

@@ -41,6 +41,9 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	}
 
 	if r.Op == Write && r.Mode != 0 {
+		if r.Upload == "" && holds(p, r.Mode, data) {
+			return reply, nil, nil
+		}
 		if err := makeWay(p); err != nil {
 			return reply, nil, err
 		}

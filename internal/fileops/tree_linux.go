@@ -1,6 +1,7 @@
 package fileops
 
 import (
+	"bytes"
 	"context"
 	"errors"
 
@@ -22,6 +23,16 @@ func (s *Server) batch(ctx context.Context, r Request, data []byte) error {
 		data = data[one.Size:]
 	}
 	return nil
+}
+
+// holds reports whether the file at p is as a Write would leave it. Replacing it would wait for the disk.
+func holds(p *place, mode uint32, data []byte) bool {
+	last := p.last()
+	if last.err != nil || last.stat.Mode != mode || last.stat.Size != int64(len(data)) {
+		return false
+	}
+	content, ok := appendFile(nil, p.parent().fd, last.name, last.stat.Size)
+	return ok && bytes.Equal(content, data)
 }
 
 // makeWay lets a Write with a mode replace a link or a read-only file, as unpacking an archive does.

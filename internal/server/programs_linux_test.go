@@ -108,6 +108,7 @@ rules: [{tool: "fs:read_file", args: {path: "private/**"}, action: deny}, {tool:
 		{"PUT", "t?folder=true", archiveOf(tar.Header{Name: "../escaped"}), 400, "not beneath"},
 		{"PUT", "t?folder=true", archiveOf(tar.Header{Name: "fifo", Typeflag: tar.TypeFifo}), 400, "not a plain file"},
 		{"PUT", "t?folder=true", archiveOf(tar.Header{Name: "up", Typeflag: tar.TypeSymlink, Linkname: ".."}, tar.Header{Name: "up/escaped"}), 403, "now leads to"},
+		{"PUT", "t?folder=true", archiveOf(tar.Header{Name: "l", Typeflag: tar.TypeSymlink, Linkname: strings.Repeat("x", 5000)}), 400, "4095 bytes"},
 		{"GET", "escaped", "", 404, ""},
 	} {
 		if status, body := c.fetch(c2.method, base+c2.path, c2.body); status != c2.status || !strings.Contains(body, c2.words) {

@@ -89,8 +89,8 @@ func (p *packer) entry(ctx context.Context, file, name string, n fileops.Node, c
 	h := &tar.Header{Name: redactor.String(name), Mode: int64(info.Mode), ModTime: info.Modified}
 	r := fileops.Request{Path: file, Expect: file}
 	switch {
-	case len(file) >= 4096:
-		return tool.Errorf(tool.LimitExceeded, "the folder holds a path of more than 4095 bytes")
+	case len(file) > maxPath:
+		return tool.Errorf(tool.LimitExceeded, "the folder holds a path of more than %d bytes", maxPath)
 	case info.Kind == "folder":
 		h.Typeflag, h.Name = tar.TypeDir, h.Name+"/"
 		return p.folder(ctx, r, name, h)

@@ -25,6 +25,8 @@ const (
 	maxNames = 32 << 20
 	// maxBatch bounds the changes in one request to the sandbox.
 	maxBatch = 1000
+	// maxPath is the longest that Linux takes.
+	maxPath = 4095
 )
 
 // UploadFolder is [Upload] for a tar archive, which is unpacked in a folder. The archive must not change.
@@ -60,6 +62,8 @@ func members(ctx context.Context, archive *io.SectionReader, visit func(h *tar.H
 		switch {
 		case h.Typeflag == tar.TypeXGlobalHeader, h.Name == "." && h.Typeflag == tar.TypeDir:
 			continue
+		case len(h.Name) > maxPath || len(h.Linkname) > maxPath:
+			return tool.Errorf(tool.InvalidArguments, "the archive holds %s, whose path or target has more than %d bytes", name, maxPath)
 		case !filepath.IsLocal(h.Name) || h.Name == ".":
 			return tool.Errorf(tool.InvalidArguments, "the archive holds %s, which is not beneath its folder", name)
 		case !slices.Contains([]byte{tar.TypeReg, tar.TypeDir, tar.TypeSymlink}, h.Typeflag) || room < 0:

@@ -134,7 +134,7 @@ func (e Exec) run(ctx context.Context, call *scope.Call, in input) (out Exited, 
 	if err != nil {
 		return out, err
 	}
-	command.Trace, command.Timeout = call.Trace, Timeout(call.Policy, in.TimeoutSeconds)
+	command.Trace, command.User, command.Timeout = call.Trace, e.User, Timeout(call.Policy, in.TimeoutSeconds)
 	if e.Stdin != nil {
 		command.Stdin = io.MultiReader(bytes.NewReader(e.Input), e.Stdin)
 	} else if len(e.Input) > 0 {
