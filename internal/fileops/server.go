@@ -91,6 +91,21 @@ func (s *Server) answer(ctx context.Context, mark uint64, request, data []byte) 
 	return s.attempt(ctx, r, data)
 }
 
+// batch carries out many changes for the price of one request, and stops at the first that fails.
+func (s *Server) batch(ctx context.Context, r Request, data []byte) error {
+	for _, one := range r.Batch {
+		if one.Size < 0 || one.Size > len(data) {
+			return failure(Invalid, "malformed file request: a batch lacks data")
+		}
+		one.mark = r.mark
+		if _, _, err := s.attempt(ctx, one, data[:one.Size]); err != nil {
+			return err
+		}
+		data = data[one.Size:]
+	}
+	return nil
+}
+
 func (s *Server) attempt(ctx context.Context, r Request, data []byte) (reply Reply, replyData []byte, err error) {
 	if r.RawPath != nil {
 		r.Path = string(r.RawPath)

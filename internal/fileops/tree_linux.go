@@ -10,21 +10,6 @@ import (
 
 // This file holds what programs need beyond the file tools: modes, links, folders and renames.
 
-// batch carries out many changes for the price of one request, and stops at the first that fails.
-func (s *Server) batch(ctx context.Context, r Request, data []byte) error {
-	for _, one := range r.Batch {
-		if one.Size < 0 || one.Size > len(data) {
-			return failure(Invalid, "malformed file request: a batch lacks data")
-		}
-		one.mark = r.mark
-		if _, _, err := s.attempt(ctx, one, data[:one.Size]); err != nil {
-			return err
-		}
-		data = data[one.Size:]
-	}
-	return nil
-}
-
 // holds reports whether the file at p is as a Write would leave it. Replacing it would wait for the disk.
 func holds(p *place, mode uint32, data []byte) bool {
 	last := p.last()

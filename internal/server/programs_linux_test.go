@@ -115,7 +115,8 @@ rules: [{tool: "fs:read_file", args: {path: "private/**"}, action: deny}, {tool:
 			t.Errorf("%s %s gave %d %.300q", c2.method, c2.path, status, body)
 		}
 	}
-	reply := must(c.web.Get(base + "a%20b/page.html"))
+	reply, err := c.web.Get(base + "a%20b/page.html")
+	succeed(t, err)
 	defer reply.Body.Close()
 	for name, want := range map[string]string{
 		"Content-Type": "application/octet-stream", "Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox",
@@ -144,7 +145,8 @@ func TestAFileThatChangesBreaksItsDownload(t *testing.T) {
 	s := c.open(&api.CreateSessionRequest{})
 	succeed(t, os.WriteFile(s.Workspace+"/file", nil, 0o644))
 	succeed(t, os.Truncate(s.Workspace+"/file", 1<<30))
-	reply := must(c.web.Get(r.url + "/files/" + s.Id + "/file"))
+	reply, err := c.web.Get(r.url + "/files/" + s.Id + "/file")
+	succeed(t, err)
 	defer reply.Body.Close()
 	succeed(t, os.Truncate(s.Workspace+"/file", 1<<29))
 	if size, err := io.Copy(io.Discard, reply.Body); err == nil {

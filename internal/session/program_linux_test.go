@@ -63,7 +63,7 @@ func TestProgramsNeedNoShellInTheImage(t *testing.T) {
 
 func TestAnImageWithItsOwnWorkspaceAsksAboutNoProgram(t *testing.T) {
 	t.Parallel()
-	image := imagetest.Tiny(t, imagetest.File("usr/bin/unlisted", "#!/bin/sh\n", 0o755))
+	image := imagetest.Tiny(t, imagetest.File("usr/bin/unlisted", "#!/bin/sh\n", 0o755), imagetest.File("tmp/built", "#!/bin/sh\n", 0o755))
 	for name, c := range map[string]struct {
 		config string
 		terms  Terms
@@ -82,6 +82,9 @@ func TestAnImageWithItsOwnWorkspaceAsksAboutNoProgram(t *testing.T) {
 		}
 		if _, r := printed(t, s, Command{Args: []string{"git", "push"}}); r.OK || r.Error.Code != tool.ApprovalRequired {
 			t.Errorf("with %s, a push gave %s", name, r.Text())
+		}
+		if r := s.Call(t.Context(), "system:shell", []byte(`{"command": "/tmp/built"}`), CallOptions{}); c.config == "" && !r.OK {
+			t.Errorf("with %s, a program in /tmp gave %s", name, r.Text())
 		}
 		// The host has this program, and the image does not.
 		if _, r := printed(t, s, Command{Args: []string{"/usr/bin/apt-mark"}}); c.config == "" && (r.OK || r.Error.Code != tool.NotFound) {

@@ -19,6 +19,7 @@ const maxLookups = 1000
 
 // systemPrograms returns the commands that lead to a program which the sandbox cannot write:
 // neither the workspace's own, nor one that a command built or installed, nor a missing one.
+// All of an image can be written, so there the place decides. With a workspace of its own too, nothing is the system's.
 func systemPrograms(ctx context.Context, call *scope.Call, in input, line cmdline.Line, commands []cmdline.Command) (system []cmdline.Command, err error) {
 	// A relative path is the workspace's own, and a listed program is listed wherever it lies.
 	commands = slices.DeleteFunc(commands, func(c cmdline.Command) bool {
@@ -26,6 +27,10 @@ func systemPrograms(ctx context.Context, call *scope.Call, in input, line cmdlin
 	})
 	if len(commands) == 0 {
 		return nil, nil
+	}
+	volume, err := call.Volume(ctx)
+	if err != nil || volume.HasImage() && call.Origin.Own {
+		return nil, err
 	}
 	sb, err := call.Box(ctx)
 	if err != nil {
@@ -46,6 +51,9 @@ func systemPrograms(ctx context.Context, call *scope.Call, in input, line cmdlin
 			file := hostfs.Anchor(cwd, path.Join(folder, program))
 			if found, err := fs.IsFile(ctx, call, file); err != nil {
 				return false, err
+			} else if found && volume.HasImage() {
+				own := []string{call.Workdir(), "/tmp", "/var/tmp", byName(sb.Environ())["HOME"]}
+				return !slices.ContainsFunc(own, func(folder string) bool { return len(folder) > 1 && hostfs.Within(file, folder) }), nil
 			} else if found {
 				_, readOnly := sb.Explain(file, true)
 				return readOnly && !hostfs.Within(file, call.Workdir()), nil

@@ -151,9 +151,10 @@ func (e Exec) run(ctx context.Context, call *scope.Call, in input) (out Exited, 
 	process, err := sb.Spawn(ctx, command)
 	if err != nil {
 		return out, NotStarted(ctx, err, func(failed *box.StartError) error {
-			if failed.Code == 0 {
+			switch failed.Code {
+			case 0: // the folder or the user
 				return &tool.Error{Code: tool.InvalidArguments, Message: failed.Message}
-			} else if failed.Code == 127 {
+			case 127:
 				return &tool.Error{Code: tool.NotFound, Message: failed.Message, Errno: syscall.ENOENT}
 			}
 			return &tool.Error{Code: tool.Failed, Message: failed.Message}
