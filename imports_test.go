@@ -29,7 +29,7 @@ var mayImport = map[string]string{
 	"cli": "image image/layer session/grant gateway tools/network history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
 		"image/owners image/volume server server/token session store store/* tool tools/custom tools/mcp tools/shell",
 	"cli/starter":    "config session/grant",
-	"server":         "history tools/undo box box/plan box/trace config mcpserver modelapi permit/approval review server/* session session/* store store/audit tool",
+	"server":         "history tools/undo box box/plan box/trace config image image/checkpoint image/layer image/volume mcpserver modelapi permit/approval permit/cmdline review server/* session session/* store store/audit tool",
 	"server/api":     "",
 	"server/console": "",
 	"server/token":   "store",

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # Part of scripts/test: checks the Python SDK, and the examples that need a vendor's package.
 
-sdk_sources=(sdk/python/src sdk/python/hatch_build.py examples/coding-agent examples/openai-agents)
+sdk_sources=(sdk/python/src sdk/python/hatch_build.py examples/coding-agent examples/openai-agents examples/rollouts.py)
 # The version that the standard sandbox suite describes in full.
 older_deepagents=deepagents==0.6.12
 

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/image/layer"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/store"
 )
@@ -38,9 +41,14 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 		newest, unread := history.View{Store: s.history, Workspace: s.placeOf(one.record), User: one.record.User}.List(1)
 		loss.History = len(newest) > 0 || unread != nil
 	}
-	// A private server shares its home folders, and leaves its requests waiting.
-	if s.Workspace == "" {
+	// A private server shares the home folders of its workspace, and leaves its requests waiting.
+	if s.shared() || one.record.Folder == "" {
 		loss.Home = countHomes(box.Homes(s.State, one.record.ID))
+	}
+	if one.stored().Image != "" || one.record.FromCheckpoint || volume.Exists(s.State, one.record.ID) {
+		loss.Workspace, loss.Home = s.countVolume(ctx, one)
+	}
+	if s.shared() {
 		if loss.Requests, err = s.countRequests(ctx, one.record); err != nil {
 			return nil, s.failure(err)
 		}
@@ -75,6 +83,43 @@ func (s *Server) countRequests(ctx context.Context, session store.Session) (n in
 		}
 	}
 	return n, err
+}
+
+// countVolume counts a workspace of the session's own, and what has changed in its home folder.
+func (s *Server) countVolume(ctx context.Context, one *userSession) (workspace, home *api.FolderSize) {
+	if one.record.Folder == "" {
+		workspace = &api.FolderSize{Partial: true}
+	}
+	var v *volume.Volume
+	if running, err := s.open(ctx, one); err == nil {
+		v, _ = running.Scope().Volume(ctx) // it is open, or the session has just ended
+	}
+	if v == nil {
+		return workspace, &api.FolderSize{Partial: true}
+	}
+	if workspace != nil && v.StandIn() == "" {
+		workspace = countFolder(s.workspaceOf(one.record), maxCounted)
+	} else if view, err := v.View(); err == nil {
+		defer view.Close()
+		if workspace != nil {
+			workspace = countFolder(fmt.Sprintf("/proc/self/fd/%d%s", view.Fd(), v.StandIn()), maxCounted)
+		}
+	}
+	base, name := v.Base(), layer.Home[1:]
+	if v.HasImage() {
+		name = "root"
+	}
+	c := &folderCount{size: &api.FolderSize{Partial: len(base.Layers) > base.ImageLayers}, left: maxCounted}
+	upper, err := os.OpenRoot(v.Upper())
+	if err == nil {
+		defer upper.Close()
+		var root *os.Root
+		if root, err = enter(upper, name); err == nil {
+			err = c.add(root, 0)
+		}
+	}
+	c.note(err)
+	return workspace, c.size
 }
 
 // countFolder looks at no more than limit entries. It follows no link out of the folder, and changes nothing.

@@ -35,7 +35,7 @@ func (l line) answers(secret string) bool {
 }
 
 func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
-	r := start(t, anyCommand+"serve: {quotas: {sessions: 1, concurrent_calls: 1}}", func(s *Server) { s.clients.anonymous.most = 5 })
+	r := start(t, anyCommand+"serve: {quotas: {sessions: 1, concurrent_calls: 1, queued_calls: 1}}", func(s *Server) { s.clients.anonymous.most = 5 })
 	busy, calm := r.as("busy", token.Agent), r.as("calm", token.Agent)
 	session, ended := busy.open(&api.CreateSessionRequest{}), make(chan error)
 	go func() { ended <- errorOf(busy.CallTool(t.Context(), shell(session.Id, gated))) }()

@@ -41,6 +41,14 @@ func (u *user) full() bool {
 	return u.room() < 0
 }
 
+// noteFreed lets the very next call pass, if the user is now within the quota.
+func (u *user) noteFreed() {
+	if u.room() < 0 {
+		u.measureDisk()
+	}
+	u.watchDisk()
+}
+
 func (u *user) measureDisk() (used int64) {
 	u.disk.measuring.Lock()
 	defer u.disk.measuring.Unlock()
@@ -60,6 +68,7 @@ func (u *user) measureDisk() (used int64) {
 		}
 	}
 	if u.server.shared() {
+		used += u.measureVolumes(records)
 		used += u.trimHistory(used)
 	}
 	u.disk.used.Store(used)

@@ -45,7 +45,7 @@ func (s *Server) space() space {
 
 func (u *user) overQuota() error {
 	return tool.Errorf(tool.LimitExceeded, "%s is over the disk quota of %s", u.name, policy.Size(u.server.quotas.Disk)).
-		WithHint("delete files with fs:delete, or close a session; the operator can raise serve.quotas.disk")
+		WithHint("delete files with fs:delete, close a session or delete a checkpoint; the operator can raise serve.quotas.disk")
 }
 
 var errDiskLow = tool.Errorf(tool.LimitExceeded, "the server's disk is nearly full").
@@ -110,7 +110,7 @@ func (w *diskWatch) run(last space) {
 		measure := w.gone > w.allowed(now)-d.used.Load()
 		if time.Now().After(due) {
 			sessions := s.inUse(w.mine)
-			if d.changed.Swap(false) || w.calls.Load() > 0 || slices.ContainsFunc(sessions, (*userSession).busy) {
+			if running, _ := w.calls.count(); d.changed.Swap(false) || running > 0 || slices.ContainsFunc(sessions, (*userSession).busy) {
 				measure = true
 			} else if !slices.ContainsFunc(sessions, func(one *userSession) bool { return one.owned() != nil }) {
 				break

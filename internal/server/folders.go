@@ -81,8 +81,14 @@ func (s *Server) allowFolder(r store.Session) error {
 	return status(connect.CodePermissionDenied, "%s may not work in %.200q: the operator can list that exact folder under serve.folders", r.User, r.Folder)
 }
 
-func (s *Server) workspaceOf(r store.Session) string {
-	return cmp.Or(r.Folder, filepath.Join(s.State, "users", r.User, r.ID))
+func (s *Server) workspaceOf(r store.Session) string { return cmp.Or(r.Folder, s.folderOf(r)) }
+
+// folderOf is where a session's own workspace lies, or the empty folder that stands for one in its volume.
+func (s *Server) folderOf(r store.Session) string {
+	if !s.shared() {
+		return filepath.Join(s.private.Name(), r.ID)
+	}
+	return filepath.Join(s.State, "users", r.User, r.ID)
 }
 
 // placeOf is a session's workspace, as history knows it.
@@ -90,7 +96,7 @@ func (s *Server) placeOf(r store.Session) history.Workspace {
 	return history.Workspace{Path: hostfs.Real(s.workspaceOf(r))}
 }
 
-// foldersOf lists what the server keeps on disk for a session.
+// foldersOf lists the plain folders that the server keeps for a session.
 func (s *Server) foldersOf(r store.Session) []string {
 	homes := box.Homes(s.State, r.ID)
 	if r.Folder != "" {

@@ -143,7 +143,7 @@ func (s *Server) oversee(ctx context.Context, ref string) (*userSession, *sessio
 	if err != nil {
 		return nil, nil, err
 	}
-	running, err := s.open(one)
+	running, err := s.open(ctx, one)
 	return one, running, err
 }
 

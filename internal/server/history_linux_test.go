@@ -190,7 +190,7 @@ func TestHistoryGetsTheRoomThatFilesLeave(t *testing.T) {
 	c.sh("", "rm file")
 	c.sh("", "touch later")
 	u.measureDisk()
-	release := must(u.admit(tool.Entry{Tool: tool.Tool{Name: undoTool}}))
+	release := must(u.admit(t.Context(), "", tool.Entry{Tool: tool.Tool{Name: undoTool}}, false))
 	succeed(t, os.WriteFile(defaultWorkspace(c)+"/part", make([]byte, 5<<20), 0o644))
 	if u.measureDisk(); len(c.entries("")) != 2 {
 		t.Error("the entry went while an undo ran")

@@ -78,14 +78,13 @@ func TestOtherSitesAreRefused(t *testing.T) {
 }
 
 func TestQuotasBindEachUserAlone(t *testing.T) {
-	r := start(t, anyCommand+"serve: {quotas: {sessions: 2, concurrent_calls: 1}}")
+	r := start(t, anyCommand+"serve: {quotas: {sessions: 2, concurrent_calls: 1, queued_calls: 1}}")
 	busy, calm := r.as("busy", token.Agent), r.as("calm", token.Agent)
 	first, second := busy.open(&api.CreateSessionRequest{}), busy.open(&api.CreateSessionRequest{})
 	wantStatus(t, errorOf(busy.CreateSession(t.Context(), &api.CreateSessionRequest{})), connect.CodeResourceExhausted, "quotas.sessions")
 	done := make(chan error)
 	go func() { done <- errorOf(busy.CallTool(t.Context(), shell(first.Id, gated))) }()
 	eventually(t, "it runs", ran(first.Workspace))
-	wantFailure(t, busy.call(shell(second.Id, "true")), "limit_exceeded", "concurrent_calls")
 	calm.sh("", "true")
 	release(t, first)
 	succeed(t, <-done)

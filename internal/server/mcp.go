@@ -49,13 +49,18 @@ func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
 		return nil, status(connect.CodeInvalidArgument, "?session= and the header Mitten-Session differ: give one of them")
 	}
 	c, ref := callerOf(r.Context()), cmp.Or(inQuery, inHeader)
-	one, err := s.find(r.Context(), ref)
+	one, err := s.own(r.Context(), ref)
 	if err != nil {
 		return nil, err
 	}
+	if one.stored().Workdir == "" && s.Config.Image != "" { // the model is told where its workspace is, which the image decides
+		if _, err := s.open(r.Context(), one); err != nil {
+			return nil, err
+		}
+	}
 	one.mu.Lock()
 	defer one.mu.Unlock()
-	if one.closed || one.user != c.user { // not even an admin acts in another's session
+	if one.closed {
 		return nil, noSession(ref)
 	}
 	if one.endpoints == nil {
@@ -63,8 +68,8 @@ func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
 	}
 	if one.endpoints[c.mayApprove()] == nil {
 		one.endpoints[c.mayApprove()] = mcpserver.NewEndpoint(s.draining, mcpserver.Terms{
-			Open:      func() (*session.Session, error) { return s.open(one) },
-			Workspace: s.workspaceOf(one.record), Version: s.Version, MayApprove: c.mayApprove(), Clients: &c.mcp, Logger: s.Logger,
+			Open:      func() (*session.Session, error) { return s.open(s.draining, one) },
+			Workspace: cmp.Or(one.stored().Workdir, s.workspaceOf(one.record)), Version: s.Version, MayApprove: c.mayApprove(), Clients: &c.mcp, Logger: s.Logger,
 		})
 	}
 	return one.endpoints[c.mayApprove()], nil

@@ -30,7 +30,10 @@ func held(ctx context.Context, w wire, workspace string) (id any, done <-chan st
 func (r *rig) wantNoCalls() {
 	r.t.Helper()
 	// A call that nothing ended would last for the policy's timeout, which is an hour.
-	eventually(r.t, "the call has ended", func() bool { return r.user("ada").calls.Load() == 0 })
+	eventually(r.t, "the call has ended", func() bool {
+		running, _ := r.user("ada").calls.count()
+		return running == 0
+	})
 }
 
 const longCommands = anyCommand + "policy: {timeout: 1h}\n"

@@ -88,10 +88,11 @@ func (w pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 var errTooLarge = status(connect.CodeResourceExhausted, "the request is over %d MiB; send large content with UploadFile", maxMessage>>20)
 
-// limitBody bounds every body but an upload's, which the disk quota does, and one that only passes through to a port.
+// limitBody bounds every body but an upload's or an import's, which the disk quota does, and one that only passes through to a port.
 func (s *Server) limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == api.MittenServiceUploadFileProcedure || strings.HasPrefix(r.URL.Path, filesPath) || strings.HasPrefix(r.URL.Path, portPath) {
+		uploads := r.URL.Path == api.MittenServiceUploadFileProcedure || r.URL.Path == api.MittenServiceImportCheckpointProcedure
+		if uploads || strings.HasPrefix(r.URL.Path, filesPath) || strings.HasPrefix(r.URL.Path, portPath) {
 			next.ServeHTTP(w, r)
 			return
 		}

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -20,11 +22,14 @@ type user struct {
 	agents, people allowance
 	// visitors come by a link to a published port.
 	visitors allowance
-	calls    atomic.Int64
+	calls    turns
 	// large holds a place for each request with a large body.
 	large chan struct{}
-	disk  disk
-	mcp   mcpserver.Clients
+	// adding counts the checkpoints that are being made, and importing has a place for one import.
+	adding    atomic.Int64
+	importing chan struct{}
+	disk      disk
+	mcp       mcpserver.Clients
 }
 
 // An allowance bounds requests: their rate, how many are open, and how many connections wait for the next.
@@ -44,7 +49,8 @@ func (s *Server) user(name string) *user {
 
 func (s *Server) userLocked(name string) *user {
 	if s.users[name] == nil {
-		u := &user{server: s, name: name, large: make(chan struct{}, 4)}
+		u := &user{server: s, name: name, large: make(chan struct{}, 4), importing: make(chan struct{}, 1)}
+		u.calls.maxRunning, u.calls.maxWaiting = s.quotas.ConcurrentCalls, s.quotas.QueuedCalls
 		for _, a := range []*allowance{&u.agents, &u.people, &u.visitors} {
 			a.rate = rate.NewLimiter(rate.Limit(s.quotas.RequestsPerSecond), 2*s.quotas.RequestsPerSecond)
 			a.idle.most, a.reading = s.mostOpen(), make(chan struct{}, maxReading)
@@ -56,7 +62,9 @@ func (s *Server) userLocked(name string) *user {
 }
 
 // mostOpen leaves room, beside the calls, for a stream on each session and for settling approvals.
-func (s *Server) mostOpen() int { return 2*s.quotas.ConcurrentCalls + s.quotas.Sessions + 16 }
+func (s *Server) mostOpen() int {
+	return 2*s.quotas.ConcurrentCalls + s.quotas.QueuedCalls + s.quotas.Sessions + 16
+}
 
 // request counts a request in.
 func (u *user) request(a *allowance) (leave func(), err error) {
@@ -66,7 +74,7 @@ func (u *user) request(a *allowance) (leave func(), err error) {
 	}
 	leave, ok := take(&a.open, most)
 	if !ok {
-		return nil, status(connect.CodeResourceExhausted, "%s has %d requests open already; that bound follows serve.quotas.concurrent_calls", u.name, most)
+		return nil, status(connect.CodeResourceExhausted, "%s has %d requests open already; that bound follows serve.quotas.concurrent_calls and queued_calls", u.name, most)
 	}
 	return leave, nil
 }
@@ -74,25 +82,31 @@ func (u *user) request(a *allowance) (leave func(), err error) {
 // freeing lists the tools that change something, and yet may run over the disk quota.
 var freeing = []string{"fs:delete", "process:stop", "repl:reset"}
 
-// admit counts a call in, by whichever route it came.
-func (u *user) admit(entry tool.Entry) (release func(), err error) {
+func (one *userSession) admit(ctx context.Context, entry tool.Entry, again bool) (release func(), err error) {
+	return one.user.admit(ctx, one.record.ID, entry, again)
+}
+
+// admit gives a call its turn, by whichever route it came.
+func (u *user) admit(ctx context.Context, session string, entry tool.Entry, again bool) (release func(), err error) {
 	q := u.server.quotas
+	if err := u.calls.take(ctx, session, again); errors.Is(err, errQueueFull) {
+		return nil, tool.Errorf(tool.LimitExceeded, "%s has %d calls running and %d waiting already, which is the quota", u.name, q.ConcurrentCalls, q.QueuedCalls).
+			WithHint("try again when one has ended; the operator can raise serve.quotas.concurrent_calls or queued_calls")
+	} else if err != nil {
+		return nil, err
+	}
 	u.watchDisk()
 	if !entry.ReadOnly && !slices.Contains(freeing, entry.Name) {
 		if err := u.checkDisk(); err != nil {
+			u.calls.release()
 			return nil, err
 		}
-	}
-	leave, ok := take(&u.calls, q.ConcurrentCalls)
-	if !ok {
-		return nil, tool.Errorf(tool.LimitExceeded, "%s has %d calls running already, which is the quota", u.name, q.ConcurrentCalls).
-			WithHint("try again when one has ended; the operator can raise serve.quotas.concurrent_calls")
 	}
 	if entry.Name == undoTool {
 		u.disk.undoing.Add(1)
 	}
 	return func() {
-		leave()
+		u.calls.release()
 		if entry.Name == undoTool {
 			u.disk.undoing.Add(-1)
 		}

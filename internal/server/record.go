@@ -37,16 +37,32 @@ func (s *Server) recordUnreached(ctx context.Context, ref, name string, refusal 
 }
 
 // recordClose records who closed a session, and what went wrong if anything did.
-func (s *Server) recordClose(ctx context.Context, closed store.Session, failure error) {
-	r := audit.Record{User: closed.User, Session: closed.ID, Workspace: s.workspaceOf(closed), DecidedBy: callerOf(ctx).name}
+func (s *Server) recordClose(ctx context.Context, closed store.Session, by, why string, failure error) {
+	r := audit.Record{User: closed.User, Session: closed.ID, Workspace: s.workspaceOf(closed), DecidedBy: by}
 	if failure != nil {
 		r.Outcome, r.Error = string(tool.Failed), failure.Error()
 	}
-	why := "it was closed"
 	if closed.Folder == "" {
 		why += ", which deleted its workspace"
 	}
 	if err := s.trail.SessionClosed(ctx, r, why); err != nil {
 		s.Logger.Error("cannot record the end of a session", "session", closed.ID, "error", err)
 	}
+}
+
+// recordEvent records what the caller did, or failed to do, beside a call.
+func (s *Server) recordEvent(ctx context.Context, name string, arguments map[string]string, failure error) error {
+	c := callerOf(ctx)
+	r := audit.Record{User: c.name, Traceparent: c.traceparent, DecidedBy: c.name}
+	if failure != nil {
+		r.Outcome, r.Error = string(tool.Failed), failure.Error()
+	}
+	if connect.CodeOf(failure) == connect.CodePermissionDenied {
+		r.Decision, r.DecidedBy, r.Outcome = "deny", "the server", string(tool.Denied)
+	}
+	err := s.trail.Event(ctx, r, name, arguments)
+	if err != nil {
+		s.Logger.Error("cannot write an audit record", "tool", name, "error", err)
+	}
+	return err
 }

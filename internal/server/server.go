@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,9 +18,9 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image/checkpoint"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
-	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
@@ -45,20 +46,23 @@ type Options struct {
 
 // Server serves one runtime.
 type Server struct {
-	api.UnimplementedMittenServiceHandler
 	Options
-	quotas    config.Quotas
-	folders   []config.Folder
-	queue     approval.Queue
-	trail     *audit.Log
-	history   *history.Store
-	metrics   *metrics
-	clients   connections
-	anonymous *anonymous
-	ports     ports
+	quotas      config.Quotas
+	folders     []config.Folder
+	queue       approval.Queue
+	trail       *audit.Log
+	history     *history.Store
+	checkpoints checkpoint.Store
+	metrics     *metrics
+	clients     connections
+	anonymous   *anonymous
+	ports       ports
 	// lastBlamed is when a user was last found to be filling the disk, in nanoseconds since 1970.
 	lastBlamed atomic.Int64
 	started    time.Time
+	// private is a private server's folder. unusedLayers says that a session may have left some.
+	private      *os.File
+	unusedLayers atomic.Bool
 	// readTimeout is how long a client may keep the server waiting for its next bytes.
 	readTimeout time.Duration
 
@@ -81,17 +85,10 @@ type Server struct {
 
 // New checks the options, and returns a server that does not listen yet.
 func New(o Options) (*Server, error) {
-	q := o.Config.Serve.Quotas
-	if o.Workspace != "" { // a private server has no other user to make room for
-		q.ConcurrentCalls = cmp.Or(q.ConcurrentCalls, 1024)
-	}
 	s := &Server{
 		Options: o, queue: approval.Queue{DB: o.DB}, trail: audit.New(o.DB, audit.Retention(o.Config.Audit)), readTimeout: 10 * time.Second,
 		history: config.HistoryIn(o.Config, hostfs.Real(o.State)), started: time.Now(), users: map[string]*user{}, sessions: map[string]*userSession{},
-		quotas: config.Quotas{
-			Sessions: cmp.Or(q.Sessions, 100), ConcurrentCalls: cmp.Or(q.ConcurrentCalls, 32),
-			RequestsPerSecond: cmp.Or(q.RequestsPerSecond, 1000), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),
-		},
+		quotas: quotasOf(o), checkpoints: o.Runtime.Checkpoints(),
 	}
 	s.clients.all, s.clients.anonymous.most = map[net.Conn]*connection{}, maxAnonymous()
 	s.anonymous, s.ports.open, s.ports.links = newAnonymous(), map[*port]bool{}, map[string]*link{}
@@ -105,15 +102,38 @@ func New(o Options) (*Server, error) {
 	return s, err
 }
 
+// quotasOf fills in the defaults. A private server has no other user to make room for.
+func quotasOf(o Options) config.Quotas {
+	q, usual := o.Config.Serve.Quotas, config.Quotas{Sessions: 100, ConcurrentCalls: 32, QueuedCalls: 512, Checkpoints: 1000, RequestsPerSecond: 1000}
+	if o.Workspace != "" {
+		usual = config.Quotas{Sessions: 10_000, ConcurrentCalls: 1024, QueuedCalls: 10_000, Checkpoints: 10_000, RequestsPerSecond: 100_000}
+	}
+	return config.Quotas{
+		Sessions: cmp.Or(q.Sessions, usual.Sessions), ConcurrentCalls: cmp.Or(q.ConcurrentCalls, usual.ConcurrentCalls),
+		QueuedCalls: cmp.Or(q.QueuedCalls, usual.QueuedCalls), Checkpoints: cmp.Or(q.Checkpoints, usual.Checkpoints),
+		RequestsPerSecond: cmp.Or(q.RequestsPerSecond, usual.RequestsPerSecond), Disk: cmp.Or(q.Disk, config.Size(10*policy.GiB)),
+	}
+}
+
 // Serve answers requests until ctx ends. Then it takes no more, lets running
 // calls finish for as long as serve.drain allows, and ends the rest.
-func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
+	if !s.shared() {
+		if s.private, err = hostfs.Claim(privateFolders(s.State)); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, s.closePrivate()) }()
+	}
 	s.ports.base = s.baseURL(listener.Addr())
 	s.work.Go(s.watchTokens)
+	s.work.Go(s.watchExpiry)
+	s.work.Go(s.watchLayers)
+	s.work.Go(s.sweepPrivate)
 	web := &http.Server{
 		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,
 		ReadHeaderTimeout: s.readTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
-		HTTP2:    &http.HTTP2Config{SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.readTimeout},
+		// With fewer streams, calls that wait would keep a client from cancelling or approving one.
+		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 2 * s.mostOpen(), SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.readTimeout},
 		ErrorLog: slog.NewLogLogger(s.Logger.Handler(), slog.LevelInfo),
 	}
 	web.Protocols.SetHTTP1(true)
@@ -121,7 +141,6 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	web.Protocols.SetUnencryptedHTTP2(true)
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
-	var err error
 	select {
 	case err = <-failed:
 	case <-ctx.Done():

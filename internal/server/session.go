@@ -7,11 +7,14 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"connectrpc.com/connect"
 
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/image/layer"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/mcpserver"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/session/grant"
@@ -27,8 +30,10 @@ const defaultSession = "default"
 // userSession lasts until a client closes it. The runtime's session beneath it ends
 // with the server, at an idle time or over a quota, and the next call opens another.
 type userSession struct {
-	record store.Session
-	user   *user
+	// record is as it was loaded. updated, once set, has the fields that have changed since: see stored.
+	record  store.Session
+	updated atomic.Pointer[store.Session]
+	user    *user
 
 	mu      sync.Mutex
 	running *session.Session
@@ -36,7 +41,9 @@ type userSession struct {
 	abort context.CancelCauseFunc
 	// fresh says that it has never run.
 	fresh, closed bool
-	inflight      map[string]*inflightCall
+	// base is a checkpoint's, until the volume has been made from it.
+	base     *layer.Base
+	inflight map[string]*inflightCall
 	// endpoints serve /mcp, by whether their callers may approve.
 	endpoints map[bool]*mcpserver.Endpoint
 }
@@ -45,18 +52,35 @@ func noSession(ref string) error {
 	return status(connect.CodeNotFound, "there is no session %.80q", ref)
 }
 
+// stored returns the session as the database has it now.
+func (one *userSession) stored() store.Session { return *cmp.Or(one.updated.Load(), &one.record) }
+
+// update needs the session's lock.
+func (s *Server) update(ctx context.Context, one *userSession, next store.Session) error {
+	err := s.Own.UpdateSession(context.WithoutCancel(ctx), next)
+	if err == nil {
+		one.updated.Store(&next)
+	}
+	return s.failure(err)
+}
+
 // use returns the caller's session of that id or name, running.
 func (s *Server) use(ctx context.Context, ref string) (*userSession, *session.Session, error) {
-	found, err := s.find(ctx, ref)
+	found, err := s.own(ctx, ref)
 	if err != nil {
 		return nil, nil, err
 	}
-	// An admin may see and stop another's session, but never act in it.
-	if found.user != callerOf(ctx).user {
-		return nil, nil, noSession(ref)
-	}
-	running, err := s.open(found)
+	running, err := s.open(ctx, found)
 	return found, running, err
+}
+
+// own returns a session of the caller's own. An admin may see and stop another's, but never act in it.
+func (s *Server) own(ctx context.Context, ref string) (*userSession, error) {
+	found, err := s.find(ctx, ref)
+	if err == nil && found.user != callerOf(ctx).user {
+		return nil, noSession(ref)
+	}
+	return found, err
 }
 
 // find returns a session that the caller oversees.
@@ -69,8 +93,11 @@ func (s *Server) find(ctx context.Context, ref string) (*userSession, error) {
 			found, err = s.load(ctx, named.ID)
 		}
 	}
+	if err == nil && expired(found.stored()) {
+		err = store.ErrNotFound
+	}
 	if errors.Is(err, store.ErrNotFound) && ref == defaultSession {
-		if found, err = s.create(ctx, store.Session{Name: ref}); connect.CodeOf(err) == connect.CodeAlreadyExists {
+		if found, err = s.create(ctx, store.Session{Name: ref, Folder: s.Workspace, Image: s.Config.Image}, nil); connect.CodeOf(err) == connect.CodeAlreadyExists {
 			return s.find(ctx, ref) // another request was quicker
 		}
 	}
@@ -100,8 +127,17 @@ func (s *Server) load(ctx context.Context, id string) (*userSession, error) {
 	return s.sessions[id], nil
 }
 
-// open returns the runtime's session, and opens one if the last has ended.
-func (s *Server) open(one *userSession) (*session.Session, error) {
+// open returns the runtime's session, with its files in place.
+func (s *Server) open(ctx context.Context, one *userSession) (*session.Session, error) {
+	running, err := s.run(one)
+	if err != nil {
+		return nil, err
+	}
+	return running, s.prepare(ctx, one, running)
+}
+
+// run returns the runtime's session, and opens one if the last has ended.
+func (s *Server) run(one *userSession) (*session.Session, error) {
 	one.mu.Lock()
 	defer one.mu.Unlock()
 	// The last must be gone first, or its clean-up would take the next one's grants, and a close would miss it.
@@ -119,21 +155,28 @@ func (s *Server) open(one *userSession) (*session.Session, error) {
 	case one.live():
 		return one.running, nil
 	}
-	r := one.record
+	r := one.stored()
 	p, err := s.policyOf(r)
 	if err != nil {
 		return nil, err
 	}
-	if r.Folder == "" {
-		if err := os.MkdirAll(p.Workspace, 0o700); err != nil {
+	if r.FromCheckpoint && one.base == nil && !volume.Exists(s.State, r.ID) {
+		return nil, status(connect.CodeFailedPrecondition, "the server stopped before the session had its files: close it, and make another")
+	}
+	if r.Folder == "" || r.Image != "" && !s.shared() {
+		if err := os.MkdirAll(s.folderOf(r), 0o700); err != nil {
 			return nil, s.failure(err)
 		}
 	}
 	life, abort := context.WithCancelCause(context.Background())
 	one.abort = abort
 	terms := session.Terms{
-		Workspace: p.Workspace, Policy: &p, User: r.User, ID: r.ID, Resumed: !one.fresh, Apart: s.shared(), Life: life,
-		Admit: one.user.admit, MaxCalls: s.quotas.ConcurrentCalls, Observe: s.observer(r),
+		Workspace: p.Workspace, Policy: &p, User: r.User, ID: r.ID, Resumed: !one.fresh, Apart: s.shared() || r.Folder == "", Life: life,
+		Own: r.Folder == "", Lasting: s.lasting(), Base: one.base, Workdir: r.Workdir, Env: entriesOfEnv(r.Env),
+		Admit: one.admit, MaxCalls: s.quotas.ConcurrentCalls, Observe: s.observer(r),
+	}
+	if one.base == nil {
+		terms.Image = r.Image
 	}
 	if s.shared() { // a private server has no address that a browser could open
 		terms.Publish = one.publish
@@ -151,7 +194,11 @@ func (s *Server) open(one *userSession) (*session.Session, error) {
 
 // policyOf narrows today's config, so a session never keeps a grant that the operator has taken away.
 func (s *Server) policyOf(r store.Session) (policy.Policy, error) {
-	if err := s.allowFolder(r); err != nil {
+	allowImage := s.allowImage
+	if r.FromCheckpoint {
+		allowImage = s.allowSystem
+	}
+	if err := cmp.Or(s.allowFolder(r), allowImage(r.Image), s.allowEnv(r.Env)); err != nil {
 		return policy.Policy{}, err
 	}
 	c := *s.Config
@@ -159,7 +206,7 @@ func (s *Server) policyOf(r store.Session) (policy.Policy, error) {
 		c.Workspace = "read"
 	}
 	p := c.PolicyFor(s.workspaceOf(r))
-	if s.shared() && r.Folder == "" && p.Limits.FileSize == 0 {
+	if s.shared() && (r.Folder == "" || cmp.Or(r.Image, c.Image) != "") && p.Limits.FileSize == 0 {
 		// One fallocate would take the disk before any watch could look. A writer that takes its time meets the quota first.
 		p.Limits.FileSize = 2 * policy.Size(s.quotas.Disk)
 	}

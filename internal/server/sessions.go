@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"path"
 	"path/filepath"
 	"time"
 
@@ -13,7 +14,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mitten/mitten/internal/display"
-	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/image/layer"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
@@ -27,38 +29,103 @@ const (
 
 // CreateSession opens a session for the caller.
 func (s *Server) CreateSession(ctx context.Context, r *api.CreateSessionRequest) (*api.CreateSessionResponse, error) {
-	record := store.Session{Name: r.Name, ReadOnly: r.ReadOnly}
-	if r.Name != "" && !token.IsName(r.Name) {
-		return nil, status(connect.CodeInvalidArgument, "%.80q cannot name a session: %s", r.Name, token.NameRule)
+	ttl, err := ttlOf(r.Ttl)
+	if err != nil {
+		return nil, err
 	}
-	if r.Folder != "" {
+	record, err := s.recordOf(r)
+	if err != nil {
+		return nil, err
+	}
+	var base *layer.Base
+	if r.Checkpoint != "" {
+		c, release, err := s.findCheckpoint(ctx, r.Checkpoint)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		base = &c.Base
+		inherit(&record, c)
+	} else if record.Image != "" {
+		// Before the session exists, so that a pull takes none of its time to live.
+		record.User = callerOf(ctx).name
+		if err := s.check(record); err != nil {
+			return nil, err
+		}
+		if err := s.pull(ctx, record.Image); err != nil {
+			return nil, err
+		}
+	}
+	if ttl > 0 {
+		record.Expires = time.Now().Add(ttl)
+	}
+	one, err := s.start(ctx, record, base)
+	if err != nil {
+		return nil, err
+	}
+	return &api.CreateSessionResponse{Session: s.describe(ctx, one.stored())}, nil
+}
+
+func (s *Server) recordOf(r *api.CreateSessionRequest) (record store.Session, err error) {
+	record = store.Session{Name: r.Name, ReadOnly: r.ReadOnly, Env: r.Env, Labels: r.Labels, Image: s.Config.Image}
+	switch {
+	case r.Checkpoint != "" && r.Image+r.Folder != "":
+		return record, status(connect.CodeInvalidArgument, "a checkpoint has its own image and workspace: give neither image nor folder with it")
+	case r.Folder != "":
 		record.Folder = filepath.Clean(r.Folder)
+	case r.Image+r.Checkpoint == "":
+		record.Folder = s.Workspace
+	}
+	if r.Image != "" {
+		if record.Image, err = s.imageOf(r.Image); err != nil {
+			return record, err
+		}
+	}
+	if r.Workdir != "" {
+		if err := volume.CheckWorkdir(r.Workdir); err != nil {
+			return record, status(connect.CodeInvalidArgument, "%v", err)
+		}
+		record.Workdir = path.Clean(r.Workdir)
 	}
 	if len(r.Policy.GetFields()) > 0 {
 		block, err := json.Marshal(r.Policy.AsMap())
 		if err != nil || len(block) > maxPolicy {
-			return nil, status(connect.CodeInvalidArgument, "policy: it must be JSON of at most %d KiB", maxPolicy>>10)
+			return record, status(connect.CodeInvalidArgument, "policy: it must be JSON of at most %d KiB", maxPolicy>>10)
 		}
 		record.Policy = string(block)
 	}
-	one, err := s.create(ctx, record)
+	return record, nil
+}
+
+// start makes a session and opens it, or leaves nothing. The caller holds the layers of base.
+func (s *Server) start(ctx context.Context, r store.Session, base *layer.Base) (*userSession, error) {
+	one, err := s.create(ctx, r, base)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.open(one); err != nil {
+	if _, err := s.open(ctx, one); err != nil {
 		return nil, errors.Join(err, s.remove(ctx, one))
 	}
-	return &api.CreateSessionResponse{Session: s.describe(ctx, one.record)}, nil
+	return one, nil
 }
 
-func (s *Server) create(ctx context.Context, r store.Session) (*userSession, error) {
+// check says why there can be no such session.
+func (s *Server) check(r store.Session) error {
+	if r.Name != "" && !token.IsName(r.Name) {
+		return status(connect.CodeInvalidArgument, "%.80q cannot name a session: %s", r.Name, token.NameRule)
+	}
+	_, err := s.policyOf(r)
+	return cmp.Or(checkLabels(r.Labels), err)
+}
+
+func (s *Server) create(ctx context.Context, r store.Session, base *layer.Base) (*userSession, error) {
 	c := callerOf(ctx)
-	r.ID, r.User, r.Created, r.Folder = rand.Text(), c.name, time.Now(), cmp.Or(r.Folder, s.Workspace)
-	if _, err := s.policyOf(r); err != nil {
+	r.ID, r.User, r.Created, r.FromCheckpoint = rand.Text(), c.name, time.Now(), base != nil
+	if err := s.check(r); err != nil {
 		return nil, err
 	}
 	// Known before it is stored, so that no request takes it for an old one.
-	one := &userSession{record: r, user: c.user, fresh: true, inflight: map[string]*inflightCall{}}
+	one := &userSession{record: r, user: c.user, fresh: true, base: base, inflight: map[string]*inflightCall{}}
 	s.mu.Lock()
 	s.sessions[r.ID] = one
 	s.mu.Unlock()
@@ -90,24 +157,29 @@ func (s *Server) GetSession(ctx context.Context, r *api.GetSessionRequest) (*api
 	if err != nil {
 		return nil, err
 	}
-	return &api.GetSessionResponse{Session: s.describe(ctx, one.record)}, nil
+	return &api.GetSessionResponse{Session: s.describe(ctx, one.stored())}, nil
 }
 
 // ListSessions describes those that the caller oversees.
-func (s *Server) ListSessions(ctx context.Context, _ *api.ListSessionsRequest) (*api.ListSessionsResponse, error) {
+func (s *Server) ListSessions(ctx context.Context, r *api.ListSessionsRequest) (*api.ListSessionsResponse, error) {
 	records, err := s.Own.Sessions(ctx, callerOf(ctx).filter())
 	if err != nil {
 		return nil, s.failure(err)
 	}
 	list := new(api.ListSessionsResponse)
 	for _, record := range records {
-		list.Sessions = append(list.Sessions, s.describe(ctx, record))
+		if !expired(record) && hasLabels(record.Labels, r.Labels) {
+			list.Sessions = append(list.Sessions, s.describe(ctx, record))
+		}
 	}
 	return list, nil
 }
 
 func (s *Server) describe(ctx context.Context, r store.Session) *api.Session {
-	out := &api.Session{Id: r.ID, Name: r.Name, User: r.User, Workspace: text(s.workspaceOf(r)), Created: timestamppb.New(r.Created)}
+	out := &api.Session{
+		Id: r.ID, Name: r.Name, User: r.User, Workspace: text(cmp.Or(r.Workdir, s.workspaceOf(r))), Created: timestamppb.New(r.Created),
+		Image: text(r.Image), Labels: r.Labels, Expires: timestampOf(r.Expires),
+	}
 	s.mu.Lock()
 	one := s.sessions[r.ID]
 	s.mu.Unlock()
@@ -135,9 +207,14 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 	if err != nil {
 		return nil, err
 	}
-	err = s.remove(ctx, one)
-	s.recordClose(context.WithoutCancel(ctx), one.record, err)
-	return new(api.CloseSessionResponse), err
+	return new(api.CloseSessionResponse), s.close(ctx, one, callerOf(ctx).name, "it was closed")
+}
+
+func (s *Server) close(ctx context.Context, one *userSession, by, why string) error {
+	err := s.remove(ctx, one)
+	s.recordClose(context.WithoutCancel(ctx), one.record, by, why, err)
+	s.Logger.Info("session closed", "user", one.record.User, "session", one.record.ID, "by", by)
+	return err
 }
 
 // remove takes the record last, so that a crash leaves no files that belong to nobody.
@@ -145,19 +222,12 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	ctx = context.WithoutCancel(ctx)
 	err := errors.Join(one.end(), s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
+	err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
 	if one.record.Folder == "" {
-		err = errors.Join(err, s.history.Forget(s.placeOf(one.record)))
+		s.unusedLayers.Store(true)
 	}
-	for _, dir := range s.foldersOf(one.record) {
-		err = errors.Join(err, hostfs.RemoveTree(dir))
-	}
-	err = errors.Join(err, s.Own.RemoveSession(ctx, one.record.ID))
 	s.forget(one)
-	if one.user.room() < 0 {
-		one.user.measureDisk()
-	}
-	one.user.watchDisk()
-	s.Logger.Info("session closed", "user", one.record.User, "session", one.record.ID, "by", callerOf(ctx).name)
+	one.user.noteFreed()
 	return s.failure(err)
 }
 

@@ -21,6 +21,7 @@ import (
 // belongings are one user's things, for another to reach for.
 type belongings struct {
 	session, doomed, workspace, process, approval, call, exec, entry string
+	spare, checkpoint, token                                         string
 }
 
 // canary is in every name and text that the owner chose.
@@ -66,6 +67,9 @@ var rpcs = map[string]attempt{
 	"PreviewClose": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return does(c.PreviewClose(ctx, &api.PreviewCloseRequest{Session: b.session}))
 	},
+	"RenewSession": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.RenewSession(ctx, &api.RenewSessionRequest{Session: b.session}))
+	},
 	"StopProcess": func(ctx context.Context, c *client, b belongings) (bool, error) {
 		return does(c.StopProcess(ctx, &api.StopProcessRequest{Session: b.session, Process: b.process}))
 	},
@@ -86,8 +90,31 @@ var rpcs = map[string]attempt{
 		return reply.GetCancelled(), err
 	},
 	"RepairHistory": nil,
-	"RenewSession":  nil, "CreateCheckpoint": nil, "RestoreSession": nil, "ForkSession": nil, "ListCheckpoints": nil, "DeleteCheckpoint": nil,
-	"ExportCheckpoint": nil, "ImportCheckpoint": nil, "CreateToken": nil, "ListTokens": nil, "RevokeToken": nil,
+	"CreateCheckpoint": func(_ context.Context, c *client, b belongings) (bool, error) {
+		return does(c.checkpoint(b.spare, ""))
+	},
+	"RestoreSession": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		own := c.open(&api.CreateSessionRequest{}).Id
+		if reached, _ := does(c.CreateSession(ctx, &api.CreateSessionRequest{Checkpoint: b.checkpoint})); reached && c.token != b.token {
+			return true, nil
+		}
+		return does(c.RestoreSession(ctx, &api.RestoreSessionRequest{Session: own, Checkpoint: b.checkpoint}))
+	},
+	"ForkSession": func(ctx context.Context, c *client, b belongings) (bool, error) {
+		return does(c.ForkSession(ctx, &api.ForkSessionRequest{Session: b.spare}))
+	},
+	"ListCheckpoints": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		return sees(c.ListCheckpoints(ctx, &api.ListCheckpointsRequest{}))
+	},
+	"DeleteCheckpoint": func(ctx context.Context, c *client, _ belongings) (bool, error) {
+		return does(c.DeleteCheckpoint(ctx, &api.DeleteCheckpointRequest{Checkpoint: "doomed"}))
+	},
+	"ExportCheckpoint": func(_ context.Context, c *client, b belongings) (bool, error) {
+		return does(c.export(b.checkpoint))
+	},
+	"ImportCheckpoint": nil,
+	// TestOnlyAnAdminManagesTokens has these.
+	"CreateToken": nil, "ListTokens": nil, "RevokeToken": nil,
 	"UploadFile": func(_ context.Context, c *client, b belongings) (bool, error) {
 		result, err := c.upload(b.session, "sent", []byte("x"))
 		return result.GetOk(), err
@@ -189,6 +216,10 @@ mcp_servers:
 	b = belongings{session: session.Id, workspace: session.Workspace, doomed: owner.open(&api.CreateSessionRequest{}).Id, call: "long"}
 	owner.sh(b.session, "echo "+canary+" | tee note doomed ~/kept")
 	b.entry = owner.call(shell(b.session, "echo "+canary+" > draft")).Id
+
+	b.spare, b.token = owner.open(&api.CreateSessionRequest{}).Id, owner.token
+	b.checkpoint = must(owner.checkpoint(b.spare, canary)).Checkpoint.Id
+	must(owner.checkpoint(b.spare, "doomed"))
 
 	started := owner.output(request(b.session, "process:start", object{"command": "python3 -m http.server 8000", "publish": []int{8000}}))
 	b.process = started["id"].(string)
@@ -301,6 +332,11 @@ func TestAdminOverseesButDoesNotAct(t *testing.T) {
 	for _, name := range []string{"ListTools", "CallTool", "StreamCall", "Dispatch", "UploadFile", "DownloadFile", "StatFile", "ListFolder", "MakeFolder", "MoveFile", "Exec", "WriteStdin", "SignalExec"} {
 		_, err := rpcs[name](t.Context(), admin, b)
 		wantStatus(t, err, connect.CodeNotFound, "no session")
+	}
+	for _, name := range []string{"RenewSession", "CreateCheckpoint", "RestoreSession", "ForkSession", "ListCheckpoints", "DeleteCheckpoint", "ExportCheckpoint"} {
+		if reached, err := rpcs[name](t.Context(), admin, b); reached || err != nil && connect.CodeOf(err) != connect.CodeNotFound {
+			t.Errorf("%s lets an admin reach the owner's things (%v): %v", name, reached, err)
+		}
 	}
 }
 

@@ -176,6 +176,7 @@ func (c *call) askNow(ctx context.Context, request approval.Request, binding str
 	if err := c.holdRecord(); err != nil {
 		return approval.Answer{}, err
 	}
+	c.releaseTurn()
 	answer, err := c.wait(ctx, request, asks)
 	granted := errors.Is(err, approval.ErrGranted)
 	switch {
@@ -192,6 +193,9 @@ func (c *call) askNow(ctx context.Context, request approval.Request, binding str
 		return answer, nil
 	}
 	if err := c.grant(ctx, request, answer); err != nil {
+		return approval.Answer{}, err
+	}
+	if err := c.takeTurn(ctx, true); err != nil {
 		return approval.Answer{}, err
 	}
 

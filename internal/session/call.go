@@ -58,6 +58,8 @@ type call struct {
 	begun  bool // the record is in the trail
 	// release ends what holdRecord began.
 	release func()
+	// endTurn is set while the call has one of the server's turns.
+	endTurn func()
 	trace   trace.Call
 	writes  writes
 }
@@ -136,14 +138,10 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		return err
 	}
 	c.args = valid
-	if s.terms.Admit != nil {
-		c.decided("deny", "the server")
-		release, err := s.terms.Admit(c.entry)
-		if err != nil {
-			return err
-		}
-		defer release()
+	if err := c.takeTurn(ctx, false); err != nil {
+		return err
 	}
+	defer c.releaseTurn()
 
 	if s.scope.Origin.Own { // rules on paths need to know where the workspace lies
 		if err := s.Prepare(ctx); err != nil {
@@ -165,6 +163,9 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		return err
 	}
 	if err := c.approve(ctx, intent); err != nil {
+		return err
+	}
+	if err := c.takeTurn(ctx, true); err != nil {
 		return err
 	}
 	if err := c.openRecord(ctx); err != nil {

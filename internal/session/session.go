@@ -66,8 +66,9 @@ type Terms struct {
 	Ceiling *policy.Network
 	// Publish opens a port in place of a listener on the host's loopback.
 	Publish jobs.Publisher
-	// Admit may refuse a valid call, or else returns what to call when that has ended. It lets MaxCalls run at once.
-	Admit    func(tool.Entry) (release func(), err error)
+	// Admit gives a valid call its turn, or refuses it. It lets MaxCalls run at once. A call
+	// releases its turn while it waits for a person, and then asks again.
+	Admit    func(ctx context.Context, entry tool.Entry, again bool) (release func(), err error)
 	MaxCalls int
 	// Observe sees every result.
 	Observe func(Outcome)

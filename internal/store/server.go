@@ -8,11 +8,11 @@ import (
 
 // Server keeps a server's tokens, its sessions and the calls that clients sent under ids.
 type Server interface {
-	// AddSession keeps a new session, unless its user has the most already.
+	// AddSession keeps a new session, unless its user has the most already. One that has expired holds neither a place nor its name.
 	AddSession(ctx context.Context, s Session, most int) error
 	// SessionByID returns a session, or [ErrNotFound].
 	SessionByID(ctx context.Context, id string) (Session, error)
-	// SessionByName returns one of a user's sessions, or [ErrNotFound].
+	// SessionByName returns a user's newest of that name, or [ErrNotFound].
 	SessionByName(ctx context.Context, user, name string) (Session, error)
 	// Sessions lists a user's, or for "" everyone's, oldest first.
 	Sessions(ctx context.Context, user string) ([]Session, error)

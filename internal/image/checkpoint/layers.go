@@ -62,8 +62,8 @@ func (s Store) Hold(c Checkpoint) (release func(), err error) {
 // sizes holds, by a user's folder, the size of each of their layers when they were last counted. A layer never changes.
 var sizes sync.Map
 
-// Bytes is what a user's checkpoints take on the disk. What several share counts once, and a shared image does not count.
-func (s Store) Bytes(user string) (total int64, err error) {
+// Bytes is what a user's checkpoints take on the disk, with the Bases of their volumes. What several share counts once, and a shared image does not count.
+func (s Store) Bytes(user string, bases ...layer.Base) (total int64, err error) {
 	list, err := s.List(user)
 	if err != nil {
 		return 0, err
@@ -72,7 +72,10 @@ func (s Store) Bytes(user string) (total int64, err error) {
 	known, _ := stored.(map[string]int64)
 	counted := map[string]int64{}
 	for _, c := range list {
-		for _, name := range c.Base.Layers {
+		bases = append(bases, c.Base)
+	}
+	for _, base := range bases {
+		for _, name := range base.Layers {
 			if _, again := counted[name]; again || !strings.HasPrefix(name, ownPrefix) {
 				continue
 			}

@@ -113,6 +113,12 @@ func (s Store) List(user string) (list []Checkpoint, err error) {
 	return list, err
 }
 
+// Count is how many a user has.
+func (s Store) Count(user string) (int, error) {
+	files, err := s.files(user)
+	return len(files), err
+}
+
 func (s Store) locate(user, ref string) (file, error) {
 	files, err := s.files(user)
 	if i := slices.IndexFunc(files, func(f file) bool { return f.is(ref) }); i >= 0 {

@@ -110,7 +110,7 @@ func measure(dir string) (size int64, err error) {
 		if err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil || linked[stat.Ino] {
 			return err
 		}
-		size += stat.Blocks * 512
+		size += max(stat.Blocks, 1) * 512 // an empty file takes an inode
 		if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 			return within(dir, name, add)
 		} else if stat.Nlink > 1 {

@@ -18,6 +18,9 @@ import (
 // Prefix begins every token.
 const Prefix = "mitten_"
 
+// IDLength is that of the id which follows.
+const IDLength = 8
+
 // The roles. Each of the first three may do all that the one before it may. The last only reads /metrics.
 const (
 	Agent    = "agent"
@@ -58,7 +61,7 @@ func Check(user, role string) error {
 
 // Issue makes a token and returns its text, of which only a hash is kept. A lifetime of 0 never ends.
 func Issue(ctx context.Context, db store.Store, user, role string, lifetime time.Duration) (string, store.Token, error) {
-	t := store.Token{ID: strings.ToLower(rand.Text()[:8]), User: user, Role: role, Created: time.Now()}
+	t := store.Token{ID: strings.ToLower(rand.Text()[:IDLength]), User: user, Role: role, Created: time.Now()}
 	if err := Check(user, role); err != nil {
 		return "", t, err
 	}

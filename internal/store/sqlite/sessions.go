@@ -38,7 +38,8 @@ const selectSessions = `SELECT id, user, name, folder, policy, read_only, create
 func (db *DB) AddSession(ctx context.Context, s store.Session, most int) error {
 	return db.write(ctx, func(tx *sql.Tx) error {
 		var count, named int
-		err := tx.QueryRow(`SELECT count(*), count(*) FILTER (WHERE name = ?) FROM sessions WHERE user = ?`, s.Name, s.User).Scan(&count, &named)
+		err := tx.QueryRow(`SELECT count(*), count(*) FILTER (WHERE name = ?) FROM sessions WHERE user = ? AND expires NOT BETWEEN 1 AND ?`,
+			s.Name, s.User, s.Created.UnixMilli()).Scan(&count, &named)
 		switch {
 		case err != nil:
 			return err
@@ -60,7 +61,7 @@ func (db *DB) SessionByID(ctx context.Context, id string) (store.Session, error)
 }
 
 func (db *DB) SessionByName(ctx context.Context, user, name string) (store.Session, error) {
-	return first(query(ctx, db, scanSession, selectSessions+`WHERE user = ? AND name = ?`, user, name))
+	return first(query(ctx, db, scanSession, selectSessions+`WHERE user = ? AND name = ? ORDER BY rowid DESC`, user, name))
 }
 
 func (db *DB) Sessions(ctx context.Context, user string) ([]store.Session, error) {

@@ -34,5 +34,5 @@ export function losses(session, { workspace, history, home, calls, processes, re
     ["Calls", calls > 0 ? lost(count(calls, "call"), " under way will be stopped.") : "None is under way."],
     ["Processes", processes > 0 ? lost(count(processes, "running process", "running processes"), " will be stopped.") : "None runs."],
     ["Approvals", requests > 0 || approvedScopes.length > 0 ? approvals : "None is lost."],
-    ["Also lost", ["What is in ", h("code", "/tmp"), ", and the state of any REPL."]]);
+    ["Also lost", [session.image ? "All that it changed in its image, what is in " : "What is in ", h("code", "/tmp"), ", and the state of any REPL."]]);
 }

@@ -16,6 +16,7 @@ from ._session import Session
 from ._types import (
     Change,
     Changes,
+    Checkpoint,
     Diff,
     Error,
     Event,
@@ -26,6 +27,7 @@ from ._types import (
     Output,
     Progress,
     Result,
+    Token,
     Tool,
     ToolError,
 )
@@ -40,6 +42,7 @@ __all__ = [
     "AsyncSession",
     "Change",
     "Changes",
+    "Checkpoint",
     "Chunk",
     "Client",
     "Completed",
@@ -57,6 +60,7 @@ __all__ = [
     "Progress",
     "Result",
     "Session",
+    "Token",
     "Tool",
     "ToolError",
     "arun_agent",

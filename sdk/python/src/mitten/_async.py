@@ -9,7 +9,8 @@ from collections.abc import (
     Iterable,
     Mapping,
 )
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from datetime import datetime
+from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._approval import Approver
 from ._async_programs import AsyncPrograms, each
@@ -17,7 +18,19 @@ from ._caller import in_thread
 from ._client import Client
 from ._local import StrPath
 from ._session import Session
-from ._types import Diff, Event, Format, HistoryEntry, Messages, Result, Tool
+from ._types import (
+    Checkpoint,
+    Diff,
+    Event,
+    Format,
+    HistoryEntry,
+    Messages,
+    Result,
+    Role,
+    Seconds,
+    Token,
+    Tool,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -50,7 +63,19 @@ class AsyncSession(AsyncPrograms):
         """The same session, for code that blocks."""
         self.id = session.id
         self.name = session.name
-        self.workspace = session.workspace
+        self.labels = session.labels
+
+    @property
+    def workspace(self) -> str:
+        return self.sync.workspace
+
+    @property
+    def image(self) -> str:
+        return self.sync.image
+
+    @property
+    def expires(self) -> datetime | None:
+        return self.sync.expires
 
     async def __aenter__(self) -> "Self":
         return self
@@ -60,6 +85,26 @@ class AsyncSession(AsyncPrograms):
 
     async def close(self) -> None:
         await asyncio.shield(in_thread(self.sync.close))
+
+    async def renew(self, ttl: Seconds | None) -> None:
+        await in_thread(lambda: self.sync.renew(ttl))
+
+    async def checkpoint(self, name: str | None = None) -> Checkpoint:
+        return await in_thread(lambda: self.sync.checkpoint(name))
+
+    async def restore(self, checkpoint: Checkpoint | str) -> None:
+        await in_thread(lambda: self.sync.restore(checkpoint))
+
+    def fork(
+        self,
+        *,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        ttl: Seconds | None = None,
+    ) -> Opening["AsyncSession"]:
+        return Opening(
+            lambda: AsyncSession(self.sync.fork(name=name, labels=labels, ttl=ttl))
+        )
 
     async def tools(
         self, format: Format, *, only: Iterable[str] = (), limit: int = 0
@@ -186,6 +231,12 @@ class AsyncClient:
         folder: StrPath | None = None,
         policy: Mapping[str, Any] | None = None,
         read_only: bool = False,
+        image: str | None = None,
+        checkpoint: Checkpoint | str | None = None,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        ttl: Seconds | None = None,
     ) -> Opening[AsyncSession]:
         return Opening(
             lambda: AsyncSession(
@@ -195,6 +246,12 @@ class AsyncClient:
                     folder=folder,
                     policy=policy,
                     read_only=read_only,
+                    image=image,
+                    checkpoint=checkpoint,
+                    workdir=workdir,
+                    env=env,
+                    labels=labels,
+                    ttl=ttl,
                 )
             )
         )
@@ -204,5 +261,35 @@ class AsyncClient:
     ) -> Opening[AsyncSession]:
         return Opening(lambda: AsyncSession(self.sync.attach(session, approve=approve)))
 
-    async def sessions(self) -> list[AsyncSession]:
-        return [AsyncSession(found) for found in await in_thread(self.sync.sessions)]
+    async def sessions(
+        self, *, labels: Mapping[str, str] | None = None
+    ) -> list[AsyncSession]:
+        found = await in_thread(lambda: self.sync.sessions(labels=labels))
+        return [AsyncSession(session) for session in found]
+
+    async def checkpoints(self) -> list[Checkpoint]:
+        return await in_thread(self.sync.checkpoints)
+
+    async def delete_checkpoint(self, checkpoint: Checkpoint | str) -> None:
+        await in_thread(lambda: self.sync.delete_checkpoint(checkpoint))
+
+    async def export_checkpoint(
+        self, checkpoint: Checkpoint | str, to: StrPath | IO[bytes]
+    ) -> None:
+        await in_thread(lambda: self.sync.export_checkpoint(checkpoint, to))
+
+    async def import_checkpoint(
+        self, source: StrPath | IO[bytes], *, name: str | None = None
+    ) -> Checkpoint:
+        return await in_thread(lambda: self.sync.import_checkpoint(source, name=name))
+
+    async def create_token(
+        self, user: str, role: Role = "agent", *, ttl: Seconds | None = None
+    ) -> Token:
+        return await in_thread(lambda: self.sync.create_token(user, role, ttl=ttl))
+
+    async def tokens(self) -> list[Token]:
+        return await in_thread(self.sync.tokens)
+
+    async def revoke_token(self, token: Token | str) -> None:
+        await in_thread(lambda: self.sync.revoke_token(token))

@@ -7,7 +7,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 import grpc
@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 from . import _caller
 from ._local import LocalServer
 from ._types import MittenError
+from .v1 import mitten_pb2 as pb
 
 M = TypeVar("M", bound=Message)
 
@@ -113,6 +114,41 @@ class Connection:
         """Makes a unary request, which must be safe to repeat."""
         (answer,) = self.stream(method, request, reply, timeout=timeout, token=token)
         return answer
+
+    def ask_once(self, method: str, request: Message, reply: type[M]) -> M:
+        """Makes a unary request that must not be repeated, once the server is there."""
+
+        def attempt() -> M:
+            (answer,) = self.once(method, request, reply)
+            return answer
+
+        self.wait_for_server()
+        return self.patiently(attempt)
+
+    def wait_for_server(self) -> None:
+        """Waits out an outage, before a request that cannot be sent again."""
+        self.ask("GetIdentity", pb.GetIdentityRequest(), pb.GetIdentityResponse)
+
+    def make_session(
+        self,
+        method: str,
+        request: pb.CreateSessionRequest | pb.ForkSessionRequest,
+        reply: type[pb.CreateSessionResponse] | type[pb.ForkSessionResponse],
+    ) -> pb.Session:
+        """Has no deadline, since the reply may wait for a pull."""
+        # A name tells whether an attempt whose reply was lost made the session.
+        named, request.name = bool(request.name), request.name or uuid.uuid4().hex
+        try:
+            made: Any = self.ask(method, request, reply)
+            return cast(pb.Session, made.session)
+        except MittenError as error:
+            if named or error.code != "already_exists":
+                raise
+        return self.find_session(request.name)
+
+    def find_session(self, session: str) -> pb.Session:
+        request = pb.GetSessionRequest(session=session)
+        return self.ask("GetSession", request, pb.GetSessionResponse).session
 
     def stream(
         self,

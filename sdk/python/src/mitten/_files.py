@@ -164,7 +164,7 @@ class Files(SessionBase):
         request = pb.DownloadFileRequest(
             session=self.id, path=os.fspath(path), folder=folder
         )
-        self._await_server()
+        self._connection.wait_for_server()
         for last_try in (False, True):
             replies = self._open(
                 "DownloadFile", lambda: request, pb.DownloadFileResponse
@@ -189,16 +189,11 @@ class Files(SessionBase):
             (answer,) = self._open(method, request, reply)
             return cast(_Reply, answer).result
 
-        self._await_server()
+        self._connection.wait_for_server()
         result = attempt()
         if self._ask_about(result):
             result = attempt()
         return result_from(result).unwrap()
-
-    def _await_server(self) -> None:
-        # A transfer has no id to be sent again under, so only this waits out an outage.
-        request = pb.GetIdentityRequest()
-        self._connection.ask("GetIdentity", request, pb.GetIdentityResponse)
 
     def _ask_about(self, result: pb.Result) -> bool:
         """Settles the approval that a result needs, and says whether to try again."""

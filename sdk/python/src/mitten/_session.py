@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import json
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ._approval import Answer, Approver, consult
@@ -13,6 +14,7 @@ from ._exec import Programs
 from ._files import Files
 from ._local import StrPath
 from ._types import (
+    Checkpoint,
     Diff,
     Event,
     Format,
@@ -22,14 +24,19 @@ from ._types import (
     Output,
     Progress,
     Result,
+    Seconds,
     Tool,
 )
 from ._wire import (
+    checkpoint_from,
     dump_arguments,
+    dump_checkpoint,
     dump_messages,
     dump_paths,
     dump_reply,
+    dump_ttl,
     entry_from,
+    expiry_of,
     put_back,
     result_from,
     set_aside,
@@ -58,11 +65,20 @@ class Session(Programs, Files):
     ) -> None:
         self.id: str = session.id
         self.name: str = session.name
-        self.workspace: str = session.workspace
+        self.labels: dict[str, str] = dict(session.labels)
+        self._update(session)
         self._connection = connection
         self._approve = approve
         self._approver_token = approver_token
         self._owned = owned
+
+    def _update(self, session: pb.Session) -> None:
+        self.workspace: str = session.workspace
+        """Where commands see the workspace."""
+        self.image: str = session.image
+        """Empty on the host's system."""
+        self.expires: datetime | None = expiry_of(session)
+        """When the server closes it, as of this object's last request about that."""
 
     def __enter__(self) -> "Self":
         return self
@@ -79,6 +95,51 @@ class Session(Programs, Files):
             request = pb.CloseSessionRequest(session=self.id)
             with ignoring("not_found"):
                 self._connection.ask("CloseSession", request, pb.CloseSessionResponse)
+
+    def renew(self, ttl: Seconds | None) -> None:
+        """Has the server close the session `ttl` from now, or with None never."""
+        request = pb.RenewSessionRequest(session=self.id, ttl=dump_ttl(ttl))
+        reply = self._connection.ask("RenewSession", request, pb.RenewSessionResponse)
+        self._update(reply.session)
+
+    def checkpoint(self, name: str | None = None) -> Checkpoint:
+        """Keeps the session's files, but not its processes. That outlasts the session.
+
+        It needs a workspace that the server made.
+        """
+        request = pb.CreateCheckpointRequest(session=self.id, name=name)
+        reply = self._connection.ask_once(
+            "CreateCheckpoint", request, pb.CreateCheckpointResponse
+        )
+        return checkpoint_from(reply.checkpoint)
+
+    def restore(self, checkpoint: Checkpoint | str) -> None:
+        """Ends the session's processes, and replaces its files with a checkpoint's."""
+        request = pb.RestoreSessionRequest(
+            session=self.id, checkpoint=dump_checkpoint(checkpoint)
+        )
+        reply = self._connection.ask_once(
+            "RestoreSession", request, pb.RestoreSessionResponse
+        )
+        self._update(reply.session)
+
+    def fork(
+        self,
+        *,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        ttl: Seconds | None = None,
+    ) -> "Session":
+        """Makes a session with this one's files and settings, but no processes.
+
+        `labels` add to this one's. With no `ttl`, it expires when this one would.
+        """
+        request = pb.ForkSessionRequest(
+            session=self.id, name=name, labels=labels, ttl=dump_ttl(ttl)
+        )
+        connection = self._connection
+        made = connection.make_session("ForkSession", request, pb.ForkSessionResponse)
+        return Session(connection, made, self._approve, self._approver_token, True)
 
     def tools(
         self, format: Format, *, only: Iterable[str] = (), limit: int = 0

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 Format = Literal["openai", "responses", "anthropic", "gemini"]
+Role = Literal["agent", "approver", "admin", "metrics"]
+Seconds = float | timedelta
 
 
 class MittenError(Exception):
@@ -145,6 +147,30 @@ class HistoryEntry:
     """Mitten was killed while it ran."""
     changes: list[Change]
     total_changes: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A session's files at one moment. `image` is empty for the host's system."""
+
+    id: str
+    name: str
+    created: datetime
+    image: str
+
+
+@dataclass(frozen=True)
+class Token:
+    """A token of a shared server. `expires` is None for never."""
+
+    id: str
+    user: str
+    role: Role
+    created: datetime
+    expires: datetime | None
+    revoked: bool
+    secret: str = field(default="", repr=False)
+    """What its holder gives to `Client`. Only `create_token` returns it."""
 
 
 class Diff(str):

@@ -6,11 +6,22 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timezone
+from datetime import datetime, timedelta, timezone
 from typing import Any, cast
 
+from google.protobuf.duration_pb2 import Duration
+
 from ._local import StrPath
-from ._types import Change, Changes, Error, HistoryEntry, Result
+from ._types import (
+    Change,
+    Changes,
+    Checkpoint,
+    Error,
+    HistoryEntry,
+    Result,
+    Seconds,
+    Token,
+)
 from .v1 import mitten_pb2 as pb
 
 
@@ -124,3 +135,42 @@ def dump_paths(paths: StrPath | Iterable[StrPath]) -> list[str]:
     if isinstance(paths, str | os.PathLike):
         return [os.fspath(paths)]
     return [os.fspath(path) for path in paths]
+
+
+def dump_ttl(ttl: Seconds | None) -> Duration | None:
+    if ttl is None:
+        return None
+    duration = Duration()
+    duration.FromTimedelta(
+        ttl if isinstance(ttl, timedelta) else timedelta(seconds=ttl)
+    )
+    return duration
+
+
+def dump_checkpoint(checkpoint: Checkpoint | str) -> str:
+    if not checkpoint:
+        raise ValueError("give a checkpoint, or its id or name")
+    return checkpoint.id if isinstance(checkpoint, Checkpoint) else checkpoint
+
+
+def expiry_of(message: pb.Session | pb.Token) -> datetime | None:
+    if not message.HasField("expires"):
+        return None
+    return message.expires.ToDatetime(timezone.utc)
+
+
+def checkpoint_from(message: pb.Checkpoint) -> Checkpoint:
+    created = message.created.ToDatetime(timezone.utc)
+    return Checkpoint(message.id, message.name, created, message.image)
+
+
+def token_from(message: pb.Token, secret: str = "") -> Token:
+    return Token(
+        id=message.id,
+        user=message.user,
+        role=cast(Any, message.role),
+        created=message.created.ToDatetime(timezone.utc),
+        expires=expiry_of(message),
+        revoked=message.revoked,
+        secret=secret,
+    )
