@@ -108,7 +108,7 @@ func (s *Server) RestoreSession(ctx context.Context, r *api.RestoreSessionReques
 	if err := running.Restore(ctx, c); err != nil {
 		return nil, s.checkpointFailure(err)
 	}
-	s.unusedLayers.Store(true)
+	s.Runtime.CollectSoon()
 	one.user.noteFreed()
 	err = s.prepare(context.WithoutCancel(ctx), one, running)
 	return &api.RestoreSessionResponse{Session: s.describe(ctx, one.stored())}, err
@@ -140,7 +140,7 @@ func (s *Server) ForkSession(ctx context.Context, r *api.ForkSessionRequest) (*a
 	if err != nil {
 		return nil, s.checkpointFailure(err)
 	}
-	defer s.unusedLayers.Store(true) // if no session comes of it
+	defer s.Runtime.CollectSoon() // if no session comes of it
 	defer release()
 	if ttl > 0 {
 		record.Expires = time.Now().Add(ttl)
@@ -170,7 +170,7 @@ func (s *Server) DeleteCheckpoint(ctx context.Context, r *api.DeleteCheckpointRe
 	if err := s.checkpoints.Delete(u.name, r.Checkpoint); err != nil {
 		return nil, s.checkpointFailure(err)
 	}
-	s.unusedLayers.Store(true) // in case the store was busy
+	s.Runtime.CollectSoon() // in case the store was busy
 	u.noteFreed()
 	_ = s.recordEvent(ctx, "checkpoint:delete", map[string]string{"checkpoint": r.Checkpoint}, nil) // it logs a failure
 	return new(api.DeleteCheckpointResponse), nil

@@ -2,13 +2,24 @@ package server
 
 import (
 	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/mitten/mitten/internal/image/imagetest"
 	"github.com/mitten/mitten/internal/server/api"
@@ -131,7 +142,10 @@ func TestCheckpointsAndForksKeepFilesApart(t *testing.T) {
 			for _, name := range c.names(nil) {
 				c.closeSession(name)
 			}
-			eventually(t, "all their files are gone", func() bool { return len(filesOfSessions(r.State)) == 0 })
+			r.stop() // which frees layers at once
+			if left := filesOfSessions(r.State); len(left) > 0 {
+				t.Errorf("%q stay", left)
+			}
 		})
 	}
 }
@@ -219,5 +233,34 @@ func TestBadImagesMakeNoSession(t *testing.T) {
 	}
 	if names, files := c.names(nil), filesOfSessions(r.State); len(names)+len(files) > 0 {
 		t.Errorf("%q and %q are left", names, files)
+	}
+}
+
+func TestALongPullTakesNoTimeFromTheSession(t *testing.T) {
+	t.Parallel()
+	const readTimeout = 500 * time.Millisecond
+	var pulled atomic.Int64
+	var pushed atomic.Bool
+	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if pushed.Load() && strings.Contains(r.URL.Path, "/manifests/") {
+			time.Sleep(4 * readTimeout) // longer than the server waits for a client to send or to read
+			pulled.Store(time.Now().UnixNano())
+		}
+		images.ServeHTTP(w, r)
+	}))
+	defer slow.Close()
+	ref := slow.Listener.Addr().String() + "/team/bare:1"
+	archive := must(tarball.ImageFromPath(strings.TrimPrefix(imagetest.Bare(t), "docker-archive:"), nil))
+	succeed(t, remote.Write(must(name.ParseReference(ref)), archive))
+	pushed.Store(true)
+
+	c := start(t, allowing("127.0.0.1:*/team/*"), func(s *Server) { s.readTimeout = readTimeout }).as("ann", token.Agent)
+	made := c.open(&api.CreateSessionRequest{Image: ref, Ttl: durationpb.New(time.Hour)})
+	if began := made.Expires.AsTime().Add(-time.Hour); pulled.Load() == 0 || began.UnixNano() < pulled.Load() {
+		t.Errorf("its time to live began at %v, before the pull ended", began)
+	}
+	if got := c.call(request(made.Id, "fs:read_file", object{"path": "/hello.txt"})); !got.Ok {
+		t.Error(got.Text)
 	}
 }

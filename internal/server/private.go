@@ -45,7 +45,7 @@ func (s *Server) releasePrivate(folder *os.File) error {
 		err = errors.Join(err, s.removeFiles(entry.Name(), filepath.Join(folder.Name(), entry.Name())))
 	}
 	if len(entries) > 0 {
-		s.collectLayers()
+		s.Runtime.CollectSoon()
 	}
 	return errors.Join(err, os.Remove(folder.Name()))
 }

@@ -60,9 +60,8 @@ type Server struct {
 	// lastBlamed is when a user was last found to be filling the disk, in nanoseconds since 1970.
 	lastBlamed atomic.Int64
 	started    time.Time
-	// private is a private server's folder. unusedLayers says that a session may have left some.
-	private      *os.File
-	unusedLayers atomic.Bool
+	// private is a private server's folder.
+	private *os.File
 	// readTimeout is how long a client may keep the server waiting for its next bytes.
 	readTimeout time.Duration
 
@@ -127,7 +126,6 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	s.ports.base = s.baseURL(listener.Addr())
 	s.work.Go(s.watchTokens)
 	s.work.Go(s.watchExpiry)
-	s.work.Go(s.watchLayers)
 	s.work.Go(s.sweepPrivate)
 	web := &http.Server{
 		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,

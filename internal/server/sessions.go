@@ -224,7 +224,7 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	one.closeEndpoints()
 	err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
 	if one.record.Folder == "" {
-		s.unusedLayers.Store(true)
+		s.Runtime.CollectSoon()
 	}
 	s.forget(one)
 	one.user.noteFreed()

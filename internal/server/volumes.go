@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -17,9 +16,6 @@ import (
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 )
-
-// collectEvery bounds how often layers are collected, which reads the file of every volume and checkpoint.
-const collectEvery = time.Second
 
 // lasting reports whether a session may be opened again, and so needs a volume that outlasts its processes.
 func (s *Server) lasting() bool {
@@ -87,26 +83,4 @@ func (s *Server) removeFiles(id, folder string) error {
 		s.history.Forget(history.Workspace{Path: hostfs.Real(folder)}), volume.Remove(s.State, id), hostfs.RemoveTree(box.Homes(s.State, id)),
 	)
 	return errors.Join(err, hostfs.RemoveTree(folder))
-}
-
-// watchLayers frees, for as long as the server runs, the layers that closed sessions were the last to use.
-func (s *Server) watchLayers() {
-	for {
-		select {
-		case <-time.After(collectEvery):
-			if s.unusedLayers.Swap(false) {
-				s.collectLayers()
-			}
-		case <-s.draining.Done():
-			return
-		}
-	}
-}
-
-func (s *Server) collectLayers() {
-	if _, err := (layer.Store{State: s.State}).Collect(false); errors.Is(err, layer.ErrBusy) {
-		s.unusedLayers.Store(true)
-	} else if err != nil {
-		s.Logger.Error("cannot free unused layers", "error", hint.Text(err))
-	}
 }

@@ -25,11 +25,12 @@ type collector struct {
 // leaveLayers says that a session has let go of some. A server collects for its own sessions.
 func (s *Session) leaveLayers() {
 	if s.terms.ID == "" {
-		s.runtime.collectSoon()
+		s.runtime.CollectSoon()
 	}
 }
 
-func (rt *Runtime) collectSoon() {
+// CollectSoon frees the layers that nothing needs, after a few seconds or when the runtime closes.
+func (rt *Runtime) CollectSoon() {
 	c := &rt.collector
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -52,7 +53,7 @@ func (rt *Runtime) collect(last bool) {
 	}
 	due.Stop()
 	if _, err := (layer.Store{State: rt.sandbox.State}).Collect(false); errors.Is(err, layer.ErrBusy) {
-		rt.collectSoon()
+		rt.CollectSoon()
 	} else if err != nil {
 		rt.options.Logger.Warn("cannot free unused layers", "error", hint.Text(err))
 	}
