@@ -149,7 +149,7 @@ func TestProcessesAndTheWebInAnImage(t *testing.T) {
 func TestRulesFollowTheWorkdir(t *testing.T) {
 	b := newImageBed(t)
 	b.open(`rules: [{tool: "fs:read_file", args: {path: "private/**"}, action: deny}, {tool: "fs:read_file", args: {path: "/app/hello.*"}, action: deny},
-		{tool: "system:shell", args: {cwd: "private"}, action: deny}, {writes: "frozen/**", action: deny}, {writes: "/app/*.lock", action: deny}]`,
+		{tool: "system:shell", args: {cwd: "private"}, action: deny}, {writes: "frozen/**", action: deny}, {writes: "/*/*.lock", action: deny}]`,
 		Terms{Image: imagetest.Tiny(t, imagetest.File("app/private/a", "a", 0o644), imagetest.Dir("app/frozen", 0o755)), Own: true})
 	// The first call too, before which the workdir is unknown.
 	b.want("fs:write_file", `{"path": "a.lock", "content": ""}`, false, "rule 5")
@@ -159,6 +159,7 @@ func TestRulesFollowTheWorkdir(t *testing.T) {
 	b.want("system:shell", `{"command": "true", "cwd": "/app/private"}`, false, "rule 3")
 	b.shell("touch frozen/a; touch b.lock; touch free; echo $(find . -type f | sort)", "./free ./hello.txt ./private/a\n", "rule 4", "rule 5")
 	b.want("fs:read_file", `{"path": "free"}`, true)
+	b.shell("touch /etc/a.lock && echo unbound", "unbound")
 }
 
 // report prints a tool's view as JSON.
