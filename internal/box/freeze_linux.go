@@ -34,13 +34,19 @@ func (b *Box) Freeze(ctx context.Context) (thaw func(), err error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+	table := b.table
+	if guest, ok := b.instance.(interface{ Kernel() procs.View }); ok {
+		table = guest.Kernel()
+	}
 	for patience := firstTry; ctx.Err() == nil; patience *= 2 {
 		b.mu.Lock()
-		stopped, all := b.stopAll(ctx, patience)
+		expect := b.pid1.Excuse()
+		stopped, all := b.stopAll(ctx, table, patience)
 		resume := func() {
 			for _, pid := range slices.Backward(stopped) {
-				b.table.Signal(pid, unix.SIGCONT)
+				table.Signal(pid, unix.SIGCONT)
 			}
+			expect()
 			b.mu.Unlock()
 		}
 		if all {
@@ -55,12 +61,16 @@ func (b *Box) Freeze(ctx context.Context) (thaw func(), err error) {
 
 // stopAll returns those that it has signalled, in order. A child stops after its parent, and must
 // go on before it, or a shell would see its job stop and take the terminal back.
-func (b *Box) stopAll(ctx context.Context, patience time.Duration) (stopped []int, all bool) {
+func (b *Box) stopAll(ctx context.Context, table procs.View, patience time.Duration) (stopped []int, all bool) {
 	still := func(p procs.Process) bool { return p.Stopped || p.Parked && patience >= parkedAfter }
 	signalled := map[int]bool{}
 	// A list is not of one moment, so it takes two in a row in which nothing runs.
-	for began, calm := time.Now(), 0; calm < 2; {
-		list := b.processesLocked()
+	for began, calm := time.Now(), 0; calm < 2 && !b.stopped; {
+		list, err := table.List()
+		if err != nil {
+			return stopped, b.pid1.Err() != nil
+		}
+		list = slices.DeleteFunc(list, func(p procs.Process) bool { return p.Zombie })
 		running := map[int]bool{}
 		for _, p := range list {
 			running[p.PID] = !still(p) || !p.Stopped && !signalled[p.PID]
@@ -71,7 +81,7 @@ func (b *Box) stopAll(ctx context.Context, patience time.Duration) (stopped []in
 				calm = 0
 			}
 			if running[p.PID] && !running[p.Parent] {
-				b.table.Signal(p.PID, unix.SIGSTOP)
+				table.Signal(p.PID, unix.SIGSTOP)
 				if !signalled[p.PID] {
 					signalled[p.PID], stopped = true, append(stopped, p.PID)
 				}

@@ -77,7 +77,7 @@ func TestRestoreAndForkGiveTheFilesOfThatMoment(t *testing.T) {
 	for name, c := range map[string]struct {
 		isolation string
 		open      func(*testing.T, *Runtime) *Session
-	}{"image": {"", onImage}, "plain": {"", plain}} {
+	}{"image": {"", onImage}, "plain": {"", plain}, "image under gvisor": {"gvisor", onImage}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, rt := t.Context(), isolated(t, c.isolation)
@@ -137,25 +137,33 @@ func TestAPlainSessionKeepsARestoreWhenItResumes(t *testing.T) {
 	wantShell(t, plain(t, rt), "cat f", "one")
 }
 
-// The writer keeps a and z at most one line apart, and the copy has a large file to get through between them.
-const appends = `head -c 2000000 /dev/zero >m; while :; do echo >>a; echo >>z; done`
+// The writer keeps a and z at most one line apart. Its neighbour reaps a child whenever it can.
+const appends = `(while :; do sleep 0; done) & while :; do echo >>a; echo >>z; done`
 
 func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 	t.Parallel()
-	for _, isolation := range []string{"namespaces"} {
+	for _, isolation := range []string{"namespaces", "gvisor"} {
 		t.Run(isolation, func(t *testing.T) {
 			t.Parallel()
 			ctx, rt := t.Context(), isolated(t, isolation)
 			s := onImage(t, rt)
-			wantShell(t, s, "mkdir own side; sleep 1000 >/dev/null 2>&1 & kill -STOP $!; echo $! >stopped", "")
+			wantShell(t, s, "mkdir own side", "")
+			approved(t, s, "process:start", map[string]any{"command": "echo $$ >stopped; kill -STOP $$; sleep 1000"})
 			approved(t, s, "process:start", map[string]any{"command": appends, "cwd": "own"})
 			side := must(s.scope.BoxFor(ctx, scope.Confinement{Name: "side", Policy: s.scope.Policy}))
 			must(side.Spawn(ctx, box.Command{Args: []string{"sh", "-c", appends}, Dir: "side", Background: true}))
 			const grows = `for d in own side; do until [ -s $d/z ]; do sleep 0.01; done; n=$(wc -c <$d/z); until [ $(wc -c <$d/z) -gt $n ]; do sleep 0.01; done; done`
 			for range 2 {
 				wantShell(t, s, grows, "")
-				twin := must(s.Fork(ctx))
-				wantShell(t, twin, `for d in own side; do gap=$(($(stat -c %s $d/a) - $(stat -c %s $d/z))); [ $gap = 0 ] || [ $gap = 1 ] || echo $d $gap; done`, "")
+				layers := must(s.Checkpoint(ctx, "")).Base.Layers
+				size := func(file string) int64 {
+					return must(os.Stat(filepath.Join(rt.sandbox.State, "layers", layers[len(layers)-1], "app", file))).Size()
+				}
+				for _, dir := range []string{"own", "side"} {
+					if gap := size(dir+"/a") - size(dir+"/z"); gap != 0 && gap != 1 {
+						t.Errorf("the files in %s are %d lines apart", dir, gap)
+					}
+				}
 			}
 			wantShell(t, s, grows+"; cut -d' ' -f3 /proc/$(cat stopped)/stat", "T")
 		})

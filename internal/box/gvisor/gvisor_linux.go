@@ -11,6 +11,8 @@ import (
 	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/limits"
 	"github.com/mitten/mitten/internal/box/namespaces"
@@ -19,6 +21,7 @@ import (
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/gateway/intercept"
 	"github.com/mitten/mitten/internal/pid1"
+	"github.com/mitten/mitten/internal/pid1/procs"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -28,6 +31,7 @@ type Backend struct{ Runtime Runtime }
 type instance struct {
 	namespaces.Base
 	guest   *stream.Guest
+	stage   procs.Table
 	runtime *installed
 	policy  policy.Policy
 	// backstops says which cgroups bind the runtime's memory and tasks.
@@ -136,6 +140,9 @@ func (i *instance) attachStage() error {
 	_, scratch, err := i.Attach(i.policy, stageRoot)
 	if err != nil {
 		return err
+	}
+	if i.stage.FD, err = i.OpenFolder(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/root/proc", i.PID)); err != nil {
+		return namespaces.StartError(fmt.Errorf("open the stage's /proc: %w", err))
 	}
 	i.backstops = [2]string{i.Group.Memory, i.Group.Processes}
 	i.Group.Memory, i.Group.Processes = "", ""

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mitten/mitten/internal/display"
@@ -15,6 +16,9 @@ const StopTimeout = 5 * time.Second
 
 // A Client makes requests of one PID 1, and trusts nothing that comes back. It is safe for concurrent use.
 type Client struct {
+	// excuses is odd during one.
+	excuses atomic.Uint64
+
 	conn      *Conn
 	kill      func()
 	lastWords func() string
@@ -194,7 +198,29 @@ func (c *Client) Ask(m *Message) *Message {
 
 // Deadline ends the sandbox unless met is called within limit.
 func (c *Client) Deadline(limit time.Duration) (met func() bool) {
-	return time.AfterFunc(limit, func() { c.End(errors.New("its PID 1 stopped answering")) }).Stop
+	var over atomic.Bool
+	var arm func() *time.Timer
+	arm = func() *time.Timer {
+		excuses := c.excuses.Load()
+		return time.AfterFunc(limit, func() {
+			if !over.Load() && (excuses%2 == 1 || excuses != c.excuses.Load()) {
+				arm()
+			} else if !over.Swap(true) {
+				c.End(errors.New("its PID 1 stopped answering"))
+			}
+		})
+	}
+	first := arm()
+	return func() bool {
+		first.Stop()
+		return !over.Swap(true)
+	}
+}
+
+// Excuse lets no deadline pass until a whole limit after expect. It is for a PID 1 that is being frozen.
+func (c *Client) Excuse() (expect func()) {
+	c.excuses.Add(1)
+	return func() { c.excuses.Add(1) }
 }
 
 // Insist waits for finished, and ends the sandbox if that takes longer than StopTimeout.

@@ -122,7 +122,7 @@ func (b *bench) asImage() layer.Base {
 
 // describe fails on a name that is listed and is not there, as a stray whiteout is.
 func describe(top string) (map[string]string, error) {
-	files, names := map[string]string{}, map[uint64]string{}
+	files, names := map[string]string{}, map[string]string{}
 	err := filepath.WalkDir(top, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || path == top {
 			return err
@@ -138,10 +138,15 @@ func describe(top string) (map[string]string, error) {
 			if err != nil {
 				return err
 			}
-			if names[st.Ino] == "" {
-				names[st.Ino] = path
+			// An overlay may give two names of one file different inode numbers.
+			inode := fmt.Sprint(st.Ctim, sha256.Sum256(content), text)
+			if st.Nlink == 1 {
+				inode = path
 			}
-			text += fmt.Sprintf(" %.6x sparse=%t first=%q", sha256.Sum256(content), st.Blocks*512 < st.Size/2, names[st.Ino])
+			if names[inode] == "" {
+				names[inode] = path
+			}
+			text += fmt.Sprintf(" %.6x sparse=%t first=%q", sha256.Sum256(content), st.Blocks*512 < st.Size/2, names[inode])
 		}
 		target, _ := os.Readlink(path)
 		list, value := make([]byte, 1000), make([]byte, 1000)
