@@ -17,7 +17,7 @@ const anyone = "policy display display/* hostfs yamlfile"
 var mayImport = map[string]string{
 	// Programs, and the public packages.
 	"cmd/mitten": "cli",
-	"bench":      "sandbox",
+	"bench":      ". sandbox",
 	"bench/soak": "server/api store store/sqlite",
 	"examples/*": ". tool",
 	".":          "image/checkpoint history image sandbox tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",

@@ -112,16 +112,21 @@ func idleMCP(r *rig) []*side {
 // idling is a wrapper around sleep, whose own memory is left out.
 func (r *rig) idling(w wrapper) *side {
 	return &side{name: w.name, err: r.confines(w), sample: r.crowded(func() (*program, error) {
-		p, err := r.launch(r.project, w.around("/bin/sleep", "300")...)
-		if err != nil {
-			return nil, err
-		}
-		sleeper, err := awaitSleep(p)
-		if err == nil {
-			r.started = append(r.started, func() { _ = sleeper.Signal(syscall.SIGKILL) }) // it may have ended
-		}
-		return p, err
+		return r.sleeping(w.around("/bin/sleep", "300"))
 	})}
+}
+
+// sleeping starts a program, and waits until the sleep in its sandbox runs.
+func (r *rig) sleeping(args []string) (*program, error) {
+	p, err := r.launch(r.project, args...)
+	if err != nil {
+		return nil, err
+	}
+	sleeper, err := awaitSleep(p)
+	if err == nil {
+		r.started = append(r.started, func() { _ = sleeper.Signal(syscall.SIGKILL) }) // it may have ended
+	}
+	return p, err
 }
 
 // crowded makes a sample of a crowd of programs.
@@ -169,18 +174,28 @@ func weigh(programs ...*program) (float64, error) {
 	time.Sleep(settling)
 	var total float64
 	for _, p := range programs {
-		for _, pid := range slices.DeleteFunc(family(p.cmd.Process.Pid), isSleep) {
-			rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
-			if errors.Is(err, syscall.ESRCH) && pid != p.cmd.Process.Pid {
-				continue // a zombie
-			}
-			_, rest, _ := strings.Cut(string(rollup), "\nPss:")
-			var kib float64
-			if _, scanErr := fmt.Sscan(rest, &kib); scanErr != nil {
-				return 0, fmt.Errorf("cannot weigh process %d: %w", pid, errors.Join(err, scanErr))
-			}
-			total += kib
+		size, err := pss(p.cmd.Process.Pid)
+		if err != nil {
+			return 0, err
 		}
+		total += size
 	}
-	return total / 1024 / crowd, nil
+	return total / crowd, nil
+}
+
+// pss returns the MiB of a process and all beneath it.
+func pss(top int) (total float64, err error) {
+	for _, pid := range slices.DeleteFunc(family(top), isSleep) {
+		rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+		if errors.Is(err, syscall.ESRCH) && pid != top {
+			continue // a zombie
+		}
+		_, rest, _ := strings.Cut(string(rollup), "\nPss:")
+		var kib float64
+		if _, scanErr := fmt.Sscan(rest, &kib); scanErr != nil {
+			return 0, fmt.Errorf("cannot weigh process %d: %w", pid, errors.Join(err, scanErr))
+		}
+		total += kib
+	}
+	return total / 1024, nil
 }

@@ -21,6 +21,7 @@ func main() {
 	flag.StringVar(&r.mitten, "mitten", "", "the `binary` to measure")
 	flag.StringVar(&r.before, "before", "", "an earlier `binary`, to measure as one more peer")
 	flag.StringVar(&r.peers, "peers", "", "the `folder` that scripts/bench installed the peers in")
+	flag.StringVar(&r.debian, "debian", "", "a `tar` of Debian's files")
 	only := flag.String("only", "", "run only the measures whose names match this `pattern`")
 	scale := flag.Float64("scale", 1, "multiply the number of rounds by this `factor`")
 	flag.Parse()

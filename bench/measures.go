@@ -32,6 +32,15 @@ var measures = []measure{
 	{"grep-pattern", "`fs:grep` for `func \\w+Deadline\\(`", "ms", 30, grep(`func \w+Deadline\(`)},
 	{"idle-serve", "an idle session of `mitten serve`, PSS", "MiB", 1, idleServe},
 	{"idle-mcp", "an idle `mitten mcp` with its sandbox, PSS", "MiB", 1, idleMCP},
+	{"image-session", "from a cached image to a first result, Go API", "ms", 100, fromImage(false)},
+	{"image-session-large", "the same with the large image", "ms", 100, fromImage(true)},
+	{"image-checkpoint", "from a checkpoint to a first result, Go API", "ms", 100, fromCheckpoint(false)},
+	{"image-checkpoint-large", "the same with the large image", "ms", 100, fromCheckpoint(true)},
+	{"image-run", "`mitten run --image`, whole process", "ms", 100, runOnImage(false)},
+	{"image-run-large", "the same with the large image", "ms", 100, runOnImage(true)},
+	{"image-chain", "from the last of 200 checkpoints to a first result", "ms", 100, longChain},
+	{"image-cost", "a checkpoint after one small file", "ms", 7, checkpointCost},
+	{"image-forks", "each of 500 live forks, PSS", "MiB", 1, manyForks},
 }
 
 // warm starts a sandbox under the default policy, for as long as the measure lasts.

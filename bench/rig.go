@@ -15,7 +15,7 @@ import (
 
 // rig is the programs to measure, and the files that they work on.
 type rig struct {
-	mitten, before, peers string
+	mitten, before, peers, debian string
 
 	ctx context.Context
 	dir string
