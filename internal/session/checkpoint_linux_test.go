@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -137,8 +138,8 @@ func TestAPlainSessionKeepsARestoreWhenItResumes(t *testing.T) {
 	wantShell(t, plain(t, rt), "cat f", "one")
 }
 
-// The writer keeps a and z at most one line apart. Its neighbour reaps a child whenever it can.
-const appends = `(while :; do sleep 0; done) & while :; do echo >>a; echo >>z; done`
+// The writer keeps a and z at most one apart, and a copy has m to get through between them. Its neighbour keeps reaping children.
+const counts = `head -c 2000000 /dev/zero >m; (while :; do sleep 0.01; done) & i=100000000; while :; do i=$((i+1)); echo -n $i 1<>a; echo -n $i 1<>z; done`
 
 func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 	t.Parallel()
@@ -149,21 +150,34 @@ func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 			s := onImage(t, rt)
 			wantShell(t, s, "mkdir own side", "")
 			approved(t, s, "process:start", map[string]any{"command": "echo $$ >stopped; kill -STOP $$; sleep 1000"})
-			approved(t, s, "process:start", map[string]any{"command": appends, "cwd": "own"})
-			side := must(s.scope.BoxFor(ctx, scope.Confinement{Name: "side", Policy: s.scope.Policy}))
-			must(side.Spawn(ctx, box.Command{Args: []string{"sh", "-c", appends}, Dir: "side", Background: true}))
-			const grows = `for d in own side; do until [ -s $d/z ]; do sleep 0.01; done; n=$(wc -c <$d/z); until [ $(wc -c <$d/z) -gt $n ]; do sleep 0.01; done; done`
+			approved(t, s, "process:start", map[string]any{"command": counts, "cwd": "own"})
+			dirs := []string{"own"}
+			if isolation != "gvisor" { // where a second sandbox is slow, and shows nothing more
+				side := must(s.scope.BoxFor(ctx, scope.Confinement{Name: "side", Policy: s.scope.Policy}))
+				must(side.Spawn(ctx, box.Command{Args: []string{"sh", "-c", counts}, Dir: "side", Background: true}))
+				dirs = append(dirs, "side")
+			}
+			grows := "for d in " + strings.Join(dirs, " ") + `; do until [ -s $d/z ]; do sleep 0.01; done; n=$(cat $d/z); while [ $(cat $d/z) = $n ]; do sleep 0.01; done; done`
 			for range 2 {
 				wantShell(t, s, grows, "")
 				layers := must(s.Checkpoint(ctx, "")).Base.Layers
-				size := func(file string) int64 {
-					return must(os.Stat(filepath.Join(rt.sandbox.State, "layers", layers[len(layers)-1], "app", file))).Size()
+				count := func(file string) int {
+					return must(strconv.Atoi(string(must(os.ReadFile(filepath.Join(rt.sandbox.State, "layers", layers[len(layers)-1], "app", file))))))
 				}
-				for _, dir := range []string{"own", "side"} {
-					if gap := size(dir+"/a") - size(dir+"/z"); gap != 0 && gap != 1 {
-						t.Errorf("the files in %s are %d lines apart", dir, gap)
+				for _, dir := range dirs {
+					if gap := count(dir+"/a") - count(dir+"/z"); gap != 0 && gap != 1 {
+						t.Errorf("the files in %s are %d apart", dir, gap)
 					}
 				}
+			}
+			from := must(s.scope.Source(ctx))
+			read := func() string { return string(must(os.ReadFile(filepath.Join(from.Upper, "app/own/z")))) }
+			thaw := must(from.Freeze())
+			before := read()
+			time.Sleep(200 * time.Millisecond)
+			after := read()
+			if thaw(); after != before {
+				t.Errorf("frozen, it counted from %s to %s", before, after)
 			}
 			wantShell(t, s, grows+"; cut -d' ' -f3 /proc/$(cat stopped)/stat", "T")
 		})
@@ -180,7 +194,7 @@ func TestAShellKeepsItsJobThroughACheckpoint(t *testing.T) {
 	for range 3 {
 		must(s.Checkpoint(t.Context(), ""))
 	}
-	typed("hello\n")
+	typed("hello\nexit\n")
 	wantShell(t, s, "until [ -s status ]; do sleep 0.01; done; cat status got", "0\nhello")
 }
 
