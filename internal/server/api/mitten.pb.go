@@ -1970,12 +1970,14 @@ func (x *Tool) GetUnavailable() string {
 type ListToolsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session string                 `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
-	// One of openai, responses, anthropic and gemini. With it, the reply has
-	// definitions_json in place of tools.
+	// One of openai, responses, anthropic, gemini and interactions. With it, the
+	// reply has definitions_json in place of tools.
 	Format string `protobuf:"bytes,2,opt,name=format,proto3" json:"format,omitempty"`
 	// With format: globs that pick tools, and the most to export.
-	Patterns      []string `protobuf:"bytes,3,rep,name=patterns,proto3" json:"patterns,omitempty"`
-	Max           int32    `protobuf:"varint,4,opt,name=max,proto3" json:"max,omitempty"`
+	Patterns []string `protobuf:"bytes,3,rep,name=patterns,proto3" json:"patterns,omitempty"`
+	Max      int32    `protobuf:"varint,4,opt,name=max,proto3" json:"max,omitempty"`
+	// With format: declare the vendor's own shell and editor in place of Mitten's.
+	VendorTools   bool `protobuf:"varint,5,opt,name=vendor_tools,json=vendorTools,proto3" json:"vendor_tools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2036,6 +2038,13 @@ func (x *ListToolsRequest) GetMax() int32 {
 		return x.Max
 	}
 	return 0
+}
+
+func (x *ListToolsRequest) GetVendorTools() bool {
+	if x != nil {
+		return x.VendorTools
+	}
+	return false
 }
 
 type ListToolsResponse struct {
@@ -2927,7 +2936,7 @@ type Dispatched struct {
 	Format string                 `protobuf:"bytes,1,opt,name=format,proto3" json:"format,omitempty"`
 	// A JSON array of messages.
 	MessagesJson string `protobuf:"bytes,2,opt,name=messages_json,json=messagesJson,proto3" json:"messages_json,omitempty"`
-	// One for each call, with output_json.
+	// One for each call, or for each command of a shell_call, with output_json.
 	Results       []*Result `protobuf:"bytes,3,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6381,12 +6390,13 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\vdescription\x18\x03 \x01(\tR\vdescription\x12'\n" +
 	"\x0fparameters_json\x18\x04 \x01(\tR\x0eparametersJson\x12\x1b\n" +
 	"\tread_only\x18\x05 \x01(\bR\breadOnly\x12 \n" +
-	"\vunavailable\x18\x06 \x01(\tR\vunavailable\"r\n" +
+	"\vunavailable\x18\x06 \x01(\tR\vunavailable\"\x95\x01\n" +
 	"\x10ListToolsRequest\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x16\n" +
 	"\x06format\x18\x02 \x01(\tR\x06format\x12\x1a\n" +
 	"\bpatterns\x18\x03 \x03(\tR\bpatterns\x12\x10\n" +
-	"\x03max\x18\x04 \x01(\x05R\x03max\"e\n" +
+	"\x03max\x18\x04 \x01(\x05R\x03max\x12!\n" +
+	"\fvendor_tools\x18\x05 \x01(\bR\vvendorTools\"e\n" +
 	"\x11ListToolsResponse\x12%\n" +
 	"\x05tools\x18\x01 \x03(\v2\x0f.mitten.v1.ToolR\x05tools\x12)\n" +
 	"\x10definitions_json\x18\x02 \x01(\tR\x0fdefinitionsJson\"\xf1\x01\n" +

@@ -637,16 +637,18 @@ class ListTokensResponse(_message.Message):
     def __init__(self, tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ...) -> None: ...
 
 class ListToolsRequest(_message.Message):
-    __slots__ = ["format", "max", "patterns", "session"]
+    __slots__ = ["format", "max", "patterns", "session", "vendor_tools"]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     MAX_FIELD_NUMBER: _ClassVar[int]
     PATTERNS_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    VENDOR_TOOLS_FIELD_NUMBER: _ClassVar[int]
     format: str
     max: int
     patterns: _containers.RepeatedScalarFieldContainer[str]
     session: str
-    def __init__(self, session: _Optional[str] = ..., format: _Optional[str] = ..., patterns: _Optional[_Iterable[str]] = ..., max: _Optional[int] = ...) -> None: ...
+    vendor_tools: bool
+    def __init__(self, session: _Optional[str] = ..., format: _Optional[str] = ..., patterns: _Optional[_Iterable[str]] = ..., max: _Optional[int] = ..., vendor_tools: bool = ...) -> None: ...
 
 class ListToolsResponse(_message.Message):
     __slots__ = ["definitions_json", "tools"]
