@@ -59,6 +59,9 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 		Output: o.Output, OutputAt: OutputDir, WorkspaceID: o.WorkspaceID,
 		Volume: o.Volume, Workspace: o.Workspace, Workdir: o.Workdir, Users: b.kind.Users,
 	}}
+	if o.Volume != nil {
+		spec.Spare = o.Spare
+	}
 	if err := b.openGateway(&spec, o); err != nil {
 		return nil, err
 	}

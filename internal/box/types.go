@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/box/gvisor"
+	"github.com/mitten/mitten/internal/box/launch"
 	"github.com/mitten/mitten/internal/box/namespaces"
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/box/wire"
@@ -65,11 +66,16 @@ type Options struct {
 	Workdir string
 	// Env holds NAME=value entries that add to the policy's environment.
 	Env []string
+	// Spare, unless nil, shortens the start of a sandbox on a Volume. Those come in hundreds.
+	Spare *Spare
 	// WorkspaceID keys its home folder and its record of hidden files. Empty means the workspace's own path.
 	WorkspaceID string
 	// Owner keeps its home folder, in [Homes], and its published ports from the sandboxes of other owners.
 	Owner string
 }
+
+// Spare keeps a first process booted. Its owner closes it.
+type Spare = launch.Spare
 
 // GVisor is where that kind's runtime lies, and its flags.
 type GVisor = gvisor.Runtime

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/permit/guardrail"
@@ -93,6 +94,7 @@ func New(o Options) (_ *Runtime, err error) {
 	if rt.sandbox, err = Assemble(o, builtins...); err != nil {
 		return nil, err
 	}
+	rt.sandbox.Spare = new(box.Spare)
 	for _, globs := range [][]string{o.Config.EnabledTools, o.Enabled} {
 		if globs == nil {
 			continue
@@ -135,6 +137,7 @@ func (rt *Runtime) Close() error {
 		all.Go(func() { errs[i] = session.Close() })
 	}
 	all.Wait()
+	rt.sandbox.Spare.Close()
 	rt.collect(true)
 	if rt.checker != nil {
 		errs = append(errs, rt.checker.Close())

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mitten/mitten/internal/box/launch"
 	"github.com/mitten/mitten/internal/box/limits"
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
@@ -42,6 +43,8 @@ type Spec struct {
 	Observer intercept.Observer
 	// Writes is the broker's end of its socket to the supervisor. The caller closes it.
 	Writes int
+	// Spare, unless nil, is for a kind that can use one.
+	Spare *launch.Spare
 }
 
 // An Instance is a running sandbox, with its guards up.

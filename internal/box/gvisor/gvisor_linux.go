@@ -51,7 +51,7 @@ func (b Backend) Start(ctx context.Context, spec backend.Spec) (backend.Instance
 // start makes a stage, has that start the runtime, and sets up the PID 1 inside. All three use the one socket in turn.
 func (i *instance) start(ctx context.Context, spec backend.Spec, runtime Runtime) (err error) {
 	p := spec.Policy
-	if err := i.Launch(pid1.StageName, spec, func(c *wire.Client) { i.guest = stream.Attach(c) }); err != nil {
+	if err := i.Launch(pid1.StageName, nil, spec, func(c *wire.Client) { i.guest = stream.Attach(c) }); err != nil {
 		return err
 	}
 	if i.runtime, err = runtime.find(ctx, i.Planned); err != nil {

@@ -43,11 +43,11 @@ type Base struct {
 }
 
 // Launch starts the first process under one of PID 1's names, and plans while it boots.
-func (b *Base) Launch(name string, spec backend.Spec, receive func(*wire.Client)) error {
+func (b *Base) Launch(name string, spare *launch.Spare, spec backend.Spec, receive func(*wire.Client)) error {
 	if err := backend.CanReadCalls(2); err != nil {
 		return err
 	}
-	child, err := launch.InNamespaces(name)
+	child, err := spare.Take(name)
 	if err == nil {
 		err = b.Adopt(child, b.Kill)
 	}
@@ -101,11 +101,12 @@ func (Backend) Start(ctx context.Context, spec backend.Spec) (backend.Instance, 
 		backend.Abandon(i)
 		return nil, err
 	}
+	spec.Spare.Refill(pid1.Name)
 	return i, nil
 }
 
 func (i *instance) start(ctx context.Context, spec backend.Spec) error {
-	if err := i.Launch(pid1.Name, spec, func(c *wire.Client) { go c.Receive(nil) }); err != nil {
+	if err := i.Launch(pid1.Name, spec.Spare, spec, func(c *wire.Client) { go c.Receive(nil) }); err != nil {
 		return err
 	}
 	trees, err := i.ChooseUser()

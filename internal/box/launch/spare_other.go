@@ -1,0 +1,9 @@
+//go:build !linux || !(amd64 || arm64)
+
+package launch
+
+// A Spare has nothing to keep where no sandbox starts.
+type Spare struct{}
+
+// Close does nothing.
+func (*Spare) Close() {}
