@@ -252,3 +252,22 @@ func TestAFailedCheckpointThawsAndLeavesNothing(t *testing.T) {
 		t.Errorf("%v, with %d thaws, left %v", err, thaws, after)
 	}
 }
+
+func TestHeavyLayersAreMergedAtTheGreatestDepth(t *testing.T) {
+	t.Parallel()
+	b, workspace := plainBench(t)
+	check(t, os.WriteFile(filepath.Join(workspace, "heavy"), make([]byte, 1<<20), 0o644))
+	var deep layer.Base
+	for range maxDepth {
+		b.chain = Chain{}
+		deep.Layers = append(deep.Layers, b.take().Layers...)
+	}
+	for _, layers := range [][]string{deep.Layers[1:], deep.Layers} {
+		on := newBench(t, b.store, layer.Base{Layers: layers})
+		want := on.edit(edit{Write: map[string]int{"/light": 1}})
+		base := on.take()
+		if merged := len(base.Layers) <= len(layers); merged != (len(layers) == maxDepth) || !cmp.Equal(want, filesOf(t, b.store, base)) {
+			t.Errorf("%d layers became %d, which show %v", len(layers), len(base.Layers), filesOf(t, b.store, base))
+		}
+	}
+}
