@@ -20,6 +20,9 @@ func (s *Server) ExportCheckpoint(ctx context.Context, r *api.ExportCheckpointRe
 	if err != nil {
 		return s.checkpointFailure(err)
 	}
+	if err := s.Runtime.Unrestricted("fs:read_file", u.name); err != nil && s.shared() {
+		return status(connect.CodePermissionDenied, "an export would show every file, and %v", err)
+	}
 	release, err := u.admit(ctx, "", tool.Entry{Tool: tool.Tool{ReadOnly: true}}, false)
 	if err != nil {
 		return s.checkpointFailure(err)
@@ -41,6 +44,9 @@ func (s *Server) ImportCheckpoint(ctx context.Context, stream *connect.ClientStr
 		return nil, cmp.Or(stream.Err(), status(connect.CodeInvalidArgument, "send at least one message, with the start of the file"))
 	}
 	u := callerOf(ctx).user
+	if err := s.Runtime.Unrestricted("fs:write_file", u.name); err != nil && s.shared() {
+		return nil, status(connect.CodePermissionDenied, "an import could hold any file, and %v", err)
+	}
 	// One at a time, or each could take all of the user's room.
 	select {
 	case u.importing <- struct{}{}:

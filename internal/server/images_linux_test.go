@@ -176,6 +176,19 @@ func TestAnImportIsBoundByTheListOfImages(t *testing.T) {
 	must(far.importAs("plain", plain))
 }
 
+func TestExportAndImportAreNoWayRoundARule(t *testing.T) {
+	t.Parallel()
+	r := start(t, `rules: [{tool: "fs:read_file", user: bob, args: {path: "answers/**"}, action: deny}, {writes: "tests/**", user: eve, action: ask}]`)
+	ann, bob, eve := r.as("ann", token.Agent), r.as("bob", token.Agent), r.as("eve", token.Agent)
+	file := must(ann.export(must(ann.checkpoint("", "")).Checkpoint.Id))
+	wantStatus(t, errorOf(bob.export(must(bob.checkpoint("", "")).Checkpoint.Id)), connect.CodePermissionDenied, "restricts fs:read_file")
+	must(bob.importAs("", file))
+	wantStatus(t, errorOf(eve.importAs("", file)), connect.CodePermissionDenied, "restricts fs:write_file")
+
+	ann = start(t, `enabled_tools: ["system:shell"]`).as("ann", token.Agent)
+	wantStatus(t, errorOf(ann.export(must(ann.checkpoint("", "")).Checkpoint.Id)), connect.CodePermissionDenied, "enabled_tools")
+}
+
 func TestVolumesAndCheckpointsCountTowardTheQuota(t *testing.T) {
 	t.Parallel()
 	tiny := imagetest.Tiny(t, imagetest.File("large", strings.Repeat("x", 12<<20), 0o644))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -78,6 +79,19 @@ func (c *call) dropUndoable(asks []tool.Ask) []tool.Ask {
 		c.decided("allow", "unattended")
 	}
 	return asks
+}
+
+// Unrestricted returns an error unless a user may make any call of a file tool. What moves all
+// of a session's files at once is no call, so it would be a way round whatever restricts the tool.
+func (rt *Runtime) Unrestricted(name, user string) error {
+	entry, err := rt.tools.Lookup(name)
+	if err != nil {
+		return fmt.Errorf("%s is not among enabled_tools", name)
+	}
+	if d, restricted := rt.rules.Restricts(name, user, !entry.ReadOnly); restricted {
+		return fmt.Errorf("%s restricts %s", d.By, name)
+	}
+	return nil
 }
 
 // alwaysDenied returns the rule that denies every call of a tool, if there is one.

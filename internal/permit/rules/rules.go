@@ -252,6 +252,20 @@ func (s *Set) AlwaysDenies(tool, user string) (Decision, bool) {
 	return Decision{}, false
 }
 
+// Restricts returns a rule that denies a user some calls of a tool, or asks about them. With writes, rules on writes count too.
+func (s *Set) Restricts(tool, user string, writes bool) (Decision, bool) {
+	list := s.all()
+	if writes && s != nil {
+		list = slices.Concat(list, s.writes)
+	}
+	for _, r := range list {
+		if r.Action != Allow && r.covers(tool, user) {
+			return r.Decision, true
+		}
+	}
+	return Decision{}, false
+}
+
 // NeedsPaths reports whether a decision on a tool may depend on Call.Paths.
 func (s *Set) NeedsPaths(tool string) bool {
 	return slices.ContainsFunc(s.all(), func(r rule) bool { return len(r.args) > 0 && r.names(tool) })
