@@ -38,7 +38,7 @@ lint() {
 	local python typed
 	mapfile -t python < <(find . -name '*.py' -not -name '*_pb2.py' -not -path '*/.*' -not -path '*/testdata/*' -not -path '*/node_modules/*')
 	# The SDK's tests need no annotations, and sdk_types checks the rest of it.
-	mapfile -t typed < <(printf '%s\n' "${python[@]}" | grep -vFf <(printf './%s\n' sdk/python/tests "${sdk_sources[@]}"))
+	mapfile -t typed < <(printf '%s\n' "${python[@]}" | grep -vFf <(printf './%s\n' sdk/python/tests e2e/e2b "${sdk_sources[@]}"))
 	install_golangci_lint
 	step gofmt formatted
 	step "go vet" compile go vet ./...

@@ -32,7 +32,7 @@ import (
 type serveFlags struct {
 	*flags
 	listen, cert, key string
-	plain, local      bool
+	plain, local, e2b bool
 }
 
 func serveCommand() *cobra.Command {
@@ -54,11 +54,13 @@ ask for that folder.`,
 	set.Var(text{&f.cert}, "tls-cert", "the `FILE` with the TLS certificate chain")
 	set.Var(text{&f.key}, "tls-key", "the `FILE` with its key")
 	set.BoolVar(&f.plain, "allow-plain-http", false, "listen off loopback without TLS")
+	set.BoolVar(&f.e2b, "e2b", false, "also answer E2B's API, with a token as the API key")
 	set.BoolVar(&f.local, "local", false, "serve the parent process alone: print a private socket and tokens as JSON, and exit when stdin closes")
 	f.flags = addFlags(cmd)
 	set.Lookup("workspace").Usage = "a host `DIR` that every user may work in; with --local, that of every session"
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	cmd.MarkFlagsMutuallyExclusive("local", "listen")
+	cmd.MarkFlagsMutuallyExclusive("local", "e2b")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		s, err := f.setUpServer()
 		if err != nil {
@@ -89,6 +91,7 @@ func (f *serveFlags) setUpServer() (s *setup, err error) {
 		limits.Memory = min(limits.Memory, max(2*policy.GiB, 2*limits.Tmp))
 	}
 	c.Serve.Listen, c.Serve.AllowPlainHTTP = cmp.Or(f.listen, c.Serve.Listen), f.plain || c.Serve.AllowPlainHTTP
+	c.Serve.E2B = !f.local && (f.e2b || c.Serve.E2B)
 	if f.cert != "" {
 		c.Serve.TLS.Cert = f.cert
 		if c.Serve.TLS.Key, err = absolute(f.key); err != nil {

@@ -34,6 +34,9 @@ type Serve struct {
 	Quotas Quotas   `yaml:"quotas"`
 	// Drain is how long a shutdown waits for running calls.
 	Drain time.Duration `yaml:"drain"`
+	// E2B also answers E2B's API. E2BPublicPorts lets its sandboxes' ports be reached with no credential.
+	E2B            bool `yaml:"e2b"`
+	E2BPublicPorts bool `yaml:"e2b_public_ports"`
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`)

@@ -82,10 +82,19 @@ func (s *Server) limitAnonymous(kind int, next http.Handler) http.Handler {
 }
 
 func (s *Server) verify(ctx context.Context, secret string) (store.Token, error) {
+	return s.lookUp(ctx, token.Verify, secret)
+}
+
+// verifyID is for a token whose secret has been shown before.
+func (s *Server) verifyID(ctx context.Context, id string) (store.Token, error) {
+	return s.lookUp(ctx, token.VerifyID, id)
+}
+
+func (s *Server) lookUp(ctx context.Context, find func(context.Context, store.Store, string) (store.Token, error), key string) (store.Token, error) {
 	select {
 	case s.anonymous.lookups <- struct{}{}:
 		defer func() { <-s.anonymous.lookups }()
-		return token.Verify(ctx, s.Own, secret)
+		return find(ctx, s.Own, key)
 	case <-ctx.Done():
 		return store.Token{}, ctx.Err()
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
+	"github.com/mitten/mitten/internal/store"
 )
 
 // recheckEvery is how soon a request in progress notices that its token has ended.
@@ -23,7 +24,7 @@ const recheckEvery = 2 * time.Second
 type caller struct {
 	conn *connection
 	*user
-	role, secret, traceparent string
+	role, tokenID, traceparent string
 }
 
 type callerKey struct{}
@@ -75,10 +76,7 @@ func (s *Server) authenticate(roles []string, next http.Handler) http.Handler {
 			s.refuse(w, r, s.failure(err))
 			return
 		}
-		c := caller{callerOf(r.Context()).conn, s.user(t.User), t.Role, secret, trace.Parent(r.Header.Get("Traceparent"))}
-		a := c.allowance()
-		defer s.clients.use(r, &a.idle)()
-		leave, err := c.request(a)
+		ctx, leave, err := s.enter(r, t)
 		if err != nil {
 			s.refuse(w, r, err)
 			return
@@ -88,11 +86,26 @@ func (s *Server) authenticate(roles []string, next http.Handler) http.Handler {
 			s.refuse(w, r, status(connect.CodePermissionDenied, "a token with the role %s cannot do this: use one with the role %s", t.Role, strings.Join(roles, " or ")))
 			return
 		}
-
-		ctx, cancel := s.whileTokenHolds(c.in(r.Context()))
-		defer cancel()
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
+}
+
+// enter counts a request in as one of a good token's. The context names the caller, and ends with the token.
+func (s *Server) enter(r *http.Request, t store.Token) (_ context.Context, leave func(), _ error) {
+	c := caller{callerOf(r.Context()).conn, s.user(t.User), t.Role, t.ID, trace.Parent(r.Header.Get("Traceparent"))}
+	a := c.allowance()
+	done := s.clients.use(r, &a.idle)
+	giveBack, err := c.request(a)
+	if err != nil {
+		done()
+		return nil, nil, err
+	}
+	ctx, cancel := s.whileTokenHolds(c.in(r.Context()))
+	return ctx, func() {
+		cancel()
+		giveBack()
+		done()
+	}, nil
 }
 
 func isBadToken(err error) bool {
@@ -104,7 +117,7 @@ func (s *Server) whileTokenHolds(ctx context.Context) (context.Context, context.
 	ctx, end := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(recheckEvery, func() {
 		for ctx.Err() == nil {
-			if _, err := s.verify(ctx, callerOf(ctx).secret); isBadToken(err) {
+			if _, err := s.verifyID(ctx, callerOf(ctx).tokenID); isBadToken(err) {
 				end(err)
 			}
 			select {

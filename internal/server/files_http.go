@@ -31,19 +31,24 @@ func keepFilePath(r *http.Request) {
 
 func (s *Server) putFile(w http.ResponseWriter, r *http.Request) {
 	first := &api.UploadFileRequest{Session: r.PathValue("session"), Path: r.PathValue("path"), Folder: r.URL.Query().Get("folder") == "true"}
-	buffer := make([]byte, 256<<10)
-	result, err := s.upload(r.Context(), first, func() ([]byte, error) {
-		n, err := r.Body.Read(buffer)
-		if err != nil && !errors.Is(err, io.EOF) && connect.CodeOf(err) == connect.CodeUnknown {
-			err = status(connect.CodeInvalidArgument, "the body broke off: %v", err)
-		}
-		return buffer[:n], err
-	})
+	result, err := s.upload(r.Context(), first, piecesOf(r.Body))
 	if err != nil {
 		s.refuse(w, r, err)
 		return
 	}
 	writeResult(w, result)
+}
+
+// piecesOf reads a body for [Server.upload].
+func piecesOf(body io.Reader) func() ([]byte, error) {
+	buffer := make([]byte, 256<<10)
+	return func() ([]byte, error) {
+		n, err := body.Read(buffer)
+		if err != nil && !errors.Is(err, io.EOF) && connect.CodeOf(err) == connect.CodeUnknown {
+			err = status(connect.CodeInvalidArgument, "the body broke off: %v", err)
+		}
+		return buffer[:n], err
+	}
 }
 
 func (s *Server) getFile(w http.ResponseWriter, r *http.Request) {

@@ -82,11 +82,16 @@ func (s *Server) handler() http.Handler {
 			mux.Handle(r.pattern, s.authenticate(r.roles, s.limitBody(r.handler)))
 		}
 	}
+	e2bAPI := s.e2bAPI()
 	sameOrigin := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w, r = s.pace(w, r)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
+		if e2bAPI != nil && e2bAPI.Takes(r) {
+			e2bAPI.ServeHTTP(w, r)
+			return
+		}
 		label := s.labelOf(r)
 		if label == "" {
 			keepFilePath(r)

@@ -29,6 +29,14 @@ const (
 
 // CreateSession opens a session for the caller.
 func (s *Server) CreateSession(ctx context.Context, r *api.CreateSessionRequest) (*api.CreateSessionResponse, error) {
+	one, err := s.createSession(ctx, r, "")
+	if err != nil {
+		return nil, err
+	}
+	return &api.CreateSessionResponse{Session: s.describe(ctx, one.stored())}, nil
+}
+
+func (s *Server) createSession(ctx context.Context, r *api.CreateSessionRequest, e2b string) (*userSession, error) {
 	ttl, err := ttlOf(r.Ttl)
 	if err != nil {
 		return nil, err
@@ -37,6 +45,7 @@ func (s *Server) CreateSession(ctx context.Context, r *api.CreateSessionRequest)
 	if err != nil {
 		return nil, err
 	}
+	record.E2B = e2b
 	var base *layer.Base
 	if r.Checkpoint != "" {
 		c, release, err := s.findCheckpoint(ctx, r.Checkpoint)
@@ -59,11 +68,7 @@ func (s *Server) CreateSession(ctx context.Context, r *api.CreateSessionRequest)
 	if ttl > 0 {
 		record.Expires = time.Now().Add(ttl)
 	}
-	one, err := s.start(ctx, record, base)
-	if err != nil {
-		return nil, err
-	}
-	return &api.CreateSessionResponse{Session: s.describe(ctx, one.stored())}, nil
+	return s.start(ctx, record, base)
 }
 
 func (s *Server) recordOf(r *api.CreateSessionRequest) (record store.Session, err error) {

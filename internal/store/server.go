@@ -18,7 +18,7 @@ type Server interface {
 	Sessions(ctx context.Context, user string) ([]Session, error)
 	// ExpiredSessions lists the ids of those whose time to live is over.
 	ExpiredSessions(ctx context.Context, now time.Time) ([]string, error)
-	// UpdateSession keeps a session's Image, Workdir and Expires. The rest never changes.
+	// UpdateSession keeps a session's Image, Workdir, Expires and E2B. The rest never changes.
 	UpdateSession(ctx context.Context, s Session) error
 	// RemoveSession forgets a session and its requests.
 	RemoveSession(ctx context.Context, id string) error
@@ -26,6 +26,8 @@ type Server interface {
 	AddToken(ctx context.Context, t Token) error
 	// TokenByHash returns a token, or [ErrNotFound].
 	TokenByHash(ctx context.Context, hash string) (Token, error)
+	// TokenByID returns a token, or [ErrNotFound].
+	TokenByID(ctx context.Context, id string) (Token, error)
 	// Tokens lists them all, oldest first.
 	Tokens(ctx context.Context) ([]Token, error)
 	// RevokeToken ends a token for good, or returns [ErrNotFound].
@@ -73,6 +75,8 @@ type Session struct {
 	Env, Labels    map[string]string
 	// Expires is zero for never.
 	Expires time.Time
+	// E2B is what E2B's API keeps about a session that it made, as JSON.
+	E2B string
 }
 
 // How many of a session's latest requests keep their reply, and their id.

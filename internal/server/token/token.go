@@ -81,7 +81,15 @@ func ID(text string) string {
 
 // Verify returns the token with this text, if it still holds.
 func Verify(ctx context.Context, db store.Store, text string) (store.Token, error) {
-	t, err := db.TokenByHash(ctx, hash(text))
+	return holding(db.TokenByHash(ctx, hash(text)))
+}
+
+// VerifyID returns the token with this id, if it still holds. An id is no secret, so this authenticates nobody.
+func VerifyID(ctx context.Context, db store.Store, id string) (store.Token, error) {
+	return holding(db.TokenByID(ctx, id))
+}
+
+func holding(t store.Token, err error) (store.Token, error) {
 	if errors.Is(err, store.ErrNotFound) {
 		return t, ErrUnknown
 	} else if err != nil {

@@ -29,6 +29,7 @@ END;`,
 	approvalStatesSchema + grantsSchema,
 	hostsSchema,
 	sessionTermsSchema,
+	`ALTER TABLE sessions ADD e2b TEXT NOT NULL DEFAULT '';`,
 }
 
 // migrate runs the steps that the file lacks, all or none.

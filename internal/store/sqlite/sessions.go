@@ -33,7 +33,7 @@ ALTER TABLE sessions ADD expires INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX sessions_by_expiry ON sessions (expires) WHERE expires > 0;
 `
 
-const selectSessions = `SELECT id, user, name, folder, policy, read_only, created, image, workdir, from_checkpoint, env, labels, expires FROM sessions `
+const selectSessions = `SELECT id, user, name, folder, policy, read_only, created, image, workdir, from_checkpoint, env, labels, expires, e2b FROM sessions `
 
 func (db *DB) AddSession(ctx context.Context, s store.Session, most int) error {
 	return db.write(ctx, func(tx *sql.Tx) error {
@@ -50,8 +50,8 @@ func (db *DB) AddSession(ctx context.Context, s store.Session, most int) error {
 		}
 		env, _ := json.Marshal(s.Env) // strings always encode
 		labels, _ := json.Marshal(s.Labels)
-		_, err = tx.Exec(`INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-			s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli(), s.Image, s.Workdir, s.FromCheckpoint, string(env), string(labels), expiryColumn(s.Expires))
+		_, err = tx.Exec(`INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli(), s.Image, s.Workdir, s.FromCheckpoint, string(env), string(labels), expiryColumn(s.Expires), s.E2B)
 		return err
 	})
 }
@@ -73,7 +73,7 @@ func (db *DB) ExpiredSessions(ctx context.Context, now time.Time) ([]string, err
 }
 
 func (db *DB) UpdateSession(ctx context.Context, s store.Session) error {
-	return db.exec(ctx, `UPDATE sessions SET image = ?, workdir = ?, expires = ? WHERE id = ?`, s.Image, s.Workdir, expiryColumn(s.Expires), s.ID)
+	return db.exec(ctx, `UPDATE sessions SET image = ?, workdir = ?, expires = ?, e2b = ? WHERE id = ?`, s.Image, s.Workdir, expiryColumn(s.Expires), s.E2B, s.ID)
 }
 
 func (db *DB) RemoveSession(ctx context.Context, id string) error {
@@ -83,7 +83,7 @@ func (db *DB) RemoveSession(ctx context.Context, id string) error {
 func scanSession(rows *sql.Rows) (s store.Session, err error) {
 	var created, expires int64
 	var env, labels []byte
-	if err := rows.Scan(&s.ID, &s.User, &s.Name, &s.Folder, &s.Policy, &s.ReadOnly, &created, &s.Image, &s.Workdir, &s.FromCheckpoint, &env, &labels, &expires); err != nil {
+	if err := rows.Scan(&s.ID, &s.User, &s.Name, &s.Folder, &s.Policy, &s.ReadOnly, &created, &s.Image, &s.Workdir, &s.FromCheckpoint, &env, &labels, &expires, &s.E2B); err != nil {
 		return s, err
 	}
 	s.Created, s.Expires = time.UnixMilli(created), expiryOf(expires)

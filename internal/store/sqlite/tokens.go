@@ -31,6 +31,10 @@ func (db *DB) TokenByHash(ctx context.Context, hash string) (store.Token, error)
 	return first(query(ctx, db, scanToken, selectTokens+`WHERE hash = ?`, hash))
 }
 
+func (db *DB) TokenByID(ctx context.Context, id string) (store.Token, error) {
+	return first(query(ctx, db, scanToken, selectTokens+`WHERE id = ?`, id))
+}
+
 func (db *DB) Tokens(ctx context.Context) ([]store.Token, error) {
 	return query(ctx, db, scanToken, selectTokens+`ORDER BY rowid`)
 }

@@ -1,0 +1,73 @@
+// Package e2b answers E2B's API. A sandbox is a session of the server, and all
+// that happens in one is a call of that session.
+package e2b
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/tool"
+)
+
+// Host is the server. Its errors are of type *connect.Error, and ids are those of sessions.
+type Host interface {
+	// Verify and VerifyID return a token that still holds.
+	Verify(ctx context.Context, secret string) (store.Token, error)
+	VerifyID(ctx context.Context, id string) (store.Token, error)
+	// AdmitAnonymous counts a request that has no good credential, and answers it if it is one too many.
+	AdmitAnonymous(w http.ResponseWriter, r *http.Request) bool
+	// Enter counts a request in as one of the token's. The context ends with the token.
+	Enter(r *http.Request, t store.Token) (_ context.Context, leave func(), _ error)
+	// LimitBody bounds a request's body.
+	LimitBody(next http.Handler) http.Handler
+	// Record returns any user's session.
+	Record(ctx context.Context, id string) (store.Session, error)
+
+	// The rest take a context from Enter, and reach only what its user has.
+	api.MittenServiceHandler
+	// Create is CreateSession, with [store.Session.E2B].
+	Create(ctx context.Context, r *api.CreateSessionRequest, state string) (store.Session, error)
+	// Open returns the running session, and the options for the caller's calls.
+	Open(ctx context.Context, id string) (*session.Session, session.CallOptions, error)
+	// Upload writes a file, within the user's disk quota.
+	Upload(ctx context.Context, id, path string, content io.Reader) (tool.Result, error)
+}
+
+// Options are the operator's settings.
+type Options struct {
+	// Domain is the parent of the names api.DOMAIN and PORT-ID.DOMAIN, in lower case.
+	Domain string
+}
+
+// API serves E2B's control API, and each sandbox's own.
+type API struct {
+	Options
+	host Host
+	// control needs an API key. envd and interpreter are a sandbox's ports, and their handlers use [sandboxOf].
+	control, envd, interpreter *http.ServeMux
+	// running holds a *sync.Map for each *session.Session that runs: see [stateOf].
+	running sync.Map
+}
+
+// New returns an API over host.
+func New(host Host, o Options) *API {
+	a := &API{Options: o, host: host, control: newMux(), envd: newMux(), interpreter: newMux()}
+	a.routeControl(a.control)
+	a.envd.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+
+	a.interpreter.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "OK") })
+	return a
+}
+
+func newMux() *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		fail(w, r, unsupported("%.20s %.100s", r.Method, r.URL.Path))
+	})
+	return mux
+}

@@ -1,0 +1,74 @@
+package e2b
+
+import (
+	"context"
+	"io"
+	"path"
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/tool"
+)
+
+// What E2B's programs assume. home is the session's workspace.
+const (
+	defaultUser = "user"
+	home        = "/home/user"
+)
+
+// A sandbox is the running session that a request is for.
+type sandbox struct {
+	id      string
+	session *session.Session
+	// options are for each call that the request makes.
+	options session.CallOptions
+
+	api *API
+}
+
+type sandboxKey struct{}
+
+// sandboxOf returns the sandbox of a request to one of its ports.
+func sandboxOf(ctx context.Context) *sandbox { return ctx.Value(sandboxKey{}).(*sandbox) }
+
+// stateOf returns the sandbox's one T, which starts as its zero value and is dropped when the sandbox stops running.
+func stateOf[T any](sb *sandbox) *T {
+	states, known := sb.api.running.LoadOrStore(sb.session, new(sync.Map))
+	if !known {
+		go func() {
+			<-sb.session.Done()
+			sb.api.running.Delete(sb.session)
+		}()
+	}
+	state, _ := states.(*sync.Map).LoadOrStore(reflect.TypeFor[T](), new(T))
+	return state.(*T)
+}
+
+// account returns the user that a request names, for [session.Command].
+func (sb *sandbox) account(name string) string {
+	if name == defaultUser {
+		return ""
+	}
+	return name
+}
+
+// resolve makes a request's path absolute. It leaves ".." for the sandbox to follow.
+func resolve(name string) string {
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		return home + name[1:]
+	} else if path.IsAbs(name) {
+		return name
+	}
+	return strings.TrimSuffix(home+"/"+name, "/")
+}
+
+// upload is [session.Session.Upload] within the user's disk quota.
+func (sb *sandbox) upload(ctx context.Context, name string, content io.Reader) (tool.Result, error) {
+	return sb.api.host.Upload(ctx, sessionID(sb.id), name, content)
+}
+
+// A sandbox's id is its session's in lower case, as a host name has it.
+func sandboxID(session string) string { return strings.ToLower(session) }
+func sessionID(sandbox string) string { return strings.ToUpper(sandbox) }
