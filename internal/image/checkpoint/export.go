@@ -192,10 +192,10 @@ func readManifest(in *bufio.Reader) (m manifest, line []byte, err error) {
 	return m, line, nil
 }
 
-var (
-	validImage   = regexp.MustCompile(`^\PC{0,1000}$`)
-	validImageID = regexp.MustCompile(`^[a-z0-9]{1,20}:[0-9a-f]{1,128}$`)
-)
+// isImage compiles its patterns only when an import needs them, since every start of the program would pay.
+func isImage(ref, id string) bool {
+	return regexp.MustCompile(`^\PC{0,1000}$`).MatchString(ref) && regexp.MustCompile(`^[a-z0-9]{1,20}:[0-9a-f]{1,128}$`).MatchString(id)
+}
 
 func (m manifest) check() error {
 	b := m.Base
@@ -205,7 +205,7 @@ func (m manifest) check() error {
 		}
 	}
 	switch {
-	case b.ImageID == "" && (b.Image != "" || b.Env != nil), b.ImageID != "" && !validImageID.MatchString(b.ImageID), !validImage.MatchString(b.Image):
+	case b.ImageID == "" && (b.Image != "" || b.Env != nil), b.ImageID != "" && !isImage(b.Image, b.ImageID):
 		return fmt.Errorf("%.80q with the id %.80q is no image", b.Image, b.ImageID)
 	case b.Workdir != "":
 		return volume.CheckWorkdir(b.Workdir)

@@ -18,6 +18,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/mitten/mitten/internal/display/hint"
@@ -155,11 +156,11 @@ func (s Store) Delete(user, ref string) error {
 	return nil
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
+var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`) })
 
 // CheckNew says whether the user can have one more checkpoint, with a name or without.
 func (s Store) CheckNew(user, name string) error {
-	if name != "" && !validName.MatchString(name) {
+	if name != "" && !validName().MatchString(name) {
 		return hint.With(fmt.Errorf("%w name: %.80q", ErrInvalid, name), "use at most 64 letters, digits, dots, dashes and underscores, and start with a letter or digit")
 	}
 	files, err := s.files(user)
