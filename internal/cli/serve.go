@@ -33,6 +33,7 @@ type serveFlags struct {
 	*flags
 	listen, cert, key string
 	plain, local, e2b bool
+	framework         bool
 }
 
 func serveCommand() *cobra.Command {
@@ -56,19 +57,23 @@ ask for that folder.`,
 	set.BoolVar(&f.plain, "allow-plain-http", false, "listen off loopback without TLS")
 	set.BoolVar(&f.e2b, "e2b", false, "also answer E2B's API, with a token as the API key")
 	set.BoolVar(&f.local, "local", false, "serve the parent process alone: print a private socket and tokens as JSON, and exit when stdin closes")
+	set.BoolVar(&f.framework, "framework", false, "as --local, for an agent framework: unattended, with no time limit by default, and a workspace for each session")
 	f.flags = addFlags(cmd)
 	set.Lookup("workspace").Usage = "a host `DIR` that every user may work in; with --local, that of every session"
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
-	cmd.MarkFlagsMutuallyExclusive("local", "listen")
-	cmd.MarkFlagsMutuallyExclusive("local", "e2b")
+	for _, private := range []string{"local", "framework"} {
+		cmd.MarkFlagsMutuallyExclusive(private, "listen")
+		cmd.MarkFlagsMutuallyExclusive(private, "e2b")
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		f.local = f.local || f.framework
 		s, err := f.setUpServer()
 		if err != nil {
 			return err
 		}
 		ctx, stop := untilStopped(cmd.Context())
 		defer stop()
-		return s.serve(ctx, f.local)
+		return s.serve(ctx, f.local, f.framework)
 	}
 	return cmd
 }
@@ -87,7 +92,9 @@ func (f *serveFlags) setUpServer() (s *setup, err error) {
 	if c.RuntimeTools == nil {
 		c.RuntimeTools = new(false)
 	}
-	if limits := &c.Policy.Limits; limits.Memory == config.Default().Policy.Limits.Memory && f.memory == "" {
+	if f.framework {
+		leaveToFramework(c)
+	} else if limits := &c.Policy.Limits; limits.Memory == config.Default().Policy.Limits.Memory && f.memory == "" {
 		limits.Memory = min(limits.Memory, max(2*policy.GiB, 2*limits.Tmp))
 	}
 	c.Serve.Listen, c.Serve.AllowPlainHTTP = cmp.Or(f.listen, c.Serve.Listen), f.plain || c.Serve.AllowPlainHTTP
@@ -109,7 +116,20 @@ func (f *serveFlags) setUpServer() (s *setup, err error) {
 	return s, nil
 }
 
-func (s *setup) serve(ctx context.Context, local bool) (err error) {
+// leaveToFramework lifts the time limits that the config leaves unsaid, since a framework has its own, and no person to ask.
+func leaveToFramework(c *config.Config) {
+	c.Unattended = true
+	switch {
+	case c.MaxTimeoutGiven && !c.TimeoutGiven:
+		c.Policy.Timeout = c.Policy.MaxTimeout
+	case !c.TimeoutGiven:
+		c.Policy.Timeout, c.Policy.MaxTimeout = 0, 0
+	case !c.MaxTimeoutGiven:
+		c.Policy.MaxTimeout = 0
+	}
+}
+
+func (s *setup) serve(ctx context.Context, local, framework bool) (err error) {
 	o := server.Options{Config: s.config, State: s.state, Version: version(), Review: s.reviewFor, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))}
 	if o.DB, err = sqlite.Open(s.state); err != nil {
 		return err
@@ -127,7 +147,7 @@ func (s *setup) serve(ctx context.Context, local bool) (err error) {
 			return err
 		}
 		defer o.Own.Close()
-		o.Workspace, o.Logger = s.workspace, slog.New(warnings{})
+		o.Workspace, o.OwnWorkspaces, o.Logger = s.workspace, framework, slog.New(warnings{})
 		s.config.Serve.Listen = "unix:" + filepath.Join(private, "socket")
 		ctx = untilStdinCloses(ctx)
 	} else {

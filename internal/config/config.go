@@ -29,6 +29,8 @@ type Config struct {
 	PolicyFiles []string
 	// TimeoutGiven says that a file, and not the default, set Policy.Timeout.
 	TimeoutGiven bool
+	// MaxTimeoutGiven says the same of Policy.MaxTimeout.
+	MaxTimeoutGiven bool
 
 	// Policy is the default policy with the file's policy block laid over it.
 	// It has no workspace yet: see [Config.PolicyFor].
@@ -125,6 +127,7 @@ func Load(path string) (*Config, error) {
 			return err
 		}
 		c.TimeoutGiven = yamlfile.Find(root, "policy", "timeout") != nil
+		c.MaxTimeoutGiven = yamlfile.Find(root, "policy", "max_timeout") != nil
 		return c.check(root)
 	})
 	if err != nil {
@@ -175,6 +178,7 @@ func (c *Config) AddPolicyFile(path string) error {
 			return err
 		}
 		c.TimeoutGiven = c.TimeoutGiven || yamlfile.Find(root, "timeout") != nil
+		c.MaxTimeoutGiven = c.MaxTimeoutGiven || yamlfile.Find(root, "max_timeout") != nil
 		return nil
 	})
 	if err == nil {

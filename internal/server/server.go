@@ -38,6 +38,8 @@ type Options struct {
 	// Workspace, when set, makes this one person's private server: every
 	// session works there, and shares its home folders with that person's other runs.
 	Workspace string
+	// OwnWorkspaces gives a session that names no folder a workspace of its own there too.
+	OwnWorkspaces bool
 	// Review reports on the config, with the tools that a user has.
 	Review  func(ctx context.Context, user string) (review.Report, error)
 	Logger  *slog.Logger

@@ -78,7 +78,7 @@ func (s *Server) recordOf(r *api.CreateSessionRequest) (record store.Session, er
 		return record, status(connect.CodeInvalidArgument, "a checkpoint has its own image and workspace: give neither image nor folder with it")
 	case r.Folder != "":
 		record.Folder = filepath.Clean(r.Folder)
-	case r.Image+r.Checkpoint == "":
+	case r.Image+r.Checkpoint == "" && !s.OwnWorkspaces:
 		record.Folder = s.Workspace
 	}
 	if r.Image != "" {

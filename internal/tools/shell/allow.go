@@ -108,7 +108,10 @@ func (o Options) inspect(ctx context.Context, call *scope.Call, in input) (tool.
 		}
 		return tool.Intent{}, tool.Errorf(tool.Denied, "%s", strings.Join(reasons, "; ")).WithHint("%s", intent.Asks[0].Hint)
 	}
-	intent.Asks = append(intent.Asks, pushAsks(in, line, o.strict())...)
+	for _, ask := range pushAsks(in, line, o.strict()) {
+		ask.Undoable = call.Sealed() // then the remote can only be one of the session's own folders
+		intent.Asks = append(intent.Asks, ask)
+	}
 	if !call.JudgesPaths {
 		return intent, nil
 	}
