@@ -62,7 +62,7 @@ var mayImport = map[string]string{
 	"tools/process":       "box session/jobs session/scope tool tools/capture tools/shell",
 	"tools/python":        "box box/trace config session/grant session/scope tool tools/custom",
 	"tools/repl":          "box session/jobs session/scope tool tools/capture tools/shell",
-	"tools/shell":         "box/trace box permit/cmdline session/jobs session/scope tool tools/capture tools/fs",
+	"tools/shell":         "box/trace box box/backlog permit/cmdline session/jobs session/scope tool tools/capture tools/fs",
 	"tools/undo":          "history history/protect session/scope tool",
 	"tools/web":           "gateway secrets/redact session/scope tool",
 

@@ -131,5 +131,5 @@ func TestMCPPythonClientRunsAToolOverHTTP(t *testing.T) {
 	h := newMCPHost(t)
 	script, err := filepath.Abs("testdata/http_client.py")
 	h.check(err)
-	h.runClient(true, python, script, h.serveOn("127.0.0.1:0", "shell: {unlisted: allow}")+"/mcp", h.tokenFor("agent"), h.tokenFor("approver"))
+	h.runClient(true, python, script, h.serveOn("127.0.0.1:0", "shell: {unlisted: allow}\nrules: [{tool: 'fs:delete', action: ask}]")+"/mcp", h.tokenFor("agent"), h.tokenFor("approver"))
 }

@@ -239,6 +239,9 @@ func (p *Process) Wait() (Exit, error) {
 	return p.exit, p.err
 }
 
+// PID is the command's number inside the sandbox.
+func (p *Process) PID() int { return p.pid }
+
 // Signal signals the command's process group.
 func (p *Process) Signal(signal syscall.Signal) error {
 	return p.box.pid1.Tell(&wire.Message{Op: wire.OpSignal, Target: p.request.ID, Signal: int(signal)})

@@ -74,6 +74,7 @@ func (*Box) Runs(Stray) bool                                   { return false }
 func (*Box) Stop(context.Context, Stray)                       {}
 func (*Process) Stop(context.Context)                          {}
 func (*Process) SeemsDead() bool                               { return true }
+func (*Process) PID() int                                      { return 0 }
 func (*Process) Runs() bool                                    { return false }
 func (*Process) Backlog() *backlog.Log                         { return nil }
 func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }

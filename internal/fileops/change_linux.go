@@ -13,6 +13,10 @@ import (
 type changer struct {
 	keeper *keep.Keeper
 	caller keep.Caller
+	// owner, unless nil, is given the files and folders that it makes.
+	owner *owner
+	// watched says that a watch may be there to see them.
+	watched bool
 }
 
 // open opens a file that exists.
@@ -27,8 +31,19 @@ func (c changer) open(dir int, name string, flags int) (int, error) {
 	return fd, err
 }
 
-// put has do give a draft its place.
-func (c changer) put(draft, dir int, name string, do func() error) error {
+// put has place give a draft its place.
+func (c changer) put(draft, dir int, name string, place func() error) error {
+	do := func() error {
+		err := c.owner.take(draft, "")
+		if err == nil {
+			err = place()
+		}
+		if err == nil && c.watched {
+			// The content was written while the file had no name. A new time of change alone counts as a write.
+			_ = unix.UtimesNanoAt(dir, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}, unix.AT_SYMLINK_NOFOLLOW)
+		}
+		return err
+	}
 	if c.keeper == nil {
 		return do()
 	}
@@ -36,7 +51,12 @@ func (c changer) put(draft, dir int, name string, do func() error) error {
 }
 
 func (c changer) mkdir(dir int, name string) error {
-	do := func() error { return unix.Mkdirat(dir, name, 0o777) }
+	do := func() error {
+		if err := unix.Mkdirat(dir, name, 0o777); err != nil {
+			return err
+		}
+		return c.owner.take(dir, name)
+	}
 	if c.keeper == nil {
 		return do()
 	}

@@ -108,7 +108,7 @@ func (x *patch) hold(path string, size int64) error {
 func (x *patch) open(name string, noFollow bool) (*place, error) {
 	p, err := x.resolve(name, lookup{write: true, noFollow: noFollow})
 	if err == nil {
-		p.changer = changer{x.Keeper, keep.Caller{Mark: x.r.mark, Anywhere: true}}
+		p.changer = changer{keeper: x.Keeper, watched: x.watched(), caller: keep.Caller{Mark: x.r.mark, Anywhere: true}}
 	}
 	return p, err
 }

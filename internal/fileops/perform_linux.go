@@ -15,6 +15,14 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		s.abandon(r.Upload)
 		return reply, nil, nil
 	}
+	if r.Op == Unwatch {
+		s.unwatch(r.Watcher)
+		return reply, nil, nil
+	}
+	if r.Op == Home {
+		_, reply.Path, err = s.account(r.Account)
+		return reply, nil, err
+	}
 	if r.Op == Patch {
 		reply, err = s.patch(ctx, r)
 		return reply, nil, err
@@ -32,7 +40,10 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		return reply, nil, err
 	}
 	defer p.close()
-	p.changer = changer{s.Keeper, keep.Caller{Mark: r.mark, Anywhere: true}}
+	p.changer = changer{keeper: s.Keeper, caller: keep.Caller{Mark: r.mark, Anywhere: true}, watched: s.watched()}
+	if p.changer.owner, err = s.ownerAt(r, p.path()); err != nil {
+		return reply, nil, err
+	}
 
 	if r.Op != Glob {
 		if err := r.checkExpected(p); err != nil {
@@ -54,6 +65,10 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		reply.Nodes, err = []Node{p.last().node()}, explain(p.path(), p.last().err)
 	case Browse:
 		reply, replyData, err = browse(ctx, p, r)
+	case Watch:
+		err = s.watch(ctx, p, r)
+	case Events:
+		reply, err = s.events(ctx, p, r)
 	case Mkdir:
 		err = s.makeFolder(p, r.Mode)
 	case Symlink:
@@ -91,6 +106,9 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 		}
 	default:
 		err = failure(Invalid, "unknown file operation %q", r.Op)
+	}
+	if r.Detailed && err == nil {
+		s.detail(p, r.Op, reply)
 	}
 	if reply.Path == "" {
 		reply.Path = p.path()

@@ -29,6 +29,12 @@ const (
 	Mkdir   Op = "mkdir"
 	Symlink Op = "symlink"
 	Move    Op = "move"
+	// Home gives the home folder of [Request.Account].
+	Home Op = "home"
+	// Watch starts the watch of a folder, Events gives what it has seen since the last time, and Unwatch ends it.
+	Watch   Op = "watch"
+	Events  Op = "events"
+	Unwatch Op = "unwatch"
 	// Batch carries out the changes in [Request.Batch].
 	Batch Op = "batch"
 )
@@ -119,7 +125,14 @@ type Request struct {
 	Literal       bool   `json:"literal,omitempty"`
 	CaseSensitive bool   `json:"case_sensitive,omitempty"`
 
-	// Recursive is for Delete.
+	// Account is the image's user who is to own what the request writes.
+	Account string `json:"account,omitempty"`
+	// Detailed has Stat and Browse fill in all of each [Node].
+	Detailed bool `json:"detailed,omitempty"`
+	// Watcher names a watch.
+	Watcher string `json:"watcher,omitempty"`
+
+	// Recursive is for Delete and Watch.
 	Recursive bool `json:"recursive,omitempty"`
 
 	// Mode, with its bits for the type, is what Write or Mkdir leaves.
@@ -138,6 +151,8 @@ type Request struct {
 
 // Node is a file of any type.
 type Node struct {
+	uid, gid int
+
 	Name []byte `json:"name"`
 	Mode uint32 `json:"mode"`
 	Size int64  `json:"size"`
@@ -146,6 +161,21 @@ type Node struct {
 	Link     []byte `json:"link,omitempty"`
 	// Sent says that its content is next in the reply's data.
 	Sent bool `json:"sent,omitempty"`
+	// Owner and Group are empty where the sandbox has one user, whose file it is.
+	Owner string `json:"owner,omitempty"`
+	Group string `json:"group,omitempty"`
+	// Target is the mode of what a link leads to, if a request could reach that.
+	Target uint32 `json:"target,omitempty"`
+}
+
+// Event is a change in a folder that is watched.
+type Event struct {
+	// Kind is create, write, remove, rename or chmod. A rename names the old place, and a create the new one.
+	Kind string `json:"kind"`
+	// Name starts at that folder.
+	Name []byte `json:"name"`
+	// Node is what lies there now, if anything.
+	Node *Node `json:"node,omitempty"`
 }
 
 // Reply is the outcome of a request. With an Error, it holds nothing else.
@@ -191,6 +221,7 @@ type Reply struct {
 
 	Entries []Entry   `json:"entries,omitempty"`
 	Nodes   []Node    `json:"nodes,omitempty"`
+	Events  []Event   `json:"events,omitempty"`
 	Paths   []string  `json:"paths,omitempty"`
 	Matches []Match   `json:"matches,omitempty"`
 	Patched []Patched `json:"patched,omitempty"`

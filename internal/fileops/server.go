@@ -37,6 +37,8 @@ type Server struct {
 	MaxFileSize int64
 	// Keeper judges and keeps each change. Under another kernel there is none, since the host's side does that.
 	Keeper *keep.Keeper
+	// Accounts is nil unless the sandbox has several users.
+	Accounts *Accounts
 
 	once  sync.Once
 	roots map[string]access
@@ -44,6 +46,18 @@ type Server struct {
 	turns [32]chan struct{}
 	// uploads holds, by name, the file in which each unfinished one gathers.
 	uploads sync.Map
+	// watchers holds each watch by its name.
+	watchers sync.Map
+}
+
+// Accounts are an image's users.
+type Accounts struct {
+	// Find looks one up by name or number.
+	Find func(name string) (uid, gid int, home string, err error)
+	// Names gives the names of the users and of the groups, by id.
+	Names func() (users, groups map[int]string)
+	// OnHost reports whether a canonical path lies among the host's files, whose owners never change.
+	OnHost func(path string) bool
 }
 
 // Serve answers one [Request] with one [Reply], both as JSON. data and

@@ -95,6 +95,9 @@ func (s *Server) move(from *place, r Request) error {
 		return explain(last.path, last.err)
 	}
 	to.changer = from.changer
+	if to.changer.owner, err = s.ownerAt(r, to.path()); err != nil {
+		return err
+	}
 	if err := s.makeParents(to); err != nil {
 		return err
 	}
@@ -109,7 +112,7 @@ func (s *Server) move(from *place, r Request) error {
 }
 
 func (st *step) node() Node {
-	n := Node{Name: []byte(st.name), Mode: st.stat.Mode, Size: st.stat.Size, Modified: st.stat.Mtim.Nano()}
+	n := Node{Name: []byte(st.name), Mode: st.stat.Mode, Size: st.stat.Size, Modified: st.stat.Mtim.Nano(), uid: int(st.stat.Uid), gid: int(st.stat.Gid)}
 	if st.is(unix.S_IFLNK) {
 		target, _ := readlink(st.fd, "") // it is open, so it is there
 		n.Link = []byte(target)
@@ -128,7 +131,7 @@ func browse(ctx context.Context, p *place, r Request) (reply Reply, data []byte,
 	if err != nil {
 		return reply, nil, explain(p.path(), err)
 	}
-	const overhead = 100 // of a Node in JSON
+	const overhead = 200 // of a Node in JSON
 	room := r.Limit
 	for _, e := range entries {
 		if e.name <= string(r.After) {

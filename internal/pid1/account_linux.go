@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/fileops"
 	"github.com/mitten/mitten/internal/pid1/vfork"
 )
 
@@ -62,6 +63,36 @@ func (s *server) findAccount(spec string) (a account, err error) {
 		return a, errors.New("the image has no such user or group, with an id below 65536")
 	}
 	return a, nil
+}
+
+// accounts is what file operations need of an image's users, where those are real.
+func (s *server) accounts() *fileops.Accounts {
+	if s.setup.Image == nil || !s.setup.Image.Users {
+		return nil
+	}
+	names := func(file string) map[int]string {
+		byID := map[int]string{}
+		for _, line := range slices.Backward(readTable(file, 4)) {
+			byID[id(line[2])] = line[0]
+		}
+		return byID
+	}
+	return &fileops.Accounts{
+		Find: func(name string) (uid, gid int, home string, err error) {
+			a, err := s.findAccount(name)
+			return a.uid, a.gid, a.home, err
+		},
+		Names: func() (users, groups map[int]string) { return names("/etc/passwd"), names("/etc/group") },
+		OnHost: func(file string) bool {
+			var deepest wire.Root
+			for _, root := range s.setup.Writes.Roots {
+				if strings.HasPrefix(file+"/", strings.TrimSuffix(root.At, "/")+"/") && len(root.At) > len(deepest.At) {
+					deepest = root
+				}
+			}
+			return deepest.Kind == wire.Kept && !deepest.Own
+		},
+	}
 }
 
 // id is -1 for anything but an id that a sandbox has.

@@ -39,13 +39,15 @@ type server struct {
 }
 
 func newServer(conn *wire.Conn, c *wire.Setup) *server {
-	return &server{
+	s := &server{
 		conn: conn, setup: c, spawned: make(chan struct{}, 1), commands: map[int]uint64{},
 		files: &fileops.Server{
 			Workspace: c.Files.Workspace, Read: c.Files.Read, Write: c.Files.Write,
 			Private: c.Files.Private, Closed: c.Files.Closed, MaxFileSize: int64(c.FileSize),
 		},
 	}
+	s.files.Accounts = s.accounts()
+	return s
 }
 
 // open takes what the server needs from the new root. It replaces our standard

@@ -165,7 +165,7 @@ func TestADetachedCallThatWasGivenUpDoesNotStart(t *testing.T) {
 
 func TestACallSentAgainRunsOnce(t *testing.T) {
 	state := t.TempDir()
-	r := startIn(t, state, anyCommand)
+	r := startIn(t, state, anyCommand+askToDelete)
 	c := r.as("bot", token.Approver)
 	s := c.open(&api.CreateSessionRequest{})
 	call := withID("once", shell(s.Id, gated))
@@ -212,7 +212,7 @@ func TestACallSentAgainRunsOnce(t *testing.T) {
 }
 
 func TestACallWaitsForItsApproval(t *testing.T) {
-	r := start(t, anyCommand)
+	r := start(t, anyCommand+askToDelete)
 	agent, approver := r.as("bot", token.Agent), r.as("bot", token.Approver)
 	s := agent.open(&api.CreateSessionRequest{})
 	agent.sh(s.Id, "touch a b")

@@ -153,6 +153,9 @@ func (c *client) sh(session, line string) string {
 // anyCommand is the config of a test that is not about the shell's allowlist.
 const anyCommand = "shell: {unlisted: allow}\n"
 
+// askToDelete is needed for a question in a workspace of the session's own.
+const askToDelete = "rules: [{tool: 'fs:delete', action: ask}]\n"
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)

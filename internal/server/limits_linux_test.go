@@ -109,7 +109,7 @@ func TestQuotasBindEachUserAlone(t *testing.T) {
 }
 
 func TestTheDiskQuotaBinds(t *testing.T) {
-	r := start(t, anyCommand+"serve: {quotas: {disk: 2MiB}}\nrules: [{tool: 'fs:delete', action: allow}]")
+	r := start(t, anyCommand+"serve: {quotas: {disk: 2MiB}}")
 	c, calm := r.as("full", token.Agent), r.as("calm", token.Agent)
 	wantStatus(t, errorOf(c.upload("", "big", make([]byte, 3<<20))), connect.CodeResourceExhausted, "disk quota of 2MiB")
 	for range 5 { // each replaces the last

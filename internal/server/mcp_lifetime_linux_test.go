@@ -116,7 +116,7 @@ func TestMCPSessionsExpireUnlessInUse(t *testing.T) {
 
 func TestMCPShutdownEndsStreamsAndDrainsCalls(t *testing.T) {
 	inBothStyles(t, func(t *testing.T, version string) {
-		r := start(t, longCommands+"serve: {drain: 1h}")
+		r := start(t, longCommands+askToDelete+"serve: {drain: 1h}")
 		ada := r.as("ada", token.Approver)
 		workspace, w := defaultWorkspace(ada), r.wire(ada, "", version)
 		_, done := held(t.Context(), w, workspace)
@@ -142,11 +142,11 @@ func (picture) Content() json.RawMessage {
 func TestMCPTellsOfLostProcesses(t *testing.T) {
 	inBothStyles(t, func(t *testing.T, version string) {
 		state := t.TempDir()
-		r := startIn(t, state, anyCommand)
+		r := startIn(t, state, anyCommand+askToDelete)
 		ada := r.as("ada", token.Approver)
 		ada.sh("", "touch draft")
 		r.stop()
-		r = startIn(t, state, anyCommand)
+		r = startIn(t, state, anyCommand+askToDelete)
 		succeed(t, r.Runtime.Tools().Register(tool.New("test:picture", "Draw.", func(context.Context, struct{}) (picture, error) { return picture{}, nil })))
 		w := r.wire(r.with(ada.token), "", version)
 		wantNotice := func(times int, reply string) {

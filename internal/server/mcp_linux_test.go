@@ -93,7 +93,7 @@ func fieldOf(text, name string) string {
 
 func TestMCPAsksOnlyThoseWhoMayApprove(t *testing.T) {
 	inBothStyles(t, func(t *testing.T, version string) {
-		r := start(t, anyCommand)
+		r := start(t, anyCommand+askToDelete)
 		var asked atomic.Int32
 		agreeable := &mcp.ClientOptions{ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 			asked.Add(1)
@@ -122,7 +122,7 @@ func TestMCPAsksOnlyThoseWhoMayApprove(t *testing.T) {
 }
 
 func TestMCPAgentCannotForgeARetry(t *testing.T) {
-	r := start(t, anyCommand)
+	r := start(t, anyCommand+askToDelete)
 	person := r.as("ada", token.Approver)
 	person.sh("", "touch draft")
 	draft, w := exists(defaultWorkspace(person), "draft"), r.wire(person, "", stateless)
@@ -143,7 +143,7 @@ func TestMCPAgentCannotForgeARetry(t *testing.T) {
 }
 
 func TestMCPAgentCannotAnswerAnApproversQuestion(t *testing.T) {
-	r := start(t, anyCommand)
+	r := start(t, anyCommand+askToDelete)
 	person, agent := r.as("ada", token.Approver), r.as("ada", token.Agent)
 	person.sh("", "touch draft")
 	draft, w := exists(defaultWorkspace(person), "draft"), r.wire(person, "", stateful)

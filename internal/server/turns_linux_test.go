@@ -59,7 +59,7 @@ func TestCallsWaitTheirTurn(t *testing.T) {
 
 func TestACallThatWaitsForAPersonHoldsNoTurn(t *testing.T) {
 	t.Parallel()
-	r := start(t, anyCommand+"serve: {quotas: {concurrent_calls: 1, queued_calls: 1}}")
+	r := start(t, anyCommand+askToDelete+"serve: {quotas: {concurrent_calls: 1, queued_calls: 1}}")
 	c := r.as("ann", token.Approver)
 	session := c.open(&api.CreateSessionRequest{})
 	c.sh(session.Id, "touch doomed")

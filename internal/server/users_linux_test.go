@@ -204,7 +204,7 @@ var routeTable = map[string]struct {
 // furnish gives the user named canary one of everything.
 func furnish(t *testing.T) (r *rig, owner *client, b belongings) {
 	t.Setenv("OWN_FOLDER", t.TempDir())
-	r = start(t, anyCommand+fmt.Sprintf(`
+	r = start(t, anyCommand+askToDelete+fmt.Sprintf(`
 runtime_tools: true
 policy: {network: localhost}
 serve: {folders: [{path: "${OWN_FOLDER}", users: [%s]}]}

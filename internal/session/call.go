@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -29,9 +31,15 @@ type CallOptions struct {
 	Listen func(stream string, data []byte)
 	// Room is how many bytes of output the caller can show its model. Mitten's own tools page or cut theirs to fit.
 	Room int
+	// Account is the image's user for whom a file call or [Session.Background] is made. With
+	// AccountIfAny, the sandbox's own user stands in where there is no such user.
+	Account      string
+	AccountIfAny bool
 
 	// unlisted is a tool that no model can name, to use in place of any that has the name.
 	unlisted *tool.Tool
+	// also names another tool whose work the call does. Its rules can ask or deny, but not allow.
+	also string
 	// unsound says why the arguments, however they parse, are not what the model meant.
 	unsound *tool.Error
 }
@@ -149,9 +157,12 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 		}
 	}
 	c.decided("deny", "the tool")
-	judged := s.runtime.rules.NeedsPaths(c.entry.Name) || c.entry.Like != "" && s.runtime.rules.NeedsPaths(c.entry.Like)
-	handed := &scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, Room: c.Room, JudgesPaths: judged}
+	judged := slices.ContainsFunc(c.names(), s.runtime.rules.NeedsPaths)
+	handed := &scope.Call{Scope: s.scope, Trace: &c.trace, Listen: c.Listen, Room: c.Room, JudgesPaths: judged, Account: c.Account}
 	c.trace.Author, ctx = c.author(ctx, handed), handed.Context(ctx)
+	if c.AccountIfAny && fs.LacksAccount(ctx, handed) {
+		handed.Account = ""
+	}
 	intent, err := c.inspect(ctx)
 	if err != nil {
 		return err
@@ -168,6 +179,7 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 	if err := c.takeTurn(ctx, true); err != nil {
 		return err
 	}
+	handed.EndTurn = c.sharedTurn()
 	if err := c.openRecord(ctx); err != nil {
 		return err
 	}

@@ -22,6 +22,11 @@ const guardrailTimeout = 30 * time.Second
 
 func (c *call) decided(decision, by string) { c.record.Decision, c.record.DecidedBy = decision, by }
 
+// names lists the tools whose rules bind the call.
+func (c *call) names() []string {
+	return slices.DeleteFunc([]string{c.entry.Name, c.entry.Like, c.also}, func(name string) bool { return name == "" })
+}
+
 // applyRules returns the intent with the asks that remain. A rule that matches beats the tool's own default.
 func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 	s := c.session
@@ -29,6 +34,11 @@ func (c *call) applyRules(intent tool.Intent) (tool.Intent, error) {
 	if like := subjects[0]; c.entry.Like != "" {
 		like.Tool, like.Args = c.entry.Like, intent.LikeArguments
 		subjects = append(subjects, like)
+	}
+	if also := subjects[0]; c.also != "" {
+		if also.Tool = c.also; s.runtime.rules.Decide(also).Action != "allow" {
+			subjects = append(subjects, also)
+		}
 	}
 	var d rules.Decision
 	if removal := subjects[0]; len(intent.Removes) > 0 {
@@ -112,8 +122,8 @@ func (c *call) denyByRule(d rules.Decision) error {
 func (c *call) checkGuardrails(ctx context.Context) error {
 	s := c.session
 	name := c.entry.Name
-	if c.unlisted != nil && name == shell.ExecName { // its arguments are the shell's, and a guardrail knows that name
-		name = shell.Name
+	if c.unlisted != nil && (name == shell.ExecName || name == shell.InputName) { // its arguments are that tool's, and a guardrail knows that name
+		name = c.entry.Like
 	}
 	for _, rail := range s.runtime.options.Guardrails {
 		request := guardrail.Request{

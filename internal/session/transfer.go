@@ -18,11 +18,47 @@ type (
 	FileInfo = fs.Info
 	Listing  = fs.Listing
 	Packed   = fs.Packed
+
+	Background   = shell.Background
+	Process      = shell.Process
+	TerminalSize = shell.Size
+	FileEntry    = fs.Entry
+	Described    = fs.Described
+	Watcher      = fs.Watcher
+	FileEvent    = fs.Event
 )
 
 // Exec runs a program, as one call.
 func (s *Session) Exec(ctx context.Context, e Command, o CallOptions) tool.Result {
 	t, args := s.runtime.allowlist().ExecTool(e, len(s.runtime.options.Guardrails) > 0)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Background runs a program as one call, which lasts until the program or ctx ends. Once
+// it has started, it counts among the session's processes and no longer among a server's calls.
+func (s *Session) Background(ctx context.Context, b Background, o CallOptions) tool.Result {
+	if b.ExceedsShell(s.scope.Policy) {
+		o.also = "process:start"
+	}
+	t, args := s.runtime.allowlist().BackgroundTool(b, o.Account)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Input sends bytes to a process, and with end closes its input, as one call.
+func (s *Session) Input(ctx context.Context, p *Process, data []byte, end bool, o CallOptions) tool.Result {
+	t, args := p.InputTool(data, end)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Describe gives a file, or with a depth what lies in a folder, with owners, as one call.
+func (s *Session) Describe(ctx context.Context, path string, depth int, o CallOptions) tool.Result {
+	t, args := fs.Describe(path, depth)
+	return s.transfer(ctx, t, args, o)
+}
+
+// Watch watches a folder as one call, which lasts until ctx ends or the watch fails.
+func (s *Session) Watch(ctx context.Context, path string, recursive bool, started func(*Watcher), o CallOptions) tool.Result {
+	t, args := fs.Watch(path, recursive, started)
 	return s.transfer(ctx, t, args, o)
 }
 
@@ -131,7 +167,10 @@ func (c *call) find(ctx context.Context, name string) (tool.Entry, error) {
 	if c.unlisted == nil {
 		return c.session.Tool(ctx, name)
 	}
-	if like := c.unlisted.Like; like != "" {
+	for _, like := range []string{c.unlisted.Like, c.also} {
+		if like == "" {
+			continue
+		}
 		if _, err := c.session.Tool(ctx, like); err != nil {
 			return tool.Entry{}, err
 		}

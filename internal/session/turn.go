@@ -1,6 +1,9 @@
 package session
 
-import "context"
+import (
+	"context"
+	"sync"
+)
 
 // takeTurn waits until the server lets the call run, unless it has its turn already.
 func (c *call) takeTurn(ctx context.Context, again bool) (err error) {
@@ -16,6 +19,15 @@ func (c *call) takeTurn(ctx context.Context, again bool) (err error) {
 		return c.interruption(ctx)
 	}
 	return err
+}
+
+// sharedTurn returns a function with which the tool can end the call's turn early.
+func (c *call) sharedTurn() func() {
+	if c.endTurn == nil {
+		return func() {}
+	}
+	c.endTurn = sync.OnceFunc(c.endTurn)
+	return c.endTurn
 }
 
 func (c *call) releaseTurn() {

@@ -44,7 +44,7 @@ func (c *call) author(ctx context.Context, handed *scope.Call) *history.Author {
 	s := c.session
 	return &history.Author{
 		Call:  history.Call{ID: c.result.ID, Tool: c.entry.Name, Summary: summary(c.args, s.scope.Redactor().String), User: s.user, Session: s.id},
-		Rules: s.scope.OnHost(slices.Concat(s.runtime.rules.Writes(c.entry.Name, s.user, s.Workspace()), c.likeRules())),
+		Rules: s.scope.OnHost(c.writeRules()),
 		Lifts: func(r protect.Refusal) bool {
 			return handed.IsCleared(r.Key) || r.Asker == protect.AnyTool && c.lifts(context.WithoutCancel(ctx), r)
 		},
@@ -59,11 +59,11 @@ func (c *call) author(ctx context.Context, handed *scope.Call) *history.Author {
 	}
 }
 
-func (c *call) likeRules() []protect.Glob {
-	if c.entry.Like == "" {
-		return nil
+func (c *call) writeRules() (globs []protect.Glob) {
+	for _, name := range c.names() {
+		globs = append(globs, c.session.runtime.rules.Writes(name, c.session.user, c.session.Workspace())...)
 	}
-	return c.session.runtime.rules.Writes(c.entry.Like, c.session.user, c.session.Workspace())
+	return globs
 }
 
 // summary picks the argument that says most about a call.

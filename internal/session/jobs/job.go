@@ -138,6 +138,8 @@ func (j *Job) Send(text []byte, end bool) error {
 		return tool.Errorf(tool.Failed, "%s has ended", j.ID).WithHint("process:output has its last output")
 	case j.Adopted:
 		return tool.Errorf(tool.Failed, "%s was left running by another call, and has no input", j.ID).WithHint("start it with process:start")
+	case j.input == nil:
+		return tool.Errorf(tool.Failed, "%s takes input only from the program that started it", j.ID)
 	case j.terminal != nil:
 		return j.input.add(typed(text, end), end)
 	default:

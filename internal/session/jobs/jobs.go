@@ -148,6 +148,26 @@ func (t *Table) Start(ctx context.Context, sb *box.Box, c box.Command, label str
 	return t.add(j), nil
 }
 
+// Attach lists the process that spawn starts, for a call that feeds it, reads it and waits for it. That call must call ended.
+func (t *Table) Attach(label string, output *backlog.Log, spawn func() (*box.Process, error)) (_ *Job, ended func(), _ error) {
+	t.starting.Lock()
+	defer t.starting.Unlock()
+	if err := t.checkRoom(0); err != nil {
+		return nil, nil, err
+	}
+	process, err := spawn()
+	if err != nil {
+		return nil, nil, err
+	}
+	j := t.add(&Job{Command: label, Output: output, process: process, ended: make(chan struct{})})
+	return j, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.jobs = slices.DeleteFunc(t.jobs, func(other *Job) bool { return other == j })
+		close(j.ended)
+	}, nil
+}
+
 // publish takes a free port of the host: one that a sandbox chose could stand in for a service of the user's.
 func (t *Table) publish(sb *box.Box, port int) (func() string, func(), error) {
 	if t.Publish != nil {

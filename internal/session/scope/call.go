@@ -20,6 +20,10 @@ type Call struct {
 	JudgesPaths bool
 	// Room is how many bytes of output the caller can show its model. Zero means any number.
 	Room int
+	// Account, if set, is the image's user whose home folder is ~, and who owns the files that the call writes.
+	Account string
+	// EndTurn lets a call that lasts stop counting among those that a server runs at once.
+	EndTurn func()
 
 	pins    sync.Map
 	cleared atomic.Pointer[[]string]

@@ -139,7 +139,7 @@ func (o replaceOutput) Render() string {
 func deleteTool() tool.Tool {
 	return tool.Tool{
 		Name:        "fs:delete",
-		Description: "Delete a file, a symbolic link (never its target) or a folder. A person must approve it.",
+		Description: "Delete a file, a symbolic link (never its target) or a folder. It may need approval.",
 		Parameters: schema(
 			nonEmpty(pathParam("What to delete")),
 			flag("recursive", "Delete a folder with all that it holds."),

@@ -180,6 +180,21 @@ func inspectDelete(ctx context.Context, call *scope.Call, in deleteInput) (tool.
 		}
 	}
 	asks, err := asksAbout(ctx, call, nil, files)
-	intent.Asks = append([]tool.Ask{{Reason: reason, Hint: "add a rule that allows fs:delete on this path", Undoable: true}}, asks...)
+	if intent.Asks = asks; !isSessionsOwn(ctx, call, reply.Path) {
+		intent.Asks = slices.Insert(asks, 0, tool.Ask{Reason: reason, Hint: "add a rule that allows fs:delete on this path", Undoable: true})
+	}
 	return intent, err
+}
+
+// isSessionsOwn reports whether a canonical path lies in a workspace or a root that Mitten made for the session.
+func isSessionsOwn(ctx context.Context, call *scope.Call, file string) bool {
+	sb, err := call.Box(ctx)
+	if err != nil {
+		return false
+	}
+	if host, shared := sb.OnHost(file); shared {
+		return call.Origin.Own && hostfs.Within(host, call.Place().Path)
+	}
+	v, _ := call.Volume(ctx) // it is open, since the sandbox runs
+	return call.Origin.Own || v.HasImage()
 }

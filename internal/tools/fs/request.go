@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"path"
 	"strings"
 	"unicode/utf8"
@@ -65,7 +66,7 @@ func send(ctx context.Context, call *scope.Call, r fileops.Request, data []byte)
 	if err := checkRequest(ctx, call, r, data); err != nil {
 		return fileops.Reply{}, nil, err
 	}
-	r.Limit = cmp.Or(r.Limit, outputLimit(call))
+	r.Limit, r.Account = cmp.Or(r.Limit, outputLimit(call)), call.Account
 	// Saved output is for paging through, whatever bytes a command printed.
 	saved := call.OutputAt()
 	r.AsText = saved != "" && strings.HasPrefix(path.Clean(r.Path)+"/", saved+"/")
@@ -209,12 +210,26 @@ func onHost(ctx context.Context, call *scope.Call, file string) (string, bool) {
 	return sb.OnHost(file)
 }
 
+// LacksAccount reports whether the sandbox has one user alone, or none by the name of the call's account.
+func LacksAccount(ctx context.Context, call *scope.Call) bool {
+	reply, _, err := send(ctx, call, fileops.Request{Op: fileops.Home}, nil)
+	if e, ok := errors.AsType[*tool.Error](err); ok {
+		return e.Code == tool.InvalidArguments
+	}
+	return err == nil && reply.Path == ""
+}
+
 func startsAtHome(name string) bool { return name == "~" || strings.HasPrefix(name, "~/") }
 
 // expandHome gives ~ the meaning that it has in the sandbox's shell.
 func expandHome(ctx context.Context, call *scope.Call, name string) string {
 	if !startsAtHome(name) {
 		return name
+	}
+	if call.Account != "" {
+		if reply, _, err := send(ctx, call, fileops.Request{Op: fileops.Home}, nil); err == nil && path.IsAbs(reply.Path) {
+			return strings.TrimSuffix(reply.Path, "/") + cmp.Or(name[1:], "/")
+		}
 	}
 	sb, err := call.Box(ctx)
 	if err != nil {

@@ -62,7 +62,8 @@ func programTool[Out any](
 	args, _ := json.Marshal(in) // plain data always encodes
 	return tool.Tool{
 		Name: name, Like: like, Description: "Work on files for a program.", ReadOnly: like != "fs:write_file", OwnTimeout: true, OwnOutputLimit: true,
-		Parameters: schema(nonEmpty(pathParam("The file")), number("size", 0, "Its size in bytes."), text("sha256", "Its hash."), flag("folder", "It is a folder."), text("to", "Its new path.")),
+		Parameters: schema(nonEmpty(pathParam("The file")), number("size", 0, "Its size in bytes."), text("sha256", "Its hash."), flag("folder", "It is a folder."), text("to", "Its new path."),
+			number("depth", 0, "How many levels."), flag("recursive", "With all beneath it.")),
 		Inspect: func(ctx context.Context, args json.RawMessage) (tool.Intent, error) {
 			intent, err := typed(inspect)(ctx, args)
 			intent.LikeArguments = args

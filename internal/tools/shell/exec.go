@@ -26,6 +26,8 @@ import (
 // ExecName is what the audit trail calls an [Exec].
 const ExecName = "system:exec"
 
+const anyObject = `{"type":"object","additionalProperties":true}`
+
 // maxInput bounds Exec.Input.
 const maxInput = 4 << 20
 
@@ -52,6 +54,7 @@ type execInput struct {
 	StdinSHA256 string `json:"stdin_sha256,omitempty"`
 	// OpenStdin says that more input will follow, which nothing has judged.
 	OpenStdin bool `json:"open_stdin,omitempty"`
+	Terminal  bool `json:"terminal,omitempty"`
 }
 
 // Exited is the output of an [Exec].
@@ -70,19 +73,13 @@ func (o Options) ExecTool(e Exec, guarded bool) (tool.Tool, json.RawMessage) {
 	if len(e.Args) > 0 {
 		shown.Command, shown.Args = e.Args[0], e.Args[1:]
 	}
-	if len(e.Input) <= maxInput {
-		shown.Stdin = strings.ToValidUTF8(string(e.Input), "?")
-	}
-	if !utf8.Valid(e.Input) {
-		sum := sha256.Sum256(e.Input)
-		shown.StdinSHA256 = hex.EncodeToString(sum[:])
-	}
+	shown.Stdin, shown.StdinSHA256 = showInput(e.Input)
 	args, _ := yamlfile.JSON(shown) // plain data always encodes
 	in := shown.input()
 	in.Stdin, in.TimeoutSeconds = shown.Stdin, shown.TimeoutSeconds
 
 	return tool.Tool{
-		Name: ExecName, Like: Name, Description: "Run a program.", Parameters: json.RawMessage(`{"type":"object","additionalProperties":true}`),
+		Name: ExecName, Like: Name, Description: "Run a program.", Parameters: json.RawMessage(anyObject),
 		OwnTimeout: true, OwnOutputLimit: true,
 		Inspect: scope.Handler(func(ctx context.Context, call *scope.Call, args json.RawMessage) (tool.Intent, error) {
 			if err := e.check(in); err != nil {
@@ -98,6 +95,18 @@ func (o Options) ExecTool(e Exec, guarded bool) (tool.Tool, json.RawMessage) {
 			return e.run(ctx, call, in)
 		}),
 	}, args
+}
+
+// showInput gives input as text, and its hash if that text is not exact.
+func showInput(data []byte) (text, hash string) {
+	if len(data) <= maxInput {
+		text = strings.ToValidUTF8(string(data), "?")
+	}
+	if !utf8.Valid(data) {
+		sum := sha256.Sum256(data)
+		hash = hex.EncodeToString(sum[:])
+	}
+	return text, hash
 }
 
 func (e Exec) check(in input) error {
@@ -150,15 +159,7 @@ func (e Exec) run(ctx context.Context, call *scope.Call, in input) (out Exited, 
 
 	process, err := sb.Spawn(ctx, command)
 	if err != nil {
-		return out, NotStarted(ctx, err, func(failed *box.StartError) error {
-			switch failed.Code {
-			case 0: // the folder or the user
-				return &tool.Error{Code: tool.InvalidArguments, Message: failed.Message}
-			case 127:
-				return &tool.Error{Code: tool.NotFound, Message: failed.Message, Errno: syscall.ENOENT}
-			}
-			return &tool.Error{Code: tool.Failed, Message: failed.Message}
-		})
+		return out, NotStarted(ctx, err, unstartable)
 	}
 	if e.Started != nil {
 		e.Started(process.Signal)
@@ -167,6 +168,20 @@ func (e Exec) run(ctx context.Context, call *scope.Call, in input) (out Exited, 
 	if err = errors.Join(err, stdout.Close(), stderr.Close()); err != nil {
 		return out, Interrupted(ctx, err)
 	}
+	return exited(call, sb, exit)
+}
+
+func unstartable(failed *box.StartError) error {
+	switch failed.Code {
+	case 0: // the folder or the user
+		return &tool.Error{Code: tool.InvalidArguments, Message: failed.Message}
+	case 127:
+		return &tool.Error{Code: tool.NotFound, Message: failed.Message, Errno: syscall.ENOENT}
+	}
+	return &tool.Error{Code: tool.Failed, Message: failed.Message}
+}
+
+func exited(call *scope.Call, sb *box.Box, exit box.Exit) (out Exited, _ error) {
 	out.ExitCode, out.Denials = &exit.Code, exit.Denials
 	out.LeftRunning, _ = call.Jobs.Adopt(sb, exit.Left)
 	if exit.Limit == nil {

@@ -49,8 +49,7 @@ def test_tokens(server):
             Client(f"127.0.0.1:{server.port}", **tokens) as client,
             client.session(approve=lambda _: True) as session,
         ):
-            session.upload("a", "")
-            assert session.call("fs:delete", {"path": "a"}).ok
+            assert session.call("system:shell", {"command": "git push"}).ok
 
 
 async def test_sessions_that_were_left_open_can_be_closed(server):
@@ -146,8 +145,7 @@ def test_a_person_is_asked_once_across_a_reconnect(server, relay):
         Client(relay.url, server.approver) as client,
         client.session(approve=approve) as session,
     ):
-        session.upload("a", "")
-        assert session.call("fs:delete", {"path": "a"}).ok
+        assert session.call("system:shell", {"command": "git push"}).ok
     assert len(asked) == 1
 
 
