@@ -2,6 +2,7 @@ package fileops
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -237,7 +238,8 @@ func (p *patcher) finish() []byte {
 	out := make([]byte, 0, len(p.text))
 	for i, line := range lines {
 		if out = append(out, line.text...); i < len(lines)-1 || p.finalNewline {
-			out = append(out, line.ending...)
+			// The old last line may have had no ending, and now be followed by others.
+			out = append(out, cmp.Or(line.ending, p.endingAt(len(p.old)))...)
 		}
 	}
 	return out

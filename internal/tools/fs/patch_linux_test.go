@@ -50,6 +50,7 @@ func TestPatchKeepsAllOtherBytes(t *testing.T) {
 			envelope(update + "@@ class B:\n@@ def f():\n-  x\n+  y\n@@ class B:\n@@ def g\n-  x\n+  z\n"), "class A:\n def f():\n  x\nclass B:\n def f():\n  y\n def g():\n  z\n", ""},
 		{"the end", "x\nx\n", envelope(update + "@@\n-x\n+y\n*** End of File\n"), "x\ny\n", ""},
 		{"an appendix", "x\n", envelope(update + "@@\n+y\n"), "x\ny\n", ""},
+		{"an appendix after no final newline", "w\r\nx", envelope(update + "@@\n+y\n"), "w\r\nx\r\ny", ""},
 		{"twice", "x\n", envelope(update + "-x\n+y\n" + update + "-y\n+z\n"), "z\n", ""},
 		{"in a here-document", "x\n", "apply_patch <<'EOF'\n" + envelope(update+"-x\n+y\n") + "EOF\n", "y\n", ""},
 	} {
