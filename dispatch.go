@@ -14,10 +14,11 @@ type Format string
 
 // The formats.
 const (
-	OpenAI    Format = "openai"    // Chat Completions
-	Responses Format = "responses" // OpenAI Responses
-	Anthropic Format = "anthropic" // Messages
-	Gemini    Format = "gemini"    // generateContent
+	OpenAI       Format = "openai"       // Chat Completions
+	Responses    Format = "responses"    // OpenAI Responses
+	Anthropic    Format = "anthropic"    // Messages
+	Gemini       Format = "gemini"       // generateContent
+	Interactions Format = "interactions" // Gemini's Interactions API
 )
 
 // ToolFilter chooses the tools that a model is shown. It does not stop a call
@@ -28,12 +29,15 @@ type ToolFilter struct {
 	// Max caps the number of tools; 0 means 128. Those of earlier patterns are
 	// kept first, and the runtime's own before custom tools and MCP servers'.
 	Max int
+	// VendorTools declares the vendor's own tools in place of Mitten's: bash and the text
+	// editor for [Anthropic], shell and apply_patch for [Responses]. Dispatch answers them either way.
+	VendorTools bool
 }
 
 // ToolDefinitions returns the available tools as the JSON array that a request
 // to the vendor takes. It waits for those that are still loading.
 func (s *Session) ToolDefinitions(ctx context.Context, format Format, filter ToolFilter) (json.RawMessage, error) {
-	return s.inner.ToolDefinitions(ctx, string(format), filter.Patterns, filter.Max)
+	return s.inner.ToolDefinitions(ctx, string(format), filter.Patterns, filter.Max, filter.VendorTools)
 }
 
 // Dispatched is what came of the calls in a model's reply.
@@ -42,7 +46,7 @@ type Dispatched struct {
 	Format Format
 	// Messages go into the history after the reply. There are none if it held no call.
 	Messages []json.RawMessage
-	// Results has one result for each call, in the reply's order.
+	// Results has one result for each call, or for each command of a shell_call, in the reply's order.
 	Results []tool.Result
 }
 

@@ -25,17 +25,18 @@ func toolsCommand() *cobra.Command {
 	}
 	cmd.AddCommand(acceptCommand(), loginCommand(), logoutCommand(), removeCommand())
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array, with each tool's schema")
-	format := cmd.Flags().String("format", "", "print definitions in a vendor's `FORMAT`: openai, responses, anthropic or gemini")
+	format := cmd.Flags().String("format", "", "print definitions in a vendor's `FORMAT`: openai, responses, anthropic, gemini or interactions")
 	only := cmd.Flags().StringArray("only", nil, "with --format, keep the tools that match `GLOB`; may be repeated")
 	most := cmd.Flags().Int("max", 0, "with --format, print at most `N` tools (default 128)")
+	vendorTools := cmd.Flags().Bool("vendor-tools", false, "with --format, declare the vendor's own shell and editor in place of Mitten's")
 	cmd.MarkFlagsMutuallyExclusive("json", "format")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(modelapi.Names(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	f := addFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if cmd.Flags().Changed("format") {
-			return f.printDefinitions(cmd.Context(), *format, *only, *most)
-		} else if len(*only) > 0 || *most != 0 {
-			return errors.New("--only and --max need --format")
+			return f.printDefinitions(cmd.Context(), *format, *only, *most, *vendorTools)
+		} else if len(*only) > 0 || *most != 0 || *vendorTools {
+			return errors.New("--vendor-tools, --only and --max need --format")
 		}
 		tools, err := f.listTools(cmd.Context())
 		switch {
@@ -64,9 +65,9 @@ func (f *flags) listTools(ctx context.Context) (tools []tool.Entry, err error) {
 	return tools, err
 }
 
-func (f *flags) printDefinitions(ctx context.Context, format string, only []string, most int) error {
+func (f *flags) printDefinitions(ctx context.Context, format string, only []string, most int, vendorTools bool) error {
 	return f.inSession(func(running *session.Session) error {
-		definitions, err := running.ToolDefinitions(ctx, format, only, most)
+		definitions, err := running.ToolDefinitions(ctx, format, only, most, vendorTools)
 		if err != nil {
 			return err
 		}

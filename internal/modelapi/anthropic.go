@@ -54,6 +54,7 @@ func (anthropic) calls(reply json.RawMessage) (calls []Call, _ error) {
 			call.echo = object{"toolset_name": block.Toolset}
 			call.foreign("toolset", block.Toolset)
 		}
+		call.translateAnthropic()
 		calls = append(calls, call)
 	}
 	reason, _ := stringIn(top.StopReason)

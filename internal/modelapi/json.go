@@ -55,6 +55,12 @@ func decode(data json.RawMessage, into any) error {
 		want = "an array"
 	case reflect.String:
 		want = "a string"
+	case reflect.Bool:
+		want = "true or false"
+	case reflect.Int, reflect.Int64:
+		want = "a whole number"
+	case reflect.Float64:
+		want = "a number"
 	}
 	if mismatch.Field == "" {
 		return fmt.Errorf("found %s in place of %s", mismatch.Value, want)

@@ -17,6 +17,8 @@ type outcome struct {
 	text   string
 	failed bool
 	images []picture
+	// results are the call's, for an answer that has more structure than a text.
+	results []tool.Result
 }
 
 type picture struct{ mediaType, base64 string }

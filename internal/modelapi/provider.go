@@ -28,12 +28,13 @@ type dialect interface {
 }
 
 var (
-	chatVendor      = Vendor{"openai", chat{}, layout{}}
-	responsesVendor = Vendor{"responses", responses{}, layout{loose: true}}
-	anthropicVendor = Vendor{"anthropic", anthropic{}, layout{parts: "content"}}
-	geminiVendor    = Vendor{"gemini", gemini{}, layout{parts: "parts", byName: true}}
+	chatVendor         = Vendor{"openai", chat{}, layout{}}
+	responsesVendor    = Vendor{"responses", responses{}, layout{loose: true}}
+	anthropicVendor    = Vendor{"anthropic", anthropic{}, layout{parts: "content"}}
+	geminiVendor       = Vendor{"gemini", gemini{}, layout{parts: "parts", byName: true}}
+	interactionsVendor = Vendor{"interactions", interactions{}, layout{}}
 
-	vendors = []Vendor{chatVendor, responsesVendor, anthropicVendor, geminiVendor}
+	vendors = []Vendor{chatVendor, responsesVendor, anthropicVendor, geminiVendor, interactionsVendor}
 )
 
 // Names lists the formats.
@@ -57,7 +58,10 @@ func Named(name string) (Vendor, error) {
 
 // Define returns the value of a request's tools, a JSON array.
 func (v Vendor) Define(entries []tool.Entry) json.RawMessage {
-	tools := []object{}
+	return v.defineAfter([]object{}, entries)
+}
+
+func (v Vendor) defineAfter(tools []object, entries []tool.Entry) json.RawMessage {
 	for _, e := range entries {
 		tools = append(tools, v.define(e))
 	}
@@ -67,15 +71,20 @@ func (v Vendor) Define(entries []tool.Entry) json.RawMessage {
 	return encode(tools)
 }
 
-// Answer returns the messages to append after a reply, given each call's result.
+// Answer returns the messages to append after a reply, given the results of [Call.Run] in order.
 func (v Vendor) Answer(calls []Call, results []tool.Result) []json.RawMessage {
 	messages := []json.RawMessage{}
 	if len(calls) == 0 {
 		return messages
 	}
-	outcomes, room := make([]outcome, len(results)), maxImages
-	for i, result := range results {
-		outcomes[i] = outcomeOf(result, &room)
+	outcomes, room := make([]outcome, len(calls)), maxImages
+	for i, c := range calls {
+		own, first := results[:c.size()], results[0]
+		if c.view != nil {
+			first = c.view.numbered(first)
+		}
+		outcomes[i] = outcomeOf(first, &room)
+		outcomes[i].results, results = own, results[len(own):]
 	}
 	for _, message := range v.answer(calls, outcomes) {
 		messages = append(messages, encode(message))

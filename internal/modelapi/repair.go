@@ -207,7 +207,7 @@ func (v Vendor) resultsOf(turn []*slot) (results []json.RawMessage) {
 	if !slices.ContainsFunc(turn, func(s *slot) bool { return s.result == nil || l.byName && s.call.ID == "" }) {
 		slices.SortFunc(turn, func(a, b *slot) int { return cmp.Compare(a.rank, b.rank) })
 	}
-	lost := []outcome{{text: tool.Result{Error: errLost}.Text(), failed: true}}
+	lost := []outcome{{text: tool.Result{Error: errLost}.Text(), failed: true, results: []tool.Result{{Error: errLost}}}}
 	for _, s := range turn {
 		switch {
 		case s.result != nil && l.loose:

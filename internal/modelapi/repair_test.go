@@ -26,13 +26,15 @@ func history(v Vendor, sketch string) json.RawMessage {
 			if id != string(letter) {
 				results[len(results)-1] = tool.Result{Error: errLost}
 			}
-			item := map[Vendor]string{chatVendor: chatItem, responsesVendor: responsesItem, anthropicVendor: anthropicItem, geminiVendor: geminiItem}[v]
+			item := map[Vendor]string{chatVendor: chatItem, responsesVendor: responsesItem, anthropicVendor: anthropicItem, geminiVendor: geminiItem, interactionsVendor: interactionsItem}[v]
 			items = append(items, strings.Replace(item, `"a"`, `"`+id+`"`, 1))
 		}
 		add := func(format string, args ...any) { messages = append(messages, fmt.Appendf(nil, format, args...)) }
 		switch list := strings.Join(items, ","); {
 		case word == "u" && v == geminiVendor:
 			add(`{"role":"user","parts":[{"text":"go on"}]}`)
+		case word == "u" && v == interactionsVendor:
+			add(`{"type":"user_input","content":[{"type":"text","text":"go on"}]}`)
 		case word == "u":
 			add(`{"role":"user","content":"go on"}`)
 		case word[0] == '=':
@@ -43,6 +45,11 @@ func history(v Vendor, sketch string) json.RawMessage {
 			add(`{"role":"assistant","content":[{"type":"thinking","signature":"s"},%s]}`, list)
 		case v == geminiVendor:
 			add(`{"role":"model","parts":[%s]}`, list)
+		case v == interactionsVendor:
+			add(`{"type":"thought","signature":"s"}`)
+			for _, item := range items {
+				add("%s", item)
+			}
 		default:
 			for _, item := range items {
 				add(`{"type":"reasoning"}`)

@@ -22,10 +22,16 @@ type Call struct {
 	// Unsound, when set, says why the call must not run.
 	Unsound *tool.Error
 
-	custom bool // OpenAI's kind of call that carries free text
-	snake  bool // Gemini's fields were spelled as its Python SDK dumps them
+	kind  string // the type of a Responses item
+	snake bool   // Gemini's fields were spelled as its Python SDK dumps them
 	// echo holds the fields of the call that its result must repeat.
 	echo object
+
+	// steps do the work of one of the vendor's own tools.
+	steps []Step
+	// view is set for that command of Anthropic's editor, and most to a shell_call's max_output_length.
+	view *view
+	most int
 }
 
 var (
@@ -65,8 +71,12 @@ func Read(format string, reply json.RawMessage) (Vendor, []Call, error) {
 	if err != nil {
 		return v, nil, invalid("cannot read the reply as %s: %v", v.Name, err)
 	}
-	if len(calls) > MaxCalls {
-		return v, nil, invalid("the reply holds %d calls, and the most is %d: none ran", len(calls), MaxCalls)
+	count := 0
+	for _, c := range calls {
+		count += c.size()
+	}
+	if count > MaxCalls {
+		return v, nil, invalid("the reply holds %d calls, and the most is %d: none ran", count, MaxCalls)
 	}
 	return v, calls, nil
 }
@@ -98,7 +108,11 @@ func detect(reply json.RawMessage, depth int) (v Vendor, sure bool) {
 	kind, _ := stringIn(f["type"])
 	role, _ := stringIn(f["role"])
 	switch {
-	case kind == "function_call" || kind == "custom_tool_call" || kind == "output_text" || isArray(f["output"]):
+	case isArray(f["steps"]) || slices.Contains([]string{"user_input", "model_output", "thought", "function_result"}, kind),
+		kind == "function_call" && has("id") && !has("call_id") && !bytes.HasPrefix(f["arguments"], []byte(`"`)):
+		return interactionsVendor, true
+	case slices.Contains(answered, kind) || strings.HasSuffix(kind, "_call") && has("call_id"),
+		kind == "mcp_approval_request" || kind == "output_text" || isArray(f["output"]):
 		return responsesVendor, true
 	case kind == "tool_use" || kind == "message" && has("stop_reason"):
 		return anthropicVendor, true
@@ -141,7 +155,7 @@ func unquote(arguments json.RawMessage) json.RawMessage {
 
 // complete lists the stop reasons after which a reply's calls are what the model
 // meant. Servers that imitate one vendor often pass on another's word.
-var complete = []string{"", "stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "completed"}
+var complete = []string{"", "stop", "tool_calls", "function_call", "tool_use", "end_turn", "eos", "eos_token", "completed", "requires_action"}
 
 // stopped keeps all of a reply's calls from running, unless the reply is known to
 // be complete. An SDK closes JSON that was cut off, so a call may look whole, and
@@ -166,4 +180,9 @@ func stopped(calls []Call, reason string) []Call {
 func (c *Call) foreign(kind, group string) {
 	c.Unsound = tool.Errorf(tool.UnknownTool, "%.64q of the %s %.64q is not one of these tools, which are in no %[2]s", c.Name, kind, group)
 	c.Name = group + "." + c.Name
+}
+
+// without drops the call that a result in the same reply has answered.
+func without(calls []Call, id string) []Call {
+	return slices.DeleteFunc(calls, func(c Call) bool { return c.ID == id })
 }

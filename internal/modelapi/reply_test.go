@@ -14,13 +14,14 @@ import (
 )
 
 const (
-	chatItem      = `{"id":"a","type":"function","function":{"name":"f","arguments":"{\"n\":9007199254740993}"}}`
-	chatMessage   = `{"role":"assistant","content":null,"function_call":null,"tool_calls":[` + chatItem + `]}`
-	responsesItem = `{"type":"function_call","id":"fc","call_id":"a","name":"f","arguments":"{\"n\":9007199254740993}"}`
-	anthropicItem = `{"type":"tool_use","id":"a","name":"f","input":{"n":9007199254740993}}`
-	geminiItem    = `{"functionCall":{"id":"a","name":"f","args":{"n":9007199254740993}}}`
-	snakeItem     = `{"text":null,"function_call":{"id":"a","name":"f","args":{"n":9007199254740993}}}`
-	theCall       = ` a f {"n":9007199254740993}`
+	chatItem         = `{"id":"a","type":"function","function":{"name":"f","arguments":"{\"n\":9007199254740993}"}}`
+	chatMessage      = `{"role":"assistant","content":null,"function_call":null,"tool_calls":[` + chatItem + `]}`
+	responsesItem    = `{"type":"function_call","id":"fc","call_id":"a","name":"f","arguments":"{\"n\":9007199254740993}"}`
+	anthropicItem    = `{"type":"tool_use","id":"a","name":"f","input":{"n":9007199254740993}}`
+	geminiItem       = `{"functionCall":{"id":"a","name":"f","args":{"n":9007199254740993}}}`
+	snakeItem        = `{"text":null,"function_call":{"id":"a","name":"f","args":{"n":9007199254740993}}}`
+	interactionsItem = `{"type":"function_call","id":"a","name":"f","arguments":{"n":9007199254740993}}`
+	theCall          = ` a f {"n":9007199254740993}`
 )
 
 // replies maps each to its format and calls, or to a part of its error.
@@ -44,6 +45,17 @@ var replies = map[string]string{
 	`{"candidates":[{"content":{"role":"model","parts":[` + geminiItem + `]}}]}`:                                     "gemini" + theCall,
 	`{"finish_reason":"STOP","content":{"parts":[` + snakeItem + `]}}`:                                               "gemini" + theCall,
 	`{"candidates":[{"finishReason":"MALFORMED_FUNCTION_CALL"}]}`:                                                    "gemini   unsound",
+
+	`{"status":"requires_action","steps":[{"type":"thought"},` + interactionsItem + `]}`:  "interactions" + theCall,
+	`[{"type":"tool_search_call","id":"s"},` + interactionsItem + `]`:                     "interactions" + theCall,
+	`{"steps":[` + interactionsItem + `,{"type":"user_input"},` + interactionsItem + `]}`: "interactions" + theCall,
+	`{"steps":[` + interactionsItem + `,{"type":"function_result","call_id":"a"}]}`:       "interactions",
+	`{"status":"incomplete","steps":[` + interactionsItem + `]}`:                          "interactions a f unsound",
+	`{"type":"model_output","content":[{"type":"text","text":"done"}]}`:                   "interactions",
+	`{"status":"requires_action","steps":[{"type":"thought"}]}`:                           "! waits for something",
+	`{"status":"requires_continuation","steps":[]}`:                                       "! more to say",
+	`{"status":"in_progress","steps":[]}`:                                                 "! has not ended",
+	`[{"type":"user_input"},` + interactionsItem + `]`:                                    "! list of messages",
 
 	responsesItem:                      "responses" + theCall,
 	`[` + anthropicItem + `]`:          "anthropic" + theCall,
@@ -168,6 +180,9 @@ func FuzzRead(f *testing.F) {
 	for reply := range replies {
 		f.Add([]byte(reply))
 	}
+	for _, reply := range []string{shellItem, localShellItem, patchItem, use(editorName, `{"command":"view","path":"f"}`)} {
+		f.Add([]byte(reply))
+	}
 	f.Fuzz(func(t *testing.T, reply []byte) {
 		for _, name := range append(Names(), "") {
 			v, calls, err := Read(name, reply)
@@ -175,8 +190,12 @@ func FuzzRead(f *testing.F) {
 				wantInvalid(t, err)
 				continue
 			}
+			var results []tool.Result
+			for _, c := range calls {
+				results = append(results, c.Run(func(Step) tool.Result { return tool.Result{OK: true} })...)
+			}
 			answers := 0
-			for _, message := range v.Answer(calls, slices.Repeat([]tool.Result{{OK: true}}, len(calls))) {
+			for _, message := range v.Answer(calls, results) {
 				e, err := v.dissect(message)
 				if answers += len(e.results) + len(e.others); err != nil || !json.Valid(message) {
 					t.Fatalf("%s: %v", message, err)

@@ -26,11 +26,11 @@ func (s *Server) ListTools(ctx context.Context, r *api.ListToolsRequest) (*api.L
 		return nil, err
 	}
 	if r.Format != "" {
-		definitions, err := running.ToolDefinitions(ctx, r.Format, r.Patterns, int(r.Max))
+		definitions, err := running.ToolDefinitions(ctx, r.Format, r.Patterns, int(r.Max), r.VendorTools)
 		return &api.ListToolsResponse{DefinitionsJson: text(string(definitions))}, s.failure(err)
 	}
-	if len(r.Patterns) > 0 || r.Max != 0 {
-		return nil, status(connect.CodeInvalidArgument, "patterns and max need a format")
+	if len(r.Patterns) > 0 || r.Max != 0 || r.VendorTools {
+		return nil, status(connect.CodeInvalidArgument, "vendor_tools, patterns and max need a format")
 	}
 	list := new(api.ListToolsResponse)
 	for _, t := range running.Tools() {

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/modelapi"
+	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -21,8 +22,9 @@ const (
 )
 
 // ToolDefinitions returns the available tools as the JSON array that a request
-// to the vendor takes. It waits for those that are still loading.
-func (s *Session) ToolDefinitions(ctx context.Context, format string, patterns []string, most int) (json.RawMessage, error) {
+// to the vendor takes. It waits for those that are still loading. With
+// vendorTools, the vendor's own shell and editor take the place of Mitten's.
+func (s *Session) ToolDefinitions(ctx context.Context, format string, patterns []string, most int, vendorTools bool) (json.RawMessage, error) {
 	vendor, err := modelapi.Named(format)
 	if err != nil {
 		return nil, err
@@ -33,6 +35,8 @@ func (s *Session) ToolDefinitions(ctx context.Context, format string, patterns [
 	entries, err := s.choose(patterns, most)
 	if err != nil {
 		return nil, err
+	} else if vendorTools {
+		return vendor.DefineNative(entries), nil
 	}
 	return vendor.Define(entries), nil
 }
@@ -85,15 +89,27 @@ func (s *Session) Dispatch(ctx context.Context, format string, reply json.RawMes
 	if err != nil {
 		return nil, err
 	}
-	results := make([]tool.Result, len(calls))
+	results := make([][]tool.Result, len(calls))
+	has := func(name string) bool {
+		_, err := s.Tool(ctx, name)
+		return err == nil
+	}
+	do := func(step modelapi.Step) tool.Result {
+		own := o
+		own.unsound = step.Unsound
+		if step.Restart && has(step.Tool) {
+			own.unlisted = new(shell.Restart())
+		}
+		return s.Call(ctx, step.Tool, step.Arguments, own)
+	}
 	var reading sync.WaitGroup
 	places := make(chan struct{}, min(sideBySide, cmp.Or(s.terms.MaxCalls, sideBySide)))
-	for i, c := range calls {
-		own := o
-		own.unsound = c.Unsound
-		run := func() { results[i] = s.Call(ctx, c.Name, c.Arguments, own) }
+	for i := range calls {
+		c := &calls[i]
+		c.Yield(has)
+		run := func() { results[i] = c.Run(do) }
 		// Looked up only now, since an earlier call may have made or replaced the tool.
-		if entry, err := s.Tool(ctx, c.Name); err == nil && entry.ReadOnly {
+		if entry, err := s.Tool(ctx, c.Tool()); err == nil && entry.ReadOnly {
 			places <- struct{}{}
 			reading.Go(func() {
 				run()
@@ -105,5 +121,6 @@ func (s *Session) Dispatch(ctx context.Context, format string, reply json.RawMes
 		}
 	}
 	reading.Wait()
-	return &Dispatched{Format: vendor.Name, Messages: vendor.Answer(calls, results), Results: results}, nil
+	all := slices.Concat(results...)
+	return &Dispatched{Format: vendor.Name, Messages: vendor.Answer(calls, all), Results: all}, nil
 }

@@ -62,6 +62,10 @@ def chat(text, calls):
 def responses(text, calls):
     output = [{"type": "reasoning", "id": "rs", "summary": []}]
     for id, name, arguments in calls:
+        if name.endswith("_call"):  # One of OpenAI's own tools.
+            item = {"type": name, "id": f"i_{id}", "call_id": id, "status": "completed"}
+            output.append(item | arguments)
+            continue
         call = {"call_id": id, "name": name, "arguments": quoted(arguments)}
         output.append({"type": "function_call", "id": f"fc_{id}", **call})
     if text:
@@ -106,7 +110,21 @@ def gemini(text, calls):
     return {"candidates": [{"content": content, "finishReason": "STOP"}]}
 
 
+def interactions(text, calls):
+    steps = [{"type": "thought", "signature": "c2lnbmVk"}]
+    steps += [
+        {"type": "function_call", "id": i, "name": n, "arguments": a}
+        for i, n, a in calls
+    ]
+    if text:
+        content = [{"type": "text", "text": text}]
+        steps.append({"type": "model_output", "content": content})
+    status = "requires_action" if calls else "completed"
+    return {"id": "r", "model": "scripted", "status": status, "steps": steps}
+
+
 PATHS = {
+    "/interactions": interactions,
     "/chat/completions": chat,
     "/responses": responses,
     "/v1/messages": messages,

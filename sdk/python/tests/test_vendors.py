@@ -10,6 +10,7 @@ import openai
 import pytest
 import scripted
 from google import genai
+from google.genai import interactions
 from openai.types.chat import ChatCompletionMessageParam, ChatCompletionToolParam
 from openai.types.responses import FunctionToolParam, ResponseInputItemParam
 from pydantic import TypeAdapter
@@ -17,25 +18,41 @@ from support import PNG
 
 from mitten import AsyncClient, arun_agent, run_agent
 
-FORMATS = ["openai", "responses", "anthropic", "gemini"]
+FORMATS = ["openai", "responses", "anthropic", "gemini", "interactions"]
 TYPES = {
     "openai": (ChatCompletionToolParam, ChatCompletionMessageParam),
     "responses": (FunctionToolParam, ResponseInputItemParam),
     "anthropic": (anthropic.types.ToolParam, anthropic.types.MessageParam),
     "gemini": (genai.types.Tool, genai.types.Content),
+    "interactions": (
+        interactions.Function,
+        interactions.UserInputStep
+        | interactions.ThoughtStep
+        | interactions.FunctionCallStep
+        | interactions.FunctionResultStep
+        | interactions.ModelOutputStep,
+    ),
 }
 
 
 def model_for(format, url, asynchronous=False):
-    if format == "gemini":
+    if format in ("gemini", "interactions"):
         client = genai.Client(
             api_key="none", vertexai=False, http_options={"base_url": url}
         )
-        return lambda messages, tools: (
-            client.aio if asynchronous else client
-        ).models.generate_content(
-            model="scripted", contents=messages, config={"tools": tools}
-        )
+
+        def ask(messages, tools):
+            # Naming the client here keeps it open.
+            api = client.aio if asynchronous else client
+            if format == "gemini":
+                return api.models.generate_content(
+                    model="scripted", contents=messages, config={"tools": tools}
+                )
+            return api.interactions.create(
+                model="scripted", input=messages, tools=tools, store=False
+            )
+
+        return ask
     if format == "anthropic":
         kind = anthropic.AsyncAnthropic if asynchronous else anthropic.Anthropic
         create = kind(api_key="none", base_url=url).messages.create
@@ -125,12 +142,13 @@ async def test_an_async_loop_stops_at_its_limit(format, workspace, endpoint):
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_form_of_a_reply(format, session, endpoint):
     endpoint.script = [[("system_shell", {"command": "echo $((6 * 7))"})]]
-    reply = model_for(format, endpoint.url)([] if format != "gemini" else "Go.", [])
+    reply = model_for(format, endpoint.url)("Go." if format in FORMATS[3:] else [], [])
     message = {
         "openai": lambda: reply.choices[0].message,
         "responses": lambda: reply.output,
         "anthropic": lambda: reply.content,
         "gemini": lambda: reply.candidates[0].content,
+        "interactions": lambda: reply.steps,
     }[format]()
     for form in (
         reply,
@@ -192,3 +210,15 @@ def test_gemini_reads_the_image_as_its_bytes(painter):
     (message,) = painter.dispatch(scripted.gemini(None, [call]))
     response = genai.types.Content.model_validate(message).parts[0].function_response
     assert response.parts[0].inline_data.data == base64.b64decode(PNG)
+
+
+def test_interactions_reads_the_image_and_the_error(painter):
+    calls = [("a", "paint_dot", {}), ("b", "fs_read_file", {"path": "missing"})]
+    drawn, failed = map(
+        interactions.FunctionResultStep.model_validate,
+        painter.dispatch(scripted.interactions(None, calls)),
+    )
+    assert drawn.result[1] == interactions.ImageContent(data=PNG, mime_type="image/png")
+    assert (drawn.call_id, drawn.name, drawn.is_error) == ("a", "paint_dot", False)
+    assert failed.is_error and "not_found" in failed.result[0].text
+    assert not drawn.model_extra and not failed.model_extra

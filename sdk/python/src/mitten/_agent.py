@@ -46,17 +46,19 @@ def run_agent(
     format: Format = "openai",
     max_turns: int = 20,
     only: Iterable[str] = (),
+    vendor_tools: bool = False,
 ) -> AgentRun:
     """Calls `model(messages, tools)` and dispatches its reply, until it makes no call.
 
     `prompt` is the user's text, or a history, which is repaired first. `only`
-    picks the tools that the model is shown.
+    and `vendor_tools` pick the tools that the model is shown, as in `Session.tools`.
     """
     patterns = [only] if isinstance(only, str) else list(only)
     run = AgentRun(session.repair_history(_opening(format, prompt), format))
     while not run.finished and run.turns < max_turns:
         # Listed each turn, since a call can add a tool.
-        reply = model(run.messages, session.tools(format, only=patterns))
+        tools = session.tools(format, only=patterns, vendor_tools=vendor_tools)
+        reply = model(run.messages, tools)
         if inspect.iscoroutine(reply):
             reply.close()
             raise TypeError("the model is async: use arun_agent")
@@ -72,12 +74,14 @@ async def arun_agent(
     format: Format = "openai",
     max_turns: int = 20,
     only: Iterable[str] = (),
+    vendor_tools: bool = False,
 ) -> AgentRun:
     """`run_agent` for asyncio."""
     patterns = [only] if isinstance(only, str) else list(only)
     run = AgentRun(await session.repair_history(_opening(format, prompt), format))
     while not run.finished and run.turns < max_turns:
-        reply = await model(run.messages, await session.tools(format, only=patterns))
+        tools = await session.tools(format, only=patterns, vendor_tools=vendor_tools)
+        reply = await model(run.messages, tools)
         run._add(format, reply, await session.dispatch(reply, format))
     return run
 
@@ -87,13 +91,15 @@ def _opening(format: Format, prompt: str | Iterable[object]) -> Iterable[object]
         return prompt
     if format == "gemini":
         return [{"role": "user", "parts": [{"text": prompt}]}]
+    if format == "interactions":
+        return [{"type": "user_input", "content": [{"type": "text", "text": prompt}]}]
     return [{"role": "user", "content": prompt}]
 
 
 def _messages_in(format: Format, reply: Any) -> list[Any]:
     """Returns what the history keeps of a reply. No vendor takes an empty message."""
-    if format == "responses":
-        return reply if isinstance(reply, list) else reply.get("output", [reply])
+    if key := {"responses": "output", "interactions": "steps"}.get(format):
+        return reply if isinstance(reply, list) else reply.get(key, [reply])
     if not isinstance(reply, dict):
         raise TypeError("the model must return a response or its message")
     if format == "anthropic":
@@ -111,7 +117,7 @@ def _messages_in(format: Format, reply: Any) -> list[Any]:
 
 
 def _text_in(message: dict[str, Any]) -> str:
-    if message.get("type") == "reasoning":
+    if message.get("type") in ("reasoning", "user_input"):
         return ""
     parts = message.get("content") or message.get("parts") or message.get("refusal")
     if isinstance(parts, str):

@@ -107,9 +107,18 @@ class AsyncSession(AsyncPrograms):
         )
 
     async def tools(
-        self, format: Format, *, only: Iterable[str] = (), limit: int = 0
+        self,
+        format: Format,
+        *,
+        only: Iterable[str] = (),
+        limit: int = 0,
+        vendor_tools: bool = False,
     ) -> list[Any]:
-        return await in_thread(lambda: self.sync.tools(format, only=only, limit=limit))
+        return await in_thread(
+            lambda: self.sync.tools(
+                format, only=only, limit=limit, vendor_tools=vendor_tools
+            )
+        )
 
     async def list_tools(self) -> list[Tool]:
         return await in_thread(self.sync.list_tools)

@@ -142,17 +142,29 @@ class Session(Programs, Files):
         return Session(connection, made, self._approve, self._approver_token, True)
 
     def tools(
-        self, format: Format, *, only: Iterable[str] = (), limit: int = 0
+        self,
+        format: Format,
+        *,
+        only: Iterable[str] = (),
+        limit: int = 0,
+        vendor_tools: bool = False,
     ) -> list[Any]:
         """Returns the available tools, as the vendor's SDK takes them.
 
         `only` holds names and globs, and `limit` replaces the cap of 128.
+        `vendor_tools` declares the vendor's own shell and editor in place of Mitten's.
         """
         if not format:
-            raise ValueError("name a format: openai, responses, anthropic or gemini")
+            raise ValueError(
+                "name a format: openai, responses, anthropic, gemini or interactions"
+            )
         patterns = [only] if isinstance(only, str) else only
         request = pb.ListToolsRequest(
-            session=self.id, format=format, patterns=patterns, max=limit
+            session=self.id,
+            format=format,
+            patterns=patterns,
+            max=limit,
+            vendor_tools=vendor_tools,
         )
         reply = self._connection.ask("ListTools", request, pb.ListToolsResponse)
         return list(json.loads(reply.definitions_json))

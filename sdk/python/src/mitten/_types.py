@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Format = Literal["openai", "responses", "anthropic", "gemini"]
+Format = Literal["openai", "responses", "anthropic", "gemini", "interactions"]
 Role = Literal["agent", "approver", "admin", "metrics"]
 Seconds = float | timedelta
 
