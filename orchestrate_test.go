@@ -129,6 +129,10 @@ func TestToolDefinitionsFilterAndCap(t *testing.T) {
 	if names, err := list(mitten.ToolFilter{Patterns: []string{"system_shell", "fs:g*"}, Max: 2}); err != nil || !slices.Equal(names, []string{"system_shell", "fs_glob"}) {
 		t.Errorf("filtered: %v, %v", names, err)
 	}
+	own := mitten.ToolFilter{Patterns: []string{"system:shell", "fs:read_file"}, VendorTools: true}
+	if names, err := list(own); err != nil || !slices.Equal(names, []string{"bash", "fs_read_file"}) {
+		t.Errorf("with the vendor's tools: %v, %v", names, err)
+	}
 	for i := range 130 {
 		register(t, rt, tool.New(fmt.Sprint("z:", i), "", func(context.Context, struct{}) (any, error) { return nil, nil }))
 	}
