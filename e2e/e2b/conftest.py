@@ -1,5 +1,10 @@
+import hashlib
+import io
+import json
 import os
 import shutil
+import subprocess
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -59,3 +64,27 @@ def sandbox():
 
     with Sandbox.create() as sandbox:
         yield sandbox
+
+
+def tar_of(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        for name, data in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(data), 0o755
+            tar.addfile(entry, io.BytesIO(data))
+    return packed.getvalue()
+
+
+@pytest.fixture(scope="session")
+def image(root):
+    """The template of an image that has only bash."""
+    layer = tar_of({"bin/bash": Path("/bin/bash-static").read_bytes()})
+    ids = ["sha256:" + hashlib.sha256(layer).hexdigest()]
+    config = {"os": "linux", "rootfs": {"type": "layers", "diff_ids": ids}}
+    config["architecture"] = subprocess.getoutput("dpkg --print-architecture")
+    manifest = [{"Config": "config.json", "Layers": ["layer.tar"]}]
+    files = {"config.json": config, "manifest.json": manifest}
+    files = {name: json.dumps(value).encode() for name, value in files.items()}
+    (root / "bash.tar").write_bytes(tar_of(files | {"layer.tar": layer}))
+    return f"docker-archive:{root}/bash.tar"

@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import time
+from pathlib import Path
 
 BINARY = os.environ["MITTEN_TEST_BINARY"]
+NODE = Path(os.environ["MITTEN_TEST_CLIENTS"], "node/bin/node")
 
 
 def eventually(check, seconds=60):

@@ -57,7 +57,7 @@ func Start(ctx context.Context, p policy.Policy, o Options) (*Box, error) {
 	spec := backend.Spec{Policy: p, Observer: observer{b}, Plan: plan.Options{
 		Name: o.Name, Program: o.Program, Owner: o.Owner, State: o.State, Config: o.Config, Protected: o.Protected,
 		Output: o.Output, OutputAt: OutputDir, WorkspaceID: o.WorkspaceID,
-		Volume: o.Volume, Workspace: o.Workspace, Workdir: o.Workdir, Users: b.kind.Users,
+		Volume: o.Volume, Workspace: o.Workspace, Workdir: o.Workdir, Users: b.kind.Users, Env: o.Env,
 	}}
 	if o.Volume != nil {
 		spec.Spare = o.Spare

@@ -1,18 +1,26 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
+	"os"
+	"slices"
 
 	"connectrpc.com/connect"
 
+	"github.com/mitten/mitten/internal/image/checkpoint"
+	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/e2b"
 	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/session/grant"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -21,7 +29,11 @@ func (s *Server) e2bAPI() *e2b.API {
 	if !s.Config.Serve.E2B || !s.shared() {
 		return nil
 	}
-	return e2b.New(e2bHost{s}, e2b.Options{Domain: s.portsDomain()})
+	c := s.Config
+	return e2b.New(e2bHost{s}, e2b.Options{
+		Domain: s.portsDomain(), URL: c.Serve.URL, PublicPorts: c.Serve.E2BPublicPorts,
+		Network: c.Policy.Network, Image: c.Image, Disk: policy.Size(s.quotas.Disk),
+	})
 }
 
 // e2bHost is the server as an [e2b.Host].
@@ -76,11 +88,108 @@ func (h e2bHost) Create(ctx context.Context, r *api.CreateSessionRequest, state 
 }
 
 // Open lets no call wait for a person, since E2B's programs cannot show a question.
+// What can be undone runs unasked, unless the operator has chosen to be asked about commands.
 func (h e2bHost) Open(ctx context.Context, id string) (*session.Session, session.CallOptions, error) {
 	_, running, err := h.use(ctx, id)
-	return running, h.callOptions(ctx, false, nil), err
+	o := h.callOptions(ctx, false, nil)
+	o.Unattended = h.Config.Shell.Unlisted != "ask"
+	return running, o, err
 }
 
 func (h e2bHost) Upload(ctx context.Context, id, path string, content io.Reader) (tool.Result, error) {
 	return h.upload(ctx, &api.UploadFileRequest{Session: id, Path: path}, piecesOf(content))
+}
+
+func (h e2bHost) Change(ctx context.Context, id string, change func(*store.Session) error) (store.Session, error) {
+	one, err := h.own(ctx, id)
+	if err != nil {
+		return store.Session{}, err
+	}
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	next := one.stored()
+	if one.closed || expired(next) {
+		return next, noSession(id)
+	} else if err := change(&next); err != nil {
+		return next, err
+	}
+	return next, h.update(ctx, one, next)
+}
+
+var errPaused = tool.Errorf(tool.Unavailable, "the sandbox was paused")
+
+func (h e2bHost) StopIf(ctx context.Context, id string, ought func(store.Session) bool) error {
+	one, err := h.load(ctx, id)
+	if err != nil {
+		return noSession(id)
+	}
+	one.mu.Lock()
+	running := one.running
+	stop := running != nil && ought(one.stored())
+	if stop {
+		one.abort(errPaused) // from here on, a request opens another
+	}
+	one.mu.Unlock()
+	if !stop {
+		return nil
+	}
+	running.Scope().Kill()
+	return h.failure(running.Close())
+}
+
+func (h e2bHost) Forward(w http.ResponseWriter, r *http.Request, id string, number int, visitor bool) error {
+	one, err := h.load(r.Context(), id)
+	if err != nil {
+		return noSession(id)
+	}
+	p := &port{session: one, number: number, transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			owned := one.owned()
+			if owned == nil {
+				return nil, errors.New("nothing runs there")
+			}
+			sb, err := owned.Box(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return sb.DialInside(ctx, number)
+		},
+		DisableCompression: true, DisableKeepAlives: true, MaxResponseHeaderBytes: 256 << 10,
+	}}
+	if visitor {
+		h.visit(w, r, &link{port: p, life: h.draining}, "")
+	} else {
+		h.forward(h.draining, w, r, p, "")
+	}
+	return nil
+}
+
+func (h e2bHost) Records(ctx context.Context) ([]store.Session, error) {
+	records, err := h.Own.Sessions(ctx, callerOf(ctx).name)
+	return slices.DeleteFunc(records, expired), h.failure(err)
+}
+
+func (h e2bHost) Checkpoints(ctx context.Context) ([]checkpoint.Checkpoint, error) {
+	list, err := h.checkpoints.List(callerOf(ctx).name)
+	return list, h.checkpointFailure(err)
+}
+
+// Limits does without [Server.policyOf], whose look at the file system is too slow for a list.
+func (h e2bHost) Limits(r store.Session) policy.Limits {
+	if p, err := grant.Narrow(h.Config.Policy.Policy, []byte(cmp.Or(r.Policy, "{}"))); err == nil {
+		return p.Limits
+	}
+	return h.Config.Policy.Limits
+}
+
+func (h e2bHost) DiskUsed(ctx context.Context, r store.Session) (used int64) {
+	for _, dir := range h.foldersOf(r) {
+		if root, err := os.OpenRoot(dir); err == nil { // it may not have been made yet
+			used += sizeOf(root, 0, int64(h.quotas.Disk))
+		}
+	}
+	if _, upper, err := volume.Peek(h.State, r.ID); err == nil {
+		used += callerOf(ctx).sizeOfTree(upper)
+	}
+	return used
 }

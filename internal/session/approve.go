@@ -70,7 +70,7 @@ func (c *call) approve(ctx context.Context, intent tool.Intent) error {
 		c.decided("approved", c.By)
 		return c.conclude(ctx, false)
 	}
-	if c.session.Unattended() {
+	if c.Unattended || c.session.Unattended() {
 		c.Approver, intent.Asks = nil, c.dropUndoable(intent.Asks)
 	}
 	if len(intent.Asks) == 0 {

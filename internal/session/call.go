@@ -21,6 +21,8 @@ type CallOptions struct {
 	// Approved says that a person has approved the call. Approver is asked in place of the session's.
 	Approved bool
 	Approver Approver
+	// Unattended treats the call as if the session were.
+	Unattended bool
 	// By names a person who makes the call in the agent's place. That is their approval of it.
 	By string
 	// Refusal is a person's no to an earlier try of this call.

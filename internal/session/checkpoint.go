@@ -30,7 +30,7 @@ func (s *Session) Checkpoint(ctx context.Context, name string) (c checkpoint.Che
 		defer release()
 		base, err := s.take(ctx)
 		if err == nil {
-			c, err = store.Save(checkpoint.Checkpoint{Name: name, User: s.user, Base: base, Env: slices.Clone(s.terms.Env)})
+			c, err = store.Save(checkpoint.Checkpoint{Name: name, User: s.user, Base: base, Env: slices.Clone(s.terms.Env), Session: s.id})
 		}
 		return err
 	})

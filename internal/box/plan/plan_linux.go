@@ -37,6 +37,8 @@ type Options struct {
 	Users bool
 	// Workdir, if set, is where the workspace is shown.
 	Workdir string
+	// Env is what the commands are given beside the plan's. With both USER and HOME, it names their account.
+	Env []string
 	// WorkspaceID stands for the workspace in the names of what is kept. Empty means its path.
 	WorkspaceID string
 }

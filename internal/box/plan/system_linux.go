@@ -90,7 +90,7 @@ func (p *Plan) addSystem(o Options) error {
 	if p.policy.Flags.AllowSystemRead {
 		p.show(system, "/sys/devices/system/cpu", false)
 		p.addToolchains()
-		p.addEtc()
+		p.addEtc(o)
 		p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
 	}
 	return nil
@@ -147,7 +147,7 @@ func (p *Plan) addToolchains() {
 }
 
 // addEtc replaces the files that describe the host's network and name services, neither of which the sandbox has.
-func (p *Plan) addEtc() {
+func (p *Plan) addEtc(o Options) {
 	files := map[string]string{
 		"/etc/hosts":         wire.Hosts,
 		"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
@@ -155,15 +155,33 @@ func (p *Plan) addEtc() {
 	// An account from a directory service has no line here, and some tools insist on one.
 	uid := strconv.Itoa(os.Geteuid())
 	passwd := p.host.ReadStart("/etc/passwd", 16<<20)
-	if passwd != nil && !strings.Contains(string(passwd), ":x:"+uid+":") {
-		name := cmp.Or(os.Getenv("USER"), "mitten")
-		files["/etc/passwd"] = fmt.Sprintf("%s:x:%s:%d::%s:/bin/bash\n%s", name, uid, os.Getegid(), hostHome(), passwd)
+	name, dir, named := accountIn(o.Env)
+	if named {
+		files["/etc/group"] = fmt.Sprintf("%s:x:%d:\n%s", name, os.Getegid(), p.host.ReadStart("/etc/group", 16<<20))
+	} else {
+		name, dir = cmp.Or(os.Getenv("USER"), "mitten"), hostHome()
+	}
+	if passwd != nil && (named || !strings.Contains(string(passwd), ":x:"+uid+":")) {
+		files["/etc/passwd"] = fmt.Sprintf("%s:x:%s:%d::%s:/bin/bash\n%s", name, uid, os.Getegid(), dir, passwd)
 	}
 	for file, text := range files {
 		if p.host.Lstat(file) != nil && !hostfs.WithinAny(file, p.writable) {
 			p.add(builtIn, wire.Mount{Kind: wire.File, Source: text, Target: file})
 		}
 	}
+}
+
+// accountIn returns USER and HOME, if both are set and fit in a line of /etc/passwd.
+func accountIn(env []string) (name, dir string, ok bool) {
+	for _, entry := range env {
+		switch key, value, _ := strings.Cut(entry, "="); key {
+		case "USER":
+			name = value
+		case "HOME":
+			dir = value
+		}
+	}
+	return name, dir, name != "" && path.IsAbs(dir) && utf8.ValidString(name+dir) && !strings.ContainsAny(name+dir, ":\n")
 }
 
 // hostHome is the user's home folder, or a stand-in where there is no usable one.

@@ -41,6 +41,8 @@ type Checkpoint struct {
 	Created time.Time  `json:"created"`
 	Base    layer.Base `json:"base"`
 	Env     []string   `json:"env,omitempty"`
+	// Session is the id of the one that it was taken from, if that is known.
+	Session string `json:"session,omitempty"`
 }
 
 // Errors wrap these. ErrInvalid is for a name, or a file to import, and ErrLimit for a number or a size.

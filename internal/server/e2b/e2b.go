@@ -8,9 +8,11 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/mitten/mitten/internal/image/checkpoint"
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -28,10 +30,23 @@ type Host interface {
 	// Record returns any user's session.
 	Record(ctx context.Context, id string) (store.Session, error)
 
+	// Change replaces a session's Expires and E2B with what change leaves there, unless that fails.
+	Change(ctx context.Context, id string, change func(*store.Session) error) (store.Session, error)
+	// StopIf ends a session's processes if its record says so, with no change in between.
+	StopIf(ctx context.Context, id string, ought func(store.Session) bool) error
+	// Forward passes a request on to a port of a session. A visitor's is one that has not been through Enter.
+	Forward(w http.ResponseWriter, r *http.Request, id string, port int, visitor bool) error
+
 	// The rest take a context from Enter, and reach only what its user has.
 	api.MittenServiceHandler
 	// Create is CreateSession, with [store.Session.E2B].
 	Create(ctx context.Context, r *api.CreateSessionRequest, state string) (store.Session, error)
+	// Records and Checkpoints list the user's, oldest first.
+	Records(ctx context.Context) ([]store.Session, error)
+	Checkpoints(ctx context.Context) ([]checkpoint.Checkpoint, error)
+	// Limits returns those of a session's sandbox, and DiskUsed the size of what it has written.
+	Limits(r store.Session) policy.Limits
+	DiskUsed(ctx context.Context, r store.Session) int64
 	// Open returns the running session, and the options for the caller's calls.
 	Open(ctx context.Context, id string) (*session.Session, session.CallOptions, error)
 	// Upload writes a file, within the user's disk quota.
@@ -42,6 +57,14 @@ type Host interface {
 type Options struct {
 	// Domain is the parent of the names api.DOMAIN and PORT-ID.DOMAIN, in lower case.
 	Domain string
+	// URL is where clients reach the server, or empty if each request says that.
+	URL string
+	// PublicPorts lets a sandbox's ports be reached with no credential.
+	PublicPorts bool
+	// Network is the server's policy, Image its default one or empty, and Disk each user's quota.
+	Network policy.Network
+	Image   string
+	Disk    policy.Size
 }
 
 // API serves E2B's control API, and each sandbox's own.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -16,6 +17,19 @@ const stateVersion = 1
 type state struct {
 	Version  int    `json:"version"`
 	Template string `json:"template"`
+	// PausesAt is when it was paused, or is going to be. A sandbox whose time ends in a kill has only its session's Expires.
+	PausesAt   time.Time `json:"pauses_at,omitzero"`
+	AutoPause  bool      `json:"auto_pause,omitempty"`
+	AutoResume bool      `json:"auto_resume,omitempty"`
+	// Retention is how many seconds it is kept while paused, or nil for ever.
+	Retention *seconds `json:"retention,omitempty"`
+	// Internet and Network are as they were asked for. The session's policy is what binds.
+	Internet *bool   `json:"internet,omitempty"`
+	Network  network `json:"network,omitzero"`
+	// Older says that its SDK asks to keep memory even when the program did not.
+	Older bool `json:"older,omitempty"`
+	// Request is a hash of the one that made it.
+	Request string `json:"request,omitempty"`
 }
 
 func (s state) encode() string {
@@ -28,6 +42,45 @@ func (s state) encode() string {
 type record struct {
 	store.Session
 	state
+}
+
+func (r record) paused() bool { return !r.PausesAt.IsZero() && !time.Now().Before(r.PausesAt) }
+
+// end is when its time is, or was, over.
+func (r record) end() time.Time {
+	if r.PausesAt.IsZero() {
+		return r.Expires
+	}
+	return r.PausesAt
+}
+
+// runFor lets it run from now.
+func (r *record) runFor(timeout seconds) {
+	end := time.Now().Add(timeout.duration())
+	if r.AutoPause {
+		r.pauseAt(end)
+	} else {
+		r.PausesAt, r.Expires = time.Time{}, end
+	}
+}
+
+func (r *record) pauseAt(at time.Time) {
+	r.PausesAt, r.Expires = at, time.Time{}
+	if r.Retention != nil {
+		r.Expires = at.Add(r.Retention.duration())
+	}
+}
+
+// change stores what edit makes of one of the caller's sandboxes, unless that fails.
+func (a *API) change(ctx context.Context, id string, edit func(*record) error) (changed record, err error) {
+	_, err = a.host.Change(ctx, id, func(s *store.Session) (err error) {
+		if changed, err = recordOf(*s); err == nil {
+			err = edit(&changed)
+		}
+		s.Expires, s.E2B = changed.Expires, changed.encode()
+		return err
+	})
+	return changed, err
 }
 
 func noSandbox(id string) error {
@@ -63,4 +116,11 @@ func (a *API) own(r *http.Request) (record, error) {
 		return record{}, noSandbox(r.PathValue("id"))
 	}
 	return found, err
+}
+
+func (r record) phase() string {
+	if r.paused() {
+		return "paused"
+	}
+	return "running"
 }

@@ -32,7 +32,7 @@ func (a *API) targetOf(r *http.Request) (_ target, ours bool) {
 		return target{id, r.Header.Get("E2b-Sandbox-Port")}, true
 	}
 	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	return target{}, first == "v2" || first == "sandboxes" || r.Header.Get("X-Api-Key") != "" && first != "ports" && first != "link"
+	return target{}, isSigned(r) || first == "v2" || first == "sandboxes" || r.Header.Get("X-Api-Key") != "" && first != "ports" && first != "link"
 }
 
 // Takes reports whether a request is for this API.
@@ -43,9 +43,12 @@ func (a *API) Takes(r *http.Request) bool {
 
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	to, _ := a.targetOf(r)
-	if to.id == "" {
+	switch {
+	case isSigned(r) && (to.id == "" || to.port == strconv.Itoa(envdPort)):
+		a.serveSigned(w, r)
+	case to.id == "":
 		a.serveControl(w, r)
-	} else {
+	default:
 		a.serveSandbox(w, r, to)
 	}
 }
@@ -79,6 +82,10 @@ func (a *API) serveSandbox(w http.ResponseWriter, r *http.Request, to target) {
 	if connect.CodeOf(err) == connect.CodeNotFound {
 		err = gone(to.id, "it was killed, or its time was over")
 	}
+	if err == nil && port != envdPort && port != interpreterPort && a.isPublic(found) {
+		a.servePort(w, r, found, int(port), true)
+		return
+	}
 	var t store.Token
 	if err == nil {
 		t, err = a.checkAccess(r, found, int(port))
@@ -87,27 +94,42 @@ func (a *API) serveSandbox(w http.ResponseWriter, r *http.Request, to target) {
 		a.refuse(w, r, err)
 		return
 	}
+	a.serveOwner(w, r, t, found, int(port))
+}
+
+// serveOwner answers a request that has shown a credential which comes from t.
+func (a *API) serveOwner(w http.ResponseWriter, r *http.Request, t store.Token, found record, port int) {
 	ctx, leave, err := a.host.Enter(r, t)
 	if err != nil {
 		fail(w, r, err)
 		return
 	}
 	defer leave()
-	sb := &sandbox{id: sandboxID(found.ID), api: a}
-	if sb.session, sb.options, err = a.host.Open(ctx, found.ID); err != nil {
+	if found.paused() && found.AutoResume {
+		found, err = a.resume(ctx, found, defaultTimeout)
+	} else if found.paused() {
+		err = gone(sandboxID(found.ID), "it is paused")
+	}
+	var sb *sandbox
+	if err == nil {
+		sb, err = a.open(ctx, t, found)
+	}
+	if err != nil {
 		fail(w, r, err)
 		return
 	}
 	r = r.WithContext(context.WithValue(ctx, sandboxKey{}, sb))
 	switch {
 	case port == envdPort && r.URL.Path == "/files": // the disk quota bounds it
+		// A browser may open a signed URL, and must not take the file for a page of this origin.
+		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
 		a.envd.ServeHTTP(w, r)
 	case port == envdPort:
 		a.host.LimitBody(a.envd).ServeHTTP(w, r)
 	case port == interpreterPort:
 		a.host.LimitBody(a.interpreter).ServeHTTP(w, r)
 	default:
-		fail(w, r, unsupported("port %d", port))
+		a.servePort(w, r, found, port, false)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -32,6 +33,25 @@ type sandboxKey struct{}
 
 // sandboxOf returns the sandbox of a request to one of its ports.
 func sandboxOf(ctx context.Context) *sandbox { return ctx.Value(sandboxKey{}).(*sandbox) }
+
+// visits is what a running sandbox keeps about its callers.
+type visits struct {
+	watch sync.Once
+	// signers holds a signer for each token that has been used for it.
+	signers sync.Map
+}
+
+// open returns one of the caller's sandboxes, running.
+func (a *API) open(ctx context.Context, t store.Token, found record) (sb *sandbox, err error) {
+	sb = &sandbox{id: sandboxID(found.ID), api: a}
+	if sb.session, sb.options, err = a.host.Open(ctx, found.ID); err != nil {
+		return nil, err
+	}
+	v := stateOf[visits](sb)
+	v.watch.Do(func() { go a.stopWhenPaused(context.WithoutCancel(ctx), sb) })
+	v.signers.Store(t.ID, signer{found.ID, t.ID, credential(t, found.ID, accessHeader)})
+	return sb, nil
+}
 
 // stateOf returns the sandbox's one T, which starts as its zero value and is dropped when the sandbox stops running.
 func stateOf[T any](sb *sandbox) *T {
