@@ -38,11 +38,22 @@ type interpreter struct {
 	requests       chan []byte
 	stdout, stderr *stream
 	garbled        atomic.Bool
+	// count is how many calls have brought code.
+	count int
 
 	done chan struct{} // the rest is final
 	exit box.Exit
 	err  error
 	last [2]capture.Result
+}
+
+// A request is one call, as the host reads it.
+type request struct {
+	Code string            `json:"code"`
+	Env  map[string]string `json:"env"`
+	// Room is how many bytes the forms of all displays may take.
+	Room int  `json:"room"`
+	Rich bool `json:"rich"`
 }
 
 // An answer is what came of one request. Without a reply, the interpreter has ended.
@@ -52,27 +63,35 @@ type answer struct {
 }
 
 // start returns an interpreter that is ready for code. It outlives ctx, and ends with its sandbox.
-func start(ctx context.Context, call *scope.Call, sb *box.Box, l language) (*interpreter, error) {
+func start(ctx context.Context, call *scope.Call, sb *box.Box, l language, cwd string) (*interpreter, error) {
+	if err := shell.CheckCwd(sb, call.Workdir(), cwd); err != nil {
+		return nil, err
+	}
 	// Trying to start each is what looks for it from inside the sandbox.
 	for _, program := range l.local {
-		in, err := spawn(ctx, call, sb, l, call.Workdir()+"/"+program)
+		in, err := spawn(ctx, call, sb, l, call.Workdir()+"/"+program, cwd)
 		if failed, ok := errors.AsType[*box.StartError](err); !ok || failed.Code != 127 || failed.Denial != nil {
 			return in, err
 		}
 	}
-	return spawn(ctx, call, sb, l, l.program)
+	return spawn(ctx, call, sb, l, l.program, cwd)
 }
 
 func notStarted(ctx context.Context, l language, err error) error {
 	return shell.NotStarted(ctx, err, func(failed *box.StartError) error {
+		if failed.Code == 0 {
+			return tool.Errorf(tool.NotFound, "%s", failed.Message).WithHint("cwd must be a folder that exists; a relative one starts at the workspace")
+		}
 		return tool.Errorf(tool.Unavailable, "%s", failed.Message).WithHint("the REPL needs %s", l.needs)
 	})
 }
 
-func spawn(ctx context.Context, call *scope.Call, sb *box.Box, l language, program string) (*interpreter, error) {
+func spawn(ctx context.Context, call *scope.Call, sb *box.Box, l language, program, cwd string) (*interpreter, error) {
 	// No text starts like the mark, so none is held back as a possible frame.
 	mark := "\x1e" + rand.Text()
-	setup, _ := json.Marshal(map[string]any{"mark": mark, "frame": maxFrame, "text": maxText, "images": maxImages, "image": maxImage}) // strings and numbers always encode
+	setup, _ := json.Marshal(map[string]any{ // strings and numbers always encode
+		"mark": mark, "frame": maxFrame, "text": maxText, "displays": maxDisplays, "images": maxImages, "image": maxImage,
+	})
 	life, kill := context.WithCancel(context.Background())
 	in := &interpreter{box: sb, kill: kill, requests: make(chan []byte, 2), done: make(chan struct{})}
 	newStream := func(name string) *stream {
@@ -84,7 +103,7 @@ func spawn(ctx context.Context, call *scope.Call, sb *box.Box, l language, progr
 	in.stdout, in.stderr = newStream("stdout"), newStream("stderr")
 	stdin, input := io.Pipe()
 	process, err := sb.Spawn(life, box.Command{
-		Args: l.argv(program), Env: []string{"MITTEN_REPL_HOST=" + l.host, "MITTEN_REPL_SETUP=" + string(setup)},
+		Args: l.argv(program), Dir: cwd, Env: append([]string{"MITTEN_REPL_SETUP=" + string(setup)}, l.host...),
 		Stdin: stdin, Stdout: in.stdout, Stderr: in.stderr, LongRunning: true,
 	})
 	if err != nil {
@@ -163,8 +182,13 @@ func (in *interpreter) stop() {
 }
 
 // run runs code, and interrupts it when ctx ends or the time is up.
-func (in *interpreter) run(ctx context.Context, code string, timeout time.Duration) (a answer, interrupted bool) {
-	request, _ := json.Marshal(code) // a string always encodes
+func (in *interpreter) run(ctx context.Context, r request, timeout time.Duration) (a answer, interrupted bool) {
+	defer in.stdout.mute()
+	defer in.stderr.mute()
+	if r.Code != "" {
+		in.count++
+	}
+	line, _ := json.Marshal(r) // plain data always encodes
 	var expired <-chan time.Time
 	if timeout > 0 {
 		expired = time.After(timeout)
@@ -173,8 +197,8 @@ func (in *interpreter) run(ctx context.Context, code string, timeout time.Durati
 	go func() { answers <- in.await() }()
 	for requests := in.requests; ; {
 		select {
-		case requests <- append(request, '\n'):
-			requests, request = nil, nil
+		case requests <- append(line, '\n'):
+			requests, line = nil, nil
 		case a := <-answers:
 			return a, false
 		case <-expired:

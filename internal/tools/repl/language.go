@@ -9,22 +9,29 @@ import (
 )
 
 var (
+	//go:embed host/mitten_boot.py
+	pythonBoot string
+	//go:embed host/mitten_display.py
+	pythonDisplay string
+	//go:embed host/mitten_magics.py
+	pythonMagics string
 	//go:embed host/mitten_repl.py
 	pythonHost string
 	//go:embed host/repl.js
 	nodeHost string
 )
 
-// A language says how to start its interpreter. The host arrives in a
-// variable, so that it needs no file and does not fill a listing of processes.
+// A language says how to start its interpreter. The host arrives in
+// variables, so that it needs no file and does not fill a listing of processes.
 type language struct {
 	// program is the name that the shell would judge, and eval its flag for code.
 	program, eval string
 	// local lists programs of the workspace that are tried first.
-	local           []string
-	flags           []string
-	bootstrap, host string
-	needs           string
+	local     []string
+	flags     []string
+	bootstrap string
+	host      []string
+	needs     string
 }
 
 var languages = map[string]language{
@@ -34,9 +41,12 @@ var languages = map[string]language{
 		flags: []string{"-u", "-X", "utf8"},
 		// The workspace joins sys.path only after the host's imports, which a file there could shadow.
 		bootstrap: `import sys; sys.path[:] = filter(None, sys.path); import os; ` +
-			`sys.version_info < (3, 9) and sys.exit("this is Python " + sys.version); ` +
-			`exec(compile(os.environ.pop("MITTEN_REPL_HOST"), "<mitten>", "exec"), {"__name__": "__main__"})`,
-		host: pythonHost, needs: "Python 3.9 or later, as python3 on PATH or in the workspace's .venv",
+			`sys.version_info < (3, 6) and sys.exit("this is Python " + sys.version); ` +
+			`exec(compile(os.environ.pop("MITTEN_BOOT_HOST"), "<mitten>", "exec"), {})`,
+		host: []string{
+			"MITTEN_BOOT_HOST=" + pythonBoot, "MITTEN_DISPLAY_HOST=" + pythonDisplay, "MITTEN_MAGICS_HOST=" + pythonMagics, "MITTEN_REPL_HOST=" + pythonHost,
+		},
+		needs: "Python 3.6 or later, as python3 on PATH or in the workspace's .venv",
 	},
 	"node": {
 		program: "node", eval: "-e",
@@ -44,7 +54,7 @@ var languages = map[string]language{
 		flags: []string{"--no-force-async-hooks-checks"},
 		bootstrap: `require("vm").compileFunction(process.env.MITTEN_REPL_HOST, ["require", "load"], {filename: "<mitten>"})` +
 			`(require, (name, options) => import(name, options))`,
-		host: nodeHost, needs: "Node 18 or later, as node on PATH",
+		host: []string{"MITTEN_REPL_HOST=" + nodeHost}, needs: "Node 18 or later, as node on PATH",
 	},
 }
 
@@ -62,8 +72,8 @@ func (l language) argv(program string) []string {
 
 // launch is the shell's call that would run the same code. Rules see as much
 // of the code as a program's argument can hold.
-func (l language) launch(code string) shell.Launch {
+func (l language) launch(code, cwd string, env map[string]string) shell.Launch {
 	const maxArgument = 128<<10 - 1
 	argument := slices.DeleteFunc([]byte(code[:min(len(code), maxArgument)]), func(b byte) bool { return b == 0 })
-	return shell.Launch{Command: l.program, Args: []string{l.eval, string(argument)}}
+	return shell.Launch{Command: l.program, Args: []string{l.eval, string(argument)}, Cwd: cwd, Env: env}
 }

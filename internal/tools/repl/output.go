@@ -1,52 +1,51 @@
 package repl
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"image/png"
 	"io"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/internal/tools/shell"
 )
 
-// Bounds on what an interpreter sends.
-const (
-	// maxText is in characters, of a value or a traceback.
-	maxText   = 512 << 10
-	maxImages = 8
-	maxImage  = 1 << 20
-)
+// maxText bounds what the host sends of a value, a traceback or a message, in characters.
+const maxText = 512 << 10
 
 // A reply is the host's account of one call.
 type reply struct {
 	Value     *string `json:"value"`
 	Exception *string `json:"exception"`
-	// Images is an array, so that the decoder drops any more than that.
-	Images  [maxImages][]byte `json:"images"`
-	Omitted uint16            `json:"omitted"`
+	Name      string  `json:"name"`
+	Message   string  `json:"message"`
+	// Displays is an array, so that the decoder drops any more than that.
+	Displays [maxDisplays]*shown `json:"displays"`
+	// Omitted counts the displays and images that did not fit.
+	Omitted uint32 `json:"omitted"`
 	// Changed names the first of the user's modules that were edited after their import.
 	Changed [5]string `json:"changed"`
 	// Pending says that the code started work which a script would have waited for.
 	Pending bool `json:"pending"`
 }
 
-type image struct {
-	MimeType string `json:"mime_type"`
-	Data     []byte `json:"data"`
-}
-
-type output struct {
+// Output is the output of repl:run.
+type Output struct {
 	Stdout    string  `json:"stdout"`
 	Stderr    string  `json:"stderr"`
 	Value     *string `json:"value"`
 	Exception *string `json:"exception"`
-	Images    []image `json:"images"`
+	// ExceptionName and ExceptionValue are its class and its message. Exception is the traceback.
+	ExceptionName  string    `json:"exception_name,omitempty"`
+	ExceptionValue string    `json:"exception_value,omitempty"`
+	Images         []Image   `json:"images"`
+	Displays       []Display `json:"displays"`
+	ExecutionCount int       `json:"execution_count"`
 	// StateKept says that what earlier calls defined was there for this one, and still is.
 	StateKept bool         `json:"state_kept"`
 	Truncated bool         `json:"truncated"`
@@ -61,17 +60,24 @@ type output struct {
 	streams [2]capture.Result
 }
 
-func (o *output) note(format string, args ...any) {
+func (o *Output) note(format string, args ...any) {
 	o.Notes = append(o.Notes, fmt.Sprintf(format, args...))
 }
 
-func (o *output) text(r capture.Result) string {
+func (o *Output) text(r capture.Result) string {
 	o.Truncated = o.Truncated || r.Truncated
 	return r.Text
 }
 
-// fill takes an answer in, holding each of its texts to limit.
-func (o *output) fill(a answer, folder capture.Folder, limit int) {
+// bound cuts text to limit, and saves the whole under name if that was needed.
+func (o *Output) bound(text string, folder capture.Folder, name string, limit int) string {
+	w := capture.New(folder, name, limit)
+	_, _ = io.WriteString(w, text) // it never fails
+	return o.text(w.Finish())
+}
+
+// fill takes an answer in, holding each of its texts to limit, and the forms of its displays to room.
+func (o *Output) fill(a answer, folder capture.Folder, limit, room int) {
 	o.Stdout, o.StdoutFile = o.text(a.stdout), a.stdout.File
 	o.Stderr, o.StderrFile = o.text(a.stderr), a.stderr.File
 	o.streams = [2]capture.Result{a.stdout, a.stderr}
@@ -81,15 +87,15 @@ func (o *output) fill(a answer, folder capture.Folder, limit int) {
 	if a.reply == nil {
 		return
 	}
-	bound := func(name string, text *string) *string {
-		if text == nil {
-			return nil
-		}
-		w := capture.New(folder, name, limit)
-		_, _ = io.WriteString(w, *text) // it never fails
-		return new(o.text(w.Finish()))
+	if a.reply.Value != nil {
+		o.Value = new(o.bound(*a.reply.Value, folder, "value", limit))
 	}
-	o.Value, o.Exception = bound("value", a.reply.Value), bound("exception", a.reply.Exception)
+	if a.reply.Exception != nil {
+		o.Exception = new(o.bound(*a.reply.Exception, folder, "exception", limit))
+		o.ExceptionName = display.Clip(cmp.Or(a.reply.Name, "Error"), maxName)
+		o.ExceptionValue = o.bound(a.reply.Message, folder, "message", max(limit, room))
+	}
+	o.show(a.reply, folder, limit, room)
 
 	if changed := slices.DeleteFunc(a.reply.Changed[:], func(file string) bool { return file == "" }); len(changed) > 0 {
 		o.note("edited since the import: %.1000q; a new import gives the new code, and what was imported before keeps the old", strings.Join(changed, ", "))
@@ -97,26 +103,10 @@ func (o *output) fill(a answer, folder capture.Folder, limit int) {
 	if a.reply.Pending {
 		o.note("timers, requests or child processes that the code started have not finished; await them, or see their output in the next call")
 	}
-
-	omitted := int(a.reply.Omitted)
-	for _, data := range a.reply.Images {
-		if data == nil {
-			continue
-		}
-		if _, err := png.DecodeConfig(bytes.NewReader(data)); err != nil || len(data) > maxImage {
-			omitted++
-		} else {
-			o.Images = append(o.Images, image{MimeType: "image/png", Data: data})
-		}
-	}
-	if omitted > 0 {
-		o.Truncated = true
-		o.note("figures left out: %d; a call returns %d, of up to %d MiB each, so save the others to files", omitted, maxImages, maxImage>>20)
-	}
 }
 
 // complaints is the text in which a blocked path may be named.
-func (o *output) complaints() string {
+func (o *Output) complaints() string {
 	tail := func(text string) string { return text[max(0, len(text)-16<<10):] }
 	if o.Exception == nil {
 		return tail(o.Stderr)
@@ -125,9 +115,14 @@ func (o *output) complaints() string {
 }
 
 // Render gives the call as a terminal would, with a bracketed line before each other part.
-func (o *output) Render() string {
+func (o *Output) Render() string {
 	var text shell.Transcript
 	text.Streams(o.streams[0], o.streams[1])
+	for _, d := range o.Displays {
+		if !d.Main && (d.Image == nil || len(d.Data) > 0) {
+			text.Part(d.heading(), d.Text)
+		}
+	}
 	if o.Value != nil {
 		text.Part("value", *o.Value)
 	}
@@ -148,7 +143,7 @@ func (o *output) Render() string {
 }
 
 // Content gives the text and the images as MCP blocks, if there are images.
-func (o *output) Content() json.RawMessage {
+func (o *Output) Content() json.RawMessage {
 	if len(o.Images) == 0 {
 		return nil
 	}

@@ -1,5 +1,5 @@
-// Package repl provides repl:run and repl:reset: a Python and a Node
-// interpreter in the session's sandbox, which keep their state between calls.
+// Package repl provides repl:run, repl:list and repl:reset: Python and Node
+// interpreters in the session's sandbox, which keep their state between calls.
 package repl
 
 import (
@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/capture"
 	"github.com/mitten/mitten/internal/tools/shell"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -15,26 +16,36 @@ import (
 
 const maxCode = 1 << 20
 
-// Tools returns the two tools. options is the shell's allowlist.
+// Tools returns the tools. options is the shell's allowlist.
 func Tools(options shell.Options) []tool.Tool {
 	t := tool.New("repl:run", "Run Python or Node code in the sandbox, in an interpreter that keeps its variables between calls. "+
-		"Returns what it printed, the value of its last expression, any exception, and matplotlib figures as images. "+
-		"Top-level await works. Python uses the workspace's .venv if there is one.", scope.Handler(run))
+		"Returns what it printed, the value of its last expression, any exception, and figures and display() calls. "+
+		"Top-level await and !command work. Python uses the workspace's .venv if there is one.", scope.Handler(run))
 	t.Like, t.OwnTimeout, t.OwnOutputLimit = shell.Name, true, true
 	t.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in runInput) (tool.Intent, error) {
 		l, err := in.check(call.Policy)
 		if err != nil {
 			return tool.Intent{}, err
 		}
-		return options.Inspect(ctx, call, l.launch(in.Code))
+		s, err := contextsOf(call).lookup(call, in)
+		if err != nil {
+			return tool.Intent{}, err
+		}
+		return options.Inspect(ctx, call, l.launch(in.Code, s.cwd, in.Env))
 	}))
-	return []tool.Tool{t, tool.New("repl:reset", "End a language's interpreter and all that it started. The next repl:run starts a new one.", scope.Handler(reset))}
+	all := tool.New("repl:list", "List the REPL's contexts.", scope.Handler(list))
+	all.ReadOnly = true
+	return []tool.Tool{t, all, tool.New("repl:reset", "End an interpreter and all that it started. The next repl:run starts a new one.", scope.Handler(reset))}
 }
 
 type runInput struct {
-	Language       string  `json:"language" jsonschema:"python or node."`
-	Code           string  `json:"code" jsonschema:"The code to run, at most 1 MiB."`
-	TimeoutSeconds float64 `json:"timeout_seconds,omitempty" jsonschema:"Default: the policy's timeout."`
+	Language       string            `json:"language" jsonschema:"python or node."`
+	Code           string            `json:"code" jsonschema:"The code to run, at most 1 MiB."`
+	TimeoutSeconds float64           `json:"timeout_seconds,omitempty" jsonschema:"Default: the policy's timeout."`
+	Context        string            `json:"context,omitempty" jsonschema:"Names a separate interpreter, made on first use."`
+	Cwd            string            `json:"cwd,omitempty" jsonschema:"A new context's folder."`
+	Env            map[string]string `json:"env,omitempty" jsonschema:"For this call."`
+	Rich           bool              `json:"rich,omitempty" jsonschema:"For programs: larger HTML and JSON."`
 }
 
 func (in runInput) check(p policy.Policy) (l language, err error) {
@@ -46,21 +57,32 @@ func (in runInput) check(p policy.Policy) (l language, err error) {
 	return l, cmp.Or(shell.CheckTimeout(p, in.TimeoutSeconds, "use process:start"), err)
 }
 
-func run(ctx context.Context, call *scope.Call, in runInput) (*output, error) {
+func run(ctx context.Context, call *scope.Call, in runInput) (*Output, error) {
 	l, err := in.check(call.Policy)
 	if err != nil {
 		return nil, err
 	}
-	s, err := takeSlot(ctx, call, in.Language)
+	all := contextsOf(call)
+	s, err := all.take(ctx, func() (*slot, error) { return all.add(call, in) })
 	if err != nil {
 		return nil, err
 	}
 	defer s.release()
-	return s.run(ctx, call, l, strings.TrimPrefix(in.Code, "\ufeff"), shell.Timeout(call.Policy, in.TimeoutSeconds))
+	r := request{Code: strings.TrimPrefix(in.Code, "\ufeff"), Env: in.Env, Rich: in.Rich, Room: maxRoom}
+	if !in.Rich {
+		r.Room = min(cmp.Or(call.OutputLimit(2), capture.DefaultLimit), maxRoom)
+	}
+	out, err := s.run(ctx, call, l, r, shell.Timeout(call.Policy, in.TimeoutSeconds))
+	if !s.started { // or a wrong folder would keep the name
+		all.remove(s)
+	}
+	return out, err
 }
 
 type resetInput struct {
-	Language string `json:"language" jsonschema:"python or node."`
+	Language string `json:"language,omitempty" jsonschema:"python or node."`
+	Context  string `json:"context,omitempty"`
+	Remove   bool   `json:"remove,omitempty" jsonschema:"Also forget the context."`
 }
 
 type wasReset struct {
@@ -71,10 +93,11 @@ type wasReset struct {
 func (r wasReset) Render() string { return "the next " + r.Language + " call starts a new interpreter" }
 
 func reset(ctx context.Context, call *scope.Call, in resetInput) (wasReset, error) {
-	if _, err := find(in.Language); err != nil {
+	if _, err := find(in.Language); err != nil && (in.Language != "" || in.Context == "") {
 		return wasReset{}, err
 	}
-	s, err := takeSlot(ctx, call, in.Language)
+	all := contextsOf(call)
+	s, err := all.take(ctx, func() (*slot, error) { return all.existing(cmp.Or(in.Context, in.Language), in.Language) })
 	if err != nil {
 		return wasReset{}, err
 	}
@@ -83,5 +106,8 @@ func reset(ctx context.Context, call *scope.Call, in resetInput) (wasReset, erro
 		s.retire(call)
 	}
 	s.lost = ""
-	return wasReset{Language: in.Language}, nil
+	if in.Remove {
+		all.remove(s)
+	}
+	return wasReset{Language: s.language}, nil
 }

@@ -10,32 +10,19 @@ import (
 	"github.com/mitten/mitten/tool"
 )
 
-// A slot is one session's place for one language. Calls take it in turn.
+// A slot is one context: a place for an interpreter, which calls take in turn.
 type slot struct {
-	turn        chan struct{}
+	name, language string
+	// cwd is where its interpreters start. Empty means the workspace.
+	cwd  string
+	turn chan struct{}
+
+	// The rest belongs to the call whose turn it is.
 	interpreter *interpreter
 	// lost says why the state went, until a call has run without it.
 	lost string
-}
-
-type slotKey string
-
-// takeSlot waits for the call's turn. The caller must release the slot.
-func takeSlot(ctx context.Context, call *scope.Call, language string) (*slot, error) {
-	fresh := &slot{turn: make(chan struct{}, 1)}
-	if call.Jobs.Resumed() {
-		fresh.lost = "the session was interrupted, as by its idle timeout or a restart of the server"
-	}
-	stored, _ := call.Values.LoadOrStore(slotKey(language), fresh)
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	select {
-	case stored.(*slot).turn <- struct{}{}:
-		return stored.(*slot), nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	// started says that an interpreter has run in it, and removed that it is no longer the session's.
+	started, removed bool
 }
 
 func (s *slot) release() { <-s.turn }
@@ -50,7 +37,7 @@ func (s *slot) retire(call *scope.Call) []jobs.Left {
 }
 
 // prepare sees to it that an interpreter is ready, and puts in out what has happened since the last call.
-func (s *slot) prepare(ctx context.Context, call *scope.Call, l language, out *output) error {
+func (s *slot) prepare(ctx context.Context, call *scope.Call, l language, out *Output) error {
 	box, err := call.Box(ctx)
 	if err != nil {
 		return err
@@ -63,9 +50,10 @@ func (s *slot) prepare(ctx context.Context, call *scope.Call, l language, out *o
 		out.BetweenCalls, s.lost = out.text(in.last[0])+out.text(in.last[1]), "between calls, "+in.cause().Message
 	}
 	if s.interpreter == nil {
-		if s.interpreter, err = start(ctx, call, box, l); err != nil {
+		if s.interpreter, err = start(ctx, call, box, l, s.cwd); err != nil {
 			return notStarted(ctx, l, err)
 		}
+		s.started = true
 	}
 	if s.lost != "" {
 		out.note("the earlier state is lost, and this code ran in a new interpreter: %s", s.lost)
@@ -74,18 +62,19 @@ func (s *slot) prepare(ctx context.Context, call *scope.Call, l language, out *o
 	return nil
 }
 
-func (s *slot) run(ctx context.Context, call *scope.Call, l language, code string, timeout time.Duration) (*output, error) {
-	out := &output{Images: []image{}}
+func (s *slot) run(ctx context.Context, call *scope.Call, l language, r request, timeout time.Duration) (*Output, error) {
+	out := &Output{Images: []Image{}, Displays: []Display{}}
 	if err := s.prepare(ctx, call, l, out); err != nil {
 		return nil, err
 	}
 	in, folder := s.interpreter, shell.OutputFolder(call)
-	out.BetweenCalls += out.text(in.stdout.begin(folder)) + out.text(in.stderr.begin(folder))
+	out.BetweenCalls += out.text(in.stdout.begin(folder, call.Listen)) + out.text(in.stderr.begin(folder, call.Listen))
 
 	end := in.process.Call(call.Trace)
-	a, interrupted := in.run(ctx, code, timeout)
+	a, interrupted := in.run(ctx, r, timeout)
 	denials := end()
-	out.fill(a, folder, call.OutputLimit(2))
+	out.fill(a, folder, call.OutputLimit(2), r.Room)
+	out.ExecutionCount = in.count
 	ended := a.reply == nil
 	if ended {
 		out.StateKept, out.LeftRunning = false, append(out.LeftRunning, s.retire(call)...)

@@ -8,7 +8,7 @@ import (
 	"github.com/mitten/mitten/internal/tools/capture"
 )
 
-// The protocol. A request is the code as a JSON string on one line of stdin,
+// The protocol. A request is JSON on one line of stdin,
 // and an empty line asks for an interrupt. Replies share the pipes with what
 // the code prints, which is what puts them in order: a frame is a random mark,
 // four hex digits of length, and that much of the reply's JSON. An empty frame
@@ -17,7 +17,7 @@ const (
 	// maxFrame keeps a frame within PIPE_BUF, so that no other writer can split it.
 	maxFrame     = 4000
 	lengthDigits = 4
-	maxReply     = 24 << 20
+	maxReply     = 32 << 20
 )
 
 // A segment is what a stream carried up to the end of a call.
@@ -40,6 +40,7 @@ type stream struct {
 	held    []byte // what may be the start of a frame
 	reply   []byte
 	printed *capture.Writer
+	listen  func(stream string, data []byte) // the current call's
 }
 
 func (s *stream) Write(data []byte) (int, error) {
@@ -85,7 +86,7 @@ func (s *stream) next(data []byte) (rest []byte, whole bool) {
 		default:
 			s.broken()
 		}
-		s.reply = nil
+		s.reply, s.listen = nil, nil
 	}
 	return data[end:], true
 }
@@ -96,8 +97,18 @@ func (s *stream) print(text []byte) {
 	}
 	if s.printed == nil {
 		s.printed = capture.New(s.folder, s.name, s.limit)
+		if s.listen != nil {
+			s.printed.Echo(s.echo)
+		}
 	}
 	_, _ = s.printed.Write(text) // it never fails
+}
+
+// echo runs under the lock.
+func (s *stream) echo(name string, data []byte) {
+	if s.listen != nil {
+		s.listen(name, data)
+	}
 }
 
 func (s *stream) cut() (printed capture.Result) {
@@ -108,11 +119,19 @@ func (s *stream) cut() (printed capture.Result) {
 }
 
 // begin returns what has been printed since the last call. folder has the secrets as they are now.
-func (s *stream) begin(folder capture.Folder) capture.Result {
+func (s *stream) begin(folder capture.Folder, listen func(string, []byte)) capture.Result {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.folder = folder
-	return s.cut()
+	between := s.cut()
+	s.folder, s.listen = folder, listen
+	return between
+}
+
+// mute sees to it that a call's listener hears nothing after the call, even if the code forged its end.
+func (s *stream) mute() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listen = nil
 }
 
 // end returns what followed the last frame, once the pipe has closed.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import contextlib
-import importlib
 import io
 import json
 import linecache
@@ -14,17 +14,19 @@ import signal
 import sys
 import traceback
 import types
-from binascii import b2a_base64
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source
 from typing import Any
+
+import mitten_magics
+from mitten_display import Displays, Hooks, clip, encode
 
 HOST_FILE = sys._getframe().f_code.co_filename
 CALL_FILE = "<call-"
 CO_COROUTINE = 0x80
 MOST_CHANGED = 5
-LONGEST_SIDE = 2000  # pixels; models refuse or shrink larger images
+TOP_LEVEL_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)  # from Python 3.8
 
 
 class Channel:
@@ -57,62 +59,11 @@ class Channel:
             with contextlib.suppress(Exception):
                 if stream is not None:
                     stream.flush()
-        data = json.dumps(reply).encode()
+        data = encode(reply)
         for at in range(0, len(data), self.frame_size):
             self.frame(self.stdout, data[at : at + self.frame_size])
         self.frame(self.stderr, b"")
         self.frame(self.stdout, b"")
-
-
-class Figures:
-    """Collects matplotlib's figures, without importing it for code that does not."""
-
-    def __init__(self, most: int, size: int) -> None:
-        self.most, self.size = most, size
-        self.images: list[str] = []
-        self.omitted = 0
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        """As an import hook, makes pyplot.show() hand over its figures, as in a notebook."""
-        if name == "matplotlib.pyplot":
-            bases = __import__("matplotlib.backend_bases").backend_bases
-            bases.FigureManagerBase.show = lambda manager: self.show(
-                manager.canvas.figure
-            )
-
-    def show(self, figure: Any) -> None:
-        sys.modules["matplotlib.pyplot"].close(figure)
-        self.add(figure)
-
-    def collect(self, value: object = None) -> None:
-        pyplot = sys.modules.get("matplotlib.pyplot")
-        figures = []
-        if pyplot and hasattr(pyplot, "close"):
-            figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
-            pyplot.close("all")
-        kind = getattr(sys.modules.get("matplotlib.figure"), "Figure", ())
-        if isinstance(value, kind) and value not in figures:
-            figures.append(value)
-        for figure in figures:
-            self.add(figure)
-
-    def add(self, figure: Any) -> None:
-        if len(self.images) < self.most:
-            dpi = min(figure.dpi, LONGEST_SIDE / max(figure.get_size_inches()))
-            for scale in (1, 2, 4):
-                png = io.BytesIO()
-                figure.savefig(png, format="png", dpi=dpi / scale, bbox_inches="tight")
-                if png.tell() <= self.size:
-                    self.images.append(
-                        b2a_base64(png.getvalue(), newline=False).decode()
-                    )
-                    return
-        self.omitted += 1
-
-    def take(self) -> dict[str, Any]:
-        taken = {"images": self.images, "omitted": self.omitted}
-        self.images, self.omitted = [], 0
-        return taken
 
 
 def stamp(path: str) -> tuple[int, int, int] | None:
@@ -170,6 +121,29 @@ def flush_files(namespace: dict[str, Any]) -> None:
                     value.flush()
 
 
+@contextlib.contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Sets variables for one call."""
+    added = {name.encode(): value.encode() for name, value in variables.items()}
+    before = {name: os.environb.get(name) for name in added}
+    os.environb.update(added)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environb.pop(name, None)
+            else:
+                os.environb[name] = value
+
+
+def message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:  # noqa: BLE001
+        return ""
+
+
 def describe(error: BaseException) -> str:
     """Formats a traceback that starts at the user's code."""
     report = traceback.TracebackException.from_exception(error)
@@ -190,7 +164,7 @@ def describe(error: BaseException) -> str:
 class Interpreter:
     def __init__(self, setup: dict[str, Any]) -> None:
         self.channel = Channel(setup["mark"], setup["frame"])
-        self.figures = Figures(setup["images"], setup["image"])
+        self.displays = Displays(setup)
         self.text_size: int = setup["text"]
         self.modules = Modules()
         self.calls = 0
@@ -198,7 +172,8 @@ class Interpreter:
         self.loop: Any = None
         # A real __main__ lets pickle and multiprocessing find what the code defines.
         self.module = sys.modules["__main__"] = types.ModuleType("__main__")
-        sys.meta_path.insert(0, self.figures)
+        sys.meta_path.insert(0, Hooks(self.displays))
+        vars(builtins)["display"] = self.displays.display
 
     def interrupt(self, number: int, frame: object) -> None:
         # A signal that is late for its own call finds no line waiting, and spares the next.
@@ -212,7 +187,13 @@ class Interpreter:
         self.channel.reply({})
         for line in self.channel.requests:
             if line.strip():
-                reply = self.call(json.loads(line))
+                request = json.loads(line)
+                self.displays.room, self.displays.rich = (
+                    request["room"],
+                    request["rich"],
+                )
+                with environment(request["env"] or {}):
+                    reply = self.call(request["code"])
                 if (
                     os.getpid() != pid
                 ):  # the child of a fork has run off the end of the code
@@ -224,7 +205,7 @@ class Interpreter:
         if getattr(sys.stdin, "closed", False):  # by exit()
             sys.stdin = open(os.devnull)  # noqa: SIM115
         changed = self.modules.refresh()
-        importlib.invalidate_caches()  # or a new file may not be found
+        mitten_magics.find_new_packages()
         signal.signal(signal.SIGINT, self.interrupt)
         try:
             try:
@@ -237,12 +218,15 @@ class Interpreter:
                         raise
                 if value is not None:
                     vars(self.module)["_"] = value
-                    reply["value"] = self.clip(repr(value))
-                self.figures.collect(value)
+                    reply["value"] = clip(repr(value), self.text_size)
+                    self.displays.result(value)
+                self.displays.close_figures()
             finally:
                 self.interruptible = False
         except BaseException as error:  # noqa: BLE001
-            reply["exception"] = self.clip(describe(error))
+            reply["exception"] = clip(describe(error), self.text_size)
+            reply["name"] = type(error).__name__
+            reply["message"] = clip(message(error), self.text_size)
             # Half a figure must not turn up in the next call.
             with contextlib.suppress(Exception):
                 sys.modules["matplotlib.pyplot"].close("all")
@@ -250,22 +234,19 @@ class Interpreter:
             signal.signal(signal.SIGINT, self.interrupt)
         flush_files(vars(self.module))
         reply["changed"] = (changed + self.modules.refresh())[:MOST_CHANGED]
-        return {**reply, **self.figures.take()}
-
-    def clip(self, text: str) -> str:
-        if len(text) <= self.text_size:
-            return text
-        half = self.text_size // 2
-        return f"{text[:half]}\n[... {len(text) - 2 * half} characters omitted ...]\n{text[-half:]}"
+        return {**reply, **self.displays.take()}
 
     def evaluate(self, source: str) -> object:
         self.calls += 1
         name = f"{CALL_FILE}{self.calls}>"
         lines = io.StringIO(source + "\n", newline=None).readlines()
         linecache.cache[name] = (len(source), None, lines, name)
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        tree: Any = compile(
-            source, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True
+        flags = TOP_LEVEL_AWAIT
+        tree = mitten_magics.parse(
+            source,
+            lambda text: compile(
+                text, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True
+            ),
         )
         last = (
             tree.body.pop()
@@ -280,10 +261,11 @@ class Interpreter:
                 )
             )
         value = None
-        for step in steps:
-            value = eval(step, vars(self.module))
-            if step.co_flags & CO_COROUTINE:
-                value = self.wait(value)
+        with mitten_magics.timed(tree):
+            for step in steps:
+                value = eval(step, vars(self.module))
+                if step.co_flags & CO_COROUTINE:
+                    value = self.wait(value)
         return value
 
     def wait(self, coroutine: Coroutine[Any, Any, object]) -> object:
@@ -324,9 +306,15 @@ def main() -> None:
             + os.pathsep
             + os.environ.get("PATH", os.defpath)
         )
+    if sys.hexversion < 0x03070000:  # it has no UTF-8 mode
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(
+                io.FileIO(fd, "w", closefd=False),
+                "utf-8",
+                "backslashreplace",
+                write_through=True,
+            )
+            for fd in (1, 2)
+        )
     sys.path.insert(0, "")
     Interpreter(setup).serve()
-
-
-if __name__ == "__main__":
-    main()

@@ -71,6 +71,13 @@ function describe(error, details, call) {
   return source ? `${call.name}:${line}: ${source.slice(0, 200)}\n${text}` : text;
 }
 
+// thrown gives the fields of a reply for an exception.
+function thrown(error, details, call) {
+  const isError = util.types.isNativeError(error) || error instanceof Error;
+  const [name, message] = isError ? [error.name, error.message] : ['Uncaught', show(error)];
+  return { exception: clip(describe(error, details, call)), name: clip(String(name)), message: clip(String(message)) };
+}
+
 // The inspector's REPL mode is what lets let and const last beside a top-level await.
 const session = new inspector.Session();
 session.connect();
@@ -179,32 +186,44 @@ function withImports(source) {
     valid(source) && !valid(`${source.slice(0, at)}enum${source.slice(at + word.length)}`) ? '$mport' : word);
 }
 
-const INTERRUPTED = 'Interrupted. Code that was waiting goes on if its promise settles; repl:reset ends it.';
+const INTERRUPTED = { name: 'Interrupted', exception: 'Interrupted. Code that was waiting goes on if its promise settles; repl:reset ends it.' };
 
 // answered holds the number of the last call that has ended, for the reader's thread to see.
 const answered = new Int32Array(new SharedArrayBuffer(4));
 let current = null;
 
+// setEnv returns what the variables were before.
+function setEnv(variables) {
+  const before = {};
+  for (const name in variables) {
+    before[name] = process.env[name];
+    if (typeof variables[name] === 'string') process.env[name] = variables[name];
+    else delete process.env[name];
+  }
+  return before;
+}
+
 function finish(call, fields) {
   if (current !== call) return;
   current = null;
+  setEnv(call.env);
   session.post('Runtime.releaseObjectGroup', { objectGroup: 'call' });
   Atomics.store(answered, 0, call.number);
   reply({ ...fields, changed: [...call.changed, ...refresh()].slice(0, 5), pending: pending() > call.pending });
 }
 
 async function outcome(call, failure, answer) {
-  if (failure) return { exception: /terminated/.test(failure.message) ? INTERRUPTED : failure.message };
+  if (failure) return /terminated/.test(failure.message) ? INTERRUPTED : { exception: failure.message };
   try {
     const details = answer.exceptionDetails;
-    if (details) return { exception: clip(describe(valueOf(details.exception ?? answer.result), details, call)) };
+    if (details) return thrown(valueOf(details.exception ?? answer.result), details, call);
     let value = valueOf(answer.result);
     // A script that ends with main() runs until that is done.
     if (util.types.isPromise(value)) {
       try {
         value = await value;
       } catch (error) {
-        return { exception: clip(describe(error, { lineNumber: call.source.trimEnd().split('\n').length - 1, columnNumber: 0 }, call)) };
+        return thrown(error, { lineNumber: call.source.trimEnd().split('\n').length - 1, columnNumber: 0 }, call);
       }
     }
     return value === undefined ? {} : { value: clip(show(value)) };
@@ -213,8 +232,8 @@ async function outcome(call, failure, answer) {
   }
 }
 
-function run(number, source) {
-  const call = { number, source, name: `<call-${number}>`, changed: refresh(), pending: pending() };
+function run(number, { code: source, env }) {
+  const call = { number, source, name: `<call-${number}>`, changed: refresh(), pending: pending(), env: setEnv(env) };
   current = call;
   const expression = `${withImports(asExpression(source))}\n//# sourceURL=${call.name}`;
   session.post('Runtime.evaluate', { expression, replMode: true, awaitPromise: true, objectGroup: 'call' }, (failure, answer) => {
@@ -254,7 +273,7 @@ new Worker(`(${read})()`, { eval: true, workerData: { requests, answered }, exec
   .on('message', ({ ready, number, line }) => {
     if (ready) reply({});
     else if (line) run(number, JSON.parse(line));
-    else if (current?.number === number) finish(current, { exception: INTERRUPTED });
+    else if (current?.number === number) finish(current, INTERRUPTED);
   })
   .on('error', (error) => {
     console.error(error);
