@@ -41,7 +41,7 @@ func TestEnabledTools(t *testing.T) {
 	}{
 		"unset": {nil, "fs:delete fs:glob fs:grep fs:list_dir fs:patch fs:read_file fs:str_replace fs:write_file " +
 			"git:checkout git:clone git:commit git:diff git:log git:pull git:push git:status history:diff history:undo http:fetch network:request " +
-			"process:input process:list process:output process:start process:stop repl:reset repl:run system:shell t tools:create weather:get web:search"},
+			"process:input process:list process:output process:start process:stop repl:list repl:reset repl:run system:shell t tools:create weather:get web:search"},
 		"option":       {[]mitten.Option{mitten.WithEnabledTools("fs:g*", "t")}, "fs:glob fs:grep t"},
 		"empty option": {[]mitten.Option{mitten.WithEnabledTools()}, ""},
 		"empty config": {[]mitten.Option{load(t, t.TempDir(), "enabled_tools: []")}, ""},

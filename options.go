@@ -113,6 +113,12 @@ func AskWith(a Approver) CallOption {
 	return func(c *callSettings) { c.Approver = session.Approver(a) }
 }
 
+// WithOutput gives listen what system:shell or repl:run prints, as it comes and with secrets redacted. stream is
+// stdout or stderr, and the two may arrive at once. listen must not keep data, and the call waits for it.
+func WithOutput(listen func(stream string, data []byte)) CallOption {
+	return func(c *callSettings) { c.Listen = listen }
+}
+
 // Approved says that a person has approved this call. It still runs confined,
 // and what is denied stays denied.
 func Approved() CallOption { return func(c *callSettings) { c.Approved = true } }

@@ -200,14 +200,14 @@ func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 }
 
 func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-	if token := request.Params.GetProgressToken(); token != nil {
-		var stop func()
-		ctx, stop = s.reportProgress(ctx, request.Session, token)
-		defer stop()
-	}
 	parent, _ := request.Params.Meta["traceparent"].(string)
 	client := s.options.profile(request.ClientInfo())
 	o := session.CallOptions{Traceparent: trace.Parent(parent), Room: client.room()}
+	if token := request.Params.GetProgressToken(); token != nil {
+		var stop func()
+		ctx, o.Listen, stop = s.reportProgress(ctx, request.Session, token)
+		defer stop()
+	}
 	if request.Extra != nil {
 		o.Traceparent = cmp.Or(trace.Parent(request.Extra.Header.Get("Traceparent")), o.Traceparent)
 	}

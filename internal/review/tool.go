@@ -73,6 +73,7 @@ var builtIn = map[string]Effect{
 	"process:list":   Read,
 	"process:output": Read,
 	"process:stop":   Read,
+	"repl:list":      Read,
 	"http:fetch":     Connect,
 	"web:search":     Connect,
 	"weather:get":    Connect,

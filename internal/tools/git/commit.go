@@ -11,7 +11,7 @@ import (
 
 type commitInput struct {
 	location
-	Message    string   `json:"message" jsonschema:"The commit message."`
+	Message    string   `json:"message"`
 	Paths      []string `json:"paths,omitempty" jsonschema:"Stage and commit just these files or folders, from the top of the repository, new and deleted ones too. No patterns."`
 	All        bool     `json:"all,omitempty" jsonschema:"First stage every change, untracked files too."`
 	Amend      bool     `json:"amend,omitempty" jsonschema:"Replace the last commit."`

@@ -63,7 +63,7 @@ func readOnly(t tool.Tool) tool.Tool {
 
 // location is the parameter that all tools but git:clone share.
 type location struct {
-	Repo string `json:"repo,omitempty" jsonschema:"The repository's folder. Default: the workspace."`
+	Repo string `json:"repo,omitempty" jsonschema:"Default: the workspace."`
 }
 
 func (l location) folder() string { return l.Repo }

@@ -18,7 +18,7 @@ import (
 const maxWait = 10 * time.Minute
 
 type outputInput struct {
-	ID          string  `json:"id" jsonschema:"The process's id."`
+	ID          string  `json:"id"`
 	Cursor      int64   `json:"cursor,omitempty" jsonschema:"That of an earlier read. Default: the start."`
 	WaitSeconds float64 `json:"wait_seconds,omitempty" jsonschema:"How long to wait for new output or the end, at most 600."`
 	Encoding    string  `json:"encoding,omitempty" jsonschema:"base64 for output that is not text."`

@@ -145,7 +145,7 @@ func notStarted(ctx context.Context, err error) error {
 }
 
 type idInput struct {
-	ID string `json:"id" jsonschema:"The process's id."`
+	ID string `json:"id"`
 }
 
 // stopped keeps the exit code under another name: the stop itself has succeeded.

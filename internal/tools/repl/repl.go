@@ -18,9 +18,9 @@ const maxCode = 1 << 20
 
 // Tools returns the tools. options is the shell's allowlist.
 func Tools(options shell.Options) []tool.Tool {
-	t := tool.New("repl:run", "Run Python or Node code in the sandbox, in an interpreter that keeps its variables between calls. "+
-		"Returns what it printed, the value of its last expression, any exception, and figures and display() calls. "+
-		"Top-level await and !command work. Python uses the workspace's .venv if there is one.", scope.Handler(run))
+	t := tool.New("repl:run", "Run code in an interpreter that keeps its variables between calls. "+
+		"Returns what it printed, its last expression's value, any exception, figures and display() calls. "+
+		"Top-level await works. Python uses the workspace's .venv, if any.", scope.Handler(run))
 	t.Like, t.OwnTimeout, t.OwnOutputLimit = shell.Name, true, true
 	t.Inspect = tool.Inspector(scope.Handler(func(ctx context.Context, call *scope.Call, in runInput) (tool.Intent, error) {
 		l, err := in.check(call.Policy)
@@ -35,14 +35,14 @@ func Tools(options shell.Options) []tool.Tool {
 	}))
 	all := tool.New("repl:list", "List the REPL's contexts.", scope.Handler(list))
 	all.ReadOnly = true
-	return []tool.Tool{t, all, tool.New("repl:reset", "End an interpreter and all that it started. The next repl:run starts a new one.", scope.Handler(reset))}
+	return []tool.Tool{t, all, tool.New("repl:reset", "Restart an interpreter, ending all that it started.", scope.Handler(reset))}
 }
 
 type runInput struct {
 	Language       string            `json:"language" jsonschema:"python or node."`
-	Code           string            `json:"code" jsonschema:"The code to run, at most 1 MiB."`
+	Code           string            `json:"code" jsonschema:"At most 1 MiB."`
 	TimeoutSeconds float64           `json:"timeout_seconds,omitempty" jsonschema:"Default: the policy's timeout."`
-	Context        string            `json:"context,omitempty" jsonschema:"Names a separate interpreter, made on first use."`
+	Context        string            `json:"context,omitempty" jsonschema:"A name for a separate interpreter."`
 	Cwd            string            `json:"cwd,omitempty" jsonschema:"A new context's folder."`
 	Env            map[string]string `json:"env,omitempty" jsonschema:"For this call."`
 	Rich           bool              `json:"rich,omitempty" jsonschema:"For programs: larger HTML and JSON."`

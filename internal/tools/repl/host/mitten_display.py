@@ -90,6 +90,8 @@ def plain(value: Any, room: int) -> Any:
         if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
             return None
         if is_a(value, "numpy", "generic") or is_a(value, "numpy", "ndarray"):
+            if value.size > left:
+                raise OverflowError
             return convert(value.tolist())
         return convert(ask(value, "isoformat") or str(value))
 
@@ -144,10 +146,14 @@ class Displays:
 
     def result(self, value: object) -> None:
         """Shows the last expression's value, if it has more than its text."""
-        forms = self.forms(value) or {}
-        forms.pop("text/plain", None)
-        if forms:
-            self.add(forms, "", main=True)
+        try:
+            forms = self.forms(value) or {}
+            forms.pop("text/plain", None)
+            if forms:
+                self.add(forms, "", main=True)
+        except Exception as error:  # noqa: BLE001
+            # The code itself has not failed.
+            print(f"the value is shown only as text: {error!r}", file=sys.stderr)
 
     def forms(self, value: Any) -> dict[str, Any] | None:
         """Returns None for a value that has displayed itself."""
