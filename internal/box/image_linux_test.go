@@ -43,10 +43,10 @@ func onEachKind(t *testing.T, test func(t *testing.T, o Options)) {
 }
 
 // startImage starts one, whose workspace is a folder of the host's or, with own, the image's /app.
-func startImage(t *testing.T, o Options, own bool, change func(policy.Policy) policy.Policy) imaged {
+func startImage(t *testing.T, o Options, own bool, change func(policy.Policy) policy.Policy, more ...imagetest.Entry) imaged {
 	o.State = hostfs.Real(t.TempDir())
 	t.Cleanup(func() { _ = layer.Remove(o.State) })
-	more := []imagetest.Entry{imagetest.File("home/user/private", "mine\n", 0o600).Owned(1000, 1000)}
+	more = append(more, imagetest.File("home/user/private", "mine\n", 0o600).Owned(1000, 1000))
 	for _, name := range []string{"a", "b", "c", "folder/d"} {
 		more = append(more, imagetest.File("app/lower/"+name, name, 0o644))
 	}
@@ -101,6 +101,14 @@ func (b imaged) expect(user, script, want string) {
 	got := b.run(user, script)
 	if part, partly := strings.CutPrefix(want, "…"); partly && !strings.Contains(got, part) || !partly && got != want {
 		b.t.Errorf("%s\ngave %q, want %q", script, got, want)
+	}
+}
+
+func (b imaged) undo() {
+	b.t.Helper()
+	view := history.View{Store: b.options.History, Workspace: b.options.Place, User: "ada"}
+	if _, err := view.Undo(history.UndoOptions{Author: history.Author{Call: history.Call{ID: "UNDO", User: "ada"}}}); err != nil {
+		b.t.Fatal(err)
 	}
 }
 
@@ -190,10 +198,7 @@ func TestAWorkspaceInAVolumeHasHistory(t *testing.T) {
 		if entries, _ := os.ReadDir(b.workspace); len(entries) > 0 {
 			t.Errorf("the stand-in holds %v", entries)
 		}
-		view := history.View{Store: b.options.History, Workspace: b.options.Place, User: "ada"}
-		if _, err := view.Undo(history.UndoOptions{Author: history.Author{Call: history.Call{ID: "UNDO", User: "ada"}}}); err != nil {
-			t.Fatal(err)
-		}
+		b.undo()
 		b.expect("", `ls -A . lower lower/folder | xargs; stat -c %a lower lower/b; cat hello.txt .git/hooks/pre-commit /usr/outside; md5sum -c /sum; echo again >> hello.txt`, ".: .git hello.txt large lower lower: a b c folder lower/folder: d\n755\n644\nhello\nx\nkept\nlarge: OK\n")
 	})
 }
@@ -210,4 +215,41 @@ func TestUsersAreRealWhereThereAreIDs(t *testing.T) {
 	if ids := owners.Find(); !ids.Real() && (os.Getenv("MITTEN_TEST_RANGED") != "" || ids.Lack == nil) {
 		t.Errorf("there is only root: %v", ids.Lack)
 	}
+}
+
+func TestAnImagesFoldersCanBeRenamed(t *testing.T) {
+	t.Parallel()
+	b := startImage(t, Options{}, true, nil)
+	// BusyBox's mv would copy after EXDEV, and a copy has another inode.
+	b.expect("", `touch lower/folder/d /home/user/private; chmod 750 lower/folder; was=$(stat -c '%i %u %a' lower/folder/d /home/user/private; stat -c '%u %a' lower/folder /home/user)
+		mv lower moved; mv /home /away
+		test "$was" = "$(stat -c '%i %u %a' moved/folder/d /away/user/private; stat -c '%u %a' moved/folder /away/user)"; ls -A . moved | xargs`, ".: hello.txt moved moved: a b c folder\n")
+	b.undo()
+	b.expect("", `ls -A . lower | xargs; cat lower/folder/d`, ".: hello.txt lower lower: a b c folder\nfolder/d")
+}
+
+func TestAWriteThroughANewNameIsUndone(t *testing.T) {
+	t.Parallel()
+	b := startImage(t, Options{}, true, nil)
+	b.expect("", `ln hello.txt other; echo more >> other; cat hello.txt`, "hello\nmore\n")
+	b.undo()
+	b.expect("", `ls; cat hello.txt`, "hello.txt\nlower\nhello\n")
+}
+
+func TestHiddenPathsBindAnImagesFiles(t *testing.T) {
+	t.Parallel()
+	b := startImage(t, Options{}, true, func(p policy.Policy) policy.Policy { return p.Hide("lower/a", "/app/lower/b", "/home/user/private") })
+	b.expect("", `cat lower/c /etc/hostname`, "cmitten\n")
+	for _, file := range []string{"lower/a", "lower/b", "/home/user/private"} {
+		b.expect("", `cat `+file, "…Permission denied")
+	}
+	b.expect("", `mv /home/user /home/other`, "…busy")
+	b.expect("", `mv lower other 2>/dev/null || ls -A . lower | xargs`, ".: hello.txt lower lower: a b c folder\n")
+}
+
+func TestAnImageMayHaveLinksForEtcAndTmp(t *testing.T) {
+	t.Parallel()
+	b := startImage(t, Options{}, true, nil, imagetest.File("usr/etc/own", "a", 0o644), imagetest.File("var/tmp/own", "b", 0o644),
+		imagetest.Symlink("etc", "usr/etc"), imagetest.Symlink("tmp", "var/tmp"))
+	b.expect("", `cat /etc/own /tmp/own`, "ab")
 }

@@ -114,7 +114,7 @@ type Session struct {
 }
 
 const resumedNotice = "this session was interrupted, as by a restart of the server: its files are kept, " +
-	"but its processes, ports, REPL state and /tmp were lost"
+	"but its processes, ports, REPL state and any private /tmp were lost"
 
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 

@@ -212,7 +212,7 @@ func (i *installed) stage(planned *plan.Plan) *wire.Setup {
 	})
 	c.Rules, c.Files = nil, wire.Files{}
 	// With no Landlock, a private folder lends no rights, and the runtime can write it by itself.
-	c.Writes = wire.Writes{Seen: goferRoot, Local: stageRoot, Roots: slices.Clone(c.Writes.Roots)}
+	c.Writes = wire.Writes{Seen: goferRoot, Local: stageRoot, Roots: slices.Clone(c.Writes.Roots), Pinned: c.Writes.Pinned}
 	for i, root := range c.Writes.Roots {
 		if root.Kind == wire.Served {
 			c.Writes.Roots[i].Kind = wire.Direct

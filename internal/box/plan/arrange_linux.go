@@ -153,7 +153,10 @@ func (p *Plan) isHidden(g place) bool {
 }
 
 // addRules repeats the mounts' limits in Landlock, and sets the file tools' reach.
-func (p *Plan) addRules(Options) error {
+func (p *Plan) addRules(o Options) error {
+	if err := p.pinHidden(); err != nil {
+		return err
+	}
 	c := &p.Setup
 	c.NoSpawn, c.NoMemfd = !p.policy.Spawn, len(p.policy.ExecPaths) > 0
 	c.Files.Workspace = p.Workspace
@@ -183,7 +186,7 @@ func (p *Plan) addRules(Options) error {
 		}
 
 		switch {
-		case g.origin == granted && g.Writable:
+		case g.origin == granted && g.Writable, g.Kind == wire.ImageRoot && o.Workspace != nil: // where no place is more the user's than another
 			c.Files.Write = append(c.Files.Write, g.Target)
 		case g.origin == private || g.origin == home:
 			c.Files.Private = append(c.Files.Private, g.Target)

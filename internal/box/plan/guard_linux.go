@@ -50,7 +50,7 @@ func (p *Plan) views(file string) []view {
 // Guards lists what must be guarded now, parents first. Paths in it need not
 // exist. It looks at the host, so its answer changes as files come and go.
 func (p *Plan) Guards() ([]Guard, error) {
-	guards := slices.Concat(p.resolverGuard(), p.gitFileGuards())
+	guards := slices.Concat(p.resolverGuard(), p.gitFileGuards(), p.imageGuards())
 	err := p.search(func() error {
 		for _, s := range slices.Concat(p.subjects, p.secretSubjects()) {
 			if s.readable {

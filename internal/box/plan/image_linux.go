@@ -2,6 +2,8 @@ package plan
 
 import (
 	"errors"
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -51,6 +53,28 @@ func (p *Plan) addImage(o Options) error {
 		p.setEnv("APT_CONFIG", aptConfig)
 	}
 	p.addGitConfig(p.addGitCredentials(o.Network.Secrets))
+	return nil
+}
+
+// imageGuards hides the policy's absolute paths in the image too. One that lies in a grant is hidden as the host's.
+func (p *Plan) imageGuards() (guards []Guard) {
+	for _, file := range p.Setup.Writes.Pinned {
+		guards = append(guards, Guard{Path: file, Hint: listedHint})
+	}
+	return guards
+}
+
+// pinHidden finds those paths. A folder above one must not move, or the next sandbox would show it.
+func (p *Plan) pinHidden() error {
+	for _, entry := range p.policy.HiddenPaths {
+		file := path.Clean(entry.Path)
+		if g, _ := around(p.places, file); g.Kind != wire.ImageRoot {
+			continue
+		} else if entry.NonRecursive {
+			return hint.With(fmt.Errorf("hidden_paths: %s cannot be hidden in an image with recursive: false", entry.Path), "hide all of it, or name its files")
+		}
+		p.Setup.Writes.Pinned = append(p.Setup.Writes.Pinned, file)
+	}
 	return nil
 }
 

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"io/fs"
+	"path"
 	"path/filepath"
 
 	"github.com/mitten/mitten/internal/box/wire"
@@ -36,6 +37,7 @@ const (
 )
 
 const (
+	listedHint   = "it is listed under policy.hidden_paths"
 	rootOnlyHint = "only root may read it"
 	stateHint    = "it is Mitten's state, which no setting opens"
 )
@@ -59,19 +61,23 @@ func (p *Plan) checkHidden() error {
 }
 
 func (p *Plan) hiddenSubject(entry policy.Path) subject {
-	s := subject{path: p.absolute(entry.Path), overrides: true, hint: "it is listed under policy.hidden_paths"}
+	s := subject{path: p.absolute(entry.Path), overrides: true, hint: listedHint}
 	if entry.NonRecursive && resolve(s.path).folder {
 		s.children = plainFiles
 	}
 	return s
 }
 
-func (p *Plan) addSubjects(Options) error {
+func (p *Plan) addSubjects(o Options) error {
 	if err := p.checkHidden(); err != nil {
 		return err
 	}
 	for _, entry := range p.policy.HiddenPaths {
 		p.subjects = append(p.subjects, p.hiddenSubject(entry))
+		if file := path.Clean(entry.Path); o.Workdir != "" && p.workspace != "" && hostfs.Within(file, o.Workdir) { // as commands spell it
+			entry.Path = rebase(file, o.Workdir, p.workspace)
+			p.subjects = append(p.subjects, p.hiddenSubject(entry))
+		}
 	}
 	if p.state != "" {
 		p.subjects = append(p.subjects, subject{path: p.state, hint: stateHint})

@@ -9,6 +9,8 @@ import (
 // Writes says where commands change files only through the broker. Its socket is a Setup's last descriptor.
 type Writes struct {
 	Roots []Root
+	// Pinned are further paths of the sandbox above which no folder may move.
+	Pinned []string `json:",omitempty"`
 	// Seen is what the paths of the callers' descriptors start with, and Local where the broker finds the sandbox's root.
 	Seen, Local string
 }

@@ -147,7 +147,8 @@ type file struct {
 	state journal.State
 	// mounted says that something is mounted on it, and flat that its root takes no change to folders.
 	mounted, flat bool
-	// holdsRoot says that a Kept root lies beneath it. Roots are known by their paths, so it must not move.
+	root          wire.Root
+	// holdsRoot says that a Kept root or a pinned path lies beneath it. Those are known by their paths, so it must not move.
 	holdsRoot bool
 }
 
@@ -164,7 +165,7 @@ func (x *change) find(at Place) (f file, err error) {
 		seen = strings.TrimSuffix(seen, "/") + "/" + f.name
 	}
 	root, rest := x.rootOf(seen)
-	f.holdsRoot = x.holdsRoot(seen)
+	f.root, f.holdsRoot = root, x.holdsRoot(seen)
 	if root.Kind == wire.Direct && !x.Anywhere {
 		return f, ErrElsewhere
 	} else if x.Stranger && root.Kind == wire.Kept && !root.Own {
@@ -184,21 +185,6 @@ func (x *change) find(at Place) (f file, err error) {
 		f.path = ""
 	}
 	return f, nil
-}
-
-// findLasting is find for a file that will outlast the change. An overlay would give it a new identity by copying
-// it up, and history would take it for another. So that is brought about first, by a change that changes nothing.
-func (x *change) findLasting(at Place) (file, error) {
-	f, err := x.find(at)
-	var fs unix.Statfs_t
-	if err != nil || f.path == "" || f.state.Type() == 0 || f.state.Type() != journal.Folder && f.state.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 ||
-		unix.Fstatfs(at.FD, &fs) != nil || fs.Type != unix.OVERLAYFS_SUPER_MAGIC {
-		return f, err
-	}
-	if err := unix.Fchownat(f.dir, f.name, -1, -1, f.flags); err != nil {
-		return f, nil //nolint:nilerr // the change will fail likewise
-	}
-	return x.find(at)
 }
 
 // unnamed deals with an open file whose name may have gone. If it has another, that may be protected, or history's.
@@ -248,7 +234,9 @@ func (k *Keeper) rootOf(seen string) (root wire.Root, rest string) {
 
 func (k *Keeper) holdsRoot(seen string) bool {
 	seen, ours := strings.CutPrefix(seen, k.setup.Seen)
-	return ours && slices.ContainsFunc(k.setup.Roots, func(r wire.Root) bool { return r.Kind == wire.Kept && r.At != seen && hostfs.Within(r.At, seen) })
+	beneath := func(at string) bool { return at != seen && hostfs.Within(at, seen) }
+	return ours && (slices.ContainsFunc(k.setup.Pinned, beneath) ||
+		slices.ContainsFunc(k.setup.Roots, func(r wire.Root) bool { return r.Kind == wire.Kept && beneath(r.At) }))
 }
 
 // OnHost reports whether an open file lies among the user's own. In doubt it does.

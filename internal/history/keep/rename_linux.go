@@ -19,12 +19,17 @@ const maxMoved = 1_000_000
 
 // Rename is renameat2.
 func (k *Keeper) Rename(c Caller, from, to Place, flags uint) error {
+	lifted := false
 	return k.change(c, func(x *change) error {
 		source, target, err := x.findBoth(from, to)
 		if source.holdsRoot || target.holdsRoot {
 			return unix.EBUSY
 		} else if err != nil {
 			return err
+		}
+		if !lifted && needsLift(source, target) { // before anything is noted of it
+			lifted, _ = true, lift(source.dir, source.name, 0) // if that fails, so does the rename, with EXDEV
+			return errAgain
 		}
 		do := func() error { return unix.Renameat2(from.FD, from.Name, to.FD, to.Name, flags) }
 		swaps, isFolder := flags&unix.RENAME_EXCHANGE != 0, source.state.Type() == journal.Folder
@@ -108,6 +113,9 @@ func (x *change) move(source, target file) error {
 		}
 		x.note(f)
 		x.note(to)
+		if source.root.Own && f.state.Type() == journal.Folder { // a lift may have replaced the one that was noted
+			x.made(f.dir, f.name, f.flags)
+		}
 		x.claim(to, true)
 		// Once it has left a protected name, nothing vouches for its content.
 		if x.guarded(f.path) {

@@ -50,11 +50,24 @@ func (v *Volume) prepare(r record) error {
 	}
 	err := errors.Join(layer.Remove(dir), os.MkdirAll(v.Root(), 0o700), os.Mkdir(dir, 0o700), put("upper", "", 0o755), put("work", "", 0o700), put("setup", "", 0o755))
 	for _, entry := range setup {
-		if err == nil && r.Base.ImageID != "" {
+		if top, _, _ := strings.Cut(entry.path, "/"); err == nil && r.Base.ImageID != "" && !v.isLink(r.Base, top) {
 			err = put("setup/"+entry.path, entry.text, entry.mode)
 		}
 	}
 	return err
+}
+
+// isLink reports whether an image has a link at /etc or /tmp, which a folder above it would cover.
+func (v *Volume) isLink(b layer.Base, top string) bool {
+	if top != "etc" && top != "tmp" {
+		return false
+	}
+	for _, name := range slices.Backward(b.Layers[:min(max(b.ImageLayers, 0), len(b.Layers))]) {
+		if info, err := os.Lstat(filepath.Join(layer.Store{State: v.options.State}.Folder(), name, top)); err == nil {
+			return info.Mode()&os.ModeSymlink != 0
+		}
+	}
+	return false
 }
 
 // enter starts a script whose process may mount. Root that has users to hand out can as it is.
@@ -177,7 +190,10 @@ func (v *Volume) placeWorkspace(m *mounted, b layer.Base) error {
 		}
 	}
 	script.Call("show the workspace", unix.SYS_MOUNT, v.Root()+at, v.options.StandIn, "", unix.MS_BIND, 0)
-	return script.Run(0)
+	if err = script.Run(0); errors.Is(err, unix.EEXIST) {
+		err = fmt.Errorf("workdir %s: a link on its way leads nowhere", inside)
+	}
+	return err
 }
 
 // deepest follows a path as the image would, and returns the host's spelling of what exists of it, with the names that do not.

@@ -66,7 +66,7 @@ func (d *Decoder) Decode(to Target) error {
 	b := &builder{Target: to, inodes: map[int]string{}}
 	err := d.each(func(e entry) error {
 		if !e.isFolder() {
-			e.Mode &^= unix.S_ISGID
+			e.Mode &^= unix.S_ISUID | unix.S_ISGID
 		}
 		if !e.hasContent() {
 			return b.add(e, nil)

@@ -192,7 +192,7 @@ func (b *builder) finish(p placed) (err error) {
 		}
 	}
 	if err == nil && p.kind() != unix.S_IFLNK {
-		err = unix.Chmod(p.path, p.Mode&0o7777&^unix.S_ISUID)
+		err = unix.Chmod(p.path, p.Mode&0o7777)
 	}
 	if err == nil {
 		err = unix.UtimesNanoAt(unix.AT_FDCWD, p.path, p.Times[:], unix.AT_SYMLINK_NOFOLLOW)
