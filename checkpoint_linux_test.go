@@ -36,7 +36,7 @@ func TestACheckpointMovesToAnotherMachine(t *testing.T) {
 	}
 	s, err := here.Open(ctx, "", mitten.WithImage(image), mitten.WithWorkdir("/testbed"), mitten.WithEnv("A=1", "B=1"))
 	check(err)
-	shell(s, "echo one >f; echo tool >/usr/tool; rm /app/hello.txt /etc/hosts", "")
+	shell(s, "echo one >f; echo tool >/usr/tool; chmod 4755 /usr/tool; rm /app/hello.txt /etc/hosts", "")
 	ready, err := s.Checkpoint(ctx, "ready")
 	check(err)
 	const show = `echo $PWD $IMAGE $A $B $(cat f /usr/tool) $(ls /app /etc/hosts 2>/dev/null)`
@@ -45,6 +45,7 @@ func TestACheckpointMovesToAnotherMachine(t *testing.T) {
 	check(errors.Join(err, s.Restore(ctx, "ready")))
 	shell(s, show, "/testbed tiny 1 1 one tool /app:")
 	shell(twin, show, "/testbed tiny 1 1 two tool /app:")
+	shell(twin, "stat -c %a /usr/tool", "4755")
 	if list, err := here.Checkpoints("").List(); err != nil || len(list) != 1 || list[0] != ready || ready.Image != image {
 		t.Errorf("listed %v, want %v: %v", list, ready, err)
 	}
@@ -61,4 +62,5 @@ func TestACheckpointMovesToAnotherMachine(t *testing.T) {
 	moved, err := there.Open(ctx, "", mitten.WithUser("ann"), mitten.WithCheckpoint("ready"), mitten.WithEnv("B=2"))
 	check(err)
 	shell(moved, show, "/testbed tiny 1 2 one tool /app:")
+	shell(moved, "stat -c %a /usr/tool", "755")
 }
