@@ -189,6 +189,22 @@ func TestExportAndImportAreNoWayRoundARule(t *testing.T) {
 	wantStatus(t, errorOf(ann.export(must(ann.checkpoint("", "")).Checkpoint.Id)), connect.CodePermissionDenied, "enabled_tools")
 }
 
+func TestAToolsOwnImageCountsTowardTheQuota(t *testing.T) {
+	t.Parallel()
+	r := start(t, "image: "+imagetest.Tiny(t))
+	c := r.as("ann", token.Admin)
+	create := request("", "tools:create", object{
+		"name": "fill", "description": "d", "language": "shell", "source": "head -c 3145728 /dev/urandom > /usr/data; echo '{}'", "parameters": object{"type": "object"},
+	})
+	must(c.SettleApproval(t.Context(), &api.SettleApprovalRequest{Id: c.call(create).Error.ApprovalId, Approve: true}))
+	c.output(create)
+	before := r.user("ann").measureDisk()
+	c.output(request("", "fill", object{}))
+	if grown := r.user("ann").measureDisk() - before; grown>>20 != 3 {
+		t.Errorf("%d more bytes count, want 3 MiB", grown)
+	}
+}
+
 func TestVolumesAndCheckpointsCountTowardTheQuota(t *testing.T) {
 	t.Parallel()
 	tiny := imagetest.Tiny(t, imagetest.File("large", strings.Repeat("x", 12<<20), 0o644))

@@ -57,6 +57,13 @@ func (u *user) measureVolumes(records []store.Session) (used int64) {
 			bases, used = append(bases, base), used+u.sizeOfTree(upper)
 		}
 	}
+	for _, one := range s.inUse(func(one *userSession) bool { return one.user == u }) {
+		if owned := one.owned(); owned != nil {
+			for _, dir := range owned.ToolChanges() {
+				used += u.sizeOfTree(dir)
+			}
+		}
+	}
 	layers, err := s.checkpoints.Bytes(u.name, bases...)
 	if err != nil {
 		s.Logger.Error("cannot measure a user's checkpoints", "user", u.name, "error", err)

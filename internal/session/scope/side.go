@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
@@ -69,8 +70,8 @@ type side struct {
 	mu          sync.Mutex
 	confinement Confinement
 	box         *box.Box
-	// root is its copy of an image, if it has one.
-	root *volume.Volume
+	// root is its copy of an image, if it has one. It is read without the lock.
+	root atomic.Pointer[volume.Volume]
 }
 
 // close needs the slot's lock. What it fails to remove, the next run sweeps away.
@@ -78,10 +79,10 @@ func (slot *side) close() {
 	if slot.box != nil {
 		_ = slot.box.Close()
 	}
-	if slot.root != nil {
-		_ = slot.root.Close()
+	if root := slot.root.Swap(nil); root != nil {
+		_ = root.Close()
 	}
-	slot.box, slot.root = nil, nil
+	slot.box = nil
 }
 
 // BoxFor returns a tool's own sandbox. It starts one on first use, and again
@@ -114,7 +115,7 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
 	if err := s.placeFiles(ctx, c, &options); err != nil {
 		return nil, err
 	}
-	slot.root = options.Volume
+	slot.root.Store(options.Volume)
 	options.Name, options.Program, options.Secrets, options.Withheld = c.Name, c.Program, granted, withheld
 	if slot.box, err = box.Start(ctx, p, options); err != nil {
 		slot.close()

@@ -126,3 +126,15 @@ func (s *Scope) OnHost(globs []protect.Glob) []protect.Glob {
 	}
 	return all
 }
+
+// ToolChanges lists the host's folders that hold what tools and servers have changed in their own images.
+func (s *Scope) ToolChanges() (dirs []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, slot := range s.sides {
+		if root := slot.root.Load(); root != nil {
+			dirs = append(dirs, root.Upper())
+		}
+	}
+	return dirs
+}
