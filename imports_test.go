@@ -32,7 +32,7 @@ var mayImport = map[string]string{
 	"server":         "history tools/undo box box/plan box/trace config image image/checkpoint image/layer image/volume mcpserver modelapi permit/approval permit/cmdline review server/* session session/* store store/audit tool",
 	"server/api":     "",
 	"server/console": "",
-	"server/e2b":     "image/checkpoint server/api server/token session session/* store tool",
+	"server/e2b":     "image/checkpoint server/api server/token session session/* store tool tools/repl",
 	"server/token":   "store",
 	"mcpserver":      "box/trace permit/approval session tool",
 	"review":         "box box/plan config history/protect permit/rules secrets session/grant session/scope tool tools/mcp",

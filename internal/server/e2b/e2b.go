@@ -83,6 +83,7 @@ func New(host Host, o Options) *API {
 	a.routeControl(a.control)
 	a.envd.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 
+	routeInterpreter(a.interpreter)
 	a.interpreter.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "OK") })
 	return a
 }
