@@ -3,6 +3,9 @@ import { after, before, test } from "node:test";
 
 import { interpreter } from "./sdk.mjs";
 
+// After a refusal the SDK leaves this timer running, and Node would wait for it.
+const untimed = { requestTimeoutMs: 0 };
+
 let sandbox;
 before(async () => {
   sandbox = await interpreter.Sandbox.create();
@@ -19,7 +22,7 @@ test("code gives text, logs and errors", async () => {
   const { error } = await sandbox.runCode("1 / 0");
   assert.deepEqual([error.name, error.value], ["ZeroDivisionError", "division by zero"]);
   assert.match(error.traceback, /line 1/);
-  await assert.rejects(sandbox.runCode("1", { language: "java" }), /does not support the language/);
+  await assert.rejects(sandbox.runCode("1", { language: "java", ...untimed }), /does not support the language/);
 });
 
 test("results have their forms", async () => {
@@ -44,5 +47,5 @@ test("contexts are apart, and can be restarted and removed", async () => {
   await sandbox.restartCodeContext(context);
   assert.equal((await sandbox.runCode("y", { context })).error.name, "ReferenceError");
   await sandbox.removeCodeContext(context);
-  await assert.rejects(sandbox.runCode("1", { context }), /was not found/);
+  await assert.rejects(sandbox.runCode("1", { context, ...untimed }), /was not found/);
 });

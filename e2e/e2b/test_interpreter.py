@@ -110,8 +110,8 @@ def test_contexts(sandbox):
         sandbox.run_code("1", context=mine)
     with pytest.raises(NotFoundException):
         sandbox.restart_code_context(mine)
-    with pytest.raises(NotFoundException, match="/none"):
-        sandbox.create_code_context(cwd="/none")
+    with pytest.raises(NotFoundException, match="none"):
+        sandbox.create_code_context(cwd="none")
     assert sandbox.run_code("x").text == "default"
 
 
@@ -152,7 +152,7 @@ def test_frames_figures_and_rules(serve):
         assert base64.b64decode(image.png).startswith(PNG)
 
 
-def test_a_package_is_importable_once_pip_has_installed_it(sandbox):
+def test_a_package_is_importable_once_pip_has_installed_it():
     wheel = """
 import zipfile
 with zipfile.ZipFile('NAME-1-py3-none-any.whl', 'w') as z:
@@ -164,5 +164,6 @@ with zipfile.ZipFile('NAME-1-py3-none-any.whl', 'w') as z:
 import NAME
 NAME.n
 """
-    run = sandbox.run_code(wheel.replace("NAME", "made_here"))
-    assert run.text == "42", run
+    with Sandbox.create(envs={"PATH": "/usr/bin:/bin"}) as sandbox:
+        run = sandbox.run_code(wheel.replace("NAME", "made_here"))
+    assert run.text == "42", run.logs

@@ -126,6 +126,8 @@ func (a *API) sessionFor(ctx context.Context, asked newSandbox) (*api.CreateSess
 	if image == "" { // an image has accounts of its own
 		request.Env["USER"], request.Env["LOGNAME"] = defaultUser, defaultUser
 	}
+	// E2B's programs install with a bare pip, which Debian's refuses. It can reach only the sandbox's own files.
+	request.Env["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
 	maps.Copy(request.Env, asked.EnvVars)
 
 	narrowed, limits := map[string]any{}, map[string]any{}

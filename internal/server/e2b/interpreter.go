@@ -158,5 +158,12 @@ func execute(w http.ResponseWriter, r *http.Request) {
 	lines := startLines(w, stop)
 	result := sb.callTool(ctx, name, args, lines.print)
 	lines.endLogs()
+	select {
+	case <-sb.session.Done():
+		if !result.OK {
+			panic(http.ErrAbortHandler) // a broken reply makes the SDKs ask whether the sandbox still runs
+		}
+	default:
+	}
 	lines.finish(result)
 }
