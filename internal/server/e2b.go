@@ -96,8 +96,8 @@ func (h e2bHost) Open(ctx context.Context, id string) (*session.Session, session
 	return running, o, err
 }
 
-func (h e2bHost) Upload(ctx context.Context, id, path string, content io.Reader) (tool.Result, error) {
-	return h.upload(ctx, &api.UploadFileRequest{Session: id, Path: path}, piecesOf(content))
+func (h e2bHost) Upload(ctx context.Context, id, path string, content io.Reader, o session.CallOptions) (tool.Result, error) {
+	return h.upload(ctx, &api.UploadFileRequest{Session: id, Path: path}, o, piecesOf(content))
 }
 
 func (h e2bHost) Change(ctx context.Context, id string, change func(*store.Session) error) (store.Session, error) {

@@ -17,7 +17,7 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 	if !stream.Receive() {
 		return nil, cmp.Or(stream.Err(), status(connect.CodeInvalidArgument, "send at least one message, with the path"))
 	}
-	result, err := s.upload(ctx, stream.Msg(), func() ([]byte, error) {
+	result, err := s.upload(ctx, stream.Msg(), s.callOptions(ctx, false, nil), func() ([]byte, error) {
 		if !stream.Receive() {
 			return nil, cmp.Or(stream.Err(), io.EOF)
 		}
@@ -27,7 +27,7 @@ func (s *Server) UploadFile(ctx context.Context, stream *connect.ClientStream[ap
 }
 
 // upload gathers all that next gives up to io.EOF first, so a stream that breaks off changes nothing.
-func (s *Server) upload(ctx context.Context, first *api.UploadFileRequest, next func() ([]byte, error)) (result tool.Result, _ error) {
+func (s *Server) upload(ctx context.Context, first *api.UploadFileRequest, o session.CallOptions, next func() ([]byte, error)) (result tool.Result, _ error) {
 	one, running, err := s.useFor(ctx, first.Session, "fs:upload")
 	if err != nil {
 		return result, err
@@ -56,7 +56,7 @@ func (s *Server) upload(ctx context.Context, first *api.UploadFileRequest, next 
 			return result, end
 		}
 	}
-	content, o := io.NewSectionReader(spool, 0, size), s.callOptions(ctx, false, nil)
+	content := io.NewSectionReader(spool, 0, size)
 	if first.Folder {
 		result = running.UploadFolder(ctx, first.Path, content, o)
 	} else {

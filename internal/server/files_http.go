@@ -31,7 +31,7 @@ func keepFilePath(r *http.Request) {
 
 func (s *Server) putFile(w http.ResponseWriter, r *http.Request) {
 	first := &api.UploadFileRequest{Session: r.PathValue("session"), Path: r.PathValue("path"), Folder: r.URL.Query().Get("folder") == "true"}
-	result, err := s.upload(r.Context(), first, piecesOf(r.Body))
+	result, err := s.upload(r.Context(), first, s.callOptions(r.Context(), false, nil), piecesOf(r.Body))
 	if err != nil {
 		s.refuse(w, r, err)
 		return

@@ -63,6 +63,12 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// Unpaced returns the body with no bound on its pace, for a known user's stream that waits for keys to be typed.
+func (b *pacedBody) Unpaced() io.ReadCloser {
+	_ = b.control.SetReadDeadline(time.Time{})
+	return b.ReadCloser
+}
+
 type pacedWriter struct {
 	http.ResponseWriter
 	control *http.ResponseController

@@ -50,7 +50,7 @@ type Host interface {
 	// Open returns the running session, and the options for the caller's calls.
 	Open(ctx context.Context, id string) (*session.Session, session.CallOptions, error)
 	// Upload writes a file, within the user's disk quota.
-	Upload(ctx context.Context, id, path string, content io.Reader) (tool.Result, error)
+	Upload(ctx context.Context, id, path string, content io.Reader, o session.CallOptions) (tool.Result, error)
 }
 
 // Options are the operator's settings.
@@ -82,6 +82,8 @@ func New(host Host, o Options) *API {
 	a := &API{Options: o, host: host, control: newMux(), envd: newMux(), interpreter: newMux()}
 	a.routeControl(a.control)
 	a.envd.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	routeProcess(a.envd)
+	routeFiles(a.envd)
 
 	routeInterpreter(a.interpreter)
 	a.interpreter.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "OK") })

@@ -124,6 +124,8 @@ func (a *API) serveOwner(w http.ResponseWriter, r *http.Request, t store.Token, 
 		// A browser may open a signed URL, and must not take the file for a page of this origin.
 		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
 		a.envd.ServeHTTP(w, r)
+	case port == envdPort && r.URL.Path == streamInputPath: // each message is bounded
+		a.envd.ServeHTTP(w, r)
 	case port == envdPort:
 		a.host.LimitBody(a.envd).ServeHTTP(w, r)
 	case port == interpreterPort:

@@ -86,7 +86,7 @@ func resolve(name string) string {
 
 // upload is [session.Session.Upload] within the user's disk quota.
 func (sb *sandbox) upload(ctx context.Context, name string, content io.Reader) (tool.Result, error) {
-	return sb.api.host.Upload(ctx, sessionID(sb.id), name, content)
+	return sb.api.host.Upload(ctx, sessionID(sb.id), name, content, sb.options)
 }
 
 // A sandbox's id is its session's in lower case, as a host name has it.

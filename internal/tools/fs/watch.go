@@ -46,14 +46,21 @@ type Watcher struct {
 
 // Take returns all that has happened since the last time. It fails once the watch has, and nothing is left.
 func (w *Watcher) Take() ([]Event, error) {
-	err := w.gather()
+	_ = w.gather() // it keeps its error
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	events := w.unread
 	if w.unread, w.size = nil, 0; len(events) > 0 {
 		return events, nil
 	}
-	return nil, err
+	return nil, w.err
+}
+
+// Failed reports whether the watch has.
+func (w *Watcher) Failed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err != nil
 }
 
 func (w *Watcher) gather() error {
