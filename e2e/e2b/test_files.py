@@ -143,7 +143,7 @@ def test_rules_and_hidden_files(serve, root):
         {"tool": "fs:list_dir", "args": {"path": "a/closed/**"}, "action": "deny"},
         {"tool": "fs:delete", "args": {"path": "kept"}, "action": "deny"},
     ]
-    policy = {"read_paths": [str(shared)], "": hidden}
+    policy = {"read_paths": [str(shared)], "hidden_paths": hidden}
     server = serve({"rules": rules, "policy": policy})
     with Sandbox.create(**server.options) as sandbox:
         files = sandbox.files
