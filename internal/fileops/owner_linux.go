@@ -19,10 +19,12 @@ func (o *owner) take(fd int, name string) error {
 	return unix.Fchownat(fd, name, o.uid, o.gid, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
 }
 
-// account gives nothing where the sandbox has one user.
+// account gives nothing for no name.
 func (s *Server) account(name string) (_ *owner, home string, _ error) {
-	if name == "" || s.Accounts == nil {
+	if name == "" {
 		return nil, "", nil
+	} else if s.Accounts == nil {
+		return nil, "", failure(Invalid, "cannot act for %.80q: this sandbox has one user", name).hint("other users need an image, which has only root unless mitten doctor finds real users").is(unix.EINVAL)
 	}
 	uid, gid, home, err := s.Accounts.Find(name)
 	if err != nil {

@@ -212,11 +212,9 @@ func onHost(ctx context.Context, call *scope.Call, file string) (string, bool) {
 
 // LacksAccount reports whether the sandbox has one user alone, or none by the name of the call's account.
 func LacksAccount(ctx context.Context, call *scope.Call) bool {
-	reply, _, err := send(ctx, call, fileops.Request{Op: fileops.Home}, nil)
-	if e, ok := errors.AsType[*tool.Error](err); ok {
-		return e.Code == tool.InvalidArguments
-	}
-	return err == nil && reply.Path == ""
+	_, _, err := send(ctx, call, fileops.Request{Op: fileops.Home}, nil)
+	e, ok := errors.AsType[*tool.Error](err)
+	return ok && e.Code == tool.InvalidArguments
 }
 
 func startsAtHome(name string) bool { return name == "~" || strings.HasPrefix(name, "~/") }
