@@ -41,7 +41,7 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	}
 	defer p.close()
 	p.changer = changer{keeper: s.Keeper, caller: keep.Caller{Mark: r.mark, Anywhere: true}, watched: s.watched()}
-	if p.changer.owner, err = s.ownerAt(r, p.path()); err != nil {
+	if p.changer.owner, err = s.ownerAt(r, p.path()); err != nil && !how.anywhere { // a lookup for a command leaves that to its start
 		return reply, nil, err
 	}
 
