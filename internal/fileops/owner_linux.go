@@ -53,7 +53,7 @@ func (s *Server) detail(p *place, op Op, reply Reply) {
 	}
 	const longest = 32 // as for useradd
 	fill := func(n *Node, file string) {
-		if s.Accounts != nil || n.uid != unix.Getuid() {
+		if s.Accounts != nil || n.uid != unix.Geteuid() {
 			n.Owner, n.Group = cmp.Or(users[n.uid], strconv.Itoa(n.uid)), cmp.Or(groups[n.gid], strconv.Itoa(n.gid))
 			n.Owner, n.Group = n.Owner[:min(len(n.Owner), longest)], n.Group[:min(len(n.Group), longest)]
 		}

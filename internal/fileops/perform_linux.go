@@ -41,8 +41,10 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	}
 	defer p.close()
 	p.changer = changer{keeper: s.Keeper, caller: keep.Caller{Mark: r.mark, Anywhere: true}, watched: s.watched()}
-	if p.changer.owner, err = s.ownerAt(r, p.path()); err != nil && !how.anywhere { // a lookup for a command leaves that to its start
-		return reply, nil, err
+	if !how.anywhere { // a lookup for a command leaves an unknown user to its start
+		if p.changer.owner, err = s.ownerAt(r, p.path()); err != nil {
+			return reply, nil, err
+		}
 	}
 
 	if r.Op != Glob {

@@ -39,7 +39,7 @@ func (c content) copyTo(f *file, from, to int64) error {
 // create makes a new file at p, which appears whole or not at all.
 func create(ctx context.Context, p *place, c content) error {
 	dir, name := p.parent().fd, p.last().name
-	return withDraft(dir, cmp.Or(c.mode, 0o666), c, func(d *draft) error {
+	return withDraft(dir, newSuffix, cmp.Or(c.mode, 0o666), c, func(d *draft) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (s *Server) save(ctx context.Context, p *place, c content, basis *unix.Stat
 	if s.writtenInPlace(p) {
 		return explain(last.path, overwrite(ctx, p, c, ready))
 	}
-	return explain(last.path, withDraft(dir, 0o600, c, func(d *draft) error {
+	return explain(last.path, withDraft(dir, "", 0o600, c, func(d *draft) error {
 		if err := d.inherit(p); err != nil {
 			return err
 		}
@@ -152,6 +152,9 @@ type draft struct {
 
 const draftPrefix = ".mitten-draft-"
 
+// newSuffix tells a watch that a named draft replaces no file.
+const newSuffix = "-new"
+
 func draftName() string { return draftPrefix + strconv.FormatUint(rand.Uint64(), 36) }
 
 // errNeedsName says that a file without a name cannot be made, or cannot be
@@ -160,11 +163,11 @@ const errNeedsName = unix.EOPNOTSUPP
 
 // withDraft writes c to a new file in dir and hands it to publish. The file
 // has no name where that is possible, so that a kill leaves nothing behind.
-func withDraft(dir int, mode uint32, c content, publish func(*draft) error) error {
+func withDraft(dir int, suffix string, mode uint32, c content, publish func(*draft) error) error {
 	err := tryDraft(&draft{dir: dir}, mode, c, publish)
 	if errors.Is(err, errNeedsName) {
 		sweepDrafts(dir)
-		err = tryDraft(&draft{dir: dir, name: draftName()}, mode, c, publish)
+		err = tryDraft(&draft{dir: dir, name: draftName() + suffix}, mode, c, publish)
 	}
 	return err
 }

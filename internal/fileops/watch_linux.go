@@ -31,7 +31,7 @@ type watcher struct {
 	// folders holds each one's path from the top, by its watch descriptor.
 	folders map[int32]string
 	pending []Event
-	// draft is the cookie of the latest rename of a file tool's draft.
+	// draft is the cookie of the latest rename of a draft over a file.
 	draft uint32
 }
 
@@ -232,7 +232,7 @@ func (w *watcher) take(ctx context.Context, wd int32, mask, cookie uint32, base 
 	case mask&unix.IN_IGNORED != 0:
 		delete(w.folders, wd)
 	case !known || base == "": // the folder above reports a folder's own changes
-	case mask&unix.IN_MOVED_FROM != 0 && strings.HasPrefix(base, draftPrefix):
+	case mask&unix.IN_MOVED_FROM != 0 && strings.HasPrefix(base, draftPrefix) && !strings.HasSuffix(base, newSuffix):
 		w.draft = cookie
 	case mask&unix.IN_MOVED_TO != 0 && cookie == w.draft:
 		w.note("write", name)

@@ -144,7 +144,7 @@ func TestNamedDraftIsTheFallback(t *testing.T) {
 	must(t, err)
 	defer unix.Close(dir)
 	for _, outcome := range []error{unix.EIO, nil} {
-		err := withDraft(dir, 0o644, contentOf([]byte("data")), func(d *draft) error {
+		err := withDraft(dir, "", 0o644, contentOf([]byte("data")), func(d *draft) error {
 			if d.name == "" {
 				return errNeedsName
 			}

@@ -66,14 +66,6 @@ func stateOf[T any](sb *sandbox) *T {
 	return state.(*T)
 }
 
-// account returns the user that a request names, for [session.Command].
-func (sb *sandbox) account(name string) string {
-	if name == defaultUser {
-		return ""
-	}
-	return name
-}
-
 // resolve makes a request's path absolute. It leaves ".." for the sandbox to follow.
 func resolve(name string) string {
 	if name == "~" || strings.HasPrefix(name, "~/") {
