@@ -6,7 +6,7 @@ test_installed() {
 	local out=$work/installed arch
 	arch=$(go env GOARCH)
 	scripts/release "$out/dist" >/dev/null 2>"$work/release.log" || { cat "$work/release.log"; return 1; }
-	(cd "$out/dist" && sha256sum --quiet --check SHA256SUMS && (($(wc -l <SHA256SUMS) == 5))) || return
+	(cd "$out/dist" && sha256sum --quiet --check SHA256SUMS && (($(wc -l <SHA256SUMS) == 6))) || return
 	go version -m "$out/dist/mitten-linux-arm64" | grep -q GOARCH=arm64 || return
 	! ldd "$out/dist/mitten-linux-$arch" &>/dev/null || { echo "the program is not static"; return 1; }
 

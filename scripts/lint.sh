@@ -31,7 +31,7 @@ lint_js() {
 	local folder=$cache/${js_linter/@/-}
 	[[ -x $folder/node_modules/.bin/oxlint ]] ||
 		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "$js_linter" || return
-	"$folder/node_modules/.bin/oxlint" --deny-warnings internal/server/console/static e2e/console
+	"$folder/node_modules/.bin/oxlint" --deny-warnings internal/server/console/static e2e/console sdk/typescript examples/ai-sdk
 }
 
 lint() {
@@ -46,6 +46,7 @@ lint() {
 	step "buf lint" buf lint
 	step "generated code" generated
 	step oxlint lint_js
+	step tsc typescript_types
 	step ruff ruff check --no-cache "${python[@]}"
 	step "ruff format" ruff format --no-cache --check "${python[@]}"
 	step mypy mypy --strict --cache-dir "$cache/mypy" "${typed[@]}"

@@ -1,6 +1,6 @@
 """Reads `go test -json`, prints what failed, and appends one word a test to a file.
 
-A second argument names a pytest report, in JUnit's XML, to read instead.
+A second argument names a report in JUnit's XML to read instead, and a third its tests' folder.
 
 With CI=true, a skip that .ci/skips does not list counts as a failure: a
 machine that lacks a tool must not pass for having tested nothing.
@@ -30,9 +30,9 @@ def allowed_skips() -> list[tuple[str, str]]:
     return entries
 
 
-def events_in(report: str) -> Iterator[str]:
-    """Words a pytest report as `go test -json` would."""
-    package = MODULE + "/sdk/python"
+def events_in(report: str, folder: str = "sdk/python") -> Iterator[str]:
+    """Words a JUnit report as `go test -json` would."""
+    package = f"{MODULE}/{folder}"
     for case in ElementTree.parse(report).iter("testcase"):
         test = {"Package": package, "Test": case.get("name")}
         tags = {child.tag for child in case}
@@ -81,7 +81,7 @@ def outcomes(lines: Iterable[str], skips: list[tuple[str, str]]) -> Iterator[str
 
 
 def main() -> None:
-    lines = events_in(sys.argv[2]) if len(sys.argv) > 2 else sys.stdin
+    lines = events_in(*sys.argv[2:]) if len(sys.argv) > 2 else sys.stdin
     results = list(outcomes(lines, allowed_skips()))
     with open(sys.argv[1], "a") as file:
         file.writelines(result + "\n" for result in results)
