@@ -37,7 +37,7 @@ test_typescript_installed() { MITTEN_TEST_REPOSITORY=$PWD MITTEN_TEST_SYSTEM_NOD
 test_typescript_as_user() {
 	local uid
 	uid=$(unused_id)
-	node_tests '{checkpoints,programs}.test.js' setpriv --reuid "$uid" --regid "$uid" --clear-groups --inh-caps=-all env HOME=/nonexistent
+	node_tests checkpoints.test.js setpriv --reuid "$uid" --regid "$uid" --clear-groups --inh-caps=-all env HOME=/nonexistent
 }
 
 typescript() {

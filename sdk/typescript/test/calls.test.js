@@ -81,6 +81,22 @@ test("output arrives while the command runs", async () => {
   assert.deepEqual([event.type, event.output.stdout], ["result", "€"]);
 });
 
+test("the REPL streams, keeps contexts apart, and has rich results", async () => {
+  const code = `
+import os, time
+class Table:
+    def _repr_html_(self): return "<table/>"
+print("waiting")
+while not os.path.exists("seen"): time.sleep(0.01)
+display(Table())
+6 * 7`;
+  let event;
+  for await (event of session.stream("repl:run", { language: "python", code })) if (event.type === "output") write(workspace, "seen");
+  assert.deepEqual([event.unwrap().value, event.output.displays[0].data["text/html"]], ["42", "<table/>"]);
+  const other = await session.call("repl:run", { language: "python", code: "Table", context: "other" });
+  assert.equal(other.output.exception_name, "NameError");
+});
+
 test("calls run side by side, and share a signal", async () => {
   const warnings = [];
   process.on("warning", (warning) => warnings.push(warning));
@@ -138,6 +154,10 @@ test("dispatch takes a reply as an object, as text and as bytes", async () => {
 
 const echo = { command: "echo marker" };
 const conversations = {
+  interactions: [
+    { steps: [{ type: "function_call", id: "c", name: "system_shell", arguments: echo }] },
+    { steps: [{ type: "model_output", content: [{ type: "text", text: "done" }] }] },
+  ],
   openai: [chat(["system_shell", echo]), { choices: [{ message: { role: "assistant", content: "done" } }] }],
   responses: [
     { output: [{ type: "function_call", call_id: "c", name: "system_shell", arguments: JSON.stringify(echo) }] },
@@ -166,6 +186,15 @@ for (const [format, [call, answer]] of Object.entries(conversations)) {
     assert.deepEqual([run.finished, run.text, run.messages.length, run.reply], [true, "done", 4, answer]);
   });
 }
+
+test("an agent may use the vendor's own tools", async () => {
+  const model = (_, tools) => {
+    assert.match(tools.find(({ name }) => name === "bash").type, /^bash_/);
+    return { role: "assistant", content: [{ type: "tool_use", id: "c", name: "bash", input: echo }] };
+  };
+  const run = await runAgent(session, model, "go", { format: "anthropic", vendorTools: true, maxTurns: 1 });
+  assert.deepEqual([run.finished, run.results[0].output.stdout], [false, "marker\n"]);
+});
 
 test("closing a client ends its calls and its server", async () => {
   const workspace = folder();

@@ -81,7 +81,9 @@ test("files travel whole, or not at all", async () => {
   await assert.rejects(session.upload("copy", broken()), /the source failed/);
   await assert.rejects(session.upload("copy", fs.createReadStream(join(workspace, "absent"))), { code: "ENOENT" });
   await assert.rejects(session.upload("copy", [1, 2]), /content is a string/);
-  await assert.rejects(session.upload("copy", new Readable({ read() {} }), { signal: AbortSignal.timeout(20) }), { name: "TimeoutError" });
+  const stalled = new AbortController();
+  setTimeout(() => stalled.abort(), 20);
+  await assert.rejects(session.upload("copy", new Readable({ read() {} }), { signal: stalled.signal }), { name: "AbortError" });
   assert((await session.download("copy")).equals(DATA));
   await session.upload("empty", "");
   assert.equal((await session.download("empty")).length, 0);

@@ -32,10 +32,10 @@ test("approving needs an approver of the same user", async () => {
   await assert.rejects(connect({ approverToken: await server.token("approver", "v") }).session({ approve }), /cannot answer for u/);
   for (const tokens of [{ approverToken: server.approver }, { token: `\ufeff${server.approver}` }]) {
     const session = await connect(tokens, new URL(server.url).host).session({ approve });
-    await session.upload("a", "");
-    assert((await session.call("fs:delete", { path: "a" })).ok);
+    assert((await sh(session, "factor 4")).ok);
   }
   const session = await connect().session();
+  assert.equal((await sh(session, "factor 4")).error.code, "approval_required");
   await session.upload("a", "");
   await assert.rejects(session.undo({ force: true }), { code: "permission_denied" });
   assert.equal((await session.undo()).changes.deleted, 1);
@@ -106,8 +106,8 @@ for (const [kind, open] of Object.entries({ shared: connect, private: local })) 
     }
     assert(!exists(session.workspace, "ran"));
 
-    for await (const _ of session.stream(SHELL, { command })) {
-      assert(running(marker));
+    for await (const event of session.stream(SHELL, { command })) {
+      assert.deepEqual([event.text, running(marker)], ["started\n", true]);
       break;
     }
     await stopped();
@@ -131,16 +131,14 @@ test("a person is asked once across a reconnect", async () => {
   let asked = 0;
   const approve = () => (asked++, relay.cut(), (relay.up = true));
   const session = await connect({ token: server.approver }, relay.url).session({ approve });
-  await session.upload("a", "");
-  assert.deepEqual([(await session.call("fs:delete", { path: "a" })).ok, asked], [true, 1]);
+  assert.deepEqual([(await sh(session, "factor 4")).ok, asked], [true, 1]);
 });
 
 test("an answer from elsewhere ends the wait for a callback", async () => {
   let question;
   const approve = (request) => new Promise(() => (question = request));
   const session = await connect({ token: server.approver }).session({ approve });
-  await session.upload("a", "");
-  const result = session.call("fs:delete", { path: "a" });
+  const result = sh(session, "factor 4");
   await eventually(() => question);
   const headers = { authorization: `Bearer ${server.approver.trim()}`, "content-type": "application/json" };
   await fetch(`${server.url}/mitten.v1.MittenService/SettleApproval`, {
