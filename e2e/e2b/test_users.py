@@ -39,7 +39,7 @@ def test_files_belong_to_their_user(sandbox):
     with pytest.raises(InvalidArgumentException, match="no such user|only root"):
         run("true", user="missing")
     try:
-        assert run("echo $UID $HOME", user="ann").stdout.startswith("1001 ")
+        assert run("echo $UID $USER ~", user="ann").stdout == "1001 ann /srv/ann\n"
     except InvalidArgumentException as error:
         # Without real users, no file may pass for another's either.
         assert os.geteuid() != 0 and "only root" in str(error)

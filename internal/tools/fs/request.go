@@ -210,6 +210,15 @@ func onHost(ctx context.Context, call *scope.Call, file string) (string, bool) {
 	return sb.OnHost(file)
 }
 
+// AccountHome returns the home folder of the call's account, or "" if it has none.
+func AccountHome(ctx context.Context, call *scope.Call) string {
+	if call.Account == "" {
+		return ""
+	}
+	reply, _, _ := send(ctx, call, fileops.Request{Op: fileops.Home}, nil) // the call's own work meets that failure again
+	return reply.Path
+}
+
 // LacksAccount reports whether the sandbox has one user alone, or none by the name of the call's account.
 func LacksAccount(ctx context.Context, call *scope.Call) bool {
 	_, _, err := send(ctx, call, fileops.Request{Op: fileops.Home}, nil)
@@ -224,10 +233,8 @@ func expandHome(ctx context.Context, call *scope.Call, name string) string {
 	if !startsAtHome(name) {
 		return name
 	}
-	if call.Account != "" {
-		if reply, _, err := send(ctx, call, fileops.Request{Op: fileops.Home}, nil); err == nil && path.IsAbs(reply.Path) {
-			return strings.TrimSuffix(reply.Path, "/") + cmp.Or(name[1:], "/")
-		}
+	if home := AccountHome(ctx, call); path.IsAbs(home) {
+		return strings.TrimSuffix(home, "/") + cmp.Or(name[1:], "/")
 	}
 	sb, err := call.Box(ctx)
 	if err != nil {

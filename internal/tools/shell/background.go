@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/tools/fs"
 	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -95,6 +97,9 @@ func (b Background) run(ctx context.Context, call *scope.Call, in input) (out Ex
 	}
 	if err != nil {
 		return out, err
+	}
+	if home := fs.AccountHome(ctx, call); home != "" { // the session's variables may describe another user
+		command.Env = slices.Insert(command.Env, 0, "HOME="+home, "USER="+call.Account, "LOGNAME="+call.Account)
 	}
 	command.Trace, command.User, command.Timeout, command.LongRunning = call.Trace, call.Account, b.Timeout, b.ExceedsShell(call.Policy)
 
