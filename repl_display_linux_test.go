@@ -169,6 +169,7 @@ func TestREPLMagics(t *testing.T) {
 			{"%matplotlib inline\n%env A=b c\n!echo $A\n%env A", "b c\n", "'b c'"},
 			{"%%writefile made\n!text", "", ""},
 			{"%%bash\ncat made\necho more", "!text\nmore\n", ""},
+			{"%autoreload 2", "", ""},
 			{"%cd /usr\n%pwd", "/usr\n", "'/usr'"},
 		} {
 			if got := a.value("python", c[0], c[2]); got.Stdout != c[1] || got.Stderr != "" {

@@ -22,6 +22,7 @@ def test_text_logs_and_state(sandbox):
     assert (second.text, second.execution_count) == ("42", 2)
     assert sandbox.run_code("import os; os.getcwd()").text == "/home/user"
     assert sandbox.run_code("{'a': [1]}").results[0].json == {"a": [1]}
+    assert sandbox.run_code("'v' * 300_000").text == "v" * 300_000
     flood = sandbox.run_code("print('€' * 500_000)")
     assert "".join(flood.logs.stdout) == "€" * 500_000 + "\n"
 
@@ -152,7 +153,8 @@ def test_frames_figures_and_rules(serve):
         assert base64.b64decode(image.png).startswith(PNG)
 
 
-def test_a_package_is_importable_once_pip_has_installed_it():
+@pytest.mark.parametrize("pip", ["!pip", "%pip"])
+def test_a_package_is_importable_once_pip_has_installed_it(pip):
     wheel = """
 import zipfile
 with zipfile.ZipFile('NAME-1-py3-none-any.whl', 'w') as z:
@@ -160,10 +162,10 @@ with zipfile.ZipFile('NAME-1-py3-none-any.whl', 'w') as z:
     z.writestr('NAME-1.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: NAME\\nVersion: 1')
     z.writestr('NAME-1.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any')
     z.writestr('NAME-1.dist-info/RECORD', '')
-!pip install --no-index --disable-pip-version-check NAME-1-py3-none-any.whl
+PIP install --no-index --disable-pip-version-check NAME-1-py3-none-any.whl
 import NAME
 NAME.n
 """
     with Sandbox.create(envs={"PATH": "/usr/bin:/bin"}) as sandbox:
-        run = sandbox.run_code(wheel.replace("NAME", "made_here"))
+        run = sandbox.run_code(wheel.replace("NAME", "made_here").replace("PIP", pip))
     assert run.text == "42", run.logs

@@ -179,6 +179,8 @@ func (l *executionLines) results(out repl.Output) {
 }
 
 func (l *executionLines) result(d repl.Display, images []repl.Image) {
+	_ = json.Unmarshal(d.Data["text/plain"], &d.Text) // only a long value has this form
+	delete(d.Data, "text/plain")
 	extra := map[string]any{}
 	fields := map[string]any{"is_main_result": d.Main, "text": unquoted(d.Text), "extra": extra}
 	for mimeType, data := range d.Data {

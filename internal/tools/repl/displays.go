@@ -103,6 +103,18 @@ func (o *Output) show(r *reply, folder capture.Folder, limit, room int) {
 	}
 }
 
+// keepWholeValue gives a program the text of a value that was cut for a model, as a form of the main display.
+func (o *Output) keepWholeValue(text string) {
+	if len(text) > utf8.UTFMax*maxText { // the host would have cut it
+		return
+	}
+	at := slices.IndexFunc(o.Displays, func(d Display) bool { return d.Main })
+	if at < 0 {
+		at, o.Displays = len(o.Displays), append(o.Displays, Display{Main: true, Data: map[string]json.RawMessage{}})
+	}
+	o.Displays[at].Data["text/plain"], _ = json.Marshal(text) // a string always encodes
+}
+
 // addImage returns the image's index, or nil if it is refused.
 func (o *Output) addImage(data []byte) *int {
 	_, format, err := image.DecodeConfig(bytes.NewReader(data))

@@ -76,8 +76,8 @@ func (o *Output) bound(text string, folder capture.Folder, name string, limit in
 	return o.text(w.Finish())
 }
 
-// fill takes an answer in, holding each of its texts to limit, and the forms of its displays to room.
-func (o *Output) fill(a answer, folder capture.Folder, limit, room int) {
+// fill takes an answer in, holding each of its texts to limit.
+func (o *Output) fill(a answer, folder capture.Folder, limit int, r request) {
 	o.Stdout, o.StdoutFile = o.text(a.stdout), a.stdout.File
 	o.Stderr, o.StderrFile = o.text(a.stderr), a.stderr.File
 	o.streams = [2]capture.Result{a.stdout, a.stderr}
@@ -93,9 +93,12 @@ func (o *Output) fill(a answer, folder capture.Folder, limit, room int) {
 	if a.reply.Exception != nil {
 		o.Exception = new(o.bound(*a.reply.Exception, folder, "exception", limit))
 		o.ExceptionName = display.Clip(cmp.Or(a.reply.Name, "Error"), maxName)
-		o.ExceptionValue = o.bound(a.reply.Message, folder, "message", max(limit, room))
+		o.ExceptionValue = o.bound(a.reply.Message, folder, "message", max(limit, r.Room))
 	}
-	o.show(a.reply, folder, limit, room)
+	o.show(a.reply, folder, limit, r.Room)
+	if r.Rich && o.Value != nil && *o.Value != *a.reply.Value {
+		o.keepWholeValue(*a.reply.Value)
+	}
 
 	if changed := slices.DeleteFunc(a.reply.Changed[:], func(file string) bool { return file == "" }); len(changed) > 0 {
 		o.note("edited since the import: %.1000q; a new import gives the new code, and what was imported before keeps the old", strings.Join(changed, ", "))

@@ -73,7 +73,7 @@ func (s *slot) run(ctx context.Context, call *scope.Call, l language, r request,
 	end := in.process.Call(call.Trace)
 	a, interrupted := in.run(ctx, r, timeout)
 	denials := end()
-	out.fill(a, folder, call.OutputLimit(2), r.Room)
+	out.fill(a, folder, call.OutputLimit(2), r)
 	out.ExecutionCount = in.count
 	ended := a.reply == nil
 	if ended {
