@@ -148,7 +148,7 @@ func (p *Process) startError(c Command, f *wire.Failure) error {
 		}
 		return e
 	case wire.StepExec:
-		e := &StartError{Code: 126, Message: fmt.Sprintf("%s: %v", name, errno)}
+		e := &StartError{Code: 126, Message: fmt.Sprintf("%s: %v", name, errno), Errno: errno}
 		if errno == unix.ENOENT {
 			e.Code = 127
 			if f.Path == "" {

@@ -7,6 +7,7 @@ package box
 import (
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/mitten/mitten/internal/box/backend"
@@ -184,6 +185,8 @@ type StartError struct {
 	// in a shell. It is 0 when the fault lies with Command.Dir or Command.User.
 	Code    int
 	Message string
+	// Errno is why the program itself could not be executed.
+	Errno syscall.Errno
 	// Denial is set when the policy is the cause.
 	Denial *Denial
 }

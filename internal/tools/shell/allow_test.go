@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -132,7 +133,7 @@ func TestInvalidArguments(t *testing.T) {
 		"args holds a NUL":    {"command": "echo", "args": []string{"\x00"}},
 		"env has 131073":      {"command": "ls", "env": args{"A": long}},
 		`named "A=B"`:         {"command": "ls", "env": args{"A=B": ""}},
-		"together":            {"command": "ls", "args": []string{long, long, long, long, long, long, long, long}},
+		"together":            {"command": "ls", "args": slices.Repeat([]string{long}, 12)},
 		"stdin has":           {"command": "cat", "stdin": strings.Repeat("a", maxStdin+1)},
 		"negative":            {"command": "ls", "timeout_seconds": -1},
 		"the limit is 60":     {"command": "ls", "timeout_seconds": 60.5},

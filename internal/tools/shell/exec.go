@@ -178,7 +178,7 @@ func unstartable(failed *box.StartError) error {
 	case 127:
 		return &tool.Error{Code: tool.NotFound, Message: failed.Message, Errno: syscall.ENOENT}
 	}
-	return &tool.Error{Code: tool.Failed, Message: failed.Message}
+	return &tool.Error{Code: tool.Failed, Message: failed.Message, Errno: failed.Errno}
 }
 
 func exited(call *scope.Call, sb *box.Box, exit box.Exit) (out Exited, _ error) {

@@ -11,8 +11,8 @@ import (
 const (
 	// maxString is the longest argument or variable that Linux passes to a program.
 	maxString = 128<<10 - 1
-	// maxStrings bounds args and env together, at half of what Linux usually takes.
-	maxStrings = 1 << 20
+	// maxStrings bounds args and env together, at three quarters of what Linux usually takes.
+	maxStrings = 3 << 19
 	maxStdin   = 8 << 20
 )
 
