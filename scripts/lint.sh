@@ -51,6 +51,7 @@ lint() {
 	step "ruff format" ruff format --no-cache --check "${python[@]}"
 	step mypy mypy --strict --cache-dir "$cache/mypy" "${typed[@]}"
 	step "mypy on the SDK" sdk_types
+	step "mypy on the frameworks' adapters" framework_types
 }
 
 build_for_arm64() { step "build for linux/arm64" compile env GOOS=linux GOARCH=arm64 go build ./...; }

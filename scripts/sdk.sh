@@ -23,7 +23,8 @@ install_sdk_packages() {
 }
 
 sdk_types() {
-	mypy --strict --config-file sdk/python/pyproject.toml --cache-dir "$cache/mypy-sdk" --python-executable "$sdk_python" "${sdk_sources[@]}"
+	mypy --strict --config-file sdk/python/pyproject.toml --cache-dir "$cache/mypy-sdk" --python-executable "$sdk_python" \
+		"${framework_sources[@]/#/--exclude=}" "${sdk_sources[@]}"
 }
 
 # pytest_in FOLDER COMMAND... runs a pytest command there, and tallies its report.

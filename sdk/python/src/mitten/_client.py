@@ -60,6 +60,10 @@ class Client:
         Its sessions work in `workspace`, by default the current folder.
         """
         server = LocalServer(binary, workspace=workspace, config=config, state=state)
+        return cls._of(server)
+
+    @classmethod
+    def _of(cls, server: LocalServer) -> "Client":
         client = cls(
             server.address,
             server.agent_token,

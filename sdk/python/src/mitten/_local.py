@@ -40,8 +40,10 @@ def find_binary() -> str:
 
 
 class LocalServer:
-    def __init__(self, binary: StrPath | None, **flags: StrPath | None) -> None:
-        command = [os.fspath(binary or find_binary()), "serve", "--local"]
+    def __init__(
+        self, binary: StrPath | None, mode: str = "--local", /, **flags: StrPath | None
+    ) -> None:
+        command = [os.fspath(binary or find_binary()), "serve", mode]
         for name, path in flags.items():
             if path is not None:
                 command += [f"--{name}", os.path.expanduser(path)]

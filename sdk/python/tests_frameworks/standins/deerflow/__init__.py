@@ -1,0 +1,1 @@
+"""Stand-ins of our own for the few names of DeerFlow that the provider uses."""

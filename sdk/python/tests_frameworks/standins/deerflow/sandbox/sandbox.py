@@ -1,0 +1,3 @@
+class Sandbox:
+    def __init__(self, id: str) -> None:
+        self.id = id
