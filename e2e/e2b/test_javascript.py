@@ -12,7 +12,9 @@ FILES = sorted(Path(__file__).parent.glob("*.test.mjs"))
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
 def test_javascript(file):
     command = [NODE, "--test-reporter=tap", file]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=300, check=False
+    )
     print(done.stdout, done.stderr)
     assert done.returncode == 0
     assert "# pass 0\n" not in done.stdout

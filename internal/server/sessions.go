@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/mitten/mitten/internal/display"
+	"github.com/mitten/mitten/internal/image/checkpoint"
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/server/api"
@@ -64,6 +65,9 @@ func (s *Server) createSession(ctx context.Context, r *api.CreateSessionRequest,
 		if err := s.pull(ctx, record.Image); err != nil {
 			return nil, err
 		}
+	} else if e2b != "" {
+		// In a volume, nothing of the workspace can run outside, so E2B's programs find no name protected or hidden.
+		base = new(checkpoint.Empty())
 	}
 	if ttl > 0 {
 		record.Expires = time.Now().Add(ttl)

@@ -56,6 +56,12 @@ const (
 
 var takeJob = worker.Define("checkpoint", take)
 
+// Empty returns the files of a session on the host's system that has written nothing.
+func Empty() (base layer.Base) {
+	base.Owners, _ = ownersNow()
+	return base
+}
+
 // Take returns a source's files as they are now, once they are on the disk. The caller has a [layer.Store.Hold].
 func (s Store) Take(ctx context.Context, from Source, chain *Chain) (layer.Base, error) {
 	last := *chain

@@ -49,6 +49,9 @@ func (v *Volume) prepare(r record) error {
 		return errors.Join(unix.Chown(name, ids.UID, ids.GID), unix.Chmod(name, mode))
 	}
 	err := errors.Join(layer.Remove(dir), os.MkdirAll(v.Root(), 0o700), os.Mkdir(dir, 0o700), put("upper", "", 0o755), put("work", "", 0o700), put("setup", "", 0o755))
+	if err == nil && r.Base.ImageID == "" { // an empty Base has none
+		err = put("setup"+layer.Home, "", 0o700)
+	}
 	for _, entry := range setup {
 		if top, _, _ := strings.Cut(entry.path, "/"); err == nil && r.Base.ImageID != "" && !v.isLink(r.Base, top) {
 			err = put("setup/"+entry.path, entry.text, entry.mode)
