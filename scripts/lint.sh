@@ -31,7 +31,7 @@ lint_js() {
 	local folder=$cache/${js_linter/@/-}
 	[[ -x $folder/node_modules/.bin/oxlint ]] ||
 		npm install --prefix "$folder" --loglevel error --save-exact --ignore-scripts --no-audit --no-fund "$js_linter" || return
-	"$folder/node_modules/.bin/oxlint" --deny-warnings internal/server/console/static e2e/console sdk/typescript examples/ai-sdk
+	"$folder/node_modules/.bin/oxlint" --deny-warnings internal/server/console/static e2e/console e2e/e2b sdk/typescript examples/ai-sdk
 }
 
 lint() {

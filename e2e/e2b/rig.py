@@ -35,9 +35,9 @@ class Server:
     def token(self, user, role="agent"):
         return self.mitten("token", "create", "--user", user, "--role", role)
 
-    def start(self):
+    def start(self, flags=("--e2b",)):
         log = self.folder / "log"
-        command = [BINARY, "serve", "--e2b", "--listen", f"127.0.0.1:{self.port}"]
+        command = [BINARY, "serve", *flags, "--listen", f"127.0.0.1:{self.port}"]
         command += ["--state", self.folder / "state", "--config", self.config]
         with log.open("w") as file:
             self.process = subprocess.Popen(command, stderr=file, cwd=self.folder)

@@ -58,8 +58,11 @@ def test_the_home_and_the_user_are_as_programs_assume(sandbox):
     line = "echo $PWD ~ $HOME ~user $USER $(whoami) $(id -gn)"
     expected = ["/home/user"] * 4 + ["user"] * 3
     assert sh(sandbox, line).split() == expected
-    assert sh(sandbox, line, user="user").split() == expected
+    for user in "user", "root":
+        assert sh(sandbox, line, user=user).split() == expected
     assert sh(sandbox, "touch a && chown user:user a && stat -c %U a") == "user"
+    with pytest.raises(SandboxException, match="with an image"):
+        sh(sandbox, "true", user="nobody")
 
 
 def test_an_image_is_a_template(image):
@@ -73,12 +76,13 @@ def test_an_image_is_a_template(image):
 def test_ordinary_work_asks_nobody(sandbox, server):
     sandbox.files.write(".env", "KEY=1")
     sh(sandbox, "git init -q . && echo 'true' > .git/hooks/pre-commit")
-    sh(sandbox, "echo 'export A=1' >> .bashrc; getconf PAGESIZE; openssl version")
+    sh(sandbox, "echo 'export A=1' >> .bashrc; redis-cli --version")
     assert sh(sandbox, "cat .env") == sandbox.files.read(".env") == "KEY=1"
     sandbox.files.remove(".git")
     assert not sandbox.files.exists(".git")
     sandbox.files.write(".vscode/settings.json", "{}")
-    assert "getconf" in server.mitten("audit", "--json")
+    records = server.mitten("audit", "--json").splitlines()
+    assert any("redis-cli" in line and '"unattended"' in line for line in records)
 
 
 def test_a_call_that_needs_approval_fails_at_once_and_runs_when_approved(serve):
@@ -130,6 +134,7 @@ def test_timeouts():
 
 def test_a_pause_keeps_files_and_not_processes(sandbox):
     sandbox.files.write("kept", "yes")
+    sandbox.files.write("/tmp/lost", "yes")
     sandbox.commands.run("sleep 1000", background=True)
     assert len(sandbox.commands.list()) == 1
     with pytest.raises(SandboxException, match="memory"):
@@ -143,6 +148,7 @@ def test_a_pause_keeps_files_and_not_processes(sandbox):
 
     sandbox.connect()
     assert sandbox.files.read("kept") == "yes"
+    assert not sandbox.files.exists("/tmp/lost")
     assert sandbox.commands.list() == []
     with pytest.raises(CommandExitException):
         sh(sandbox, "pgrep -x sleep")
@@ -320,3 +326,11 @@ def test_signed_urls(sandbox):
         "sent",
         "private",
     ]
+
+
+def test_a_server_answers_only_when_asked_to(serve):
+    server = serve()
+    server.stop()
+    server.start(flags=())
+    answer = httpx.post(f"{server.url}/v2/sandboxes", headers={"X-API-Key": server.key})
+    assert answer.status_code == 404
