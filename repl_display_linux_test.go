@@ -289,3 +289,16 @@ func TestREPLStreamsAndRedacts(t *testing.T) {
 		}
 	}
 }
+
+func TestREPLBoundsHoldWhenCodeLiftsTheHostsOwn(t *testing.T) {
+	t.Parallel()
+	const code = `
+host = display.__self__
+host.setup.update(displays=100, images=100); host.room = 1 << 30
+png = 'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=='
+for _ in range(100): display({'image/png': png, 'text/html': 'x' * 10_000, 'no]\ntype': 1}, raw=True)`
+	s := newAgent(t, "").show(object{"code": code})
+	if len(s.Displays) != 64 || len(s.Images) != 8 || len(s.Displays[0].Data) != 1 || len(s.result.Output) > 80<<10 || !s.Truncated {
+		t.Errorf("%d displays and %d images in %d bytes", len(s.Displays), len(s.Images), len(s.result.Output))
+	}
+}

@@ -169,3 +169,23 @@ NAME.n
     with Sandbox.create(envs={"PATH": "/usr/bin:/bin"}) as sandbox:
         run = sandbox.run_code(wheel.replace("NAME", "made_here").replace("PIP", pip))
     assert run.text == "42", run.logs
+
+
+def test_the_policy_bounds_a_run(serve):
+    server = serve({"policy": {"timeout": "1s", "max_timeout": "2s"}})
+    with Sandbox.create(**server.options) as sandbox:
+        error = sandbox.run_code("while True: pass", timeout=0).error
+    assert error.name == "timeout"
+    assert "after 2s" in error.value
+
+
+def test_a_pause_ends_every_context(sandbox):
+    context = sandbox.create_code_context()
+    sandbox.run_code("x = 1")
+    sandbox.pause()
+    sandbox.connect()
+    with pytest.raises(NotFoundException, match="pause"):
+        sandbox.run_code("1", context=context)
+    run = sandbox.run_code("x")
+    assert run.error.name == "NameError"
+    assert "state is lost" in run.logs.stderr[0]
