@@ -2,6 +2,7 @@ import asyncio
 import json
 import time
 
+import httpx
 import pytest
 from e2b import (
     AsyncSandbox,
@@ -118,6 +119,29 @@ def test_killing_the_sandbox_ends_a_stream(sandbox):
     sandbox.kill()
     with pytest.raises(TimeoutException, match="not found"):
         handle.wait()
+
+
+def test_keep_alive_tag_and_sigterm(sandbox, server):
+    """The SDKs have no options for these."""
+    headers = {
+        "E2b-Sandbox-Id": sandbox.sandbox_id,
+        "E2b-Sandbox-Port": "49983",
+        "X-Access-Token": sandbox._envd_access_token,
+    }
+    start = {"process": {"cmd": "sleep", "args": ["600"]}, "tag": "nap"}
+    body = json.dumps(start).encode()
+    streams = {"Content-Type": "application/connect+json"}
+    streams["Keepalive-Ping-Interval"] = "1"
+    url, framed = f"{server.url}/process.Process", len(body).to_bytes(5) + body
+    with (
+        httpx.Client(headers=headers, timeout=60) as client,
+        client.stream("POST", f"{url}/Start", content=framed, headers=streams) as reply,
+    ):
+        pieces = reply.iter_bytes()
+        assert any(b'"keepalive"' in piece for piece in pieces)
+        signal = {"process": {"tag": "nap"}, "signal": "SIGNAL_SIGTERM"}
+        assert client.post(f"{url}/SendSignal", json=signal).status_code == 200
+        assert b'"exitCode":143' in b"".join(pieces)
 
 
 def test_async():
