@@ -147,7 +147,9 @@ for flags, resolve, name in itertools.product(
     shutil.rmtree("t", True); os.makedirs("t/in/d"); os.symlink("f", "t/in/link"); os.symlink("../out", "t/in/up")
     for file in "t/in/f", "t/out": open(file, "w").write("old")
     top = os.open("t/in", os.O_PATH)
-    fd = libc.syscall(437, top, name.encode(), (ctypes.c_uint64 * 3)(flags, 0o640 if flags & os.O_CREAT else 0, resolve), 24)
+    for _ in range(1000):  # any rename on the machine can cause EAGAIN
+        fd = libc.syscall(437, top, name.encode(), (ctypes.c_uint64 * 3)(flags, 0o640 if flags & os.O_CREAT else 0, resolve), 24)
+        if fd >= 0 or ctypes.get_errno() != 11: break
     why = errno.errorcode[ctypes.get_errno()] if fd < 0 else "ok"
     if fd >= 0 and flags & W: os.write(fd, b"N")
     for each in fd, top: each < 0 or os.close(each)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -164,8 +165,8 @@ func TestGitFilesCannotBePlanted(t *testing.T) {
 			file := filepath.Join(repo, ".git", name)
 			must(t, os.RemoveAll(repo+"/.git/hooks"))
 			wantHint(t, start(t, policy.ForTools(repo)), plant, ".git")
-			// A config is judged by what it holds, so the name is there before the verdict.
-			if text, err := os.ReadFile(file); len(text) > 0 || err == nil && name != "config.worktree" {
+			// A config is judged by what it holds, so the name is there before the verdict. What was refused stays as a comment.
+			if text, err := os.ReadFile(file); regexp.MustCompile(`(?m)^[^#\n]`).Match(text) || err == nil && name != "config.worktree" {
 				t.Errorf("%s is there, with %q", file, text)
 			}
 			must(t, errors.Join(os.RemoveAll(file), os.RemoveAll(repo+"/.git/hooks")))

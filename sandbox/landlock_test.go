@@ -230,7 +230,7 @@ func TestLandlockRefusesToExposeMitten(t *testing.T) {
 		fails(t, box, script, "Read-only file system")
 	}
 	for want, option := range map[string]sandbox.Option{
-		"part of Mitten's state":             sandbox.WithState(filepath.Dir(dir)),
+		"it is Mitten's state folder":        sandbox.WithState(filepath.Dir(dir)),
 		"choose another folder with --state": sandbox.WithState(dir + "/state"),
 	} {
 		if _, err := tryStart(t, p, landlock, option); err == nil || !strings.Contains(err.Error(), want) {
