@@ -3,7 +3,6 @@ package review
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,15 +11,8 @@ import (
 	"github.com/mitten/mitten/policy"
 )
 
-// Whole words only, or TOKENIZERS_PARALLELISM and GIT_AUTHOR_NAME would count.
-var (
-	secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|SECRET|\w*PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|KEY|PAT|AUTH|DSN)(_|$)|^(DATABASE|DB|POSTGRES|MYSQL|REDIS|MONGO|MONGODB|AMQP)_UR[LI]$`)
-	// These say where a secret is, or which one, and do not hold it.
-	pointerName = regexp.MustCompile(`(?i)_(FILE|PATH|DIR|SOCK|ID|LIMIT)$|(^|_)PUBLIC_`)
-
-	wellKnownSecrets = strings.Fields(`ANTHROPIC_API_KEY AWS_SECRET_ACCESS_KEY AZURE_CLIENT_SECRET CARGO_REGISTRY_TOKEN CI_JOB_TOKEN
-		DATABASE_URL GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN GOOGLE_API_KEY HF_TOKEN NPM_TOKEN OPENAI_API_KEY PGPASSWORD SLACK_BOT_TOKEN`)
-)
+var wellKnownSecrets = strings.Fields(`ANTHROPIC_API_KEY AWS_SECRET_ACCESS_KEY AZURE_CLIENT_SECRET CARGO_REGISTRY_TOKEN CI_JOB_TOKEN
+	DATABASE_URL GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN GOOGLE_API_KEY HF_TOKEN NPM_TOKEN OPENAI_API_KEY PGPASSWORD SLACK_BOT_TOKEN`)
 
 func (r *reviewer) checkEnvironment(setting string, p policy.Policy) {
 	const id = "secret-in-environment"
@@ -34,7 +26,7 @@ func (r *reviewer) checkEnvironment(setting string, p policy.Policy) {
 		case len(matches) > 0:
 			r.add(id, Error, name, "this pattern hands commands the real value of "+some(matches)+", where set",
 				"name each variable under "+setting+".env_passthrough, and move credentials under secrets")
-		case secretName.MatchString(prefix) && !pointerName.MatchString(prefix):
+		case secrets.NamesCredential(prefix):
 			r.add(id, Error, name, "by its name it is a credential, and every command can print its real value or send it on",
 				fmt.Sprintf("remove it from %s.env_passthrough and write secrets: {%[2]s: {from_env: %[2]s, hosts: [HOST]}}, so that commands get a placeholder", setting, prefix))
 		}

@@ -9,10 +9,13 @@ import (
 
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/permit/approval"
+	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/internal/store/sqlite"
+	"github.com/mitten/mitten/internal/tools/shell"
+	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -117,13 +120,37 @@ func (s *Session) recordClose(by, why string) {
 }
 
 func (c *call) fillRecord() {
-	redactor := c.session.scope.Redactor()
-	c.record.Tool, c.record.Arguments = redactor.String(c.result.Tool), c.args
-	if redactor != nil && json.Valid(c.args) {
-		c.record.Arguments = redact.JSON(c.args, redactor.String)
-	} else if redactor != nil {
-		c.record.Arguments = redactor.Bytes(c.args)
+	redactor, args := c.session.scope.Redactor(), c.args
+	if c.result.Tool == shell.ExecName {
+		args = withoutCredentials(args)
 	}
+	c.record.Tool, c.record.Arguments = redactor.String(c.result.Tool), args
+	if redactor != nil && json.Valid(args) {
+		c.record.Arguments = redact.JSON(args, redactor.String)
+	} else if redactor != nil {
+		c.record.Arguments = redactor.Bytes(args)
+	}
+}
+
+// withoutCredentials keeps out of a record the keys that a program, such as an agent framework, passes to a command in its env.
+func withoutCredentials(args json.RawMessage) json.RawMessage {
+	var in struct{ Env map[string]string }
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(args, &in) != nil {
+		return args
+	}
+	found := false
+	for name := range in.Env {
+		if secrets.NamesCredential(name) {
+			in.Env[name], found = "[not recorded]", true
+		}
+	}
+	if !found || json.Unmarshal(args, &fields) != nil {
+		return args
+	}
+	fields["env"], _ = yamlfile.JSON(in.Env) // plain data always encodes
+	args, _ = yamlfile.JSON(fields)
+	return args
 }
 
 // closeRecord adds the outcome, or records a call that never ran. A failure

@@ -4,6 +4,7 @@ import os
 import pytest
 from harbor.models.task.config import EnvironmentConfig
 from harbor.models.trial.paths import TrialPaths
+from support import BINARY, run
 
 from mitten.harbor import MittenEnvironment
 
@@ -114,6 +115,11 @@ async def test_commands_and_files(folder, image, real_users):
             )
         assert (done.return_code, done.stdout) == (3, f"/tmp/new ab {uid}\n")
         assert heard == [("stdout", done.stdout)]
+        keys = {"MODEL_API_KEY": "canary-key", "MODEL": "canary-name"}
+        assert "canary-key" in (await box.exec("env", env=keys)).stdout
+        trail = run(BINARY, "audit", "--json")
+        assert "canary-name" in trail
+        assert "canary-key" not in trail
         with pytest.raises(RuntimeError, match="timed out"):
             await box.exec("sleep 100", timeout_sec=1)
 
