@@ -168,3 +168,20 @@ def test_rules_and_hidden_files(serve, root):
                 call(f"{shared}/{name}")
         listed = files.list(str(shared), depth=2)
         assert "inner" not in [e.name for e in listed]
+
+
+def test_rename_crosses_mounts(sandbox):
+    files, run = sandbox.files, sandbox.commands.run
+    run(
+        "mkdir -p /tmp/d/e; echo a > /tmp/d/e/f; chmod 750 /tmp/d/e/f; ln -s e /tmp/d/l"
+    )
+    files.rename("/tmp/d", "moved")
+    assert run("cat moved/l/f; stat -c %a moved/e/f").stdout == "a\n750\n"
+    files.write("/tmp/old", "old")
+    files.rename("moved/e/f", "/tmp/old")
+    assert files.read("/tmp/old") == "a\n"
+    assert not files.exists("/tmp/d") and not files.exists("moved/e/f")
+    run("mkdir /tmp/odd; touch /tmp/odd/kept; mkfifo /tmp/odd/pipe")
+    with pytest.raises(SandboxException, match="pipe"):
+        files.rename("/tmp/odd", "odd")
+    assert files.exists("/tmp/odd/kept") and not files.exists("odd")

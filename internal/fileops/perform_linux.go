@@ -76,7 +76,7 @@ func (s *Server) perform(ctx context.Context, r Request, data []byte) (reply Rep
 	case Symlink:
 		err = s.makeLink(p, string(r.Link))
 	case Move:
-		err = s.move(p, r)
+		err = s.move(ctx, p, r)
 	case Resolve:
 		reply.Folder, reply.Missing = p.last().is(unix.S_IFDIR), errors.Is(p.last().err, unix.ENOENT)
 	case Read:

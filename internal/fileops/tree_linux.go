@@ -82,35 +82,6 @@ func (s *Server) makeLink(p *place, target string) error {
 	return explain(last.path, p.changer.symlink(target, dir.fd, last.name))
 }
 
-func (s *Server) move(from *place, r Request) error {
-	to, err := s.resolve(r.To, lookup{write: true, noFollow: true})
-	if err != nil {
-		return err
-	}
-	defer to.close()
-	if err := (Request{Expect: r.ExpectTo}).checkExpected(to); err != nil {
-		return err
-	}
-	if last := from.last(); last.err != nil {
-		return explain(last.path, last.err)
-	}
-	to.changer = from.changer
-	if to.changer.owner, err = s.ownerAt(r, to.path()); err != nil {
-		return err
-	}
-	if err := s.makeParents(to); err != nil {
-		return err
-	}
-	if dir := to.parent(); dir.err != nil {
-		return explain(dir.path, dir.err)
-	}
-	err = from.changer.rename(from.parent().fd, from.last().name, to.parent().fd, to.last().name)
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		return failure(Failed, "cannot move %s to %s: %v", from.path(), to.path(), errno).is(errno).at(from.path())
-	}
-	return err
-}
-
 func (st *step) node() Node {
 	n := Node{Name: []byte(st.name), Mode: st.stat.Mode, Size: st.stat.Size, Modified: st.stat.Mtim.Nano(), uid: int(st.stat.Uid), gid: int(st.stat.Gid)}
 	if st.is(unix.S_IFLNK) {
