@@ -94,7 +94,7 @@ func startRuntime(args []string, cgroups []int, ranged bool) (pid, listener int,
 	// Until its exec it shares our descriptors, which is how we get the listener.
 	flags := unix.CLONE_FILES | uintptr(unix.SIGCHLD)
 	if ranged {
-		users, err := copyUsers()
+		users, err := copyUsers(args[0])
 		if err != nil {
 			return 0, 0, fmt.Errorf("map the runtime's users: %w", err)
 		}
@@ -128,9 +128,9 @@ func mapOwnUser(script *vfork.Script) {
 
 // copyUsers returns a user namespace beneath ours, with the same ids. Only a parent can write
 // such a map, so it is made for a child that stops at its exec.
-func copyUsers() (*os.File, error) {
+func copyUsers(program string) (*os.File, error) {
 	same := []syscall.SysProcIDMap{{Size: 1}, {ContainerID: 1, HostID: 1, Size: 1<<16 - 1}}
-	child, err := os.StartProcess("/proc/self/exe", []string{StageName}, &os.ProcAttr{
+	child, err := os.StartProcess(program, []string{program}, &os.ProcAttr{
 		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: same, GidMappings: same, Ptrace: true},
 	})
 	if err != nil {

@@ -110,6 +110,10 @@ func (i *instance) lendPrograms() ([]int, error) {
 		return nil, err
 	}
 	setup := &i.Planned.Setup
+	// PID 1 would be loaded by the image's own linker, with the image's libraries.
+	if setup.Image != nil && checkStatic("/proc/self/exe") != nil {
+		return nil, hint.With(errors.New("an image under gVisor needs a statically linked build of this program"), "build it with CGO_ENABLED=0")
+	}
 	setup.Mounts = append(setup.Mounts, programs...)
 	trees, err := i.ChooseUser()
 	for _, m := range setup.Mounts[len(setup.Mounts)-len(programs):] {

@@ -15,7 +15,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/pid1"
@@ -181,19 +180,16 @@ func mountOverlay(o Overlay) error {
 	return unix.Chdir("/.root")
 }
 
-// Package variables never move, as memory that other threads are sent to must not.
-var (
-	capabilityHeader = unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	kept             [2]unix.CapUserData
-)
-
+// dropPrivileges takes the other capabilities from this thread, on which the job runs. In a program with cgo, reaching
+// the rest would need a /proc. The filter binds them all, and leaves those capabilities nothing to act on.
 func dropPrivileges() error {
+	var kept [2]unix.CapUserData
 	for _, capability := range fileCapabilities {
 		kept[0].Effective |= 1 << capability
 	}
 	kept[0].Permitted = kept[0].Effective
-	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&capabilityHeader)), uintptr(unsafe.Pointer(&kept)), 0); errno != 0 {
-		return fmt.Errorf("drop capabilities: %w", errno)
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &kept[0]); err != nil {
+		return fmt.Errorf("drop capabilities: %w", err)
 	}
 	// The filter takes no-new-privileges to the other threads with it.
 	if err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)); err != nil {
