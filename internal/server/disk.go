@@ -92,7 +92,8 @@ func (u *user) trimHistory(files int64) (excess int64) {
 		limit = min(limit, *d.history+growth)
 	}
 	if d.undoing.Load() > 0 { // or the files that it puts back would push out the entry that holds the rest
-		limit = allowed + s.maxEntry()
+		allowed += s.maxEntry()
+		limit = allowed
 	}
 	left, err := s.history.Trim(u.name, limit)
 	if err == nil && left > max(limit, allowed) { // a limit that running calls put out of reach drops nothing
@@ -103,6 +104,9 @@ func (u *user) trimHistory(files int64) (excess int64) {
 	}
 	if !now.low() || d.history == nil {
 		d.history = &left
+	}
+	if left > allowed { // the newest entry may have grown meanwhile
+		allowed = max(allowed, s.history.Newest(u.name))
 	}
 	return max(left-allowed, 0)
 }

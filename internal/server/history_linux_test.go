@@ -215,9 +215,16 @@ func TestWhatACallReplacesBeyondTheQuotaIsKeptOrRefused(t *testing.T) {
 	}
 	const sizes = "echo $(stat -c %s *)"
 	left := c.sh(id, sizes)
+	// As if a measure fell into the undo, whose own entry is then the newest.
+	u := r.user("bot")
+	u.disk.undoing.Add(1)
 	if undo := c.undo(&api.UndoRequest{Session: id}); !undo.Ok {
 		t.Fatal(undo.Text)
 	}
+	if used := u.measureDisk(); used > 1<<20 {
+		t.Errorf("during the undo, %d bytes count", used)
+	}
+	u.disk.undoing.Add(-1)
 	if got := strings.Fields(left + " | " + c.sh(id, sizes)); strings.Join(got, " ") != "3145728 6291456 | 4194304 3145728 6291456" {
 		t.Errorf("the sizes before and after the undo are %s", got)
 	}
