@@ -116,6 +116,9 @@ var mayImport = map[string]string{
 	"pid1/vfork":   "",
 	"fileops":      "history/journal history/keep",
 
+	// What starts a cluster for tests.
+	"cluster/clustertest": "server/api",
+
 	"display": "", "display/*": "", "hostfs": "", "hostfs/*": "", "yamlfile": "", "e2e": "",
 }
 
