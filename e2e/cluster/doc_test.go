@@ -1,0 +1,2 @@
+// Package cluster drives replicas of mitten-cluster as real processes, which clustertest starts.
+package cluster
