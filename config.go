@@ -25,6 +25,7 @@ type (
 	Acceptance      = config.Acceptance
 	ApprovalsConfig = config.Approvals
 	AuditConfig     = config.Audit
+	ClusterConfig   = config.Cluster
 	HistoryConfig   = config.History
 	Duration        = config.Duration
 	Folder          = config.Folder

@@ -16,14 +16,16 @@ const anyone = "policy display display/* hostfs yamlfile"
 // mayImport lists, for each package, the others of this module that it may import. Names leave out internal/.
 var mayImport = map[string]string{
 	// Programs, and the public packages.
-	"cmd/mitten": "cli",
-	"bench":      ". sandbox",
-	"bench/soak": "server/api store store/sqlite",
-	"examples/*": ". tool",
-	".":          "image/checkpoint history image sandbox tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
-	"sandbox":    "box/trace history history/protect image/layer image/volume secrets/redact box secrets",
-	"tool":       "",
-	"policy":     "",
+	"cmd/mitten":         "cli",
+	"cmd/mitten-cluster": "box cli cluster cluster/* config server session store store/*",
+	"cluster":            "box config server store store/postgres",
+	"bench":              ". sandbox",
+	"bench/soak":         "server/api store store/sqlite",
+	"examples/*":         ". tool",
+	".":                  "image/checkpoint history image sandbox tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
+	"sandbox":            "box/trace history history/protect image/layer image/volume secrets/redact box secrets",
+	"tool":               "",
+	"policy":             "",
 
 	// Front ends. None of them imports a tool in order to run it.
 	"cli": "image image/layer session/grant gateway tools/network history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +

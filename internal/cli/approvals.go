@@ -19,7 +19,10 @@ import (
 )
 
 // queueFlags say which requests the approvals commands see.
-type queueFlags struct{ state, workspace string }
+type queueFlags struct {
+	state     stateFlags
+	workspace string
+}
 
 func approvalsCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -33,7 +36,7 @@ func approvalsCommand() *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	f := new(queueFlags)
-	addStateFlag(cmd, &f.state, "the state `DIR` of the Mitten that asks", "config")
+	f.state.addTo(cmd, "the state `DIR` of the Mitten that asks")
 	cmd.PersistentFlags().Var(text{&f.workspace}, "workspace", "only requests made in `DIR` (default: all)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		requests, err := f.pending(cmd.Context())

@@ -28,9 +28,10 @@ var auditOutcomes = []string{
 }
 
 type auditFlags struct {
-	state, since, until, session string
-	filter                       audit.Filter
-	asJSON, follow               bool
+	state                 stateFlags
+	since, until, session string
+	filter                audit.Filter
+	asJSON, follow        bool
 }
 
 func auditCommand() *cobra.Command {
@@ -56,7 +57,7 @@ func auditCommand() *cobra.Command {
 	set.BoolVarP(&f.follow, "follow", "f", false, "go on to print each call as it ends")
 
 	cmd.PersistentFlags().BoolVar(&f.asJSON, "json", false, "print JSON, one object a line")
-	addStateFlag(cmd, &f.state, "the `DIR` that keeps the record", "config", "workspace")
+	f.state.addTo(cmd, "the `DIR` that keeps the record", "workspace")
 	// These fail only for a flag that does not exist.
 	_ = cmd.MarkPersistentFlagDirname("state")
 	_ = cmd.RegisterFlagCompletionFunc("outcome", cobra.FixedCompletions(auditOutcomes, cobra.ShellCompDirectiveNoFileComp))

@@ -61,6 +61,10 @@ func rootCommand() *cobra.Command {
 	root.SetVersionTemplate("mitten {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(runCommand(), callCommand(), historyCommand(), diffCommand(), undoCommand(), pruneCommand(), imageCommand(), toolsCommand(), mcpCommand(), serveCommand(), tokenCommand(), approvalsCommand(), hostsCommand(), doctorCommand(), reviewCommand(), auditCommand(), initCommand(), versionCommand())
+	if extension != nil {
+		root.Use = "mitten-cluster"
+		root.AddCommand(extension.Commands...)
+	}
 	completeNoFiles(root)
 	return root
 }

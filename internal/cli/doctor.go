@@ -41,6 +41,9 @@ when any has failed.`,
 			if err == nil {
 				inForce := []box.Check{{Name: "config", Status: "ok", Detail: s.configName()}, {Name: "state", Status: "ok", Detail: cmp.Or(s.state, "no folder")}}
 				checks = slices.Concat(inForce, box.Probe(cmd.Context(), s.policy(), s.trial(sb)), s.imageChecks())
+				if extension != nil {
+					checks = append(checks, extension.Checks(cmd.Context(), s.config, s.state)...)
+				}
 			}
 			return err
 		})

@@ -57,17 +57,6 @@ func addFlags(cmd *cobra.Command) *flags {
 	return f
 }
 
-// addStateFlag is addFlags for a command, and those beneath it, that only opens the state folder.
-// It takes the unused flags too, so that a script can pass the same ones to every command.
-func addStateFlag(cmd *cobra.Command, state *string, usage string, unused ...string) {
-	shared := cmd.PersistentFlags()
-	shared.Var(text{state}, "state", usage+" (default: ~/.local/state/mitten)")
-	for _, name := range unused {
-		shared.String(name, "", "has no effect here")
-		shared.Lookup(name).Hidden = true
-	}
-}
-
 // text is a flag that cannot be empty, so that --config "$UNSET" is an error
 // and not the default config.
 type text struct{ value *string }

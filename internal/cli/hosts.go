@@ -18,7 +18,10 @@ import (
 )
 
 // hostsFlags say which remembered hosts a command sees.
-type hostsFlags struct{ state, workspace string }
+type hostsFlags struct {
+	state     stateFlags
+	workspace string
+}
 
 func hostsCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -30,7 +33,7 @@ func hostsCommand() *cobra.Command {
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	f := new(hostsFlags)
-	addStateFlag(cmd, &f.state, "the state `DIR` that remembers them", "config")
+	f.state.addTo(cmd, "the state `DIR` that remembers them")
 	cmd.PersistentFlags().Var(text{&f.workspace}, "workspace", "only those remembered for `DIR` (default: all)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		hosts, err := f.list(cmd.Context())

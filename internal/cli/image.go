@@ -31,13 +31,13 @@ func imageCommand() *cobra.Command {
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	var state string
-	addStateFlag(cmd, &state, "the state `DIR` that keeps the images", "config", "workspace")
+	var state stateFlags
+	state.addTo(cmd, "the state `DIR` that keeps the images", "workspace")
 	run := func(do func(context.Context, image.Store, []string) error) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, args []string) (err error) {
 			dir := config.DefaultState()
-			if state != "" {
-				if dir, err = absolute(state); err != nil {
+			if state.dir != "" {
+				if dir, err = absolute(state.dir); err != nil {
 					return fmt.Errorf("--state: %w", err)
 				}
 			} else if dir == "" {

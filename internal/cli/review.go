@@ -61,11 +61,11 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 	listing := *s.config
 	listing.Rules = nil
 	// What a session warns of as it opens comes back as findings.
-	rt, err := session.New(session.Options{Config: &listing, State: s.state, Logger: slog.New(slog.DiscardHandler)})
+	rt, closeAll, err := s.newRuntime(&listing, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return review.Report{}, err
 	}
-	defer rt.Close()
+	defer closeAll() //nolint:errcheck // it made no call
 	running, err := rt.Open(session.Terms{Workspace: s.workspace, User: user})
 	if err != nil {
 		return review.Report{}, err
@@ -74,7 +74,7 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 		return review.Report{}, err
 	}
 	var remembered []policy.Destination
-	if _, err := os.Stat(sqlite.Path(s.state)); err == nil { // a review makes no database
+	if _, err := os.Stat(sqlite.Path(s.state)); err == nil || s.config.Cluster != nil { // a review makes no database
 		if remembered, err = running.Remembered(ctx); err != nil {
 			return review.Report{}, err
 		}

@@ -16,7 +16,6 @@ import (
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
-	"github.com/mitten/mitten/internal/store/sqlite"
 	"github.com/mitten/mitten/sandbox"
 )
 
@@ -72,7 +71,7 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	defer signal.Stop(signals)
 
 	// Opening the audit trail takes some milliseconds, so it overlaps the sandbox's start.
-	trail := sync.OnceValues(func() (store.Store, error) { return sqlite.Open(s.state) })
+	trail := sync.OnceValues(func() (store.Store, error) { return openStore(ctx, s.config, s.state) })
 	go trail() //nolint:errcheck // the result is read below
 	sb, err := sandbox.Start(ctx, r.policy, r.options...)
 	db, dbErr := trail()

@@ -12,7 +12,6 @@ import (
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
-	"github.com/mitten/mitten/internal/store/sqlite"
 	"github.com/mitten/mitten/sandbox"
 	"github.com/mitten/mitten/tool"
 )
@@ -64,7 +63,7 @@ func (s *setup) undoOnRecord(ctx context.Context, o history.UndoOptions) (done h
 	r := &audit.Record{
 		ID: o.Author.ID, User: o.Author.User, Workspace: s.workspace, Tool: o.Author.Tool, Arguments: args, Decision: "allow", DecidedBy: "the command line",
 	}
-	db, err := sqlite.Open(s.state)
+	db, err := openStore(ctx, s.config, s.state)
 	trail := audit.New(db, audit.Retention(s.config.Audit))
 	if err == nil {
 		defer db.Close()

@@ -35,7 +35,7 @@ func (s *setup) remembered(ctx context.Context, db store.Store) ([]policy.Destin
 	if found, err := db.RememberedHosts(ctx, hostfs.AccountName(), hostfs.Real(s.workspace)); err != nil || len(found) == 0 {
 		return nil, err
 	}
-	rt, err := session.New(session.Options{Config: s.config, State: s.state, Logger: slog.New(slog.DiscardHandler)})
+	rt, err := session.New(session.Options{Config: s.config, State: s.state, Store: db, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return nil, err
 	}

@@ -131,7 +131,7 @@ func leaveToFramework(c *config.Config) {
 
 func (s *setup) serve(ctx context.Context, local, framework bool) (err error) {
 	o := server.Options{Config: s.config, State: s.state, Version: version(), Review: s.reviewFor, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))}
-	if o.DB, err = sqlite.Open(s.state); err != nil {
+	if o.DB, err = openStore(context.WithoutCancel(ctx), s.config, s.state); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, o.DB.Close()) }()
@@ -157,8 +157,15 @@ func (s *setup) serve(ctx context.Context, local, framework bool) (err error) {
 		}
 		defer claim.Close()
 	}
-	o.Runtime, err = session.New(session.Options{Config: s.config, State: s.state, Store: o.DB, Logger: o.Logger, Protected: []string{private}})
-	if err != nil {
+	runtime := session.Options{Config: s.config, State: s.state, Store: o.DB, Logger: o.Logger, Protected: []string{private}}
+	if extension != nil {
+		stop, failed := extension.Serve(ctx, &o, &runtime)
+		if failed != nil {
+			return failed
+		}
+		defer func() { err = errors.Join(err, stop()) }()
+	}
+	if o.Runtime, err = session.New(runtime); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, o.Runtime.Close()) }()
@@ -186,6 +193,9 @@ func (s *setup) serve(ctx context.Context, local, framework bool) (err error) {
 
 // claimState keeps a second server out of a state folder: each would run the other's sessions, unseen by it.
 func claimState(state string) (*os.File, error) {
+	if err := os.MkdirAll(state, 0o700); err != nil {
+		return nil, err
+	}
 	lock, err := os.OpenFile(filepath.Join(state, "serve.lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err

@@ -8,13 +8,29 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/image"
 	"github.com/mitten/mitten/internal/session"
 )
 
+// newRuntime returns a runtime, and what closes it. On one machine it opens its store only if a call needs that.
+func (s *setup) newRuntime(c *config.Config, logger *slog.Logger) (rt *session.Runtime, closeAll func() error, err error) {
+	o, closeStore := session.Options{Config: c, State: s.state, Logger: logger}, func() error { return nil }
+	if c.Cluster != nil {
+		if o.Store, err = openStore(context.Background(), c, s.state); err != nil {
+			return nil, nil, err
+		}
+		closeStore = o.Store.Close
+	}
+	if rt, err = session.New(o); err != nil {
+		return nil, nil, errors.Join(err, closeStore())
+	}
+	return rt, func() error { return cmp.Or(rt.Close(), closeStore()) }, nil
+}
+
 // withSession runs use in a session, and closes it with all that it started.
 func (s *setup) withSession(use func(*session.Session) error) error {
-	rt, err := session.New(session.Options{Config: s.config, State: s.state, Logger: slog.New(warnings{})})
+	rt, closeAll, err := s.newRuntime(s.config, slog.New(warnings{}))
 	if err != nil {
 		return err
 	}
@@ -28,7 +44,7 @@ func (s *setup) withSession(use func(*session.Session) error) error {
 	if err == nil {
 		err = use(running)
 	}
-	closeErr := rt.Close()
+	closeErr := closeAll()
 	if _, quiet := errors.AsType[exitCode](err); quiet {
 		return cmp.Or(closeErr, err)
 	}

@@ -84,7 +84,7 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.AddServersFromEnv(); err != nil {
+	if err := cmp.Or(refuseClusterKeys(c), c.AddServersFromEnv()); err != nil {
 		return nil, err
 	}
 	for _, path := range f.policies {

@@ -25,13 +25,13 @@ func tokenCommand() *cobra.Command {
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	state := new(string)
-	addStateFlag(cmd, state, "the server's state `DIR`", "config", "workspace")
+	state := new(stateFlags)
+	state.addTo(cmd, "the server's state `DIR`", "workspace")
 	cmd.AddCommand(tokenCreateCommand(state), tokenListCommand(state), tokenRevokeCommand(state))
 	return cmd
 }
 
-func tokenCreateCommand(state *string) *cobra.Command {
+func tokenCreateCommand(state *stateFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create --user NAME --role ROLE",
 		Short: "Print a new token, which is not shown again",
@@ -67,7 +67,7 @@ nothing else.`,
 	return cmd
 }
 
-func tokenListCommand(state *string) *cobra.Command {
+func tokenListCommand(state *stateFlags) *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: noArguments}
 	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -107,7 +107,7 @@ func tokenState(t store.Token) string {
 	return "good until " + t.Expires.Format(time.DateTime)
 }
 
-func tokenRevokeCommand(state *string) *cobra.Command {
+func tokenRevokeCommand(state *stateFlags) *cobra.Command {
 	return &cobra.Command{
 		Use:   "revoke ID",
 		Short: "End a token, named by its id or given whole",

@@ -68,6 +68,9 @@ func (c *Config) check(root *yaml.Node) error {
 	if err := c.Serve.check(yamlfile.Find(root, "serve")); err != nil {
 		return err
 	}
+	if err := c.Cluster.check(root); err != nil {
+		return err
+	}
 	if err := c.checkOversight(root); err != nil {
 		return err
 	}

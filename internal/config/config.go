@@ -72,6 +72,8 @@ type Config struct {
 	MCPServers map[string]MCPServer `yaml:"mcp_servers"`
 
 	Serve Serve `yaml:"serve"`
+	// Cluster is nil on one machine.
+	Cluster *Cluster `yaml:"cluster"`
 }
 
 // GVisor is the runtime for that kind of isolation.

@@ -25,6 +25,8 @@ type caller struct {
 	conn *connection
 	*user
 	role, tokenID, traceparent string
+	// closing says that the request looks a session up only to close it.
+	closing bool
 }
 
 type callerKey struct{}
@@ -92,7 +94,7 @@ func (s *Server) authenticate(roles []string, next http.Handler) http.Handler {
 
 // enter counts a request in as one of a good token's. The context names the caller, and ends with the token.
 func (s *Server) enter(r *http.Request, t store.Token) (_ context.Context, leave func(), _ error) {
-	c := caller{callerOf(r.Context()).conn, s.user(t.User), t.Role, t.ID, trace.Parent(r.Header.Get("Traceparent"))}
+	c := caller{conn: callerOf(r.Context()).conn, user: s.user(t.User), role: t.Role, tokenID: t.ID, traceparent: trace.Parent(r.Header.Get("Traceparent"))}
 	a := c.allowance()
 	done := s.clients.use(r, &a.idle)
 	giveBack, err := c.request(a)

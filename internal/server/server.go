@@ -40,6 +40,8 @@ type Options struct {
 	Workspace string
 	// OwnWorkspaces gives a session that names no folder a workspace of its own there too.
 	OwnWorkspaces bool
+	// Ownership is nil on one machine.
+	Ownership Ownership
 	// Review reports on the config, with the tools that a user has.
 	Review  func(ctx context.Context, user string) (review.Report, error)
 	Logger  *slog.Logger
@@ -82,6 +84,8 @@ type Server struct {
 	sessions map[string]*userSession // those in use since the start, by id
 	// forgotten counts the sessions that have left that map.
 	forgotten uint64
+	// notices holds what to tell the sessions that left it when a lease ended, by id.
+	notices map[string]string
 }
 
 // New checks the options, and returns a server that does not listen yet.
@@ -89,7 +93,7 @@ func New(o Options) (*Server, error) {
 	s := &Server{
 		Options: o, queue: approval.Queue{DB: o.DB}, trail: audit.New(o.DB, audit.Retention(o.Config.Audit)), readTimeout: 10 * time.Second,
 		history: config.HistoryIn(o.Config, hostfs.Real(o.State)), started: time.Now(), users: map[string]*user{}, sessions: map[string]*userSession{},
-		quotas: quotasOf(o), checkpoints: o.Runtime.Checkpoints(),
+		quotas: quotasOf(o), checkpoints: o.Runtime.Checkpoints(), notices: map[string]string{},
 	}
 	s.clients.all, s.clients.anonymous.most = map[net.Conn]*connection{}, maxAnonymous()
 	s.anonymous, s.ports.open, s.ports.links = newAnonymous(), map[*port]bool{}, map[string]*link{}
@@ -151,6 +155,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 		limit = 0 // its only client has gone
 	}
 	s.Logger.Info("shutting down", "drain", limit.String())
+	if s.Ownership != nil {
+		s.Ownership.Leave()
+	}
 	s.mu.Lock()
 	s.drain()
 	s.mu.Unlock()

@@ -34,6 +34,8 @@ type userSession struct {
 	record  store.Session
 	updated atomic.Pointer[store.Session]
 	user    *user
+	// tenure is nil on one machine.
+	tenure *tenure
 
 	mu      sync.Mutex
 	running *session.Session
@@ -41,6 +43,10 @@ type userSession struct {
 	abort context.CancelCauseFunc
 	// fresh says that it has never run.
 	fresh, closed bool
+	// left says that it is being handed over, or has been.
+	left bool
+	// notice, if set, tells its next run why the last one ended.
+	notice string
 	// base is a checkpoint's, until the volume has been made from it.
 	base     *layer.Base
 	inflight map[string]*inflightCall
@@ -66,12 +72,15 @@ func (s *Server) update(ctx context.Context, one *userSession, next store.Sessio
 
 // use returns the caller's session of that id or name, running.
 func (s *Server) use(ctx context.Context, ref string) (*userSession, *session.Session, error) {
-	found, err := s.own(ctx, ref)
-	if err != nil {
-		return nil, nil, err
+	for {
+		found, err := s.own(ctx, ref)
+		if err != nil {
+			return nil, nil, err
+		}
+		if running, err := s.open(ctx, found); !errors.Is(err, errLeft) {
+			return found, running, err
+		}
 	}
-	running, err := s.open(ctx, found)
-	return found, running, err
 }
 
 // own returns a session of the caller's own. An admin may see and stop another's, but never act in it.
@@ -97,7 +106,7 @@ func (s *Server) find(ctx context.Context, ref string) (*userSession, error) {
 		err = store.ErrNotFound
 	}
 	if errors.Is(err, store.ErrNotFound) && ref == defaultSession {
-		if found, err = s.create(ctx, store.Session{Name: ref, Folder: s.Workspace, Image: s.Config.Image}, nil); connect.CodeOf(err) == connect.CodeAlreadyExists {
+		if found, err = s.createDefault(ctx); connect.CodeOf(err) == connect.CodeAlreadyExists {
 			return s.find(ctx, ref) // another request was quicker
 		}
 	}
@@ -107,9 +116,21 @@ func (s *Server) find(ctx context.Context, ref string) (*userSession, error) {
 	return found, s.failure(err)
 }
 
+func (s *Server) createDefault(ctx context.Context) (*userSession, error) {
+	done, err := s.place(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return s.create(ctx, store.Session{Name: defaultSession, Folder: s.Workspace, Image: s.Config.Image}, nil)
+}
+
 // load holds no lock across its query. So that a session which is closed meanwhile
 // cannot come back, it asks again if any was.
 func (s *Server) load(ctx context.Context, id string) (*userSession, error) {
+	if s.Ownership != nil {
+		return s.loadOwned(ctx, id)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.sessions[id] == nil {
@@ -129,6 +150,9 @@ func (s *Server) load(ctx context.Context, id string) (*userSession, error) {
 
 // open returns the runtime's session, with its files in place.
 func (s *Server) open(ctx context.Context, one *userSession) (*session.Session, error) {
+	if err := s.arrive(ctx, one); err != nil {
+		return nil, err
+	}
 	running, err := s.run(one)
 	if err != nil {
 		return nil, err
@@ -147,9 +171,9 @@ func (s *Server) run(one *userSession) (*session.Session, error) {
 		_ = gone.Close() // whoever ended it reports a failure
 		one.mu.Lock()
 	}
-	switch {
-	case one.closed:
-		return nil, noSession(one.record.ID)
+	switch err := s.usable(one); {
+	case err != nil:
+		return nil, err
 	case s.draining.Err() != nil:
 		return nil, errDraining
 	case one.live():
@@ -174,6 +198,7 @@ func (s *Server) run(one *userSession) (*session.Session, error) {
 		Workspace: p.Workspace, Policy: &p, User: r.User, ID: r.ID, Resumed: !one.fresh, Apart: s.shared() || r.Folder == "", Life: life,
 		Own: r.Folder == "", Lasting: s.lasting(), Base: one.base, Workdir: r.Workdir, Env: entriesOfEnv(r.Env),
 		Admit: one.admit, MaxCalls: s.quotas.ConcurrentCalls, Observe: s.observer(r),
+		Notice: one.notice, Held: func() error { return s.held(one) },
 	}
 	if one.base == nil {
 		terms.Image = r.Image
@@ -188,7 +213,7 @@ func (s *Server) run(one *userSession) (*session.Session, error) {
 	if err != nil {
 		return nil, status(connect.CodeFailedPrecondition, "cannot open the session: %s", hint.Text(err))
 	}
-	one.running, one.fresh = running, false
+	one.running, one.fresh, one.notice = running, false, ""
 	return running, nil
 }
 

@@ -46,6 +46,11 @@ func (s *Server) createSession(ctx context.Context, r *api.CreateSessionRequest,
 	if err != nil {
 		return nil, err
 	}
+	done, err := s.place(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	record.E2B = e2b
 	var base *layer.Base
 	if r.Checkpoint != "" {
@@ -133,12 +138,18 @@ func (s *Server) create(ctx context.Context, r store.Session, base *layer.Base) 
 	if err := s.check(r); err != nil {
 		return nil, err
 	}
+	lease, err := s.lease()
+	if err != nil {
+		return nil, err
+	} else if lease != nil {
+		r.Owner, r.Fence, r.Away = s.Ownership.Name(), 1, ""
+	}
 	// Known before it is stored, so that no request takes it for an old one.
 	one := &userSession{record: r, user: c.user, fresh: true, base: base, inflight: map[string]*inflightCall{}}
 	s.mu.Lock()
-	s.sessions[r.ID] = one
+	s.keep(lease, one)
 	s.mu.Unlock()
-	err := s.Own.AddSession(ctx, r, s.quotas.Sessions)
+	err = s.Own.AddSession(ctx, r, s.quotas.Sessions)
 	if err == nil {
 		s.Logger.Info("session created", "user", r.User, "session", r.ID)
 		return one, nil
@@ -156,8 +167,15 @@ func (s *Server) create(ctx context.Context, r store.Session, base *layer.Base) 
 func (s *Server) forget(one *userSession) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.sessions[one.record.ID] != one {
+		return
+	}
 	delete(s.sessions, one.record.ID)
 	s.forgotten++
+	if t := one.tenure; t != nil {
+		t.unwatch()
+		close(t.gone)
+	}
 }
 
 // GetSession describes one session.
@@ -212,7 +230,9 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 	if r.Session == "" {
 		return nil, errNameSession
 	}
-	one, err := s.find(ctx, r.Session)
+	c := callerOf(ctx)
+	c.closing = true
+	one, err := s.find(c.in(ctx), r.Session)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -103,7 +104,7 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	}
 	c.closeRecord(ctx)
 	if s.resumed.CompareAndSwap(true, false) {
-		c.result.Notice = resumedNotice
+		c.result.Notice = cmp.Or(s.terms.Notice, resumedNotice)
 	}
 	if s.terms.Observe != nil {
 		s.terms.Observe(Outcome{c.entry, s.Confinement(c.entry.Name), c.result, time.Since(c.record.Time), o.Traceparent})
@@ -185,7 +186,21 @@ func (c *call) steps(ctx context.Context, name string) (err error) {
 	if err := c.openRecord(ctx); err != nil {
 		return err
 	}
-	return c.closeWrites(ctx, c.run(ctx))
+	if err := c.checkHeld(); err != nil {
+		return err
+	}
+	err = c.closeWrites(ctx, c.run(ctx))
+	return cmp.Or(c.checkHeld(), err)
+}
+
+// checkHeld keeps a server from running or acknowledging a call in a session that it may no longer own.
+func (c *call) checkHeld() (err error) {
+	if held := c.session.terms.Held; held != nil {
+		if err = held(); err != nil {
+			c.result.Output, c.result.Rendered, c.result.Content = nil, "", nil
+		}
+	}
+	return err
 }
 
 func (c *call) inspect(ctx context.Context) (tool.Intent, error) {

@@ -78,6 +78,9 @@ func New(o Options) (_ *Runtime, err error) {
 	} else if err := config.Check(o.Config); err != nil {
 		return nil, err
 	}
+	if o.Config.Cluster != nil && o.Store == nil {
+		return nil, errors.New("the config has cluster:, which only the program mitten-cluster knows")
+	}
 	o.Logger, o.State = cmp.Or(o.Logger, slog.Default()), cmp.Or(o.State, config.DefaultState())
 	if o.State == "" {
 		return nil, errors.New("there is no home folder to keep state in: set $XDG_STATE_HOME, or pass --state")

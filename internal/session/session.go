@@ -58,6 +58,10 @@ type Terms struct {
 	Lasting bool
 	// Resumed says that the session has run before, and has lost its processes.
 	Resumed bool
+	// Notice, if set, is what its next result then says.
+	Notice string
+	// Held is asked before and after a call runs. Its error takes the place of the call's result.
+	Held func() error
 	// Life ends the session's calls with its cause. The server still closes the session.
 	Life context.Context
 	// Apart keeps its home folders from every other session.

@@ -77,6 +77,12 @@ type Session struct {
 	Expires time.Time
 	// E2B is what E2B's API keeps about a session that it made, as JSON.
 	E2B string
+
+	// The rest is a cluster's. Owner names a replica, or is empty at rest. Fence grows whenever that changes.
+	Owner string
+	Fence int64
+	// Away is [AwayMoved] or [AwayLost] until the files are on the owner's volume.
+	Away string
 }
 
 // How many of a session's latest requests keep their reply, and their id.
