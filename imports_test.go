@@ -19,6 +19,7 @@ var mayImport = map[string]string{
 	"cmd/mitten":         "cli",
 	"cmd/mitten-cluster": "box cli cluster cluster/* config server session store store/*",
 	"cluster":            "box config server store store/postgres",
+	"cluster/objects":    "",
 	"bench":              ". sandbox",
 	"bench/soak":         "server/api store store/sqlite",
 	"examples/*":         ". tool",
