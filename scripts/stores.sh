@@ -29,8 +29,9 @@ unpack_postgres() {
 	echo "== unpacking PostgreSQL in $1"
 	apt-get update -qq || true # it fails while another apt runs, and the lists may be fresh enough
 	server=$(apt-cache depends postgresql | grep -om1 'postgresql-[0-9]\+')
-	mapfile -t libraries < <(apt-get install --simulate --no-install-recommends "$server" | awk '$1 == "Inst" && $2 ~ /^lib/ && $2 !~ /perl/ { print $2 }')
-	DEBIAN_FRONTEND=noninteractive apt-get install -qq -o DPkg::Lock::Timeout=600 --no-install-recommends "${libraries[@]}" >/dev/null
+	mapfile -t libraries < <(apt-get install --simulate --no-install-recommends "$server" | awk '$1 == "Inst" && $2 ~ /^lib/ && $2 !~ /perl/ && $3 ~ /^\(/ { print $2 }')
+	((${#libraries[@]} == 0)) ||
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq -o DPkg::Lock::Timeout=600 --no-install-recommends "${libraries[@]}" >/dev/null
 	rm -rf "$1.new" && mkdir "$1.new" && cd "$1.new" || return
 	apt-get download -qq -o APT::Sandbox::User=root "$server" "${server/-/-client-}"
 	find . -maxdepth 1 -name '*.deb' -exec dpkg-deb -x {} files ';'
