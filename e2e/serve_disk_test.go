@@ -4,11 +4,13 @@ package e2e
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -21,7 +23,7 @@ state=$1 mitten=$2
 mount -t tmpfs -o size=400m tmpfs "$state" || exit
 set -- unshare --map-user=1000 --map-group=1000 "$mitten"
 for user in hog sly calm; do "$@" token create --user $user --state "$state"; done
-exec "$@" serve --listen 127.0.0.1:0 --state "$state" 2>&1
+exec "$@" serve --listen 127.0.0.1:0 --state "$state" --workspace "$PWD" 2>&1
 `
 
 func TestAWriterIsStoppedBeforeTheDiskIsFull(t *testing.T) {
@@ -55,11 +57,19 @@ func TestAWriterIsStoppedBeforeTheDiskIsFull(t *testing.T) {
 	shell := func(line string) string { return call("system:shell", line) }
 
 	d.want(calm, "CallTool", call("process:start", "sleep 300"), `"p1"`)
+	// On another disk, so that its owner has no part in filling this one.
+	h.check(os.WriteFile(filepath.Join(h.workspace, "dear"), bytes.Repeat([]byte("x"), 7<<20), 0o644))
+	d.want(sly, "CreateSession", fmt.Sprintf(`{"name": "host", "folder": %q}`, h.workspace), `"host"`)
 	d.want(hog, "CallTool", shell("head -c 100M /dev/zero > fits && echo done"), `"stdout":"done`)
 	d.want(hog, "CallTool", shell("head -c 1G /dev/zero > big"), "disk is nearly full")
 	d.want(hog, "CallTool", shell("true"), "limit_exceeded")
 	d.want(calm, "CallTool", shell("head -c 1M /dev/zero > mine && echo done"), `"stdout":"done`)
 	d.want(calm, "CallTool", `{"tool": "process:list"}`, "p1 is running")
+	// Another's deletion can still be undone, also once the second has passed within which files are measured.
+	inHost := func(line string) string { return `{"session": "host", ` + shell(line)[1:] }
+	d.want(sly, "CallTool", inHost("rm dear"), `"deleted":1`)
+	d.want(sly, "CallTool", inHost("sleep 1.5"), `"ok":true`)
+	d.want(sly, "Undo", `{"session": "host"}`, `"created":1`)
 
 	d.want(hog, "CloseSession", `{"session": "default"}`, "{}")
 	d.want(hog, "CallTool", shell("echo done"), `"stdout":"done`)

@@ -185,3 +185,11 @@ def test_rename_crosses_mounts(sandbox):
     with pytest.raises(SandboxException, match="pipe"):
         files.rename("/tmp/odd", "odd")
     assert files.exists("/tmp/odd/kept") and not files.exists("odd")
+
+
+def test_a_tool_that_is_turned_off_is_refused_and_no_fault(serve):
+    server = serve({"enabled_tools": ["fs:write_file"]})
+    with Sandbox.create(**server.options) as sandbox:
+        sandbox.files.write("a", "")
+        with pytest.raises(SandboxException, match="^403.*fs:read_file"):
+            sandbox.files.read("a")

@@ -18,9 +18,9 @@ type disk struct {
 	changed, watching       atomic.Bool
 	// undoing counts the undos that run.
 	undoing atomic.Int64
-	// blamed says that the user was writing when the disk ran low.
-	blamed    atomic.Bool
-	measuring sync.Mutex
+	// blamed says that the user was writing when the disk ran low, and stopping that their calls are being ended for a writer unknown.
+	blamed, stopping atomic.Bool
+	measuring        sync.Mutex
 	// history is what that took when the disk last had room, or at the first measure. measuring guards it.
 	history *int64
 	first   sync.Once
@@ -84,12 +84,15 @@ func (u *user) trimHistory(files int64) (excess int64) {
 	newest := s.history.Newest(u.name)
 	limit, allowed := max(quota-files, newest), max(quota, newest)
 	if now.low() && d.history != nil {
-		// It must not fill the disk unseen, nor keep what is deleted to make room.
-		growth := now.slack()
-		if d.blamed.Load() {
-			growth = now.free - now.reserve
+		// It must not fill the disk unseen, nor keep what is deleted to make room. The newest entry goes only from a user who is told so.
+		switch {
+		case d.blamed.Load():
+			limit = min(limit, *d.history+now.free-now.reserve)
+		case d.stopping.Load():
+			limit = min(limit, *d.history+now.slack())
+		default:
+			limit = min(limit, max(*d.history+now.slack(), newest))
 		}
-		limit = min(limit, *d.history+growth)
 	}
 	if d.undoing.Load() > 0 { // or the files that it puts back would push out the entry that holds the rest
 		allowed += s.maxEntry()

@@ -48,7 +48,7 @@ func (u *user) overQuota() error {
 		WithHint("delete files with fs:delete, close a session or delete a checkpoint; the operator can raise serve.quotas.disk")
 }
 
-var errDiskLow = tool.Errorf(tool.LimitExceeded, "the server's disk is nearly full").
+var errDiskLow = tool.Errorf(tool.LimitExceeded, "the server's disk is nearly full, so history is dropped and changes may be past undoing").
 	WithHint("delete files with fs:delete, or close a session; the operator can free space where the state folder lies")
 
 // checkDisk returns why the user may store nothing more, or nil.
@@ -176,7 +176,9 @@ func (w *diskWatch) stopUnseenWriter() {
 	time.Sleep(maxPause) // another user's watch may be about to find the writer
 	w.judge(w.measureDisk(), w.server.space())
 	if w.server.lastBlamed.Load() < w.explained.UnixNano() {
+		w.disk.stopping.Store(true)
 		w.stop(errDiskLow)
+		w.disk.stopping.Store(false)
 	}
 	w.roomy, w.explained = w.server.space().free, time.Now()
 }

@@ -58,7 +58,7 @@ func codeOf(e *tool.Error) connect.Code {
 		return connect.CodeNotFound
 	case tool.InvalidArguments:
 		return connect.CodeInvalidArgument
-	case tool.Denied, tool.ApprovalRequired:
+	case tool.Denied, tool.ApprovalRequired, tool.UnknownTool:
 		return connect.CodePermissionDenied
 	case tool.Timeout:
 		return connect.CodeDeadlineExceeded
