@@ -33,6 +33,8 @@ type (
 	GVisorConfig    = config.GVisor
 	MCPServer       = config.MCPServer
 	OAuthConfig     = config.OAuth
+	OIDCConfig      = config.OIDC
+	People          = config.People
 	PolicyConfig    = config.Block
 	PythonTool      = config.PythonTool
 	PythonTools     = config.PythonTools

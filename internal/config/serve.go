@@ -37,6 +37,8 @@ type Serve struct {
 	// E2B also answers E2B's API. E2BPublicPorts lets its sandboxes' ports be reached with no credential.
 	E2B            bool `yaml:"e2b"`
 	E2BPublicPorts bool `yaml:"e2b_public_ports"`
+	// OIDC, unless nil, lets people sign in to the console. Only mitten-cluster can.
+	OIDC *OIDC `yaml:"oidc"`
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`)
@@ -109,5 +111,5 @@ func (s Serve) check(node *yaml.Node) error {
 			return yamlfile.At(value, fmt.Errorf("serve.quotas.%s: give a number above zero, or leave it out for the default", quota.key))
 		}
 	}
-	return nil
+	return s.checkOIDC(node)
 }

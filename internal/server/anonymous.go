@@ -28,6 +28,7 @@ const (
 	kindRefused = iota
 	kindHealth
 	kindConsole
+	kindSignIn
 	numKinds
 
 	perKind = 512

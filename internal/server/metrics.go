@@ -74,7 +74,7 @@ func (s *Server) observer(r store.Session) func(session.Outcome) {
 		label, outcome := text(entry.Name), "ok"
 		switch {
 		case entry.Name == "" || entry.Unavailable != "":
-			label = "(unknown)"
+			label = unknownTool
 		case call.Confinement != nil && call.Confinement.Created:
 			label = "(created)"
 		}
@@ -90,6 +90,7 @@ func (s *Server) observer(r store.Session) func(session.Outcome) {
 				s.approvals.ring()
 			}
 		}
+		s.traceCall(r, call, outcome)
 		attrs := []slog.Attr{
 			slog.String("id", result.ID), slog.String("user", r.User), slog.String("session", r.ID),
 			slog.String("tool", entry.Name), slog.String("outcome", outcome), slog.Float64("ms", float64(took.Microseconds())/1000),

@@ -27,11 +27,12 @@ func (s *Server) recordUnreached(ctx context.Context, ref, name string, refusal 
 	if connect.CodeOf(refusal) == connect.CodeNotFound {
 		outcome = tool.NotFound
 	}
-	err := s.trail.Refuse(ctx, &audit.Record{
+	r := &audit.Record{
 		ID: rand.Text(), User: callerOf(ctx).name, Session: ref, Tool: name, Traceparent: callerOf(ctx).traceparent,
 		Decision: "deny", DecidedBy: "mitten", Outcome: string(outcome), Error: refusal.Error(),
-	})
-	if err != nil {
+	}
+	s.traceUnreached(r)
+	if err := s.trail.Refuse(ctx, r); err != nil {
 		s.Logger.Error("cannot record a call that reached no session", "error", err)
 	}
 }

@@ -15,14 +15,16 @@ func (s *Server) watchTokens() {
 		running := s.inUse(func(one *userSession) bool { return one.owned() != nil })
 		// Every request reports a broken database.
 		if tokens, err := s.Own.Tokens(s.draining); err == nil {
-			holders := map[string]bool{}
+			holders, seen := map[string]bool{}, revoked
+			revoked = map[string]bool{}
 			for _, t := range tokens {
 				if t.Role != token.Metrics && token.Holds(t) == nil {
 					holders[t.User] = true
-				} else if t.Revoked && !revoked[t.ID] {
-					// Whoever held it may have taken a link.
+				} else if t.Revoked {
 					revoked[t.ID] = true
-					s.ports.withdrawLinks(s.user(t.User))
+					if !seen[t.ID] { // whoever held it may have taken a link
+						s.ports.withdrawLinks(s.user(t.User))
+					}
 				}
 			}
 			for _, one := range running {

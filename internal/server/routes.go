@@ -43,8 +43,8 @@ func (s *Server) routes() []route {
 	reflector := grpcreflect.NewStaticReflector(api.MittenServiceName, grpchealth.HealthV1ServiceName)
 	healthPath, health := grpchealth.NewHandler(healthChecker{s}, small)
 	servicePath, service := api.NewMittenServiceHandler(s, options)
-	pages := s.limitAnonymous(kindConsole, http.HandlerFunc(console.Serve))
-	return []route{
+	pages := s.limitAnonymous(kindConsole, console.Pages{SignIn: s.SignIn != nil})
+	return append(s.signInRoutes(), []route{
 		private(servicePath, explainMediaType(service)),
 		private(grpcreflect.NewHandlerV1(reflector, small)),
 		private(grpcreflect.NewHandlerV1Alpha(reflector, small)),
@@ -58,7 +58,7 @@ func (s *Server) routes() []route {
 		{"GET /healthz", s.limitAnonymous(kindHealth, http.HandlerFunc(s.healthz)), nil},
 		{"GET /{$}", pages, nil},
 		{"GET " + console.Assets, pages, nil},
-	}
+	}...)
 }
 
 // explainMediaType gives a body to connect's 415, which has only a header.

@@ -46,6 +46,10 @@ type Options struct {
 	Review  func(ctx context.Context, user string) (review.Report, error)
 	Logger  *slog.Logger
 	Version string
+	// SignIn, unless nil, is the provider of Config.Serve.OIDC.
+	SignIn SignIn
+	// Trace, unless nil, is told of each call as it ends. It must not wait.
+	Trace func(Span)
 }
 
 // Server serves one runtime.

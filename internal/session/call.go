@@ -45,6 +45,8 @@ type CallOptions struct {
 	also string
 	// unsound says why the arguments, however they parse, are not what the model meant.
 	unsound *tool.Error
+	// modelID is the id that a model's reply gave the call.
+	modelID string
 }
 
 // Outcome is a call that has ended. Entry is empty for an unknown tool.
@@ -52,8 +54,12 @@ type Outcome struct {
 	Entry       tool.Entry
 	Confinement *scope.Confinement
 	Result      tool.Result
+	Start       time.Time
 	Took        time.Duration
 	Traceparent string
+	// Decision and ExitCode are as in the audit record. ModelID is the id that a model's reply gave the call.
+	Decision, ModelID string
+	ExitCode          *int
 }
 
 // call is one call on its way through the steps of [Session.Call].
@@ -107,7 +113,10 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 		c.result.Notice = cmp.Or(s.terms.Notice, resumedNotice)
 	}
 	if s.terms.Observe != nil {
-		s.terms.Observe(Outcome{c.entry, s.Confinement(c.entry.Name), c.result, time.Since(c.record.Time), o.Traceparent})
+		s.terms.Observe(Outcome{
+			Entry: c.entry, Confinement: s.Confinement(c.entry.Name), Result: c.result, Start: c.record.Time, Took: time.Since(c.record.Time),
+			Traceparent: o.Traceparent, Decision: c.record.Decision, ModelID: o.modelID, ExitCode: c.record.ExitCode,
+		})
 	}
 	return c.result
 }

@@ -94,9 +94,9 @@ func (s *Session) Dispatch(ctx context.Context, format string, reply json.RawMes
 		_, err := s.Tool(ctx, name)
 		return err == nil
 	}
-	do := func(step modelapi.Step) tool.Result {
+	do := func(id string, step modelapi.Step) tool.Result {
 		own := o
-		own.unsound = step.Unsound
+		own.unsound, own.modelID = step.Unsound, id
 		if step.Restart && has(step.Tool) {
 			own.unlisted = new(shell.Restart())
 		}
@@ -107,7 +107,9 @@ func (s *Session) Dispatch(ctx context.Context, format string, reply json.RawMes
 	for i := range calls {
 		c := &calls[i]
 		c.Yield(has)
-		run := func() { results[i] = c.Run(do) }
+		run := func() {
+			results[i] = c.Run(func(step modelapi.Step) tool.Result { return do(c.ID, step) })
+		}
 		// Looked up only now, since an earlier call may have made or replaced the tool.
 		if entry, err := s.Tool(ctx, c.Tool()); err == nil && entry.ReadOnly {
 			places <- struct{}{}

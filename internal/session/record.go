@@ -157,10 +157,13 @@ func withoutCredentials(args json.RawMessage) json.RawMessage {
 // here cannot undo the call, so it is logged and the result stands.
 func (c *call) closeRecord(ctx context.Context) {
 	defer c.releaseHold()
+	r := &c.record
+	if !c.begun && (r.Decision == "allow" || r.Decision == "approved") {
+		r.Decision, r.DecidedBy = "deny", "mitten" // a later step stopped it, not whoever let it pass
+	}
 	if c.state == nil {
 		return
 	}
-	r := &c.record
 	r.Outcome, r.Duration = "ok", time.Since(r.Time)
 	if e := c.result.Error; e != nil {
 		r.Outcome, r.Error = string(e.Code), e.Message
@@ -170,9 +173,6 @@ func (c *call) closeRecord(ctx context.Context) {
 	if !c.begun {
 		c.fillRecord()
 		write = c.state.log.Refuse
-		if r.Decision == "allow" || r.Decision == "approved" {
-			r.Decision, r.DecidedBy = "deny", "mitten" // a later step stopped it, not whoever let it pass
-		}
 	}
 	if err := write(context.WithoutCancel(ctx), r); err != nil {
 		c.session.scope.Logger.Error("cannot complete an audit record", "id", r.ID, "error", err)

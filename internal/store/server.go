@@ -32,6 +32,8 @@ type Server interface {
 	Tokens(ctx context.Context) ([]Token, error)
 	// RevokeToken ends a token for good, or returns [ErrNotFound].
 	RevokeToken(ctx context.Context, id string) error
+	// RemoveToken forgets a token, if there is one with that id.
+	RemoveToken(ctx context.Context, id string) error
 	// BeginRequest notes that r is about to run, and returns nil. If its id is
 	// known, it returns the earlier request instead.
 	BeginRequest(ctx context.Context, r Request) (earlier *Request, err error)

@@ -3,6 +3,7 @@
 package console
 
 import (
+	"bytes"
 	"embed"
 	"net/http"
 	"path"
@@ -27,8 +28,13 @@ var contentTypes = map[string]string{
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// Serve answers for "/" with the page, and beneath [Assets] with a file.
-func Serve(w http.ResponseWriter, r *http.Request) {
+// Pages answers for "/" with the page, and beneath [Assets] with a file.
+type Pages struct {
+	// SignIn says that the server has an identity provider.
+	SignIn bool
+}
+
+func (p Pages) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Content-Security-Policy", contentPolicy)
 	header.Set("Cross-Origin-Opener-Policy", "same-origin")
@@ -48,6 +54,9 @@ func Serve(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		http.NotFound(w, r)
 		return
+	}
+	if p.SignIn && name == "index.html" {
+		content = bytes.Replace(content, []byte("<html"), []byte("<html data-sign-in"), 1)
 	}
 	header.Set("Content-Type", contentTypes[path.Ext(name)])
 	_, _ = w.Write(content) // the client has gone

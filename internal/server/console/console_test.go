@@ -11,7 +11,7 @@ import (
 
 func get(path string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
-	Serve(w, httptest.NewRequest(http.MethodGet, path, nil))
+	Pages{}.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
 	return w
 }
 

@@ -61,7 +61,13 @@ func Check(user, role string) error {
 
 // Issue makes a token and returns its text, of which only a hash is kept. A lifetime of 0 never ends.
 func Issue(ctx context.Context, db store.Store, user, role string, lifetime time.Duration) (string, store.Token, error) {
-	t := store.Token{ID: strings.ToLower(rand.Text()[:IDLength]), User: user, Role: role, Created: time.Now()}
+	return issue(ctx, db, newID(), user, role, lifetime)
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:IDLength]) }
+
+func issue(ctx context.Context, db store.Store, id, user, role string, lifetime time.Duration) (string, store.Token, error) {
+	t := store.Token{ID: id, User: user, Role: role, Created: time.Now()}
 	if err := Check(user, role); err != nil {
 		return "", t, err
 	}

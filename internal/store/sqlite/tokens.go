@@ -46,6 +46,10 @@ func (db *DB) RevokeToken(ctx context.Context, id string) error {
 	})
 }
 
+func (db *DB) RemoveToken(ctx context.Context, id string) error {
+	return db.exec(ctx, `DELETE FROM tokens WHERE id = ?`, id)
+}
+
 func scanToken(rows *sql.Rows) (t store.Token, err error) {
 	var created, expires int64
 	err = rows.Scan(&t.ID, &t.Hash, &t.User, &t.Role, &created, &expires, &t.Revoked)

@@ -22,9 +22,9 @@ function failure({ code = "unknown", message = code }) {
 const lost = (message) => Object.assign(new Error(message), { lost: true });
 const unreachable = () => lost("the server does not answer");
 
-async function post(method, type, body, signal) {
+async function post(path, type, body, signal) {
   const headers = { Authorization: `Bearer ${token}`, "Content-Type": type, "Connect-Protocol-Version": "1" };
-  const response = await fetch(service + method, { method: "POST", headers, body, signal, redirect: "error" }).catch(() => {
+  const response = await fetch(path, { method: "POST", headers, body, signal, redirect: "error" }).catch(() => {
     throw unreachable();
   });
   if (!response.ok) {
@@ -34,8 +34,10 @@ async function post(method, type, body, signal) {
   return response;
 }
 
-export async function call(method, request = {}) {
-  const response = await post(method, "application/json", JSON.stringify(request), AbortSignal.timeout(patience));
+export const call = (method, request = {}) => postJSON(service + method, request);
+
+export async function postJSON(path, request) {
+  const response = await post(path, "application/json", JSON.stringify(request), AbortSignal.timeout(patience));
   return response.json().catch(() => {
     throw unreachable();
   });
@@ -47,7 +49,7 @@ export async function* stream(method, request, signal) {
   const body = new Uint8Array(5 + payload.length);
   new DataView(body.buffer).setUint32(1, payload.length);
   body.set(payload, 5);
-  const reader = (await post(method, "application/connect+json", body, signal)).body.getReader();
+  const reader = (await post(service + method, "application/connect+json", body, signal)).body.getReader();
 
   let rest = new Uint8Array();
   async function read(size) {

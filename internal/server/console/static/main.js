@@ -7,6 +7,7 @@ import { installPage } from "./install.js";
 import { button, field, problemArea, reporting } from "./parts.js";
 import { reviewPage } from "./review.js";
 import { sessionsPage } from "./sessions.js";
+import { beginSignIn, finishSignIn, offered, signOut } from "./signin.js";
 import { timelinePage } from "./timeline.js";
 
 // The token is no cookie, so the browser never sends it for another site.
@@ -24,8 +25,10 @@ const pages = [
 const brand = () => h("span.brand", h("img", { src: "console/icon.svg", alt: "" }), "Mitten");
 
 // Both load the page again, which drops all that the token could see.
-function logOut() {
+async function logOut() {
+  const failure = await signOut(sessionStorage.getItem(tokenKey)).catch((error) => error);
   sessionStorage.clear();
+  if (failure && failure.code !== "unauthenticated") sessionStorage.setItem(endedKey, `this tab is logged out, but its token may hold until it expires: ${failure.message}`);
   location.reload();
 }
 
@@ -55,14 +58,16 @@ function showLogin(problem) {
     busy = false;
     token.select();
   }
+  const signIn = offered && button("Sign in", () => reporting(problem, beginSignIn), ".primary");
   fill(document.body, h("main.login", h("form.card", { submit }, h("div.body",
     h("h1", brand()),
+    signIn,
     field("Token", token, "It is kept in this tab alone, until you close it."),
     problem,
-    h("button.primary", "Log in"),
+    h(signIn ? "button" : "button.primary", "Log in"),
     h("p.quiet", "The server's first start prints one. To make another, give the server's state folder to:"),
     h("code", "mitten token create --user NAME --role approver --state DIR")))));
-  token.focus();
+  (signIn || token).focus();
 }
 
 function showConsole(me) {
@@ -139,6 +144,8 @@ function showConsole(me) {
 
 const problem = fill(problemArea(), sessionStorage.getItem(endedKey));
 sessionStorage.removeItem(endedKey);
-const kept = sessionStorage.getItem(tokenKey);
+// A sign-in that fails leaves the tab's token alone, or any link could log a person out.
+const signedIn = await finishSignIn().catch((error) => void fill(problem, error.message));
+const kept = signedIn ?? sessionStorage.getItem(tokenKey);
 if (kept) await reporting(problem, () => logIn(kept));
 if (!kept || problem.hasChildNodes()) showLogin(problem);
