@@ -28,7 +28,7 @@ unpack_postgres() {
 	local server libraries
 	echo "== unpacking PostgreSQL in $1"
 	apt-get update -qq || true # it fails while another apt runs, and the lists may be fresh enough
-	server=$(apt-cache depends postgresql | grep -om1 'postgresql-[0-9]\+')
+	server=$(apt-cache depends postgresql | awk '$1 == "Depends:" && $2 ~ /^postgresql-[0-9]+$/ { print $2 }')
 	mapfile -t libraries < <(apt-get install --simulate --no-install-recommends "$server" | awk '$1 == "Inst" && $2 ~ /^lib/ && $2 !~ /perl/ && $3 ~ /^\(/ { print $2 }')
 	((${#libraries[@]} == 0)) ||
 		DEBIAN_FRONTEND=noninteractive apt-get install -qq -o DPkg::Lock::Timeout=600 --no-install-recommends "${libraries[@]}" >/dev/null

@@ -7,7 +7,9 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -137,6 +139,13 @@ func newPostgres(settings []string) (p *Postgres, err error) {
 	// Text sorts as English, as in most real databases, so a query that needs the order of bytes must say so.
 	initdb := p.command("initdb", "--no-sync", "--username=postgres", "--pwfile=password", "--auth=scram-sha-256",
 		"--encoding=UTF8", "--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en-US")
+	if _, err := user.LookupId(strconv.Itoa(os.Getuid())); err != nil { // initdb insists on an account
+		initdb.SysProcAttr = &syscall.SysProcAttr{
+			Cloneflags:  syscall.CLONE_NEWUSER,
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Getuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: nobody, HostID: os.Getgid(), Size: 1}},
+		}
+	}
 	if out, err := initdb.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("initdb: %w\n%s", err, out)
 	}
@@ -173,8 +182,8 @@ func (p *Postgres) command(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (p *Postgres) url(user, database string) string {
-	return fmt.Sprintf("postgres://%s:%s@%s/%s?sslmode=disable", user, DatabasePassword, p.address, database)
+func (p *Postgres) url(role, database string) string {
+	return fmt.Sprintf("postgres://%s:%s@%s/%s?sslmode=disable", role, DatabasePassword, p.address, database)
 }
 
 func (p *Postgres) log() string { return filepath.Join(p.dir, "log") }
