@@ -87,7 +87,7 @@ func TestApprovalIsBoundToWhyItAsked(t *testing.T) {
 	}
 	defer db.Close()
 	var last string
-	err = db.ReadChain(t.Context(), func(c store.Chain) error {
+	err = db.ReadChains(t.Context(), func(c store.Chain) error {
 		return c.Walk(func(e store.Entry) bool { last = e.Body; return true })
 	})
 	if err != nil || !strings.Contains(last, `"decision":"deny","decided_by":"mitten"`) {

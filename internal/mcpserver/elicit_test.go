@@ -55,7 +55,7 @@ func TestALateNoHoldsAndIsRecorded(t *testing.T) {
 	f.check(err)
 	defer db.Close()
 	denials := 0
-	f.check(db.ReadChain(t.Context(), func(c store.Chain) error {
+	f.check(db.ReadChains(t.Context(), func(c store.Chain) error {
 		return c.Walk(func(e store.Entry) bool {
 			if e.Outcome == string(tool.Denied) {
 				denials++

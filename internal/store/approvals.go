@@ -34,11 +34,18 @@ type Approvals interface {
 	Grants(ctx context.Context, session, run string) ([]Grant, error)
 	// DropGrants removes a session's grants.
 	DropGrants(ctx context.Context, session string) error
+	// WatchApprovals calls changed soon after another machine has changed an approval, until ctx ends.
+	// It may miss a change, and returns at once if there is no other machine.
+	WatchApprovals(ctx context.Context, changed func())
 }
 
 const (
 	// MaxPending bounds the approvals that one user has waiting.
 	MaxPending = 200
+	// KeptApprovals bounds the rows of one user, ended ones included.
+	KeptApprovals = 1000
+	// MaxGrantAge is when the grants go of a session that was never closed.
+	MaxGrantAge = 90 * 24 * time.Hour
 )
 
 // How an approval ends.

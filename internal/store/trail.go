@@ -5,26 +5,42 @@ import (
 	"errors"
 )
 
-// A Trail keeps the audit chain.
+// A Trail keeps the audit chains, numbered from 1. One machine has one. A cluster has one
+// for each replica, so that none waits for another.
 type Trail interface {
-	// WriteChain runs f as the only writer, and keeps its changes unless it fails.
+	// WriteChain runs f as the only writer of this process's chain, and keeps its changes
+	// unless it fails. It may undo them and run f again.
 	WriteChain(ctx context.Context, f func(Chain) error) error
+	// WriteOldChains does the same with each of a cluster's chains whose [Head.Oldest] is before a time.
+	WriteOldChains(ctx context.Context, before int64, f func(Chain) error) error
+	// Later runs a write that failed with [ErrUnavailable] again, until it does not or the store is closed.
+	Later(write func(context.Context) error)
 	// Calls passes visit the newest limit calls that f picks, or all if limit is 0,
 	// in the order that they began.
 	Calls(ctx context.Context, f CallFilter, limit int, visit func(Call) error) error
-	// CallsSettled returns the calls whose outcome is in the entries after+1 to
+	// CallsSettled returns the calls whose outcome is in a chain's entries after+1 to
 	// through, in that order. With begun, it returns those that began there instead.
-	CallsSettled(ctx context.Context, after, through int64, begun bool) ([]Call, error)
-	// LastEntry returns the Seq of the newest entry, or 0.
-	LastEntry(ctx context.Context) (seq int64, err error)
+	CallsSettled(ctx context.Context, chain int, after, through int64, begun bool) ([]Call, error)
+	// LastEntries says where the chains end.
+	LastEntries(ctx context.Context) (Position, error)
 	// CalledTools returns each tool name on record, once.
 	CalledTools(ctx context.Context) (names []string, err error)
-	// ReadChain gives f the chain as it is at one moment. Writers go on meanwhile.
-	ReadChain(ctx context.Context, f func(Chain) error) error
+	// ReadChains gives f each chain, as all are at one moment. Writers go on meanwhile.
+	ReadChains(ctx context.Context, f func(Chain) error) error
 }
 
-// Chain is the audit chain within one transaction.
+// A Position has a Seq for each chain, in the order of their numbers. The entries of one
+// chain commit in order, so none ever turns up behind it.
+type Position []int64
+
+// Chain is an audit chain within one transaction.
 type Chain interface {
+	// Name says whose it is. It is empty on one machine.
+	Name() string
+	// Fence makes a write fail with [ErrFenced] if this process is a replica that does not own the session.
+	Fence(session string)
+	// Holds reports whether there is such an entry.
+	Holds(seq int64, hash string) (bool, error)
 	// Head is saved when a write commits.
 	Head() *Head
 	// DeleteThrough removes the entries up to and including seq.
@@ -81,6 +97,7 @@ var ErrNoHead = errors.New("the head of the audit chain was removed")
 
 // Call is the entry of a call, with the one that ends it.
 type Call struct {
+	Chain      int
 	Seq, Time  int64
 	User, Tool string
 	// Outcome and EndBody are empty while there is no end.
@@ -95,8 +112,8 @@ type CallFilter struct {
 	Tools         []string
 	// Open picks the calls that have no end.
 	Open bool
-	// AsOf is the last entry to look at, so that many queries see one chain.
-	AsOf int64
+	// AsOf has the last entries to look at, so that many queries see one trail.
+	AsOf Position
 	// Keep, if set, picks among the calls that the other fields have picked.
 	Keep func(Call) bool
 }

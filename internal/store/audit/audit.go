@@ -1,5 +1,5 @@
-// Package audit keeps the record of calls, as a hash chain that only grows at
-// its end. A call that runs has two entries: one written before it starts, and
+// Package audit keeps the record of calls, as hash chains that only grow at
+// their end. A call that runs has two entries: one written before it starts, and
 // one with its outcome. A refused call has one.
 package audit
 
@@ -9,13 +9,14 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"time"
 
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/store"
 )
 
-// Log is the audit trail of one state folder. It is safe for concurrent use.
+// Log is the audit trail of one store. It is safe for concurrent use.
 type Log struct {
 	db   store.Store
 	keep Retention
@@ -31,28 +32,37 @@ func New(db store.Store, keep Retention) *Log {
 
 // Begin records a call that is about to run. If it fails, the call must not
 // run. It sets r's Outcome to [Started], and its Time if that is zero.
-func (l *Log) Begin(ctx context.Context, r *Record) (err error) {
-	r.Outcome = Started
-	r.seq, err = l.append(ctx, l.callEntry(r, nil))
+func (l *Log) Begin(ctx context.Context, r *Record) error {
+	r.Outcome, r.seq = Started, 0
+	w := &write{log: l, entry: l.callEntry(r, nil)}
+	err := l.db.WriteChain(ctx, func(c store.Chain) error {
+		c.Fence(r.Session)
+		return w.add(c)
+	})
+	if err == nil {
+		r.seq = w.tried[len(w.tried)-1].Seq
+	} else if errors.Is(err, store.ErrUnavailable) {
+		l.refuseLater(w, *r, err)
+	}
 	return err
 }
 
 // End adds the outcome to the record that was given to [Log.Begin]: the fields
 // from Outcome on. It writes even if ctx has ended, as a cancelled call's has.
-func (l *Log) End(ctx context.Context, r *Record) error {
-	if r.seq == 0 {
-		return l.Refuse(ctx, r)
-	}
-	_, err := l.append(context.WithoutCancel(ctx), store.Entry{
-		Kind: store.KindEnd, Call: r.seq, Time: r.Time.UnixMicro(), Outcome: display.Ends(r.Outcome, maxName), Body: encode(r.ending()),
-	})
-	return err
+// After [store.ErrUnavailable] it goes on trying in the background.
+func (l *Log) End(ctx context.Context, r *Record) error { return l.writeOrLater(ctx, l.lastEntry(r)) }
+
+// Refuse records, in one write, a call that never ran. It persists as [Log.End] does.
+func (l *Log) Refuse(ctx context.Context, r *Record) error {
+	return l.writeOrLater(ctx, l.callEntry(r, r.ending()))
 }
 
-// Refuse records, in one write, a call that never ran. It writes even if ctx has ended.
-func (l *Log) Refuse(ctx context.Context, r *Record) error {
-	_, err := l.append(context.WithoutCancel(ctx), l.callEntry(r, r.ending()))
-	return err
+// lastEntry is the end of a call that has begun, and otherwise all of it.
+func (l *Log) lastEntry(r *Record) store.Entry {
+	if r.seq == 0 {
+		return l.callEntry(r, r.ending())
+	}
+	return store.Entry{Kind: store.KindEnd, Call: r.seq, Time: r.Time.UnixMicro(), Outcome: display.Ends(r.Outcome, maxName), Body: encode(r.ending())}
 }
 
 func (l *Log) callEntry(r *Record, end *ending) store.Entry {
@@ -68,33 +78,6 @@ func (l *Log) callEntry(r *Record, end *ending) store.Entry {
 		*ending
 	}{r.opening(), end})
 	return e
-}
-
-func (l *Log) append(ctx context.Context, e store.Entry) (seq int64, err error) {
-	err = l.db.WriteChain(ctx, func(c store.Chain) error {
-		if e.Kind == store.KindCall {
-			e.Call = c.Head().Seq + 1
-			if c.Head().Calls++; c.Head().Calls == 1 {
-				c.Head().Oldest = e.Time
-			}
-		}
-		if err := link(c, e); err != nil || e.Kind != store.KindCall {
-			return err
-		}
-		return l.prune(c, e)
-	})
-	if err != nil {
-		return 0, err
-	}
-	return e.Call, nil
-}
-
-// link makes e the chain's new head.
-func link(c store.Chain, e store.Entry) error {
-	e.Seq = c.Head().Seq + 1
-	e.Hash = hash(c.Head().Hash, e)
-	c.Head().Seq, c.Head().Hash = e.Seq, e.Hash
-	return c.Insert(e)
 }
 
 // hash covers every column of e, and the hash before it. Each text follows its

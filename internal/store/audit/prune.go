@@ -1,7 +1,9 @@
 package audit
 
 import (
+	"context"
 	"encoding/json"
+	"math"
 	"time"
 
 	"github.com/mitten/mitten/internal/store"
@@ -10,7 +12,7 @@ import (
 // Retention says which calls to keep. A zero field has its default.
 type Retention struct {
 	MaxAge time.Duration
-	// MaxRecords binds each user alone.
+	// MaxRecords binds each user alone, in each chain.
 	MaxRecords int
 }
 
@@ -45,12 +47,32 @@ func lastCut(c store.Chain) (last cut, damaged int64, err error) {
 // prune removes the calls that are too old, and those that the user of the
 // newest has too many. It goes a little further than it must, so that it runs seldom.
 func (l *Log) prune(c store.Chain, newest store.Entry) error {
-	now := l.now()
-	expiry := now.Add(-l.keep.MaxAge)
 	excess, err := l.excess(c, newest.User)
-	if err != nil || excess == 0 && c.Head().Oldest >= expiry.UnixMicro() {
+	if err != nil || excess == 0 && c.Head().Oldest >= l.now().Add(-l.keep.MaxAge).UnixMicro() {
 		return err
 	}
+	return l.remove(c, newest, excess)
+}
+
+// PruneOld removes the calls that are too old from the chains that no call prunes,
+// such as that of a replica which has gone.
+func (l *Log) PruneOld(ctx context.Context) (err error) {
+	for more := true; more && err == nil; {
+		more = false
+		err = l.db.WriteOldChains(ctx, l.now().Add(-l.keep.MaxAge).UnixMicro(), func(c store.Chain) error {
+			calls := c.Head().Calls
+			err := l.remove(c, store.Entry{Call: math.MaxInt64}, 0)
+			more = more || c.Head().Calls < calls
+			return err
+		})
+	}
+	return err
+}
+
+// remove drops what has expired, and excess calls of the user of the newest, which itself stays.
+func (l *Log) remove(c store.Chain, newest store.Entry, excess int64) error {
+	now := l.now()
+	expiry := now.Add(-l.keep.MaxAge)
 	before, _, err := lastCut(c) // verifying reports the damage, whatever is pruned now
 	if err != nil {
 		return err
@@ -95,6 +117,11 @@ func trimStart(c store.Chain, last *cut, expiry time.Time, newest int64) error {
 				return false
 			}
 			c.Head().Calls--
+		case store.KindPrune:
+			// Someone may have kept it as the head of a chain that no longer grows.
+			if c.Head().Calls == 0 && e.Time >= expiry.UnixMicro() {
+				return false
+			}
 		case store.KindGap:
 			last.InGaps -= e.Seq - last.Seq
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -38,22 +39,22 @@ func (l *Log) List(ctx context.Context, f Filter, visit func(Record) error) erro
 	return err
 }
 
-func (l *Log) list(ctx context.Context, f Filter, visit func(Record) error) (asOf int64, err error) {
+func (l *Log) list(ctx context.Context, f Filter, visit func(Record) error) (asOf store.Position, err error) {
 	if !doublestar.ValidatePattern(f.Tool) {
-		return 0, hint.With(fmt.Errorf("%q is not a glob", f.Tool), "write a tool's name, or a pattern such as fs:*")
+		return nil, hint.With(fmt.Errorf("%q is not a glob", f.Tool), "write a tool's name, or a pattern such as fs:*")
 	}
 	pick := store.CallFilter{User: f.User, Outcome: f.storedOutcome(), Open: f.Outcome == Started}
 	if f.readsBodies() {
 		pick.Keep = f.hasBody
 	}
 	pick.Since, pick.Until = f.span()
-	if pick.AsOf, err = l.db.LastEntry(ctx); err != nil {
-		return 0, err
+	if pick.AsOf, err = l.db.LastEntries(ctx); err != nil {
+		return nil, err
 	}
 	if f.Tool != "" {
 		names, err := l.db.CalledTools(ctx)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
 		if pick.Tools = slices.DeleteFunc(names, func(name string) bool { return !f.hasTool(name) }); len(pick.Tools) == 0 {
 			return pick.AsOf, nil
@@ -63,7 +64,8 @@ func (l *Log) list(ctx context.Context, f Filter, visit func(Record) error) (asO
 }
 
 // Follow is [Log.List], and then passes each further call when it has its
-// outcome, or when it begins if f asks for [Started]. It goes on until ctx ends.
+// outcome, or when it begins if f asks for [Started]. It goes on until ctx ends,
+// and waits for a database that goes away.
 func (l *Log) Follow(ctx context.Context, f Filter, visit func(Record) error) error {
 	seen, err := l.list(ctx, f, visit)
 	for err == nil {
@@ -71,21 +73,31 @@ func (l *Log) Follow(ctx context.Context, f Filter, visit func(Record) error) er
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-time.After(100 * time.Millisecond):
-			seen, err = l.catchUp(ctx, f, seen, visit)
+		}
+		if seen, err = l.catchUp(ctx, f, seen, visit); errors.Is(err, store.ErrUnavailable) {
+			err = nil
 		}
 	}
 	return err
 }
 
-func (l *Log) catchUp(ctx context.Context, f Filter, seen int64, visit func(Record) error) (int64, error) {
+// catchUp returns how far it got, even if it fails.
+func (l *Log) catchUp(ctx context.Context, f Filter, seen store.Position, visit func(Record) error) (store.Position, error) {
 	const step = 1024
-	last, err := l.db.LastEntry(ctx)
-	for ; err == nil && seen < last; seen = min(seen+step, last) {
-		var calls []store.Call
-		calls, err = l.db.CallsSettled(ctx, seen, min(seen+step, last), f.Outcome == Started)
-		for _, c := range calls {
-			if err == nil && f.has(c) {
-				err = pass(c, visit)
+	ends, err := l.db.LastEntries(ctx)
+	for i, last := range ends {
+		if i == len(seen) {
+			seen = append(seen, 0)
+		}
+		for ; seen[i] < last; seen[i] = min(seen[i]+step, last) {
+			calls, err := l.db.CallsSettled(ctx, i+1, seen[i], min(seen[i]+step, last), f.Outcome == Started)
+			for _, c := range calls {
+				if err == nil && f.has(c) {
+					err = pass(c, visit)
+				}
+			}
+			if err != nil {
+				return seen, err
 			}
 		}
 	}

@@ -56,7 +56,7 @@ func TestFilters(t *testing.T) {
 		}
 		// A follower picks the same calls, but for the one that never ends.
 		var got []Record
-		_, err := l.catchUp(t.Context(), c.Filter, 0, func(r Record) error {
+		_, err := l.catchUp(t.Context(), c.Filter, nil, func(r Record) error {
 			got = append(got, r)
 			return nil
 		})
@@ -103,7 +103,7 @@ func TestFiltersByExitCodeSessionAndText(t *testing.T) {
 			t.Errorf("%+v lists %q, want %q", c.Filter, got, c.want)
 		}
 		var followed []Record
-		_, err := l.catchUp(t.Context(), c.Filter, 0, func(r Record) error {
+		_, err := l.catchUp(t.Context(), c.Filter, nil, func(r Record) error {
 			followed = append(followed, r)
 			return nil
 		})

@@ -10,9 +10,6 @@ import (
 	"github.com/mitten/mitten/internal/store"
 )
 
-// keptApprovals bounds the rows of one user, ended ones included.
-const keptApprovals = 1000
-
 const approvalsSchema = `
 CREATE TABLE approvals (
 	id      TEXT PRIMARY KEY,
@@ -47,6 +44,8 @@ END;
 `
 
 func (db *DB) Folder() string { return filepath.Dir(db.path) }
+
+func (db *DB) WatchApprovals(context.Context, func()) {}
 
 func (db *DB) ClaimApproval(ctx context.Context, a store.Approval, now time.Time) (found store.Approval, err error) {
 	err = db.write(ctx, func(tx *sql.Tx) error {
@@ -87,7 +86,7 @@ func leaveApproval(tx *sql.Tx, a store.Approval, now time.Time) error {
 			INSERT INTO approval_contents SELECT ?1, ?11 WHERE ?11 IS NOT NULL;
 			DELETE FROM approvals WHERE user = ?4 AND ended <> ''
 				AND rowid <= (SELECT rowid FROM approvals WHERE user = ?4 ORDER BY rowid DESC LIMIT 1 OFFSET ?12)`,
-			a.ID, a.Binding, a.Call, a.User, a.Session, a.Request, scopesJSON(a.Scopes), a.Expires.UnixMilli(), now.UnixMilli(), a.Awaited, a.Content, keptApprovals)
+			a.ID, a.Binding, a.Call, a.User, a.Session, a.Request, scopesJSON(a.Scopes), a.Expires.UnixMilli(), now.UnixMilli(), a.Awaited, a.Content, store.KeptApprovals)
 	}
 	if err != nil {
 		return err

@@ -53,7 +53,7 @@ type chain struct {
 	insert *sql.Stmt
 }
 
-func (db *DB) ReadChain(ctx context.Context, f func(store.Chain) error) error {
+func (db *DB) ReadChains(ctx context.Context, f func(store.Chain) error) error {
 	tx, err := db.sql.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
 	if err != nil {
 		return db.failure("read", err)
@@ -107,4 +107,13 @@ func (c *chain) walk(clauses string, visit func(store.Entry) bool) error {
 	return rows.Err()
 }
 
+func (c *chain) Holds(seq int64, hash string) (bool, error) {
+	return first(collect(context.Background(), c.tx, column[bool], "SELECT EXISTS (SELECT 1 FROM audit WHERE seq = ? AND hash = ?)", seq, hash))
+}
+
 func (c *chain) Head() *store.Head { return &c.head }
+func (c *chain) Name() string      { return "" }
+func (c *chain) Fence(string)      {}
+
+// Later has nothing to do, since a file never fails with [store.ErrUnavailable].
+func (db *DB) Later(func(context.Context) error) {}

@@ -2,7 +2,12 @@ package sqlite
 
 import (
 	"context"
+
+	"github.com/mitten/mitten/internal/store"
 )
+
+// WriteOldChains has nothing to do, since each call prunes the only chain.
+func (db *DB) WriteOldChains(context.Context, int64, func(store.Chain) error) error { return nil }
 
 func (c *chain) DeleteThrough(seq int64) error {
 	_, err := c.tx.ExecContext(context.Background(), "DELETE FROM audit WHERE seq <= ?", seq)

@@ -131,11 +131,11 @@ func clauses(f store.CallFilter, byTool bool) (from string, position [2]string, 
 		from += " AND c.tool IN (SELECT value FROM json_each(:tools))"
 	}
 	return from, position, []any{
-		sql.Named("asof", f.AsOf), sql.Named("outcome", f.Outcome), sql.Named("user", f.User), sql.Named("tools", tools),
+		sql.Named("asof", f.AsOf[0]), sql.Named("outcome", f.Outcome), sql.Named("user", f.User), sql.Named("tools", tools),
 	}
 }
 
-func (db *DB) CallsSettled(ctx context.Context, after, through int64, begun bool) ([]store.Call, error) {
+func (db *DB) CallsSettled(ctx context.Context, _ int, after, through int64, begun bool) ([]store.Call, error) {
 	return db.calls(ctx, callColumns+` FROM audit o CROSS JOIN audit c ON c.seq = o.call
 		LEFT JOIN audit e ON e.seq = o.seq AND e.kind = 'end'
 		WHERE o.seq > ? AND o.seq <= ? AND (o.outcome = '') = ? ORDER BY o.seq`, after, through, begun)
@@ -147,13 +147,15 @@ func (db *DB) calls(ctx context.Context, query string, args ...any) ([]store.Cal
 }
 
 func scanCall(rows *sql.Rows) (c store.Call, err error) {
+	c.Chain = 1
 	err = rows.Scan(&c.Seq, &c.Time, &c.User, &c.Tool, &c.Outcome, &c.Body, &c.EndBody)
 	return c, err
 }
 
-func (db *DB) LastEntry(ctx context.Context) (seq int64, err error) {
-	err = db.sql.QueryRowContext(ctx, "SELECT coalesce(max(seq), 0) FROM audit").Scan(&seq)
-	return seq, db.failure("read", err)
+func (db *DB) LastEntries(ctx context.Context) (store.Position, error) {
+	var seq int64
+	err := db.sql.QueryRowContext(ctx, "SELECT coalesce(max(seq), 0) FROM audit").Scan(&seq)
+	return store.Position{seq}, db.failure("read", err)
 }
 
 func (db *DB) CalledTools(ctx context.Context) (names []string, err error) {

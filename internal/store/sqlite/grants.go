@@ -25,9 +25,6 @@ CREATE TABLE grants (
 CREATE INDEX grants_by_age ON grants (given);
 `
 
-// maxGrantAge is when the grants go of a session that was never closed.
-const maxGrantAge = 90 * 24 * time.Hour
-
 func (db *DB) AddGrants(ctx context.Context, session string, scopes map[string]string, answer []byte, now time.Time) error {
 	return db.write(ctx, func(tx *sql.Tx) error { return addGrants(tx, session, scopesJSON(scopes), answer, now) })
 }
@@ -35,7 +32,7 @@ func (db *DB) AddGrants(ctx context.Context, session string, scopes map[string]s
 func addGrants(tx *sql.Tx, session string, scopes sql.NullString, answer []byte, now time.Time) error {
 	_, err := tx.Exec(`DELETE FROM grants WHERE given < ?1;
 		INSERT OR REPLACE INTO grants (session, key, scope, answer, given) SELECT ?2, key, value, ?3, ?4 FROM json_each(?5)`,
-		now.Add(-maxGrantAge).UnixMilli(), session, answer, now.UnixMilli(), scopes)
+		now.Add(-store.MaxGrantAge).UnixMilli(), session, answer, now.UnixMilli(), scopes)
 	if err != nil {
 		return err
 	}

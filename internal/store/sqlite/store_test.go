@@ -73,7 +73,7 @@ func TestManyOpenMigrateAndWriteAtOnce(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		if last, err := openIn(t, dir).LastEntry(t.Context()); last != 8 {
+		if last, err := openIn(t, dir).LastEntries(t.Context()); last[0] != 8 {
 			t.Fatalf("got %d entries and %v, want 8", last, err)
 		}
 	}
@@ -82,7 +82,7 @@ func TestManyOpenMigrateAndWriteAtOnce(t *testing.T) {
 func TestAFailedWriteLeavesNothing(t *testing.T) {
 	db, own := openIn(t, t.TempDir()), errors.New("no")
 	err := db.WriteChain(t.Context(), func(c store.Chain) error { return errors.Join(addEntry(c), own) })
-	if last, _ := db.LastEntry(t.Context()); !errors.Is(err, own) || last != 0 {
+	if last, _ := db.LastEntries(t.Context()); !errors.Is(err, own) || last[0] != 0 {
 		t.Errorf("got %v and %d entries", err, last)
 	}
 	succeed(t, db.WriteChain(t.Context(), addEntry))
