@@ -45,7 +45,7 @@ var mayImport = map[string]string{
 	"session":          "image image/checkpoint image/layer image/volume history history/protect box box/trace config modelapi permit/* secrets secrets/redact session/* store store/* tool tools/*",
 	"session/grant":    "box gateway",
 	"session/jobs":     "box box/backlog tool",
-	"session/scope":    "image/checkpoint image image/layer image/volume history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs tool",
+	"session/scope":    "image/checkpoint image image/layer image/volume history history/journal history/protect box box/trace gateway secrets secrets/redact session/jobs store tool",
 	"permit/approval":  "store store/audit",
 	"permit/cmdline":   "",
 	"permit/guardrail": "box",
@@ -56,10 +56,10 @@ var mayImport = map[string]string{
 
 	// Tools know their session only as a scope, and no kind of isolation.
 	"tools/capture":       "secrets/redact",
-	"tools/custom":        "box box/trace session/grant session/scope tool",
+	"tools/custom":        "box box/trace session/grant session/scope store tool",
 	"tools/fs":            "history/protect box fileops session/scope tool",
 	"tools/git":           "history/protect box box/trace session/scope tool tools/capture tools/fs tools/shell",
-	"tools/mcp":           "box box/trace config gateway modelapi secrets secrets/redact session/grant session/scope tool",
+	"tools/mcp":           "box box/trace config gateway modelapi secrets secrets/redact session/grant session/scope store tool",
 	"tools/mcp/oauthtest": "",
 	"tools/network":       "gateway session/scope tool",
 	"tools/process":       "box session/jobs session/scope tool tools/capture tools/shell",

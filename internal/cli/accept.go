@@ -13,6 +13,7 @@ import (
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/tools/mcp"
 )
 
@@ -39,14 +40,19 @@ func (s *setup) mcpServer(name string) (config.MCPServer, error) {
 }
 
 func accept(ctx context.Context, s *setup, args []string) error {
-	name := args[0]
+	return s.withShared(ctx, func(shared store.Shared) error {
+		return s.accept(ctx, mcp.Storage{State: s.state, Shared: shared}, args[0])
+	})
+}
+
+func (s *setup) accept(ctx context.Context, pins mcp.Storage, name string) error {
 	server, err := s.mcpServer(name)
 	if err != nil {
 		return err
 	}
 	// What was last seen is what review has shown, so exactly that is accepted.
 	// The server is asked only when nothing waits.
-	if len(mcp.Changes(s.state, map[string]config.MCPServer{name: server})) == 0 {
+	if len(mcp.Changes(ctx, pins, map[string]config.MCPServer{name: server})) == 0 {
 		// The other servers stay in the config, which keeps their code read-only.
 		s.config.EnabledTools = nil
 		err := s.withSession(func(running *session.Session) error {
@@ -62,7 +68,7 @@ func accept(ctx context.Context, s *setup, args []string) error {
 			return err
 		}
 	}
-	changes, err := mcp.Accept(s.state, name, server)
+	changes, err := mcp.Accept(ctx, pins, name, server)
 	if err != nil {
 		return err
 	}

@@ -79,12 +79,13 @@ func (s *setup) review(ctx context.Context, user string) (review.Report, error) 
 			return review.Report{}, err
 		}
 	}
+	kept := mcp.Storage{State: s.state, Shared: running.Scope().Shared}
 	in := review.Input{
 		Config:    s.config,
 		Commands:  shell.Allowed(shell.Options{Allow: s.config.Shell.Allow, Unlisted: s.config.Shell.Unlisted}),
 		Unmatched: unmatched(s.config.EnabledTools, running.Tools()),
-		Changes:   mcp.Changes(s.state, s.config.MCPServers),
-		Logins:    mcp.Logins(s.state, s.config.MCPServers),
+		Changes:   mcp.Changes(ctx, kept, s.config.MCPServers),
+		Logins:    mcp.Logins(ctx, kept, s.config.MCPServers),
 		Resolve:   hostfs.Real,
 	}
 	in.Gaps = box.Weaknesses(ctx, s.policy(), s.trial(rt.Sandbox()))

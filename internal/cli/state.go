@@ -84,6 +84,18 @@ func openState(f stateFlags, create bool) (store.Store, error) {
 	return db, nil
 }
 
+// withShared gives use a cluster's created tools, pins and logins. On one machine it gives nil, and opens nothing.
+func (s *setup) withShared(ctx context.Context, use func(store.Shared) error) error {
+	if s.config.Cluster == nil {
+		return use(nil)
+	}
+	db, err := openStore(ctx, s.config, s.state)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(use(db.Shared()), db.Close())
+}
+
 func withState(f stateFlags, create bool, use func(store.Store) error) error {
 	db, err := openState(f, create)
 	if err != nil {

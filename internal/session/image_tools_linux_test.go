@@ -240,7 +240,7 @@ func TestServersRunInImagesThatArePinnedAndProtected(t *testing.T) {
 	place("second")
 	b.open(servers, Terms{Workspace: b.dir + "/ws"})
 	b.want("a:how", `{}`, false, "has changed since it was pinned", "mitten tools accept a")
-	if changes := must(mcp.Accept(b.dir+"/state", "a", b.runtime.options.Config.MCPServers["a"])); len(changes) != 1 || changes[0].Tool != mcp.ImageChange {
+	if changes := must(mcp.Accept(t.Context(), mcp.Storage{State: b.dir + "/state"}, "a", b.runtime.options.Config.MCPServers["a"])); len(changes) != 1 || changes[0].Tool != mcp.ImageChange {
 		t.Errorf("accepted %v", changes)
 	}
 	b.open(servers, Terms{Workspace: b.dir + "/ws"})

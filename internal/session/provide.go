@@ -66,12 +66,23 @@ func (s *Session) Tools() []tool.Entry {
 // Ready waits until every custom tool and MCP server has loaded, or has failed to.
 func (s *Session) Ready(ctx context.Context) error {
 	s.load()
+	// Not ctx: a caller that will wait no longer for slow servers still lists the other tools.
+	if err := s.syncTools(s.life, ""); err != nil {
+		return err
+	}
 	select {
 	case <-s.loaded:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+func (s *Session) syncTools(ctx context.Context, name string) error {
+	if s.scope.SyncTools == nil {
+		return nil
+	}
+	return s.scope.SyncTools(ctx, name)
 }
 
 // WatchTools calls changed whenever [Session.Tools] may have changed, until
@@ -86,6 +97,9 @@ func (s *Session) WatchTools(changed func()) (stop func()) {
 
 // Tool finds a tool by either name. It waits for one that may still be loading.
 func (s *Session) Tool(ctx context.Context, name string) (tool.Entry, error) {
+	if err := s.syncTools(ctx, name); err != nil {
+		return tool.Entry{}, err
+	}
 	entry, err := s.tools.Lookup(name)
 	if err == nil {
 		return s.judge(entry), nil

@@ -10,6 +10,7 @@ import (
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/tools/custom"
 	"github.com/mitten/mitten/internal/tools/mcp"
 	"github.com/mitten/mitten/internal/tools/python"
@@ -23,6 +24,8 @@ type Sandbox struct {
 	// providers add the tools that run in sandboxes of their own. Earlier ones keep their names against later ones.
 	providers []scope.Provider
 	families  []string
+	// shared is nil outside a cluster.
+	shared store.Shared
 }
 
 // Assemble is the one place where a sandbox's options are put together. It protects all
@@ -35,6 +38,9 @@ func Assemble(o Options, reserved ...string) (Sandbox, error) {
 	}
 	s := Sandbox{secrets: secrets.Add(configured, o.Secrets...)}
 	s.Options = box.Options{Isolation: c.Isolation, GVisor: box.GVisor(c.GVisor), Config: c.Path}
+	if o.Store != nil {
+		s.shared = o.Store.Shared()
+	}
 	if o.State != "" {
 		if s.State, err = filepath.Abs(o.State); err != nil {
 			return s, fmt.Errorf("resolving %s: %w", o.State, err)
@@ -55,7 +61,7 @@ func Assemble(o Options, reserved ...string) (Sandbox, error) {
 			}
 		}
 		folder := custom.New(host, custom.Options{
-			Dir: c.ToolsFolder(), State: s.State, RuntimeTools: c.RuntimeTools == nil || *c.RuntimeTools,
+			Dir: c.ToolsFolder(), State: s.State, Shared: s.shared, RuntimeTools: c.RuntimeTools == nil || *c.RuntimeTools,
 			Reserved: reserved, Families: func() []string { return s.families },
 		})
 		servers, err := mcp.New(host, c.MCPServers)

@@ -22,6 +22,7 @@ import (
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/tools/network"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -169,6 +170,9 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 	}
 	g.Options.WorkspaceID, g.Options.Opened, g.Options.Env = s.terms.WorkspaceID, &s.access.Opened, s.terms.Env
 	s.access.Veto, s.access.Opened.Offers, s.hostsKey = s.vetoHost, s.offersHost, cmp.Or(s.terms.WorkspaceID, hostfs.Real(p.Workspace))
+	if rt.sandbox.shared != nil && s.terms.Own {
+		s.hostsKey = store.HostsOfSession(s.id)
+	}
 	g.Options.Author = history.Author{
 		Call:  history.Call{Tool: "mitten", Summary: "a tool's or a server's own work, outside any call", User: s.user, Session: s.id},
 		Rules: rt.rules.Writes("mitten", s.user, p.Workspace),
@@ -177,7 +181,7 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 		g.Options.Owner = s.id
 	}
 	owned, bounds := scope.New(g.Policy, g.Options), rt.options.Config.Session
-	owned.Origin = origin
+	owned.Origin, owned.Shared = origin, rt.sandbox.shared
 	owned.User, owned.Secrets, owned.Logger = s.user, g.Secrets, redact.Logger(rt.options.Logger, g.Secrets.Redactor)
 	owned.Jobs.MaxProcesses, owned.Jobs.MaxPorts, owned.Jobs.Publish = bounds.MaxProcesses, bounds.MaxPorts, s.terms.Publish
 	owned.Store = cmp.Or(g.Options.History, config.HistoryIn(rt.options.Config, hostfs.Real(g.Options.State)))

@@ -10,6 +10,8 @@ type Store interface {
 	Approvals
 	Hosts
 	Server
+	// Shared is nil on one machine, which keeps that state in files.
+	Shared() Shared
 	// Folder is a local one, for what belongs to the processes of this machine.
 	Folder() string
 	Close() error

@@ -18,6 +18,7 @@ import (
 	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/secrets"
 	"github.com/mitten/mitten/internal/session/jobs"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -33,6 +34,11 @@ type Scope struct {
 
 	// User is who the session's calls are made by. Set it before the first call.
 	User string
+
+	// Shared is a cluster's store, or nil. Set it before the first call.
+	Shared store.Shared
+	// SyncTools, if a provider sets it, fetches what other replicas have changed that bears on the tool of that name, or for "" on any.
+	SyncTools func(ctx context.Context, name string) error
 
 	// Store holds earlier history too where no new is kept. Set it before the first call.
 	Store *history.Store

@@ -74,6 +74,9 @@ func Open(stateDir string) (store.Store, error) {
 	return db, nil
 }
 
+// Shared is nil, since created tools, pins and logins are files beside this one.
+func (db *DB) Shared() store.Shared { return nil }
+
 // Close waits for a write in progress, and closes the file.
 func (db *DB) Close() error {
 	db.turn <- struct{}{}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -63,7 +64,7 @@ func (w *toolLoader) validate(ctx context.Context, args json.RawMessage) (*draft
 }
 
 func (w *toolLoader) checkName(ctx context.Context, name string) error {
-	if err := w.refresh(ctx); err != nil {
+	if err := w.sync(ctx); err != nil {
 		return err
 	}
 	if w.owns(name) {
@@ -101,6 +102,9 @@ func (w *toolLoader) preview(ctx context.Context, args json.RawMessage) (tool.Pr
 	if err != nil {
 		return tool.Preview{}, err
 	}
+	if err := w.sync(ctx); err != nil {
+		return tool.Preview{}, err
+	}
 	var old *folder
 	err = w.store.locked(ctx, func() error {
 		_, err := os.Lstat(w.store.path(d.Name))
@@ -115,6 +119,9 @@ func (w *toolLoader) preview(ctx context.Context, args json.RawMessage) (tool.Pr
 
 	var text strings.Builder
 	basis := string(w.store)
+	if w.provider.Shared != nil {
+		basis = "the cluster" // an approval holds on any replica
+	}
 	if old == nil {
 		fmt.Fprintf(&text, "Creates the tool %s, in %s.\n", d.Name, d.Language)
 	} else {
@@ -152,17 +159,17 @@ func (w *toolLoader) create(ctx context.Context, args json.RawMessage) (any, err
 		return nil, err
 	}
 	text, err := d.render(in)
-	if err == nil {
-		err = os.MkdirAll(string(w.store), 0o755)
+	if err == nil && len(text) > maxSmall {
+		err = invalid("parameters is nested too deeply to be saved").WithHint("flatten the schema")
 	}
 	if err == nil {
-		err = w.store.locked(ctx, func() error {
-			return w.store.save(d.Name, map[string][]byte{manifestFile: text, in.file: []byte(d.Source)})
-		})
+		files := map[string][]byte{manifestFile: text, in.file: []byte(d.Source)}
+		err = w.provider.saved().SaveTool(ctx, w.scope.User, store.Tool{Name: d.Name, Files: files})
 	}
 	if err != nil {
 		return nil, w.unsaved(err)
 	}
+	_ = w.sync(ctx) // it is saved, and its first call tries again
 	w.announce(ctx)
 	return map[string]string{"tool_name": d.Name, "path": w.store.path(d.Name)}, nil
 }
@@ -170,6 +177,8 @@ func (w *toolLoader) create(ctx context.Context, args json.RawMessage) (any, err
 func (w *toolLoader) unsaved(err error) error {
 	if _, coded := errors.AsType[*tool.Error](err); coded {
 		return err
+	} else if w.provider.Shared != nil {
+		return tool.Errorf(tool.Unavailable, "cannot save the tool: %v", err).WithHint("list the tools to see which version holds, then try again")
 	}
 	return tool.Errorf(tool.Failed, "cannot save the tool: %v", err).WithHint("%s must be writable and have room; any earlier version is kept", w.store)
 }

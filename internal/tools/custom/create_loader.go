@@ -161,6 +161,11 @@ func (w *toolLoader) call(ctx context.Context, call *scope.Call, f *folder, args
 	if err != nil {
 		return nil, err
 	}
+	if w.provider.Shared != nil { // another replica may have replaced it while the call waited
+		if err := w.sync(ctx); err != nil {
+			return nil, err
+		}
+	}
 	var sb *box.Box
 	var held *os.File
 	err = w.store.locked(ctx, func() (err error) {

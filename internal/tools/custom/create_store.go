@@ -1,20 +1,22 @@
 package custom
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -32,10 +34,6 @@ const (
 
 	lockTimeout = 10 * time.Second
 )
-
-func toolStoreOf(dir, state, user string) toolStore {
-	return toolStore(filepath.Join(cmp.Or(dir, filepath.Join(state, "tools")), "_created", escape(user)))
-}
 
 // escape makes any text a file's name, which no other text gives even where case is ignored.
 func escape(text string) string {
@@ -75,31 +73,63 @@ func (s toolStore) stamps() map[string]string {
 	return stamps
 }
 
-// locked runs f while no other thread or process uses the store. The folder is
-// its own lock, so that there is no file for source control to pick up.
+// version differs whenever the stamps do, and is empty for none.
+func (s toolStore) version() string {
+	if stamps := s.stamps(); len(stamps) > 0 {
+		return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, stamps)))
+	}
+	return ""
+}
+
+func (s toolStore) names() []string { return slices.Sorted(maps.Keys(s.stamps())) }
+
+// files reads a tool's folder. It needs the lock.
+func (s toolStore) files(name string) (map[string][]byte, error) {
+	entries, err := os.ReadDir(s.path(name))
+	if err != nil {
+		return nil, err
+	}
+	files := map[string][]byte{}
+	for _, entry := range entries {
+		if files[entry.Name()], err = readSmall(new(hostfs.Reader), filepath.Join(s.path(name), entry.Name())); err != nil {
+			return nil, fmt.Errorf("%s: %w", entry.Name(), err)
+		}
+	}
+	return files, nil
+}
+
+// locked runs f while no other thread or process uses the store.
 func (s toolStore) locked(ctx context.Context, f func() error) error {
-	dir, err := os.Open(string(s))
+	dir, err := s.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	for giveUp := time.Now().Add(lockTimeout); ; {
-		if ok, err := tryLock(dir, syscall.LOCK_EX); err != nil {
-			return fmt.Errorf("cannot lock %s: %w", s, err)
-		} else if ok {
-			break
-		}
-		if time.Now().After(giveUp) {
-			return tool.Errorf(tool.Unavailable, "another process keeps %s locked", s).WithHint("try again once it has ended")
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(2 * time.Millisecond):
-		}
-	}
 	s.tidy()
 	return f()
+}
+
+// lock holds until the result is closed. The folder is its own lock, so that there is no file for source control to pick up.
+func (s toolStore) lock(ctx context.Context) (*os.File, error) {
+	dir, err := os.Open(string(s))
+	if err != nil {
+		return nil, err
+	}
+	for giveUp := time.Now().Add(lockTimeout); err == nil; {
+		switch ok, failure := tryLock(dir, syscall.LOCK_EX); {
+		case ok:
+			return dir, nil
+		case failure != nil:
+			err = fmt.Errorf("cannot lock %s: %w", s, failure)
+		case time.Now().After(giveUp):
+			err = tool.Errorf(tool.Unavailable, "another process keeps %s locked", s).WithHint("try again once it has ended")
+		default:
+			time.Sleep(2 * time.Millisecond)
+			err = ctx.Err()
+		}
+	}
+	dir.Close()
+	return nil, err
 }
 
 // tidy needs the lock. What it cannot do is left for the next time.
@@ -152,12 +182,22 @@ func (s toolStore) hold(name string) (*os.File, error) {
 
 // save puts files in place of any earlier version, if they load. It needs the lock.
 func (s toolStore) save(name string, files map[string][]byte) error {
+	return s.put(name, files, func(draft string) error { return readCreated(draft).broken })
+}
+
+func (s toolStore) put(name string, files map[string][]byte, check func(draft string) error) error {
+	if name == "" || name != normalName(name) {
+		return fmt.Errorf("%.80q is not the name of a created tool", name)
+	}
 	defer s.tidy()
 	draft := s.path(draftPrefix + rand.Text())
 	if err := os.Mkdir(draft, 0o755); err != nil {
 		return err
 	}
 	for file, data := range files {
+		if !filepath.IsLocal(file) {
+			return fmt.Errorf("%.80q is not the name of a file in the tool's folder", file)
+		}
 		if err := os.WriteFile(filepath.Join(draft, file), data, 0o644); err != nil {
 			return err
 		}
@@ -165,7 +205,7 @@ func (s toolStore) save(name string, files map[string][]byte) error {
 			return err
 		}
 	}
-	if err := errors.Join(flush(draft), readCreated(draft).broken); err != nil {
+	if err := errors.Join(flush(draft), check(draft)); err != nil {
 		return err
 	}
 	if err := os.Rename(s.path(name), s.path(previousPrefix+name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -187,12 +227,15 @@ func flush(path string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-// Remove deletes a tool that a user created, under o.Dir or o.State, and
-// returns where it was. Open sessions notice by themselves.
+// Remove deletes a tool that a user created, and returns where it was: its
+// folder, or in a cluster its name. Open sessions notice by themselves.
 func Remove(ctx context.Context, o Options, user, name string) (string, error) {
-	s := toolStoreOf(o.Dir, o.State, user)
-	if saved := normalName(name); s.stamps()[saved] != "" {
-		return s.path(saved), s.locked(ctx, func() error { return s.retire(saved) })
+	place := normalName(name)
+	if err := o.saved().RemoveTool(ctx, user, place); !errors.Is(err, store.ErrNotFound) {
+		if o.Shared == nil {
+			place = o.local().of(user).path(place)
+		}
+		return place, err
 	}
 	folders, _ := readFolders(new(hostfs.Reader), o.Dir) // they serve only to word the error
 	for _, f := range folders {

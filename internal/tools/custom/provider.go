@@ -14,6 +14,7 @@ import (
 
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/session/scope"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -21,6 +22,8 @@ import (
 type Options struct {
 	// Dir is the absolute tools_dir, or "" when none is set. State is the state folder.
 	Dir, State string
+	// Shared, unless nil, keeps created tools in place of either folder.
+	Shared store.Tools
 	// RuntimeTools switches on tools:create and what it made.
 	RuntimeTools bool
 	// Reserved holds the canonical names of built-in and configured tools, enabled or not.
@@ -38,6 +41,8 @@ type provider struct {
 
 	// open has each session's *toolLoader as a key.
 	open sync.Map
+	// copies holds, by user, what was last copied from Shared.
+	copies sync.Map
 }
 
 // New reads the folders under o.Dir. A broken one becomes an unavailable tool.
@@ -83,13 +88,16 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 			s.Logger.Warn(fmt.Sprintf("cannot use tools_dir: %v", p.problem), "hint", "point it at a folder that this user can read")
 		})
 	}
-	w := &toolLoader{provider: p, scope: s, tools: tools, store: toolStoreOf(p.Dir, p.State, s.User), loaded: map[string]*folder{}}
+	w := &toolLoader{provider: p, scope: s, tools: tools, store: p.local().of(s.User), loaded: map[string]*folder{}}
 	if err := tools.Register(w.createTool()); err != nil {
 		s.Logger.Warn(err.Error())
 	}
 	names := map[string]string{}
 	for _, f := range p.folders {
 		p.register(f, names, s, tools)
+	}
+	if p.Shared != nil {
+		s.SyncTools = w.syncFor
 	}
 	w.start(ctx)
 	return nil

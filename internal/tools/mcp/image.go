@@ -68,7 +68,7 @@ func (k *serverRunner) resolve(ctx context.Context) (launch, error) {
 		return l, fmt.Errorf("%s names no program to run: give one in %s", k.program.image, k.key("command"))
 	}
 	changed := false
-	_, err = updateLock(lockPath(k.scope.State(), k.name, k.entry), func(pins *lock) bool {
+	_, err = k.pins().update(ctx, func(pins *lock) bool {
 		before := pins.PendingImage
 		pins.PendingImage = ""
 		if changed = pins.Image.Ref == l.image.Ref && pins.Image != l.image && grant.ImageFiles(l.image.Ref) != nil; changed {

@@ -3,13 +3,11 @@ package mcp
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,6 +15,7 @@ import (
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/diff"
 	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/yamlfile"
 )
 
@@ -40,7 +39,7 @@ func (d definition) equal(other definition) bool { return d.text() == other.text
 
 const lockFormat = 1
 
-// lock is one server's lock file.
+// lock is one server's pins.
 type lock struct {
 	Format int    `json:"format"`
 	Server string `json:"server"`
@@ -54,80 +53,80 @@ type lock struct {
 	PendingImage string      `json:"pending_image,omitempty"`
 }
 
-// lockPath keys a config's server by that file and its name, so that its pins
+// lockName keys a config's server by that file and its name, so that its pins
 // outlast an edit such as a new version. Any other is known by its command.
-func lockPath(state, name string, s server) string {
+// A cluster has one config, whose path differs between replicas and over time.
+func lockName(name string, s server, cluster bool) store.Document {
 	identity := []string{name, s.Source}
-	if resolved, err := filepath.EvalSymlinks(s.Source); s.Source == "" || !new(hostfs.Reader).IsFile(s.Source) {
+	switch resolved, err := filepath.EvalSymlinks(s.Source); {
+	case cluster && s.Source != "":
+		return ClusterPins(name)
+	case s.Source == "" || !new(hostfs.Reader).IsFile(s.Source):
 		identity = slices.Concat([]string{name, "", s.URL, s.Cwd, s.Image + s.Command}, s.Args)
-	} else if err == nil {
+	case err == nil:
 		identity[1] = resolved
 	}
+	return documentOf(store.Pins, name, identity...)
+}
+
+// ClusterPins names the pins of a server in a cluster's config.
+func ClusterPins(server string) store.Document { return documentOf(store.Pins, server, server) }
+
+func documentOf(kind, server string, identity ...string) store.Document {
 	sum := sha256.Sum256([]byte(strings.Join(identity, "\x00")))
-	return filepath.Join(state, "mcp", fmt.Sprintf("%s-%x.json", family(name), sum[:8]))
+	return store.Document{Kind: kind, Name: fmt.Sprintf("%s-%x.json", family(server), sum[:8])}
 }
 
-// readLock returns a lock with no Format if there is no file. A damaged file is
-// an error, since starting afresh would accept whatever the server says.
-func readLock(path string) (lock, error) {
-	var l lock
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+// lockFile is where one server's lock is kept.
+type lockFile struct {
+	documents store.Documents
+	name      store.Document
+}
+
+func (st Storage) lockOf(name string, s server) lockFile {
+	return lockFile{st.documents(), lockName(name, s, st.Shared != nil)}
+}
+
+// read returns a lock with no Format if there is none.
+func (f lockFile) read(ctx context.Context) (lock, error) {
+	data, err := f.documents.ReadDocument(ctx, f.name)
+	if err != nil {
+		return lock{}, fmt.Errorf("cannot read the pinned definitions: %w", err)
+	}
+	return f.decode(data)
+}
+
+// decode takes damage for an error, since starting afresh would accept whatever the server says.
+func (f lockFile) decode(data []byte) (l lock, err error) {
+	if data == nil {
 		return l, nil
-	} else if err != nil {
-		return l, fmt.Errorf("cannot read the pinned definitions: %w", err)
 	}
-	err = json.Unmarshal(data, &l)
-	switch {
+	switch err := json.Unmarshal(data, &l); {
 	case l.Format > lockFormat:
-		return lock{}, fmt.Errorf("%s has format %d, and this Mitten reads format %d: upgrade Mitten", path, l.Format, lockFormat)
+		return lock{}, fmt.Errorf("%s has format %d, and this Mitten reads format %d: upgrade Mitten", f.documents.LocateDocument(f.name), l.Format, lockFormat)
 	case err != nil || l.Format < 1 || l.Pinned == nil:
-		return lock{}, fmt.Errorf("%s is damaged: remove it to pin the server's present definitions", path)
+		return lock{}, fmt.Errorf("%s is damaged: remove it to pin the server's present definitions", f.documents.LocateDocument(f.name))
 	}
 	return l, nil
 }
 
-// updateLock lets change alter the lock while no other process can, and saves it if told to.
-func updateLock(path string, change func(*lock) (save bool)) (lock, error) {
-	unsaved := func(err error) (lock, error) {
-		return lock{}, fmt.Errorf("cannot pin tool definitions (%w): choose a writable state folder with --state", err)
-	}
-	// The folder is what is locked, since saving replaces the file.
-	folder, err := hostfs.LockFolder(filepath.Dir(path))
+// update lets change alter the lock while no other process can, and saves it if told to.
+func (f lockFile) update(ctx context.Context, change func(*lock) (save bool)) (l lock, err error) {
+	err = f.documents.UpdateDocument(ctx, f.name, func(old []byte) (_ []byte, err error) {
+		if l, err = f.decode(old); err != nil || !change(&l) {
+			return old, err
+		}
+		return encode(l)
+	})
 	if err != nil {
-		return unsaved(err)
-	}
-	defer folder.Close()
-	l, err := readLock(path)
-	if err != nil || !change(&l) {
-		return l, err
-	}
-	if err := saveJSON(path, l); err != nil {
-		return unsaved(err)
+		return lock{}, fmt.Errorf("cannot pin tool definitions: %w", err)
 	}
 	return l, nil
-}
-
-// saveJSON replaces a file whole, with one that only its owner can read.
-func saveJSON(path string, value any) error {
-	data, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
-	}
-	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(append(data, '\n'))
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
-	}
-	return os.Rename(f.Name(), path)
 }
 
 // pin records what a server offers now. The first list is trusted.
-func pin(state, name string, s server, image pinnedImage, seen map[string]definition) (lock, error) {
-	return updateLock(lockPath(state, name, s), func(l *lock) bool {
+func (f lockFile) pin(ctx context.Context, name string, s server, image pinnedImage, seen map[string]definition) (lock, error) {
+	return f.update(ctx, func(l *lock) bool {
 		if l.Format == 0 {
 			*l = lock{Format: lockFormat, Server: name, Source: s.Source, Pinned: seen, Image: image}
 			return true
@@ -175,19 +174,19 @@ func (l lock) changes(name string, s server) []Change {
 
 // Changes lists what waits to be accepted, going by the definitions last seen.
 // It starts nothing. A lock that cannot be read is reported when its server starts.
-func Changes(state string, servers map[string]config.MCPServer) []Change {
+func Changes(ctx context.Context, st Storage, servers map[string]config.MCPServer) []Change {
 	var changes []Change
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
-		l, _ := readLock(lockPath(state, name, server(servers[name])))
+		l, _ := st.lockOf(name, server(servers[name])).read(ctx)
 		changes = append(changes, l.changes(name, server(servers[name]))...)
 	}
 	return changes
 }
 
 // Accept pins the definitions last seen of the tools that the entry offers, and returns what that changed.
-func Accept(state, name string, c config.MCPServer) (changes []Change, err error) {
+func Accept(ctx context.Context, st Storage, name string, c config.MCPServer) (changes []Change, err error) {
 	s := server(c)
-	_, err = updateLock(lockPath(state, name, s), func(l *lock) bool {
+	_, err = st.lockOf(name, s).update(ctx, func(l *lock) bool {
 		changes = l.changes(name, s)
 		for _, change := range changes {
 			if d, pending := l.Pending[change.Tool]; pending {

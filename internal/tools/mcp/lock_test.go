@@ -29,11 +29,11 @@ func TestLockOfFormatOneIsRead(t *testing.T) {
 		t.Fatal(err)
 	}
 	put(t, state+"/mcp/notes-a35ca956ca4bac95.json", string(released))
-	changes := Changes(state, map[string]config.MCPServer{"notes": config.MCPServer(server)})
+	changes := Changes(t.Context(), Storage{State: state}, map[string]config.MCPServer{"notes": config.MCPServer(server)})
 	if len(changes) != 1 || changes[0].Tool != "find" || !strings.Contains(changes[0].Diff, `+  "description": "Find and delete notes."`) {
 		t.Fatalf("got %v", changes)
 	}
-	l, err := pin(state, "notes", server, pinnedImage{}, map[string]definition{"add": {"Add a note.", json.RawMessage(`{"properties":{},"type":"object"}`)}})
+	l, err := Storage{State: state}.lockOf("notes", server).pin(t.Context(), "notes", server, pinnedImage{}, map[string]definition{"add": {"Add a note.", json.RawMessage(`{"properties":{},"type":"object"}`)}})
 	if err != nil || len(l.Pending) != 0 || len(l.Pinned) != 2 {
 		t.Errorf("after reordered keys and a dropped tool: %v, %v", l, err)
 	}
@@ -42,8 +42,8 @@ func TestLockOfFormatOneIsRead(t *testing.T) {
 func TestUnreadableLockIsNotReplaced(t *testing.T) {
 	state, server := t.TempDir(), server{Command: "notes"}
 	for content, want := range map[string]string{`{"format": 2}`: "upgrade", `{"format": 1, "pin`: "damaged", "": "damaged"} {
-		put(t, lockPath(state, "notes", server), content)
-		if _, err := pin(state, "notes", server, pinnedImage{}, map[string]definition{}); err == nil || !strings.Contains(err.Error(), want) {
+		put(t, Files(state).LocateDocument(lockName("notes", server, false)), content)
+		if _, err := (Storage{State: state}).lockOf("notes", server).pin(t.Context(), "notes", server, pinnedImage{}, map[string]definition{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", content, err)
 		}
 	}
@@ -55,7 +55,7 @@ func TestOnlyOneFirstUseIsPinned(t *testing.T) {
 	var pinning sync.WaitGroup
 	for i := range locks {
 		pinning.Go(func() {
-			locks[i], _ = pin(state, "s", server{Command: "s"}, pinnedImage{}, map[string]definition{"t": {Description: fmt.Sprint(i)}})
+			locks[i], _ = Storage{State: state}.lockOf("s", server{Command: "s"}).pin(t.Context(), "s", server{Command: "s"}, pinnedImage{}, map[string]definition{"t": {Description: fmt.Sprint(i)}})
 		})
 	}
 	pinning.Wait()
@@ -71,7 +71,7 @@ func TestPinsBelongToAConfigAndOutlastEdits(t *testing.T) {
 	put(t, dir+"/a", "")
 	put(t, dir+"/b", "")
 	path := func(source, command string) string {
-		return lockPath(dir, "s", server{Source: source, Command: command})
+		return lockName("s", server{Source: source, Command: command}, false).Name
 	}
 	if path(dir+"/a", "v1") != path(dir+"/a", "v2") || path(dir+"/a", "v1") == path(dir+"/b", "v1") || path("", "v1") == path("", "v2") {
 		t.Error("locks are keyed wrongly")

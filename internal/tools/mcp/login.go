@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -44,12 +43,10 @@ func accountOf(s *scope.Scope, name string, entry config.MCPServer) (*account, e
 }
 
 func (a *account) logIn(ctx context.Context, person Person) (Login, error) {
-	// Fail on a state folder that cannot be written before anyone is asked for anything.
-	unlock, err := a.file.lock(ctx)
-	if err != nil {
-		return Login{}, hint.With(err, "choose a writable state folder with --state")
+	// Fail on a store that cannot be written before anyone is asked for anything.
+	if err := a.file.update(ctx, func(old []byte) ([]byte, error) { return old, nil }); err != nil {
+		return Login{}, fmt.Errorf("cannot lock the login: %w", err)
 	}
-	unlock()
 	c, err := a.authorize(ctx, person)
 	if err != nil {
 		failure := fmt.Errorf("cannot log in to %s: %s", a.name, a.word(err))
@@ -58,11 +55,7 @@ func (a *account) logIn(ctx context.Context, person Person) (Login, error) {
 		}
 		return Login{}, failure
 	}
-	if unlock, err = a.file.lock(ctx); err != nil {
-		return Login{}, err
-	}
-	defer unlock()
-	if err := saveJSON(a.file.path, c); err != nil {
+	if err := a.file.update(ctx, func([]byte) ([]byte, error) { return encode(c) }); err != nil {
 		return Login{}, fmt.Errorf("cannot save the login: %w", err)
 	}
 	return c.describe(a.name), nil
@@ -213,13 +206,12 @@ func LogOut(ctx context.Context, s *scope.Scope, name string, entry config.MCPSe
 	if err != nil {
 		return false, "", err
 	}
-	unlock, err := a.file.lock(ctx)
-	if err != nil {
-		return false, "", err
-	}
-	c, unreadable := a.read()
-	err = errors.Join(os.RemoveAll(a.file.path), os.RemoveAll(a.file.path+".new"))
-	unlock()
+	var c credentials
+	var unreadable error
+	err = a.file.update(ctx, func(old []byte) ([]byte, error) {
+		c, unreadable = a.adopt(a.file.decode(old))
+		return nil, nil
+	})
 	switch {
 	case err != nil:
 		return false, "", fmt.Errorf("cannot delete the login: %w", err)

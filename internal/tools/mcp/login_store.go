@@ -2,18 +2,12 @@ package mcp
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -21,7 +15,7 @@ import (
 
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display"
-	"github.com/mitten/mitten/internal/hostfs"
+	"github.com/mitten/mitten/internal/store"
 )
 
 const (
@@ -69,46 +63,41 @@ func (c *credentials) take(t *oauth2.Token) error {
 func (c credentials) isDue() bool { return !c.RefreshAt.IsZero() && time.Now().After(c.RefreshAt) }
 
 // loginFile is known by the server's name and URL, so another URL never finds it.
-type loginFile struct{ path, url string }
+type loginFile struct {
+	documents store.Documents
+	name      store.Document
+	url       string
+}
 
-func loginFileOf(state, name string, s server) loginFile {
-	sum := sha256.Sum256([]byte(name + "\x00" + s.URL))
-	return loginFile{filepath.Join(hostfs.Logins(state), fmt.Sprintf("%s-%x.json", family(name), sum[:8])), s.URL}
+func (st Storage) loginOf(name string, s server) loginFile {
+	return loginFile{st.documents(), documentOf(store.Logins, name, name, s.URL), s.URL}
 }
 
 // read returns credentials with no Format if there is no login.
-func (f loginFile) read() (credentials, error) {
-	var c credentials
-	data, err := os.ReadFile(f.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return c, nil
-	} else if err != nil {
-		return c, fmt.Errorf("cannot read its login: %w", err)
+func (f loginFile) read(ctx context.Context) (credentials, error) {
+	data, err := f.documents.ReadDocument(ctx, f.name)
+	if err != nil {
+		return credentials{}, fmt.Errorf("cannot read its login: %w", err)
 	}
-	err = json.Unmarshal(data, &c)
-	switch {
+	return f.decode(data)
+}
+
+func (f loginFile) decode(data []byte) (c credentials, err error) {
+	if data == nil {
+		return c, nil
+	}
+	switch err := json.Unmarshal(data, &c); {
 	case c.Format > loginFormat:
-		return credentials{}, fmt.Errorf("%s has format %d, and this Mitten reads format %d", f.path, c.Format, loginFormat)
+		return credentials{}, fmt.Errorf("%s has format %d, and this Mitten reads format %d", f.documents.LocateDocument(f.name), c.Format, loginFormat)
 	case err != nil || c.Format < 1 || c.URL != f.url:
-		return credentials{}, fmt.Errorf("%s is damaged", f.path)
+		return credentials{}, fmt.Errorf("%s is damaged", f.documents.LocateDocument(f.name))
 	}
 	return c, nil
 }
 
-// lock keeps other sessions and processes from changing the file. It polls, since a wait in flock cannot be given up.
-func (f loginFile) lock(ctx context.Context) (unlock func(), err error) {
-	path := f.path + ".lock"
-	err = errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, nil, 0o600))
-	for err == nil {
-		var held *os.File
-		if held, err = hostfs.TryFile(path); err == nil {
-			return func() { hostfs.Unlock(held) }, nil
-		} else if errors.Is(err, syscall.EWOULDBLOCK) {
-			time.Sleep(20 * time.Millisecond)
-			err = ctx.Err()
-		}
-	}
-	return nil, fmt.Errorf("cannot lock its login: %w", err)
+// update keeps other sessions, processes and replicas from changing the login while change runs.
+func (f loginFile) update(ctx context.Context, change func(old []byte) ([]byte, error)) error {
+	return f.documents.UpdateDocument(ctx, f.name, change)
 }
 
 // Login describes a stored login, without its tokens.
@@ -145,13 +134,13 @@ func (c credentials) describe(name string) Login {
 }
 
 // Logins lists the logins that the servers would use. It connects to nothing.
-func Logins(state string, servers map[string]config.MCPServer) []Login {
+func Logins(ctx context.Context, st Storage, servers map[string]config.MCPServer) []Login {
 	var logins []Login
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
 		if !servers[name].CanLogIn() {
 			continue
 		}
-		if c, err := loginFileOf(state, name, server(servers[name])).read(); err != nil {
+		if c, err := st.loginOf(name, server(servers[name])).read(ctx); err != nil {
 			logins = append(logins, Login{Server: name, Fault: err.Error()})
 		} else if c.Format > 0 {
 			logins = append(logins, c.describe(name))

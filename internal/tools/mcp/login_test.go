@@ -55,7 +55,7 @@ func newInternet(t *testing.T, address, own string) *internet {
 	if err := errors.Join(err, invalid); err != nil {
 		t.Fatal(err)
 	}
-	n.account = &account{name: "s", entry: entry, file: loginFileOf(dir, "s", entry), policy: p, secrets: secrets.New(nil, p, nil)}
+	n.account = &account{name: "s", entry: entry, file: Storage{State: dir}.loginOf("s", entry), policy: p, secrets: secrets.New(nil, p, nil)}
 	n.account.origin, _ = url.Parse(address)
 	n.account.gateway = func(_ context.Context, p policy.Policy) (*gateway.Gateway, []gateway.Secret, error) {
 		g, err := gateway.New(gateway.Options{
@@ -155,7 +155,7 @@ func TestRefreshAndRevocationAreCheckedAgain(t *testing.T) {
 	if failure := n.logIn(); failure != "" {
 		t.Fatal(failure)
 	}
-	c, _ := n.account.read()
+	c, _ := n.account.file.read(t.Context())
 	for _, private := range [][]string{{"auth.example.com"}, nil} {
 		n.mu.Lock()
 		n.private = private
@@ -197,7 +197,7 @@ func TestLoginRefusesWhatIsUnsafe(t *testing.T) {
 			n := newInternet(t, "https://mcp.example.com/mcp", "hosts: {inner.example.com: "+privateAddress+"}")
 			n.With(func() { spoil(n) })
 			failure := n.logIn()
-			if _, err := os.Stat(n.account.file.path); !strings.Contains(failure, want) || n.wentInside() || err == nil {
+			if _, err := os.Stat(n.account.file.documents.LocateDocument(n.account.file.name)); !strings.Contains(failure, want) || n.wentInside() || err == nil {
 				t.Errorf("dialled %q, got %q, and the file: %v", n.dialled, failure, err)
 			}
 		})

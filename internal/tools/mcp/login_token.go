@@ -40,7 +40,7 @@ type account struct {
 
 // newAccount takes the server's own policy.
 func newAccount(s *scope.Scope, name string, entry server, own policy.Policy) *account {
-	a := &account{name: name, entry: entry, file: loginFileOf(s.State(), name, entry), policy: own, secrets: s.Secrets}
+	a := &account{name: name, entry: entry, file: storageOf(s).loginOf(name, entry), policy: own, secrets: s.Secrets}
 	a.origin, _ = url.Parse(entry.URL) // Check has parsed it
 	a.gateway = func(ctx context.Context, p policy.Policy) (*gateway.Gateway, []gateway.Secret, error) {
 		g, granted, err := s.GatewayFor(ctx, scope.Confinement{Name: "mcp_servers." + name, Policy: p, Secrets: config.MCPServer(entry).SecretNames()})
@@ -65,8 +65,8 @@ func (a *account) needsLogin(reason string) *loginError {
 	return &loginError{reason, "run " + Login{Server: a.name}.Command("login")}
 }
 
-func (a *account) read() (credentials, error) {
-	c, err := a.file.read()
+// adopt takes what was read of the login.
+func (a *account) adopt(c credentials, err error) (credentials, error) {
 	if err != nil {
 		return c, a.needsLogin(err.Error())
 	}
@@ -95,7 +95,7 @@ func (a *account) word(err error) string {
 func (a *account) send(via http.RoundTripper, req *http.Request, t *trace.Call) (*http.Response, error) {
 	// The SDK copes with the refusal of a stream, and a closing session may not live to save a refresh.
 	call, closing := req.Method == http.MethodPost, req.Method == http.MethodDelete
-	c, err := a.read()
+	c, err := a.adopt(a.file.read(req.Context()))
 	if err == nil && c.isDue() && c.RefreshToken != "" && !closing {
 		c, err = a.refresh(req.Context(), c, t)
 	}
@@ -161,15 +161,26 @@ func challenge(reply *http.Response) map[string]string {
 // refresh replaces stale, unless someone else has meanwhile. A refresh token may be good for one
 // use, and a second use may end the login, so the file is locked from its reading to its saving.
 func (a *account) refresh(ctx context.Context, stale credentials, t *trace.Call) (credentials, error) {
-	unlock, err := a.file.lock(ctx)
+	c := stale
+	var failure error
+	err := a.file.update(ctx, func(old []byte) ([]byte, error) {
+		c, failure = a.adopt(a.file.decode(old))
+		if failure != nil || c.AccessToken != stale.AccessToken || !c.RefreshAt.Equal(stale.RefreshAt) {
+			return old, nil
+		} else if c, failure = a.renew(ctx, c, t); failure != nil {
+			return old, nil
+		}
+		return encode(c)
+	})
 	if err != nil {
-		return stale, err
+		return c, fmt.Errorf("cannot refresh its login: %w", err)
 	}
-	defer unlock()
-	c, err := a.read()
-	if err != nil || c.AccessToken != stale.AccessToken || !c.RefreshAt.Equal(stale.RefreshAt) {
-		return c, err
-	} else if c.RefreshToken == "" {
+	return c, failure
+}
+
+// renew trades the refresh token for new tokens.
+func (a *account) renew(ctx context.Context, c credentials, t *trace.Call) (credentials, error) {
+	if c.RefreshToken == "" {
 		return c, a.needsLogin(lapsed)
 	}
 	// The reply may hold the only valid refresh token, so it is awaited even if the call is cancelled.
@@ -195,9 +206,6 @@ func (a *account) refresh(ctx context.Context, stale credentials, t *trace.Call)
 		return c, e
 	}
 	a.conceal(c)
-	if err := saveJSON(a.file.path, c); err != nil {
-		return c, fmt.Errorf("cannot save its refreshed login: %w", err)
-	}
 	return c, nil
 }
 
@@ -218,14 +226,14 @@ func (a *account) secretOf(ctx context.Context, c credentials) (string, error) {
 const loginPoll = time.Second
 
 // since tells one login from the next. A refresh does not change it.
-func (a *account) since() time.Time {
-	c, _ := a.file.read()
+func (a *account) since(ctx context.Context) time.Time {
+	c, _ := a.file.read(ctx)
 	return c.Since
 }
 
 // awaitLogin returns once there is a login other than the one made at since, or ctx has ended.
 func (a *account) awaitLogin(ctx context.Context, since time.Time) {
-	for a.since().Equal(since) && ctx.Err() == nil {
+	for a.since(ctx).Equal(since) && ctx.Err() == nil {
 		select {
 		case <-time.After(loginPoll):
 		case <-ctx.Done():

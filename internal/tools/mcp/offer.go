@@ -66,7 +66,7 @@ func (k *serverRunner) warnOfFilter(seen map[string]definition) {
 
 // fail lists the server as unavailable, and with it the tools that it is known
 // to have, so that a call of one learns the reason.
-func (k *serverRunner) fail(err error) {
+func (k *serverRunner) fail(ctx context.Context, err error) {
 	reason := k.scope.Redactor().String(hint.Text(err))
 	k.mu.Lock()
 	repeated := k.failure != nil
@@ -75,7 +75,7 @@ func (k *serverRunner) fail(err error) {
 		k.scope.Logger.Warn("MCP server " + k.name + " is unavailable: " + reason)
 	}
 	tools := map[string]tool.Tool{Status(k.name): {Name: Status(k.name), Unavailable: reason}}
-	pins, _ := readLock(lockPath(k.scope.State(), k.name, k.entry))
+	pins, _ := k.pins().read(ctx)
 	for own := range pins.Pinned {
 		if name := toolName(k.name, own); k.entry.offers(own) {
 			tools[name] = tool.Tool{Name: name, Unavailable: reason}

@@ -53,11 +53,11 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 	defer settled()
 	p, err := k.entry.confine(k.scope.Policy, k.program)
 	if err != nil {
-		k.fail(fmt.Errorf("%s: %w", k.key("policy"), err))
+		k.fail(ctx, fmt.Errorf("%s: %w", k.key("policy"), err))
 		return
 	}
 	k.confinement = scope.Confinement{
-		Name: "mcp_servers." + k.name, Program: lockPath("", k.name, k.entry),
+		Name: "mcp_servers." + k.name, Program: Files("").LocateDocument(lockName(k.name, k.entry, k.scope.Shared != nil)),
 		Policy: p, Secrets: config.MCPServer(k.entry).SecretNames(), Isolation: string(k.entry.Isolation), Image: k.program.image,
 	}
 	if config.MCPServer(k.entry).CanLogIn() {
@@ -66,7 +66,7 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		var login time.Time
 		if k.account != nil {
-			login = k.account.since()
+			login = k.account.since(ctx)
 		}
 		l, seen, err := k.start(ctx)
 		began, ran := time.Now(), err == nil
@@ -86,7 +86,7 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 			k.set(nil, nil, nil)
 			k.scope.Logger.Warn(fmt.Sprintf("MCP server %s is restarting: %v", k.name, err))
 		} else {
-			k.fail(err)
+			k.fail(ctx, err)
 		}
 		settled()
 		pausing, cancel := context.WithTimeout(ctx, pause)
@@ -104,7 +104,7 @@ func (k *serverRunner) run(ctx context.Context, settled func()) {
 
 // serve keeps the registry in step with a running server, and says why it stopped.
 func (k *serverRunner) serve(ctx context.Context, l *link, seen map[string]definition, settled func()) error {
-	pins, err := pin(k.scope.State(), k.name, k.entry, k.launch.image, seen)
+	pins, err := k.pins().pin(ctx, k.name, k.entry, k.launch.image, seen)
 	for err == nil {
 		var poll <-chan time.Time
 		if held := k.offer(l, seen, pins); held {
@@ -117,13 +117,13 @@ func (k *serverRunner) serve(ctx context.Context, l *link, seen map[string]defin
 		case <-l.ended:
 			return l.obituary()
 		case <-poll:
-			pins, err = readLock(lockPath(k.scope.State(), k.name, k.entry))
+			pins, err = k.pins().read(ctx)
 		case <-l.changed:
 			listing, cancel := context.WithTimeout(ctx, k.entry.startTimeout())
 			seen, err = l.list(listing)
 			cancel()
 			if err == nil {
-				pins, err = pin(k.scope.State(), k.name, k.entry, k.launch.image, seen)
+				pins, err = k.pins().pin(ctx, k.name, k.entry, k.launch.image, seen)
 			} else if l.hasEnded() {
 				err = l.obituary()
 			}
@@ -163,6 +163,8 @@ func (k *serverRunner) await(ctx context.Context, own, version string) (*link, e
 		}
 	}
 }
+
+func (k *serverRunner) pins() lockFile { return storageOf(k.scope).lockOf(k.name, k.entry) }
 
 // key spells out one of the server's settings.
 func (k *serverRunner) key(name string) string { return "mcp_servers." + k.name + "." + name }

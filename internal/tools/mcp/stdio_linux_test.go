@@ -286,9 +286,9 @@ func TestChangedAndAddedToolsWaitToBeAccepted(t *testing.T) {
 		return err == nil
 	})
 	h.fails("s:late", "", tool.Unavailable, "added")
-	h.contains(fmt.Sprint(mcp.Changes(h.root+"/state", servers)), "s late", `-  "description": "Search."`, `+  "description": "Search, and more."`)
+	h.contains(fmt.Sprint(mcp.Changes(t.Context(), mcp.Storage{State: h.root + "/state"}, servers)), "s late", `-  "description": "Search."`, `+  "description": "Search, and more."`)
 
-	_, err := mcp.Accept(h.root+"/state", "s", servers["s"])
+	_, err := mcp.Accept(t.Context(), mcp.Storage{State: h.root + "/state"}, "s", servers["s"])
 	h.check(err)
 	h.eventually("the accepted tools", func() bool { return h.call("s:search", "").OK && h.call("s:late", "").OK })
 }
