@@ -72,7 +72,7 @@ func (s Store) Export(ctx context.Context, c Checkpoint, w io.Writer) error {
 	}
 	defer release()
 	b := c.Base
-	if err := checkOwners(b); err != nil {
+	if err := CheckOwners(b); err != nil {
 		return err
 	}
 	line, _ := json.Marshal(manifest{c.Name, c.Env, portable(b)}) // plain data always encodes
@@ -97,6 +97,8 @@ type ImportOptions struct {
 	Room int64
 	// Allow, unless nil, may refuse it by its image, which is "" for none. A stranger can claim any.
 	Allow func(image string) error
+	// Into, unless nil, lists it in place of the store.
+	Into Catalog
 }
 
 // Import reads what Export wrote, as a new checkpoint. If this machine has its image, it shares that.
@@ -107,7 +109,8 @@ func (s Store) Import(ctx context.Context, r io.Reader, o ImportOptions) (Checkp
 		return Checkpoint{}, err
 	}
 	c := Checkpoint{Name: cmp.Or(o.Name, m.Name), User: o.User, Env: m.Env, Base: portable(m.Base)}
-	if err := s.CheckNew(c.User, c.Name); err != nil {
+	into := cmp.Or[Catalog](o.Into, s)
+	if err := into.CheckNew(c.User, c.Name); err != nil {
 		return Checkpoint{}, err
 	}
 	release, err := s.layers().Hold()
@@ -130,7 +133,7 @@ func (s Store) Import(ctx context.Context, r io.Reader, o ImportOptions) (Checkp
 		return Checkpoint{}, err
 	}
 	c.Base.ImageLayers = len(c.Base.Layers) - 1
-	return s.Save(c)
+	return into.Save(c)
 }
 
 // unpackLayers adds the file's layers to those that the machine has.

@@ -19,7 +19,8 @@ import (
 	"github.com/mitten/mitten/internal/image/owners"
 )
 
-func checkOwners(b layer.Base) error {
+// CheckOwners says whether this process can read the owners of a Base's files.
+func CheckOwners(b layer.Base) error {
 	ids := owners.Find()
 	if alone := (owners.Map{UID: ids.UID, GID: ids.GID}); b.Owners != ids.Key() && b.Owners != alone.Key() {
 		return hint.With(fmt.Errorf("its files were stored under the ids %s, and this process has %s", b.Owners, ids.Key()),

@@ -11,8 +11,10 @@ import (
 
 // No worker starts here, so no job runs.
 
-func ownersNow() (string, bool)    { return "", false }
-func checkOwners(layer.Base) error { return nil }
+func ownersNow() (string, bool) { return "", false }
+
+// CheckOwners has none to check.
+func CheckOwners(layer.Base) error { return nil }
 
 func take(takeRequest, io.Reader, io.Writer) (takeReply, error) {
 	return takeReply{}, errors.ErrUnsupported

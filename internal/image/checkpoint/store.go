@@ -53,6 +53,18 @@ var (
 	ErrLimit    = errors.New("no room for the checkpoint")
 )
 
+// A Catalog lists checkpoints: a [Store] those of one machine, and a cluster those of all its replicas.
+type Catalog interface {
+	List(user string) ([]Checkpoint, error)
+	Count(user string) (int, error)
+	Find(user, ref string) (Checkpoint, error)
+	Delete(user, ref string) error
+	CheckNew(user, name string) error
+	Save(Checkpoint) (Checkpoint, error)
+	// Hold returns once the checkpoint's layers are on this machine.
+	Hold(Checkpoint) (release func(), err error)
+}
+
 // A Store is the checkpoints of one state folder. Each user has their own.
 type Store struct{ State string }
 
@@ -160,10 +172,21 @@ func (s Store) Delete(user, ref string) error {
 
 var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`) })
 
-// CheckNew says whether the user can have one more checkpoint, with a name or without.
-func (s Store) CheckNew(user, name string) error {
+// CheckName takes "" for none.
+func CheckName(name string) error {
 	if name != "" && !validName().MatchString(name) {
 		return hint.With(fmt.Errorf("%w name: %.80q", ErrInvalid, name), "use at most 64 letters, digits, dots, dashes and underscores, and start with a letter or digit")
+	}
+	return nil
+}
+
+// Stamp gives a new checkpoint its id and time.
+func (c *Checkpoint) Stamp() { c.Version, c.ID, c.Created = version, rand.Text(), time.Now().UTC() }
+
+// CheckNew says whether the user can have one more checkpoint, with a name or without.
+func (s Store) CheckNew(user, name string) error {
+	if err := CheckName(name); err != nil {
+		return err
 	}
 	files, err := s.files(user)
 	if slices.ContainsFunc(files, func(f file) bool { return f.is(name) }) {
@@ -176,7 +199,7 @@ func (s Store) CheckNew(user, name string) error {
 
 // Save lists a new checkpoint, and gives it its id. The caller has a [layer.Store.Hold].
 func (s Store) Save(c Checkpoint) (Checkpoint, error) {
-	c.Version, c.ID, c.Created = version, rand.Text(), time.Now().UTC()
+	c.Stamp()
 	dir := s.folder(c.User)
 	_, missing := os.Lstat(dir)
 	held, err := hostfs.LockFolder(dir)

@@ -9,6 +9,8 @@ import (
 
 func serve(handler) {}
 
+func hasLandlock() bool { return false }
+
 func supervise(context.Context, string, order) ([]byte, error) {
 	return nil, errors.New("images and checkpoints need Linux, on amd64 or arm64")
 }

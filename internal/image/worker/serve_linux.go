@@ -92,6 +92,12 @@ func confine(o order, fds []int) error {
 		}
 	}
 	unix.Umask(0)
+	if o.OnHost {
+		if err := restrict(o.Folders); err != nil {
+			return fmt.Errorf("apply Landlock: %w", err)
+		}
+		return dropPrivileges()
+	}
 	if err := mountFolders(o.Folders, fds[2:]); err != nil {
 		return err
 	}
@@ -183,9 +189,12 @@ func mountOverlay(o Overlay) error {
 // dropPrivileges takes the other capabilities from this thread, on which the job runs. In a program with cgo, reaching
 // the rest would need a /proc. The filter binds them all, and leaves those capabilities nothing to act on.
 func dropPrivileges() error {
-	var kept [2]unix.CapUserData
+	var held, kept [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]); err != nil {
+		return fmt.Errorf("read capabilities: %w", err)
+	}
 	for _, capability := range fileCapabilities {
-		kept[0].Effective |= 1 << capability
+		kept[0].Effective |= held[0].Permitted & (1 << capability)
 	}
 	kept[0].Permitted = kept[0].Effective
 	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &kept[0]); err != nil {

@@ -34,8 +34,13 @@ func supervise(ctx context.Context, name string, o order) ([]byte, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	ids := owners.Find()
-	child, err := launch.InNamespaces(name, fileCapabilities...)
+	var child launch.Child
+	var err error
+	if o.OnHost {
+		child, err = launch.OnHost(name+onHost, func(*vfork.Script) {})
+	} else {
+		child, err = launch.InNamespaces(name, fileCapabilities...)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
@@ -44,10 +49,13 @@ func supervise(ctx context.Context, name string, o order) ([]byte, error) {
 	defer stderr.Close()
 	defer unix.Close(child.PidFD)
 
-	// Only a root with a range of ids has a worker that is someone else.
-	o.Become = os.Geteuid() == 0 && ids.Real()
+	if !o.OnHost {
+		ids := owners.Find()
+		// Only a root with a range of ids has a worker that is someone else.
+		o.Become, err = os.Geteuid() == 0 && ids.Real(), ids.Apply(child.PID)
+	}
 	var in, out *os.File
-	if err = ids.Apply(child.PID); err == nil {
+	if err == nil {
 		in, out, err = send(control, o)
 	}
 	defer in.Close()

@@ -14,7 +14,10 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"strconv"
 	"syscall"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // A View is all that a job can reach.
@@ -22,10 +25,29 @@ type View struct {
 	Folders []Folder
 	// Root, if set, takes the place of the folders once it is mounted.
 	Root *Overlay
+	// OnHost, which [OwnFolders] sets, confines the job by Landlock in place of namespaces.
+	OnHost bool
 	// In is read to its end unless the job fails, and an error of In or Out fails the job. Either may be nil.
 	In  io.Reader `json:"-"`
 	Out io.Writer `json:"-"`
 }
+
+// OwnFolders returns a view of folders that this process's user owns, and where the job finds each. Given Landlock it
+// needs no namespaces, as a restricted pod has none. The job may then have only an owner's rights.
+func OwnFolders(writable bool, dirs ...string) (view View, at []string) {
+	view.OnHost = hasLandlock()
+	for i, dir := range dirs {
+		folder := Folder{Path: dir, At: "/" + strconv.Itoa(i), Writable: writable, Own: true}
+		if view.OnHost {
+			folder.At = hostfs.Real(dir)
+		}
+		view.Folders, at = append(view.Folders, folder), append(at, folder.At)
+	}
+	return view, at
+}
+
+// onHost ends the name of a worker that is no first process.
+const onHost = " on the host"
 
 // A Folder of the host appears at At, which is a slash and one name. Where Mitten is root, the worker is not:
 // it can use the folder only as far as its owner and mode let the image's root.
@@ -52,7 +74,7 @@ type Job[Request, Reply any] struct{ name string }
 // never returns, so run cannot rely on its own package's init functions.
 func Define[Request, Reply any](name string, run func(request Request, in io.Reader, out io.Writer) (Reply, error)) Job[Request, Reply] {
 	name = "mitten-worker " + name
-	if len(os.Args) == 1 && os.Args[0] == name && os.Getpid() == 1 {
+	if len(os.Args) == 1 && (os.Args[0] == name && os.Getpid() == 1 || os.Args[0] == name+onHost) {
 		serve(func(text []byte, in io.Reader, out io.Writer) (any, error) {
 			var request Request
 			if err := json.Unmarshal(text, &request); err != nil {

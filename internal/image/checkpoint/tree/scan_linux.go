@@ -86,19 +86,12 @@ type scanner struct {
 }
 
 func (s *scanner) scan(path string) (*Node, error) {
-	var st unix.Stat_t
 	if len(path)-len(s.root) > MaxPath {
 		return nil, fmt.Errorf("%.80q...: %w", path[len(s.root):], errTooDeep)
-	} else if err := unix.Lstat(path, &st); err != nil {
-		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
 	}
-	n := &Node{
-		header: header{Mode: st.Mode, UID: st.Uid, GID: st.Gid, Times: [2]unix.Timespec{st.Atim, st.Mtim}},
-		source: path, id: inode{st.Dev, st.Ino}, ctime: st.Ctim.Nano(),
-	}
-	n.linked = st.Nlink > 1 && !n.isFolder() && !n.isWhiteout()
-	if n.kind() == unix.S_IFREG {
-		n.Size, n.bytes = st.Size, min(st.Size, st.Blocks*512)
+	n, err := look(s.root, path)
+	if err != nil {
+		return nil, err
 	}
 	s.weight, s.entries = s.weight-entryWeight-n.bytes, s.entries-1
 	switch {
@@ -106,8 +99,6 @@ func (s *scanner) scan(path string) (*Node, error) {
 		return nil, errTooMany
 	case s.weight < 0:
 		return nil, ErrHeavy
-	case n.kind() == unix.S_IFBLK || n.isWhiteout() && st.Rdev != 0:
-		return nil, fmt.Errorf("%q is a device", path[len(s.root):])
 	case !n.isFolder():
 		return n, nil
 	}
@@ -125,6 +116,25 @@ func (s *scanner) scan(path string) (*Node, error) {
 		}
 	}
 	return n, err
+}
+
+// look returns the node at a path beneath root, without what it holds.
+func look(root, path string) (*Node, error) {
+	var st unix.Stat_t
+	if err := unix.Lstat(path, &st); err != nil {
+		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
+	}
+	n := &Node{
+		header: header{Mode: st.Mode, UID: st.Uid, GID: st.Gid, Times: [2]unix.Timespec{st.Atim, st.Mtim}},
+		source: path, id: inode{st.Dev, st.Ino}, ctime: st.Ctim.Nano(),
+	}
+	n.linked = st.Nlink > 1 && !n.isFolder() && !n.isWhiteout()
+	if n.kind() == unix.S_IFREG {
+		n.Size, n.bytes = st.Size, min(st.Size, st.Blocks*512)
+	} else if n.kind() == unix.S_IFBLK || n.isWhiteout() && st.Rdev != 0 {
+		return nil, fmt.Errorf("%q is a device", path[len(root):])
+	}
+	return n, nil
 }
 
 func isOpaque(dir string) bool {

@@ -21,9 +21,11 @@ import (
 const maxEntry = 1 << 20
 
 // Encode writes a tree as a stream.
-func (n *Node) Encode(w io.Writer) error {
+func (n *Node) Encode(w io.Writer) error { return encode(w, n.walk) }
+
+func encode(w io.Writer, walk func(visit func(entry, *os.File) error) error) error {
 	put := func(numbers ...int64) error { return binary.Write(w, binary.BigEndian, numbers) }
-	err := n.walk(func(e entry, content *os.File) error {
+	err := walk(func(e entry, content *os.File) error {
 		text, _ := json.Marshal(e) // plain data always encodes
 		if len(text) > maxEntry {
 			return fmt.Errorf("the attributes of %.80q take more than %d bytes", e.Name, maxEntry)
@@ -63,7 +65,10 @@ const block = 4096
 
 // Decode writes the next stream to a folder. It drops a file's set-user-ID and set-group-ID bits.
 func (d *Decoder) Decode(to Target) error {
-	b := &builder{Target: to, inodes: map[int]string{}}
+	return d.decode(&builder{Target: to, inodes: map[int]string{}})
+}
+
+func (d *Decoder) decode(b *builder) error {
 	err := d.each(func(e entry) error {
 		if !e.isFolder() {
 			e.Mode &^= unix.S_ISUID | unix.S_ISGID

@@ -64,6 +64,8 @@ type builder struct {
 	open   []placed
 	inodes map[int]string
 	count  int
+	// links, if set, lifts the bounds on a tree. The builder then enters each folder, and keeps a name of each hard link here.
+	links string
 }
 
 type placed struct {
@@ -108,11 +110,18 @@ func (b *builder) add(e entry, makeFile func(path string) error) error {
 		return err
 	}
 	if e.Depth == 0 { // no sandbox sees a layer's top, and Mitten must be able to move it
-		e = entry{header: header{Mode: unix.S_IFDIR | 0o755, Times: e.Times}}
+		mode := uint32(unix.S_IFDIR | 0o755)
+		if b.links != "" {
+			mode = e.Mode | 0o700
+		}
+		e = entry{header: header{Mode: mode, Times: e.Times}}
 	}
 	switch kind := e.kind(); {
 	case e.Again:
-		err = unix.Link(b.inodes[e.Inode], path)
+		// The name in links may be the one too many.
+		if err = unix.Link(b.inodes[e.Inode], path); errors.Is(err, unix.EMLINK) && b.links != "" {
+			err = unix.Rename(b.inodes[e.Inode], path)
+		}
 	case kind == unix.S_IFREG:
 		err = makeFile(path)
 	case kind == unix.S_IFDIR:
@@ -129,24 +138,36 @@ func (b *builder) add(e entry, makeFile func(path string) error) error {
 		return b.failed(path, err)
 	case e.isFolder():
 		b.open = append(b.open, placed{e, path})
-		return nil
+		return b.enter(path)
 	case e.Again || e.isWhiteout():
 		return nil
+	case e.Inode != 0 && b.links != "":
+		b.inodes[e.Inode] = fmt.Sprintf("%s/%d", b.links, e.Inode)
+		if err := unix.Link(path, b.inodes[e.Inode]); err != nil {
+			return b.failed(path, err)
+		}
 	case e.Inode != 0:
 		b.inodes[e.Inode] = path
 	}
 	return b.finish(placed{e, path})
 }
 
+func (b *builder) enter(dir string) error {
+	if b.links == "" {
+		return nil
+	}
+	return os.Chdir(dir)
+}
+
 func (b *builder) failed(path string, err error) error {
-	return fmt.Errorf("write %.200q: %w", path[len(b.Dir):], err)
+	return fmt.Errorf("write %.200q: %w", strings.TrimPrefix(path, b.Dir), err)
 }
 
 // place checks an entry, and returns its path.
 func (b *builder) place(e entry) (string, error) {
 	name := string(e.Name)
 	switch b.count++; {
-	case b.count > MaxEntries:
+	case b.count > MaxEntries && b.links == "":
 		return "", errTooMany
 	case e.Again && (e.isFolder() || b.inodes[e.Inode] == ""):
 		return "", fmt.Errorf("%.80q is a hard link to nothing", name)
@@ -156,6 +177,8 @@ func (b *builder) place(e entry) (string, error) {
 		return "", fmt.Errorf("%.80q lies in no folder", name)
 	case name == "" || name == "." || name == ".." || bytes.ContainsAny(e.Name, "/\x00"):
 		return "", fmt.Errorf("no file can have the name %.80q", name)
+	case b.links != "":
+		return name, b.leave(e.Depth)
 	}
 	path := b.open[e.Depth-1].path + "/" + name
 	if len(path)-len(b.Dir) > MaxPath {
@@ -169,7 +192,9 @@ func (b *builder) leave(depth int) error {
 	for len(b.open) > depth {
 		last := b.open[len(b.open)-1]
 		b.open = b.open[:len(b.open)-1]
-		if err := b.finish(last); err != nil {
+		if err := b.enter(".."); err != nil {
+			return err
+		} else if err := b.finish(last); err != nil {
 			return err
 		}
 	}
