@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 func doctorCommand() *cobra.Command {
@@ -50,6 +51,9 @@ when any has failed.`,
 		if err != nil {
 			detail, fix := hint.Split(err)
 			checks = []box.Check{{Name: "config", Status: "failed", Detail: detail, Fix: fix}}
+		}
+		if hostfs.InPod() {
+			wordForPod(checks)
 		}
 		ok := !slices.ContainsFunc(checks, func(c box.Check) bool { return c.Status == "failed" })
 		if *asJSON {

@@ -56,6 +56,7 @@ func (s *Server) routes() []route {
 		private(healthPath, health),
 		{healthPath + "Check", s.limitAnonymous(kindHealth, health), nil},
 		{"GET /healthz", s.limitAnonymous(kindHealth, http.HandlerFunc(s.healthz)), nil},
+		{"GET /readyz", s.limitAnonymous(kindHealth, http.HandlerFunc(s.readyz)), nil},
 		{"GET /{$}", pages, nil},
 		{"GET " + console.Assets, pages, nil},
 	}...)
@@ -100,7 +101,7 @@ func (s *Server) handler() http.Handler {
 		switch {
 		case label != "":
 			s.serveOrigin(w, r, label)
-		case !s.knownHost(r) && r.URL.Path != "/healthz":
+		case !s.knownHost(r) && r.URL.Path != "/healthz" && r.URL.Path != "/readyz":
 			s.refuseAnonymous(w, r, status(connect.CodePermissionDenied, "this server is not known as %.100q: list that name under serve.hosts", r.Host))
 		case strings.HasPrefix(r.URL.Path, linkPath): // its key is in the URL, so another site has nothing to borrow
 			s.serveLink(w, r)

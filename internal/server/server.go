@@ -65,6 +65,7 @@ type Server struct {
 	clients     connections
 	anonymous   *anonymous
 	ports       ports
+	ready       readiness
 	// lastBlamed is when a user was last found to be filling the disk, in nanoseconds since 1970.
 	lastBlamed atomic.Int64
 	started    time.Time

@@ -197,6 +197,7 @@ var routeTable = map[string]struct {
 	"PUT /files/{session}/{path...}":             {"/files/work/sent", false},
 	"GET /metrics":                               {"/metrics", false},
 	"GET /healthz":                               {"/healthz", true},
+	"GET /readyz":                                {"/readyz", true},
 	"GET /{$}":                                   {"/", true},
 	"GET /console/":                              {"/console/main.js", true},
 }

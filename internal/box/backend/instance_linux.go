@@ -20,6 +20,7 @@ import (
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/gateway"
 	"github.com/mitten/mitten/internal/gateway/intercept"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/pid1/procs"
 	"github.com/mitten/mitten/policy"
 )
@@ -96,8 +97,11 @@ func Sysctl(name string) string {
 // CanReadCalls refuses a host on which the broker cannot read a caller's memory. most is the highest ptrace_scope that lets it.
 func CanReadCalls(most int) error {
 	if scope, _ := strconv.Atoi(Sysctl("kernel/yama/ptrace_scope")); scope > most {
-		return hint.With(fmt.Errorf("%w: with kernel.yama.ptrace_scope at %d, Mitten may not read the system calls that it must check", ErrStart, scope),
-			"sudo sysctl kernel.yama.ptrace_scope=%d; from 3, only a restart lowers it", most)
+		err := fmt.Errorf("%w: with kernel.yama.ptrace_scope at %d, Mitten may not read the system calls that it must check", ErrStart, scope)
+		if hostfs.InPod() {
+			return hint.With(err, "with the pod's nodeSelector, choose a node where it is at most %d", most)
+		}
+		return hint.With(err, "sudo sysctl kernel.yama.ptrace_scope=%d; from 3, only a restart lowers it", most)
 	}
 	return nil
 }

@@ -29,6 +29,9 @@ func StartError(cause error) error {
 		return hint.With(err, backend.Intercepted)
 	}
 	fix := namespaceFix(cause, os.Geteuid() == 0, backend.Sysctl)
+	if hostfs.InPod() {
+		fix = podFix(cause)
+	}
 	if _, err := pid1.LandlockABI(); err == nil {
 		fix += "; or do without namespaces, and some of their promises: --isolation landlock"
 	}
@@ -36,6 +39,22 @@ func StartError(cause error) error {
 }
 
 func wasRefused(err error) bool { return errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) }
+
+// podFix is namespaceFix for a pod, whose owner cannot change its node.
+func podFix(cause error) string {
+	const unmask = "hostUsers: false in the pod, and procMount: Unmasked in the container's securityContext"
+	switch {
+	case strings.Contains(cause.Error(), "make namespaces: fork") && (errors.Is(cause, unix.ENOSPC) || errors.Is(cause, unix.EINVAL)):
+		return "this node allows no more user namespaces, or none: choose another with the pod's nodeSelector"
+	case wasRefused(cause) && strings.Contains(cause.Error(), "mount /proc"):
+		return "a container that masks parts of /proc allows no fresh one: set " + unmask
+	case wasRefused(cause) || errors.Is(cause, unix.ENOSYS):
+		return "this pod may make no namespaces or mounts: set " + unmask +
+			", with a seccompProfile that allows them and appArmorProfile Unconfined, as the chart's default profile does"
+	default:
+		return "`mitten doctor` shows what this pod lacks"
+	}
+}
 
 // namespaceFix says why namespaces failed, and gives the command that would let them work.
 func namespaceFix(cause error, root bool, sysctl func(string) string) string {

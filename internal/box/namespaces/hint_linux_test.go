@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/display/hint"
 )
 
 func TestEachFailureOfNamespacesHasItsFix(t *testing.T) {
@@ -33,6 +35,22 @@ func TestEachFailureOfNamespacesHasItsFix(t *testing.T) {
 		sysctl := func(name string) string { return strings.TrimPrefix(c.setting, name+"=") }
 		if got := namespaceFix(fmt.Errorf("%s: %w", c.step, c.errno), c.root, sysctl); !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}
+
+func TestInAPodTheFixIsItsFields(t *testing.T) {
+	for cause, want := range map[error]string{
+		fmt.Errorf("make namespaces: fork: %w", unix.EPERM):       "seccompProfile",
+		fmt.Errorf("make namespaces: fork: %w", unix.ENOSPC):      "nodeSelector",
+		fmt.Errorf("build the root: mount /proc: %w", unix.EPERM): "hostUsers: false in the pod, and procMount: Unmasked",
+	} {
+		for service, inPod := range map[string]bool{"": false, "192.0.2.1": true} {
+			t.Setenv("KUBERNETES_SERVICE_HOST", service)
+			_, fix := hint.Split(StartError(cause))
+			if forHost := strings.Contains(fix, "sysctl") || strings.Contains(fix, "docker"); forHost == inPod || strings.Contains(fix, want) != inPod {
+				t.Errorf("%v, in a pod %v: got %q", cause, inPod, fix)
+			}
 		}
 	}
 }
