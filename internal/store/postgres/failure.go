@@ -35,6 +35,7 @@ var refusals = map[string]error{
 	"too many hosts":    store.ErrTooManyHosts,
 	"head moved":        errNeedsLock,
 	"fenced":            store.ErrFenced,
+	"token taken":       errTokenTaken,
 }
 
 var errDeadlock = fmt.Errorf("%w: two transactions waited for each other", store.ErrUnavailable)

@@ -21,6 +21,7 @@ var migrations = []string{
 		grantsSchema,
 		hostsSchema,
 		auditSchema,
+		importSchema,
 	}, ""),
 }
 
