@@ -68,7 +68,7 @@ func (s *Server) admitAnonymous(w http.ResponseWriter, r *http.Request, kind int
 }
 
 func (s *Server) refuseAnonymous(w http.ResponseWriter, r *http.Request, err error) {
-	if s.admitAnonymous(w, r, kindRefused) {
+	if !s.divert(r.Context(), err) && s.admitAnonymous(w, r, kindRefused) {
 		s.refuse(w, r, err)
 	}
 }

@@ -97,7 +97,10 @@ func (s *Server) enter(r *http.Request, t store.Token) (_ context.Context, leave
 	c := caller{conn: callerOf(r.Context()).conn, user: s.user(t.User), role: t.Role, tokenID: t.ID, traceparent: trace.Parent(r.Header.Get("Traceparent"))}
 	a := c.allowance()
 	done := s.clients.use(r, &a.idle)
-	giveBack, err := c.request(a)
+	if t := tripOf(r.Context()); t != nil {
+		t.idle = &a.idle
+	}
+	giveBack, err := c.request(a, count(r.Context()))
 	if err != nil {
 		done()
 		return nil, nil, err
@@ -134,30 +137,32 @@ func (s *Server) whileTokenHolds(ctx context.Context) (context.Context, context.
 	}
 }
 
-// tokenEnded tells an RPC that its token has ended, where it would only read "canceled".
-type tokenEnded struct{}
+// rpcEnd sees how each RPC ends. It diverts one that is for another replica, and
+// tells one that its token has ended, where it would only read "canceled".
+type rpcEnd struct{ server *Server }
 
-func (tokenEnded) explain(ctx context.Context, err error) error {
+func (t rpcEnd) explain(ctx context.Context, err error) error {
+	t.server.divert(ctx, err)
 	if cause := context.Cause(ctx); isBadToken(cause) {
 		return status(connect.CodeUnauthenticated, "%v", cause)
 	}
 	return err
 }
 
-func (t tokenEnded) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+func (t rpcEnd) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, r connect.AnyRequest) (connect.AnyResponse, error) {
 		reply, err := next(ctx, r)
 		return reply, t.explain(ctx, err)
 	}
 }
 
-func (t tokenEnded) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+func (t rpcEnd) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
 		return t.explain(ctx, next(ctx, conn))
 	}
 }
 
-func (tokenEnded) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+func (rpcEnd) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
 	return next
 }
 

@@ -64,6 +64,9 @@ func (cs *connections) changed(conn net.Conn, state http.ConnState) {
 // use keeps a request's connection open until done is called. It then waits in the lobby after.
 func (cs *connections) use(r *http.Request, after *lobby) (done func()) {
 	c := callerOf(r.Context()).conn
+	if c == nil { // another replica has it
+		return func() {}
+	}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	c.leave()

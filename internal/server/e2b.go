@@ -69,14 +69,26 @@ func (h e2bHost) Enter(r *http.Request, t store.Token) (context.Context, func(),
 
 func (h e2bHost) LimitBody(next http.Handler) http.Handler { return h.limitBody(next) }
 
-func (h e2bHost) Record(ctx context.Context, id string) (store.Session, error) {
-	one, err := h.load(ctx, id)
-	if errors.Is(err, store.ErrNotFound) || err == nil && expired(one.stored()) {
-		return store.Session{}, noSession(id)
-	} else if err != nil {
-		return store.Session{}, h.failure(err)
+func (h e2bHost) Divert(ctx context.Context, err error) bool { return h.divert(ctx, err) }
+
+// Record moves no session between replicas, since the request has yet to show its credential.
+func (h e2bHost) Record(ctx context.Context, id string) (r store.Session, err error) {
+	if one := h.inUseAs(id); one != nil && h.held(one) == nil {
+		r = one.stored()
+	} else {
+		r, err = h.Own.SessionByID(ctx, id)
 	}
-	return one.stored(), nil
+	if errors.Is(err, store.ErrNotFound) || err == nil && expired(r) {
+		return store.Session{}, noSession(id)
+	}
+	return r, h.failure(err)
+}
+
+// inUseAs returns the session of that id if it is in use here, or nil.
+func (s *Server) inUseAs(id string) *userSession {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sessions[id]
 }
 
 func (h e2bHost) Create(ctx context.Context, r *api.CreateSessionRequest, state string) (store.Session, error) {
@@ -118,10 +130,10 @@ func (h e2bHost) Change(ctx context.Context, id string, change func(*store.Sessi
 
 var errPaused = tool.Errorf(tool.Unavailable, "the sandbox was paused")
 
-func (h e2bHost) StopIf(ctx context.Context, id string, ought func(store.Session) bool) error {
-	one, err := h.load(ctx, id)
-	if err != nil {
-		return noSession(id)
+func (h e2bHost) StopIf(_ context.Context, id string, ought func(store.Session) bool) error {
+	one := h.inUseAs(id)
+	if one == nil {
+		return nil
 	}
 	one.mu.Lock()
 	running := one.running
@@ -139,8 +151,10 @@ func (h e2bHost) StopIf(ctx context.Context, id string, ought func(store.Session
 
 func (h e2bHost) Forward(w http.ResponseWriter, r *http.Request, id string, number int, visitor bool) error {
 	one, err := h.load(r.Context(), id)
-	if err != nil {
+	if errors.Is(err, store.ErrNotFound) {
 		return noSession(id)
+	} else if err != nil {
+		return h.failure(err)
 	}
 	p := &port{session: one, number: number, transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {

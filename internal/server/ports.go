@@ -92,7 +92,7 @@ func (one *userSession) publish(sb *box.Box, number int) (address func() string,
 	}
 	s := one.user.server
 	life, end := context.WithCancel(s.draining)
-	p := &port{session: one, number: number, label: labelPrefix + strings.ToLower(rand.Text()), life: life}
+	p := &port{session: one, number: number, label: labelPrefix + strings.ToLower(rand.Text()) + s.tag(), life: life}
 	p.transport = &http.Transport{
 		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return sb.DialInside(ctx, number) },
 		DisableCompression: true, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 256 << 10,
@@ -115,7 +115,7 @@ func (s *Server) linkTo(p *port) string {
 	s.ports.mu.Lock()
 	defer s.ports.mu.Unlock()
 	if p.newest == nil || p.newest.left() < lifetime/2 {
-		l := &link{port: p, key: rand.Text()}
+		l := &link{port: p, key: rand.Text() + s.tag()}
 		l.life, l.end = context.WithTimeout(p.life, lifetime)
 		p.newest, s.ports.links[l.key] = l, l
 		context.AfterFunc(l.life, func() {

@@ -49,6 +49,10 @@ func (s *Server) labelOf(r *http.Request) string {
 
 // serveOrigin answers every path at a port's own origin.
 func (s *Server) serveOrigin(w http.ResponseWriter, r *http.Request, label string) {
+	if err := s.seekPort(r.Context(), label); err != nil {
+		s.refuseAnonymous(w, r, err)
+		return
+	}
 	linkOf := func(key string) *link {
 		if l := s.ports.link(key); l != nil && l.port.label == label {
 			return l

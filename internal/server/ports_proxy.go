@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -50,7 +51,7 @@ func (s *Server) serveLink(w http.ResponseWriter, r *http.Request) {
 	key, _, slash := strings.Cut(strings.TrimPrefix(r.URL.Path, linkPath), "/")
 	l := s.ports.link(key)
 	if l == nil {
-		s.refuseAnonymous(w, r, errNoLink)
+		s.refuseAnonymous(w, r, cmp.Or(s.seekPort(r.Context(), key), errNoLink))
 		return
 	}
 	origin := s.originOf(l.port, r)
@@ -68,7 +69,7 @@ func (s *Server) serveLink(w http.ResponseWriter, r *http.Request) {
 func (s *Server) visit(w http.ResponseWriter, r *http.Request, l *link, prefix string) {
 	u := l.port.session.user
 	defer s.clients.use(r, &u.visitors.idle)()
-	leave, err := u.request(&u.visitors)
+	leave, err := u.request(&u.visitors, count(r.Context()))
 	if err != nil {
 		s.refuse(w, r, err)
 		return

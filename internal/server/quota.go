@@ -66,10 +66,10 @@ func (s *Server) mostOpen() int {
 	return 2*s.quotas.ConcurrentCalls + s.quotas.QueuedCalls + s.quotas.Sessions + 16
 }
 
-// request counts a request in.
-func (u *user) request(a *allowance) (leave func(), err error) {
+// request counts a request in. Only the first replica to do so counts it against the rate.
+func (u *user) request(a *allowance, first bool) (leave func(), err error) {
 	q, most := u.server.quotas, u.server.mostOpen()
-	if !a.rate.Allow() {
+	if first && !a.rate.Allow() {
 		return nil, status(connect.CodeResourceExhausted, "%s is over the quota of %d requests a second (serve.quotas.requests_per_second)", u.name, q.RequestsPerSecond)
 	}
 	leave, ok := take(&a.open, most)

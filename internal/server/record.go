@@ -23,6 +23,10 @@ func (s *Server) useFor(ctx context.Context, ref, name string) (*userSession, *s
 
 // recordUnreached leaves out the arguments, since only a session knows what to redact in them.
 func (s *Server) recordUnreached(ctx context.Context, ref, name string, refusal error) {
+	if s.detour(ctx, refusal) != nil { // it may yet reach one
+		tripOf(ctx).record = func(refusal error) { s.recordUnreached(context.WithoutCancel(ctx), ref, name, refusal) }
+		return
+	}
 	outcome := tool.Unavailable
 	if connect.CodeOf(refusal) == connect.CodeNotFound {
 		outcome = tool.NotFound

@@ -31,7 +31,7 @@ type route struct {
 
 func (s *Server) routes() []route {
 	options := connect.WithHandlerOptions(
-		connect.WithReadMaxBytes(maxMessage), connect.WithInterceptors(tokenEnded{}),
+		connect.WithReadMaxBytes(maxMessage), connect.WithInterceptors(rpcEnd{s}),
 		// Packed, a small body could stand for a large one.
 		connect.WithCompression("gzip", nil, nil),
 		connect.WithCodec(binaryCodec{}), connect.WithCodec(jsonCodec("json")), connect.WithCodec(jsonCodec("json; charset=utf-8")),
@@ -85,10 +85,9 @@ func (s *Server) handler() http.Handler {
 	}
 	e2bAPI := s.e2bAPI()
 	sameOrigin := http.NewCrossOriginProtection()
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	here := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w, r = s.pace(w, r)
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.Header().Set("Cache-Control", "no-store")
+		setCommonHeaders(w.Header())
 		if e2bAPI != nil && e2bAPI.Takes(r) {
 			e2bAPI.ServeHTTP(w, r)
 			return
@@ -111,6 +110,15 @@ func (s *Server) handler() http.Handler {
 			mux.ServeHTTP(w, r)
 		}
 	})
+	if s.Peers == nil {
+		return here
+	}
+	return &forwarder{Server: s, here: here, e2b: e2bAPI}
+}
+
+func setCommonHeaders(header http.Header) {
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
 }
 
 // knownHost stops DNS rebinding, in which another site's name leads here. Under

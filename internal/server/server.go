@@ -21,6 +21,7 @@ import (
 	"github.com/mitten/mitten/internal/image/checkpoint"
 	"github.com/mitten/mitten/internal/permit/approval"
 	"github.com/mitten/mitten/internal/review"
+	"github.com/mitten/mitten/internal/server/relay"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
@@ -42,6 +43,8 @@ type Options struct {
 	OwnWorkspaces bool
 	// Ownership is nil on one machine.
 	Ownership Ownership
+	// Peers is the channel to the cluster's other replicas, and nil on one machine.
+	Peers relay.Peers
 	// Review reports on the config, with the tools that a user has.
 	Review  func(ctx context.Context, user string) (review.Report, error)
 	Logger  *slog.Logger
@@ -81,6 +84,8 @@ type Server struct {
 	work      sync.WaitGroup
 	approvals bell
 	reviewing sync.Mutex
+	// signing is held while tokens are listed for a signed URL, which anyone can send.
+	signing sync.Mutex
 	// executions holds each *execution by its id.
 	executions sync.Map
 
@@ -148,7 +153,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	web.Protocols.SetHTTP1(true)
 	web.Protocols.SetHTTP2(true)
 	web.Protocols.SetUnencryptedHTTP2(true)
-	failed := make(chan error, 1)
+	failed := make(chan error, 2)
+	if f, ok := web.Handler.(*forwarder); ok {
+		go func() { failed <- s.Peers.Serve(f.servePeer) }()
+	}
 	go func() { failed <- web.Serve(listener) }()
 	select {
 	case err = <-failed:
@@ -173,6 +181,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	defer cancel()
 	if web.Shutdown(waiting) != nil {
 		err = errors.Join(err, web.Close())
+	}
+	if s.Peers != nil {
+		s.Peers.Shutdown(waiting)
 	}
 	s.work.Wait()
 	return err

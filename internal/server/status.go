@@ -36,6 +36,9 @@ func (s *Server) failure(err error) error {
 
 // refuse answers, in the request's own protocol, one that reaches no handler.
 func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	if s.divert(r.Context(), err) {
+		return
+	}
 	code := connect.CodeOf(err)
 	s.metrics.refused.WithLabelValues(code.String()).Inc()
 	switch code {

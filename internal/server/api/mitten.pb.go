@@ -154,7 +154,9 @@ type Session struct {
 	Image  string            `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
 	Labels map[string]string `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// When the server will close it. Unset for never.
-	Expires       *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires,proto3" json:"expires,omitempty"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expires,proto3" json:"expires,omitempty"`
+	// Set by ListSessions in a cluster when the session's replica does not answer. Its processes are then unknown.
+	Unavailable   string `protobuf:"bytes,10,opt,name=unavailable,proto3" json:"unavailable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +252,13 @@ func (x *Session) GetExpires() *timestamppb.Timestamp {
 		return x.Expires
 	}
 	return nil
+}
+
+func (x *Session) GetUnavailable() string {
+	if x != nil {
+		return x.Unavailable
+	}
+	return ""
 }
 
 type Process struct {
@@ -6249,7 +6258,7 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12%\n" +
 	"\x0eserver_version\x18\x03 \x01(\tR\rserverVersion\x12#\n" +
 	"\rtoken_command\x18\x04 \x01(\tR\ftokenCommand\x12A\n" +
-	"\x0eserver_started\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rserverStarted\"\x86\x03\n" +
+	"\x0eserver_started\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\rserverStarted\"\xa8\x03\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -6259,7 +6268,9 @@ const file_mitten_v1_mitten_proto_rawDesc = "" +
 	"\tprocesses\x18\x06 \x03(\v2\x12.mitten.v1.ProcessR\tprocesses\x12\x14\n" +
 	"\x05image\x18\a \x01(\tR\x05image\x126\n" +
 	"\x06labels\x18\b \x03(\v2\x1e.mitten.v1.Session.LabelsEntryR\x06labels\x124\n" +
-	"\aexpires\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x1a9\n" +
+	"\aexpires\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12 \n" +
+	"\vunavailable\x18\n" +
+	" \x01(\tR\vunavailable\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +

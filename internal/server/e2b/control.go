@@ -28,7 +28,7 @@ func (a *API) routeControl(mux *http.ServeMux) {
 	route := func(pattern string, code int, answer controlFunc) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if body, err := answer(w, r); err != nil {
-				fail(w, r, err)
+				a.answer(w, r, err)
 			} else if body == nil {
 				w.WriteHeader(code)
 			} else {

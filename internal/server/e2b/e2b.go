@@ -30,6 +30,13 @@ type Host interface {
 	// Record returns any user's session.
 	Record(ctx context.Context, id string) (store.Session, error)
 
+	// Divert reports whether a request that ends in err goes on to another replica of a cluster. It must then get no answer here.
+	Divert(ctx context.Context, err error) bool
+	// Seek returns such an error for as long as a replica has yet to be asked about a request.
+	Seek(ctx context.Context) error
+	// Signers returns the tokens that may have signed for a session on another replica, or such an error.
+	Signers(ctx context.Context, r store.Session) ([]store.Token, error)
+
 	// Change replaces a session's Expires and E2B with what change leaves there, unless that fails.
 	Change(ctx context.Context, id string, change func(*store.Session) error) (store.Session, error)
 	// StopIf ends a session's processes if its record says so, with no change in between.

@@ -95,6 +95,16 @@ func problemOf(err error) problem {
 	return p
 }
 
+// answer ends a request with an error, unless another replica is to answer it.
+func (a *API) answer(w http.ResponseWriter, r *http.Request, err error) {
+	if !a.host.Divert(r.Context(), err) {
+		fail(w, r, err)
+	}
+}
+
+// Fail answers a request that the API [API.Takes], but that has not reached it.
+func Fail(w http.ResponseWriter, r *http.Request, err error) { fail(w, r, err) }
+
 // fail answers with an error, in the request's own protocol.
 func fail(w http.ResponseWriter, r *http.Request, err error) {
 	if strings.HasPrefix(r.URL.Path, "/process.") || strings.HasPrefix(r.URL.Path, "/filesystem.") {

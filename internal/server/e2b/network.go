@@ -90,6 +90,6 @@ func (a *API) servePort(w http.ResponseWriter, r *http.Request, found record, po
 		}
 	}
 	if err := a.host.Forward(w, r, found.ID, port, visitor); err != nil {
-		fail(w, r, err)
+		a.answer(w, r, err)
 	}
 }

@@ -41,11 +41,20 @@ func (a *API) Takes(r *http.Request) bool {
 	return ours
 }
 
+// Route returns the credentials of a request to a sandbox's port, and the sandbox. It checks neither.
+func (a *API) Route(r *http.Request) (credentials, sandbox string) {
+	to, _ := a.targetOf(r)
+	if isSigned(r) {
+		return "", ""
+	}
+	return r.Header.Get(accessHeader) + r.Header.Get(trafficHeader), to.id
+}
+
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	to, _ := a.targetOf(r)
 	switch {
 	case isSigned(r) && (to.id == "" || to.port == strconv.Itoa(envdPort)):
-		a.serveSigned(w, r)
+		a.serveSigned(w, r, to.id)
 	case to.id == "":
 		a.serveControl(w, r)
 	default:
@@ -115,7 +124,7 @@ func (a *API) serveOwner(w http.ResponseWriter, r *http.Request, t store.Token, 
 		sb, err = a.open(ctx, t, found)
 	}
 	if err != nil {
-		fail(w, r, err)
+		a.answer(w, r, err)
 		return
 	}
 	r = r.WithContext(context.WithValue(ctx, sandboxKey{}, sb))
@@ -137,7 +146,7 @@ func (a *API) serveOwner(w http.ResponseWriter, r *http.Request, t store.Token, 
 
 // refuse answers a request that has shown no good credential.
 func (a *API) refuse(w http.ResponseWriter, r *http.Request, err error) {
-	if a.host.AdmitAnonymous(w, r) {
+	if !a.host.Divert(r.Context(), err) && a.host.AdmitAnonymous(w, r) {
 		fail(w, r, err)
 	}
 }

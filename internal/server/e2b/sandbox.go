@@ -49,7 +49,7 @@ func (a *API) open(ctx context.Context, t store.Token, found record) (sb *sandbo
 	}
 	v := stateOf[visits](sb)
 	v.watch.Do(func() { go a.stopWhenPaused(context.WithoutCancel(ctx), sb) })
-	v.signers.Store(t.ID, signer{found.ID, t.ID, credential(t, found.ID, accessHeader)})
+	v.signers.Store(t.ID, signerFor(t, found.ID))
 	return sb, nil
 }
 

@@ -62,7 +62,8 @@ export function sessionsPage(me) {
     });
     return h("article.card.session", { tabindex: -1, "data-session": session.id },
       h("header", h("h2", h("b", session.user), " / ", session.name || h("span.quiet", "unnamed")), close),
-      h("div.body", facts(["Workspace", [h("code", session.workspace), session.image && [" on ", h("code", session.image)]]], ["Created", [time(session.created), h("span.quiet", " · id ", h("code", session.id))]])),
+      h("div.body", facts(["Workspace", [h("code", session.workspace), session.image && [" on ", h("code", session.image)]]], ["Created", [time(session.created), h("span.quiet", " · id ", h("code", session.id))]],
+        ["Processes", session.unavailable && [badge("unknown", "warn"), " ", session.unavailable]])),
       session.processes.length > 0 && h("ul.processes", { "aria-label": "Processes" }, session.processes.map((process) => processRow(session, process))));
   }
 

@@ -818,7 +818,7 @@ class RevokeTokenResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Session(_message.Message):
-    __slots__ = ["created", "expires", "id", "image", "labels", "name", "processes", "user", "workspace"]
+    __slots__ = ["created", "expires", "id", "image", "labels", "name", "processes", "unavailable", "user", "workspace"]
     class LabelsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -833,6 +833,7 @@ class Session(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    UNAVAILABLE_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     created: _timestamp_pb2.Timestamp
@@ -842,9 +843,10 @@ class Session(_message.Message):
     labels: _containers.ScalarMap[str, str]
     name: str
     processes: _containers.RepeatedCompositeFieldContainer[Process]
+    unavailable: str
     user: str
     workspace: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., workspace: _Optional[str] = ..., created: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., processes: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., image: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., user: _Optional[str] = ..., workspace: _Optional[str] = ..., created: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., processes: _Optional[_Iterable[_Union[Process, _Mapping]]] = ..., image: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., expires: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., unavailable: _Optional[str] = ...) -> None: ...
 
 class SettleApprovalRequest(_message.Message):
     __slots__ = ["approve", "for_session", "id", "reason", "unanswered"]

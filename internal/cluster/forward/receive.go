@@ -1,0 +1,87 @@
+package forward
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"net"
+	"net/http"
+	"slices"
+
+	"github.com/mitten/mitten/internal/server/relay"
+)
+
+const (
+	// envelopeHeader goes with a request, and is read on this port alone. Its name has the format's version.
+	envelopeHeader = "Mitten-Envelope-1"
+	// movedHeader is the reply of a replica that has done nothing.
+	movedHeader = "Mitten-Moved-1"
+	// watchPath, with no envelope, is answered only when the connection ends.
+	watchPath = "/watch"
+)
+
+// An envelope has what a request loses on its way to another replica.
+type envelope struct {
+	relay.Hop
+	Client string `json:"client"`
+	// TLS and Unix say how the client is connected.
+	TLS  bool `json:"tls,omitempty"`
+	Unix bool `json:"unix,omitempty"`
+	// Nonce comes back with a [relay.Moved]. A sandbox, which chooses the headers of its ports' replies, never sees it.
+	Nonce string `json:"nonce"`
+}
+
+type moved struct {
+	relay.Moved
+	Nonce string `json:"nonce"`
+}
+
+// admit trusts the rows as they are now, or as they last were if the database does not answer.
+func (c *Channel) admit(key []byte) error {
+	_ = c.directory.refresh(context.Background())
+	if !slices.ContainsFunc(c.directory.list(), func(p peer) bool { return bytes.Equal(p.Key, key) }) {
+		return errStranger
+	}
+	return nil
+}
+
+// Serve implements [relay.Peers]. A replica never passes on what it gets here, so no request can go in a circle.
+func (c *Channel) Serve(handle func(http.ResponseWriter, *http.Request, relay.Hop) *relay.Moved) error {
+	c.web.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var e envelope
+		if text := r.Header.Get(envelopeHeader); text == "" && r.URL.Path == watchPath {
+			<-r.Context().Done()
+		} else if json.Unmarshal([]byte(text), &e) != nil {
+			http.Error(w, "the replicas run versions of Mitten that cannot pass requests to each other", http.StatusServiceUnavailable)
+		} else if to := handle(w, e.open(r), e.Hop); to != nil {
+			reply, _ := json.Marshal(moved{*to, e.Nonce}) // all its fields encode
+			clear(w.Header())
+			w.Header().Set(movedHeader, string(reply))
+			w.WriteHeader(http.StatusMisdirectedRequest)
+		}
+	})
+	return c.web.ServeTLS(c.listener, "", "")
+}
+
+// open returns the request as the client's own connection would have brought it.
+func (e envelope) open(r *http.Request) *http.Request {
+	ctx := r.Context()
+	if e.Unix {
+		ctx = context.WithValue(ctx, http.LocalAddrContextKey, &net.UnixAddr{Net: "unix"})
+	}
+	r = r.WithContext(ctx)
+	r.Header.Del(envelopeHeader)
+	r.RemoteAddr, r.TLS = e.Client, nil
+	if e.TLS {
+		r.TLS = &tls.ConnectionState{HandshakeComplete: true}
+	}
+	return r
+}
+
+// Shutdown implements [relay.Peers].
+func (c *Channel) Shutdown(ctx context.Context) {
+	if c.web.Shutdown(ctx) != nil {
+		c.web.Close()
+	}
+}
