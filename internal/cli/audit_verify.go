@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,7 +33,7 @@ func auditVerifyCommand(f *auditFlags) *cobra.Command {
 			return err
 		}
 		if found.Problem != "" {
-			return hint.With(errors.New("the audit trail is broken: "+found.Problem), "keep a copy of the state folder as evidence, and find out who could write to it")
+			return hint.With(errors.New("the audit trail is broken: "+found.Problem), "keep a copy of the state folder, or of a cluster's database, as evidence, and find out who could write to it")
 		}
 		summary := fmt.Sprintf("ok: %d calls", found.Calls)
 		if found.Calls == 1 {
@@ -54,8 +55,10 @@ func auditVerifyCommand(f *auditFlags) *cobra.Command {
 }
 
 func (f *auditFlags) verify(ctx context.Context, kept string) (audit.Report, error) {
-	if sum, err := hex.DecodeString(kept); kept != "" && (err != nil || len(sum) != sha256.Size) {
-		return audit.Report{}, hint.With(fmt.Errorf("--head: %q is not a head", kept), "give the 64 hexadecimal digits that mitten audit verify printed")
+	for hash := range strings.SplitSeq(kept, ",") { // a cluster's head has one for each chain
+		if sum, err := hex.DecodeString(hash); kept != "" && (err != nil || len(sum) != sha256.Size) {
+			return audit.Report{}, hint.With(fmt.Errorf("--head: %q is not a head", hash), "give the 64 hexadecimal digits that mitten audit verify printed")
+		}
 	}
 	db, err := f.open(false)
 	if err != nil {

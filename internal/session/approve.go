@@ -184,6 +184,9 @@ func (c *call) askNow(ctx context.Context, request approval.Request, binding str
 		return approval.Answer{}, c.interruption(ctx)
 	case errors.Is(err, approval.ErrNobody):
 		return approval.Answer{}, err
+	case errors.Is(err, store.ErrUnavailable):
+		c.decided("deny", "mitten")
+		return approval.Answer{}, c.queueFailure(ctx, err)
 	case err != nil && !granted:
 		c.decided("deny", "no answer")
 		return approval.Answer{}, tool.Errorf(tool.Denied, "nobody approved this call: %v", err)
@@ -222,10 +225,11 @@ func (c *call) askNow(ctx context.Context, request approval.Request, binding str
 func (c *call) wait(ctx context.Context, request approval.Request, asks []tool.Ask) (approval.Answer, error) {
 	asking, stop := c.untilGranted(ctx, asks)
 	defer stop()
-	var nobody atomic.Bool // supervise rewords errors
+	var nobody, outage atomic.Bool // supervise rewords errors
 	answer, err := supervise(asking, c, time.Until(request.Expires), func(ctx context.Context) (approval.Answer, error) {
 		answer, err := c.Approver(ctx, request)
 		nobody.Store(errors.Is(err, approval.ErrNobody) && ctx.Err() == nil)
+		outage.Store(errors.Is(err, store.ErrUnavailable))
 		return answer, errors.Join(err, ctx.Err()) // a late yes is none
 	})
 	// An answer that the queue took in time counts, however late it reached the call.
@@ -238,6 +242,8 @@ func (c *call) wait(ctx context.Context, request approval.Request, asks []tool.A
 		return approval.Answer{}, approval.ErrGranted
 	case nobody.Load():
 		return approval.Answer{}, approval.ErrNobody
+	case outage.Load():
+		return approval.Answer{}, store.ErrUnavailable
 	}
 	return answer, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/modelapi"
 	"github.com/mitten/mitten/internal/secrets/redact"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
 )
@@ -67,6 +68,9 @@ func coded(err error) *tool.Error {
 	if inner, ok := errors.AsType[*tool.Error](err); ok {
 		failure = *inner
 		failure.Message = err.Error()
+	}
+	if errors.Is(err, store.ErrUnavailable) {
+		failure.Code = tool.Unavailable
 	}
 	failure.Code = cmp.Or(failure.Code, tool.Failed)
 	return &failure

@@ -62,6 +62,9 @@ func (rt *Runtime) closeState() error {
 
 func unrecorded(err error) error {
 	cause, fix := hint.Split(err)
+	if errors.Is(err, store.ErrFenced) {
+		fix = "try again shortly"
+	}
 	return tool.Errorf(tool.Unavailable, "the call did not run, because its audit record cannot be written: %s", cause).
 		WithHint("%s", cmp.Or(fix, "choose another state folder with --state"))
 }
@@ -72,7 +75,9 @@ func (c *call) openRecord(ctx context.Context) error {
 	if err := c.state.log.Begin(ctx, &c.record); ctx.Err() != nil && err != nil {
 		return c.interruption(ctx)
 	} else if err != nil {
-		c.state = nil // nor can the refusal be recorded
+		if !errors.Is(err, store.ErrFenced) {
+			c.state = nil // nor can the refusal be recorded now
+		}
 		return unrecorded(err)
 	}
 	c.begun = true

@@ -18,7 +18,7 @@ import (
 // DefaultExpiry is how long a request, and then its answer, holds.
 const DefaultExpiry = 15 * time.Minute
 
-// Queue is where requests wait, shared by all processes on one state folder.
+// Queue is where requests wait, shared by all processes on one store.
 type Queue struct{ DB store.Store }
 
 // NewID returns an id that is easy to type.
@@ -84,6 +84,9 @@ func (q Queue) Await(ctx context.Context, r Request, pause func() error) (Answer
 		stopped := pause()
 		if stopped == nil || !time.Now().Before(r.Expires) || errors.Is(context.Cause(ctx), ErrGranted) {
 			id, answer, err = q.Claim(uncancelled, awaited(r), r, false)
+		}
+		if errors.Is(err, store.ErrUnavailable) { // the request outlasts that, so its call does too
+			id, err = r.ID, nil
 		}
 		err = cmp.Or(err, stopped)
 	}

@@ -20,62 +20,68 @@ import (
 )
 
 func TestEveryFieldComesBack(t *testing.T) {
-	l, _ := newLog(t, Retention{})
-	want := sample()
-	want.Time, want.Decision, want.ApprovalID = time.Now().Truncate(time.Microsecond), "approved", "A1"
-	want.Outcome, want.Error, want.ExitCode = "timeout", "too slow", new(137)
-	want.Reached, want.Refused = []string{"a.test:443"}, []string{"b.test:80"}
-	run(t, l, want)
-	must(t, l.Refuse(t.Context(), &want))
-	if diff := cmp.Diff([]Record{want, want}, list(t, l, Filter{}), cmpopts.IgnoreUnexported(Record{})); diff != "" {
-		t.Error(diff)
-	}
-	if report := verified(t, l); report.Calls != 2 || report.Entries != 3 {
-		t.Errorf("got %+v, want 2 calls in 3 entries", report)
-	}
+	onEachStore(t, func(t *testing.T, newLog logMaker) {
+		l, _ := newLog(t, Retention{})
+		want := sample()
+		want.Time, want.Decision, want.ApprovalID = time.Now().Truncate(time.Microsecond), "approved", "A1"
+		want.Outcome, want.Error, want.ExitCode = "timeout", "too slow", new(137)
+		want.Reached, want.Refused = []string{"a.test:443"}, []string{"b.test:80"}
+		run(t, l, want)
+		must(t, l.Refuse(t.Context(), &want))
+		if diff := cmp.Diff([]Record{want, want}, list(t, l, Filter{}), cmpopts.IgnoreUnexported(Record{})); diff != "" {
+			t.Error(diff)
+		}
+		if report := verified(t, l); report.Calls != 2 || report.Entries != 3 {
+			t.Errorf("got %+v, want 2 calls in 3 entries", report)
+		}
+	})
 }
 
 func TestACancelledCallIsStillClosed(t *testing.T) {
-	l, _ := newLog(t, Retention{})
-	ctx, cancel := context.WithCancel(t.Context())
-	r := sample()
-	must(t, l.Begin(ctx, &r))
-	if got := list(t, l, Filter{}); len(got) != 1 || got[0].Outcome != Started {
-		t.Fatalf("before its end, got %+v", got)
-	}
-	cancel()
-	r.Outcome = "failed"
-	must(t, l.End(ctx, &r))
-	must(t, l.Refuse(ctx, &Record{Outcome: "failed"}))
-	if got := list(t, l, Filter{Outcome: "failed"}); len(got) != 2 {
-		t.Errorf("got %+v, want 2 failures", got)
-	}
+	onEachStore(t, func(t *testing.T, newLog logMaker) {
+		l, _ := newLog(t, Retention{})
+		ctx, cancel := context.WithCancel(t.Context())
+		r := sample()
+		must(t, l.Begin(ctx, &r))
+		if got := list(t, l, Filter{}); len(got) != 1 || got[0].Outcome != Started {
+			t.Fatalf("before its end, got %+v", got)
+		}
+		cancel()
+		r.Outcome = "failed"
+		must(t, l.End(ctx, &r))
+		must(t, l.Refuse(ctx, &Record{Outcome: "failed"}))
+		if got := list(t, l, Filter{Outcome: "failed"}); len(got) != 2 {
+			t.Errorf("got %+v, want 2 failures", got)
+		}
+	})
 }
 
 func TestOverlappingCallsKeepTheirOwnOutcomes(t *testing.T) {
-	l, _ := newLog(t, Retention{})
-	var wg sync.WaitGroup
-	for i := range 64 {
-		wg.Go(func() {
-			r := Record{ID: fmt.Sprint(i), Outcome: "failed", Error: fmt.Sprint(i)}
-			if err := l.Begin(t.Context(), &r); err != nil {
-				t.Error(err)
-			}
-			r.Outcome = "failed"
-			if err := l.End(t.Context(), &r); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	wg.Wait()
-	for _, r := range list(t, l, Filter{}) {
-		if r.ID != r.Error {
-			t.Errorf("call %s has the end of call %q", r.ID, r.Error)
+	onEachStore(t, func(t *testing.T, newLog logMaker) {
+		l, _ := newLog(t, Retention{})
+		var wg sync.WaitGroup
+		for i := range 64 {
+			wg.Go(func() {
+				r := Record{ID: fmt.Sprint(i), Outcome: "failed", Error: fmt.Sprint(i)}
+				if err := l.Begin(t.Context(), &r); err != nil {
+					t.Error(err)
+				}
+				r.Outcome = "failed"
+				if err := l.End(t.Context(), &r); err != nil {
+					t.Error(err)
+				}
+			})
 		}
-	}
-	if calls := verified(t, l).Calls; calls != 64 {
-		t.Errorf("got %d calls, want 64", calls)
-	}
+		wg.Wait()
+		for _, r := range list(t, l, Filter{}) {
+			if r.ID != r.Error {
+				t.Errorf("call %s has the end of call %q", r.ID, r.Error)
+			}
+		}
+		if calls := verified(t, l).Calls; calls != 64 {
+			t.Errorf("got %d calls, want 64", calls)
+		}
+	})
 }
 
 // The digest is of the layout that the docs give. Were it to change, no
@@ -88,44 +94,48 @@ func TestTheHashIsStable(t *testing.T) {
 }
 
 func TestHugeRecordsKeepWhatTells(t *testing.T) {
-	l, _ := newLog(t, Retention{})
-	huge := strings.Repeat("é\x01", 1<<16)
-	args := map[string]any{"content": huge, "path": "notes.txt", "command": "echo " + huge + "; rm -r old", "append": true}
-	for i := range 500 {
-		args[fmt.Sprint("a", i)] = "padding"
-	}
-	r := sample()
-	r.Arguments, r.Tool, r.Error, r.Refused = json.RawMessage(encode(args)), huge, huge, slices.Repeat([]string{huge}, 100)
-	run(t, l, r)
+	onEachStore(t, func(t *testing.T, newLog logMaker) {
+		l, _ := newLog(t, Retention{})
+		huge := strings.Repeat("é\x01", 1<<16)
+		args := map[string]any{"content": huge, "path": "notes.txt", "command": "echo " + huge + "; rm -r old", "append": true}
+		for i := range 500 {
+			args[fmt.Sprint("a", i)] = "padding"
+		}
+		r := sample()
+		r.Arguments, r.Tool, r.Error, r.Refused = json.RawMessage(encode(args)), huge, huge, slices.Repeat([]string{huge}, 100)
+		run(t, l, r)
 
-	got := list(t, l, Filter{})[0]
-	var kept struct {
-		Path, Command string
-		Append        bool
-	}
-	must(t, json.Unmarshal(got.Arguments, &kept))
-	if kept.Path != "notes.txt" || !kept.Append || !strings.HasPrefix(kept.Command, "echo ") || !strings.HasSuffix(kept.Command, "; rm -r old") {
-		t.Errorf("kept %+v", kept)
-	}
-	if got.ArgumentsSHA256 != fmt.Sprintf("%x", sha256.Sum256(r.Arguments)) || got.ArgumentsBytes != len(r.Arguments) {
-		t.Errorf("the whole is described as %s, %d bytes", got.ArgumentsSHA256, got.ArgumentsBytes)
-	}
-	if len(got.Tool) > maxName || len(got.Error) > maxText || len(got.Refused) != maxHosts+1 || got.Refused[maxHosts] != "and 36 more" {
-		t.Errorf("kept %d bytes of tool, %d of error and %d hosts", len(got.Tool), len(got.Error), len(got.Refused))
-	}
+		got := list(t, l, Filter{})[0]
+		var kept struct {
+			Path, Command string
+			Append        bool
+		}
+		must(t, json.Unmarshal(got.Arguments, &kept))
+		if kept.Path != "notes.txt" || !kept.Append || !strings.HasPrefix(kept.Command, "echo ") || !strings.HasSuffix(kept.Command, "; rm -r old") {
+			t.Errorf("kept %+v", kept)
+		}
+		if got.ArgumentsSHA256 != fmt.Sprintf("%x", sha256.Sum256(r.Arguments)) || got.ArgumentsBytes != len(r.Arguments) {
+			t.Errorf("the whole is described as %s, %d bytes", got.ArgumentsSHA256, got.ArgumentsBytes)
+		}
+		if len(got.Tool) > maxName || len(got.Error) > maxText || len(got.Refused) != maxHosts+1 || got.Refused[maxHosts] != "and 36 more" {
+			t.Errorf("kept %d bytes of tool, %d of error and %d hosts", len(got.Tool), len(got.Error), len(got.Refused))
+		}
+	})
 }
 
 func TestOddArgumentsAreRecorded(t *testing.T) {
-	l, _ := newLog(t, Retention{})
-	for given, want := range map[string]string{
-		"": `{}`, `{"path": `: `"{\"path\": "`, "[1,\n 2]": `[1,2]`, "{\"a\":\"\xff\"}": "{\"a\":\"\ufffd\"}", "\x00": `"\u0000"`,
-	} {
-		must(t, l.Refuse(t.Context(), &Record{Tool: "a\x00\xffb", Arguments: json.RawMessage(given), Outcome: "invalid_arguments"}))
-		if got := list(t, l, Filter{Limit: 1})[0].Arguments; string(got) != want {
-			t.Errorf("%q was kept as %s, want %s", given, got, want)
+	onEachStore(t, func(t *testing.T, newLog logMaker) {
+		l, _ := newLog(t, Retention{})
+		for given, want := range map[string]string{
+			"": `{}`, `{"path": `: `"{\"path\": "`, "[1,\n 2]": `[1,2]`, "{\"a\":\"\xff\"}": "{\"a\":\"\ufffd\"}", "\x00": `"\u0000"`,
+		} {
+			must(t, l.Refuse(t.Context(), &Record{Tool: "a\x00\xffb", Arguments: json.RawMessage(given), Outcome: "invalid_arguments"}))
+			if got := list(t, l, Filter{Limit: 1})[0].Arguments; string(got) != want {
+				t.Errorf("%q was kept as %s, want %s", given, got, want)
+			}
 		}
-	}
-	verified(t, l)
+		verified(t, l)
+	})
 }
 
 func TestBoundedArgumentsAreShortJSON(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 // BenchmarkCall is the two writes of a call that runs.
 func BenchmarkCall(b *testing.B) {
-	l, _ := newLog(b, Retention{})
+	l, _ := newSQLiteLog(b, Retention{})
 	for b.Loop() {
 		run(b, l, sample())
 	}
@@ -30,7 +30,7 @@ func BenchmarkOneShot(b *testing.B) {
 
 func BenchmarkMillion(b *testing.B) {
 	const calls = 1_000_000
-	l, file := newLog(b, Retention{})
+	l, file := newSQLiteLog(b, Retention{})
 	start := time.Now().Add(-calls * time.Second)
 	// One transaction fills the file in a fraction of the time.
 	must(b, l.db.WriteChain(b.Context(), func(c store.Chain) error {

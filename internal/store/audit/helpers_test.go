@@ -17,8 +17,24 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// newLog returns an empty trail, and its file as another program would open it.
-func newLog(t testing.TB, keep Retention) (*Log, *sql.DB) {
+// A logMaker returns an empty trail, and its tables as another program would open them.
+type logMaker func(testing.TB, Retention) (*Log, tables)
+
+// tables takes statements in SQLite's spelling.
+type tables interface {
+	Exec(statements string, args ...any) (sql.Result, error)
+	QueryRow(statement string, args ...any) *sql.Row
+}
+
+var stores = map[string]logMaker{"sqlite": newSQLiteLog}
+
+func onEachStore(t *testing.T, test func(*testing.T, logMaker)) {
+	for name, newLog := range stores {
+		t.Run(name, func(t *testing.T) { test(t, newLog) })
+	}
+}
+
+func newSQLiteLog(t testing.TB, keep Retention) (*Log, tables) {
 	dir := t.TempDir()
 	db, err := sqlite.Open(dir)
 	must(t, err)

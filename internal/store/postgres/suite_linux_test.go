@@ -11,7 +11,7 @@ import (
 
 func TestTheSuite(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) storetest.Open {
-		url := clustertest.Database(t)
+		url := clustertest.Schema(t)
 		return func() store.Store { return connect(t, postgres.Options{URL: url}) }
 	})
 }

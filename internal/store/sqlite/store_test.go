@@ -79,15 +79,6 @@ func TestManyOpenMigrateAndWriteAtOnce(t *testing.T) {
 	}
 }
 
-func TestAFailedWriteLeavesNothing(t *testing.T) {
-	db, own := openIn(t, t.TempDir()), errors.New("no")
-	err := db.WriteChain(t.Context(), func(c store.Chain) error { return errors.Join(addEntry(c), own) })
-	if last, _ := db.LastEntries(t.Context()); !errors.Is(err, own) || last[0] != 0 {
-		t.Errorf("got %v and %d entries", err, last)
-	}
-	succeed(t, db.WriteChain(t.Context(), addEntry))
-}
-
 // The fixture was written by the first release. Never regenerate it.
 func TestVersion1Opens(t *testing.T) {
 	dir := t.TempDir()
