@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"hash/maphash"
 	"net/http"
 	"net/netip"
@@ -21,6 +22,8 @@ const (
 	anonymousPause = 250 * time.Millisecond
 	// maxLookups bounds the tokens that are looked up at once, since each takes a connection to the database.
 	maxLookups = 8
+	// lookupWait bounds the wait for a place among those, or a database that hangs would have requests time out in turn.
+	lookupWait = 10 * time.Second
 )
 
 // The kinds of request are counted apart, so that a flood of bad tokens fails no health check.
@@ -96,6 +99,8 @@ func (s *Server) lookUp(ctx context.Context, find func(context.Context, store.St
 	case s.anonymous.lookups <- struct{}{}:
 		defer func() { <-s.anonymous.lookups }()
 		return find(ctx, s.Own, key)
+	case <-time.After(lookupWait):
+		return store.Token{}, fmt.Errorf("%w: it has kept other requests waiting for %v", store.ErrUnavailable, lookupWait)
 	case <-ctx.Done():
 		return store.Token{}, ctx.Err()
 	}

@@ -142,6 +142,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	s.ports.base = s.baseURL(listener.Addr())
 	s.work.Go(s.watchTokens)
 	s.work.Go(s.watchExpiry)
+	s.work.Go(s.watchDatabase)
 	s.work.Go(s.sweepPrivate)
 	web := &http.Server{
 		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,

@@ -9,6 +9,8 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -31,6 +33,10 @@ func (s *Server) failure(err error) error {
 		return status(connect.CodeInvalidArgument, "%s", strings.TrimSuffix(e.Message+": "+e.Hint, ": "))
 	}
 	s.Logger.Error("a request failed", "error", err)
+	if errors.Is(err, store.ErrUnavailable) {
+		message, fix := hint.Split(err)
+		return status(connect.CodeUnavailable, "%s", strings.TrimSuffix(message+": "+fix, ": "))
+	}
 	return status(connect.CodeInternal, "%v", err)
 }
 
