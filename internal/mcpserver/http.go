@@ -36,11 +36,13 @@ type Terms struct {
 	MayApprove bool
 	// Clients is shared by all the endpoints of one user.
 	Clients *Clients
-	Logger  *slog.Logger
+	// Portable lets an MCP session go on at a later endpoint, as on another replica.
+	Portable bool
+	Logger   *slog.Logger
 }
 
 // An Endpoint serves one session over streamable HTTP, to callers of equal
-// standing. Its MCP session ids and request states mean nothing to any other.
+// standing. No other can reach its MCP sessions, or use its request states.
 type Endpoint struct {
 	terms               Terms
 	server              *server
@@ -49,6 +51,9 @@ type Endpoint struct {
 	end                 context.CancelFunc
 	// exchanges holds the context of each request in progress.
 	exchanges sync.Map
+	// mark tells its portable ids from those of other endpoints.
+	mark  string
+	heirs heirs
 
 	// mu orders the start of a request against the end of life.
 	mu       sync.Mutex
@@ -58,7 +63,7 @@ type Endpoint struct {
 // NewEndpoint returns an endpoint that lasts until ctx ends or it is closed.
 // Then its streams and questions end, while calls in progress may finish.
 func NewEndpoint(ctx context.Context, t Terms) *Endpoint {
-	e := &Endpoint{terms: t, server: newServer(t.Workspace, Options{Version: t.Version})}
+	e := &Endpoint{terms: t, mark: rand.Text()[:10], server: newServer(t.Workspace, Options{Version: t.Version})}
 	e.life, e.end = context.WithCancel(ctx)
 	e.server.mayApprove, e.server.reachable = t.MayApprove, e.life
 	e.server.sdk.AddReceivingMiddleware(e.bind)
@@ -94,7 +99,13 @@ func (e *Endpoint) Serve(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	} else if err != nil {
 		return err
+	} else if e.terms.Portable && r.Header.Get(versionHeader) < firstRetryVersion {
+		return e.servePortable(w, r, methods)
 	}
+	return e.serve(w, r, methods)
+}
+
+func (e *Endpoint) serve(w http.ResponseWriter, r *http.Request, methods []string) error {
 	// An MCP session keeps the context of its first request, so that gets none of the request's values.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()

@@ -27,8 +27,12 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
 		s.recordUnreached(r.Context(), cmp.Or(namedSession(r)), name, err)
 	}
 	if errors.Is(err, mcpserver.ErrClosed) {
-		err = errDraining
-		if s.draining.Err() == nil {
+		switch {
+		case s.draining.Err() != nil:
+			err = errDraining
+		case s.Peers != nil: // another look tells whether it has moved or was closed
+			err = errLeft
+		default:
 			err = status(connect.CodeNotFound, "the session has just been closed")
 		}
 	}
@@ -70,6 +74,7 @@ func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
 		one.endpoints[c.mayApprove()] = mcpserver.NewEndpoint(s.draining, mcpserver.Terms{
 			Open:      func() (*session.Session, error) { return s.open(s.draining, one) },
 			Workspace: cmp.Or(one.stored().Workdir, s.workspaceOf(one.record)), Version: s.Version, MayApprove: c.mayApprove(), Clients: &c.mcp, Logger: s.Logger,
+			Portable: s.Peers != nil,
 		})
 	}
 	return one.endpoints[c.mayApprove()], nil
