@@ -21,6 +21,8 @@ var mayImport = map[string]string{
 	"cluster":            "box config server store store/postgres",
 	"cluster/forward":    "server/relay",
 	"cluster/objects":    "",
+	"cluster/oidc":       "config server server/token",
+	"cluster/traces":     "server",
 	"bench":              ". sandbox",
 	"bench/soak":         "server/api store store/sqlite",
 	"examples/*":         ". tool",

@@ -15,7 +15,9 @@ type part func(ctx context.Context, o *server.Options, runtime *session.Options)
 // serve starts the parts in order, and stops them in reverse.
 func serve(ctx context.Context, o *server.Options, runtime *session.Options) (func() error, error) {
 	parts := []part{
+		offerSignIn,
 		joinCluster,
+		exportTraces,
 	}
 	var stops []func() error
 	stopAll := func() (err error) {

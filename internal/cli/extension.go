@@ -45,8 +45,12 @@ func AddConfigFlags(cmd *cobra.Command) (load func() (c *config.Config, state st
 
 // refuseClusterKeys keeps mitten from quietly doing without what only mitten-cluster has.
 func refuseClusterKeys(c *config.Config) error {
-	if extension == nil && c.Cluster != nil {
-		return hint.With(errors.New(c.Path+" has cluster:, which mitten does not know"), "run mitten-cluster in its place, with the same arguments")
+	if extension != nil || c.Cluster == nil && c.Serve.OIDC == nil {
+		return nil
 	}
-	return nil
+	key := "cluster:"
+	if c.Cluster == nil {
+		key = "serve.oidc"
+	}
+	return hint.With(errors.New(c.Path+" has "+key+", which mitten does not know"), "run mitten-cluster in its place, with the same arguments")
 }
