@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/session"
@@ -97,6 +98,11 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 	}
 	if c.Policy.Policy, err = f.addTo(c.Policy.Policy); err != nil {
 		return nil, err
+	}
+	if c.Cluster != nil {
+		files, variables := config.ClusterCredentials(c)
+		c.Policy.Policy = c.Policy.Hide(files...)
+		plan.Withhold(variables...)
 	}
 	c.TimeoutGiven = c.TimeoutGiven || f.timeout != ""
 	c.Unattended = c.Unattended || f.unattended

@@ -20,12 +20,19 @@ const (
 	maxSetupFDs = 2048
 )
 
+// deadlineFD becomes readable when the supervisor's right to run sandboxes has ended. Most have no such thing.
+var deadlineFD = -1
+
 // Initialisers run on the main thread, locked to it. Set-up and every spawn
 // therefore happen on one thread, whose state the commands inherit.
 func init() {
 	run := entryPoint()
 	if run == nil {
 		return
+	}
+	if os.Getenv("MITTEN_DEADLINE") != "" {
+		deadlineFD = socketFD + 1
+		unix.CloseOnExec(deadlineFD)
 	}
 	// It returns when the supervisor has gone. The kernel then kills all that is left in PID 1's namespace.
 	if err := run(); err != nil {
@@ -124,11 +131,23 @@ func ignoreSignals() error {
 	return fault.IgnoreForged()
 }
 
-// awaitHangup returns when the supervisor's socket has closed.
+// awaitHangup returns when the supervisor's socket has closed, or its deadline has passed.
 func awaitHangup() {
-	for hangup := []unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}}; hangup[0].Revents == 0; {
-		_, _ = unix.Poll(hangup, -1) // it fails only when interrupted
+	ends := []unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}, {Fd: int32(deadlineFD), Events: unix.POLLIN}}
+	for ends[0].Revents|ends[1].Revents == 0 {
+		_, _ = unix.Poll(ends, -1) // it fails only when interrupted
 	}
+}
+
+// exitAtDeadline is for PID 1 of a namespace, whose exit ends all that is in it.
+func exitAtDeadline() error {
+	if deadlineFD >= 0 {
+		go func() {
+			awaitHangup()
+			os.Exit(0)
+		}()
+	}
+	return nil
 }
 
 func failure(err error) *wire.Failure {

@@ -37,7 +37,8 @@ func runNamespaces() error {
 		{"apply seccomp", s.applySeccomp},
 		// After the mounts, since a thread under Landlock cannot mount.
 		{"confine commands", func() error { return s.confineCommands(network, writes) }},
-		// Last, because the steps above reach other threads by signal.
+		// After the steps above, because they reach other threads by signal.
 		{"ignore signals", ignoreSignals},
+		{"watch the deadline", exitAtDeadline},
 	})
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"maps"
 	"path/filepath"
@@ -125,11 +126,17 @@ func (s *Server) ForkSession(ctx context.Context, r *api.ForkSessionRequest) (*a
 		return nil, err
 	}
 	record := one.stored()
-	record.Name, record.Labels = r.Name, map[string]string{}
+	record.ID, record.Name, record.Labels = rand.Text(), r.Name, map[string]string{}
 	maps.Copy(record.Labels, one.record.Labels)
 	maps.Copy(record.Labels, r.Labels)
 	if err := s.check(record); err != nil {
 		return nil, err
+	}
+	_, done, err := s.choose(ctx, record.ID, false)
+	if err != nil {
+		return nil, err
+	} else if done != nil {
+		defer done()
 	}
 	endTurn, err := one.admit(ctx, tool.Entry{}, false)
 	if err != nil {

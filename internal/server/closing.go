@@ -32,6 +32,9 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 		return nil, errNameSession
 	}
 	one, err := s.find(ctx, r.Session)
+	if err == nil {
+		err = s.arrive(ctx, one)
+	}
 	if err != nil {
 		return nil, err
 	}

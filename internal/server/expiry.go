@@ -82,11 +82,11 @@ func (s *Server) watchExpiry() {
 	}
 }
 
-// expire marks the session as closed, unless it has been renewed or closed meanwhile.
+// expire marks the session as closed, unless it has been renewed, closed or handed over meanwhile.
 func (one *userSession) expire() bool {
 	one.mu.Lock()
 	defer one.mu.Unlock()
-	if one.closed || !expired(one.stored()) {
+	if one.closed || one.left || !expired(one.stored()) {
 		return false
 	}
 	one.closed = true

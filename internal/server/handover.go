@@ -48,6 +48,14 @@ func (s *Server) bringIn(context.Context, *userSession) (notice string, err erro
 	return "", errors.New("this replica cannot fetch a session's files")
 }
 
+// awaitArrival returns once nothing is bringing the session's files in, or storing them.
+func (one *userSession) awaitArrival() {
+	if one.tenure != nil {
+		one.tenure.arriving <- struct{}{}
+		<-one.tenure.arriving
+	}
+}
+
 // errInUse says that a session was not handed over, because it is not idle.
 var errInUse = errors.New("the session is in use")
 

@@ -39,11 +39,39 @@ func newMetrics(s *Server) *metrics {
 		Buckets: prometheus.ExponentialBuckets(0.00025, 4, 12),
 	}, []string{"tool"})
 	gauge("mitten_sessions", "Sessions that no client has closed.", func() int {
+		if s.Ownership != nil { // so that those of all replicas add up
+			return s.Ownership.Room().Sessions
+		}
 		records, _ := s.Own.Sessions(context.Background(), "") // every other request reports a broken database
 		return len(records)
 	})
 	gauge("mitten_tools_registered", "Built-in and configured tools, as far as sessions have loaded them.", s.countTools)
+	if s.Ownership != nil {
+		addReplicaGauges(auto, s.Ownership)
+	}
 	return m
+}
+
+// addReplicaGauges adds what an autoscaler needs. None of them asks the database.
+func addReplicaGauges(auto promauto.Factory, replica Ownership) {
+	auto.NewGaugeFunc(prometheus.GaugeOpts{Name: "mitten_replica_load", Help: "The largest of mitten_replica_used. At 1 the replica takes no more sessions."},
+		func() float64 { return replica.Room().Load() })
+	for resource, used := range map[string]func(store.Room) float64{
+		"sessions":    func(r store.Room) float64 { return float64(r.Sessions) / float64(r.MaxSessions) },
+		"memory":      func(r store.Room) float64 { return r.Memory },
+		"descriptors": func(r store.Room) float64 { return r.Descriptors },
+		"disk":        func(r store.Room) float64 { return r.Disk },
+	} {
+		auto.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "mitten_replica_used", Help: "The part in use of what new sessions may fill.", ConstLabels: prometheus.Labels{"resource": resource},
+		}, func() float64 { return used(replica.Room()) })
+	}
+	auto.NewGaugeFunc(prometheus.GaugeOpts{Name: "mitten_replica_lease", Help: "1 while the replica holds its lease."}, func() float64 {
+		if _, err := replica.Lease(); err != nil {
+			return 0
+		}
+		return 1
+	})
 }
 
 // countTools looks at what has loaded, and starts nothing.

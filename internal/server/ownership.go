@@ -21,15 +21,17 @@ type Ownership interface {
 	Lease() (context.Context, error)
 	// Peer describes another replica, or returns [store.ErrNotFound].
 	Peer(ctx context.Context, name string) (store.Replica, error)
-	// Place chooses the owner of one more session: a peer, or for nil this replica, which keeps room for it until done.
+	// Place chooses the owner of a session that has none: a peer, or for nil this replica, which keeps room for it until done.
 	// With stay, it chooses this replica if that has any room.
-	Place(ctx context.Context, stay bool) (peer *store.Replica, done func(), err error)
+	Place(ctx context.Context, id string, stay bool) (peer *store.Replica, done func(), err error)
 	// Claim takes a session whose files are away, unless a live replica has been quicker.
 	Claim(ctx context.Context, id string) error
 	// Arrived notes that a claimed session's files are on this volume.
 	Arrived(ctx context.Context, r store.Session) error
 	// Release gives up a session whose files are all in the object store.
 	Release(ctx context.Context, r store.Session) error
+	// Room is how full this replica is.
+	Room() store.Room
 	// Leave keeps new sessions away from now on.
 	Leave()
 }
@@ -111,8 +113,7 @@ func (s *Server) drop(one *userSession) {
 		_ = running.Close() // its sandboxes were killed, which is all that it could report
 	}
 	one.closeEndpoints()
-	one.tenure.arriving <- struct{}{} // the next tenure must not bring in the same files meanwhile
-	<-one.tenure.arriving
+	one.awaitArrival() // or the next tenure would bring in the same files meanwhile
 	if notice != "" {
 		s.mu.Lock()
 		s.notices[one.record.ID] = notice
@@ -198,7 +199,7 @@ func (s *Server) obtain(ctx context.Context, r store.Session) error {
 		}
 	}
 	if !expired(r) && !callerOf(ctx).closing { // an end needs no room
-		done, err := s.place(ctx)
+		done, err := s.place(ctx, r.ID)
 		if err != nil {
 			return err
 		}
@@ -207,9 +208,9 @@ func (s *Server) obtain(ctx context.Context, r store.Session) error {
 	return s.Ownership.Claim(ctx, r.ID)
 }
 
-// place keeps room here for one more session until done, or says where else the request should go.
-func (s *Server) place(ctx context.Context) (done func(), err error) {
-	peer, done, err := s.choose(ctx, fromPeer(ctx))
+// place keeps room here for a session until done, or says where else the request should go.
+func (s *Server) place(ctx context.Context, id string) (done func(), err error) {
+	peer, done, err := s.choose(ctx, id, fromPeer(ctx))
 	if peer != nil {
 		return nil, s.elsewhere(ctx, *peer)
 	}
@@ -217,14 +218,14 @@ func (s *Server) place(ctx context.Context) (done func(), err error) {
 }
 
 // choose is [Ownership.Place] with a status. One machine always chooses itself.
-func (s *Server) choose(ctx context.Context, stay bool) (peer *store.Replica, done func(), err error) {
+func (s *Server) choose(ctx context.Context, id string, stay bool) (peer *store.Replica, done func(), err error) {
 	if s.Ownership == nil {
 		return nil, func() {}, nil
 	}
 	if _, err := s.lease(); err != nil {
 		return nil, nil, err
 	}
-	if peer, done, err = s.Ownership.Place(ctx, stay); errors.Is(err, ErrNoRoom) {
+	if peer, done, err = s.Ownership.Place(ctx, id, stay); errors.Is(err, ErrNoRoom) {
 		return nil, nil, status(connect.CodeResourceExhausted, "%v", err)
 	}
 	return peer, done, s.failure(err)

@@ -20,7 +20,7 @@ func (s *Server) closePrivate() error {
 	for _, one := range s.inUse(everyone) {
 		places <- struct{}{}
 		closing.Go(func() {
-			_ = one.end() // the runtime's Close would report no more than the removal does
+			_ = s.end(one) // the runtime's Close would report no more than the removal does
 			<-places
 		})
 	}

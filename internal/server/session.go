@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"slices"
@@ -117,12 +118,13 @@ func (s *Server) find(ctx context.Context, ref string) (*userSession, error) {
 }
 
 func (s *Server) createDefault(ctx context.Context) (*userSession, error) {
-	done, err := s.place(ctx)
+	r := store.Session{ID: rand.Text(), Name: defaultSession, Folder: s.Workspace, Image: s.Config.Image}
+	done, err := s.place(ctx, r.ID)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	return s.create(ctx, store.Session{Name: defaultSession, Folder: s.Workspace, Image: s.Config.Image}, nil)
+	return s.create(ctx, r, nil)
 }
 
 // load holds no lock across its query. So that a session which is closed meanwhile
@@ -281,13 +283,15 @@ func (one *userSession) busy() bool {
 	return owned != nil && slices.ContainsFunc(owned.Jobs.List(), (*jobs.Job).Running)
 }
 
-// end stops all that runs in the session, for good.
-func (one *userSession) end() error {
+// end stops all that runs in a session, for good, unless that is no longer this replica's to do.
+func (s *Server) end(one *userSession) error {
 	one.mu.Lock()
-	running := one.running
-	one.closed = true
+	running, left := one.running, one.left || s.held(one) != nil
+	one.closed = one.closed || !left
 	one.mu.Unlock()
-	if running == nil {
+	if left {
+		return errLeft
+	} else if running == nil {
 		return nil
 	}
 	return running.Close()

@@ -46,7 +46,7 @@ func (s *Server) createSession(ctx context.Context, r *api.CreateSessionRequest,
 	if err != nil {
 		return nil, err
 	}
-	done, err := s.place(ctx)
+	done, err := s.place(ctx, record.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (s *Server) createSession(ctx context.Context, r *api.CreateSessionRequest,
 }
 
 func (s *Server) recordOf(r *api.CreateSessionRequest) (record store.Session, err error) {
-	record = store.Session{Name: r.Name, ReadOnly: r.ReadOnly, Env: r.Env, Labels: r.Labels, Image: s.Config.Image}
+	record = store.Session{ID: rand.Text(), Name: r.Name, ReadOnly: r.ReadOnly, Env: r.Env, Labels: r.Labels, Image: s.Config.Image}
 	switch {
 	case r.Checkpoint != "" && r.Image+r.Folder != "":
 		return record, status(connect.CodeInvalidArgument, "a checkpoint has its own image and workspace: give neither image nor folder with it")
@@ -134,7 +134,7 @@ func (s *Server) check(r store.Session) error {
 
 func (s *Server) create(ctx context.Context, r store.Session, base *layer.Base) (*userSession, error) {
 	c := callerOf(ctx)
-	r.ID, r.User, r.Created, r.FromCheckpoint = rand.Text(), c.name, time.Now(), base != nil
+	r.User, r.Created, r.FromCheckpoint = c.name, time.Now(), base != nil
 	if err := s.check(r); err != nil {
 		return nil, err
 	}
@@ -232,15 +232,22 @@ func (s *Server) CloseSession(ctx context.Context, r *api.CloseSessionRequest) (
 	}
 	c := callerOf(ctx)
 	c.closing = true
-	one, err := s.find(c.in(ctx), r.Session)
-	if err != nil {
-		return nil, err
+	for {
+		one, err := s.find(c.in(ctx), r.Session)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.close(ctx, one, c.name, "it was closed"); !errors.Is(err, errLeft) {
+			return new(api.CloseSessionResponse), err
+		}
 	}
-	return new(api.CloseSessionResponse), s.close(ctx, one, callerOf(ctx).name, "it was closed")
 }
 
 func (s *Server) close(ctx context.Context, one *userSession, by, why string) error {
 	err := s.remove(ctx, one)
+	if errors.Is(err, errLeft) {
+		return err
+	}
 	s.recordClose(context.WithoutCancel(ctx), one.record, by, why, err)
 	s.Logger.Info("session closed", "user", one.record.User, "session", one.record.ID, "by", by)
 	return err
@@ -249,7 +256,12 @@ func (s *Server) close(ctx context.Context, one *userSession, by, why string) er
 // remove takes the record last, so that a crash leaves no files that belong to nobody.
 func (s *Server) remove(ctx context.Context, one *userSession) error {
 	ctx = context.WithoutCancel(ctx)
-	err := errors.Join(one.end(), s.withdrawApprovals(ctx, one.record))
+	err := s.end(one)
+	if errors.Is(err, errLeft) {
+		return err
+	}
+	one.awaitArrival()
+	err = errors.Join(err, s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
 	err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
 	if one.record.Folder == "" {

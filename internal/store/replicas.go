@@ -33,6 +33,11 @@ type Room struct {
 	Disk        float64 `json:"disk"`
 }
 
+// Load is the part in use of whatever would run out first.
+func (r Room) Load() float64 {
+	return max(float64(r.Sessions)/float64(max(r.MaxSessions, 1)), r.Memory, r.Descriptors, r.Disk)
+}
+
 // Why a session's files are in the object store, and not on its owner's volume.
 const (
 	// AwayMoved says that its last owner stored them all.

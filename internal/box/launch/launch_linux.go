@@ -91,16 +91,26 @@ func start(name string, flags uintptr, prepare func(*vfork.Script)) (_ Child, er
 	defer unix.Close(stderr[1])
 	c.Stderr = stderr[0]
 
+	fds, env := []int{stderr[1], stderr[1], stderr[1], pair[1]}, Environment()
+	if deadline, err := watchTimer(); err != nil {
+		return Child{}, err
+	} else if deadline >= 0 {
+		defer unix.Close(deadline)
+		fds, env = append(fds, deadline), append(env, "MITTEN_DEADLINE=1")
+	}
+
 	var script vfork.Script
 	script.Call("start a session", unix.SYS_SETSID)
-	// By way of high numbers, in case these two are themselves below 4.
-	socket := script.Call("copy the socket", unix.SYS_FCNTL, pair[1], unix.F_DUPFD_CLOEXEC, 4)
-	pipe := script.Call("copy the pipe", unix.SYS_FCNTL, stderr[1], unix.F_DUPFD_CLOEXEC, 4)
-	for to, from := range []vfork.Result{pipe, pipe, pipe, socket} {
+	// By way of high numbers, in case these are themselves among the low ones.
+	copies := make([]vfork.Result, len(fds))
+	for i, fd := range fds {
+		copies[i] = script.Call("copy a descriptor", unix.SYS_FCNTL, fd, unix.F_DUPFD_CLOEXEC, len(fds))
+	}
+	for to, from := range copies {
 		script.Call("place a descriptor", unix.SYS_DUP3, from, to, 0)
 	}
 	prepare(&script)
-	script.Exec("/proc/self/exe", []string{name}, Environment())
+	script.Exec("/proc/self/exe", []string{name}, env)
 	if c.PID, err = script.Start(flags); err != nil {
 		return Child{}, err
 	}

@@ -68,7 +68,7 @@ func (p *Plan) addSystem(o Options) error {
 	p.setEnv("PATH", defaultPath)
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
-		if slices.ContainsFunc(p.policy.EnvPassthrough, func(pattern string) bool {
+		if _, secret := withheld.Load(name); !secret && slices.ContainsFunc(p.policy.EnvPassthrough, func(pattern string) bool {
 			prefix, wild := strings.CutSuffix(pattern, "*")
 			return name == pattern || wild && strings.HasPrefix(name, prefix)
 		}) {
