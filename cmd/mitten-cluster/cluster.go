@@ -3,20 +3,56 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
-	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/cluster"
 	"github.com/mitten/mitten/internal/config"
+	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/server"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/postgres"
 )
 
-func openStore(context.Context, *config.Config, string) (store.Store, error) {
-	return nil, errors.New("this build has no PostgreSQL store")
+// databaseStart is how long a replica waits for a database that may be starting too.
+const databaseStart = 30 * time.Second
+
+func openStore(ctx context.Context, c *config.Config, state string, replica bool) (store.Store, error) {
+	o, patience := postgres.Options{URL: c.Cluster.Database, Folder: state}, time.Now()
+	if replica {
+		id, err := cluster.Identify(c.Cluster, state)
+		if err != nil {
+			return nil, err
+		}
+		o.Replica, patience = id.Name, patience.Add(databaseStart)
+	}
+	for {
+		db, err := postgres.Open(ctx, o)
+		if err == nil {
+			return db, nil
+		} else if !errors.Is(err, store.ErrUnavailable) || time.Now().After(patience) {
+			return nil, err
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
 }
 
-func joinCluster(context.Context, *server.Options, *session.Options) (func() error, error) {
-	return nil, nil
+// joinCluster makes a server a replica. A private one only writes to the cluster's audit trail and approvals.
+func joinCluster(ctx context.Context, o *server.Options, _ *session.Options) (func() error, error) {
+	db, clustered := o.Own.(*postgres.DB)
+	if !clustered {
+		return nil, nil
+	}
+	if len(o.Config.Serve.Folders) > 0 {
+		return nil, hint.With(errors.New("a cluster has no sessions in host folders: one path is another folder on each replica, and cannot move with its session"),
+			"leave out serve.folders and --workspace, and upload or clone the files into a session")
+	}
+	replica, err := cluster.Join(ctx, cluster.Options{
+		Config: o.Config.Cluster, State: o.State, DB: db, Address: cluster.PeerListen(o.Config), Key: []byte(time.Now().String()), Logger: o.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	o.Ownership = replica
+	return replica.Close, nil
 }
-
-func checks(context.Context, *config.Config, string) []box.Check { return nil }

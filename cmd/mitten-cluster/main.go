@@ -11,7 +11,7 @@ import (
 
 func main() {
 	os.Exit(cli.MainWith(cli.Extension{
-		Commands:  []*cobra.Command{},
+		Commands:  []*cobra.Command{replicasCommand()},
 		OpenStore: openStore,
 		Serve:     serve,
 		Checks:    checks,

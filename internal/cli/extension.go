@@ -18,8 +18,8 @@ import (
 type Extension struct {
 	// Commands join the usual ones. [AddConfigFlags] finds their config.
 	Commands []*cobra.Command
-	// OpenStore takes the place of the state folder's database, for a config with cluster:.
-	OpenStore func(ctx context.Context, c *config.Config, state string) (store.Store, error)
+	// OpenStore takes the place of the state folder's database, for a config with cluster:. replica says that a shared server asks.
+	OpenStore func(ctx context.Context, c *config.Config, state string, replica bool) (store.Store, error)
 	// Serve may add to the options of serve, with or without cluster:. The store is open and the state folder
 	// claimed, but neither runtime nor server exists. stop is called once both have closed.
 	Serve func(ctx context.Context, o *server.Options, runtime *session.Options) (stop func() error, err error)

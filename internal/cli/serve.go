@@ -131,7 +131,12 @@ func leaveToFramework(c *config.Config) {
 
 func (s *setup) serve(ctx context.Context, local, framework bool) (err error) {
 	o := server.Options{Config: s.config, State: s.state, Version: version(), Review: s.reviewFor, Logger: slog.New(slog.NewJSONHandler(os.Stderr, nil))}
-	if o.DB, err = openStore(context.WithoutCancel(ctx), s.config, s.state); err != nil {
+	if s.config.Cluster != nil {
+		o.DB, err = extension.OpenStore(ctx, s.config, s.state, !local)
+	} else {
+		o.DB, err = sqlite.Open(s.state)
+	}
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, o.DB.Close()) }()

@@ -55,7 +55,7 @@ func (f *stateFlags) load() (c *config.Config, dir string, err error) {
 // openStore opens the cluster's database, or else the state folder's.
 func openStore(ctx context.Context, c *config.Config, state string) (store.Store, error) {
 	if c.Cluster != nil {
-		return extension.OpenStore(ctx, c, state)
+		return extension.OpenStore(ctx, c, state, false)
 	}
 	db, err := sqlite.Open(state)
 	if err != nil {

@@ -15,6 +15,7 @@ var migrations = []string{
 	strings.Join([]string{
 		refuseSchema,
 		tokensSchema,
+		replicasSchema,
 		sessionsSchema,
 		requestsSchema,
 		approvalsSchema,

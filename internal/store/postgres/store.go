@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -44,6 +45,8 @@ type DB struct {
 	backlog     backlog
 	// attempts holds an *attempt for each requestKey.
 	attempts sync.Map
+	// holder is nil in a process that is no replica.
+	holder atomic.Pointer[holder]
 }
 
 var _ store.Store = (*DB)(nil)
