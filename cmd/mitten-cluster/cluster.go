@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/cluster"
+	"github.com/mitten/mitten/internal/cluster/forward"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/server"
@@ -47,12 +48,27 @@ func joinCluster(ctx context.Context, o *server.Options, _ *session.Options) (fu
 		return nil, hint.With(errors.New("a cluster has no sessions in host folders: one path is another folder on each replica, and cannot move with its session"),
 			"leave out serve.folders and --workspace, and upload or clone the files into a session")
 	}
-	replica, err := cluster.Join(ctx, cluster.Options{
-		Config: o.Config.Cluster, State: o.State, DB: db, Address: cluster.PeerListen(o.Config), Key: []byte(time.Now().String()), Logger: o.Logger,
-	})
+	channel, err := forward.Listen(cluster.PeerListen(o.Config))
 	if err != nil {
 		return nil, err
 	}
+	replica, err := cluster.Join(ctx, cluster.Options{
+		Config: o.Config.Cluster, State: o.State, DB: db, Address: channel.Addr().String(), Key: channel.Key(), Logger: o.Logger,
+	})
+	if err != nil {
+		channel.Close()
+		return nil, err
+	}
 	o.Ownership = replica
-	return replica.Close, nil
+	o.Peers = channel.Join(replica.Name(), func(ctx context.Context) (peers []forward.Replica, err error) {
+		rows, err := db.Replicas(ctx)
+		for _, r := range rows {
+			peers = append(peers, forward.Replica{Name: r.Name, Address: r.Address, Key: r.Key, Live: r.Live})
+		}
+		return peers, err
+	}, o.Logger)
+	return func() error {
+		channel.Close()
+		return replica.Close()
+	}, nil
 }

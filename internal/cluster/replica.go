@@ -113,9 +113,6 @@ func (r *Replica) Name() string { return r.self.Name }
 // Room is how full it was at the last renewal.
 func (r *Replica) Room() store.Room { return r.row().Room }
 
-// Replicas lists them all, this one too.
-func (r *Replica) Replicas(ctx context.Context) ([]store.Replica, error) { return r.db.Replicas(ctx) }
-
 // Peer describes a replica, or returns [store.ErrNotFound].
 func (r *Replica) Peer(ctx context.Context, name string) (store.Replica, error) {
 	return r.db.Replica(ctx, name)
