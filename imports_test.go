@@ -25,6 +25,7 @@ var mayImport = map[string]string{
 	"cluster/traces":     "server",
 	"bench":              ". sandbox",
 	"bench/soak":         "server/api store store/sqlite",
+	"scripts/pack":       "",
 	"examples/*":         ". tool",
 	".":                  "image/checkpoint history image sandbox tools/undo config modelapi permit/approval permit/guardrail permit/rules secrets session session/grant tool",
 	"sandbox":            "box/trace history history/protect image/layer image/volume secrets/redact box secrets",

@@ -6,9 +6,12 @@ test_installed() {
 	local out=$work/installed arch
 	arch=$(go env GOARCH)
 	scripts/release "$out/dist" >/dev/null 2>"$work/release.log" || { cat "$work/release.log"; return 1; }
-	(cd "$out/dist" && sha256sum --quiet --check SHA256SUMS && (($(wc -l <SHA256SUMS) == 6))) || return
+	(cd "$out/dist" && sha256sum --quiet --check SHA256SUMS && (($(wc -l <SHA256SUMS) == 9))) || return
 	go version -m "$out/dist/mitten-linux-arm64" | grep -q GOARCH=arm64 || return
 	! ldd "$out/dist/mitten-linux-$arch" &>/dev/null || { echo "the program is not static"; return 1; }
+	"$out/dist/mitten-cluster-linux-$arch" replicas --help >/dev/null || return
+	[[ -z ${MITTEN_TEST_HELM-} ]] ||
+		"$MITTEN_TEST_HELM" template "$out"/dist/mitten-chart-*.tgz --set image=mitten,secret=stores,plainHTTP=true >/dev/null || return
 
 	install -D "$out/dist/mitten-linux-$arch" "$out/program/mitten" || return
 	uv venv --quiet --python "$MITTEN_TEST_PYTHON" "$out/wheel" || return
