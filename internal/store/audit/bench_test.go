@@ -29,29 +29,43 @@ func BenchmarkOneShot(b *testing.B) {
 }
 
 func BenchmarkMillion(b *testing.B) {
+	for name, newLog := range stores {
+		b.Run(name, func(b *testing.B) { benchmarkMillion(b, newLog) })
+	}
+}
+
+func benchmarkMillion(b *testing.B, newLog logMaker) {
 	const calls = 1_000_000
-	l, file := newSQLiteLog(b, Retention{})
+	l, file := newLog(b, Retention{})
 	start := time.Now().Add(-calls * time.Second)
-	// One transaction fills the file in a fraction of the time.
-	must(b, l.db.WriteChain(b.Context(), func(c store.Chain) error {
-		for i := range calls {
-			r := sample()
-			r.Time, r.Tool = start.Add(time.Duration(i)*time.Second), []string{"fs:read_file", "fs:grep", "system:shell"}[i%3]
-			if i%100_000 == 0 {
-				r.User, r.Tool, r.Outcome = "rare", "git:push", "timeout"
+	// Large transactions fill it in a fraction of the time.
+	const step = 10_000
+	for from := 0; from < calls; from += step {
+		must(b, l.db.WriteChain(b.Context(), func(c store.Chain) error {
+			for i := from; i < from+step; i++ {
+				r := sample()
+				r.Time, r.Tool = start.Add(time.Duration(i)*time.Second), []string{"fs:read_file", "fs:grep", "system:shell"}[i%3]
+				if i%100_000 == 0 {
+					r.User, r.Tool, r.Outcome = "rare", "git:push", "timeout"
+				}
+				e := l.callEntry(&r, nil)
+				e.Call, c.Head().Calls = c.Head().Seq+1, c.Head().Calls+1
+				end := store.Entry{Kind: store.KindEnd, Call: e.Call, Time: e.Time, Outcome: r.Outcome, Body: encode(r.ending())}
+				if err := errors.Join(link(c, e), link(c, end)); err != nil {
+					return err
+				}
 			}
-			e := l.callEntry(&r, nil)
-			e.Call, c.Head().Calls = c.Head().Seq+1, c.Head().Calls+1
-			end := store.Entry{Kind: store.KindEnd, Call: e.Call, Time: e.Time, Outcome: r.Outcome, Body: encode(r.ending())}
-			if err := errors.Join(link(c, e), link(c, end)); err != nil {
-				return err
-			}
-		}
-		return nil
-	}))
+			return nil
+		}))
+	}
 	var size int64
-	must(b, file.QueryRow("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").Scan(&size))
-	b.Logf("the file holds %d MB", size/1e6)
+	if _, isFile := l.db.(*sqlite.DB); isFile {
+		must(b, file.QueryRow("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").Scan(&size))
+	} else {
+		_, err := file.Exec("ANALYZE audit") // as autovacuum would have by now
+		must(b, errors.Join(err, file.QueryRow("SELECT pg_total_relation_size('audit')").Scan(&size)))
+	}
+	b.Logf("the trail takes %d MB", size/1e6)
 	for name, f := range map[string]Filter{
 		"newest":       {Limit: 100},
 		"hour":         {Since: start.Add(100 * time.Hour), Until: start.Add(101 * time.Hour)},

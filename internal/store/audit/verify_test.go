@@ -66,7 +66,7 @@ func TestOnlyAKeptHeadFindsACarefulCut(t *testing.T) {
 		early := verified(t, l).Head
 		run(t, l, sample())
 		late := verified(t, l).Head
-		_, err := file.Exec("DELETE FROM audit WHERE seq > 2; UPDATE audit_head SET seq = 2, calls = 1, hash = $1", early)
+		_, err := file.Exec("DELETE FROM audit WHERE seq > 2; UPDATE audit_head SET seq = 2, calls = 1, hash = '" + early + "'")
 		must(t, err)
 		run(t, l, sample())
 
