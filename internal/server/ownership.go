@@ -51,9 +51,6 @@ func (s *Server) elsewhere(_ context.Context, peer store.Replica) error {
 	return connect.NewError(connect.CodeUnavailable, &elsewhereError{peer})
 }
 
-// fromPeer reports whether another replica has sent the request here.
-func fromPeer(context.Context) bool { return false }
-
 // errLeft refuses a request that found its session just before that left this replica.
 var errLeft = status(connect.CodeUnavailable, "the session has just left this replica, and nothing ran: send the request again")
 
@@ -210,7 +207,7 @@ func (s *Server) obtain(ctx context.Context, r store.Session) error {
 
 // place keeps room here for a session until done, or says where else the request should go.
 func (s *Server) place(ctx context.Context, id string) (done func(), err error) {
-	peer, done, err := s.choose(ctx, id, fromPeer(ctx))
+	peer, done, err := s.choose(ctx, id, isPlaced(ctx))
 	if peer != nil {
 		return nil, s.elsewhere(ctx, *peer)
 	}
