@@ -243,7 +243,7 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
 	}
 	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 {
-		if err == nil && !slices.ContainsFunc(tokens, settles) {
+		if err == nil && o.SignIn == nil && !slices.ContainsFunc(tokens, settles) {
 			o.Logger.Warn("no token can settle approvals", "hint", "make one with mitten token create --user NAME --role admin")
 		}
 		return err

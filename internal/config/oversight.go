@@ -43,7 +43,7 @@ type Acceptance struct {
 // expandDurations rewrites the durations outside the policy as the nanoseconds
 // that their fields hold.
 func expandDurations(root *yaml.Node) error {
-	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age", "history.max_age", "session.idle_timeout", "session.max_age", "serve.drain", "serve.link_lifetime", "cluster.lease", "cluster.rest_after"} {
+	for _, key := range []string{"guardrail.timeout", "approvals.expiry", "audit.max_age", "history.max_age", "session.idle_timeout", "session.max_age", "serve.drain", "serve.link_lifetime", "serve.oidc.lifetime", "cluster.lease", "cluster.rest_after"} {
 		node := yamlfile.Find(root, strings.Split(key, ".")...)
 		if node == nil || node.Kind != yaml.ScalarNode || yamlfile.IsNull(node) {
 			continue
