@@ -21,6 +21,7 @@ var migrations = []string{
 		approvalsSchema,
 		grantsSchema,
 		hostsSchema,
+		sharedSchema,
 		auditSchema,
 		importSchema,
 	}, ""),

@@ -47,6 +47,8 @@ type DB struct {
 	attempts sync.Map
 	// holder is nil in a process that is no replica.
 	holder atomic.Pointer[holder]
+	// updating holds a channel with one place for each store.Document.
+	updating sync.Map
 }
 
 var _ store.Store = (*DB)(nil)
