@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 	"regexp"
@@ -26,7 +25,7 @@ func (r *forwardRig) testDrain(t forwardCheck) {
 	leaving, ada := r.Replicas[2], r.front.Client(r.ada)
 	id := r.session(t, leaving, "")
 	client := r.connectMCP(t, r.front.URL, id, "2025-11-25")
-	client.call(t, "system_shell", map[string]any{"command": "touch doomed"})
+	client.call(t, "system_shell", map[string]any{"command": "touch canary"})
 
 	// Calls go on throughout, and none may fail or run twice.
 	ada.Shell(t, id, "true")
@@ -53,15 +52,17 @@ func (r *forwardRig) testDrain(t forwardCheck) {
 	}
 
 	// The MCP session goes on, and its client can still be asked.
-	client.call(t, "fs_delete", map[string]any{"path": "doomed"})
+	t.has(client.call(t, "fs_list_directory", map[string]any{"path": "."}), "canary")
 	t.has(client.asked.Load(), "1")
 }
 
 func (r *forwardRig) testFailure(t forwardCheck) {
 	id, ada := r.session(t, r.owner, ""), r.front.Client(r.ada)
 	_, link := r.publish(t, id)
-	made := t.fetch(http.MethodPost, r.owner.URL+"/v2/sandboxes", "", `{"templateID": "base"}`, "X-Api-Key", r.ada)
-	sandbox := regexp.MustCompile(`"sandboxID":"(\w+)"`).FindStringSubmatch(made)[1]
+	sandbox := r.makeOn(t, r.owner, func() string {
+		made := t.fetch(http.MethodPost, r.owner.URL+"/v2/sandboxes", "", `{"templateID": "base"}`, "X-Api-Key", r.ada)
+		return regexp.MustCompile(`"sandboxID":"(\w+)"`).FindStringSubmatch(made)[1]
+	})
 	socket := r.upgrade(t, link)
 	stream, err := ada.StreamCall(t.Context(), &api.StreamCallRequest{Call: forwardShell(id, "echo begun; sleep 1000")})
 	t.ok(err)
@@ -95,7 +96,7 @@ func (r *forwardRig) testFailure(t forwardCheck) {
 	list, err := ada.ListSessions(t.Context(), new(api.ListSessionsRequest))
 	t.ok(err)
 	for _, one := range list.Sessions {
-		if down := one.Id == id || strings.EqualFold(one.Id, sandbox); down != (one.Unavailable != "") {
+		if down := r.ownerOf(t.T, one.Id) == r.owner.Name; down != (one.Unavailable != "") {
 			t.Errorf("the list has %v", one)
 		}
 	}
@@ -105,11 +106,11 @@ func TestASessionIsMadeWhereThereIsRoom(t *testing.T) {
 	t.Parallel()
 	c, check := clustertest.Start(t, clustertest.Options{Replicas: 2, Settings: []string{"sessions: 1", "lease: 1m"}}), forwardCheck{t}
 	ada := c.Replicas[0].Client(c.Token(t, "ada", "agent"))
-	for i, replica := range c.Replicas {
-		made, err := ada.CreateSession(t.Context(), &api.CreateSessionRequest{Name: fmt.Sprint("s", i)})
+	for range c.Replicas {
+		_, err := ada.CreateSession(t.Context(), new(api.CreateSessionRequest))
 		check.ok(err)
-		check.has((&forwardRig{Cluster: c}).ownerOf(t, made.Session.Id), replica.Name)
 	}
+	check.has(clustertest.Query(t, c.Database, "SELECT string_agg(owner, ' ' ORDER BY owner) FROM sessions"), "replica-0 replica-1")
 	_, err := ada.CreateSession(t.Context(), new(api.CreateSessionRequest))
 	check.status(err, connect.CodeResourceExhausted, "cluster.sessions")
 }

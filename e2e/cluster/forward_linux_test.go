@@ -91,7 +91,7 @@ func (r *forwardRig) testPrograms(t forwardCheck) {
 	t.has(string(next().GetStdout()), "typed")
 	_, err = third.SignalExec(t.Context(), &api.SignalExecRequest{Session: id, Exec: started, Signal: "SIGTERM"})
 	t.ok(err)
-	t.has(next().GetResult().GetOutputJson(), "TERM")
+	t.has(next().GetResult().GetOutputJson(), `"exit_code":143`)
 	if stream.Receive() || stream.Err() != nil {
 		t.Errorf("the stream ends with %v", stream.Err())
 	}
@@ -220,8 +220,8 @@ func (r *forwardRig) testMCP(t forwardCheck) {
 		for i := range r.Replicas {
 			t.has(client.call(t, "system_shell", map[string]any{"command": fmt.Sprintf("touch f%d; ls", i)}), "f0")
 		}
-		for i := range r.Replicas {
-			client.call(t, "fs_delete", map[string]any{"path": fmt.Sprint("f", i)})
+		for range r.Replicas {
+			t.has(client.call(t, "fs_list_directory", map[string]any{"path": "."}), "f2")
 		}
 		if asked := int(client.asked.Load()); asked != len(r.Replicas) {
 			t.Errorf("under %s, the client was asked %d times", version, asked)

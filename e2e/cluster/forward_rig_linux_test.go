@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -33,7 +34,7 @@ type forwardRig struct {
 
 func startForwardRig(t *testing.T, settings ...string) *forwardRig {
 	c := clustertest.Start(t, clustertest.Options{
-		Settings: settings, Config: "shell: {unlisted: allow}\nrules: [{tool: 'fs:delete', action: ask}]\nserve: {e2b: true}\n",
+		Settings: settings, Config: "shell: {unlisted: allow}\nrules: [{tool: 'fs:list_directory', action: ask}]\nserve: {e2b: true}\n",
 	})
 	return &forwardRig{c, c.Replicas[0], c.Replicas[1], c.Token(t, "ada", "approver"), c.Token(t, "eve", "approver")}
 }
@@ -84,18 +85,32 @@ func (t forwardCheck) fetch(method, address, token, body string, headers ...stri
 
 func (r *forwardRig) ownerOf(t *testing.T, session string) string {
 	t.Helper()
-	return strings.TrimSpace(clustertest.Query(t, r.Database, "SELECT owner FROM sessions WHERE id = '"+strings.ToUpper(session)+"'"))
+	return strings.TrimSpace(clustertest.Query(t, r.Database, "SELECT owner FROM sessions WHERE id = '"+session+"'"))
 }
 
 // session makes one of ada's on a replica.
 func (r *forwardRig) session(t forwardCheck, on *clustertest.Replica, name string) string {
 	t.Helper()
-	made, err := on.Client(r.ada).CreateSession(t.Context(), &api.CreateSessionRequest{Name: name})
-	t.ok(err)
-	if owner := r.ownerOf(t.T, made.Session.Id); owner != on.Name {
-		t.Fatalf("the session went to %q", owner)
-	}
-	return made.Session.Id
+	return r.makeOn(t, on, func() string {
+		made, err := on.Client(r.ada).CreateSession(t.Context(), &api.CreateSessionRequest{Name: name})
+		t.ok(err)
+		return made.Session.Id
+	})
+}
+
+// makeOn tries again if, on a busy machine, another replica has looked emptier.
+func (r *forwardRig) makeOn(t forwardCheck, on *clustertest.Replica, create func() string) (id string) {
+	t.Helper()
+	clustertest.Eventually(t, func() error {
+		id = strings.ToUpper(create())
+		owner := r.ownerOf(t.T, id)
+		if owner == on.Name {
+			return nil
+		}
+		_, err := on.Client(r.ada).CloseSession(t.Context(), &api.CloseSessionRequest{Session: id})
+		return errors.Join(err, fmt.Errorf("the session went to %q", owner))
+	})
+	return id
 }
 
 // publish starts a site that answers a request with that request, and returns its process and the path of its link.

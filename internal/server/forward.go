@@ -58,6 +58,9 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		f.routes.drop(key)
 		if moved, ok := errors.AsType[*relay.Moved](err); ok {
+			if moved.To == "" { // however many replicas there are to ask
+				t.visits[self] = 0
+			}
 			t.hop, to = moved.Hop, cmp.Or(moved.To, self)
 			if failed != nil && to == failed.Replica {
 				f.giveUp(t, failed)
@@ -78,7 +81,7 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		// The session may have left that replica, and a new one can stay here.
-		t.missed, t.hop.Placed, to = failed, true, self
+		t.missed, t.hop.Placed, t.visits[self], to = failed, true, 0, self
 	}
 	f.refuseTrip(t, errRestless, true)
 }

@@ -55,6 +55,7 @@ func TestARequestIsSentAgainOnlyIfItHasNotBegun(t *testing.T) {
 		"moved":         {[]string{"a"}, []error{&relay.Moved{To: "b", Hop: relay.Hop{Counted: true}}, nil}, "a:body:true b:body:true", ""},
 		"moved here":    {[]string{"a", "here"}, []error{&relay.Moved{To: "front"}}, "a:body:true", "did body"},
 		"in a circle":   {[]string{"a"}, []error{&relay.Moved{To: "a"}}, "a:body:true" + strings.Repeat(" a:body:false", maxVisits-1), "keeps moving"},
+		"sought":        {strings.Fields("a b c d e here"), []error{new(relay.Moved)}, "a:body:true b:body:true c:body:true d:body:true e:body:true", "did body"},
 		"down":          {[]string{"a", "a"}, []error{down}, "a:body:true", "did not run"},
 		"left and gone": {[]string{"a", "b"}, []error{down, nil}, "a:body:true b:body:true", ""},
 		"cut off":       {[]string{"a", "b"}, []error{cut}, "a:body:true", "may have run"},
