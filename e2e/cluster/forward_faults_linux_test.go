@@ -52,7 +52,7 @@ func (r *forwardRig) testDrain(t forwardCheck) {
 	}
 
 	// The MCP session goes on, and its client can still be asked.
-	t.has(client.call(t, "fs_list_directory", map[string]any{"path": "."}), "canary")
+	t.has(client.call(t, "fs_list_dir", map[string]any{"path": "."}), "canary")
 	t.has(client.asked.Load(), "1")
 }
 

@@ -221,7 +221,7 @@ func (r *forwardRig) testMCP(t forwardCheck) {
 			t.has(client.call(t, "system_shell", map[string]any{"command": fmt.Sprintf("touch f%d; ls", i)}), "f0")
 		}
 		for range r.Replicas {
-			t.has(client.call(t, "fs_list_directory", map[string]any{"path": "."}), "f2")
+			t.has(client.call(t, "fs_list_dir", map[string]any{"path": "."}), "f2")
 		}
 		if asked := int(client.asked.Load()); asked != len(r.Replicas) {
 			t.Errorf("under %s, the client was asked %d times", version, asked)

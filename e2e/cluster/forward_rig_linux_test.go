@@ -34,7 +34,7 @@ type forwardRig struct {
 
 func startForwardRig(t *testing.T, settings ...string) *forwardRig {
 	c := clustertest.Start(t, clustertest.Options{
-		Settings: settings, Config: "shell: {unlisted: allow}\nrules: [{tool: 'fs:list_directory', action: ask}]\nserve: {e2b: true}\n",
+		Settings: settings, Config: "shell: {unlisted: allow}\nrules: [{tool: 'fs:list_dir', action: ask}]\nserve: {e2b: true}\n",
 	})
 	return &forwardRig{c, c.Replicas[0], c.Replicas[1], c.Token(t, "ada", "approver"), c.Token(t, "eve", "approver")}
 }
