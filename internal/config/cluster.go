@@ -38,13 +38,19 @@ var (
 	hostName    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
 )
 
-func (c *Cluster) check(root *yaml.Node) error {
-	node := yamlfile.Find(root, "cluster")
-	if node == nil {
-		return nil
-	} else if c == nil {
-		return yamlfile.At(node, errors.New("cluster: give database and objects, or leave the key out"))
+// checkClusterShape comes before decoding, whose error would quote a URL that stands in the block's place.
+func checkClusterShape(root *yaml.Node) error {
+	if node := yamlfile.Find(root, "cluster"); node != nil && node.Kind == yaml.ScalarNode {
+		return yamlfile.At(node, errors.New("cluster: give database and objects beneath it, or leave the key out"))
 	}
+	return nil
+}
+
+func (c *Cluster) check(root *yaml.Node) error {
+	if c == nil {
+		return nil
+	}
+	node := yamlfile.Find(root, "cluster")
 	// No message quotes a URL, which may hold a password.
 	for _, rule := range []struct {
 		key  string

@@ -122,7 +122,7 @@ func Load(path string) (*Config, error) {
 	c := Default()
 	var err error
 	c.Path, err = read(path, func(root *yaml.Node) error {
-		if err := expandDurations(root); err != nil {
+		if err := cmp.Or(checkClusterShape(root), expandDurations(root)); err != nil {
 			return err
 		}
 		if err := yamlfile.Decode(root, c); err != nil {

@@ -1,0 +1,262 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mitten/mitten/internal/cluster/clustertest"
+	"github.com/mitten/mitten/internal/server/api"
+)
+
+// A sleeper is a sandbox's process that the test can find among the host's.
+type sleeper string
+
+// startSleeper leaves it in a session of its own that ignores signals, where only the end of its sandbox reaches it.
+func startSleeper(t *testing.T, client *clustertest.Client, session string) sleeper {
+	t.Helper()
+	s := sleeper(fmt.Sprint(1_000_000 + rand.N(1_000_000_000)))
+	command := `trap '' INT TERM HUP; setsid -w sleep ` + string(s)
+	if _, err := client.Call(t.Context(), clustertest.Request(session, "process:start", map[string]any{"command": command})); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func (s sleeper) runs() bool {
+	all, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, file := range all {
+		if line, _ := os.ReadFile(file); string(line) == "sleep\x00"+string(s)+"\x00" {
+			return true
+		}
+	}
+	return false
+}
+
+func until(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	clustertest.Eventually(t, func() error {
+		if !holds() {
+			return errors.New("still waiting until " + what)
+		}
+		return nil
+	})
+}
+
+func awaitLeaseEnd(t *testing.T, c *clustertest.Cluster, r *clustertest.Replica) {
+	t.Helper()
+	until(t, "the lease ends", func() bool {
+		return clustertest.Query(t, c.Database, "SELECT count(*) FROM replicas WHERE expires > now() AND name = '"+r.Name+"'") == "0"
+	})
+}
+
+func shellCall(session, command string) *api.CallToolRequest {
+	return clustertest.Request(session, "system:shell", map[string]any{"command": command})
+}
+
+// firstAnswer repeats a command until it succeeds.
+func firstAnswer(t *testing.T, client *clustertest.Client, session, command string) (out clustertest.Output) {
+	t.Helper()
+	clustertest.Eventually(t, func() (err error) {
+		out, err = client.Call(t.Context(), shellCall(session, command))
+		return err
+	})
+	return out
+}
+
+func ownerOf(t *testing.T, c *clustertest.Cluster, session string) string {
+	t.Helper()
+	return clustertest.Query(t, c.Database, "SELECT coalesce(owner, '') FROM sessions WHERE '"+session+"' IN (id, name)")
+}
+
+func workspaceOn(t *testing.T, r *clustertest.Replica, client *clustertest.Client, session string) string {
+	t.Helper()
+	found, err := client.GetSession(t.Context(), &api.GetSessionRequest{Session: session})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return filepath.Join(r.State, "users", found.Session.User, found.Session.Id)
+}
+
+func fileExists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func TestAPausedReplicaLosesItsSandboxesInTime(t *testing.T) {
+	t.Parallel()
+	for _, isolation := range []string{"namespaces", "landlock", "gvisor"} {
+		t.Run(isolation, func(t *testing.T) {
+			t.Parallel()
+			config := "isolation: " + isolation + "\n"
+			if runsc := os.Getenv("MITTEN_TEST_RUNSC"); isolation == "gvisor" && runsc == "" {
+				t.Skip("MITTEN_TEST_RUNSC is not set: run scripts/test")
+			} else if isolation == "gvisor" {
+				config += "gvisor: {path: '" + runsc + "'}\n"
+			}
+			c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"lease: 4s"}, Config: config})
+			replica := c.Replicas[0]
+			client := replica.Client(c.Token(t, "ada", "agent"))
+			workspace := workspaceOn(t, replica, client, "default")
+			// A guest's processes do not show on the host, but its runtime is beneath the replica as they would be.
+			startSleeper(t, client, "")
+			call := shellCall("", "echo ran >> count; until [ -e go ]; do sleep 0.05; done; echo done")
+			call.Id = "once"
+			answer := make(chan error, 1)
+			go func() {
+				_, err := client.Call(t.Context(), call)
+				answer <- err
+			}()
+			until(t, "the call runs", func() bool {
+				text, _ := os.ReadFile(workspace + "/count")
+				return len(text) > 0
+			})
+			processes := descendants(replica.PID())
+			if len(processes) < 3 {
+				t.Fatalf("the replica has only the processes %v", processes)
+			}
+
+			replica.Pause()
+			if err := os.WriteFile(workspace+"/go", nil, 0o644); err != nil {
+				t.Fatal(err)
+			}
+			awaitLeaseEnd(t, c, replica)
+			for _, pid := range processes {
+				if state, _ := stateAndParent(pid); state != "" && state != "Z" {
+					line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+					t.Errorf("%q has outlived the lease", line)
+				}
+			}
+
+			replica.Resume()
+			if err := <-answer; err == nil || !strings.Contains(err.Error(), "lease") {
+				t.Errorf("the call that ended during the pause got %v", err)
+			}
+			if out := firstAnswer(t, client, "", "true"); !strings.Contains(out.Result.Notice, "lease") {
+				t.Errorf("the next result says %q", out.Result.Notice)
+			}
+			if _, err := client.Call(t.Context(), call); err == nil {
+				t.Error("its retry succeeded")
+			}
+			if out := client.Shell(t, "", "cat count"); out.Stdout != "ran\n" || out.Result.Notice != "" {
+				t.Errorf("count holds %q, with the notice %q", out.Stdout, out.Result.Notice)
+			}
+		})
+	}
+}
+
+// stateAndParent gives "" for a process that is gone.
+func stateAndParent(pid int) (state string, parent int) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	_, _ = fmt.Sscan(string(text[strings.LastIndex(string(text), ")")+1:]), &state, &parent)
+	return state, parent
+}
+
+func descendants(ancestor int) (found []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		var pid int
+		_, _ = fmt.Sscan(entry.Name(), &pid)
+		for above := pid; above > 1; {
+			if _, above = stateAndParent(above); above == ancestor {
+				found = append(found, pid)
+			}
+		}
+	}
+	return found
+}
+
+func TestAReplicaWithoutItsDatabaseStopsAndComesBack(t *testing.T) {
+	t.Parallel()
+	c := clustertest.New(t, clustertest.Options{Settings: []string{"lease: 4s"}})
+	link, replica := clustertest.NewLink(t, c.Database), c.Add()
+	replica.Env = []string{"DATABASE=" + link.URL}
+	replica.Start(t)
+	client := replica.Client(c.Token(t, "ada", "agent"))
+	client.Shell(t, "", "echo kept > file")
+	process := startSleeper(t, client, "")
+	until(t, "the process runs", process.runs)
+
+	link.Stall()
+	awaitLeaseEnd(t, c, replica)
+	if process.runs() {
+		t.Error("a process has outlived the lease")
+	}
+	link.Cut()
+	if _, err := client.Call(t.Context(), shellCall("", "echo lost > file")); err == nil || !strings.Contains(err.Error(), "unavailable") {
+		t.Errorf("without a lease, a call got %v", err)
+	}
+	link.Resume()
+	if out := firstAnswer(t, client, "", "cat file"); out.Stdout != "kept\n" || !strings.Contains(out.Result.Notice, "lease") {
+		t.Errorf("afterwards: %q, with the notice %q", out.Stdout, out.Result.Notice)
+	}
+}
+
+func TestARestartOfTheDatabaseCostsNoProcess(t *testing.T) {
+	t.Parallel()
+	postgres := clustertest.NewPostgres(t)
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Database: postgres.Database(t), Settings: []string{"lease: 1h"}})
+	replica := c.Replicas[0]
+	client := replica.Client(c.Token(t, "ada", "agent"))
+	process := startSleeper(t, client, "")
+	until(t, "the process runs", process.runs)
+	fence := clustertest.Query(t, c.Database, "SELECT fence FROM replicas")
+
+	postgres.Stop(t)
+	until(t, "a renewal fails", func() bool { return strings.Contains(replica.Log(), "cannot renew the lease") })
+	postgres.Start(t)
+	until(t, "the same lease is renewed", func() bool {
+		return clustertest.Query(t, c.Database, "SELECT fence FROM replicas WHERE expires > pg_postmaster_start_time() + '1h'") == fence
+	})
+	if out := firstAnswer(t, client, "", "true"); !process.runs() || out.Result.Notice != "" {
+		t.Errorf("the process runs: %v; the notice is %q", process.runs(), out.Result.Notice)
+	}
+}
+
+func TestOneProcessHoldsAName(t *testing.T) {
+	t.Parallel()
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"lease: 1h"}})
+	replica := c.Replicas[0]
+	client := replica.Client(c.Token(t, "ada", "agent"))
+	client.Shell(t, "", "echo kept > file")
+	identity, err := os.ReadFile(replica.State + "/replica.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Run("rivals", func(t *testing.T) {
+		for what, rival := range map[string]struct {
+			name   string
+			copied bool
+			want   string
+		}{
+			"its name":            {replica.Name, false, "another process is running as replica replica-0"},
+			"its name and volume": {replica.Name, true, "another process is running as replica replica-0"},
+			"its volume":          {"other", true, "this state folder is replica replica-0's"},
+		} {
+			t.Run(what, func(t *testing.T) {
+				t.Parallel()
+				state := t.TempDir()
+				if rival.copied {
+					if err := os.WriteFile(state+"/replica.json", identity, 0o600); err != nil {
+						t.Fatal(err)
+					}
+				}
+				cmd := c.Command(t, "serve", "--state", state, "--listen", "127.0.0.1:0")
+				cmd.Env = append(cmd.Env, "REPLICA="+rival.name)
+				if out, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(out), rival.want) {
+					t.Errorf("%v: %s", err, out)
+				}
+			})
+		}
+	})
+	// It has an hour of its lease left, which it need not wait for.
+	replica.Kill(t)
+	replica.Start(t)
+	if out := firstAnswer(t, client, "", "cat file"); out.Stdout != "kept\n" {
+		t.Errorf("after a crash: %q", out.Stdout)
+	}
+}
