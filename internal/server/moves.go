@@ -1,0 +1,233 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/image/checkpoint"
+	"github.com/mitten/mitten/internal/store"
+)
+
+// Moves keeps a cluster's sessions and checkpoints in its object store.
+type Moves interface {
+	// Check reports whether the object store answers.
+	Check(context.Context) error
+	// Owned lists the ids of a replica's sessions.
+	Owned(ctx context.Context, replica string) ([]string, error)
+	// Save makes a stopped session's files its newest copy, and StartedFrom makes a checkpoint that.
+	Save(context.Context, store.Session) error
+	StartedFrom(ctx context.Context, session string, c checkpoint.Checkpoint) error
+	// Fetch puts the newest copy on this volume, durably, with a notice that lasts until Told.
+	Fetch(context.Context, store.Session) error
+	Notice(session string) (string, error)
+	Told(session string)
+	// WorkspaceID keys the home folders and history of a session that has moved. It is "" for any other.
+	WorkspaceID(session string) (string, error)
+	// Checkpoints returns the cluster's, for one request. A user may have most.
+	Checkpoints(ctx context.Context, most int) checkpoint.Catalog
+	// StoredLayers names a user's layers that count toward the disk quota as objects, and so not on a volume.
+	StoredLayers(ctx context.Context, user string) ([]string, error)
+	// Collect deletes what nothing uses. freed says that layers on this volume may now be unused.
+	Collect(context.Context) (freed bool, err error)
+}
+
+const (
+	defaultRestAfter = 15 * time.Minute
+	collectEvery     = 2 * time.Second
+	// movesAtOnce bounds the uploads of a replica, each of which holds a part of its object in memory.
+	movesAtOnce = 8
+)
+
+// catalog lists the checkpoints of this machine, or of its cluster.
+func (s *Server) catalog(ctx context.Context) checkpoint.Catalog {
+	if s.Moves == nil {
+		return s.checkpoints
+	}
+	return s.Moves.Checkpoints(ctx, s.quotas.Checkpoints)
+}
+
+// startedFrom lets a session go back to a checkpoint if its volume is lost.
+func (s *Server) startedFrom(ctx context.Context, one *userSession, c checkpoint.Checkpoint) {
+	if s.Moves == nil {
+		return
+	}
+	if err := s.Moves.StartedFrom(context.WithoutCancel(ctx), one.record.ID, c); err != nil {
+		s.Logger.Warn("cannot note which checkpoint a session started from", "session", one.record.ID, "error", err)
+	}
+}
+
+// workspaceID is "" on one machine.
+func (s *Server) workspaceID(session string) (string, error) {
+	if s.Moves == nil {
+		return "", nil
+	}
+	return s.Moves.WorkspaceID(session)
+}
+
+// bringIn replaces whatever this volume has of a session with its copy in the object store, durably.
+func (s *Server) bringIn(ctx context.Context, one *userSession) error {
+	r := one.stored()
+	err := s.removeFiles(r.ID, s.folderOf(r))
+	if err == nil {
+		err = s.Moves.Fetch(ctx, r)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot fetch the session's files: %w", err)
+	}
+	s.Logger.Info("session arrived", "user", r.User, "session", r.ID, "was", r.Away)
+	return nil
+}
+
+// rest is [Server.handOver] to the object store, for a session that has been idle for so long.
+func (s *Server) rest(ctx context.Context, one *userSession, idle time.Duration) error {
+	return s.handOver(ctx, one, idle, func() {})
+}
+
+// loadAll puts all of this replica's sessions in use, and returns how many its database has for it.
+func (s *Server) loadAll(ctx context.Context) (int, error) {
+	ids, err := s.Moves.Owned(ctx, s.Ownership.Name())
+	for _, id := range ids {
+		s.mu.Lock()
+		loaded := s.sessions[id] != nil
+		s.mu.Unlock()
+		if !loaded { // or it would count as a use
+			_, _ = s.load(ctx, id) // it has gone meanwhile, or the next round finds it
+		}
+	}
+	return len(ids), err
+}
+
+// watchIdle rests the sessions that are idle.
+func (s *Server) watchIdle() {
+	idle := cmp.Or(s.Config.Cluster.RestAfter, defaultRestAfter)
+	for s.pause(min(idle/4, time.Minute)) {
+		_, _ = s.loadAll(s.draining) // every request reports a broken database
+		due := slices.DeleteFunc(s.inUse(everyone), func(one *userSession) bool {
+			working := one.working()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if working {
+				one.tenure.used = time.Now()
+			}
+			return time.Since(one.tenure.used) < idle
+		})
+		_, err := s.moveEach(s.draining, due, func(one *userSession, _ chan struct{}) error {
+			err := s.rest(s.draining, one, idle)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			one.tenure.used = time.Now() // one that cannot rest is not stopped and read at every round
+			return err
+		})
+		if err != nil && s.draining.Err() == nil {
+			s.Logger.Warn("idle sessions stay on this volume for now", "error", hint.Text(err))
+		}
+	}
+}
+
+// pause reports whether the server still runs after so long.
+func (s *Server) pause(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-s.draining.Done():
+		return false
+	}
+}
+
+// moveEach calls move for some sessions, each in one of a few places. It stops no session while the object
+// store or the database is known to be away. It returns how many have left, and the first failure.
+func (s *Server) moveEach(ctx context.Context, list []*userSession, move func(one *userSession, places chan struct{}) error) (moved int, failure error) {
+	if len(list) == 0 {
+		return 0, nil
+	} else if err := s.Moves.Check(ctx); err != nil {
+		return 0, err
+	}
+	var all sync.WaitGroup
+	var mu sync.Mutex
+	places, away := make(chan struct{}, movesAtOnce), false
+	for _, one := range list {
+		places <- struct{}{}
+		mu.Lock()
+		stop := away || ctx.Err() != nil
+		mu.Unlock()
+		if stop {
+			<-places
+			break
+		}
+		all.Go(func() {
+			err := move(one, places)
+			mu.Lock()
+			if err == nil {
+				moved++
+			} else if !errors.Is(err, errInUse) {
+				s.Logger.Warn("cannot hand a session on", "user", one.record.User, "session", one.record.ID, "error", hint.Text(err))
+				failure, away = cmp.Or(failure, err), away || errors.Is(err, store.ErrUnavailable)
+			}
+			mu.Unlock()
+			<-places
+		})
+	}
+	all.Wait()
+	return moved, failure
+}
+
+// handOnAll gives up all of this replica's sessions. Each serves on until its turn, and its calls then get so long to finish.
+func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
+	move := func(one *userSession, places chan struct{}) error {
+		return s.handOver(ctx, one, 0, func() {
+			// A request that has just opened the session gets a moment to begin its call.
+			if time.Sleep(20 * time.Millisecond); !one.calling() {
+				return
+			}
+			<-places // others can upload meanwhile
+			for end := time.Now().Add(drain); one.calling() && time.Now().Before(end); {
+				time.Sleep(10 * time.Millisecond)
+			}
+			one.stop()
+			places <- struct{}{}
+		})
+	}
+	// A peer may send one more before it knows that this replica is leaving, and a fault may pass.
+	for failures := 0; ; {
+		owned, err := s.loadAll(ctx)
+		if owned == 0 && err == nil {
+			return nil
+		}
+		moved, failure := s.moveEach(ctx, s.inUse(everyone), move)
+		if moved > 0 {
+			s.Logger.Info("sessions handed on", "sessions", moved)
+		} else if s.isMoving() {
+			time.Sleep(50 * time.Millisecond)
+		} else if failures++; failures < 2 {
+			time.Sleep(time.Second)
+		} else {
+			err = cmp.Or(err, failure, errors.New("this replica has no lease"))
+			s.Logger.Error("sessions stay on this volume", "sessions", owned, "error", hint.Text(err))
+			return hint.With(fmt.Errorf("not all sessions were handed on: %w", err), "keep this volume, and start replica %s on it again, which then serves them", s.Ownership.Name())
+		}
+	}
+}
+
+func (s *Server) isMoving() bool {
+	return len(s.inUse(func(one *userSession) bool { return one.tenure.leaving != nil })) > 0
+}
+
+// watchObjects collects what closed sessions and deleted checkpoints have left.
+func (s *Server) watchObjects() {
+	for failing := false; s.pause(collectEvery); {
+		freed, err := s.Moves.Collect(s.draining)
+		if freed {
+			s.Runtime.CollectSoon()
+		}
+		if err != nil && !failing && s.draining.Err() == nil {
+			s.Logger.Warn("unused objects stay in the object store for now", "error", hint.Text(err))
+		}
+		failing = err != nil
+	}
+}
