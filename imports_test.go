@@ -20,7 +20,8 @@ var mayImport = map[string]string{
 	"cmd/mitten-cluster": "box cli cluster cluster/* config server session store store/*",
 	"cluster":            "box config server store store/postgres",
 	"cluster/forward":    "server/relay",
-	"cluster/objects":    "",
+	"cluster/objects":    "store",
+	"cluster/moves":      "box box/plan/secretfile cluster/objects history image image/* image/checkpoint/tree store store/postgres",
 	"cluster/oidc":       "config server server/token",
 	"cluster/traces":     "server",
 	"bench":              ". sandbox",
@@ -36,7 +37,7 @@ var mayImport = map[string]string{
 	"cli": "image image/layer session/grant gateway tools/network history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
 		"image/owners image/volume server server/token session store store/* tool tools/custom tools/mcp tools/shell",
 	"cli/starter":    "config session/grant",
-	"server":         "history tools/undo box box/plan box/trace config image image/checkpoint image/layer image/volume mcpserver modelapi permit/approval permit/cmdline review server/* session session/* store store/audit tool",
+	"server":         "history tools/repl tools/undo box box/plan box/trace config image image/checkpoint image/layer image/volume mcpserver modelapi permit/approval permit/cmdline review server/* session session/* store store/audit tool",
 	"server/api":     "",
 	"server/console": "",
 	"server/e2b":     "image/checkpoint server/api server/token session session/* store tool tools/repl",

@@ -16,6 +16,7 @@ type part func(ctx context.Context, o *server.Options, runtime *session.Options)
 func serve(ctx context.Context, o *server.Options, runtime *session.Options) (func() error, error) {
 	parts := []part{
 		offerSignIn,
+		useObjects,
 		joinCluster,
 		exportTraces,
 	}

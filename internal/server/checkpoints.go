@@ -26,7 +26,7 @@ func (s *Server) CreateCheckpoint(ctx context.Context, r *api.CreateCheckpointRe
 	if err != nil {
 		return nil, err
 	}
-	made, err := one.user.addCheckpoint(ctx, one.record.ID, func() (checkpoint.Checkpoint, error) { return running.Checkpoint(ctx, r.Name) })
+	made, err := one.user.addCheckpoint(ctx, one.record.ID, func() (checkpoint.Checkpoint, error) { return running.CheckpointInto(ctx, s.catalog(ctx), r.Name) })
 	return &api.CreateCheckpointResponse{Checkpoint: checkpointOf(made)}, s.checkpointFailure(err)
 }
 
@@ -40,13 +40,13 @@ func (u *user) addCheckpoint(ctx context.Context, session string, add func() (ch
 	defer release()
 	defer u.adding.Add(-1)
 	adding := u.adding.Add(1) // before the count, so that two at once cannot both take the last place
-	if count, err := s.checkpoints.Count(u.name); err != nil {
+	if count, err := s.catalog(ctx).Count(u.name); err != nil {
 		return made, err
 	} else if count+int(adding) > s.quotas.Checkpoints {
 		return made, status(connect.CodeResourceExhausted, "%s may have %d checkpoints (serve.quotas.checkpoints): delete one first", u.name, s.quotas.Checkpoints)
 	}
 	if made, err = add(); err == nil && !u.hasRoomFor(made.Base) {
-		err = errors.Join(u.noRoom(), s.checkpoints.Delete(u.name, made.ID))
+		err = errors.Join(u.noRoom(), s.catalog(context.WithoutCancel(ctx)).Delete(u.name, made.ID))
 		u.measureDisk()
 	}
 	return made, err
@@ -67,14 +67,14 @@ func (u *user) noRoom() error {
 
 // findCheckpoint returns one of the caller's that this server allows, and keeps its layers until release.
 func (s *Server) findCheckpoint(ctx context.Context, ref string) (c checkpoint.Checkpoint, release func(), err error) {
-	if c, err = s.checkpoints.Find(callerOf(ctx).name, ref); err == nil {
+	if c, err = s.catalog(ctx).Find(callerOf(ctx).name, ref); err == nil {
 		err = s.allowSystem(c.Base.Image)
 	}
 	if err == nil && c.Base.Image == "" && c.Base.ImageID != "" {
 		err = status(connect.CodePermissionDenied, "the checkpoint does not say which image it is of")
 	}
 	if err == nil {
-		release, err = s.checkpoints.Hold(c)
+		release, err = s.catalog(ctx).Hold(c)
 	}
 	return c, release, s.checkpointFailure(err)
 }
@@ -109,6 +109,7 @@ func (s *Server) RestoreSession(ctx context.Context, r *api.RestoreSessionReques
 	if err := running.Restore(ctx, c); err != nil {
 		return nil, s.checkpointFailure(err)
 	}
+	s.startedFrom(ctx, one, c)
 	s.Runtime.CollectSoon()
 	one.user.noteFreed()
 	err = s.prepare(context.WithoutCancel(ctx), one, running)
@@ -163,7 +164,7 @@ func (s *Server) ForkSession(ctx context.Context, r *api.ForkSessionRequest) (*a
 
 // ListCheckpoints lists the caller's own, whatever their role.
 func (s *Server) ListCheckpoints(ctx context.Context, _ *api.ListCheckpointsRequest) (*api.ListCheckpointsResponse, error) {
-	all, err := s.checkpoints.List(callerOf(ctx).name)
+	all, err := s.catalog(ctx).List(callerOf(ctx).name)
 	list := new(api.ListCheckpointsResponse)
 	for _, c := range all {
 		list.Checkpoints = append(list.Checkpoints, checkpointOf(c))
@@ -174,7 +175,7 @@ func (s *Server) ListCheckpoints(ctx context.Context, _ *api.ListCheckpointsRequ
 // DeleteCheckpoint deletes one of the caller's.
 func (s *Server) DeleteCheckpoint(ctx context.Context, r *api.DeleteCheckpointRequest) (*api.DeleteCheckpointResponse, error) {
 	u := callerOf(ctx).user
-	if err := s.checkpoints.Delete(u.name, r.Checkpoint); err != nil {
+	if err := s.catalog(ctx).Delete(u.name, r.Checkpoint); err != nil {
 		return nil, s.checkpointFailure(err)
 	}
 	s.Runtime.CollectSoon() // in case the store was busy

@@ -16,7 +16,7 @@ import (
 // ExportCheckpoint sends one of the caller's, once the trail says so.
 func (s *Server) ExportCheckpoint(ctx context.Context, r *api.ExportCheckpointRequest, stream *connect.ServerStream[api.ExportCheckpointResponse]) error {
 	u := callerOf(ctx).user
-	c, err := s.checkpoints.Find(u.name, r.Checkpoint)
+	c, err := s.catalog(ctx).Find(u.name, r.Checkpoint)
 	if err != nil {
 		return s.checkpointFailure(err)
 	}
@@ -28,6 +28,11 @@ func (s *Server) ExportCheckpoint(ctx context.Context, r *api.ExportCheckpointRe
 		return s.checkpointFailure(err)
 	}
 	defer release()
+	unhold, err := s.catalog(ctx).Hold(c)
+	if err != nil {
+		return s.checkpointFailure(err)
+	}
+	defer unhold()
 	if err := s.recordEvent(ctx, "checkpoint:export", map[string]string{"checkpoint": c.ID, "name": c.Name}, nil); err != nil {
 		return s.failure(err)
 	}
@@ -54,7 +59,7 @@ func (s *Server) ImportCheckpoint(ctx context.Context, stream *connect.ClientStr
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	o := checkpoint.ImportOptions{User: u.name, Name: stream.Msg().Name, Allow: s.allowSystem}
+	o := checkpoint.ImportOptions{User: u.name, Name: stream.Msg().Name, Allow: s.allowSystem, Into: s.catalog(ctx)}
 	made, err := u.addCheckpoint(ctx, "", func() (checkpoint.Checkpoint, error) {
 		if s.shared() {
 			u.measureDisk()

@@ -41,8 +41,9 @@ func (s *Server) PreviewClose(ctx context.Context, r *api.PreviewCloseRequest) (
 	loss := new(api.PreviewCloseResponse)
 	if one.record.Folder == "" {
 		loss.Workspace = countFolder(s.workspaceOf(one.record), maxCounted)
-		newest, unread := history.View{Store: s.history, Workspace: s.placeOf(one.record), User: one.record.User}.List(1)
-		loss.History = len(newest) > 0 || unread != nil
+		place, unknown := s.placeOf(one.record.ID, s.workspaceOf(one.record))
+		newest, unread := history.View{Store: s.history, Workspace: place, User: one.record.User}.List(1)
+		loss.History = len(newest) > 0 || unread != nil || unknown != nil
 	}
 	// A private server shares the home folders of its workspace, and leaves its requests waiting.
 	if s.shared() || one.record.Folder == "" {

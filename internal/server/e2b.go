@@ -184,7 +184,7 @@ func (h e2bHost) Records(ctx context.Context) ([]store.Session, error) {
 }
 
 func (h e2bHost) Checkpoints(ctx context.Context) ([]checkpoint.Checkpoint, error) {
-	list, err := h.checkpoints.List(callerOf(ctx).name)
+	list, err := h.catalog(ctx).List(callerOf(ctx).name)
 	return list, h.checkpointFailure(err)
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/config"
 	"github.com/mitten/mitten/internal/display/hint"
-	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/policy"
@@ -89,11 +88,6 @@ func (s *Server) folderOf(r store.Session) string {
 		return filepath.Join(s.private.Name(), r.ID)
 	}
 	return filepath.Join(s.State, "users", r.User, r.ID)
-}
-
-// placeOf is a session's workspace, as history knows it.
-func (s *Server) placeOf(r store.Session) history.Workspace {
-	return history.Workspace{Path: hostfs.Real(s.workspaceOf(r))}
 }
 
 // foldersOf lists the plain folders that the server keeps for a session.

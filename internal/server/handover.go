@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/tools/repl"
 )
 
 // arrive puts the files of a claimed session on this volume, unless they are here. Nothing reads or writes them before.
@@ -25,27 +26,27 @@ func (s *Server) arrive(ctx context.Context, one *userSession) error {
 	if err != nil || r.Away == "" {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	// Or a client that gives up sooner than a download takes would never get its session.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(one.tenure.lease, cancel)()
-	notice, err := s.bringIn(ctx, one)
-	if err == nil {
-		err = s.Ownership.Arrived(context.WithoutCancel(ctx), r)
-	}
-	if err != nil {
+	if err := s.bringIn(ctx, one); err != nil {
 		return s.failure(err)
+	}
+	err = s.Ownership.Arrived(context.WithoutCancel(ctx), r)
+	if err != nil { // the row may say either, and files that it takes for arrived must not be replaced
+		defer s.forget(one)
 	}
 	one.mu.Lock()
 	defer one.mu.Unlock()
+	if err != nil {
+		one.left = true
+		return s.failure(err)
+	}
 	next := one.stored()
-	next.Away, one.notice = "", notice
+	next.Away, one.notice = "", ""
 	one.updated.Store(&next)
 	return nil
-}
-
-// bringIn replaces whatever this volume has of a session with its copy in the object store, durably. The next result carries notice.
-func (s *Server) bringIn(context.Context, *userSession) (notice string, err error) {
-	return "", errors.New("this replica cannot fetch a session's files")
 }
 
 // awaitArrival returns once nothing is bringing the session's files in, or storing them.
@@ -59,10 +60,10 @@ func (one *userSession) awaitArrival() {
 // errInUse says that a session was not handed over, because it is not idle.
 var errInUse = errors.New("the session is in use")
 
-// handOver ends a session's processes, has save put its files in the object store, gives it up, and deletes them here.
-// Requests wait meanwhile. If save fails, the session stays. With idle above zero, it takes only a
-// session that has had no request for so long, and has no call or process.
-func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Duration, save func(context.Context) error) error {
+// handOver ends a session's processes, puts its files in the object store, gives it up, and deletes them here.
+// Requests wait meanwhile. If the upload fails, the session stays. With idle above zero, it takes only a
+// session that has had no request for so long, and has nothing running. settle may wait for its calls.
+func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Duration, settle func()) error {
 	t, leaving := one.tenure, make(chan struct{})
 	if idle > 0 && one.working() {
 		return errInUse
@@ -84,17 +85,15 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 	defer func() { <-t.arriving }()
 
 	one.mu.Lock()
-	running, err := one.running, s.usable(one)
+	err := s.usable(one)
 	one.left = one.left || err == nil
 	one.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	if running != nil {
-		err = running.Close()
-	}
-	if err == nil && one.stored().Away == "" {
-		err = save(ctx)
+	settle()
+	if err = one.stop(); err == nil && one.stored().Away == "" {
+		err = s.Moves.Save(ctx, one.stored())
 	}
 	if err != nil {
 		one.mu.Lock()
@@ -112,12 +111,27 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 	return s.removeFiles(one.record.ID, s.folderOf(one.record))
 }
 
-// working reports whether the session has a call or a process.
-func (one *userSession) working() bool {
+// stop ends the session's calls and processes.
+func (one *userSession) stop() error {
 	one.mu.Lock()
-	calling := len(one.inflight) > 0 || one.live() && one.running.ActiveCalls() > 0
+	running := one.running
 	one.mu.Unlock()
-	return calling || one.busy()
+	if running == nil {
+		return nil
+	}
+	return running.Close()
+}
+
+func (one *userSession) calling() bool {
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	return len(one.inflight) > 0 || one.live() && one.running.ActiveCalls() > 0
+}
+
+// working reports whether the session has a call, a process or a REPL's state.
+func (one *userSession) working() bool {
+	owned := one.owned()
+	return one.calling() || one.busy() || owned != nil && repl.HasState(owned)
 }
 
 // usable needs the session's lock. It says why nothing may start in the session.

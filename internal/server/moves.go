@@ -10,7 +10,11 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/history"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/image/checkpoint"
+	"github.com/mitten/mitten/internal/image/layer"
+	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
 )
 
@@ -62,12 +66,37 @@ func (s *Server) startedFrom(ctx context.Context, one *userSession, c checkpoint
 	}
 }
 
-// workspaceID is "" on one machine.
-func (s *Server) workspaceID(session string) (string, error) {
-	if s.Moves == nil {
-		return "", nil
+// placeOf is a session's workspace at dir, as history knows it.
+func (s *Server) placeOf(id, dir string) (w history.Workspace, err error) {
+	if w.Path = hostfs.Real(dir); s.Moves != nil {
+		w.ID, err = s.Moves.WorkspaceID(id)
 	}
-	return s.Moves.WorkspaceID(session)
+	return w, err
+}
+
+// withoutStored leaves out of some Bases the layers that a cluster counts toward a user's disk quota as objects.
+func (s *Server) withoutStored(user string, bases []layer.Base) []layer.Base {
+	if s.Moves == nil || len(bases) == 0 {
+		return bases
+	}
+	stored, _ := s.Moves.StoredLayers(s.draining, user) // they then count twice for a while
+	for i := range bases {
+		bases[i].Layers = slices.DeleteFunc(bases[i].Layers, func(name string) bool { return slices.Contains(stored, name) })
+	}
+	return bases
+}
+
+// addMoves completes the terms of a session that may have moved.
+func (s *Server) addMoves(t *session.Terms) (err error) {
+	if s.Moves == nil {
+		return nil
+	}
+	notice, unread := s.Moves.Notice(t.ID)
+	if notice != "" {
+		t.Notice, t.Told = notice, func() { s.Moves.Told(t.ID) }
+	}
+	t.WorkspaceID, err = s.Moves.WorkspaceID(t.ID)
+	return errors.Join(err, unread)
 }
 
 // bringIn replaces whatever this volume has of a session with its copy in the object store, durably.
@@ -106,7 +135,7 @@ func (s *Server) loadAll(ctx context.Context) (int, error) {
 // watchIdle rests the sessions that are idle.
 func (s *Server) watchIdle() {
 	idle := cmp.Or(s.Config.Cluster.RestAfter, defaultRestAfter)
-	for s.pause(min(idle/4, time.Minute)) {
+	for s.runsAfter(min(idle/4, time.Minute)) {
 		_, _ = s.loadAll(s.draining) // every request reports a broken database
 		due := slices.DeleteFunc(s.inUse(everyone), func(one *userSession) bool {
 			working := one.working()
@@ -130,8 +159,8 @@ func (s *Server) watchIdle() {
 	}
 }
 
-// pause reports whether the server still runs after so long.
-func (s *Server) pause(d time.Duration) bool {
+// runsAfter waits, and reports whether the server still runs.
+func (s *Server) runsAfter(d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true
@@ -189,7 +218,7 @@ func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 			for end := time.Now().Add(drain); one.calling() && time.Now().Before(end); {
 				time.Sleep(10 * time.Millisecond)
 			}
-			one.stop()
+			_ = one.stop() // the hand-over asks again
 			places <- struct{}{}
 		})
 	}
@@ -220,7 +249,7 @@ func (s *Server) isMoving() bool {
 
 // watchObjects collects what closed sessions and deleted checkpoints have left.
 func (s *Server) watchObjects() {
-	for failing := false; s.pause(collectEvery); {
+	for failing := false; s.runsAfter(collectEvery); {
 		freed, err := s.Moves.Collect(s.draining)
 		if freed {
 			s.Runtime.CollectSoon()

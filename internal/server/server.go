@@ -43,6 +43,8 @@ type Options struct {
 	OwnWorkspaces bool
 	// Ownership is nil on one machine.
 	Ownership Ownership
+	// Moves is set with it.
+	Moves Moves
 	// Peers is the channel to the cluster's other replicas, and nil on one machine.
 	Peers relay.Peers
 	// Review reports on the config, with the tools that a user has.
@@ -144,6 +146,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	s.work.Go(s.watchExpiry)
 	s.work.Go(s.watchDatabase)
 	s.work.Go(s.sweepPrivate)
+	if s.Moves != nil {
+		s.work.Go(s.watchIdle)
+		s.work.Go(s.watchObjects)
+	}
 	web := &http.Server{
 		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,
 		ReadHeaderTimeout: s.readTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
@@ -171,6 +177,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	s.Logger.Info("shutting down", "drain", limit.String())
 	if s.Ownership != nil {
 		s.Ownership.Leave()
+		err = errors.Join(err, s.handOnAll(context.WithoutCancel(ctx), limit))
 	}
 	s.mu.Lock()
 	s.drain()

@@ -211,6 +211,9 @@ func (s *Server) run(one *userSession) (*session.Session, error) {
 		ceiling := s.Config.PolicyFor(p.Workspace).Network
 		terms.Ceiling = &ceiling
 	}
+	if err := s.addMoves(&terms); err != nil {
+		return nil, s.failure(err)
+	}
 	running, err := s.Runtime.Open(terms)
 	if err != nil {
 		return nil, status(connect.CodeFailedPrecondition, "cannot open the session: %s", hint.Text(err))

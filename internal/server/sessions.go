@@ -53,13 +53,14 @@ func (s *Server) createSession(ctx context.Context, r *api.CreateSessionRequest,
 	defer done()
 	record.E2B = e2b
 	var base *layer.Base
+	var from checkpoint.Checkpoint
 	if r.Checkpoint != "" {
 		c, release, err := s.findCheckpoint(ctx, r.Checkpoint)
 		if err != nil {
 			return nil, err
 		}
 		defer release()
-		base = &c.Base
+		base, from = &c.Base, c
 		inherit(&record, c)
 	} else if record.Image != "" {
 		// Before the session exists, so that a pull takes none of its time to live.
@@ -77,7 +78,11 @@ func (s *Server) createSession(ctx context.Context, r *api.CreateSessionRequest,
 	if ttl > 0 {
 		record.Expires = time.Now().Add(ttl)
 	}
-	return s.start(ctx, record, base)
+	one, err := s.start(ctx, record, base)
+	if err == nil && from.ID != "" {
+		s.startedFrom(ctx, one, from)
+	}
+	return one, err
 }
 
 func (s *Server) recordOf(r *api.CreateSessionRequest) (record store.Session, err error) {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/display/hint"
-	"github.com/mitten/mitten/internal/history"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/image/volume"
@@ -64,7 +63,7 @@ func (u *user) measureVolumes(records []store.Session) (used int64) {
 			}
 		}
 	}
-	layers, err := s.checkpoints.Bytes(u.name, bases...)
+	layers, err := s.checkpoints.Bytes(u.name, s.withoutStored(u.name, bases)...)
 	if err != nil {
 		s.Logger.Error("cannot measure a user's checkpoints", "user", u.name, "error", err)
 		return used + int64(s.quotas.Disk)
@@ -86,8 +85,7 @@ func (u *user) sizeOfTree(dir string) (size int64) {
 
 // removeFiles deletes what the server keeps for a session that has ended. folder goes last, since it may be all that names the rest.
 func (s *Server) removeFiles(id, folder string) error {
-	err := errors.Join(
-		s.history.Forget(history.Workspace{Path: hostfs.Real(folder)}), volume.Remove(s.State, id), hostfs.RemoveTree(box.Homes(s.State, id)),
-	)
+	place, err := s.placeOf(id, folder)
+	err = errors.Join(err, s.history.Forget(place), volume.Remove(s.State, id), hostfs.RemoveTree(box.Homes(s.State, id)))
 	return errors.Join(err, hostfs.RemoveTree(folder))
 }

@@ -111,6 +111,9 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	c.closeRecord(ctx)
 	if s.resumed.CompareAndSwap(true, false) {
 		c.result.Notice = cmp.Or(s.terms.Notice, resumedNotice)
+		if s.terms.Told != nil && o.unlisted == nil {
+			s.terms.Told()
+		}
 	}
 	if s.terms.Observe != nil {
 		s.terms.Observe(Outcome{

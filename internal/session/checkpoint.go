@@ -17,13 +17,17 @@ import (
 func (rt *Runtime) Checkpoints() checkpoint.Store { return checkpoint.Store{State: rt.sandbox.State} }
 
 // Checkpoint keeps the session's files as they are now. name may be empty. Its processes pause meanwhile.
-func (s *Session) Checkpoint(ctx context.Context, name string) (c checkpoint.Checkpoint, err error) {
-	store := s.runtime.Checkpoints()
+func (s *Session) Checkpoint(ctx context.Context, name string) (checkpoint.Checkpoint, error) {
+	return s.CheckpointInto(ctx, s.runtime.Checkpoints(), name)
+}
+
+// CheckpointInto is [Session.Checkpoint] for a server, which may list it elsewhere.
+func (s *Session) CheckpointInto(ctx context.Context, store checkpoint.Catalog, name string) (c checkpoint.Checkpoint, err error) {
 	err = s.onFiles(ctx, "session:checkpoint", map[string]string{"name": name}, func(ctx context.Context) error {
 		if err := store.CheckNew(s.user, name); err != nil {
 			return err
 		}
-		release, err := layer.Store{State: store.State}.Hold()
+		release, err := layer.Store{State: s.scope.State()}.Hold()
 		if err != nil {
 			return err
 		}

@@ -61,6 +61,8 @@ type Terms struct {
 	Resumed bool
 	// Notice, if set, is what its next result then says.
 	Notice string
+	// Told, if set, hears when a result that someone reads has said so.
+	Told func()
 	// Held is asked before and after a call runs. Its error takes the place of the call's result.
 	Held func() error
 	// Life ends the session's calls with its cause. The server still closes the session.

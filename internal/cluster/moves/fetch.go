@@ -34,6 +34,10 @@ func (m *Mover) Fetch(ctx context.Context, r store.Session) error {
 		return err
 	}
 	defer release()
+	// First, since it is what names the rest.
+	if err := os.MkdirAll(filepath.Join(m.state, "users", r.User, r.ID), 0o700); err != nil {
+		return err
+	}
 	lost := r.Away == store.AwayLost
 	var outcome string
 	switch newest, err := m.db.NewestCopy(ctx, r, lost); {
@@ -98,11 +102,11 @@ func (m *Mover) unpackSession(ctx context.Context, r store.Session, archive post
 		return err
 	}
 	defer got.discard()
-	// So that it lies where it will, once it is there.
-	if err := os.MkdirAll(filepath.Join(m.state, "users", r.User), 0o700); err != nil {
+	f := m.filesOf(r, got.WorkspaceID)
+	// A volume that was given up for lost may still have some.
+	if err := f.history.Forget(f.place); err != nil {
 		return err
 	}
-	f := m.filesOf(r, got.WorkspaceID)
 	if got.Base != nil {
 		if err := m.placeVolume(ctx, r, *got.Base, got.upper()); err != nil {
 			return err

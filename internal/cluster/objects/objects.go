@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"github.com/mitten/mitten/internal/store"
 )
 
 const (
@@ -25,9 +27,15 @@ const (
 
 // Errors wrap these. ErrDamaged is for an object that is missing, or is not what was put.
 var (
-	ErrUnavailable = errors.New("the object store (cluster.objects) is unavailable")
+	ErrUnavailable = error(unavailable{})
 	ErrDamaged     = errors.New("the object store (cluster.objects) has lost or changed an object")
 )
+
+// unavailable is one way for a cluster's state to be so, which a server answers alike.
+type unavailable struct{}
+
+func (unavailable) Error() string        { return "the object store (cluster.objects) is unavailable" }
+func (unavailable) Is(target error) bool { return target == store.ErrUnavailable }
 
 // A watch ends a request that makes no progress.
 type watch struct {

@@ -79,7 +79,7 @@ func (s Store) Export(ctx context.Context, c Checkpoint, w io.Writer) error {
 	if len(line) >= maxManifest {
 		return fmt.Errorf("%w: its variables take more than %d bytes", ErrLimit, maxManifest)
 	}
-	if _, err := fmt.Fprintf(w, "%s%d\n%s\n", magic, version, line); err != nil {
+	if _, err := fmt.Fprintf(w, "%s%d\n%s\n", magic, Version, line); err != nil {
 		return err
 	}
 	view := s.view("")
@@ -182,8 +182,8 @@ func readManifest(in *bufio.Reader) (m manifest, line []byte, err error) {
 		}
 		lines[i] = strings.TrimSuffix(string(text), "\n")
 	}
-	if format := lines[0][len(magic):]; format != fmt.Sprint(version) {
-		return m, nil, hint.With(fmt.Errorf("%w: it has format %.20q, and this release reads %d", ErrInvalid, format, version), "upgrade Mitten")
+	if format := lines[0][len(magic):]; format != fmt.Sprint(Version) {
+		return m, nil, hint.With(fmt.Errorf("%w: it has format %.20q, and this release reads %d", ErrInvalid, format, Version), "upgrade Mitten")
 	}
 	line = []byte(lines[1])
 	if err = json.Unmarshal(line, &m); err == nil {

@@ -27,7 +27,8 @@ import (
 )
 
 const (
-	version = 1
+	// Version is that of a checkpoint's record, and of an exported file.
+	Version = 1
 	// MaxPerUser bounds how many one user has.
 	MaxPerUser = 10_000
 )
@@ -108,8 +109,8 @@ func (s Store) read(user string, f file) (c Checkpoint, err error) {
 	}
 	if err := json.Unmarshal(text, &c); err != nil {
 		return c, hint.With(fmt.Errorf("%s is damaged: %w", path, err), "delete that checkpoint")
-	} else if c.Version != version {
-		return c, fmt.Errorf("%s has format %d, and this release reads %d", path, c.Version, version)
+	} else if c.Version != Version {
+		return c, fmt.Errorf("%s has format %d, and this release reads %d", path, c.Version, Version)
 	}
 	return c, nil
 }
@@ -181,7 +182,7 @@ func CheckName(name string) error {
 }
 
 // Stamp gives a new checkpoint its id and time.
-func (c *Checkpoint) Stamp() { c.Version, c.ID, c.Created = version, rand.Text(), time.Now().UTC() }
+func (c *Checkpoint) Stamp() { c.Version, c.ID, c.Created = Version, rand.Text(), time.Now().UTC() }
 
 // CheckNew says whether the user can have one more checkpoint, with a name or without.
 func (s Store) CheckNew(user, name string) error {

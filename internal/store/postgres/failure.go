@@ -28,14 +28,16 @@ BEGIN RAISE EXCEPTION USING ERRCODE = 'MT001', MESSAGE = reason; END $$;
 
 // refusals has the error for each reason.
 var refusals = map[string]error{
-	"name taken":        store.ErrNameTaken,
-	"too many sessions": store.ErrTooManySessions,
-	"too many pending":  store.ErrTooManyPending,
-	"not pending":       store.ErrNotPending,
-	"too many hosts":    store.ErrTooManyHosts,
-	"head moved":        errNeedsLock,
-	"fenced":            store.ErrFenced,
-	"token taken":       errTokenTaken,
+	"name taken":           store.ErrNameTaken,
+	"too many sessions":    store.ErrTooManySessions,
+	"too many pending":     store.ErrTooManyPending,
+	"too many checkpoints": ErrTooManyCheckpoints,
+	"object gone":          ErrObjectGone,
+	"not pending":          store.ErrNotPending,
+	"too many hosts":       store.ErrTooManyHosts,
+	"head moved":           errNeedsLock,
+	"fenced":               store.ErrFenced,
+	"token taken":          errTokenTaken,
 }
 
 var errDeadlock = fmt.Errorf("%w: two transactions waited for each other", store.ErrUnavailable)
