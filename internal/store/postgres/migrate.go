@@ -24,6 +24,9 @@ var migrations = []string{
 		sharedSchema,
 		auditSchema,
 		importSchema,
+		checkpointsSchema,
+		objectsSchema,
+		copiesSchema,
 	}, ""),
 }
 
