@@ -3,11 +3,13 @@ package session
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/mitten/mitten/internal/image/checkpoint"
 	"github.com/mitten/mitten/internal/image/layer"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
 	"github.com/mitten/mitten/internal/yamlfile"
 	"github.com/mitten/mitten/tool"
@@ -111,6 +113,8 @@ func (s *Session) onFiles(ctx context.Context, name string, args map[string]stri
 	r.Arguments, _ = yamlfile.JSON(args) // plain data always encodes
 	if err := state.log.Begin(ctx, &r); ctx.Err() != nil && err != nil {
 		return ctx.Err()
+	} else if errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrFenced) {
+		return err // a server tells its client to try again
 	} else if err != nil {
 		return unrecorded(err)
 	}
