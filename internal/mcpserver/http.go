@@ -77,6 +77,14 @@ func NewEndpoint(ctx context.Context, t Terms) *Endpoint {
 	return e
 }
 
+// InUse reports whether a request or a stream is open.
+func (e *Endpoint) InUse() bool {
+	for range e.exchanges.Range {
+		return true
+	}
+	return false
+}
+
 // Close ends the endpoint, and does not wait for its requests.
 func (e *Endpoint) Close() { e.end() }
 

@@ -128,10 +128,10 @@ func (one *userSession) calling() bool {
 	return len(one.inflight) > 0 || one.live() && one.running.ActiveCalls() > 0
 }
 
-// working reports whether the session has a call, a process or a REPL's state.
+// working reports whether the session has a call, a process, a REPL's state or an MCP stream.
 func (one *userSession) working() bool {
 	owned := one.owned()
-	return one.calling() || one.busy() || owned != nil && repl.HasState(owned)
+	return one.calling() || one.busy() || one.listened() || owned != nil && repl.HasState(owned)
 }
 
 // usable needs the session's lock. It says why nothing may start in the session.

@@ -3,7 +3,9 @@ package server
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -78,6 +80,13 @@ func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
 		})
 	}
 	return one.endpoints[c.mayApprove()], nil
+}
+
+// listened reports whether an MCP client has a stream open. If the session rested, that client would wake it at once.
+func (one *userSession) listened() bool {
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(one.endpoints)), (*mcpserver.Endpoint).InUse)
 }
 
 func (one *userSession) closeEndpoints() {

@@ -122,6 +122,7 @@ func (s *Server) start(ctx context.Context, r store.Session, base *layer.Base) (
 	if err != nil {
 		return nil, err
 	}
+	bind(ctx)
 	if _, err := s.open(ctx, one); err != nil {
 		return nil, errors.Join(err, s.remove(ctx, one))
 	}
@@ -194,16 +195,21 @@ func (s *Server) GetSession(ctx context.Context, r *api.GetSessionRequest) (*api
 
 // ListSessions describes those that the caller oversees.
 func (s *Server) ListSessions(ctx context.Context, r *api.ListSessionsRequest) (*api.ListSessionsResponse, error) {
+	if t := tripOf(ctx); t != nil && t.fromPeer {
+		return s.ownProcesses(ctx), nil
+	}
 	records, err := s.Own.Sessions(ctx, callerOf(ctx).filter())
 	if err != nil {
 		return nil, s.failure(err)
 	}
-	list := new(api.ListSessionsResponse)
+	list, owned := new(api.ListSessionsResponse), map[string][]*api.Session{}
 	for _, record := range records {
 		if !expired(record) && hasLabels(record.Labels, r.Labels) {
-			list.Sessions = append(list.Sessions, s.describe(ctx, record))
+			one := s.describe(ctx, record)
+			list.Sessions, owned[record.Owner] = append(list.Sessions, one), append(owned[record.Owner], one)
 		}
 	}
+	s.addProcesses(ctx, owned)
 	return list, nil
 }
 
