@@ -59,7 +59,7 @@ func joinCluster(ctx context.Context, o *server.Options, _ *session.Options) (fu
 		channel.Close()
 		return nil, err
 	}
-	o.Ownership = replica
+	o.Ownership, o.Meter = replica, db
 	o.Peers = channel.Join(replica.Name(), func(ctx context.Context) (peers []forward.Replica, err error) {
 		rows, err := db.Replicas(ctx)
 		for _, r := range rows {

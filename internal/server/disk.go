@@ -4,9 +4,12 @@ import (
 	"context"
 	"io/fs"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/mitten/mitten/internal/store"
 )
 
 // disk is a user's use of the disk. No file system quota can be set without
@@ -24,6 +27,10 @@ type disk struct {
 	// history is what that took when the disk last had room, or at the first measure. measuring guards it.
 	history *int64
 	first   sync.Once
+	// In a cluster, used includes what lies elsewhere. unreported is the size of each session here, until
+	// the other replicas have been told, and measured is when that was taken, in nanoseconds since 1970.
+	unreported atomic.Pointer[map[string]int64]
+	measured   atomic.Int64
 	// watch belongs to whoever set watching.
 	watch diskWatch
 }
@@ -35,7 +42,7 @@ func (u *user) room() int64 {
 
 // full reports whether the user is over the quota, and never on a guess.
 func (u *user) full() bool {
-	if u.room() < 0 && u.disk.guessed.Load() > 0 {
+	if u.room() < 0 && (u.disk.guessed.Load() > 0 || u.mayHaveFreed()) {
 		u.measureDisk()
 	}
 	return u.room() < 0
@@ -57,20 +64,29 @@ func (u *user) measureDisk() (used int64) {
 	if err != nil {
 		return u.disk.used.Load()
 	}
+	records = slices.DeleteFunc(records, func(r store.Session) bool { return !u.server.isHere(r) })
+	elsewhere, err := u.diskElsewhere(records)
+	if err != nil {
+		return u.disk.used.Load()
+	}
+	sizes := map[string]int64{}
 	for _, record := range records {
 		for _, dir := range u.server.foldersOf(record) {
 			if info, err := os.Lstat(dir); err == nil && locked(info) {
 				_ = os.Chmod(dir, info.Mode()|0o500)
 			}
 			if root, err := os.OpenRoot(dir); err == nil { // it may not have been made yet
-				used += sizeOf(root, 0, int64(u.server.quotas.Disk))
+				sizes[record.ID] += sizeOf(root, 0, int64(u.server.quotas.Disk))
 			}
 		}
+		used += sizes[record.ID]
 	}
 	if u.server.shared() {
-		used += u.measureVolumes(records)
-		used += u.trimHistory(used)
+		used += u.measureVolumes(records, sizes)
+		used += u.trimHistory(used + elsewhere)
 	}
+	u.noteSizes(records, sizes, used)
+	used += elsewhere
 	u.disk.used.Store(used)
 	u.disk.guessed.Add(-guessed)
 	return used

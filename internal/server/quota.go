@@ -35,8 +35,10 @@ type user struct {
 // An allowance bounds requests: their rate, how many are open, and how many connections wait for the next.
 type allowance struct {
 	rate *rate.Limiter
-	open atomic.Int64
-	idle lobby
+	// asked counts the requests since a replica last reported them.
+	asked atomic.Int64
+	open  atomic.Int64
+	idle  lobby
 	// reading holds a place for each request that reads history.
 	reading chan struct{}
 }
@@ -69,7 +71,7 @@ func (s *Server) mostOpen() int {
 // request counts a request in. Only the first replica to do so counts it against the rate.
 func (u *user) request(a *allowance, first bool) (leave func(), err error) {
 	q, most := u.server.quotas, u.server.mostOpen()
-	if first && !a.rate.Allow() {
+	if first && !a.allow() {
 		return nil, status(connect.CodeResourceExhausted, "%s is over the quota of %d requests a second (serve.quotas.requests_per_second)", u.name, q.RequestsPerSecond)
 	}
 	leave, ok := take(&a.open, most)
@@ -77,6 +79,11 @@ func (u *user) request(a *allowance, first bool) (leave func(), err error) {
 		return nil, status(connect.CodeResourceExhausted, "%s has %d requests open already; that bound follows serve.quotas.concurrent_calls and queued_calls", u.name, most)
 	}
 	return leave, nil
+}
+
+func (a *allowance) allow() bool {
+	a.asked.Add(1)
+	return a.rate.Allow()
 }
 
 // freeing lists the tools that change something, and yet may run over the disk quota.

@@ -43,6 +43,8 @@ type Options struct {
 	OwnWorkspaces bool
 	// Ownership is nil on one machine.
 	Ownership Ownership
+	// Meter, unless nil, makes quotas bind each user across a cluster.
+	Meter store.Meter
 	// Moves is set with it.
 	Moves Moves
 	// Peers is the channel to the cluster's other replicas, and nil on one machine.
@@ -144,6 +146,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	s.ports.base = s.baseURL(listener.Addr())
 	s.work.Go(s.watchTokens)
 	s.work.Go(s.watchExpiry)
+	s.work.Go(s.shareQuotas)
 	s.work.Go(s.watchDatabase)
 	s.work.Go(s.sweepPrivate)
 	if s.Moves != nil {

@@ -12,10 +12,9 @@ var errQueueFull = errors.New("the queue is full")
 // turns bounds a user's running calls. The others wait in order within their session, and
 // the sessions take turns, so one with a long backlog delays another by one call at most.
 type turns struct {
+	mu                     sync.Mutex
 	maxRunning, maxWaiting int
-
-	mu               sync.Mutex
-	running, waiting int
+	running, waiting       int
 	// backlogs has the sessions with a call that waits. The first is next.
 	backlogs []*backlog
 }
@@ -77,16 +76,27 @@ func (t *turns) backlogOf(session string) *backlog {
 func (t *turns) release() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.backlogs) == 0 {
-		t.running--
-		return
-	}
-	b := t.backlogs[0]
-	close(b.calls[0])
-	b.calls, t.backlogs = b.calls[1:], t.backlogs[1:]
-	t.waiting--
-	if len(b.calls) > 0 {
-		t.backlogs = append(t.backlogs, b)
+	t.running--
+	t.startWaiting()
+}
+
+// resize ends no call, however many run.
+func (t *turns) resize(maxRunning, maxWaiting int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.maxRunning, t.maxWaiting = maxRunning, maxWaiting
+	t.startWaiting()
+}
+
+func (t *turns) startWaiting() {
+	for t.running < t.maxRunning && len(t.backlogs) > 0 {
+		b := t.backlogs[0]
+		close(b.calls[0])
+		b.calls, t.backlogs = b.calls[1:], t.backlogs[1:]
+		t.running, t.waiting = t.running+1, t.waiting-1
+		if len(b.calls) > 0 {
+			t.backlogs = append(t.backlogs, b)
+		}
 	}
 }
 

@@ -48,12 +48,14 @@ func (s *Server) prepare(ctx context.Context, one *userSession, running *session
 }
 
 // measureVolumes adds up what a user's sessions have changed in their volumes, and the layers of those and of their checkpoints.
-func (u *user) measureVolumes(records []store.Session) (used int64) {
+// It adds each session's own changes to sizes too.
+func (u *user) measureVolumes(records []store.Session, sizes map[string]int64) (used int64) {
 	s := u.server
 	var bases []layer.Base
 	for _, r := range records {
 		if base, upper, err := volume.Peek(s.State, r.ID); err == nil {
-			bases, used = append(bases, base), used+u.sizeOfTree(upper)
+			size := u.sizeOfTree(upper)
+			bases, used, sizes[r.ID] = append(bases, base), used+size, sizes[r.ID]+size
 		}
 	}
 	for _, one := range s.inUse(func(one *userSession) bool { return one.user == u }) {

@@ -22,6 +22,7 @@ var migrations = []string{
 		grantsSchema,
 		hostsSchema,
 		sharedSchema,
+		usageSchema,
 		auditSchema,
 		importSchema,
 		checkpointsSchema,
