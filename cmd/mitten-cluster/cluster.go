@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"os"
 	"time"
 
 	"github.com/mitten/mitten/internal/cluster"
@@ -27,12 +29,14 @@ func openStore(ctx context.Context, c *config.Config, state string, replica bool
 		}
 		o.Replica, patience = id.Name, patience.Add(databaseStart)
 	}
-	for {
+	for said := false; ; said = true {
 		db, err := postgres.Open(ctx, o)
 		if err == nil {
 			return db, nil
 		} else if !errors.Is(err, store.ErrUnavailable) || time.Now().After(patience) {
 			return nil, err
+		} else if !said {
+			slog.New(slog.NewJSONHandler(os.Stderr, nil)).Warn("waiting for the database", "error", err)
 		}
 		time.Sleep(250 * time.Millisecond)
 	}

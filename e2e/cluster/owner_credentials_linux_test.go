@@ -17,7 +17,7 @@ func TestNoSandboxReachesTheClustersCredentials(t *testing.T) {
 			c := clustertest.New(t, clustertest.Options{})
 			// As Kubernetes mounts it: a link into a folder beside it.
 			dir := c.Dir + "/etc"
-			config := fmt.Sprintf("cluster: {database: '%s', objects: '${OBJECTS}'}\nisolation: %s\npolicy: {read_paths: ['%s'], env_passthrough: [DATABASE, 'OBJ*', PGPASSWORD]}\n", c.Database, isolation, dir)
+			config := fmt.Sprintf("cluster: {database: '%s', objects: '${OBJECTS}'}\nisolation: %s\npolicy: {read_paths: ['%s', '%[3]s/data/config.yaml'], env_passthrough: [DATABASE, 'OBJ*', PGPASSWORD]}\n", c.Database, isolation, dir)
 			for _, err := range []error{
 				os.MkdirAll(dir+"/data", 0o755), os.Symlink("data/config.yaml", dir+"/config.yaml"),
 				os.WriteFile(dir+"/data/config.yaml", []byte(config), 0o644), os.WriteFile(dir+"/data/other", []byte("open-file"), 0o644),

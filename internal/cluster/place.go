@@ -63,6 +63,8 @@ func pick(self store.Replica, all []store.Replica) (*store.Replica, error) {
 	})
 	if len(better) == 0 && hasRoom(self) {
 		return nil, nil
+	} else if len(better) == 0 && self.Leaving {
+		return nil, server.ErrLeaving
 	} else if len(better) == 0 {
 		return nil, fmt.Errorf("%w: %s %s, and all others are full, leaving or down. Close a session; the operator can add a replica", server.ErrNoRoom, self.Name, lack(self))
 	}
@@ -78,8 +80,6 @@ func hasRoom(r store.Replica) bool { return r.Live && !r.Leaving && r.Load() < 1
 
 func lack(r store.Replica) string {
 	switch {
-	case r.Leaving:
-		return "is shutting down"
 	case r.Sessions >= r.MaxSessions:
 		return fmt.Sprintf("has its %d (cluster.sessions)", r.MaxSessions)
 	case r.Memory >= 1:

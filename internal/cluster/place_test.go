@@ -32,6 +32,7 @@ func TestASessionGoesWhereThereIsRoom(t *testing.T) {
 		"a peer that goes":  {with(store.Room{Sessions: 99}), leaving, "self"},
 		"a peer that is up": {with(store.Room{Sessions: 99}), empty, "peer"},
 		"a peer that died":  {with(store.Room{Sessions: 99}), down, "self"},
+		"the last one goes": {leaving, down, "shutting down"},
 		"all full":          {full, full, "cluster.sessions"},
 		"no memory":         {with(store.Room{Memory: 1}), down, "memory"},
 		"no descriptors":    {with(store.Room{Descriptors: 1}), leaving, "open files"},
@@ -40,7 +41,7 @@ func TestASessionGoesWhereThereIsRoom(t *testing.T) {
 		c.self.Name, c.peer.Name = "a", "b"
 		chosen, err := pick(c.self, []store.Replica{c.self, c.peer})
 		got := "self"
-		if errors.Is(err, server.ErrNoRoom) {
+		if errors.Is(err, server.ErrNoRoom) || errors.Is(err, server.ErrLeaving) {
 			got = err.Error()
 		} else if chosen != nil {
 			got = "peer"

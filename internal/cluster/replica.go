@@ -75,7 +75,7 @@ func Join(ctx context.Context, o Options) (_ *Replica, err error) {
 		return nil, err
 	}
 	// A connection that hangs must leave time to try another.
-	if r.leases, err = postgres.Open(ctx, postgres.Options{URL: o.Config.Database, Folder: o.State, Timeout: max(r.length/4, time.Second)}); err != nil {
+	if r.leases, err = postgres.Open(ctx, postgres.Options{URL: o.Config.Database, Folder: o.State, Timeout: min(max(r.length/4, time.Second), 10*time.Second)}); err != nil {
 		return nil, errors.Join(err, r.lock.Close())
 	}
 	if err := r.awaitLease(ctx, proof); err != nil {
@@ -123,12 +123,35 @@ func (r *Replica) Claim(ctx context.Context, id string) error { return r.db.Clai
 
 // Arrived notes that a claimed session's files are on this volume.
 func (r *Replica) Arrived(ctx context.Context, s store.Session) error {
-	return r.db.SessionArrived(ctx, s)
+	return r.settle(func() error { return r.db.SessionArrived(ctx, s) })
 }
 
 // Release gives up a session whose files are all in the object store.
 func (r *Replica) Release(ctx context.Context, s store.Session) error {
-	return r.db.ReleaseSession(ctx, s)
+	err := r.settle(func() error { return r.db.ReleaseSession(ctx, s) })
+	if errors.Is(err, store.ErrFenced) {
+		// While the lease holds, only an earlier try can have moved the fence.
+		now, unread := r.db.SessionByID(ctx, s.ID)
+		if _, lost := r.Lease(); unread == nil && lost == nil && now.Fence > s.Fence && now.Away != store.AwayLost {
+			return nil
+		}
+	}
+	return err
+}
+
+// settle repeats a write until the database answers or the lease ends. One that got no answer may still be
+// on its way, and must not take effect once the session runs on. After the lease, the fence refuses it.
+func (r *Replica) settle(write func() error) error {
+	lease, err := r.Lease()
+	if err != nil {
+		return store.ErrFenced
+	}
+	for {
+		if err := write(); !errors.Is(err, store.ErrUnavailable) || lease.Err() != nil {
+			return err
+		}
+		time.Sleep(r.retryAfter())
+	}
 }
 
 // Leave keeps new sessions away from now on.

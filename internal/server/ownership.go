@@ -36,8 +36,11 @@ type Ownership interface {
 	Leave()
 }
 
-// ErrNoRoom is [Ownership.Place]'s error when every replica is full.
-var ErrNoRoom = errors.New("no replica has room for another session")
+// Errors of [Ownership.Place].
+var (
+	ErrNoRoom  = errors.New("no replica has room for another session")
+	ErrLeaving = errors.New("the server is shutting down, and no other replica has room")
+)
 
 // elsewhereError says that a request is for a peer, and that nothing has happened here.
 type elsewhereError struct{ peer store.Replica }
@@ -224,6 +227,8 @@ func (s *Server) choose(ctx context.Context, id string, stay bool) (peer *store.
 	}
 	if peer, done, err = s.Ownership.Place(ctx, id, stay); errors.Is(err, ErrNoRoom) {
 		return nil, nil, status(connect.CodeResourceExhausted, "%v", err)
+	} else if errors.Is(err, ErrLeaving) {
+		return nil, nil, status(connect.CodeUnavailable, "%v", err)
 	}
 	return peer, done, s.failure(err)
 }

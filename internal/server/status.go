@@ -33,7 +33,7 @@ func (s *Server) failure(err error) error {
 		return status(connect.CodeInvalidArgument, "%s", strings.TrimSuffix(e.Message+": "+e.Hint, ": "))
 	}
 	s.Logger.Error("a request failed", "error", err)
-	if errors.Is(err, store.ErrUnavailable) {
+	if errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrFenced) {
 		message, fix := hint.Split(err)
 		return status(connect.CodeUnavailable, "%s", strings.TrimSuffix(message+": "+fix, ": "))
 	}
