@@ -3,6 +3,7 @@ package mitten_test
 import (
 	"go/parser"
 	"go/token"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"slices"
@@ -157,6 +158,23 @@ func TestPackagesImportOnlyWhatTheyMay(t *testing.T) {
 			if name == "C" || ours && !slices.ContainsFunc(strings.Fields(allowed+" "+anyone), func(p string) bool { return matches(p, to) }) {
 				t.Errorf("%s imports %s", file, name)
 			}
+		}
+	}
+}
+
+func TestOnlyMittenClusterLinksTheClustersLibraries(t *testing.T) {
+	for program, want := range map[string]bool{"./cmd/mitten-cluster": true, "./cmd/mitten": false, ".": false} {
+		linked, err := exec.Command("go", "list", "-deps", program).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, library := range []string{"github.com/jackc/", "github.com/coreos/go-oidc/", "go.opentelemetry.io/", "google.golang.org/grpc", "github.com/minio/"} {
+			if !want && strings.Contains(string(linked), library) {
+				t.Errorf("%s links %s", program, library)
+			}
+		}
+		if want && !strings.Contains(string(linked), "github.com/jackc/") {
+			t.Errorf("%s does not link pgx, so the list shows nothing", program)
 		}
 	}
 }

@@ -70,7 +70,7 @@ func TestVariables(t *testing.T) {
 	}
 }
 
-func TestACollectorThatHangsHoldsUpNoCall(t *testing.T) {
+func TestACollectorThatHangsHoldsUpNoCallOrShutdown(t *testing.T) {
 	asked, resume := make(chan struct{}), make(chan struct{})
 	announce := sync.OnceFunc(func() { close(asked) })
 	collector := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
@@ -78,7 +78,8 @@ func TestACollectorThatHangsHoldsUpNoCall(t *testing.T) {
 		<-resume
 	}))
 	defer collector.Close()
-	// With these timeouts, an Export that waits never returns.
+	defer close(resume)
+	// With these timeouts, whatever waits for it never returns.
 	e, err := startWith(t, io.Discard, forAll+"ENDPOINT="+collector.URL, forAll+"TIMEOUT=86400000", "OTEL_BSP_EXPORT_TIMEOUT=86400000", "OTEL_BSP_MAX_QUEUE_SIZE=4", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE=1")
 	if err != nil {
 		t.Fatal(err)
@@ -88,7 +89,6 @@ func TestACollectorThatHangsHoldsUpNoCall(t *testing.T) {
 	for range 1000 {
 		e.Export(call)
 	}
-	close(resume)
 	if err := e.Close(); err != nil {
 		t.Error(err)
 	}
