@@ -48,6 +48,8 @@ func (u *user) addCheckpoint(ctx context.Context, session string, add func() (ch
 	if made, err = add(); err == nil && !u.hasRoomFor(made.Base) {
 		err = errors.Join(u.noRoom(), s.catalog(context.WithoutCancel(ctx)).Delete(u.name, made.ID))
 		u.measureDisk()
+	} else if err != nil {
+		s.Runtime.CollectSoon() // its layers may be on the disk, with nothing that lists them
 	}
 	return made, err
 }

@@ -65,7 +65,7 @@ var errInUse = errors.New("the session is in use")
 // session that has had no request for so long, and has nothing running. settle may wait for its calls.
 func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Duration, settle func()) error {
 	t, leaving := one.tenure, make(chan struct{})
-	if idle > 0 && one.working() {
+	if s.inFlux(one) || idle > 0 && one.working() {
 		return errInUse
 	}
 	s.mu.Lock()
@@ -109,6 +109,14 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 	}
 	defer s.Runtime.CollectSoon()
 	return s.removeFiles(one.record.ID, s.folderOf(one.record))
+}
+
+// inFlux reports whether a session is being made or closed.
+func (s *Server) inFlux(one *userSession) bool {
+	_, starting := s.starting.Load(one.record.ID)
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	return starting || one.closed
 }
 
 // stop ends the session's calls and processes.

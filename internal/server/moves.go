@@ -228,23 +228,25 @@ func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 		if owned == 0 && err == nil {
 			return nil
 		}
+		unsettled := s.unsettled()
 		moved, failure := s.moveEach(ctx, s.inUse(everyone), move)
 		if moved > 0 {
 			s.Logger.Info("sessions handed on", "sessions", moved)
-		} else if s.isMoving() {
+		} else if unsettled && cmp.Or(err, failure) == nil {
 			time.Sleep(50 * time.Millisecond)
 		} else if failures++; failures < 2 {
 			time.Sleep(time.Second)
 		} else {
 			err = cmp.Or(err, failure, errors.New("this replica has no lease"))
-			s.Logger.Error("sessions stay on this volume", "sessions", owned, "error", hint.Text(err))
+			s.Logger.Error("sessions stay on this volume", "sessions", max(owned, len(s.inUse(everyone))), "error", hint.Text(err))
 			return hint.With(fmt.Errorf("not all sessions were handed on: %w", err), "keep this volume, and start replica %s on it again, which then serves them", s.Ownership.Name())
 		}
 	}
 }
 
-func (s *Server) isMoving() bool {
-	return len(s.inUse(func(one *userSession) bool { return one.tenure.leaving != nil })) > 0
+// unsettled reports whether a session is being made, closed or put to rest, which ends by itself.
+func (s *Server) unsettled() bool {
+	return len(s.inUse(func(one *userSession) bool { return one.tenure.leaving != nil })) > 0 || slices.ContainsFunc(s.inUse(everyone), s.inFlux)
 }
 
 // watchObjects collects what closed sessions and deleted checkpoints have left.

@@ -92,6 +92,8 @@ type Server struct {
 	signing sync.Mutex
 	// executions holds each *execution by its id.
 	executions sync.Map
+	// starting holds the ids of the sessions that are being made, which cannot be handed over yet.
+	starting sync.Map
 
 	mu       sync.Mutex
 	users    map[string]*user
@@ -197,6 +199,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 		s.Peers.Shutdown(waiting)
 	}
 	s.work.Wait()
+	if s.Ownership != nil && err == nil { // one of the last requests may have made or woken another
+		err = s.handOnAll(context.WithoutCancel(ctx), 0)
+	}
 	return err
 }
 

@@ -118,6 +118,8 @@ func (s *Server) recordOf(r *api.CreateSessionRequest) (record store.Session, er
 
 // start makes a session and opens it, or leaves nothing. The caller holds the layers of base.
 func (s *Server) start(ctx context.Context, r store.Session, base *layer.Base) (*userSession, error) {
+	s.starting.Store(r.ID, true)
+	defer s.starting.Delete(r.ID)
 	one, err := s.create(ctx, r, base)
 	if err != nil {
 		return nil, err
