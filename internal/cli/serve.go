@@ -40,7 +40,7 @@ func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve the tools to many users, with a console",
-		Long: `Serve gRPC, HTTP/JSON, /mcp, /healthz, /metrics and the console on one port.
+		Long: `Serve gRPC, HTTP/JSON, /mcp, /healthz, /readyz, /metrics and the console on one port.
 Every user needs a token: see mitten token. The first start prints an admin's.
 
 Each session gets a workspace of its own. With --workspace, every user may also
@@ -242,7 +242,8 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 		o.Logger.Warn("under isolation: "+o.Config.Isolation+", users can read each other's command lines, and watch the names in each other's folders",
 			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
 	}
-	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 {
+	// A replica prints no token, since its log is usually collected where many can read it.
+	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 || o.Config.Cluster != nil {
 		if err == nil && o.SignIn == nil && !slices.ContainsFunc(tokens, settles) {
 			o.Logger.Warn("no token can settle approvals", "hint", "make one with mitten token create --user NAME --role admin")
 		}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mitten/mitten/internal/box"
@@ -24,6 +25,9 @@ const (
 
 // readiness holds the newest trial of a sandbox.
 type readiness struct {
+	// stopping is set before a replica hands its sessions on, while it still answers.
+	stopping atomic.Bool
+
 	mu     sync.Mutex
 	newest *trial
 }
@@ -48,7 +52,7 @@ func (s *Server) readyz(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	switch {
-	case s.draining.Err() != nil:
+	case s.ready.stopping.Load() || s.draining.Err() != nil:
 		http.Error(w, "shutting down", http.StatusServiceUnavailable)
 	case t.err != nil: // its text may name the host's paths
 		http.Error(w, "a sandbox cannot run a shell: the server's log says why", http.StatusServiceUnavailable)

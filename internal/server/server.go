@@ -179,6 +179,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	if s.Workspace != "" {
 		limit = 0 // its only client has gone
 	}
+	s.ready.stopping.Store(true)
 	s.Logger.Info("shutting down", "drain", limit.String())
 	if s.Ownership != nil {
 		s.Ownership.Leave()

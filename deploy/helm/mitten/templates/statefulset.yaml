@@ -86,12 +86,12 @@ spec:
           ports:
             - {name: api, containerPort: 7420}
             - {name: peers, containerPort: 7421}
-          # A new replica listens once it has the database. A restart would not bring that sooner, so it may wait a week.
+          # A new replica listens once it has its lease, and may first migrate the database.
           startupProbe:
             httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: {{ .Values.probeTimeoutSeconds }}
-            failureThreshold: 302400
+            failureThreshold: 1800
           # Neither path depends on the database or the object store. Without them, a replica stays up to say so.
           readinessProbe:
             httpGet: {path: /readyz, port: api, scheme: {{ $scheme }}}
