@@ -1,8 +1,11 @@
 package cluster
 
 import (
+	"crypto/sha256"
+	"encoding/base64"
 	"io"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"testing"
@@ -25,7 +28,9 @@ func (r *forwardRig) testDrain(t forwardCheck) {
 	leaving, ada := r.Replicas[2], r.front.Client(r.ada)
 	id := r.session(t, leaving, "")
 	client := r.connectMCP(t, r.front.URL, id, "2025-11-25")
-	client.call(t, "system_shell", map[string]any{"command": "touch canary"})
+	sandbox, access := r.sandbox(t, leaving)
+	host := "49983-" + strings.ToLower(sandbox) + ".localhost"
+	t.has(t.fetch(http.MethodPost, r.front.URL+"/files?path=a", "", "canary", "Host", host, "X-Access-Token", access, "Content-Type", "application/octet-stream"), "200 OK")
 
 	// Calls go on throughout, and none may fail or run twice.
 	ada.Shell(t, id, "true")
@@ -52,17 +57,34 @@ func (r *forwardRig) testDrain(t forwardCheck) {
 	}
 
 	// The MCP session goes on, and its client can still be asked.
-	t.has(client.call(t, "fs_list_dir", map[string]any{"path": "."}), "canary")
+	client.call(t, "process_list", nil)
 	t.has(client.asked.Load(), "1")
+
+	// No replica's memory has the signer of this URL any more.
+	sum := sha256.Sum256([]byte("a:read::" + access))
+	signed := r.front.URL + "/files?signature=" + url.QueryEscape("v1_"+base64.RawStdEncoding.EncodeToString(sum[:]))
+	t.has(t.fetch(http.MethodGet, signed+"&path=b", "", "", "Host", host), "401 Unauthorized")
+	t.has(t.fetch(http.MethodGet, signed+"&path=a", "", "", "Host", host), "canary")
+}
+
+// sandbox makes one of E2B's on a replica, and returns its session and its access token.
+func (r *forwardRig) sandbox(t forwardCheck, on *clustertest.Replica) (id, access string) {
+	id = r.makeOn(t, on, func() string {
+		made := t.fetch(http.MethodPost, on.URL+"/v2/sandboxes", "", `{"templateID": "base"}`, "X-Api-Key", r.ada)
+		found := regexp.MustCompile(`"sandboxID":"(\w+)".*"envdAccessToken":"(\w+)"`).FindStringSubmatch(made)
+		if found == nil {
+			t.Fatal(made)
+		}
+		access = found[2]
+		return found[1]
+	})
+	return id, access
 }
 
 func (r *forwardRig) testFailure(t forwardCheck) {
 	id, ada := r.session(t, r.owner, ""), r.front.Client(r.ada)
 	_, link := r.publish(t, id)
-	sandbox := r.makeOn(t, r.owner, func() string {
-		made := t.fetch(http.MethodPost, r.owner.URL+"/v2/sandboxes", "", `{"templateID": "base"}`, "X-Api-Key", r.ada)
-		return regexp.MustCompile(`"sandboxID":"(\w+)"`).FindStringSubmatch(made)[1]
-	})
+	sandbox, _ := r.sandbox(t, r.owner)
 	socket := r.upgrade(t, link)
 	stream, err := ada.StreamCall(t.Context(), &api.StreamCallRequest{Call: forwardShell(id, "echo begun; sleep 1000")})
 	t.ok(err)

@@ -25,7 +25,7 @@ func TestAnyReplicaAnswers(t *testing.T) {
 	r := startForwardRig(t, "lease: 1m")
 	for name, test := range map[string]func(forwardCheck){
 		"every RPC": r.testEveryRPC, "calls": r.testCalls, "programs": r.testPrograms, "cancellation": r.testCancellation,
-		"files": r.testFiles, "ports": r.testPorts, "MCP": r.testMCP, "E2B": r.testE2B,
+		"files": r.testFiles, "ports": r.testPorts, "MCP": r.testMCP, "E2B": r.testE2B, "TLS": r.testTLS,
 	} {
 		t.Run(name, func(t *testing.T) { test(forwardCheck{t}) })
 	}
@@ -72,6 +72,28 @@ func (r *forwardRig) testCalls(t forwardCheck) {
 		t.has(replica.Client(r.ada).Shell(t, "", "cat note").Stdout, "mine")
 		t.has(replica.Client(r.eve).Shell(t, "", "cat note || echo none").Stdout, "none")
 	}
+}
+
+// testTLS has grpc-go as its client. The owner speaks plain HTTP, so it answers to this host name only if it is told of the TLS.
+func (r *forwardRig) testTLS(t forwardCheck) {
+	clients := os.Getenv("MITTEN_TEST_CLIENTS")
+	if clients == "" {
+		t.Skip("MITTEN_TEST_CLIENTS is not set: run scripts/test")
+	}
+	id := r.session(t, r.owner, "")
+	address, certificate := r.startSecureFront(t)
+	grpcurl := func(token, command string) string {
+		out, _ := exec.CommandContext(t.Context(), clients+"/bin/grpcurl", "-cacert", certificate, "-authority", "example.com", "-H", "Authorization: Bearer "+token,
+			"-d", `{"call": {"session": "`+id+`", "tool": "system:shell", "arguments": {"command": "`+command+`"}}}`, address, api.MittenServiceName+"/StreamCall").CombinedOutput()
+		return string(out)
+	}
+	if out := grpcurl(r.ada, "echo $((6*7))th"); !strings.Contains(out, "42th") || strings.Contains(out, "ERROR") {
+		t.Errorf("got %s", out)
+	}
+	// The route is known, so this status is the owner's.
+	_, err := r.owner.Client(r.ada).CloseSession(t.Context(), &api.CloseSessionRequest{Session: id})
+	t.ok(err)
+	t.has(grpcurl(r.ada, "true"), "Code: NotFound")
 }
 
 func (r *forwardRig) testPrograms(t forwardCheck) {
@@ -221,7 +243,7 @@ func (r *forwardRig) testMCP(t forwardCheck) {
 			t.has(client.call(t, "system_shell", map[string]any{"command": fmt.Sprintf("touch f%d; ls", i)}), "f0")
 		}
 		for range r.Replicas {
-			t.has(client.call(t, "fs_list_dir", map[string]any{"path": "."}), "f2")
+			client.call(t, "process_list", nil)
 		}
 		if asked := int(client.asked.Load()); asked != len(r.Replicas) {
 			t.Errorf("under %s, the client was asked %d times", version, asked)

@@ -3,7 +3,9 @@ package cluster
 import (
 	"bufio"
 	"context"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -13,8 +15,11 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"connectrpc.com/connect"
@@ -34,7 +39,7 @@ type forwardRig struct {
 
 func startForwardRig(t *testing.T, settings ...string) *forwardRig {
 	c := clustertest.Start(t, clustertest.Options{
-		Settings: settings, Config: "shell: {unlisted: allow}\nrules: [{tool: 'fs:list_dir', action: ask}]\nserve: {e2b: true}\n",
+		Settings: settings, Config: "shell: {unlisted: allow}\nrules: [{tool: 'process:list', action: ask}]\nserve: {e2b: true}\n",
 	})
 	return &forwardRig{c, c.Replicas[0], c.Replicas[1], c.Token(t, "ada", "approver"), c.Token(t, "eve", "approver")}
 }
@@ -153,6 +158,33 @@ func (r *forwardRig) upgrade(t forwardCheck, path string) net.Conn {
 		t.Fatalf("the upgrade gives %s, and then %q: %v", reply.Status, echo, err)
 	}
 	return conn
+}
+
+// startSecureFront adds a replica with a certificate for example.com until the test ends, and returns its address and that file.
+func (r *forwardRig) startSecureFront(t forwardCheck) (address, certificate string) {
+	lender := httptest.NewTLSServer(nil)
+	lender.Close()
+	pair, folder := lender.TLS.Certificates[0], filepath.Join(r.Dir, "secure")
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	t.ok(err)
+	t.ok(os.WriteFile(folder+".crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), 0o600))
+	t.ok(os.WriteFile(folder+".key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	log, err := os.Create(folder + ".log")
+	t.ok(err)
+	defer log.Close()
+	serve := r.Command(t, "serve", "--state", folder, "--listen", "127.0.0.1:0", "--tls-cert", folder+".crt", "--tls-key", folder+".key")
+	serve.Stderr, serve.SysProcAttr = log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	t.ok(serve.Start())
+	t.Cleanup(func() { t.ok(errors.Join(serve.Process.Signal(syscall.SIGTERM), serve.Wait())) })
+	clustertest.Eventually(t, func() error {
+		text, _ := os.ReadFile(log.Name())
+		if found := regexp.MustCompile(`"url":"https://(.*?)"`).FindSubmatch(text); found != nil {
+			address = string(found[1])
+			return nil
+		}
+		return fmt.Errorf("it does not listen: %s", text)
+	})
+	return address, folder + ".crt"
 }
 
 // roundRobin returns the URL of a proxy that sends each request to the next replica.

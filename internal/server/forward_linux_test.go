@@ -101,3 +101,12 @@ func TestAForwardedRequestCountsOnceAgainstTheRate(t *testing.T) {
 		}
 	}
 }
+
+func TestAnMCPStreamKeepsItsSessionFromResting(t *testing.T) {
+	r := start(t, "")
+	client := r.connectMCP(r.as("ada", token.Agent), "", stateful, nil)
+	one := r.inUse(everyone)[0]
+	eventually(t, "the stream counts as work", one.working)
+	succeed(t, client.Close())
+	eventually(t, "the session is idle", func() bool { return !one.working() })
+}
