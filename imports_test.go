@@ -21,6 +21,7 @@ var mayImport = map[string]string{
 	"cmd/mitten-cluster": "box cli cluster cluster/* config server session store store/*",
 	"cluster":            "box config server store store/postgres",
 	"cluster/forward":    "server/relay",
+	"cluster/importer":   "cluster/moves cluster/objects image/checkpoint image/layer permit/approval store store/* tools/custom tools/mcp",
 	"cluster/objects":    "store",
 	"cluster/moves":      "box box/plan/secretfile cluster/objects history image image/* image/checkpoint/tree store store/postgres",
 	"cluster/oidc":       "config server server/token",

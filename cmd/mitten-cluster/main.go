@@ -11,7 +11,7 @@ import (
 
 func main() {
 	os.Exit(cli.MainWith(cli.Extension{
-		Commands:  []*cobra.Command{replicasCommand()},
+		Commands:  []*cobra.Command{replicasCommand(), importCommand()},
 		OpenStore: openStore,
 		Serve:     serve,
 		Checks:    checks,

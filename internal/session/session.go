@@ -22,7 +22,6 @@ import (
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/session/jobs"
 	"github.com/mitten/mitten/internal/session/scope"
-	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/tools/network"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
@@ -172,9 +171,6 @@ func (s *Session) newScope(p policy.Policy) (*scope.Scope, error) {
 	}
 	g.Options.WorkspaceID, g.Options.Opened, g.Options.Env = s.terms.WorkspaceID, &s.access.Opened, s.terms.Env
 	s.access.Veto, s.access.Opened.Offers, s.hostsKey = s.vetoHost, s.offersHost, cmp.Or(s.terms.WorkspaceID, hostfs.Real(p.Workspace))
-	if rt.sandbox.shared != nil && s.terms.Own {
-		s.hostsKey = store.HostsOfSession(s.id)
-	}
 	g.Options.Author = history.Author{
 		Call:  history.Call{Tool: "mitten", Summary: "a tool's or a server's own work, outside any call", User: s.user, Session: s.id},
 		Rules: rt.rules.Writes("mitten", s.user, p.Workspace),

@@ -27,9 +27,6 @@ type Host struct {
 	Given     time.Time `json:"given"`
 }
 
-// HostsOfSession is the Workspace of a session's own in a cluster, where its path differs between replicas.
-func HostsOfSession(id string) string { return "session:" + id }
-
 // MaxHosts bounds those of one user in one workspace.
 const MaxHosts = 256
 

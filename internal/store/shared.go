@@ -48,4 +48,6 @@ const (
 	Pins = "mcp"
 	// Logins are the tokens of one remote MCP server.
 	Logins = "logins"
+	// Imports say what has been moved in from a single server.
+	Imports = "imports"
 )

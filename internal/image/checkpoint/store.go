@@ -99,8 +99,11 @@ func (s Store) files(user string) (files []file, err error) {
 	return files, err
 }
 
-func (s Store) read(user string, f file) (c Checkpoint, err error) {
-	path := filepath.Join(s.folder(user), string(f))
+func (s Store) read(user string, f file) (Checkpoint, error) {
+	return readFile(filepath.Join(s.folder(user), string(f)))
+}
+
+func readFile(path string) (c Checkpoint, err error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return c, ErrNotFound

@@ -15,14 +15,14 @@ import (
 	"github.com/mitten/mitten/internal/store/audit"
 )
 
-// A call that waits for a person holds a lock on a file here, named for its
+// Holds is the folder in which a call that waits for a person locks a file, named for its
 // request. The kernel drops the lock however the process dies.
-const holds = "waiting"
+const Holds = "waiting"
 
 // Hold marks a call as waiting until release. Should the process die first,
 // [Queue.Sweep] adds record to the audit trail and withdraws its request.
 func (q Queue) Hold(record audit.Record) (release func(), err error) {
-	dir := filepath.Join(q.DB.Folder(), holds)
+	dir := filepath.Join(q.DB.Folder(), Holds)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (q Queue) Hold(record audit.Record) (release func(), err error) {
 
 // Sweep ends the calls whose process died while they waited.
 func (q Queue) Sweep(ctx context.Context) error {
-	entries, err := os.ReadDir(filepath.Join(q.DB.Folder(), holds))
+	entries, err := os.ReadDir(filepath.Join(q.DB.Folder(), Holds))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -59,7 +59,7 @@ func (q Queue) Sweep(ctx context.Context) error {
 }
 
 func (q Queue) sweep(ctx context.Context, id string) error {
-	file, err := os.Open(filepath.Join(q.DB.Folder(), holds, id))
+	file, err := os.Open(filepath.Join(q.DB.Folder(), Holds, id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

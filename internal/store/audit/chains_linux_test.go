@@ -168,7 +168,7 @@ func TestAChainThatNobodyWritesIsPruned(t *testing.T) {
 
 func importInto(t *testing.T, to, from *Log) {
 	t.Helper()
-	_, err := to.db.(*postgres.DB).Import(t.Context(), from.db.(store.Source), func(workspace string) string { return workspace })
+	_, err := to.db.(*postgres.DB).Import(t.Context(), from.db.(store.Source))
 	must(t, err)
 }
 

@@ -28,9 +28,9 @@ type Imported struct {
 var errTokenTaken = hint.With(errors.New("a token has the same id as another token of the cluster"), "compare what mitten token list prints for each")
 
 // Import copies a single server's rows, all or none, but for its sessions and the documents of their tools. Rows that
-// are here already stay as they are, so it can be run again. workspace gives a remembered host its new key.
-func (db *DB) Import(ctx context.Context, from store.Source, workspace func(string) string) (Imported, error) {
-	m := &importer{from: from, workspace: workspace}
+// are here already stay as they are, so it can be run again.
+func (db *DB) Import(ctx context.Context, from store.Source) (Imported, error) {
+	m := &importer{from: from}
 	err := from.ReadChains(ctx, func(source store.Chain) (err error) {
 		if m.Chain, err = db.importedChain(ctx, source); err != nil {
 			return err
@@ -84,11 +84,10 @@ func (db *DB) importedChain(ctx context.Context, source store.Chain) (string, er
 
 type importer struct {
 	Imported
-	from      store.Source
-	workspace func(string) string
-	tx        *tx
-	batch     batch
-	size      int
+	from  store.Source
+	tx    *tx
+	batch batch
+	size  int
 }
 
 // add sends the batch when it is full. size is that of the statement's large arguments.
@@ -163,7 +162,7 @@ func (m *importer) copyHosts(ctx context.Context) error {
 	for i := 0; i < len(hosts) && err == nil; i++ {
 		h := hosts[i]
 		err = m.add(ctx, 0, `INSERT INTO hosts SELECT $1, $2, $3, $4, $5 WHERE NOT EXISTS (SELECT FROM hosts WHERE workspace = $1 AND username = $2 AND host = $3)`,
-			m.workspace(h.Workspace), h.User, h.Host, h.By, h.Given.UnixMilli())
+			h.Workspace, h.User, h.Host, h.By, h.Given.UnixMilli())
 	}
 	m.Hosts = len(hosts)
 	return err

@@ -35,14 +35,14 @@ func TestImportCopiesEveryRow(t *testing.T) {
 
 	db := connect(t, postgres.Options{URL: clustertest.Schema(t)})
 	importAll := func(db *postgres.DB) (postgres.Imported, error) {
-		return db.Import(ctx, from.(store.Source), strings.ToUpper)
+		return db.Import(ctx, from.(store.Source))
 	}
 	for range 2 {
 		if got, err := importAll(db); err != nil || got != (postgres.Imported{Tokens: 3, Approvals: 3, Grants: 1, Hosts: 1, Requests: 3}) {
 			t.Fatalf("got %+v, %v", got, err)
 		}
 	}
-	contents := func(db store.Store, workspace string) (all []any) {
+	contents := func(db store.Store) (all []any) {
 		add := func(value any, err error) {
 			succeed(t, err)
 			all = append(all, value)
@@ -57,11 +57,11 @@ func TestImportCopiesEveryRow(t *testing.T) {
 			add([]any{r.Ended, string(r.Reply)}, err)
 			add(db.ApprovalByID(ctx, id, now))
 		}
-		hosts, err := db.RememberedHosts(ctx, "ann", workspace)
+		hosts, err := db.RememberedHosts(ctx, "ann", "old")
 		add(len(hosts), err)
 		return all
 	}
-	if got, want := contents(db, "OLD"), contents(from, "old"); !reflect.DeepEqual(got, want) {
+	if got, want := contents(db), contents(from); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 

@@ -113,18 +113,12 @@ func (db *DB) Collect(ctx context.Context, remove func(key string) error) (int, 
 	return len(due), err
 }
 
-// usedBy selects the objects of the user $1, but for pulled images, and for the archives of sessions that are on a volume again.
+// usedBy selects the objects of the user $1, but for pulled images, and for the archives of sessions that are on a volume again or among $2.
 const usedBy = `FROM objects WHERE (layer = '' OR layer LIKE 'own-%') AND key IN (
 	SELECT u.key FROM checkpoints c JOIN object_uses u ON u.checkpoint = c.id WHERE c.username = $1
-	UNION SELECT u.key FROM sessions s JOIN object_uses u ON u.session = s.id WHERE s.username = $1 AND s.away <> '')`
+	UNION SELECT u.key FROM sessions s JOIN object_uses u ON u.session = s.id WHERE s.username = $1 AND s.away <> '' AND s.id NOT IN (SELECT unnest($2::text[])))`
 
-// StoredBytes is what a user's checkpoints and resting sessions count toward the disk quota. What several share counts once.
-func (db *DB) StoredBytes(ctx context.Context, user string) (int64, error) {
-	return first(query(ctx, db, column[int64], `SELECT coalesce(sum(bytes), 0)::bigint FROM
-		(SELECT DISTINCT ON (coalesce(nullif(layer, ''), key)) bytes `+usedBy+`) once`, user))
-}
-
-// StoredLayers names the layers that [DB.StoredBytes] counts.
+// StoredLayers names the layers that [DB.DiskElsewhere] counts.
 func (db *DB) StoredLayers(ctx context.Context, user string) ([]string, error) {
-	return query(ctx, db, column[string], `SELECT layer `+usedBy+` AND layer <> ''`, user)
+	return query(ctx, db, column[string], `SELECT layer `+usedBy+` AND layer <> ''`, user, []string{})
 }

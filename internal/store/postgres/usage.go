@@ -68,7 +68,10 @@ func (db *DB) ReportDisk(ctx context.Context, sizes map[string]int64) error {
 		ON CONFLICT (session) DO UPDATE SET bytes = excluded.bytes`, db.holder.Load().name, ids, bytes)
 }
 
+// DiskElsewhere counts once a layer that several checkpoints or resting sessions share.
 func (db *DB) DiskElsewhere(ctx context.Context, user string, here []string) (int64, error) {
-	return first(query(ctx, db, column[int64], `SELECT coalesce(sum(bytes), 0)::bigint FROM sessions JOIN session_sizes ON session = id
-		WHERE username = $1 AND away = '' AND id NOT IN (SELECT unnest($2::text[]))`, user, here))
+	return first(query(ctx, db, column[int64], `SELECT coalesce(sum(bytes), 0)::bigint FROM (
+		(SELECT DISTINCT ON (coalesce(nullif(layer, ''), key)) bytes `+usedBy+`)
+		UNION ALL SELECT bytes FROM sessions JOIN session_sizes ON session = id WHERE username = $1 AND away = '' AND id NOT IN (SELECT unnest($2::text[]))
+	) parts`, user, here))
 }

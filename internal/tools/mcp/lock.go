@@ -60,7 +60,7 @@ func lockName(name string, s server, cluster bool) store.Document {
 	identity := []string{name, s.Source}
 	switch resolved, err := filepath.EvalSymlinks(s.Source); {
 	case cluster && s.Source != "":
-		return ClusterPins(name)
+		return documentOf(store.Pins, name, name)
 	case s.Source == "" || !new(hostfs.Reader).IsFile(s.Source):
 		identity = slices.Concat([]string{name, "", s.URL, s.Cwd, s.Image + s.Command}, s.Args)
 	case err == nil:
@@ -69,8 +69,14 @@ func lockName(name string, s server, cluster bool) store.Document {
 	return documentOf(store.Pins, name, identity...)
 }
 
-// ClusterPins names the pins of a server in a cluster's config.
-func ClusterPins(server string) store.Document { return documentOf(store.Pins, server, server) }
+// InCluster returns the name that a single server's pins have in a cluster.
+func InCluster(d store.Document, content []byte) (store.Document, error) {
+	l, err := lockFile{Files(""), d}.decode(content)
+	if l.Source == "" {
+		return d, err
+	}
+	return lockName(l.Server, server{Source: l.Source}, true), nil
+}
 
 func documentOf(kind, server string, identity ...string) store.Document {
 	sum := sha256.Sum256([]byte(strings.Join(identity, "\x00")))
