@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os/exec"
 	"slices"
@@ -17,6 +19,11 @@ type mover struct {
 	*clustertest.Client
 	t       *testing.T
 	cluster *clustertest.Cluster
+	url     string
+}
+
+func newMover(t *testing.T, c *clustertest.Cluster, r *clustertest.Replica, token string) mover {
+	return mover{r.Client(token), t, c, r.URL}
 }
 
 func (m mover) query(sql string) string { return clustertest.Query(m.t, m.cluster.Database, sql) }
@@ -132,6 +139,23 @@ func (m mover) importAs(name string, file []byte) error {
 	}
 	_, err = stream.CloseAndReceive()
 	return err
+}
+
+// e2b sends a request, such as "POST /sandboxes", to E2B's API.
+func (m mover) e2b(key, request, body string) (reply map[string]any) {
+	m.t.Helper()
+	method, path, _ := strings.Cut(request, " ")
+	r, _ := http.NewRequestWithContext(m.t.Context(), method, m.url+path, strings.NewReader(body))
+	r.Header.Set("X-Api-Key", key)
+	answer, err := http.DefaultClient.Do(r)
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	defer answer.Body.Close()
+	if err := json.NewDecoder(answer.Body).Decode(&reply); err != nil || answer.StatusCode >= 300 {
+		m.t.Fatalf("%s gives %s, %v: %v", request, answer.Status, reply, err)
+	}
+	return reply
 }
 
 // objects counts those in a bucket, as the store itself lists them.

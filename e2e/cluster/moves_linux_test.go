@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,11 +33,11 @@ func TestMoves(t *testing.T) {
 	link := clustertest.NewLink(t, bucket)
 	c := clustertest.Start(t, clustertest.Options{
 		Replicas: 1, Objects: link.URL, Settings: []string{"lease: 5s"},
-		Config: fmt.Sprintf("serve: {images: [%q], quotas: {checkpoints: 4}}\n", image),
+		Config: fmt.Sprintf("serve: {e2b: true, images: [%q], quotas: {checkpoints: 4}}\n", image),
 	})
 	first, second := c.Replicas[0], c.Add()
 	ada, bob := c.Token(t, "ada", "approver"), c.Token(t, "bob", "agent")
-	at := func(t *testing.T, r *clustertest.Replica) mover { return mover{r.Client(ada), t, c} }
+	at := func(t *testing.T, r *clustertest.Replica) mover { return newMover(t, c, r, ada) }
 	step := func(name string, run func(*testing.T)) {
 		if !t.Run(name, run) {
 			t.FailNow() // each goes on from the last
@@ -121,7 +122,7 @@ func TestMoves(t *testing.T) {
 		made := n.checkpoint("image", "one")
 		n.want("image", "echo two > state", "")
 		first.Start(t)
-		m, other := at(t, first), mover{first.Client(bob), t, c}
+		m, other := at(t, first), newMover(t, c, first, bob)
 		if list, err := m.ListCheckpoints(t.Context(), new(api.ListCheckpointsRequest)); err != nil || len(list.Checkpoints) != 1 || list.Checkpoints[0].Id != made.Id {
 			t.Errorf("listed %v: %v", list, err)
 		}
@@ -157,10 +158,10 @@ func TestMoves(t *testing.T) {
 			t.Error(err)
 		}
 
-		// Two places are left, and both replicas try for them.
+		// Two places are left, and both replicas try for them. An import that waits would hold up another on its connection.
 		var all sync.WaitGroup
 		var kept atomic.Int32
-		for i, each := range []mover{m, n, m, n} {
+		for i, each := range []mover{m, n, at(t, first), at(t, second)} {
 			all.Go(func() {
 				if err := each.importAs(fmt.Sprint("racing", i), file); err == nil {
 					kept.Add(1)
@@ -175,11 +176,65 @@ func TestMoves(t *testing.T) {
 		n.deleteCheckpoints("one")
 	})
 
+	step("E2B's snapshots are such checkpoints", func(t *testing.T) {
+		m, n := at(t, first), at(t, second)
+		sandbox := m.e2b(ada, "POST /sandboxes", `{"templateID": "base", "timeout": 3600}`)["sandboxID"].(string)
+		m.want(strings.ToUpper(sandbox), "echo snapped > state", "")
+		n.e2b(ada, "POST /sandboxes/"+sandbox+"/snapshots", `{"name": "snap"}`)
+		for _, each := range []mover{m, n} {
+			twin := each.e2b(ada, "POST /sandboxes", `{"templateID": "snap", "timeout": 3600}`)["sandboxID"].(string)
+			each.want(strings.ToUpper(twin), "cat state", "snapped\n")
+		}
+	})
+
+	step("a stalled object store holds up no other session, and a crash during an upload or a download loses nothing", func(t *testing.T) {
+		first.Drain(t)
+		n := at(t, second)
+		stalled := func() error {
+			if link.Held() == 0 {
+				return errors.New("nothing waits for the object store")
+			}
+			return nil
+		}
+		n.want("plain", "echo unsent > unsent", "")
+		n.want("fork", "echo forked > state", "")
+		link.Stall()
+		var waiting sync.WaitGroup
+		waiting.Go(func() {
+			if _, err := n.CreateCheckpoint(t.Context(), &api.CreateCheckpointRequest{Session: "fork", Name: "cut"}); err == nil {
+				t.Error("a checkpoint that is not in the object store was acknowledged")
+			}
+		})
+		clustertest.Eventually(t, stalled)
+		n.want("fork", "cat state", "forked\n")
+		second.Kill(t)
+		waiting.Wait()
+		link.Resume()
+		second.Start(t)
+		if listed := n.query(`SELECT name FROM checkpoints WHERE name = 'cut'`); listed != "" {
+			t.Error("the checkpoint that was cut short is listed")
+		}
+
+		second.Drain(t)
+		second.Start(t)
+		link.Stall()
+		waiting.Go(func() { _, _ = n.PreviewClose(t.Context(), &api.PreviewCloseRequest{Session: "fork"}) })
+		clustertest.Eventually(t, func() error {
+			_, err := os.Stat(filepath.Join(second.State, "users", "ada", n.id("fork")))
+			return errors.Join(err, stalled())
+		})
+		second.Kill(t)
+		waiting.Wait()
+		link.Resume()
+		second.Start(t)
+		n.wantNotice("fork", "cat state", "forked\n", "moved")
+		n.want("plain", "cat unsent", "unsent\n")
+	})
+
 	step("without the object store calls go on, and a drain keeps what it cannot upload", func(t *testing.T) {
 		n := at(t, second)
-		first.Drain(t)
 		link.Cut()
-		n.want("plain", "echo unsent > unsent", "")
+		n.want("plain", "echo still > unsent", "")
 		_, made := n.CreateCheckpoint(t.Context(), &api.CreateCheckpointRequest{Session: "plain"})
 		if connect.CodeOf(made) != connect.CodeUnavailable || !strings.Contains(made.Error(), "cluster.objects") {
 			t.Errorf("a checkpoint gives %v", made)
@@ -189,7 +244,7 @@ func TestMoves(t *testing.T) {
 			t.Errorf("it exited with %v, or did not say that sessions stay", err)
 		}
 		second.Start(t)
-		n.want("plain", "cat unsent", "unsent\n")
+		n.want("plain", "cat unsent", "still\n")
 		link.Resume()
 		second.Drain(t)
 		link.Cut()
@@ -199,7 +254,7 @@ func TestMoves(t *testing.T) {
 			t.Errorf("a session at rest gives %v", err)
 		}
 		link.Resume()
-		m.wantNotice("plain", "cat unsent", "unsent\n", "moved")
+		m.wantNotice("plain", "cat unsent", "still\n", "moved")
 	})
 
 	step("a session whose volume is gone goes back to its newest copy", func(t *testing.T) {
@@ -214,7 +269,7 @@ func TestMoves(t *testing.T) {
 		old := first.Wipe(t)
 		first.Start(t)
 		const gone = "test ! -e lost && "
-		m.wantNotice("plain", gone+"cat unsent", "unsent\n", "went back to the copy made when it last moved or rested, at 20")
+		m.wantNotice("plain", gone+"cat unsent", "still\n", "went back to the copy made when it last moved or rested, at 20")
 		m.wantNotice("image", gone+"cat state", "three\n", "went back to checkpoint "+made.Id+" (three) of "+made.Created.AsTime().Format("2006-01-02T15:04:05Z"))
 		m.wantNotice("child", gone+"cat state", "one\n", "(one)")
 		m.wantNotice("new", gone+"ls -A", "", "no checkpoint or other copy of it, so it starts empty")
@@ -237,8 +292,8 @@ func TestMoves(t *testing.T) {
 			t.Fatal("there was none before")
 		}
 		m.deleteCheckpoints("")
-		for name := range strings.FieldsSeq(m.query(`SELECT name FROM sessions WHERE username = 'ada'`)) {
-			if _, err := m.CloseSession(t.Context(), &api.CloseSessionRequest{Session: name}); err != nil {
+		for id := range strings.FieldsSeq(m.query(`SELECT id FROM sessions WHERE username = 'ada'`)) {
+			if _, err := m.CloseSession(t.Context(), &api.CloseSessionRequest{Session: id}); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -257,7 +312,7 @@ func TestIdleSessionsRestUnderLandlock(t *testing.T) {
 	t.Parallel()
 	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"rest_after: 300ms"}, Config: "isolation: landlock\n"})
 	ada := c.Token(t, "ada", "approver")
-	m := mover{c.Replicas[0].Client(ada), t, c}
+	m := newMover(t, c, c.Replicas[0], ada)
 	// Each first call is what keeps its session from resting.
 	m.create(&api.CreateSessionRequest{Name: "process"})
 	m.call("process", "process:start", map[string]any{"command": "sleep 1000"})
@@ -274,7 +329,7 @@ func TestIdleSessionsRestUnderLandlock(t *testing.T) {
 	second := c.Add()
 	second.Start(t)
 	c.Replicas[0].Drain(t)
-	n := mover{second.Client(ada), t, c}
+	n := newMover(t, c, second, ada)
 	n.undo("idle", 1)
 	n.want("idle", listTree, tree)
 }
