@@ -135,7 +135,7 @@ func (s *Server) ForkSession(ctx context.Context, r *api.ForkSessionRequest) (*a
 	if err := s.check(record); err != nil {
 		return nil, err
 	}
-	_, done, err := s.choose(ctx, record.ID, false)
+	peer, done, err := s.choose(ctx, record.ID, false)
 	if err != nil {
 		return nil, err
 	} else if done != nil {
@@ -161,7 +161,27 @@ func (s *Server) ForkSession(ctx context.Context, r *api.ForkSessionRequest) (*a
 	} else if !one.user.hasRoomFor(c.Base) {
 		return nil, errors.Join(one.user.noRoom(), s.remove(ctx, twin))
 	}
+	if peer != nil {
+		if err := s.sendOn(ctx, twin); err != nil {
+			return nil, errors.Join(err, s.remove(ctx, twin))
+		}
+	}
 	return &api.ForkSessionResponse{Session: s.describe(ctx, twin.stored())}, nil
+}
+
+// sendOn rests a fork, which can only be made beside its parent, so that its first request takes it where there is room.
+// If that fails, it may stay while this replica has any.
+func (s *Server) sendOn(ctx context.Context, twin *userSession) error {
+	err := s.rest(ctx, twin, 0)
+	if err == nil || errors.Is(err, errInUse) { // a drain has taken it
+		return nil
+	}
+	peer, done, full := s.choose(ctx, twin.record.ID, true)
+	if peer != nil || full != nil {
+		return s.failure(err)
+	}
+	done()
+	return nil
 }
 
 // ListCheckpoints lists the caller's own, whatever their role.
