@@ -103,6 +103,9 @@ func (h e2bHost) Create(ctx context.Context, r *api.CreateSessionRequest, state 
 // What can be undone runs unasked, unless the operator has chosen to be asked about commands.
 func (h e2bHost) Open(ctx context.Context, id string) (*session.Session, session.CallOptions, error) {
 	_, running, err := h.use(ctx, id)
+	if err == nil {
+		bind(ctx) // one request may make several calls
+	}
 	o := h.callOptions(ctx, false, nil)
 	o.Unattended = h.Config.Shell.Unlisted != "ask"
 	return running, o, err

@@ -113,8 +113,10 @@ func (f *forwarder) peekSession(t *trip) (ref string, ok bool) {
 	if method == nil || method.IsStreamingClient() || r.ContentLength > maxPeek {
 		return "", false
 	}
-	_ = http.NewResponseController(t).SetReadDeadline(time.Now().Add(f.readTimeout))
+	control := http.NewResponseController(t)
+	_ = control.SetReadDeadline(time.Now().Add(f.readTimeout))
 	data, err := io.ReadAll(io.LimitReader(t.body.Reader(), maxPeek+1))
+	_ = control.SetReadDeadline(time.Time{}) // it would otherwise end the call that follows
 	if err != nil || len(data) > maxPeek {
 		return "", false
 	}

@@ -65,6 +65,7 @@ func (r *record) runFor(timeout seconds) {
 }
 
 func (r *record) pauseAt(at time.Time) {
+	at = at.Truncate(time.Millisecond) // as the database keeps Expires, so that every replica gives the same times
 	r.PausesAt, r.Expires = at, time.Time{}
 	if r.Retention != nil {
 		r.Expires = at.Add(r.Retention.duration())
