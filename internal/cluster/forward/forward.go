@@ -115,7 +115,7 @@ func (c *Channel) Others(ctx context.Context, fresh bool) (names []string, err e
 func (c *Channel) tlsConfig(trust func(key []byte) error) *tls.Config {
 	return &tls.Config{
 		Certificates: []tls.Certificate{c.certificate}, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
-		ClientAuth: tls.RequireAnyClientCert, InsecureSkipVerify: true, //nolint:gosec // the key is pinned below
+		ClientAuth: tls.RequireAnyClientCert, InsecureSkipVerify: true, // the key is pinned below
 		VerifyConnection: func(state tls.ConnectionState) error {
 			key, _ := state.PeerCertificates[0].PublicKey.(ed25519.PublicKey)
 			if len(key) == 0 {

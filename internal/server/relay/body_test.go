@@ -2,6 +2,7 @@ package relay
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -25,14 +26,14 @@ func TestWhatAnAbandonedTryWaitedForGoesToTheNext(t *testing.T) {
 	source, client := io.Pipe()
 	body := keep(source, 100)
 	first, _ := body.Outgoing()
-	go io.WriteString(client, "one ")
+	go fmt.Fprint(client, "one ")
 	read(t, first, "one ")
 	first.Close()
 
 	second, _ := body.Outgoing()
 	read(t, second, "one ") // while the client sends nothing
 	go func() {
-		io.WriteString(client, "two")
+		fmt.Fprint(client, "two")
 		client.Close()
 	}()
 	if rest, err := io.ReadAll(second); string(rest) != "two" || err != nil {
@@ -44,7 +45,7 @@ func TestWhatAnAbandonedTryWaitedForGoesToTheNext(t *testing.T) {
 func TestABodyThatBrokeOffNeverEndsWell(t *testing.T) {
 	source, client := io.Pipe()
 	go func() {
-		io.WriteString(client, "half")
+		fmt.Fprint(client, "half")
 		client.CloseWithError(io.ErrUnexpectedEOF)
 	}()
 	body := keep(source, 100)
