@@ -310,7 +310,7 @@ func TestMoves(t *testing.T) {
 
 func TestIdleSessionsRestUnderLandlock(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"rest_after: 300ms"}, Config: "isolation: landlock\n"})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"rest_after: 1s"}, Config: "isolation: landlock\n"})
 	ada := c.Token(t, "ada", "approver")
 	m := newMover(t, c, c.Replicas[0], ada)
 	// Each first call is what keeps its session from resting.

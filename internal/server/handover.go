@@ -33,6 +33,7 @@ func (s *Server) arrive(ctx context.Context, one *userSession) error {
 	if err := s.bringIn(ctx, one); err != nil {
 		return s.failure(err)
 	}
+	s.touch(one) // or it could be sent back before its request has run
 	err = s.Ownership.Arrived(context.WithoutCancel(ctx), r)
 	if err != nil { // the row may say either, and files that it takes for arrived must not be replaced
 		defer s.forget(one)
@@ -92,7 +93,10 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 		return err
 	}
 	settle()
-	if err = one.stop(); err == nil && one.stored().Away == "" {
+	// Asked again, since a request that found it long ago may have opened it only now.
+	if s.idleFor(one) < idle {
+		err = errInUse
+	} else if err = one.stop(); err == nil && one.stored().Away == "" {
 		err = s.Moves.Save(ctx, one.stored())
 	}
 	if err != nil {
@@ -109,6 +113,21 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 	}
 	defer s.Runtime.CollectSoon()
 	return s.removeFiles(one.record.ID, s.folderOf(one.record))
+}
+
+// touch counts as a use of a session.
+func (s *Server) touch(one *userSession) {
+	if one.tenure != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		one.tenure.used = time.Now()
+	}
+}
+
+func (s *Server) idleFor(one *userSession) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(one.tenure.used)
 }
 
 // inFlux reports whether a session is being made or closed.

@@ -138,20 +138,14 @@ func (s *Server) watchIdle() {
 	for s.runsAfter(min(idle/4, time.Minute)) {
 		_, _ = s.loadAll(s.draining) // every request reports a broken database
 		due := slices.DeleteFunc(s.inUse(everyone), func(one *userSession) bool {
-			working := one.working()
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if working {
-				one.tenure.used = time.Now()
+			if one.working() {
+				s.touch(one)
 			}
-			return time.Since(one.tenure.used) < idle
+			return s.idleFor(one) < idle
 		})
 		_, err := s.moveEach(s.draining, due, func(one *userSession, _ chan struct{}) error {
-			err := s.rest(s.draining, one, idle)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			one.tenure.used = time.Now() // one that cannot rest is not stopped and read at every round
-			return err
+			defer s.touch(one) // one that cannot rest is not stopped and read at every round
+			return s.rest(s.draining, one, idle)
 		})
 		if err != nil && s.draining.Err() == nil {
 			s.Logger.Warn("idle sessions stay on this volume for now", "error", hint.Text(err))

@@ -155,6 +155,7 @@ func (s *Server) open(ctx context.Context, one *userSession) (*session.Session, 
 	if err := s.arrive(ctx, one); err != nil {
 		return nil, err
 	}
+	s.touch(one) // its files may have taken long to arrive
 	running, err := s.run(one)
 	if err != nil {
 		return nil, err
