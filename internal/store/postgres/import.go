@@ -40,6 +40,10 @@ func (db *DB) Import(ctx context.Context, from store.Source) (Imported, error) {
 			if err := tx.allow(ctx, migrationTimeout); err != nil {
 				return err
 			}
+			// Reading a long source leaves the transaction idle.
+			if err := exec(ctx, tx, `SELECT set_config('idle_in_transaction_session_timeout', current_setting('statement_timeout'), true)`); err != nil {
+				return err
+			}
 			// The trail is the longest and the approvals are in use, so this order holds up running replicas least.
 			if err := m.copyChain(ctx, source); err != nil {
 				return err
