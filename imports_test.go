@@ -19,7 +19,7 @@ var mayImport = map[string]string{
 	// Programs, and the public packages.
 	"cmd/mitten":         "cli",
 	"cmd/mitten-cluster": "box cli cluster cluster/* config server session store store/*",
-	"cluster":            "box config server store store/postgres",
+	"cluster":            "box/launch config server store store/postgres",
 	"cluster/forward":    "server/relay",
 	"cluster/importer":   "cluster/moves cluster/objects image/checkpoint image/layer permit/approval store store/* tools/custom tools/mcp",
 	"cluster/objects":    "store",

@@ -37,7 +37,7 @@ func newCommand(c Config, options box.Options) (*command, error) {
 	p := policy.ForTools("/")
 	p.Workspace, p.WritePaths = "", nil
 	// Single files, and not their folder, which may well be the workspace.
-	p = p.AllowRead(slices.DeleteFunc(files, inSystem)...)
+	p = p.AllowRead(slices.DeleteFunc(files, inSystem)...).Hide(c.Hidden...)
 	return &command{args: args, policy: p, options: options}, nil
 }
 

@@ -56,6 +56,8 @@ type Config struct {
 	Timeout time.Duration `yaml:"timeout"`
 	// Dir is where the relative paths of Command start.
 	Dir string
+	// Hidden are files that Command cannot read, even among the system's.
+	Hidden []string
 }
 
 // IsZero reports whether c names no guardrail.

@@ -59,11 +59,6 @@ func (db *DB) ReplicasCounted(ctx context.Context) ([]store.Replica, error) {
 	return query(ctx, db, scanReplica, `SELECT `+replicaColumns+`, `+countOwned+` FROM replicas ORDER BY name`)
 }
 
-// AddReplica gives a replica that has never run its row, with no lease, so that sessions can be stored as its own.
-func (db *DB) AddReplica(ctx context.Context, name, volume string) error {
-	return exec(ctx, db, `INSERT INTO replicas (name, volume) SELECT $1, $2 WHERE NOT EXISTS (SELECT FROM replicas WHERE name = $1 AND volume = $2)`, name, volume)
-}
-
 // HeldError says that another process has a replica's lease.
 type HeldError struct{ store.Replica }
 
