@@ -90,12 +90,13 @@ func (p *Postgres) Query(t testing.TB, sql string) string {
 // Query runs SQL with psql. It returns a line for each row, with | between the columns.
 func Query(t testing.TB, url, sql string) string {
 	t.Helper()
-	out, err := psql(url, sql)
+	out, err := TryQuery(url, sql)
 	must(t, err)
 	return out
 }
 
-func psql(url, sql string) (string, error) {
+// TryQuery is Query for a server that may be down.
+func TryQuery(url, sql string) (string, error) {
 	cmd := exec.Command(filepath.Join(postgresPrograms(), "psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", url)
 	cmd.Stdin, cmd.Env = strings.NewReader(sql), []string{"PGCLIENTENCODING=UTF8"}
 	out, err := cmd.Output()
@@ -152,7 +153,7 @@ func newPostgres(settings []string) (p *Postgres, err error) {
 	if err := p.start(); err != nil {
 		return nil, err
 	}
-	_, err = psql(p.url("postgres", "postgres"), "CREATE USER mitten PASSWORD '"+DatabasePassword+"'")
+	_, err = TryQuery(p.url("postgres", "postgres"), "CREATE USER mitten PASSWORD '"+DatabasePassword+"'")
 	return p, err
 }
 
@@ -168,7 +169,7 @@ func (p *Postgres) start() (err error) {
 		return err
 	}
 	return p.process.await(p.log(), func() error {
-		_, err := psql(p.url("postgres", "postgres"), "SELECT 1")
+		_, err := TryQuery(p.url("postgres", "postgres"), "SELECT 1")
 		return err
 	})
 }

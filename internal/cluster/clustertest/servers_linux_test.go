@@ -12,7 +12,7 @@ func TestADatabaseKeepsItsRowsThroughACrash(t *testing.T) {
 	link := NewLink(t, server.Database(t))
 	Query(t, link.URL, "CREATE TABLE kept AS SELECT 'row' AS word")
 	server.Crash(t)
-	if _, err := psql(link.URL, "SELECT 1"); err == nil {
+	if _, err := TryQuery(link.URL, "SELECT 1"); err == nil {
 		t.Fatal("a stopped server answered")
 	}
 	server.Start(t)
@@ -21,13 +21,13 @@ func TestADatabaseKeepsItsRowsThroughACrash(t *testing.T) {
 	}
 
 	link.Cut()
-	if _, err := psql(link.URL, "SELECT 1"); err == nil {
+	if _, err := TryQuery(link.URL, "SELECT 1"); err == nil {
 		t.Fatal("a query crossed a cut link")
 	}
 	link.Stall()
 	answer := make(chan string, 1)
 	go func() {
-		word, _ := psql(link.URL, "SELECT word FROM kept")
+		word, _ := TryQuery(link.URL, "SELECT word FROM kept")
 		answer <- word
 	}()
 	Eventually(t, func() error {
