@@ -2,12 +2,11 @@
 # Part of scripts/cluster/run: what an operator and a client do with the chart.
 
 chart=deploy/helm/mitten
-sessions=(s{1..8})
 # Emulation is tens of times slower than a real node.
 values=(
 	--set 'image=example.com/mitten:test,imagePullPolicy=Never,secret=stores,replicas=2,storage.className=local,storage.size=1Gi'
 	--set 'resources.requests.cpu=100m,resources.requests.memory=256Mi,resources.limits.memory=1Gi'
-	--set 'probeTimeoutSeconds=60,config.cluster.lease=60s,config.policy.timeout=5m,config.shell.unlisted=allow'
+	--set 'probes.periodSeconds=60,probes.timeoutSeconds=60,config.cluster.lease=60s,config.policy.timeout=5m,config.shell.unlisted=allow'
 )
 
 k() { kubectl --namespace "$namespace" "$@"; }
@@ -89,13 +88,20 @@ shell() {
 
 owners() { sql "$namespace" "SELECT string_agg(DISTINCT owner, ' ' ORDER BY owner) FROM sessions"; }
 
-make_sessions() {
+# The Service picks a pod at random, so this makes sessions until each pod has one.
+spread_sessions() {
 	local session
-	for session in "${sessions[@]}"; do
+	until [[ $(owners) == "mitten-0 mitten-1" ]]; do
+		((${#sessions[@]} < 20)) || fail "of two replicas, only $(owners) takes sessions"
+		session=s$((${#sessions[@]} + 1)) && sessions+=("$session")
 		has "$(rpc CreateSession "{\"name\": \"$session\"}")" "\"name\": ?\"$session\""
 		same "$(shell "$session" "echo $session >file && chmod 600 file && echo written")" written
 	done
-	same "$(owners)" "mitten-0 mitten-1"
+}
+
+make_sessions() {
+	sessions=()
+	spread_sessions
 	same "$(shell s1 'git init -q repository && python3 -c "print(6 * 7)"')" 42
 }
 
@@ -152,7 +158,8 @@ database_outage() {
 	before=$(restarts)
 	stop_database
 	has "$(call s1 'touch unrecorded')" 'unavailable.*database'
-	sleep 80 # longer than the lease, and than the liveness probe's patience
+	sleep 60 # the lease
+	"${client[@]}" --fail --fail-early "$url/healthz" "$url/readyz" >/dev/null
 	has "$(call s1 'touch unrecorded')" 'unavailable.*database'
 	is_ready 2
 	start_database
@@ -161,15 +168,8 @@ database_outage() {
 	same "$(shell s1 'ls')" "file"$'\n'"repository"
 }
 
-# A new session goes to the replica with the most room, so make some until the one that will go has one.
 scale_down() {
-	local session sessions=("${sessions[@]}")
-	until [[ $(owners) == *mitten-1* ]]; do
-		((${#sessions[@]} < 24)) || fail "mitten-1 takes no session"
-		session=s$((${#sessions[@]} + 1)) && sessions+=("$session")
-		rpc CreateSession "{\"name\": \"$session\"}" >/dev/null
-		same "$(shell "$session" "echo $session >file && chmod 600 file && echo written")" written
-	done
+	spread_sessions
 	helm upgrade mitten "$chart" --namespace "$namespace" --reuse-values --set replicas=1 >/dev/null
 	await "one replica" is_ready 1
 	find_files

@@ -62,7 +62,8 @@ storage:
 # A stopping pod waits drainSeconds for running calls, and then has handoverSeconds to upload its sessions.
 drainSeconds: 30
 handoverSeconds: 600
-probeTimeoutSeconds: 10
+# Each readiness probe starts a sandbox.
+probes: {periodSeconds: 10, timeoutSeconds: 10}
 
 disruptionBudget:
   enabled: true

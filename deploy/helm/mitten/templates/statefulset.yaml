@@ -90,17 +90,17 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
             periodSeconds: 2
-            timeoutSeconds: {{ .Values.probeTimeoutSeconds }}
+            timeoutSeconds: {{ .Values.probes.timeoutSeconds }}
             failureThreshold: 1800
           # Neither path depends on the database or the object store. Without them, a replica stays up to say so.
           readinessProbe:
             httpGet: {path: /readyz, port: api, scheme: {{ $scheme }}}
-            periodSeconds: 10
-            timeoutSeconds: {{ .Values.probeTimeoutSeconds }}
+            periodSeconds: {{ .Values.probes.periodSeconds }}
+            timeoutSeconds: {{ .Values.probes.timeoutSeconds }}
           livenessProbe:
             httpGet: {path: /healthz, port: api, scheme: {{ $scheme }}}
-            periodSeconds: 10
-            timeoutSeconds: {{ .Values.probeTimeoutSeconds }}
+            periodSeconds: {{ .Values.probes.periodSeconds }}
+            timeoutSeconds: {{ .Values.probes.timeoutSeconds }}
             failureThreshold: 6
           lifecycle:
             # Nodes send new connections here until they have heard that the pod is stopping.
