@@ -166,7 +166,9 @@ print("got", curses.wrapper(main).decode())`
 	if a.until(id, ""); screen(id) != "a 1;2\n3" {
 		t.Errorf("the screen is %q", screen(id))
 	}
-	id = a.do("process:start", object{"terminal": true, "rows": 3, "command": `python3 -c 'for i in range(9): print("line", i)
+	// Python's own handler misses a signal that comes just before it reads.
+	id = a.do("process:start", object{"terminal": true, "rows": 3, "command": `python3 -c 'import signal; signal.signal(2, signal.SIG_DFL)
+for i in range(9): print("line", i)
 input()' 2>/dev/null`}).ID
 	a.until(id, "line 8")
 	a.do("process:input", object{"id": id, "text": "\x03"})

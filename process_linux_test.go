@@ -62,7 +62,11 @@ func (a agent) do(name string, args object) (r reply) {
 // until reads a process's stdout until it holds a text, or else until the process has ended.
 func (a agent) until(id, text string) (all string, last reply) {
 	a.Helper()
+	deadline := time.Now().Add(3 * time.Minute)
 	for last.Running = true; (last.Running || last.More) && (text == "" || !strings.Contains(all, text)); {
+		if time.Now().After(deadline) {
+			a.Fatalf("%s neither ends nor prints %q; it printed %.500q", id, text, all)
+		}
 		last = a.do("process:output", object{"id": id, "cursor": last.Cursor, "wait_seconds": 60})
 		all += last.Stdout
 	}
