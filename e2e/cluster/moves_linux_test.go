@@ -61,6 +61,8 @@ func TestMoves(t *testing.T) {
 			m.want(name, edits, "")
 			m.want(name, "echo after > edited && mv large moved", "")
 		}
+		const owners = "stat -c '%u:%g %a' /etc/name /etc/passwd /tmp"
+		owned := m.Shell(t, "twin", "chown 1000:1000 /etc/name && "+owners).Stdout
 		// The server's own files are the only way to a secret that no sandbox has seen.
 		secret := filepath.Join(first.State, "users", "ada", m.id("plain"), ".env")
 		if err := os.WriteFile(secret, []byte("TOKEN=hidden\n"), 0o644); err != nil {
@@ -107,6 +109,7 @@ func TestMoves(t *testing.T) {
 			t.Errorf("the hidden file holds %q: %v", text, err)
 		}
 		n.wantNotice("twin", "cat /etc/name; ls -A /app /home/user", "twin\n/app:\n\n/home/user:\n", "moved")
+		n.want("twin", owners, owned)
 		n.undo("plain", 2)
 		for _, name := range []string{"plain", "image"} {
 			n.undo(name, 1)

@@ -61,6 +61,19 @@ func (s *Server) startedFrom(ctx context.Context, one *userSession, c checkpoint
 	if s.Moves == nil {
 		return
 	}
+	// Never during or after a hand-over, whose archive it would replace.
+	select {
+	case one.tenure.arriving <- struct{}{}:
+		defer func() { <-one.tenure.arriving }()
+	default:
+		return
+	}
+	one.mu.Lock()
+	err := s.usable(one)
+	one.mu.Unlock()
+	if err != nil {
+		return
+	}
 	if err := s.Moves.StartedFrom(context.WithoutCancel(ctx), one.record.ID, c); err != nil {
 		s.Logger.Warn("cannot note which checkpoint a session started from", "session", one.record.ID, "error", err)
 	}
