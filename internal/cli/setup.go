@@ -102,6 +102,7 @@ func (f *flags) setUpIn(workspace string) (*setup, error) {
 	if c.Cluster != nil {
 		files, variables := config.ClusterCredentials(c)
 		c.Policy.Policy, c.Guardrail.Hidden = c.Policy.Hide(files...), files
+		plan.HiddenFromAll(files...)
 		plan.Withhold(variables...)
 	}
 	c.TimeoutGiven = c.TimeoutGiven || f.timeout != ""

@@ -153,3 +153,19 @@ func TestAHomeFolderGoesWithItsWorkspaceAndPolicy(t *testing.T) {
 		t.Errorf("some are shared: %q", homes)
 	}
 }
+
+func TestAHomeFolderIsFoundAgainInAnotherPod(t *testing.T) {
+	usual, secrets, state := policy.ForTools(t.TempDir()), t.TempDir(), t.TempDir()
+	home := func(p policy.Policy) string {
+		plan := planned(t, p, Options{State: state})
+		return plan.bindAt(plan.Home()).Source
+	}
+	hiding := func(file string) string { return home(usual.Hide(secrets + file)) }
+	if first := hiding("/..2026_01_02_03_04_05.123/key"); first != hiding("/..2026_06_07_08_09_10.4567/key") || first == hiding("/..2026_01_02_03_04_05.123/other") {
+		t.Error("the revision of a mounted Secret must not choose the home folder, and the file's name must")
+	}
+	HiddenFromAll(secrets + "/cluster.yaml")
+	if hiding("/cluster.yaml") != home(usual) || hiding("/other.yaml") == home(usual) {
+		t.Error("only a file that is hidden from all must leave the home folder as it is")
+	}
+}

@@ -8,9 +8,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/box/plan/toolchain"
@@ -258,6 +260,10 @@ func (p *Plan) Home() string {
 // leaves in its home folder, such as a shell profile, must not run in another.
 func (p *Plan) homeKey(o Options) string {
 	q := p.policy
+	hidden := slices.DeleteFunc(slices.Clone(q.HiddenPaths), func(entry policy.Path) bool {
+		_, everywhere := hiddenFromAll.Load(entry.Path)
+		return everywhere
+	})
 	parts := []any{o.Name, p.workspaceID(o), q.Network.Full, q.Hosts, q.Spawn, q.EnvPassthrough,
 		q.Flags.AllowSystemRead, q.Flags.AllowHome, q.Flags.AllowDevices}
 	for _, s := range o.Network.Secrets {
@@ -266,17 +272,27 @@ func (p *Plan) homeKey(o Options) string {
 	for _, d := range q.Network.Allow {
 		parts = append(parts, d.Host, d.Port)
 	}
-	for _, list := range [][]policy.Path{q.ReadPaths, q.WritePaths, q.ExecPaths, q.HiddenPaths} {
+	for _, list := range [][]policy.Path{q.ReadPaths, q.WritePaths, q.ExecPaths, hidden} {
 		parts = append(parts, len(list))
 		for _, entry := range list {
 			file := resolve(p.absolute(entry.Path)).real
 			if o.WorkspaceID != "" && hostfs.Within(file, p.workspace) {
 				file = o.WorkspaceID + file[len(p.workspace):]
 			}
-			parts = append(parts, file, entry.NonRecursive, entry.At)
+			parts = append(parts, withoutRevision(file), entry.NonRecursive, entry.At)
 		}
 	}
 	return shortHash(fmt.Sprintf("%#v", parts))
+}
+
+// revision is the folder in which Kubernetes keeps the files of a Secret or a ConfigMap. Each pod names it anew.
+var revision = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`/\.\.\d{4}(_\d\d){5}\.\d+/`) })
+
+func withoutRevision(file string) string {
+	if !strings.Contains(file, "/..") {
+		return file
+	}
+	return revision().ReplaceAllString(file, "/..data/")
 }
 
 func (p *Plan) workspaceID(o Options) string { return cmp.Or(o.WorkspaceID, p.workspace) }
