@@ -59,6 +59,10 @@ func (q Queue) Sweep(ctx context.Context) error {
 }
 
 func (q Queue) sweep(ctx context.Context, id string) error {
+	// A cluster's command may have no state folder, and the files of the current one are not holds.
+	if q.DB.Folder() == "" {
+		return nil
+	}
 	file, err := os.Open(filepath.Join(q.DB.Folder(), Holds, id))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
