@@ -313,7 +313,7 @@ func TestMoves(t *testing.T) {
 
 func TestIdleSessionsRestUnderLandlock(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"rest_after: 1s"}, Config: "isolation: landlock\n"})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"rest_after: 1s"}, Config: "isolation: landlock\nserve: {drain: 100ms}\n"})
 	ada := c.Token(t, "ada", "approver")
 	m := newMover(t, c, c.Replicas[0], ada)
 	// Each first call is what keeps its session from resting.
@@ -331,8 +331,20 @@ func TestIdleSessionsRestUnderLandlock(t *testing.T) {
 
 	second := c.Add()
 	second.Start(t)
+	// A call that outlasts serve.drain is ended, and what it wrote moves: more than one part of an upload.
+	var endless sync.WaitGroup
+	endless.Go(func() {
+		const command = "head -c 20000000 /dev/urandom > large && sha256sum large > sum && touch began && sleep 1000"
+		if _, err := m.Call(t.Context(), clustertest.Request("process", "system:shell", map[string]any{"command": command})); err == nil {
+			t.Error("a call that was ended succeeded")
+		}
+	})
+	began := filepath.Join(c.Replicas[0].State, "users", "ada", m.id("process"), "began")
+	clustertest.Eventually(t, func() error { _, err := os.Stat(began); return err })
 	c.Replicas[0].Drain(t)
+	endless.Wait()
 	n := newMover(t, c, second, ada)
+	n.wantNotice("process", "sha256sum -c sum", "large: OK\n", "processes")
 	n.undo("idle", 1)
 	n.want("idle", listTree, tree)
 }
