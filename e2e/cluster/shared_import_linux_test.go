@@ -172,7 +172,15 @@ mcp_servers: {%s}
 	moved.want(own.sh("cat runs")+own.try("made", nil)+moved.try("made_imported", nil), `"new\n"`, `ok: "new"`, `ok: "old"`)
 	moved.ok(moved.CreateSession(ctx, &api.CreateSessionRequest{Name: "fork", Checkpoint: "ready-imported"}))
 	moved.want(moved.say(shellCall("fork", "cat runs")), `"once\n"`)
-	moved.want(moved.say(shellCall("narrow", "echo $KEY"))+moved.say(host), `"value\n"`, "}ok: ")
+	moved.want(moved.say(shellCall("narrow", "echo $KEY")), `"value\n"`)
+	narrow.Name = "shut"
+	moved.ok(moved.CreateSession(ctx, &narrow))
+	// A session with no host has no . This URL is refused before any connection.
+	fetch := func(session string) string {
+		return moved.say(clustertest.Request(session, "", map[string]any{"url": 1}))
+	}
+	moved.want(fetch("shut"), " is unavailable")
+	moved.want(fetch("narrow"), "invalid_arguments")
 	moved.ok(moved.SettleApproval(ctx, &api.SettleApprovalRequest{Id: waiting, Approve: true}))
 	t.Log("after approval:", moved.say(listing))
 	s.ok(nil, os.WriteFile(description, []byte("Changed."), 0o644))

@@ -176,7 +176,8 @@ mcp_servers:
 	t.Run("a login is refreshed once for all", func(t *testing.T) {
 		logIn(t, c, service)
 		a, b, _ := seats(t, c, "lou")
-		a.want(a.try("real:tell", nil)+b.try("real:tell", nil), "ok: ")
+		a.want(a.try("real:tell", nil), "told")
+		b.want(b.try("real:tell", nil), "told")
 		service.With(func() { clear(service.Access) })
 		var calls sync.WaitGroup
 		for _, s := range []seat{a, b, a, b} {

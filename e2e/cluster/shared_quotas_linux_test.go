@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"testing"
 	"time"
@@ -101,7 +102,12 @@ policy: {timeout: 10m, max_timeout: 10m}
 	together("a revoked token", func(t *testing.T) {
 		a, b, token := seats(t, c, "rev")
 		other, _, _ := seats(t, c, "stays")
-		first, second, spared := startSleeper(t, a.Client, a.session), startSleeper(t, b.Client, b.session), startSleeper(t, other.Client, other.session)
+		start := func(s seat) sleeper {
+			seconds := fmt.Sprint(1_000_000 + rand.N(1_000_000_000))
+			s.want(s.try("process:start", map[string]any{"command": "sleep " + seconds}), "ok: ")
+			return sleeper(seconds)
+		}
+		first, second, spared := start(a), start(b), start(other)
 		ended := make(chan string, 2)
 		for _, session := range []string{a.session, b.session} { // the second is forwarded
 			go func() { ended <- a.say(shellCall(session, "sleep 600")) }()
@@ -111,7 +117,9 @@ policy: {timeout: 10m, max_timeout: 10m}
 		c.Run(t, "token", "revoke", token)
 		revoked := time.Now()
 		b.want(b.sh("true"), "revoked")
-		t.Logf("the calls gave %q and %q after %v", <-ended, <-ended, time.Since(revoked))
+		a.want(<-ended, "revoked")
+		a.want(<-ended, "revoked")
+		t.Logf("the calls had ended after %v", time.Since(revoked))
 		until(t, "both processes end", func() bool { return !first.runs() && !second.runs() })
 		t.Logf("the processes had ended after %v", time.Since(revoked))
 		if !spared.runs() {
