@@ -95,7 +95,7 @@ spread_sessions() {
 		((${#sessions[@]} < 20)) || fail "of two replicas, only $(owners) takes sessions"
 		session=s$((${#sessions[@]} + 1)) && sessions+=("$session")
 		has "$(rpc CreateSession "{\"name\": \"$session\"}")" "\"name\": ?\"$session\""
-		same "$(shell "$session" "echo $session >file && chmod 600 file && echo written")" written
+		same "$(shell "$session" "echo $session >file && echo $session >~/file && chmod 600 file && echo written")" written
 	done
 }
 
@@ -105,7 +105,8 @@ make_sessions() {
 	same "$(shell s1 'git init -q repository && python3 -c "print(6 * 7)"')" 42
 }
 
-has_file() { same "$(shell "$1" 'stat -c %a file && cat file')" "600"$'\n'"$1"; }
+# shellcheck disable=SC2016
+has_file() { same "$(shell "$1" 'echo $(stat -c %a file && cat file ~/file)')" "600 $1 $1"; }
 
 find_files() {
 	local session

@@ -34,8 +34,8 @@ spec:
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ quote . }}
       {{- end }}
-      # The rest is for preStop, and for the last spans to be sent.
-      terminationGracePeriodSeconds: {{ add .Values.drainSeconds .Values.handoverSeconds 15 }}
+      # It drains twice: its own calls, and after the hand-over those that it forwards. The rest is for preStop and the last spans.
+      terminationGracePeriodSeconds: {{ add (mul 2 .Values.drainSeconds) .Values.handoverSeconds 15 }}
       {{- if $namespaces }}
       hostUsers: false
       {{- end }}
