@@ -30,7 +30,9 @@ func (s *Server) arrive(ctx context.Context, one *userSession) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(one.tenure.lease, cancel)()
-	if err := s.bringIn(ctx, one); err != nil {
+	if err := s.bringIn(ctx, one); err != nil && ctx.Err() != nil { // the lease has ended, and the client has cancelled nothing
+		return errLeft
+	} else if err != nil {
 		return s.failure(err)
 	}
 	s.touch(one) // or it could be sent back before its request has run
