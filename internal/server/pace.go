@@ -22,7 +22,18 @@ const (
 	largeBody = 1 << 20
 	// slowest is the rate, in bytes a second, that a body must keep up.
 	slowest = 16 << 10
+	// streamWindow is how much of one HTTP/2 request may lie unread.
+	streamWindow = 256 << 10
 )
+
+// http2 leaves room for every request that may wait, with its stream and its unread body. With less, those would
+// stall the rest of their connection, and keep a client from cancelling or approving one.
+func (s *Server) http2() *http.HTTP2Config {
+	return &http.HTTP2Config{
+		MaxConcurrentStreams: 2 * s.mostOpen(), SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.readTimeout,
+		MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: min(s.mostOpen()*streamWindow, 1<<30),
+	}
+}
 
 // pace ends a request whose client is too slow to send its body, or to take the reply.
 func (s *Server) pace(w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *http.Request) {

@@ -158,9 +158,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	web := &http.Server{
 		Handler: s.handler(), Protocols: new(http.Protocols), ConnContext: s.clients.arrive, ConnState: s.clients.changed,
 		ReadHeaderTimeout: s.readTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
-		// With fewer streams, calls that wait would keep a client from cancelling or approving one.
-		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: 2 * s.mostOpen(), SendPingTimeout: time.Minute, WriteByteTimeout: 3 * s.readTimeout},
-		ErrorLog: slog.NewLogLogger(s.Logger.Handler(), slog.LevelInfo),
+		HTTP2: s.http2(), ErrorLog: slog.NewLogLogger(s.Logger.Handler(), slog.LevelInfo),
 	}
 	web.Protocols.SetHTTP1(true)
 	web.Protocols.SetHTTP2(true)

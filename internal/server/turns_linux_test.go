@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -82,4 +83,21 @@ func TestACallThatWaitsForAPersonHoldsNoTurn(t *testing.T) {
 	}
 	succeed(t, <-ended)
 	succeed(t, <-ended)
+}
+
+func TestLargeRequestsThatWaitDoNotStallTheirConnection(t *testing.T) {
+	t.Parallel()
+	c := start(t, "").as("ann", token.Agent)
+	session := c.open(&api.CreateSessionRequest{})
+	content := strings.Repeat("x", 3<<20)
+	var calls sync.WaitGroup
+	for range 10 {
+		calls.Go(func() {
+			reply, err := c.CallTool(t.Context(), request(session.Id, "no:such", object{"content": content}))
+			if reply.GetResult().GetError().GetCode() != "unknown_tool" {
+				t.Errorf("got %v: %v", reply, err)
+			}
+		})
+	}
+	calls.Wait()
 }
