@@ -164,7 +164,7 @@ mcp_servers: {%s}
 		(SELECT count(*) FROM created_tools), (SELECT count(*) FROM audit_imports))`), "3 2 2 1")
 
 	moved := seat{c.Replicas[0].Client(token), t, "default-imported"}
-	once.Session, listing.Session = moved.session, moved.session
+	once.Session = moved.session
 	moved.want(moved.say(once), first)
 	moved.want(moved.sh("cat runs ~/note"), `later\nkept\n`)
 	moved.ok(moved.Undo(ctx, &api.UndoRequest{Session: moved.session}))
@@ -175,14 +175,13 @@ mcp_servers: {%s}
 	moved.want(moved.say(shellCall("narrow", "echo $KEY")), `"value\n"`)
 	narrow.Name = "shut"
 	moved.ok(moved.CreateSession(ctx, &narrow))
-	// A session with no host has no . This URL is refused before any connection.
+	// A session with no host has no http:fetch. This URL is refused before any connection.
 	fetch := func(session string) string {
-		return moved.say(clustertest.Request(session, "", map[string]any{"url": 1}))
+		return moved.say(clustertest.Request(session, "http:fetch", map[string]any{"url": 1}))
 	}
-	moved.want(fetch("shut"), " is unavailable")
+	moved.want(fetch("shut"), "http:fetch is unavailable")
 	moved.want(fetch("narrow"), "invalid_arguments")
 	moved.ok(moved.SettleApproval(ctx, &api.SettleApprovalRequest{Id: waiting, Approve: true}))
-	t.Log("after approval:", moved.say(listing))
 	s.ok(nil, os.WriteFile(description, []byte("Changed."), 0o644))
 	moved.want(moved.try("notes:note", nil), "changed since it was pinned")
 	s.want(c.Run(t, "audit", "verify", "--json", "--head", trail.Head), `"ok":true`)

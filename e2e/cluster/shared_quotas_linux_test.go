@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -117,8 +118,11 @@ policy: {timeout: 10m, max_timeout: 10m}
 		c.Run(t, "token", "revoke", token)
 		revoked := time.Now()
 		b.want(b.sh("true"), "revoked")
-		a.want(<-ended, "revoked")
-		a.want(<-ended, "revoked")
+		for range 2 { // whichever is seen first: that its token has ended, or that its user has none left
+			if got := <-ended; !strings.Contains(got, "revoked") && !strings.Contains(got, "the session is closed") {
+				t.Errorf("a call gave %s", got)
+			}
+		}
 		t.Logf("the calls had ended after %v", time.Since(revoked))
 		until(t, "both processes end", func() bool { return !first.runs() && !second.runs() })
 		t.Logf("the processes had ended after %v", time.Since(revoked))
@@ -128,6 +132,8 @@ policy: {timeout: 10m, max_timeout: 10m}
 	})
 
 	resting, staying, _ := seats(t, c, "res")
+	resting.want(resting.sh(write), "ok: ")
+	resting.want(resting.sh("rm big"), "ok: ") // its history, which must not count, now has as much as its files
 	resting.want(resting.sh(write), "ok: ")
 	all.Wait()
 

@@ -130,7 +130,8 @@ func (u *user) diskElsewhere(here []store.Session) (int64, error) {
 	for i, r := range here {
 		ids[i] = r.ID
 	}
-	return u.server.Meter.DiskElsewhere(context.Background(), u.name, ids)
+	// History at rest cannot be trimmed to make room for files. As on a volume, up to the quota of it is not held against the user.
+	return u.server.Meter.DiskElsewhere(context.Background(), u.name, ids, int64(u.server.quotas.Disk))
 }
 
 // noteSizes readies a measure for the next report. What the sessions share, which is the rest of total, goes with the oldest.

@@ -10,7 +10,8 @@ type Meter interface {
 	// ReportDisk keeps how many bytes sessions take on this replica's volume, by id. It skips those that are no longer here.
 	ReportDisk(ctx context.Context, sizes map[string]int64) error
 	// DiskElsewhere adds up what a user has on volumes and in the object store, but for the sessions in here.
-	DiskElsewhere(ctx context.Context, user string, here []string) (int64, error)
+	// The history of resting sessions counts only beyond freeHistory.
+	DiskElsewhere(ctx context.Context, user string, here []string, freeHistory int64) (int64, error)
 }
 
 // Usage is what one user asks of a replica.

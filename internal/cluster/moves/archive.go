@@ -55,16 +55,17 @@ var (
 )
 
 // writeArchive returns what the folders take on the disk. upper may be empty.
-func writeArchive(ctx context.Context, w io.Writer, about manifest, plain []string, upper string) (size int64, err error) {
+func writeArchive(ctx context.Context, w io.Writer, about manifest, plain []string, upper string) (size postgres.Size, err error) {
 	if _, err := io.WriteString(w, magic+version+"\n"); err != nil {
-		return 0, err
+		return size, err
 	}
 	packed, _ := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20)) // these are valid
+	var sizes []int64
 	part := func(view worker.View, dirs []string) error {
 		chunks := httputil.NewChunkedWriter(packed)
 		view.Out = chunks
-		bytes, err := packJob.Run(ctx, view, dirs)
-		if size += bytes; err != nil {
+		each, err := packJob.Run(ctx, view, dirs)
+		if sizes = append(sizes, each...); err != nil {
 			return err
 		}
 		return chunks.Close()
@@ -77,7 +78,14 @@ func writeArchive(ctx context.Context, w io.Writer, about manifest, plain []stri
 		err = part(worker.View{Folders: []worker.Folder{{Path: upper, At: "/upper"}}}, []string{"/upper"})
 	}
 	if err != nil {
-		return 0, err
+		return size, err
+	}
+	for i, bytes := range sizes {
+		if i < len(about.Plain) && about.Plain[i] == historyFolder {
+			size.History += bytes
+		} else {
+			size.Bytes += bytes
+		}
 	}
 	return size, packed.Close()
 }

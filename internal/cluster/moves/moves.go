@@ -54,7 +54,7 @@ func (m *Mover) StoredLayers(ctx context.Context, user string) ([]string, error)
 func (m *Mover) layers() layer.Store { return layer.Store{State: m.state} }
 
 // upload returns a new object's key. write returns what its files take on the disk.
-func (m *Mover) upload(ctx context.Context, layer string, write func(io.Writer) (int64, error)) (key string, err error) {
+func (m *Mover) upload(ctx context.Context, layer string, write func(io.Writer) (postgres.Size, error)) (key string, err error) {
 	o := postgres.Object{Key: "sessions/" + rand.Text(), Layer: layer}
 	if layer != "" {
 		o.Key = "layers/" + rand.Text()
@@ -63,7 +63,7 @@ func (m *Mover) upload(ctx context.Context, layer string, write func(io.Writer) 
 		return "", err
 	}
 	o.Sum, err = m.objects.Put(ctx, o.Key, func(w io.Writer) (err error) {
-		o.Bytes, err = write(w)
+		o.Size, err = write(w)
 		return err
 	})
 	if err != nil {
@@ -121,7 +121,7 @@ func (m *Mover) sendLayer(ctx context.Context, name string) (key string, err err
 	if known, err := m.db.LayerObject(ctx, name); !errors.Is(err, store.ErrNotFound) {
 		return known.Key, err
 	}
-	return m.upload(ctx, name, func(w io.Writer) (int64, error) {
+	return m.upload(ctx, name, func(w io.Writer) (postgres.Size, error) {
 		return writeArchive(ctx, w, manifest{}, nil, filepath.Join(m.layers().Folder(), name))
 	})
 }

@@ -15,5 +15,5 @@ func (vouched) Adopt(string, string) error { return errors.ErrUnsupported }
 
 func vouch(string, string) (vouched, error)                    { return vouched{}, errors.ErrUnsupported }
 func hasUsers() bool                                           { return false }
-func pack([]string, io.Reader, io.Writer) (int64, error)       { return 0, errors.ErrUnsupported }
+func pack([]string, io.Reader, io.Writer) ([]int64, error)     { return nil, errors.ErrUnsupported }
 func unpack(unpackRequest, io.Reader, io.Writer) (bool, error) { return false, errors.ErrUnsupported }

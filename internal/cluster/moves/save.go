@@ -12,6 +12,7 @@ import (
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/image/volume"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/postgres"
 )
 
 // Save makes the files of a stopped session of this replica's its newest copy.
@@ -35,7 +36,7 @@ func (m *Mover) save(ctx context.Context, r store.Session, list func(keys []stri
 	if err != nil {
 		return err
 	}
-	key, err := m.upload(ctx, "", func(w io.Writer) (int64, error) { return writeArchive(ctx, w, about, plain, upper) })
+	key, err := m.upload(ctx, "", func(w io.Writer) (postgres.Size, error) { return writeArchive(ctx, w, about, plain, upper) })
 	if err != nil {
 		return err
 	}

@@ -16,15 +16,13 @@ var vouch = secretfile.Vouch
 
 func hasUsers() bool { return owners.Find().Real() }
 
-// pack runs in a worker.
-func pack(dirs []string, _ io.Reader, out io.Writer) (total int64, err error) {
-	for _, dir := range dirs {
-		size, err := tree.Pack(out, dir)
-		if total += size; err != nil {
-			return 0, err
-		}
+// pack runs in a worker, and returns the size of each folder.
+func pack(dirs []string, _ io.Reader, out io.Writer) (sizes []int64, err error) {
+	sizes = make([]int64, len(dirs))
+	for i := 0; i < len(dirs) && err == nil; i++ {
+		sizes[i], err = tree.Pack(out, dirs[i])
 	}
-	return total, nil
+	return sizes, err
 }
 
 // unpack runs in a worker.

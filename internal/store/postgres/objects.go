@@ -9,10 +9,11 @@ import (
 // its upload should long have ended, or when one of its uses has gone. So no crash leaves an object unknown.
 const objectsSchema = `
 CREATE TABLE objects (
-	key   text PRIMARY KEY,
-	layer text NOT NULL,
-	sum   text NOT NULL,
-	bytes bigint NOT NULL
+	key     text PRIMARY KEY,
+	layer   text NOT NULL,
+	sum     text NOT NULL,
+	bytes   bigint NOT NULL,
+	history bigint NOT NULL
 );
 CREATE INDEX objects_by_layer ON objects (layer) WHERE layer <> '';
 CREATE TABLE object_uses (
@@ -38,16 +39,19 @@ CREATE TRIGGER note_leftover AFTER DELETE ON object_uses FOR EACH ROW EXECUTE FU
 // ErrObjectGone says that an object was collected before it could be used.
 var ErrObjectGone = errors.New("an object was deleted from the object store before it could be used")
 
-// An Object in the object store is a layer, or with no Layer a session's archive. Bytes is what it takes once unpacked.
+// An Object in the object store is a layer, or with no Layer a session's archive.
 type Object struct {
 	Key, Layer, Sum string
-	Bytes           int64
+	Size
 }
 
-const selectObjects = `SELECT key, layer, sum, bytes FROM objects `
+// Size is what an object takes once unpacked. Bytes leaves out the History.
+type Size struct{ Bytes, History int64 }
+
+const selectObjects = `SELECT key, layer, sum, bytes, history FROM objects `
 
 func scanObject(r row) (o Object, err error) {
-	err = r.Scan(&o.Key, &o.Layer, &o.Sum, &o.Bytes)
+	err = r.Scan(&o.Key, &o.Layer, &o.Sum, &o.Bytes, &o.History)
 	return o, err
 }
 
@@ -60,7 +64,7 @@ func (db *DB) BeginUpload(ctx context.Context, key string) error {
 func (db *DB) EndUpload(ctx context.Context, o Object) error {
 	var b batch
 	b.exec(`SELECT refuse('object gone') WHERE NOT EXISTS (SELECT FROM leftovers WHERE key = $1 AND due > now() + interval '1 hour')`, o.Key)
-	b.exec(`INSERT INTO objects VALUES ($1, $2, $3, $4)`, o.Key, o.Layer, o.Sum, o.Bytes)
+	b.exec(`INSERT INTO objects VALUES ($1, $2, $3, $4, $5)`, o.Key, o.Layer, o.Sum, o.Bytes, o.History)
 	return db.send(ctx, &b)
 }
 

@@ -37,7 +37,8 @@ func TestAReportCountsForOthersWhileItIsFresh(t *testing.T) {
 	exchange(b, store.Usage{}, store.Usage{})
 }
 
-func TestOnlyItsOwnerReportsASessionsSize(t *testing.T) {
+func TestEachSessionsSizeCountsOnce(t *testing.T) {
+	const freeHistory = 10
 	ctx := t.Context()
 	a, b := replicas(t, clustertest.Database(t))
 	succeed(t, a.AddSession(ctx, store.Session{ID: "s", User: "ada", Owner: "a"}, 1))
@@ -45,7 +46,7 @@ func TestOnlyItsOwnerReportsASessionsSize(t *testing.T) {
 	succeed(t, b.ReportDisk(ctx, map[string]int64{"s": 1000}))
 	want := func(user string, here []string, bytes int64) {
 		t.Helper()
-		if got, err := b.DiskElsewhere(ctx, user, here); err != nil || got != bytes {
+		if got, err := b.DiskElsewhere(ctx, user, here, freeHistory); err != nil || got != bytes {
 			t.Errorf("beside %q, %s has %d bytes (%v), want %d", here, user, got, err, bytes)
 		}
 	}
@@ -54,6 +55,12 @@ func TestOnlyItsOwnerReportsASessionsSize(t *testing.T) {
 	want("bob", nil, 0)
 	succeed(t, a.RemoveSession(ctx, "s"))
 	want("ada", nil, 0)
+
+	succeed(t, a.BeginUpload(ctx, "key"))
+	succeed(t, a.EndUpload(ctx, postgres.Object{Key: "key", Size: postgres.Size{Bytes: 1, History: 30}}))
+	succeed(t, a.AddRestingSession(ctx, store.Session{ID: "resting", User: "ada"}, []string{"key"}))
+	want("ada", nil, 1+30-freeHistory)
+	want("ada", []string{"resting"}, 0)
 }
 
 // BenchmarkTokensAndQuotas has 10,000 tokens, and 100 busy users with 100 sessions each.
@@ -79,6 +86,6 @@ func BenchmarkTokensAndQuotas(b *testing.B) {
 	run("one token", func() (any, error) { return db.TokenByHash(ctx, "c4ca4238a0b923820dcc509a6f75849b") })
 	run("all tokens", func() (any, error) { return db.Tokens(ctx) })
 	run("a report", func() (any, error) { return db.ExchangeUsage(ctx, mine) })
-	run("a user's disk", func() (any, error) { return db.DiskElsewhere(ctx, "1", nil) })
+	run("a user's disk", func() (any, error) { return db.DiskElsewhere(ctx, "1", nil, 0) })
 	run("a user's tools", func() (any, error) { return db.ToolsVersion(ctx, "1") })
 }
