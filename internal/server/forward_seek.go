@@ -83,7 +83,7 @@ func (h e2bHost) Signers(ctx context.Context, r store.Session) ([]store.Token, e
 	}
 	h.signing.Lock()
 	defer h.signing.Unlock()
-	tokens, err := h.Own.Tokens(ctx)
+	tokens, err := h.Own.TokensToWatch(ctx, []string{r.User})
 	return slices.DeleteFunc(tokens, func(t store.Token) bool { return t.User != r.User }), h.failure(err)
 }
 

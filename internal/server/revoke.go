@@ -13,8 +13,12 @@ func (s *Server) watchTokens() {
 	for {
 		// Sessions first: one that a new token opens meanwhile must not be judged by the older list.
 		running := s.inUse(func(one *userSession) bool { return one.owned() != nil })
+		var users []string
+		for _, one := range running {
+			users = append(users, one.user.name)
+		}
 		// Every request reports a broken database.
-		if tokens, err := s.Own.Tokens(s.draining); err == nil {
+		if tokens, err := s.Own.TokensToWatch(s.draining, users); err == nil {
 			holders, seen := map[string]bool{}, revoked
 			revoked = map[string]bool{}
 			for _, t := range tokens {

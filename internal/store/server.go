@@ -30,6 +30,9 @@ type Server interface {
 	TokenByID(ctx context.Context, id string) (Token, error)
 	// Tokens lists them all, oldest first.
 	Tokens(ctx context.Context) ([]Token, error)
+	// TokensToWatch lists at least these users' tokens that are not revoked, and everyone's that were within two hours.
+	// Whether it lists a revoked one does not depend on users.
+	TokensToWatch(ctx context.Context, users []string) ([]Token, error)
 	// RevokeToken ends a token for good, or returns [ErrNotFound].
 	RevokeToken(ctx context.Context, id string) error
 	// RemoveToken forgets a token, if there is one with that id.

@@ -17,8 +17,11 @@ CREATE TABLE tokens (
 	created  bigint NOT NULL,
 	expires  bigint NOT NULL,
 	revoked  boolean NOT NULL DEFAULT false,
+	ended    timestamptz,
 	added    bigint GENERATED ALWAYS AS IDENTITY
 );
+CREATE INDEX tokens_by_user ON tokens (username) WHERE NOT revoked;
+CREATE INDEX tokens_by_end ON tokens (ended) WHERE revoked;
 `
 
 const selectTokens = `SELECT id, hash, username, role, created, expires, revoked FROM tokens `
@@ -40,8 +43,14 @@ func (db *DB) Tokens(ctx context.Context) ([]store.Token, error) {
 	return query(ctx, db, scanToken, selectTokens+`ORDER BY added`)
 }
 
+// TokensToWatch looks back further than the longest lease. A replica that has not asked for so long has nothing left running.
+func (db *DB) TokensToWatch(ctx context.Context, users []string) ([]store.Token, error) {
+	return query(ctx, db, scanToken, selectTokens+`WHERE NOT revoked AND username = ANY($1)
+		UNION ALL `+selectTokens+`WHERE revoked AND ended > now() - interval '2 hours'`, users)
+}
+
 func (db *DB) RevokeToken(ctx context.Context, id string) error {
-	_, err := first(query(ctx, db, column[string], `UPDATE tokens SET revoked = true WHERE id = $1 RETURNING id`, id))
+	_, err := first(query(ctx, db, column[string], `UPDATE tokens SET revoked = true, ended = coalesce(ended, now()) WHERE id = $1 RETURNING id`, id))
 	return err
 }
 

@@ -39,6 +39,10 @@ func (db *DB) Tokens(ctx context.Context) ([]store.Token, error) {
 	return query(ctx, db, scanToken, selectTokens+`ORDER BY rowid`)
 }
 
+func (db *DB) TokensToWatch(ctx context.Context, _ []string) ([]store.Token, error) {
+	return db.Tokens(ctx)
+}
+
 func (db *DB) RevokeToken(ctx context.Context, id string) error {
 	return db.write(ctx, func(tx *sql.Tx) error {
 		_, err := first(collect(ctx, tx, column[string], `UPDATE tokens SET revoked = 1 WHERE id = ? RETURNING id`, id))

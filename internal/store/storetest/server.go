@@ -23,6 +23,9 @@ func tokens(t *testing.T, open Open) {
 	expect(t, first)(db.TokenByHash(ctx, "1"))
 	expect(t, second)(db.TokenByID(ctx, "a"))
 	expect(t, []store.Token{first, second})(open().Tokens(ctx))
+	if watched, err := db.TokensToWatch(ctx, []string{"bob", "bob"}); len(watched) != 2 || watched[0].Revoked == watched[1].Revoked {
+		t.Errorf("of bob's token and ada's revoked one, got %v, %v", watched, err)
+	}
 
 	must(t, db.RemoveToken(ctx, "z"))
 	must(t, db.RemoveToken(ctx, "z"))
