@@ -235,6 +235,13 @@ func TestMoves(t *testing.T) {
 	})
 
 	step("without the object store calls go on, and a drain keeps what it cannot upload", func(t *testing.T) {
+		// The drain is to give up soon.
+		config, err := os.ReadFile(c.Config)
+		if err = errors.Join(err, os.WriteFile(c.Config, []byte(strings.Replace(string(config), "serve: {", "serve: {drain: 100ms, ", 1)), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+		second.Kill(t)
+		second.Start(t)
 		n := at(t, second)
 		link.Cut()
 		n.want("plain", "echo still > unsent", "")

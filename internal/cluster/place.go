@@ -15,14 +15,14 @@ import (
 const clearlyFuller = 0.1
 
 // Place chooses the owner of a session: a peer, or for nil this replica, which keeps room for it until done.
-// With stay, it chooses this replica if that has any room.
-func (r *Replica) Place(ctx context.Context, id string, stay bool) (peer *store.Replica, done func(), err error) {
+// With stay, it chooses this replica if that has any room. It chooses among missed only if no other has.
+func (r *Replica) Place(ctx context.Context, id string, stay bool, missed []string) (peer *store.Replica, done func(), err error) {
 	self, coming, done := r.reserve(id)
 	// Those that are coming are counted once, whether or not their rows have been written yet.
 	stored, err := r.db.CountSessions(ctx, self.Name, coming)
 	self.Sessions, self.Live = stored+len(coming)-1, true
 	if err == nil && (!stay || !hasRoom(self)) {
-		peer, err = r.choose(ctx, self)
+		peer, err = r.choose(ctx, self, missed)
 	}
 	if err != nil || peer != nil {
 		done()
@@ -44,7 +44,7 @@ func (r *Replica) reserve(id string) (self store.Replica, coming []string, done 
 	}
 }
 
-func (r *Replica) choose(ctx context.Context, self store.Replica) (*store.Replica, error) {
+func (r *Replica) choose(ctx context.Context, self store.Replica, missed []string) (*store.Replica, error) {
 	list := r.db.Replicas
 	if !hasRoom(self) { // a refusal must not rest on an old count
 		list = r.db.ReplicasCounted
@@ -52,6 +52,10 @@ func (r *Replica) choose(ctx context.Context, self store.Replica) (*store.Replic
 	all, err := list(ctx)
 	if err != nil {
 		return nil, err
+	}
+	others := slices.DeleteFunc(slices.Clone(all), func(peer store.Replica) bool { return slices.Contains(missed, peer.Name) })
+	if peer, err := pick(self, others); err == nil {
+		return peer, nil
 	}
 	return pick(self, all)
 }

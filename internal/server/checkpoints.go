@@ -173,7 +173,7 @@ func (s *Server) ForkSession(ctx context.Context, r *api.ForkSessionRequest) (*a
 // If that fails, it may stay while this replica has any.
 func (s *Server) sendOn(ctx context.Context, twin *userSession) error {
 	err := s.rest(ctx, twin, 0)
-	if err == nil || errors.Is(err, errInUse) { // a drain has taken it
+	if err == nil || errors.Is(err, errInUse) || errors.Is(err, errLeft) { // a drain has taken it
 		return nil
 	}
 	peer, done, full := s.choose(ctx, twin.record.ID, true)

@@ -44,7 +44,7 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if known, ok := f.routes.get(key); ok {
 		to, t.idle = known.replica, known.idle
 	}
-	var failed *relay.Unreachable
+	missed := map[string]*relay.Unreachable{}
 	for t.visits[to] < maxVisits && !t.body.Spent() {
 		t.visits[to]++
 		var err error
@@ -62,8 +62,8 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 				t.visits[self] = 0
 			}
 			t.hop, to = moved.Hop, cmp.Or(moved.To, self)
-			if failed != nil && to == failed.Replica {
-				f.giveUp(t, failed)
+			if missed[to] != nil {
+				f.giveUp(t, missed[to])
 				return
 			} else if to != self && t.idle != nil {
 				key = cmp.Or(key, f.routeOf(t, true))
@@ -74,13 +74,14 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if r.Context().Err() != nil {
 			return
 		}
-		failed, _ = errors.AsType[*relay.Unreachable](err)
+		failed, _ := errors.AsType[*relay.Unreachable](err)
 		f.Logger.Warn("cannot forward a request", "to", to, "may_have_run", failed.Sent, "error", failed.Cause)
 		if failed.Sent {
 			f.giveUp(t, failed)
 			return
 		}
-		// The session may have left that replica, and a new one can stay here.
+		// The session may have left that replica, and a new one can stay here or go to a third.
+		missed[to], t.hop.Missed = failed, append(t.hop.Missed, to)
 		t.missed, t.hop.Placed, t.visits[self], to = failed, true, 0, self
 	}
 	f.refuseTrip(t, errRestless, true)

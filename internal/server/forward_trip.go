@@ -55,10 +55,12 @@ func (t *trip) serve(here http.Handler) *relay.Moved {
 	return t.moved.Swap(nil)
 }
 
-// isPlaced reports whether a replica has chosen this one for the request.
-func isPlaced(ctx context.Context) bool {
-	t := tripOf(ctx)
-	return t != nil && t.hop.Placed
+// hopOf returns what the replicas that a request has passed say of it.
+func hopOf(ctx context.Context) relay.Hop {
+	if t := tripOf(ctx); t != nil {
+		return t.hop
+	}
+	return relay.Hop{}
 }
 
 // bind keeps a request on this replica, since serving it again would repeat something.
@@ -89,7 +91,7 @@ func (s *Server) detour(ctx context.Context, err error) *relay.Moved {
 		return nil
 	}
 	if e, ok := errors.AsType[*elsewhereError](err); ok {
-		return &relay.Moved{To: e.peer.Name, Hop: relay.Hop{Counted: t.hop.Counted, Placed: true}}
+		return &relay.Moved{To: e.peer.Name, Hop: relay.Hop{Counted: t.hop.Counted, Placed: true, Missed: t.hop.Missed}}
 	} else if errors.Is(err, errLeft) { // another look finds where it went
 		return &relay.Moved{To: s.Peers.Name(), Hop: t.hop}
 	}

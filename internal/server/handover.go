@@ -30,13 +30,17 @@ func (s *Server) arrive(ctx context.Context, one *userSession) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(one.tenure.lease, cancel)()
-	if err := s.bringIn(ctx, one); err != nil && ctx.Err() != nil { // the lease has ended, and the client has cancelled nothing
+	switch err = s.bringIn(ctx, one); {
+	case err == nil:
+		s.touch(one) // or it could be sent back before its request has run
+		err = s.Ownership.Arrived(context.WithoutCancel(ctx), r)
+	case ctx.Err() != nil: // the lease has ended, and the client has cancelled nothing
 		return errLeft
-	} else if err != nil {
+	case errors.Is(err, store.ErrUnavailable):
 		return s.failure(err)
+	default: // such as a full disk, which another replica may not have
+		err = errors.Join(err, s.removeFiles(r.ID, s.folderOf(r)), s.Ownership.Release(context.WithoutCancel(ctx), r))
 	}
-	s.touch(one) // or it could be sent back before its request has run
-	err = s.Ownership.Arrived(context.WithoutCancel(ctx), r)
 	if err != nil { // the row may say either, and files that it takes for arrived must not be replaced
 		defer s.forget(one)
 	}
@@ -52,12 +56,13 @@ func (s *Server) arrive(ctx context.Context, one *userSession) error {
 	return nil
 }
 
-// awaitArrival returns once nothing is bringing the session's files in, or storing them.
-func (one *userSession) awaitArrival() {
-	if one.tenure != nil {
-		one.tenure.arriving <- struct{}{}
-		<-one.tenure.arriving
+// holdFiles waits until nothing else brings the session's files in, stores or deletes them, and keeps it so until release.
+func (one *userSession) holdFiles() (release func()) {
+	if one.tenure == nil {
+		return func() {}
 	}
+	one.tenure.arriving <- struct{}{}
+	return func() { <-one.tenure.arriving }
 }
 
 // errInUse says that a session was not handed over, because it is not idle.
@@ -84,8 +89,7 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 		s.mu.Unlock()
 		close(leaving)
 	}()
-	t.arriving <- struct{}{}
-	defer func() { <-t.arriving }()
+	defer one.holdFiles()()
 
 	one.mu.Lock()
 	err := s.usable(one)

@@ -26,7 +26,7 @@ type Moves interface {
 	Owned(ctx context.Context, replica string) ([]string, error)
 	// Save makes a stopped session's files its newest copy, and StartedFrom makes a checkpoint that.
 	Save(context.Context, store.Session) error
-	StartedFrom(ctx context.Context, session string, c checkpoint.Checkpoint) error
+	StartedFrom(context.Context, store.Session, checkpoint.Checkpoint) error
 	// Fetch puts the newest copy on this volume, durably, with a notice that lasts until Told.
 	Fetch(context.Context, store.Session) error
 	Notice(session string) (string, error)
@@ -74,7 +74,7 @@ func (s *Server) startedFrom(ctx context.Context, one *userSession, c checkpoint
 	if err != nil {
 		return
 	}
-	if err := s.Moves.StartedFrom(context.WithoutCancel(ctx), one.record.ID, c); err != nil {
+	if err := s.Moves.StartedFrom(context.WithoutCancel(ctx), one.record, c); err != nil {
 		s.Logger.Warn("cannot note which checkpoint a session started from", "session", one.record.ID, "error", err)
 	}
 }
@@ -201,7 +201,7 @@ func (s *Server) moveEach(ctx context.Context, list []*userSession, move func(on
 			mu.Lock()
 			if err == nil {
 				moved++
-			} else if !errors.Is(err, errInUse) {
+			} else if !errors.Is(err, errInUse) && !errors.Is(err, errLeft) {
 				s.Logger.Warn("cannot hand a session on", "user", one.record.User, "session", one.record.ID, "error", hint.Text(err))
 				failure, away = cmp.Or(failure, err), away || errors.Is(err, store.ErrUnavailable)
 			}
@@ -214,6 +214,7 @@ func (s *Server) moveEach(ctx context.Context, list []*userSession, move func(on
 }
 
 // handOnAll gives up all of this replica's sessions. Each serves on until its turn, and its calls then get so long to finish.
+// It waits as long for a database or an object store that is away, since a replica that was scaled down does not come back.
 func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 	move := func(one *userSession, places chan struct{}) error {
 		return s.handOver(ctx, one, 0, func() {
@@ -230,7 +231,7 @@ func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 		})
 	}
 	// A peer may send one more before it knows that this replica is leaving, and a fault may pass.
-	for failures := 0; ; {
+	for failures, progress := 0, time.Now(); ; {
 		owned, err := s.loadAll(ctx)
 		if owned == 0 && err == nil {
 			return nil
@@ -239,15 +240,20 @@ func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 		moved, failure := s.moveEach(ctx, s.inUse(everyone), move)
 		if moved > 0 {
 			s.Logger.Info("sessions handed on", "sessions", moved)
+			failures, progress = 0, time.Now()
+			continue
 		} else if unsettled && cmp.Or(err, failure) == nil {
 			time.Sleep(50 * time.Millisecond)
-		} else if failures++; failures < 2 {
-			time.Sleep(time.Second)
-		} else {
-			err = cmp.Or(err, failure, errors.New("this replica has no lease"))
+			continue
+		}
+		err = cmp.Or(err, failure, store.ErrFenced)
+		mayPass := errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrFenced)
+		if failures++; failures > 1 && (!mayPass || time.Since(progress) > drain) {
 			s.Logger.Error("sessions stay on this volume", "sessions", max(owned, len(s.inUse(everyone))), "error", hint.Text(err))
 			return hint.With(fmt.Errorf("not all sessions were handed on: %w", err), "keep this volume, and start replica %s on it again, which then serves them", s.Ownership.Name())
 		}
+		s.Logger.Warn("sessions cannot be handed on yet", "error", hint.Text(err))
+		time.Sleep(500 * time.Millisecond)
 	}
 }
 

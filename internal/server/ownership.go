@@ -22,8 +22,8 @@ type Ownership interface {
 	// Peer describes another replica, or returns [store.ErrNotFound].
 	Peer(ctx context.Context, name string) (store.Replica, error)
 	// Place chooses the owner of a session that has none: a peer, or for nil this replica, which keeps room for it until done.
-	// With stay, it chooses this replica if that has any room.
-	Place(ctx context.Context, id string, stay bool) (peer *store.Replica, done func(), err error)
+	// With stay, it chooses this replica if that has any room. It chooses among missed only if no other has.
+	Place(ctx context.Context, id string, stay bool, missed []string) (peer *store.Replica, done func(), err error)
 	// Claim takes a session whose files are away, unless a live replica has been quicker.
 	Claim(ctx context.Context, id string) error
 	// Arrived notes that a claimed session's files are on this volume.
@@ -72,7 +72,7 @@ type tenure struct {
 	used time.Time
 	// leaving is set during a hand-over, and closed at its end. gone is closed when the server forgets the session.
 	leaving, gone chan struct{}
-	// arriving is held while its files are brought in.
+	// arriving is held while its files are brought in, stored or deleted.
 	arriving chan struct{}
 }
 
@@ -113,7 +113,7 @@ func (s *Server) drop(one *userSession) {
 		_ = running.Close() // its sandboxes were killed, which is all that it could report
 	}
 	one.closeEndpoints()
-	one.awaitArrival() // or the next tenure would bring in the same files meanwhile
+	defer one.holdFiles()() // or the next tenure would bring in the same files meanwhile
 	if notice != "" {
 		s.mu.Lock()
 		s.notices[one.record.ID] = notice
@@ -210,7 +210,7 @@ func (s *Server) obtain(ctx context.Context, r store.Session) error {
 
 // place keeps room here for a session until done, or says where else the request should go.
 func (s *Server) place(ctx context.Context, id string) (done func(), err error) {
-	peer, done, err := s.choose(ctx, id, isPlaced(ctx))
+	peer, done, err := s.choose(ctx, id, hopOf(ctx).Placed)
 	if peer != nil {
 		return nil, s.elsewhere(ctx, *peer)
 	}
@@ -225,7 +225,7 @@ func (s *Server) choose(ctx context.Context, id string, stay bool) (peer *store.
 	if _, err := s.lease(); err != nil {
 		return nil, nil, err
 	}
-	if peer, done, err = s.Ownership.Place(ctx, id, stay); errors.Is(err, ErrNoRoom) {
+	if peer, done, err = s.Ownership.Place(ctx, id, stay, hopOf(ctx).Missed); errors.Is(err, ErrNoRoom) {
 		return nil, nil, status(connect.CodeResourceExhausted, "%v", err)
 	} else if errors.Is(err, ErrLeaving) {
 		return nil, nil, status(connect.CodeUnavailable, "%v", err)

@@ -273,7 +273,14 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	if errors.Is(err, errLeft) {
 		return err
 	}
-	one.awaitArrival()
+	// Held to the end, or a next lease could open the session while its files are deleted.
+	defer one.holdFiles()()
+	one.mu.Lock()
+	left := one.left
+	one.mu.Unlock()
+	if left || s.held(one) != nil { // it has gone meanwhile
+		return errLeft
+	}
 	err = errors.Join(err, s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
 	err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))

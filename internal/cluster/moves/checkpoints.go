@@ -32,8 +32,8 @@ func (m *Mover) ImportCheckpoint(ctx context.Context, c checkpoint.Checkpoint) e
 }
 
 // StartedFrom makes a checkpoint that is held the newest copy of a session of this replica's.
-func (m *Mover) StartedFrom(ctx context.Context, session string, c checkpoint.Checkpoint) error {
-	return m.withLayers(ctx, c.Base, func(keys []string) error { return m.db.SetCopy(ctx, session, encode(c), keys) })
+func (m *Mover) StartedFrom(ctx context.Context, r store.Session, c checkpoint.Checkpoint) error {
+	return m.withLayers(ctx, c.Base, func(keys []string) error { return m.db.SetCopy(ctx, r, encode(c), keys) })
 }
 
 // catalog holds a context because the methods that it shares with one machine's take none.

@@ -17,7 +17,7 @@ import (
 
 // Save makes the files of a stopped session of this replica's its newest copy.
 func (m *Mover) Save(ctx context.Context, r store.Session) error {
-	return m.save(ctx, r, func(keys []string) error { return m.db.SetCopy(ctx, r.ID, "", keys) })
+	return m.save(ctx, r, func(keys []string) error { return m.db.SetCopy(ctx, r, "", keys) })
 }
 
 // ImportSession adds a stopped single server's session to the cluster, at rest, unless it is there already.

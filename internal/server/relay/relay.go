@@ -32,6 +32,8 @@ type Hop struct {
 	Counted bool `json:"counted,omitempty"`
 	// Placed says that a replica chose this one, so a session that the request makes stays here.
 	Placed bool `json:"placed,omitempty"`
+	// Missed names the replicas that did not answer it, whose leases may hold for a while yet.
+	Missed []string `json:"missed,omitempty"`
 }
 
 // Moved is the answer of a replica that has done nothing with a request.

@@ -12,7 +12,8 @@ const copiesSchema = `
 CREATE TABLE copies (
 	session    text PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
 	created    bigint NOT NULL,
-	checkpoint text NOT NULL
+	checkpoint text NOT NULL,
+	fence      bigint NOT NULL
 );
 `
 
@@ -23,17 +24,20 @@ type Copy struct {
 	Archive    Object
 }
 
-func setCopy(b *batch, session, checkpoint string, keys []string) {
-	b.exec(`INSERT INTO copies VALUES ($1, $2, $3) ON CONFLICT (session) DO UPDATE SET created = $2, checkpoint = $3`, session, time.Now().UnixNano(), checkpoint)
-	b.exec(`DELETE FROM object_uses WHERE session = $1`, session)
-	useObjects(b, "session", session, keys)
+func setCopy(b *batch, s store.Session, checkpoint string, keys []string) {
+	now := time.Now().UnixNano()
+	// A write that got no answer may arrive after the next. Under one fence, both have their times from one replica.
+	b.exec(`SELECT refuse('fenced') FROM copies WHERE session = $1 AND fence = $2 AND created > $3`, s.ID, s.Fence, now)
+	b.exec(`INSERT INTO copies VALUES ($1, $2, $3, $4) ON CONFLICT (session) DO UPDATE SET created = $2, checkpoint = $3, fence = $4`, s.ID, now, checkpoint, s.Fence)
+	b.exec(`DELETE FROM object_uses WHERE session = $1`, s.ID)
+	useObjects(b, "session", s.ID, keys)
 }
 
 // SetCopy replaces the copy of a session that this replica owns. checkpoint is a record, or empty if one of the objects is an archive.
-func (db *DB) SetCopy(ctx context.Context, session, checkpoint string, keys []string) error {
+func (db *DB) SetCopy(ctx context.Context, s store.Session, checkpoint string, keys []string) error {
 	var b batch
-	db.fence(&b, session)
-	setCopy(&b, session, checkpoint, keys)
+	db.fenceTenure(&b, s)
+	setCopy(&b, s, checkpoint, keys)
 	return db.send(ctx, &b)
 }
 
@@ -45,7 +49,7 @@ func (db *DB) AddRestingSession(ctx context.Context, s store.Session, keys []str
 		s.User, s.Name, time.Now().UnixMilli())
 	s.Owner, s.Fence, s.Away = "", 1, store.AwayMoved
 	insertSession(&b, s)
-	setCopy(&b, s.ID, "", keys)
+	setCopy(&b, s, "", keys)
 	return db.send(ctx, &b)
 }
 

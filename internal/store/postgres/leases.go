@@ -66,9 +66,10 @@ func (e *HeldError) Error() string {
 	return fmt.Sprintf("the process at %s holds the lease of replica %s", e.Address, e.Name)
 }
 
-// AcquireLease begins a lease for r, and returns its fence. One that still holds gives way only to its own key, or with
-// useProof to its own proof. If the name had another volume, its sessions lose their owner, and lost counts them.
-func (db *DB) AcquireLease(ctx context.Context, r store.Replica, length time.Duration, proof string, useProof bool) (fence int64, lost int, err error) {
+// AcquireLease begins a lease for r, and returns its fence. One that still holds gives way only to its own key, or for a
+// process that is starting to its own proof. If the name had another volume, its sessions lose their owner, and lost counts them.
+// Only a process that is starting may take the name from another: an earlier one would bring back older files.
+func (db *DB) AcquireLease(ctx context.Context, r store.Replica, length time.Duration, proof string, starting bool) (fence int64, lost int, err error) {
 	err = db.write(ctx, func(tx *tx) error {
 		var b batch
 		var rows []store.Replica
@@ -85,8 +86,10 @@ func (db *DB) AcquireLease(ctx context.Context, r store.Replica, length time.Dur
 			switch {
 			case old.Name != r.Name:
 				return hint.With(fmt.Errorf("this state folder is replica %s's, or a copy of it", old.Name), "set cluster.name to that, or give %s an empty state folder", r.Name)
-			case old.Live && !bytes.Equal(old.Key, r.Key) && (!useProof || len(proven) == 0):
+			case old.Live && !bytes.Equal(old.Key, r.Key) && (!starting || len(proven) == 0):
 				return &HeldError{old}
+			case !starting && !bytes.Equal(old.Key, r.Key):
+				return hint.With(fmt.Errorf("a later process, at %s, has taken the place of replica %s", old.Address, r.Name), "stop this one")
 			case old.Volume != r.Volume:
 				collect(&b, &disowned, column[string], disown, r.Name)
 			}

@@ -116,6 +116,50 @@ func TestLeases(t *testing.T) {
 		l.expect(t, "kept", "", 2, store.AwayLost)
 	})
 
+	t.Run("a process that was replaced never takes its name back", func(t *testing.T) {
+		old := takeLease(t, url, "replaced")
+		succeed(t, old.EndLease(ctx, old.self))
+		next := leased{connect(t, postgres.Options{URL: url}), store.Replica{Name: "replaced", Volume: "its next volume", Key: []byte("next")}}
+		var err error
+		next.self.Fence, _, err = next.AcquireLease(ctx, next.self, time.Hour, "", true)
+		succeed(t, err)
+		next.add(t, "newer")
+		succeed(t, next.EndLease(ctx, next.self))
+		if _, _, err := old.AcquireLease(ctx, old.self, time.Hour, "proof", false); err == nil {
+			t.Error("it got a lease")
+		}
+		next.expect(t, "newer", "replaced", 1, "")
+		_, _, err = next.AcquireLease(ctx, next.self, time.Hour, "", false)
+		succeed(t, err)
+	})
+
+	t.Run("a copy that comes late replaces no later one", func(t *testing.T) {
+		l, link := takeLease(t, url, "saving"), clustertest.NewLink(t, url)
+		s, slow := l.add(t, "saved"), connect(t, postgres.Options{URL: link.URL})
+		slow.FenceWith(l.self.Name, l.self.Fence)
+		succeed(t, slow.SetCopy(ctx, s, "first", nil))
+		link.Stall()
+		var late sync.WaitGroup
+		late.Go(func() { _ = slow.SetCopy(ctx, s, "late", nil) }) // the copy below judges
+		clustertest.Eventually(t, func() error {
+			if link.Held() == 0 {
+				return errors.New("it has yet to be sent")
+			}
+			return nil
+		})
+		succeed(t, l.SetCopy(ctx, s, "newest", nil))
+		link.Resume()
+		late.Wait()
+		if got, err := l.NewestCopy(ctx, s, false); got.Checkpoint != "newest" {
+			t.Errorf("the copy is %q: %v", got.Checkpoint, err)
+		}
+		succeed(t, l.ReleaseSession(ctx, s))
+		succeed(t, l.ClaimSession(ctx, s.ID))
+		if err := l.SetCopy(ctx, s, "from its earlier stay", nil); !errors.Is(err, store.ErrFenced) {
+			t.Errorf("a copy from its earlier stay: %v", err)
+		}
+	})
+
 	t.Run("a session moves only while its files are away", func(t *testing.T) {
 		l := takeLease(t, url, "first")
 		s := l.add(t, "moving")
