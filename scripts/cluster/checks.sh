@@ -70,7 +70,7 @@ install_chart() {
 	url=$scheme://$name
 	has "$notes" "Mitten is at $url"
 	# There is no cluster DNS.
-	client=(curl -q --silent --show-error --noproxy '*' --max-time 600 --resolve "$name:$(k get service mitten --output 'jsonpath={.spec.clusterIP}')")
+	client=(curl -q --silent --show-error --noproxy '*' --connect-timeout 60 --max-time 600 --resolve "$name:$(k get service mitten --output 'jsonpath={.spec.clusterIP}')")
 	[[ $scheme == http ]] || client+=(--cacert "$bed/service.crt")
 	token=$(bash -c "$(grep 'token create' <<<"$notes")" 2>/dev/null)
 	await "the Service" "${client[@]}" --fail "$url/readyz"
@@ -83,7 +83,7 @@ call() { rpc CallTool "$(jq -n --arg session "$1" --arg command "$2" '{$session,
 shell() {
 	local reply
 	reply=$(call "$@") || return
-	jq -er 'select(.result.ok) | .result.outputJson | fromjson | .stdout + .stderr' <<<"$reply" || echo "$reply"
+	jq -er 'select(.result.ok) | .result.output | .stdout + .stderr' <<<"$reply" || echo "$reply"
 }
 
 owners() { sql "$namespace" "SELECT string_agg(DISTINCT owner, ' ' ORDER BY owner) FROM sessions"; }
@@ -105,12 +105,16 @@ make_sessions() {
 	same "$(shell s1 'git init -q repository && python3 -c "print(6 * 7)"')" 42
 }
 
-# shellcheck disable=SC2016
-has_file() { same "$(shell "$1" 'echo $(stat -c %a file && cat file ~/file)')" "600 $1 $1"; }
+# A request may find a pod that has gone, or a session that is on its way.
+answers() { reply=$(shell "$@") && lacks "$reply" '"unavailable"'; }
 
 find_files() {
-	local session
-	for session in "${sessions[@]}"; do await "the file of $session" has_file "$session"; done
+	local session reply
+	for session in "${sessions[@]}"; do
+		# shellcheck disable=SC2016
+		await "an answer from $session" answers "$session" 'echo $(stat -c %a file && cat file ~/file)'
+		same "$reply" "600 $session $session"
+	done
 }
 
 credentials_are_hidden() {
