@@ -27,6 +27,18 @@ func TestSessionsGetAroundAFault(t *testing.T) {
 	client.Shell(t, "one", "echo kept > file")
 	last.Start(t)
 
+	t.Run("a close that loses the database deletes nothing", func(t *testing.T) {
+		client.Shell(t, "two", "echo kept > file")
+		// The token is still checked, and the first write of the close meets a server that is shutting down.
+		clustertest.Query(t, c.Database, `CREATE FUNCTION down() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE USING ERRCODE = '57P03'; END $$;
+			CREATE TRIGGER down BEFORE UPDATE ON approvals EXECUTE FUNCTION down(); CREATE TRIGGER down BEFORE DELETE ON sessions EXECUTE FUNCTION down()`)
+		_, err := client.CloseSession(t.Context(), &api.CloseSessionRequest{Session: "two"})
+		clustertest.Query(t, c.Database, `DROP FUNCTION down CASCADE`)
+		if out := client.Shell(t, "two", "ls"); connect.CodeOf(err) != connect.CodeUnavailable || out.Stdout != "file\n" {
+			t.Errorf("the close gave %v, and left %q", err, out.Stdout)
+		}
+	})
+
 	t.Run("a full replica passes over one that has died", func(t *testing.T) {
 		createNamed(t, last.Client(token), "three")
 		dead.Start(t)

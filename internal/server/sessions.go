@@ -283,7 +283,9 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	}
 	err = errors.Join(err, s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
-	err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
+	if !errors.Is(err, store.ErrUnavailable) { // or its record would stay, and it would go on with no files
+		err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
+	}
 	if one.record.Folder == "" {
 		s.Runtime.CollectSoon()
 	}
