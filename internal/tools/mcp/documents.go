@@ -63,7 +63,9 @@ func (f Files) UpdateDocument(ctx context.Context, d store.Document, change func
 	}
 	defer hostfs.Unlock(held)
 	old, err := f.ReadDocument(ctx, d)
-	if err != nil {
+	if d.Kind == store.Logins && (errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EISDIR)) {
+		old = []byte{} // as if damaged, so that logging in or out replaces it
+	} else if err != nil {
 		return err
 	}
 	path := f.LocateDocument(d)
