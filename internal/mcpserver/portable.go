@@ -2,11 +2,13 @@ package mcpserver
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,8 +25,14 @@ const maxPortableID = 2 << 10
 // heirs are the MCP sessions that stand in for those of earlier endpoints.
 type heirs struct {
 	mu sync.Mutex
-	// byID leads from a portable id to the SDK's.
-	byID map[string]string
+	// byID has the portable ids as its keys.
+	byID map[string]heir
+}
+
+// An heir has the SDK's id, and what is added to the numbers of its questions.
+type heir struct {
+	id     string
+	offset int64
 }
 
 func (e *Endpoint) servePortable(w http.ResponseWriter, r *http.Request, methods []string) error {
@@ -36,18 +44,18 @@ func (e *Endpoint) servePortable(w http.ResponseWriter, r *http.Request, methods
 	if len(parts) != 3 || len(id) > maxPortableID {
 		return e.serve(w, r, methods)
 	}
-	own := parts[0]
-	if parts[1] != e.mark {
-		heir, err := e.inherit(r, id, parts[2])
-		if err != nil {
-			return err
-		} else if own = heir; heir == "" {
-			own = id // which no MCP session has
-		}
-	}
 	r = r.Clone(r.Context())
-	r.Header.Set(sessionHeader, own)
-	return e.serve(w, r, methods)
+	if parts[1] == e.mark {
+		r.Header.Set(sessionHeader, parts[0])
+		return e.serve(w, r, methods)
+	}
+	h, err := e.inherit(r, id, parts[2])
+	if err != nil {
+		return err
+	}
+	r.Header.Set(sessionHeader, cmp.Or(h.id, id)) // no MCP session has the latter
+	shiftAnswers(r, methods, -h.offset)
+	return e.serve(shiftQuestions{w, h.offset}, r, methods)
 }
 
 func (e *Endpoint) initializePortable(w http.ResponseWriter, r *http.Request, methods []string) error {
@@ -84,26 +92,26 @@ func helloOf(initialize []byte) string {
 	return base64.RawURLEncoding.EncodeToString(text)
 }
 
-// inherit shakes hands once for each id, so one that has ended here stays ended. It returns "" if that fails.
-func (e *Endpoint) inherit(r *http.Request, id, hello string) (string, error) {
+// inherit shakes hands once for each id, so one that has ended here stays ended. If that fails, the heir has no id.
+func (e *Endpoint) inherit(r *http.Request, id, hello string) (heir, error) {
 	e.heirs.mu.Lock()
 	defer e.heirs.mu.Unlock()
-	if own, known := e.heirs.byID[id]; known {
-		return own, nil
+	if h, known := e.heirs.byID[id]; known {
+		return h, nil
 	}
 	params, _ := base64.RawURLEncoding.DecodeString(hello) // the SDK refuses what is left of a bad one
 	own, err := e.post(r, "", "initialize", `"id": 0, "params": `+string(params))
 	if err != nil || own == "" {
-		return "", err
+		return heir{}, err
 	}
 	if _, err := e.post(r, own, "notifications/initialized", `"params": {}`); err != nil {
-		return "", err
+		return heir{}, err
 	}
 	if e.heirs.byID == nil || len(e.heirs.byID) >= 2*e.terms.Clients.Max {
-		e.heirs.byID = map[string]string{}
+		e.heirs.byID = map[string]heir{}
 	}
-	e.heirs.byID[id] = own
-	return own, nil
+	e.heirs.byID[id] = heir{own, 1<<29 + rand.Int64N(1<<30)} // some clients keep an id in 32 bits
+	return e.heirs.byID[id], nil
 }
 
 // post sends a message in a client's place, and returns the id of the MCP session that it starts.

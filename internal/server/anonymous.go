@@ -1,9 +1,11 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"hash/maphash"
+	"io"
 	"net/http"
 	"net/netip"
 	"time"
@@ -20,7 +22,7 @@ const (
 	anonymousRate = 100
 	// anonymousPause holds back the answer to one beyond that, or its sender would only ask again sooner.
 	anonymousPause = 250 * time.Millisecond
-	// maxLookups bounds the tokens that are looked up at once, since each takes a connection to the database.
+	// maxLookups bounds the queries that run at once for requests with no credential yet, since each takes a connection to the database.
 	maxLookups = 8
 	// lookupWait bounds the wait for a place among those, or a database that hangs would have requests time out in turn.
 	lookupWait = 10 * time.Second
@@ -56,6 +58,14 @@ func newAnonymous() *anonymous {
 
 // admitAnonymous counts a request, and answers it if it is one too many.
 func (s *Server) admitAnonymous(w http.ResponseWriter, r *http.Request, kind int) bool {
+	if t := tripOf(r.Context()); t != nil && t.fromPeer {
+		w.Header().Set(strangerHeader, "1")
+	}
+	if kind == kindRefused {
+		dropBody(r, 0)
+	} else {
+		dropBody(r, maxSignInBody+1) // no such route takes more
+	}
 	from, _ := netip.ParseAddrPort(r.RemoteAddr) // all on a Unix socket are one
 	network, _ := from.Addr().Unmap().Prefix(min(from.Addr().Unmap().BitLen(), 64))
 	st := s.anonymous
@@ -68,6 +78,20 @@ func (s *Server) admitAnonymous(w http.ResponseWriter, r *http.Request, kind int
 	}
 	s.refuse(w, r, status(connect.CodeResourceExhausted, "this address has made over %d requests a second without a good token", anonymousRate))
 	return false
+}
+
+// dropBody discards a stranger's body beyond its first bytes. Under HTTP/2 it would lie in memory for as long as they leave the reply unread.
+func dropBody(r *http.Request, keep int64) {
+	if r.ProtoMajor != 2 || r.ContentLength == 0 {
+		return
+	}
+	source := r.Body
+	if t := tripOf(r.Context()); t != nil {
+		source = t.request.Body
+	}
+	head, _ := io.ReadAll(io.LimitReader(r.Body, keep)) // the next read fails too
+	source.Close()
+	r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(head), r.Body))
 }
 
 func (s *Server) refuseAnonymous(w http.ResponseWriter, r *http.Request, err error) {
@@ -86,22 +110,23 @@ func (s *Server) limitAnonymous(kind int, next http.Handler) http.Handler {
 }
 
 func (s *Server) verify(ctx context.Context, secret string) (store.Token, error) {
-	return s.lookUp(ctx, token.Verify, secret)
+	return lookUp(ctx, s, func() (store.Token, error) { return token.Verify(ctx, s.Own, secret) })
 }
 
 // verifyID is for a token whose secret has been shown before.
 func (s *Server) verifyID(ctx context.Context, id string) (store.Token, error) {
-	return s.lookUp(ctx, token.VerifyID, id)
+	return lookUp(ctx, s, func() (store.Token, error) { return token.VerifyID(ctx, s.Own, id) })
 }
 
-func (s *Server) lookUp(ctx context.Context, find func(context.Context, store.Store, string) (store.Token, error), key string) (store.Token, error) {
+// lookUp runs a query that anyone can cause.
+func lookUp[T any](ctx context.Context, s *Server, find func() (T, error)) (none T, _ error) {
 	select {
 	case s.anonymous.lookups <- struct{}{}:
 		defer func() { <-s.anonymous.lookups }()
-		return find(ctx, s.Own, key)
+		return find()
 	case <-time.After(lookupWait):
-		return store.Token{}, fmt.Errorf("%w: it has kept other requests waiting for %v", store.ErrUnavailable, lookupWait)
+		return none, fmt.Errorf("%w: it has kept other requests waiting for %v", store.ErrUnavailable, lookupWait)
 	case <-ctx.Done():
-		return store.Token{}, ctx.Err()
+		return none, ctx.Err()
 	}
 }

@@ -76,7 +76,7 @@ func (h e2bHost) Record(ctx context.Context, id string) (r store.Session, err er
 	if one := h.inUseAs(id); one != nil && h.held(one) == nil {
 		r = one.stored()
 	} else {
-		r, err = h.Own.SessionByID(ctx, id)
+		r, err = lookUp(ctx, h.Server, func() (store.Session, error) { return h.Own.SessionByID(ctx, id) })
 	}
 	if errors.Is(err, store.ErrNotFound) || err == nil && expired(r) {
 		return store.Session{}, noSession(id)

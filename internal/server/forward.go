@@ -92,6 +92,7 @@ func (f *forwarder) servePeer(w http.ResponseWriter, r *http.Request, hop relay.
 	t := newTrip(w, r)
 	defer t.body.Close(f.readTimeout)
 	t.hop, t.fromPeer = hop, true
+	t.body.Forget() // the other replica keeps it
 	return t.serve(f.here)
 }
 
@@ -105,11 +106,15 @@ func (f *forwarder) send(t *trip, to string) error {
 	if r.URL.Path == "/mcp" && (r.Method == http.MethodGet || r.Header.Get("Mcp-Method") == "subscriptions/listen") {
 		defer context.AfterFunc(f.draining, cancel)()
 	}
-	defer f.clients.use(r, cmp.Or(t.idle, &f.clients.anonymous))()
 	control := http.NewResponseController(t)
+	reply := &forwardedReply{pacedWriter: pacedWriter{t, control, 3 * f.readTimeout}, trip: t, clients: &f.clients}
+	if t.idle != nil {
+		reply.done = f.clients.use(r, t.idle)
+	}
+	defer reply.close()
 	_ = control.SetReadDeadline(time.Time{})
 	clear(t.Header())
-	return f.Peers.Forward(pacedWriter{t, control, 3 * f.readTimeout}, r, to, t.hop)
+	return f.Peers.Forward(reply, r, to, t.hop)
 }
 
 func (f *forwarder) giveUp(t *trip, why *relay.Unreachable) {

@@ -29,6 +29,8 @@ const (
 	maxStreams = 250
 	// streamWindow is how much of a stream may wait unread.
 	streamWindow = 256 << 10
+	// maxUnproven bounds the connections that have yet to show a replica's key.
+	maxUnproven = 512
 )
 
 // A Replica is one row of the database.
@@ -48,6 +50,7 @@ type Channel struct {
 	name      string
 	directory *directory
 	web       *http.Server
+	unproven  unproven
 }
 
 // Listen opens the port, and makes the key.
@@ -88,7 +91,7 @@ func (c *Channel) Join(name string, rows func(context.Context) ([]Replica, error
 	c.name = name
 	c.directory = &directory{rows: rows, connect: c.connect, turn: make(chan struct{}, 1)}
 	c.web = &http.Server{
-		TLSConfig: c.tlsConfig(c.admit), HTTP2: http2Config(), ReadHeaderTimeout: patience,
+		TLSConfig: c.tlsConfig(c.admit), HTTP2: http2Config(), ReadHeaderTimeout: patience, ConnState: c.unproven.changed,
 		// Above the public port's bound, so that all fit which passed there.
 		MaxHeaderBytes: 256 << 10, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 	}

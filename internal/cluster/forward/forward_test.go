@@ -286,3 +286,43 @@ func TestAClientOnAUnixSocketStaysOne(t *testing.T) {
 		}
 	}
 }
+
+func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
+	var db table
+	owner, err := Listen("127.0.0.1:0")
+	succeed(t, err)
+	owner.Join("owner", db.read, slog.New(slog.DiscardHandler))
+	owner.web.ReadHeaderTimeout = 0 // so that only the bound closes any
+	go func() {
+		_ = owner.Serve(plainly(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }))
+	}()
+	defer owner.web.Close()
+	db.write(Replica{"owner", owner.Addr().String(), owner.Key(), true})
+	from := db.join(t, "front", nil)
+	body, more := io.Pipe()
+	r, _ := http.NewRequestWithContext(t.Context(), http.MethodPut, "https://example.com/", body)
+	r.GetBody = func() (io.ReadCloser, error) { return body, nil }
+	go func() { _, _ = more.Write(make([]byte, 64<<10)) }()
+	running, err := from.Client(r, "owner", relay.Hop{}).Do(r)
+	succeed(t, err)
+	defer running.Body.Close()
+
+	var flood []net.Conn
+	for range maxUnproven + 1 {
+		conn, err := net.Dial("tcp", owner.Addr().String())
+		succeed(t, err)
+		defer conn.Close()
+		flood = append(flood, conn)
+	}
+	succeed(t, flood[0].SetReadDeadline(time.Now().Add(20*time.Second)))
+	if _, err := flood[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the oldest gives %v", err)
+	}
+	if _, err := get(db.join(t, "newcomer", nil), "/", nil); err != nil {
+		t.Errorf("a replica was kept out: %v", err)
+	}
+	more.Close()
+	if n, err := io.Copy(io.Discard, running.Body); n != 64<<10 || err != nil {
+		t.Errorf("a replica's request ended after %d bytes: %v", n, err)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"sync"
 
 	"github.com/mitten/mitten/internal/server/relay"
 )
@@ -35,6 +36,25 @@ type envelope struct {
 type moved struct {
 	relay.Moved
 	Nonce string `json:"nonce"`
+}
+
+// unproven holds the connections that have brought no request yet, oldest first. One too many closes
+// the oldest, so that a flood neither uses up the descriptors that sandboxes need nor keeps a replica out.
+type unproven struct {
+	mu    sync.Mutex
+	conns []net.Conn
+}
+
+// changed is an [http.Server.ConnState].
+func (u *unproven) changed(conn net.Conn, state http.ConnState) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if state != http.StateNew {
+		u.conns = slices.DeleteFunc(u.conns, func(c net.Conn) bool { return c == conn })
+	} else if u.conns = append(u.conns, conn); len(u.conns) > maxUnproven {
+		u.conns[0].(*tls.Conn).NetConn().Close()
+		u.conns = slices.Delete(u.conns, 0, 1)
+	}
 }
 
 // admit trusts the rows as they are now, or as they last were if the database does not answer.

@@ -16,12 +16,12 @@ var ErrSpent = errors.New("too much of the request's body has been read to send 
 type Body struct {
 	source  io.Reader
 	control *http.ResponseController
-	room    int
 
 	// reading is held across each read of source, which may wait for the client.
 	reading sync.Mutex
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	room int
 	// kept has all that source has given, unless spent is set.
 	kept  []byte
 	spent bool
@@ -45,6 +45,15 @@ func (b *Body) Spent() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.spent
+}
+
+// Forget says that nobody will read the body from its start again, and frees what the current reader has had.
+func (b *Body) Forget() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.room = 0; b.current != nil && b.current.atSource {
+		b.kept, b.spent = nil, true
+	}
 }
 
 // Ended reports whether the client has no more to send.
@@ -103,6 +112,8 @@ type reader struct {
 	offset int
 	// lost says that it was made too late to read from the start.
 	lost bool
+	// atSource says that it has had all that is kept, and that no earlier reader can add to that.
+	atSource bool
 }
 
 func (r *reader) Close() error { return nil }
@@ -118,6 +129,9 @@ func (r *reader) Read(p []byte) (int, error) {
 	if n, err := r.again(p); n > 0 || err != nil {
 		return n, err
 	}
+	b.mu.Lock()
+	r.atSource = true
+	b.mu.Unlock()
 	n, err := b.source.Read(p)
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -68,3 +68,20 @@ func TestABodyBeyondItsRoomIsReadOnce(t *testing.T) {
 		t.Errorf("another read gives %v", err)
 	}
 }
+
+func TestAForgottenBodyIsFreedAndStillReadWhole(t *testing.T) {
+	body := keep(strings.NewReader("0123456789"), 100)
+	read(t, body.Reader(), "0123")
+	second := body.Reader()
+	read(t, second, "01")
+	body.Forget() // before it has had all that is kept
+	read(t, second, "23456789")
+
+	body = keep(strings.NewReader("0123456789"), 100)
+	only := body.Reader()
+	read(t, only, "0123")
+	if body.Forget(); body.kept != nil {
+		t.Errorf("it keeps %q", body.kept)
+	}
+	read(t, only, "456789")
+}
