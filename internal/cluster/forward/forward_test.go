@@ -141,7 +141,7 @@ func TestARequestArrivesAsItsClientSentIt(t *testing.T) {
 	from := db.join(t, "front", nil)
 	for scheme, secure := range map[string]bool{"http": false, "https": true} {
 		w, err := get(from, scheme+"://example.com/a%2F..//b?c=;%zz", http.Header{envelopeHeader: {`{"client": "a claim", "placed": true}`}, "Cookie": {"a=1"}})
-		if want := fmt.Sprintln("192.0.2.1:1234 example.com /a%2F..//b?c=;%zz", secure, "{true false} map[Cookie:[a=1]]"); err != nil || w.Body.String() != want {
+		if want := fmt.Sprintln("192.0.2.1:1234 example.com /a%2F..//b?c=;%zz", secure, "{true false []} map[Cookie:[a=1]]"); err != nil || w.Body.String() != want {
 			t.Errorf("got %q, want %q: %v", w.Body, want, err)
 		}
 	}
