@@ -20,6 +20,7 @@ import (
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/sqlite"
 )
 
@@ -40,11 +41,16 @@ func start(t *testing.T, configText string, tweaks ...func(*Server)) *rig {
 
 func startIn(t *testing.T, state, configText string, tweaks ...func(*Server)) *rig {
 	t.Helper()
+	return startOn(t, state, must(sqlite.Open(state)), configText, tweaks...)
+}
+
+func startOn(t *testing.T, state string, db store.Store, configText string, tweaks ...func(*Server)) *rig {
+	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	succeed(t, os.WriteFile(path, []byte(configText), 0o644))
 	c := must(config.Load(path))
 	c.Serve.Listen = cmp.Or(c.Serve.Listen, "127.0.0.1:0")
-	logger, db := slog.New(slog.DiscardHandler), must(sqlite.Open(state))
+	logger := slog.New(slog.DiscardHandler)
 	rt := must(session.New(session.Options{Config: c, State: state, Store: db, Logger: logger}))
 	s := must(New(Options{
 		Runtime: rt, Config: c, State: state, DB: db, Own: db, Logger: logger, Version: "test",

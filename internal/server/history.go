@@ -126,7 +126,8 @@ func (s *Server) Undo(ctx context.Context, r *api.UndoRequest) (*api.UndoRespons
 	}
 	reply, err := s.once(ctx, one, &order{
 		id: r.RequestId, detach: r.RequestId != "", content: append([]string{"undo", r.Id, r.Since, fmt.Sprint(r.DryRun, r.Force)}, r.Paths...),
-		run: func(ctx context.Context, _ *inflightCall) (*api.Dispatched, error) {
+		run: func(ctx context.Context, f *inflightCall) (*api.Dispatched, error) {
+			o.Begun = f.begin
 			result := running.Undo(ctx, undo.Request{Choice: undo.Choice(choice), DryRun: r.DryRun, Force: r.Force}, o)
 			return &api.Dispatched{Results: []*api.Result{resultOf(result)}}, nil
 		},

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
@@ -37,10 +38,22 @@ type inflightCall struct {
 	done   chan struct{}
 	reply  *api.Dispatched
 	err    error
+	begun  atomic.Bool
 
 	mu        sync.Mutex
 	listeners []*order
 	asking    []*api.Approval
+}
+
+func (f *inflightCall) begin() { f.begun.Store(true) }
+
+// toRepeat reports whether nothing has run, and the client is meant to send the order again.
+func (f *inflightCall) toRepeat(reply *api.Dispatched) bool {
+	if reply.MessagesJson != "" {
+		return false
+	}
+	code := tool.Code(reply.Results[0].GetError().GetCode())
+	return code == tool.ApprovalRequired || code == tool.Unavailable && !f.begun.Load()
 }
 
 // emit waits for each listener, so a slow one slows the command down, and nothing piles up.
@@ -175,8 +188,7 @@ func (s *Server) runOnce(ctx context.Context, session string, o *order, f *infli
 
 	reply, err := o.run(ctx, f)
 	var unsaved error
-	if err != nil || reply.MessagesJson == "" && reply.Results[0].GetError().GetCode() == string(tool.ApprovalRequired) {
-		// Nothing has run, and the client is meant to send it again.
+	if err != nil || f.toRepeat(reply) {
 		unsaved = s.Own.ForgetRequest(uncancelled, session, o.id)
 	} else {
 		data, _ := proto.Marshal(reply) // its strings have been through text

@@ -283,7 +283,13 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	}
 	err = errors.Join(err, s.withdrawApprovals(ctx, one.record))
 	one.closeEndpoints()
-	if !errors.Is(err, store.ErrUnavailable) { // or its record would stay, and it would go on with no files
+	// Once it has expired, it cannot go on with no files, and a removal that is cut short is finished later.
+	over := one.stored()
+	over.Expires = time.Now()
+	unmarked := s.Own.UpdateSession(ctx, over)
+	if errors.Is(unmarked, store.ErrUnavailable) || errors.Is(unmarked, store.ErrFenced) {
+		err = errors.Join(err, unmarked)
+	} else { // also on a full disk, which this is the way to free
 		err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
 	}
 	if one.record.Folder == "" {

@@ -32,6 +32,8 @@ type CallOptions struct {
 	Traceparent string
 	// Listen is given a command's output as it comes.
 	Listen func(stream string, data []byte)
+	// Begun is told when the call is on record, and so may have an effect.
+	Begun func()
 	// Room is how many bytes of output the caller can show its model. Mitten's own tools page or cut theirs to fit.
 	Room int
 	// Account is the image's user for whom a file call or [Session.Background] is made. With

@@ -81,6 +81,9 @@ func (c *call) openRecord(ctx context.Context) error {
 		return unrecorded(err)
 	}
 	c.begun = true
+	if c.Begun != nil {
+		c.Begun()
+	}
 	c.releaseHold()
 	return nil
 }

@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+	"os"
+	"sync/atomic"
+	"testing"
+
+	"connectrpc.com/connect"
+
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
+	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/sqlite"
+)
+
+// failingStore refuses audit records, or removals of sessions, while it is told to.
+type failingStore struct {
+	store.Store
+	noRecords, noRemovals atomic.Bool
+}
+
+func (f *failingStore) WriteChain(ctx context.Context, write func(store.Chain) error) error {
+	if f.noRecords.Load() {
+		return store.ErrUnavailable
+	}
+	return f.Store.WriteChain(ctx, write)
+}
+
+func (f *failingStore) RemoveSession(ctx context.Context, id string) error {
+	if f.noRemovals.Load() {
+		return store.ErrUnavailable
+	}
+	return f.Store.RemoveSession(ctx, id)
+}
+
+func TestAnOutageInTheMiddleOfARequest(t *testing.T) {
+	t.Parallel()
+	state := t.TempDir()
+	db := &failingStore{Store: must(sqlite.Open(state))}
+	c := startOn(t, state, db, "").as("ann", token.Agent)
+	session := c.open(&api.CreateSessionRequest{})
+
+	call := shell(session.Id, "echo once >> log")
+	call.Id = "a"
+	db.noRecords.Store(true)
+	wantFailure(t, c.call(call), "unavailable", "did not run")
+	db.noRecords.Store(false)
+	c.output(call)
+	c.output(call)
+	if log := string(must(os.ReadFile(session.Workspace + "/log"))); log != "once\n" {
+		t.Errorf("the repeated call wrote %q", log)
+	}
+
+	db.noRemovals.Store(true)
+	wantStatus(t, errorOf(c.CloseSession(t.Context(), &api.CloseSessionRequest{Session: session.Id})), connect.CodeUnavailable, "")
+	wantStatus(t, errorOf(c.CallTool(t.Context(), shell(session.Id, "ls"))), connect.CodeNotFound, "no session")
+	db.noRemovals.Store(false)
+	eventually(t, "the close is finished", func() bool { return len(must(db.Sessions(t.Context(), "ann"))) == 0 })
+}
