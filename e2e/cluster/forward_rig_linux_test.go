@@ -190,7 +190,7 @@ func (r *forwardRig) startSecureFront(t forwardCheck) (address, certificate stri
 // roundRobin returns the URL of a proxy that sends each request to the next replica.
 func (r *forwardRig) roundRobin(t *testing.T) string {
 	var turn atomic.Int64
-	proxy := httptest.NewServer(&httputil.ReverseProxy{
+	balancer := &httputil.ReverseProxy{
 		FlushInterval: -1, Transport: &http.Transport{DisableCompression: true},
 		Rewrite: func(pr *httputil.ProxyRequest) {
 			next := r.Replicas[turn.Add(1)%int64(len(r.Replicas))]
@@ -199,7 +199,12 @@ func (r *forwardRig) roundRobin(t *testing.T) string {
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			http.Error(w, err.Error(), http.StatusBadGateway)
 		},
-	})
+	}
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		// Otherwise a quick reply closes the request's body before the transport's last read of it, which then hangs up.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		balancer.ServeHTTP(w, request)
+	}))
 	t.Cleanup(func() {
 		proxy.CloseClientConnections()
 		proxy.Close()
