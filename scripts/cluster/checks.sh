@@ -117,6 +117,13 @@ find_files() {
 	done
 }
 
+# This takes an overlay and the layers' own sandbox, which a shell call does not.
+start_from_checkpoint() {
+	has "$(rpc CreateCheckpoint '{"session": "s1", "name": "first"}')" '"name": ?"first"'
+	has "$(rpc CreateSession '{"name": "copy", "checkpoint": "first"}')" '"name": ?"copy"'
+	same "$(shell copy 'cat file && echo changed >file')" s1
+}
+
 credentials_are_hidden() {
 	local look='env; cat /proc/[0-9]*/environ /run/mitten/tls/tls.key 2>&1 | tr -d "\0"; echo looked' outside inside
 	outside=$(k exec mitten-0 -- sh -c "$look")
