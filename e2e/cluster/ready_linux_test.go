@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -12,7 +13,7 @@ import (
 
 func TestAReplicaIsReadyWithoutItsStoresButNotWhileLeaving(t *testing.T) {
 	database, objects := clustertest.NewLink(t, clustertest.Database(t)), clustertest.NewLink(t, clustertest.Objects(t))
-	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Database: database.URL, Objects: objects.URL})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Database: database.URL, Objects: objects.URL, Settings: []string{"lease: 3s"}})
 	replica := c.Replicas[0]
 	answers := func(path string, want int) {
 		t.Helper()
@@ -31,14 +32,27 @@ func TestAReplicaIsReadyWithoutItsStoresButNotWhileLeaving(t *testing.T) {
 	if list := c.Run(t, "token", "list"); strings.Contains(list, "admin") {
 		t.Errorf("a replica made a token at its first start, for its log:\n%s", list)
 	}
-	replica.Client(c.Token(t, "ada", "agent")).Shell(t, "", "touch file")
+	ada := replica.Client(c.Token(t, "ada", "agent"))
+	writes := func() error {
+		_, err := ada.Call(t.Context(), clustertest.Request("", "system:shell", map[string]any{"command": "touch file"}))
+		return err
+	}
+	clustertest.Eventually(t, writes)
 
+	seen := len(replica.Log())
 	database.Cut()
 	objects.Stall()
+	clustertest.Eventually(t, func() error {
+		if !strings.Contains(replica.Log()[seen:], "lost the lease") {
+			return errors.New("the replica has its lease")
+		}
+		return nil
+	})
 	answers("/readyz", http.StatusOK)
 	answers("/healthz", http.StatusOK)
 
 	database.Resume()
+	clustertest.Eventually(t, writes)
 	replica.Signal(syscall.SIGTERM)
 	answers("/readyz", http.StatusServiceUnavailable)
 	answers("/healthz", http.StatusOK)

@@ -74,19 +74,42 @@ func (s *Server) currentTrial() (*trial, error) {
 	}
 	t := &trial{done: make(chan struct{})}
 	s.ready.newest = t
+	var previous error
+	if last != nil {
+		previous = last.err
+	}
 	go func() {
 		defer s.work.Done()
-		err := s.tryShell()
-		if err != nil && s.draining.Err() == nil {
-			cause, fix := hint.Split(err)
-			s.Logger.Error("not ready", "error", cause, "hint", cmp.Or(fix, "run mitten doctor"))
-		}
+		err := s.judge(previous)
 		s.ready.mu.Lock()
 		defer s.ready.mu.Unlock()
 		t.err, t.ended = err, time.Now()
 		close(t.done)
 	}()
 	return t, nil
+}
+
+// judge tries a shell. A replica without its lease may run no sandbox, which says nothing of its host, so the previous verdict stands.
+func (s *Server) judge(previous error) error {
+	leased := func() bool { return true }
+	if s.Ownership != nil {
+		lease, err := s.Ownership.Lease()
+		if err != nil {
+			return previous
+		}
+		leased = func() bool {
+			now, _ := s.Ownership.Lease() // nil if there is none
+			return now == lease
+		}
+	}
+	err := s.tryShell()
+	if err != nil && !leased() {
+		return previous
+	} else if err != nil && s.draining.Err() == nil {
+		cause, fix := hint.Split(err)
+		s.Logger.Error("not ready", "error", cause, "hint", cmp.Or(fix, "run mitten doctor"))
+	}
+	return err
 }
 
 // tryShell runs a shell under the server's policy, in a sandbox that belongs to no user and leaves nothing behind.
@@ -108,7 +131,7 @@ func (s *Server) tryShell() error {
 	var stdout, stderr strings.Builder
 	process, err := b.Spawn(ctx, box.Command{Args: []string{"bash", "--noprofile", "--norc", "-c", "echo $((6 * 7))"}, Stdout: &stdout, Stderr: &stderr})
 	if err != nil {
-		return hint.With(err, "install bash, and let the policy read and run it")
+		return fmt.Errorf("starting bash: %w", err)
 	}
 	exit, err := process.Wait()
 	if err == nil && (exit.Code != 0 || stdout.String() != "42\n") {
