@@ -34,6 +34,8 @@ func TestFaultsUnderLoad(t *testing.T) {
 			c.suffer(t, chaosFaults[i].name, chaosFaults[i].strike)
 		}
 	}
+	c.eventually(t, "a user was refused another's session", func() bool { return c.turnedAway.Load() > 0 })
+	c.eventually(t, "a session has rested", func() bool { return c.woken.Load() > 0 })
 	t.Run("the evidence", c.judge)
 
 	// This comes last, since it is the one fault that is allowed to lose writes.
@@ -43,12 +45,6 @@ func TestFaultsUnderLoad(t *testing.T) {
 	clustertest.Query(t, c.Database, `UPDATE audit SET body = replace(body, 'ada.work0.1', 'ada.work0.2') WHERE body LIKE '%ada.work0.1%'`)
 	if out, err := c.Command(t, "audit", "verify").CombinedOutput(); err == nil {
 		t.Errorf("a changed audit trail verifies: %s", out)
-	}
-	if c.turnedAway.Load() == 0 {
-		t.Error("no user was refused another's session")
-	}
-	if c.woken.Load() == 0 {
-		t.Error("no session rested and woke")
 	}
 	c.report()
 }
@@ -121,6 +117,9 @@ func (c *chaos) suffer(t *testing.T, name string, strike chaosStrike) {
 		strike(c, t, victim, release)
 		c.awaitService(t)
 		c.eventually(t, "the call that was under way has an outcome", ended)
+		for range 5 { // so that the next fault has fresh writes to lose
+			c.awaitWrites(t, c.busy())
+		}
 	})
 	if !survived {
 		t.FailNow()

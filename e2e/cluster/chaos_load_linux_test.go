@@ -88,7 +88,7 @@ func (s *chaosSession) work(ctx context.Context) {
 		} else if sandbox != beating && s.startHeartbeat(ctx) {
 			beating = sandbox
 		}
-		time.Sleep(time.Duration(s.roll(150)) * time.Millisecond)
+		time.Sleep(time.Duration(s.roll(50)) * time.Millisecond)
 	}
 }
 
