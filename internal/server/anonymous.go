@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"io"
@@ -46,10 +47,11 @@ type anonymous struct {
 	seed     maphash.Seed
 	limiters [numKinds * perKind]*rate.Limiter
 	lookups  chan struct{}
+	outage   rate.Sometimes
 }
 
 func newAnonymous() *anonymous {
-	st := &anonymous{seed: maphash.MakeSeed(), lookups: make(chan struct{}, maxLookups)}
+	st := &anonymous{seed: maphash.MakeSeed(), lookups: make(chan struct{}, maxLookups), outage: rate.Sometimes{Interval: time.Second}}
 	for i := range st.limiters {
 		st.limiters[i] = rate.NewLimiter(anonymousRate, 2*anonymousRate)
 	}
@@ -119,14 +121,19 @@ func (s *Server) verifyID(ctx context.Context, id string) (store.Token, error) {
 }
 
 // lookUp runs a query that anyone can cause.
-func lookUp[T any](ctx context.Context, s *Server, find func() (T, error)) (none T, _ error) {
+func lookUp[T any](ctx context.Context, s *Server, find func() (T, error)) (found T, err error) {
 	select {
 	case s.anonymous.lookups <- struct{}{}:
 		defer func() { <-s.anonymous.lookups }()
-		return find()
+		if found, err = find(); !errors.Is(err, store.ErrUnavailable) {
+			return found, err
+		}
 	case <-time.After(lookupWait):
-		return none, fmt.Errorf("%w: it has kept other requests waiting for %v", store.ErrUnavailable, lookupWait)
+		err = fmt.Errorf("it has kept other requests waiting for %v", lookupWait)
 	case <-ctx.Done():
-		return none, ctx.Err()
+		return found, ctx.Err()
 	}
+	// The cause may name the database's host and user.
+	s.anonymous.outage.Do(func() { s.Logger.Error("refusing requests without the database", "error", err) })
+	return found, connect.NewError(connect.CodeUnavailable, fmt.Errorf("%w, so nothing has run: try again shortly; the server's log has the cause", store.ErrUnavailable))
 }

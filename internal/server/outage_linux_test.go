@@ -2,7 +2,9 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -14,10 +16,10 @@ import (
 	"github.com/mitten/mitten/internal/store/sqlite"
 )
 
-// failingStore refuses audit records, or removals of sessions, while it is told to.
+// failingStore refuses some of its work while it is told to.
 type failingStore struct {
 	store.Store
-	noRecords, noRemovals atomic.Bool
+	noRecords, noRemovals, noTokens atomic.Bool
 }
 
 func (f *failingStore) WriteChain(ctx context.Context, write func(store.Chain) error) error {
@@ -32,6 +34,13 @@ func (f *failingStore) RemoveSession(ctx context.Context, id string) error {
 		return store.ErrUnavailable
 	}
 	return f.Store.RemoveSession(ctx, id)
+}
+
+func (f *failingStore) TokenByHash(ctx context.Context, hash string) (store.Token, error) {
+	if f.noTokens.Load() {
+		return store.Token{}, fmt.Errorf("%w: no answer from db.example.com", store.ErrUnavailable)
+	}
+	return f.Store.TokenByHash(ctx, hash)
 }
 
 func TestAnOutageInTheMiddleOfARequest(t *testing.T) {
@@ -51,6 +60,13 @@ func TestAnOutageInTheMiddleOfARequest(t *testing.T) {
 	if log := string(must(os.ReadFile(session.Workspace + "/log"))); log != "once\n" {
 		t.Errorf("the repeated call wrote %q", log)
 	}
+
+	db.noTokens.Store(true)
+	err := errorOf(c.CallTool(t.Context(), call))
+	if wantStatus(t, err, connect.CodeUnavailable, "the database is unavailable"); strings.Contains(err.Error(), "db.example.com") {
+		t.Errorf("a client that has not been checked is told: %v", err)
+	}
+	db.noTokens.Store(false)
 
 	db.noRemovals.Store(true)
 	wantStatus(t, errorOf(c.CloseSession(t.Context(), &api.CloseSessionRequest{Session: session.Id})), connect.CodeUnavailable, "")
