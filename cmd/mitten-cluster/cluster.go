@@ -20,6 +20,8 @@ import (
 // databaseStart is how long a replica waits for a database that may be starting too.
 const databaseStart = 30 * time.Second
 
+var errNoCluster = hint.With(errors.New("the config names no cluster"), "name the replicas' config with --config FILE")
+
 func openStore(ctx context.Context, c *config.Config, state string, replica bool) (store.Store, error) {
 	o, patience := postgres.Options{URL: c.Cluster.Database, Folder: state}, time.Now()
 	if replica {

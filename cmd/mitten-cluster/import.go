@@ -45,7 +45,7 @@ After an interruption, run it again. The exit code is 1 if anything is left out.
 		if err != nil {
 			return err
 		} else if c.Cluster == nil {
-			return hint.With(errors.New("the config has no cluster:"), "name the replicas' config with --config FILE")
+			return errNoCluster
 		}
 		// The first signal lets it remove its copy of state.db, and a second ends it at once.
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)

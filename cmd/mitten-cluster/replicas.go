@@ -28,7 +28,7 @@ func replicasCommand() *cobra.Command {
 		if err != nil {
 			return err
 		} else if c.Cluster == nil {
-			return hint.With(errors.New("the config has no cluster:"), "name the replicas' config with --config FILE")
+			return errNoCluster
 		}
 		db, err := postgres.Open(ctx, postgres.Options{URL: c.Cluster.Database, Folder: state})
 		if err != nil {

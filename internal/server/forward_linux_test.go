@@ -93,7 +93,7 @@ func TestAForwardedRequestCountsOnceAgainstTheRate(t *testing.T) {
 		for range 200 {
 			w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
 			request.Header.Set("Authorization", "Bearer "+secret)
-			f.servePeer(w, request, relay.Hop{Counted: counted})
+			_ = f.servePeer(w, request, relay.Hop{Counted: counted})
 			refused = refused || w.Code == http.StatusTooManyRequests
 		}
 		if refused == counted {

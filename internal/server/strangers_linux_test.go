@@ -41,7 +41,7 @@ func (p nearPeers) Forward(w http.ResponseWriter, r *http.Request, _ string, hop
 	sent.Header = r.Header
 	must(io.ReadFull(sent.Body, make([]byte, 4)))
 	reply := httptest.NewRecorder()
-	p.owner.servePeer(reply, sent, hop)
+	_ = p.owner.servePeer(reply, sent, hop)
 	for name, values := range reply.Header() {
 		w.Header()[name] = values
 	}

@@ -118,7 +118,7 @@ func tail(log string) []byte {
 }
 
 // lifeline is the pipe whose closing, at the end of the test binary, has the scratch folder removed.
-var lifeline *os.File
+var lifeline *os.File //nolint:unused // a file that nothing refers to is closed
 
 // scratch is a folder that goes when the test binary ends, however it does.
 // It is not under /tmp, which a sandbox replaces with its own.
