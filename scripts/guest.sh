@@ -44,7 +44,7 @@ make_disk() {
 
 # run_guest [SETUP [PATTERN]] leaves the guest's output in $work/guest.
 run_guest() {
-	local kernel folder name files=$work/guest/files limit=15m
+	local kernel folder name files=$work/guest/files limit=25m
 	[[ -z ${2-} ]] || limit=60m
 	kernel=$(guest_kernel) || return
 	folder=$cache/guest-$({ echo "${guest_packages[*]}" && declare -f build_guest; } | sha256sum | cut -c-12)
