@@ -151,6 +151,7 @@ func (c *chaos) forget(t *testing.T, victim *clustertest.Replica, release func()
 		if lost := strings.Contains(owned, s.id); told != lost {
 			t.Errorf("%s lost its volume: %v, but its notices were %q", s, lost, slices.Compact(s.notices))
 		} else if lost {
+			c.forgiven += len(s.acked)
 			s.acked = nil
 		}
 		s.mu.Unlock()

@@ -61,6 +61,8 @@ type chaos struct {
 	sessions []*chaosSession
 	load     context.Context
 	workers  sync.WaitGroup
+	// forgiven counts the acknowledged writes of sessions from before they lost their volume.
+	forgiven int
 
 	answered                    [3]atomic.Int64 // calls that succeeded, by the replica that was asked
 	failures, turnedAway, woken atomic.Int64
@@ -212,7 +214,7 @@ func (c *chaos) eventually(t *testing.T, what string, holds func() bool) {
 }
 
 func (c *chaos) report() {
-	acked, sandboxes := 0, map[string]bool{}
+	acked, sandboxes := c.forgiven, map[string]bool{}
 	for _, s := range c.sessions {
 		s.mu.Lock()
 		acked += len(s.acked)
