@@ -5,7 +5,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,34 +23,6 @@ func runsc(t *testing.T) string {
 	return path
 }
 
-// kernelCode tells the kernels apart: only gVisor mounts its root by 9p.
-const kernelCode = `def act() -> dict:
-    """Name the kernel."""
-    return {"kernel": "gVisor" if " / 9p " in open("/proc/mounts").read() else "host"}
-`
-
-// offerKernelTools writes a custom tool, a Python tool and an MCP server, each with this key, and returns their config.
-func (h *mcpHost) offerKernelTools(key string) string {
-	h.write(h.home+"/code/acts.py", kernelCode)
-	h.write(h.home+"/code/main.py", lastingServer)
-	h.write(h.home+"/tools/kernel/acts.py", kernelCode)
-	h.write(h.home+"/tools/kernel/tool.yaml", `{name: kernel, description: Name the kernel.,
-  run: [/usr/bin/python3, -c, "import acts, json; print(json.dumps(acts.act()))"], `+key+"}")
-	return strings.ReplaceAll(`tools_dir: ./tools
-tools: [{name: act, use: "acts:act", path: ./code, python: /usr/bin/python3, KEY}]
-mcp_servers: {s: {command: /usr/bin/python3, args: [main.py], cwd: ./code, KEY}}
-`, "KEY", key)
-}
-
-func (a *mcpAgent) wantKernel(kernel string, tools ...string) {
-	a.Helper()
-	for _, name := range tools {
-		if reply := a.call(name, nil); !strings.Contains(reply.whole, `"kernel":"`+kernel+`"`) {
-			a.Errorf("%s should run on %s: %s", name, kernel, reply.whole)
-		}
-	}
-}
-
 func TestEveryKindOfToolWorksUnderGVisor(t *testing.T) {
 	runtimes := []string{runsc(t)}
 	if system, err := exec.LookPath("runsc"); err == nil && system != runtimes[0] && os.Geteuid() == 0 {
@@ -59,69 +30,10 @@ func TestEveryKindOfToolWorksUnderGVisor(t *testing.T) {
 	}
 	for _, path := range runtimes {
 		version, _ := exec.Command(path, "--version").Output()
-		t.Run(strings.Fields(string(version))[2], func(t *testing.T) { useEveryTool(t, path) })
+		t.Run(strings.Fields(string(version))[2], func(t *testing.T) {
+			useEveryTool(t, fmt.Sprintf("isolation: gvisor\ngvisor: {path: %q}\n", path), "gVisor", "runsc-sandbox", nil)
+		})
 	}
-}
-
-func useEveryTool(t *testing.T, runtime string) {
-	h := newNetworkHost(t, "curl")
-	h.env = append(h.env, "PATH=/usr/bin:/bin")
-	h.write(h.workspace+"/.env", "KEY=canary")
-	own, other := h.serve("svc.test", http.HandlerFunc(greet)), h.serve("other.test", http.HandlerFunc(greet))
-	flags := h.configure(true)
-	config, err := os.ReadFile(flags[1])
-	h.check(err)
-	h.write(flags[1], fmt.Sprintf("%sisolation: gvisor\ngvisor: {path: %q}\n%s", config, runtime, h.offerKernelTools("")))
-	a := h.connectAs("", nil, flags...)
-	want := func(name string, args map[string]any, text string) {
-		t.Helper()
-		if reply := a.call(name, args); !strings.Contains(reply.whole, text) {
-			t.Errorf("%s %v lacks %q: %s", name, args, text, reply.whole)
-		}
-	}
-	type args = map[string]any
-
-	want("fs_write_file", args{"path": "new/acts.py", "content": kernelCode + "# draft"}, `"success":true`)
-	want("fs_str_replace", args{"path": "new/acts.py", "old_str": "draft", "new_str": "final"}, `"replacements":1`)
-	want("fs_read_file", args{"path": "new/acts.py"}, "# final")
-	want("fs_grep", args{"pattern": "# final"}, "new/acts.py")
-	want("fs_glob", args{"pattern": "**/*.py"}, "new/acts.py")
-	want("fs_list_dir", nil, "sum_test.go")
-	want("fs_read_file", args{"path": ".env"}, `"code":"denied"`)
-	want("fs_write_file", args{"path": ".git/config", "content": "[core]\nfsmonitor = x\n"}, `"code":"denied"`)
-	if saved, _ := os.ReadFile(h.workspace + "/new/acts.py"); !strings.HasSuffix(string(saved), "# final") {
-		t.Errorf("the host has %q", saved)
-	}
-	want("git_commit", args{"message": "Add acts", "paths": []string{"new"}}, "Add acts")
-	want("repl_run", args{"language": "python", "code": "from new.acts import act"}, `"state_kept":true`)
-	want("repl_run", args{"language": "python", "code": "act()"}, "gVisor")
-	a.wantKernel("gVisor", "kernel", "act", "s_act")
-
-	for _, server := range []*networkServer{own, other} {
-		got, seen := a.succeeds(`curl -fsS -H "Authorization: Bearer $API_TOKEN" `+server.url), server.received()
-		if got != "hello" || len(seen) != 1 || (seen[0] == h.token) != (server == own) {
-			t.Errorf("%s said %q, and received %q", server.url, got, seen)
-		}
-	}
-	want("system_shell", args{"command": "curl -s https://unlisted.test"}, "--net unlisted.test")
-
-	server := a.process("process_start", args{"command": "trap '' TERM; " + fileServer, "publish": []int{8000}})
-	a.process("process_output", args{"id": server.ID, "wait_seconds": 60})
-	h.wantServed(server.Ports["8000"])
-	if left := a.process("system_shell", args{"command": "setsid sleep 987 &"}).Left; len(left) != 1 {
-		t.Errorf("left running: %v", left)
-	}
-
-	processes := a.descendants()
-	if !strings.Contains(fmt.Sprint(processes), "runsc-sandbox") {
-		t.Fatalf("control: no runtime among %v", processes)
-	}
-	h.check(a.server.Process.Kill())
-	_ = a.wait() // a signal is an error
-	for pid, command := range processes {
-		h.eventually(command+" has ended", func() bool { return commandLine(pid) == "" && !h.hasMounts(pid) })
-	}
-	h.wantUnpublished(server.Ports["8000"])
 }
 
 func TestAServerKeepsUsersApartUnderGVisor(t *testing.T) {
