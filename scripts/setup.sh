@@ -135,23 +135,28 @@ install_agents() {
 	export MITTEN_TEST_AGENTS=$folder
 }
 
+# unpack_from_trixie FOLDER PACKAGE VERSION unpacks one of Debian 13's packages, without what it depends on.
+unpack_from_trixie() (
+	echo "== unpacking $2 in $1"
+	rm -rf "$1.new" && mkdir -p "$1.new/lists/partial" && cd "$1.new" || exit
+	trap 'rm -rf "$1.new"' EXIT
+	# shellcheck disable=SC2016
+	mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p) || exit
+	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >sources.list
+	apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$PWD/lists"
+		-o "Dir::Cache=$PWD" -o Acquire::Languages=none)
+	"${apt[@]}" update && "${apt[@]}" download "$2=$3*" && dpkg-deb -x "$2"_*.deb files && mv files "$1"
+)
+
 # Under Debian 12's runsc, that release's own ls and stat fail. So most tests use
 # Debian 13's, which is one static program: it is unpacked here, and not installed.
 install_runsc() {
-	local folder=$cache/runsc-$runsc_version mirror
+	local folder=$cache/runsc-$runsc_version
 	if [[ ! -x $folder/usr/bin/runsc ]] && command -v apt-get >/dev/null; then
 		(
 			flock 9
 			[[ ! -x $folder/usr/bin/runsc ]] || exit 0
-			echo "== unpacking runsc in $folder"
-			rm -rf "$folder.new" && mkdir -p "$folder.new/lists/partial" && cd "$folder.new"
-			# shellcheck disable=SC2016
-			mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p) || exit 0
-			echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >sources.list
-			apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$PWD/lists"
-				-o "Dir::Cache=$PWD" -o Acquire::Languages=none)
-			"${apt[@]}" update && "${apt[@]}" download "runsc=$runsc_version*" && dpkg-deb -x runsc_*.deb files && mv files "$folder"
-			rm -rf "$folder.new"
+			unpack_from_trixie "$folder" runsc "$runsc_version" || true
 		) 9>"$cache/runsc.lock"
 	fi
 	[[ ! -x $folder/usr/bin/runsc ]] || export MITTEN_TEST_RUNSC=$folder/usr/bin/runsc
