@@ -154,9 +154,14 @@ func TestLocations(t *testing.T) {
 		t.Fatal(err)
 	}
 	program, _ := os.Executable()
-	want := []string{c.Path, DefaultPath(), program, extra, "/usr/local/bin/runsc", "/usr/bin/runsc",
+	c.GVisor.Path = "/absent/runsc"
+	want := []string{c.Path, DefaultPath(), program, extra, "/absent/runsc", "/absent/gvisor-bin",
 		"/home/me/.docker/config.json", "/home/me/.config/containers/auth.json", "/home/me/.docker/bin"}
 	if got := Protected(new(hostfs.Reader), c); !slices.Equal(got, want) {
 		t.Errorf("protects %q, want %q", got, want)
+	}
+	c.GVisor.Path = ""
+	if got := Protected(new(hostfs.Reader), c); !slices.Contains(got, "/usr/local/bin/runsc") || !slices.Contains(got, "/usr/bin/runsc") {
+		t.Errorf("protects %q, and not the usual places of runsc", got)
 	}
 }

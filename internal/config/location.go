@@ -34,7 +34,7 @@ func OtherState(state string) []string {
 // it is absent or unused: the next run may read it.
 func Protected(host *hostfs.Reader, c *Config) []string {
 	program, _ := os.Executable()
-	paths := union([]string{c.Path, DefaultPath(), program}, slices.Concat(c.PolicyFiles, guardrail.Files(host, c.Guardrail), box.GVisor(c.GVisor).Places()))
+	paths := union([]string{c.Path, DefaultPath(), program}, slices.Concat(c.PolicyFiles, guardrail.Files(host, c.Guardrail)))
 	// A file that came through a pipe, as with --policy <(…), has no place to protect.
 	paths = slices.DeleteFunc(paths, func(path string) bool {
 		info, err := os.Stat(path)
@@ -43,5 +43,5 @@ func Protected(host *hostfs.Reader, c *Config) []string {
 	// A glob is left out: it may cover a workspace, and its images have no more rights than the session that names one.
 	named := slices.DeleteFunc(slices.Clone(c.Serve.Images), func(glob string) bool { return strings.ContainsAny(glob, `*?[{\`) })
 	logins, helpers := hostfs.RegistryLogins()
-	return union(paths, slices.Concat(grant.ImageFiles(append(named, c.Image)...), logins, []string{helpers}))
+	return union(paths, slices.Concat(box.GVisor(c.GVisor).Places(host), grant.ImageFiles(append(named, c.Image)...), logins, []string{helpers}))
 }

@@ -30,6 +30,8 @@ import (
 type installed struct {
 	path  string
 	flags []string
+	// sidecars mount the programs that it comes with.
+	sidecars []wire.Mount
 	// opensEach says that it can open a file on the host for each open inside.
 	opensEach bool
 }
@@ -44,18 +46,21 @@ func (r Runtime) find(ctx context.Context, planned *plan.Plan) (*installed, erro
 	if program == "" {
 		return nil, hint.With(errors.New("gVisor is not installed: there is no "+strings.Join(usualPlaces, " or ")), install)
 	}
-	file, writable, err := planned.Locate(program)
-	if err == nil && writable {
-		return nil, hint.With(fmt.Errorf("a sandbox may write the gVisor runtime %s", program), "move it out of the workspace and write_paths")
-	}
+	file, err := locate(planned, program)
 	if err == nil {
 		err = checkStatic(file)
+	}
+	var beside []wire.Mount
+	if err == nil {
+		beside, err = sidecars(planned, file)
 	}
 	var known string
 	if err == nil {
 		known, err = ask(ctx, file, "flags")
 	}
-	if err != nil {
+	if _, explained := errors.AsType[*hint.Error](err); explained {
+		return nil, err
+	} else if err != nil {
 		return nil, hint.With(fmt.Errorf("cannot use %s as the gVisor runtime: %w", program, err), install)
 	}
 	flags := slices.Concat(r.Flags, fixedFlags)
@@ -64,7 +69,7 @@ func (r Runtime) find(ctx context.Context, planned *plan.Plan) (*installed, erro
 	}
 	// Otherwise the runtime keeps a file open for writing, and a later call's open never reaches the broker.
 	// It refuses the option on an overlay.
-	found := &installed{path: file, flags: flags, opensEach: knowsOption(file) && !planned.WritesOverlay()}
+	found := &installed{path: file, flags: flags, sidecars: beside, opensEach: mentions(file, noSharing) && !planned.WritesOverlay()}
 	if found.opensEach {
 		found.flags = slices.DeleteFunc(flags, func(flag string) bool { return flag == noCache })
 	}
@@ -74,17 +79,18 @@ func (r Runtime) find(ctx context.Context, planned *plan.Plan) (*installed, erro
 // noSharing is a mount option. A runtime refuses to start with one that it lacks, and has no way to list them.
 const noSharing = "disable_file_handle_sharing"
 
-func knowsOption(file string) bool {
-	answer, _ := remembered(file, noSharing, func() (string, error) {
+// mentions reports whether a program holds a text.
+func mentions(file, text string) bool {
+	answer, _ := remembered(file, text, func() (string, error) {
 		program, err := os.Open(file)
 		if err != nil {
 			return "", err
 		}
 		defer program.Close()
 		piece := make([]byte, 1<<20)
-		for at := int64(0); err == nil; at += int64(len(piece) - len(noSharing)) {
+		for at := int64(0); err == nil; at += int64(len(piece) - len(text)) {
 			var n int
-			if n, err = program.ReadAt(piece, at); bytes.Contains(piece[:n], []byte(noSharing)) {
+			if n, err = program.ReadAt(piece, at); bytes.Contains(piece[:n], []byte(text)) {
 				return "yes", nil
 			}
 		}
@@ -149,7 +155,7 @@ func (i *installed) version(ctx context.Context) string {
 	return line
 }
 
-// programs returns the mounts of the runtime and of PID 1, to go after the
+// programs returns the mounts of the runtime, its sidecars and PID 1, to go after the
 // plan's own. Their targets are as stage expects them.
 func (i *installed) programs() ([]wire.Mount, error) {
 	self, err := os.Readlink("/proc/self/exe")
@@ -159,17 +165,18 @@ func (i *installed) programs() ([]wire.Mount, error) {
 	if err != nil {
 		return nil, hint.With(fmt.Errorf("cannot find this program's own file, which gVisor must load: %w", err), "if it was replaced, start it again")
 	}
-	return []wire.Mount{
+	return append([]wire.Mount{
 		{Kind: wire.Bind, Source: i.path, Target: runtimeAt, Own: true},
 		{Kind: wire.Bind, Source: self, Target: stageRoot + initProgram, Own: true},
-	}, nil
+	}, i.sidecars...), nil
 }
 
 // stage returns the set-up of the namespaces around the runtime. The plan's
 // mounts must end with those from programs.
 func (i *installed) stage(planned *plan.Plan) *wire.Setup {
 	c := planned.Setup
-	own, programs := c.Mounts[:len(c.Mounts)-2], c.Mounts[len(c.Mounts)-2:]
+	first := len(c.Mounts) - 2 - len(i.sidecars)
+	own, programs := c.Mounts[:first], c.Mounts[first:]
 	volumes := append(planned.Volumes(), plan.Volume{Path: initDir})
 
 	mounts := []wire.Mount{{Kind: wire.Scaffold, Target: stageRoot, Own: true, Plain: true}}

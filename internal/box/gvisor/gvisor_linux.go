@@ -98,7 +98,8 @@ func (i *instance) start(ctx context.Context, spec backend.Spec, runtime Runtime
 		Guest: &wire.Guest{Listen: slices.Collect(maps.Keys(listed)), Processes: uint64(p.Limits.Processes)},
 	}
 	if err := step(&wire.Message{Op: wire.OpSetup, Setup: &setup}); err != nil {
-		return hint.With(fmt.Errorf("gVisor did not start: %w", err), "check gvisor.path and gvisor.flags; --platform=ptrace asks least of the host")
+		err = hint.With(fmt.Errorf("gVisor did not start: %w", err), "check gvisor.path and gvisor.flags; --platform=ptrace asks least of the host")
+		return explainFailure(i.runtime.path, err)
 	}
 	return i.tryGuard()
 }

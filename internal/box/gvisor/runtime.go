@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // Runtime says which runsc to run, and how.
@@ -53,12 +55,29 @@ func (r Runtime) Check() (key string, err error) {
 	return "", nil
 }
 
-// Places lists where the runtime may be taken from, and so what no sandbox may write.
-func (r Runtime) Places() []string {
+// sidecarFolder holds the programs that a runtime starts, its kernel among them.
+const sidecarFolder = "gvisor-bin"
+
+// sidecarsBeside takes the runtime's real path, since that is where it looks.
+func sidecarsBeside(runtime string) string {
+	return filepath.Join(filepath.Dir(runtime), sidecarFolder)
+}
+
+// Places lists where the runtime and its sidecars may be taken from, and so what no sandbox may write.
+// A folder that is absent is among them, since the next start would use it.
+func (r Runtime) Places(host *hostfs.Reader) (places []string) {
+	runtimes := usualPlaces
 	if r.Path != "" {
-		return []string{r.Path}
+		runtimes = []string{r.Path}
 	}
-	return slices.Clone(usualPlaces)
+	for _, runtime := range runtimes {
+		folder := sidecarsBeside(hostfs.Real(runtime))
+		places = append(places, runtime, folder)
+		for _, entry := range host.ReadDir(folder) { // any may be a link that leads out of it
+			places = append(places, filepath.Join(folder, entry.Name()))
+		}
+	}
+	return places
 }
 
 // program returns the runtime's path as it is configured or found, or "".
