@@ -25,26 +25,35 @@ const listening = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FL
 // PID 1's other threads stay outside both, confined by the mounts and the first filter. Before Linux 7.0
 // each would get a Landlock domain of its own, from which it could not read the commands' calls.
 func (s *server) confineCommands(network, writes int) error {
-	abi, err := LandlockABI()
+	ruleset, handled, err := newRuleset(s.setup.CommandRules())
 	if err != nil {
-		return fmt.Errorf("find Landlock: %w", err)
-	}
-	handled := handledBy(abi).HandledAccessFS
-	ruleset, err := landlock.LandlockCreateRuleset(&landlock.RulesetAttr{HandledAccessFS: handled}, 0)
-	if err != nil {
-		return fmt.Errorf("apply Landlock: %w", err)
+		return err
 	}
 	defer unix.Close(ruleset)
-	for _, rule := range s.setup.CommandRules() {
-		if err := addRule(ruleset, rule, handled); err != nil {
-			return fmt.Errorf("apply Landlock: %s: %w", rule.Path, err)
-		}
-	}
 	listener, err := restrictThread(ruleset, seccomp.Brokered(handled&landlock.AccessFSTruncate == 0))
 	if err != nil {
 		return err
 	}
 	return s.startBroker(listener, network, writes)
+}
+
+// newRuleset returns a Landlock ruleset that allows only what rules do, and the rights that it covers.
+func newRuleset(rules []wire.Rule) (ruleset int, handled uint64, err error) {
+	abi, err := LandlockABI()
+	if err != nil {
+		return -1, 0, fmt.Errorf("find Landlock: %w", err)
+	}
+	handled = handledBy(abi).HandledAccessFS
+	if ruleset, err = landlock.LandlockCreateRuleset(&landlock.RulesetAttr{HandledAccessFS: handled}, 0); err != nil {
+		return -1, 0, fmt.Errorf("apply Landlock: %w", err)
+	}
+	for _, rule := range rules {
+		if err := addRule(ruleset, rule, handled); err != nil {
+			_ = unix.Close(ruleset)
+			return -1, 0, fmt.Errorf("apply Landlock: %s: %w", rule.Path, err)
+		}
+	}
+	return ruleset, handled, nil
 }
 
 // restrictThread confines the calling thread alone, and returns its filter's listener.

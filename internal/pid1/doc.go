@@ -16,4 +16,8 @@ const (
 	StageName = "mitten-stage"
 	// GuestName is PID 1 on that runtime's kernel: guest_linux.go.
 	GuestName = "mitten-guest"
+	// MachineName is a virtual machine's init, by its path in the initramfs: machine_linux.go.
+	MachineName = "/mitten-machine"
+	// MachineGuestName is the sandbox's PID 1 in that machine: machine_guest_linux.go.
+	MachineGuestName = "mitten-machine-guest"
 )

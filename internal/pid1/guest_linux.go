@@ -36,23 +36,32 @@ func runGuest() error {
 	if err != nil {
 		return err
 	}
-	s := newServer(conn, request.Setup)
-	s.cgroups.Processes = request.Setup.Guest.Processes
-	g := &guest{server: s, mux: mux.New(mux.Guest, conn.Send, 1<<20)}
-	s.guest, s.table.Guest = g, true
-	return s.run(request, []step{
+	g := newGuest(conn, request.Setup)
+	return g.run(request, append([]step{
 		{"bring up the network", g.openNetwork},
-		{"open /proc", s.open},
+		{"open /proc", g.open},
 		{"close /dev to new files", closeDev},
 		{"step aside from commands", stepAside},
+	}, g.lockDown()...))
+}
+
+func newGuest(conn *wire.Conn, c *wire.Setup) *guest {
+	g := &guest{server: newServer(conn, c), mux: mux.New(mux.Guest, conn.Send, 1<<20)}
+	g.guest, g.table.Guest, g.cgroups.Processes = g, true, c.Guest.Processes
+	return g
+}
+
+// lockDown returns the last steps of every guest's set-up.
+func (g *guest) lockDown() []step {
+	return []step{
 		{"become non-dumpable", func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }},
 		{"drop capabilities", g.dropPrivileges},
 		{"apply seccomp", func() error {
-			_, err := installFilter(seccomp.Sandbox(seccomp.Options{Barred: s.setup.Barred(), Image: s.setup.Image != nil}), unix.SECCOMP_FILTER_FLAG_TSYNC)
+			_, err := installFilter(seccomp.Sandbox(seccomp.Options{Barred: g.setup.Barred(), Image: g.setup.Image != nil}), unix.SECCOMP_FILTER_FLAG_TSYNC)
 			return err
 		}},
 		{"ignore signals", ignoreSignals},
-	})
+	}
 }
 
 // dropPrivileges leaves an image's root its rights over files. With those over users and signals, it could reach PID 1.

@@ -52,7 +52,9 @@ func entryPoint() func() error {
 	case os.Getpid() != 1:
 		return nil
 	}
-	return map[string]func() error{Name: runNamespaces, StageName: runStage, GuestName: runGuest}[os.Args[0]]
+	return map[string]func() error{
+		Name: runNamespaces, StageName: runStage, GuestName: runGuest, MachineName: runMachine, MachineGuestName: runMachineGuest,
+	}[os.Args[0]]
 }
 
 // receiveSetup returns the first message on the supervisor's socket.

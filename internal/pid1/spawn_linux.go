@@ -27,6 +27,7 @@ type command struct {
 	streams   [3]int
 	terminal  int // its descriptor, or -1
 	account   *account
+	helper    *helper
 }
 
 // spawn starts a command and replies. The reply goes out under the lock, so it
@@ -68,6 +69,16 @@ func (s *server) spawn(m *wire.Message) {
 		}
 	}
 
+	if h := m.Spawn.Helper; h != nil {
+		ruleset, _, err := newRuleset(h.Rules)
+		if err != nil {
+			reply.Failure = failure(err)
+			return
+		}
+		defer unix.Close(ruleset)
+		c.helper = &helper{ruleset: ruleset, fds: passed[:h.FDs], servesFiles: h.ServesFiles}
+	}
+
 	program, err := lookPath(c)
 	if err == nil {
 		reply.PID, err = s.start(c, program)
@@ -96,7 +107,7 @@ func (s *server) start(c command, program string) (int, error) {
 	for _, fd := range s.join {
 		script.Call("join a cgroup", unix.SYS_WRITE, fd, "0", 1)
 	}
-	if s.guest != nil {
+	if s.guest != nil && s.setup.Guest.Machine == nil {
 		script.Call("leave PID 1's user", unix.SYS_SETRESUID, 0, 0, 0)
 	}
 	script.Call("start a session", unix.SYS_SETSID)
@@ -111,6 +122,9 @@ func (s *server) start(c command, program string) (int, error) {
 	}
 	script.Call(wire.StepChdir, unix.SYS_CHDIR, c.dir)
 	resource, mark := s.table.Marking(c.id)
+	if c.helper != nil {
+		mark = 0
+	}
 	limit("the mark", resource, exactly(mark))
 	// A core dump could start the host's crash handler. A limit of 1 stops that too, where it may be set.
 	limit("core dumps", unix.RLIMIT_CORE, exactly(coreLimit()))
@@ -132,6 +146,9 @@ func (s *server) start(c command, program string) (int, error) {
 	}
 	if image := s.setup.Image; image != nil && !image.Users {
 		filter("fake the users", seccomp.FakeUsers())
+	}
+	if c.helper != nil {
+		c.helper.prepare(&script)
 	}
 	script.Exec(program, c.args, c.env)
 

@@ -3,13 +3,12 @@
 package gvisor
 
 import (
-	"fmt"
-	"net/netip"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/backend"
+	"github.com/mitten/mitten/internal/box/stream"
 	"github.com/mitten/mitten/policy"
 )
 
@@ -36,13 +35,7 @@ func refusals(p policy.Policy) (gaps []backend.Check) {
 			}
 		}
 	}
-	for _, d := range p.Network.Allow {
-		if _, err := netip.ParsePrefix(d.Host); err == nil {
-			add("network", fmt.Sprintf("the address range %v: it listens for each address and port", d), "list the addresses")
-		} else if d.Port == policy.AnyPort {
-			add("network", fmt.Sprintf("any port in %v: it listens for each address and port", d), "name the ports, as in "+policy.Destination{Host: d.Host, Port: 8080}.String())
-		}
-	}
+	stream.Unreachable(p.Network, func(detail, fix string) { add("network", detail, fix) })
 	return gaps
 }
 
@@ -65,39 +58,4 @@ var differences = []backend.Check{
 	backend.Weaker("devices", "/dev, /proc and /sys are gVisor's own", ""),
 	backend.Weaker("modes", "chmod and touch on a read-only file may report success, although they change nothing", ""),
 	backend.Weaker("user", "commands see themselves as user 0, with no capabilities", ""),
-}
-
-// ports returns the ports on which a name that the policy allows may be reached.
-// Not every name is allowed on all of them.
-func ports(n policy.Network) []uint16 {
-	ports := []uint16{80, 443}
-	for _, d := range n.Allow {
-		if d.Port > 0 && !slices.Contains(ports, uint16(d.Port)) {
-			ports = append(ports, uint16(d.Port))
-		}
-	}
-	return ports
-}
-
-// literals returns the places that the policy lists by address, each with the host that it stands for.
-func literals(n policy.Network) map[netip.AddrPort]string {
-	places := map[netip.AddrPort]string{}
-	for _, d := range n.Allow {
-		addr, err := netip.ParseAddr(d.Host)
-		addrs, ports := []netip.Addr{addr.Unmap()}, []uint16{uint16(d.Port)}
-		if d.Host == "localhost" {
-			addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
-		} else if err != nil {
-			continue
-		}
-		if d.Port == policy.WebPorts {
-			ports = []uint16{80, 443}
-		}
-		for _, addr := range addrs {
-			for _, port := range ports {
-				places[netip.AddrPortFrom(addr, port)] = d.Host
-			}
-		}
-	}
-	return places
 }

@@ -83,8 +83,8 @@ func (i *instance) start(ctx context.Context, spec backend.Spec, runtime Runtime
 	if err := i.attachStage(); err != nil {
 		return err
 	}
-	listed := literals(p.Network)
-	i.guest.Connect(intercept.NewPortProxy(spec.Gateway, spec.Observer, ports(p.Network), listed))
+	listed := stream.Literals(p.Network)
+	i.guest.Connect(intercept.NewPortProxy(spec.Gateway, spec.Observer, stream.Ports(p.Network), listed))
 	if p.Network.Full {
 		i.Planned.Notices = append(i.Planned.Notices, fullNetwork.Detail+"; "+fullNetwork.Fix)
 	}

@@ -16,6 +16,9 @@ const StopTimeout = 5 * time.Second
 
 // A Client makes requests of one PID 1, and trusts nothing that comes back. It is safe for concurrent use.
 type Client struct {
+	// Explain, if set before any use, rewords the cause of an end once the sandbox has been killed.
+	Explain func(cause error) error
+
 	// excuses is odd during one.
 	excuses atomic.Uint64
 
@@ -47,11 +50,14 @@ func NewClient(conn *Conn, kill func(), lastWords func() string) *Client {
 // End kills the sandbox. Only the first cause counts, and it may be nil.
 func (c *Client) End(cause error) {
 	c.ending.Do(func() {
+		c.kill()
+		if cause != nil && c.Explain != nil {
+			cause = c.Explain(cause)
+		}
 		c.cause = ErrGone
 		if cause != nil {
 			c.cause = fmt.Errorf("%w: %w", ErrGone, cause)
 		}
-		c.kill()
 		close(c.done)
 	})
 }

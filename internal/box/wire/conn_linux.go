@@ -31,7 +31,7 @@ const (
 // only one may Receive.
 type Conn struct {
 	file *os.File
-	raw  syscall.RawConn
+	raw  syscall.RawConn // nil for a port
 	send sync.Mutex
 
 	distrusted bool
@@ -51,6 +51,11 @@ func NewConn(fd, maxFDs int) (*Conn, error) {
 	c := &Conn{file: file, raw: raw, maxFDs: maxFDs, control: make([]byte, unix.CmsgSpace(4*fdsPerSend))}
 	c.in = bufio.NewReaderSize((*receiver)(c), bufferSize)
 	return c, nil
+}
+
+// NewPortConn takes over a file that is no socket, and so carries no descriptors.
+func NewPortConn(port *os.File) *Conn {
+	return &Conn{file: port, in: bufio.NewReaderSize(port, 4*bufferSize)}
 }
 
 // Pair returns a Conn, and the other end of its socket for the caller to pass on and close.
@@ -112,6 +117,12 @@ func (c *Conn) Send(m *Message) error {
 }
 
 func (c *Conn) write(data []byte, fds []int) error {
+	if c.raw == nil && len(data) > 0 {
+		_, err := c.file.Write(data)
+		return err
+	} else if c.raw == nil {
+		return nil
+	}
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)

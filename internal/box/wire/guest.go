@@ -52,6 +52,7 @@ type Guest struct {
 	Listen []netip.AddrPort
 	// Processes is a resource limit of each command; zero for none.
 	Processes uint64
+	Machine   *Machine `json:",omitempty"`
 }
 
 // Answer is the supervisor's reply to a query.

@@ -210,6 +210,8 @@ type Spawn struct {
 	Cols    uint16    `json:"cols,omitempty"`
 	// User is one of an image's, as USER or USER:GROUP.
 	User string `json:"user,omitempty"`
+	// Helper is set for QEMU and virtiofsd.
+	Helper *Helper `json:"helper,omitempty"`
 }
 
 // Exit is how a command ended.

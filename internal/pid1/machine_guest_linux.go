@@ -1,0 +1,106 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/wire"
+)
+
+// runMachineGuest is the sandbox's PID 1 in a virtual machine. It serves the port that init gave it as standard input.
+// Nothing here protects the host: these steps keep commands from PID 1, and from most of the guest's kernel.
+func runMachineGuest() error {
+	port, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, socketFD)
+	if err != nil {
+		return err
+	}
+	conn := wire.NewPortConn(pollable(port))
+	request, err := conn.Receive()
+	if err != nil {
+		return err
+	}
+	g := newGuest(conn, request.Setup)
+	g.cgroups.SharesMemory = true
+	return g.run(request, append([]step{
+		{"build the root", func() error { return buildMachineRoot(g.setup) }},
+		{"raise the loopback device", raiseMachineLoopback},
+		{"bring up the network", g.openNetwork},
+		{"open /proc", g.open},
+		{"change user", func() error { return keepingCapabilities(g.setup.Guest.Machine) }},
+	}, g.lockDown()...))
+}
+
+// buildMachineRoot makes one share the root, and puts on it what must come from the other or from this kernel.
+func buildMachineRoot(c *wire.Setup) (err error) {
+	defer unix.Umask(unix.Umask(0))
+	if err := unix.Sethostname([]byte("mitten")); err != nil {
+		return fmt.Errorf("set the host name: %w", err)
+	}
+	b := new(builder)
+	if b.root, err = CopyTree("/" + c.Guest.Machine.Root); err != nil {
+		return err
+	}
+	defer unix.Close(b.root)
+	if err := errors.Join(unix.MoveMount(b.root, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH), unix.Fchdir(b.root)); err != nil {
+		return err
+	}
+	for _, m := range c.Mounts {
+		if m.Kind == wire.Bind {
+			enter(m.Source)
+		}
+		if err := b.add(m); err != nil {
+			return fmt.Errorf("mount %s: %w", m.Target, err)
+		}
+	}
+	defer wire.CloseAll(b.scaffolds)
+	for _, fd := range b.scaffolds {
+		if err := setReadOnly(fd); err != nil {
+			return err
+		}
+	}
+	// An initramfs cannot be pivoted away from.
+	if err := unix.Chroot("."); err != nil {
+		return err
+	}
+	for _, dir := range c.Guest.Machine.Enter {
+		enter(dir)
+	}
+	return nil
+}
+
+// enter has the kernel mount what is a mount on the host. It would wait until a
+// program opens the folder, whose device would then change between two looks.
+func enter(dir string) {
+	if fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
+		_ = unix.Close(fd)
+	}
+}
+
+func raiseMachineLoopback() error {
+	// Let servers inside take any port, as they would in a container.
+	if err := os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0); err != nil {
+		return err
+	}
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	return raiseLoopback(socket)
+}
+
+// keepingCapabilities becomes the commands' user, and keeps what the later steps need.
+func keepingCapabilities(m *wire.Machine) error {
+	const noSetuidFixup = 1 << 2
+	if err := landlock.AllThreadsPrctl(unix.PR_SET_SECUREBITS, noSetuidFixup, 0, 0, 0); err != nil {
+		return err
+	}
+	return errors.Join(syscall.Setresgid(m.GID, m.GID, m.GID), syscall.Setresuid(m.UID, m.UID, m.UID))
+}

@@ -1,0 +1,129 @@
+//go:build amd64 || arm64
+
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/wire"
+)
+
+// runMachine is a virtual machine's init. It does what takes the kernel's own root, and then starts
+// the sandbox's PID 1 in namespaces, where no user is that root. When it returns, the machine stops.
+func runMachine() error {
+	var port *os.File
+	err := runSteps([]step{
+		{"mount the kernel's file systems", mountKernel},
+		{"load modules", loadModules},
+		{"open the port", func() (err error) { port, err = openPort(); return err }},
+	})
+	if err != nil {
+		return err
+	}
+	// The supervisor awaits each reply, so this reads nothing that is meant for the sandbox's PID 1.
+	conn := wire.NewPortConn(port)
+	for m := new(wire.Message); m.Op != wire.OpMount; {
+		if m, err = conn.Receive(); err != nil {
+			return err
+		}
+		if m.Op == wire.OpMount {
+			now := unix.NsecToTimespec(int64(m.Size))
+			err = runSteps([]step{
+				{"set the clock", func() error { return unix.ClockSettime(unix.CLOCK_REALTIME, &now) }},
+				{"mount the cached share", func() error { return mountShare(wire.CachedShare, unix.MS_RDONLY) }},
+				{"mount the live share", func() error { return mountShare(wire.LiveShare, 0) }},
+			})
+		}
+		if err := errors.Join(conn.Send(&wire.Message{ID: m.ID, Op: wire.OpDone, Failure: failure(err)}), err); err != nil {
+			return err
+		}
+	}
+	return superviseGuest(port)
+}
+
+func mountKernel() error {
+	for kind, at := range map[string]string{"proc": "/proc", "sysfs": "/sys", "devtmpfs": "/dev"} {
+		if err := errors.Join(os.MkdirAll(at, 0o755), unix.Mount(kind, at, kind, unix.MS_NOSUID|unix.MS_NOEXEC, "")); err != nil {
+			return fmt.Errorf("%s: %w", at, err)
+		}
+	}
+	return nil
+}
+
+// loadModules loads the initramfs's, which are named in the order to do so.
+func loadModules() error {
+	names, _ := filepath.Glob("/modules/*") // the pattern is well formed
+	for _, name := range names {
+		module, err := os.Open(name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(unix.FinitModule(int(module.Fd()), "", 0), module.Close(), os.Remove(name)); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	// No command can then make the kernel look for another.
+	return os.WriteFile("/proc/sys/kernel/modules_disabled", []byte("1"), 0)
+}
+
+// openPort waits for the port to appear, and for the host's end, without which a read finds the end of the file.
+// The supervisor has the deadline.
+func openPort() (*os.File, error) {
+	for ; ; time.Sleep(2 * time.Millisecond) {
+		names, _ := filepath.Glob("/sys/class/virtio-ports/*/name") // the pattern is well formed
+		for _, name := range names {
+			if text, _ := os.ReadFile(name); strings.TrimSpace(string(text)) != wire.MachinePort {
+				continue
+			}
+			fd, err := unix.Open("/dev/"+path.Base(path.Dir(name)), unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+			if err != nil {
+				return nil, err
+			}
+			for state := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}; state[0].Revents != unix.POLLOUT; {
+				_, _ = unix.Poll(state, 2) // it fails only when interrupted
+			}
+			return os.NewFile(uintptr(fd), "port"), nil
+		}
+	}
+}
+
+func mountShare(tag string, flags uintptr) error {
+	if err := os.Mkdir("/"+tag, 0o755); err != nil {
+		return err
+	}
+	for ; ; time.Sleep(5 * time.Millisecond) {
+		// That error says that the device has not appeared yet.
+		if err := unix.Mount(tag, "/"+tag, "virtiofs", flags|unix.MS_NOSUID|unix.MS_NODEV, ""); !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+	}
+}
+
+func superviseGuest(port *os.File) error {
+	// The kernel's defaults are lower than those of the hosts that programs are written on.
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 19, Max: 1 << 19}); err != nil {
+		return err
+	}
+	ids := []syscall.SysProcIDMap{{HostID: 1, Size: wire.MachineIDs}}
+	guest, err := os.StartProcess("/proc/self/exe", []string{MachineGuestName}, &os.ProcAttr{
+		Files: []*os.File{port, os.Stdout, os.Stderr},
+		Sys: &syscall.SysProcAttr{
+			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+			UidMappings: ids, GidMappings: ids, GidMappingsEnableSetgroups: true, Credential: new(syscall.Credential),
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("start the sandbox's PID 1: %w", err)
+	}
+	state, err := guest.Wait()
+	return errors.Join(fmt.Errorf("the sandbox's PID 1 has ended: %v", state), err)
+}
