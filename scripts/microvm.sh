@@ -5,7 +5,8 @@ virtiofsd_version=1.13.2
 
 install_microvm() {
 	local kernel
-	kernel=$(guest_kernel) || return 0
+	# The guest needs Linux 6.6, which is newer than Debian 12's default.
+	kernel=$(apt-cache depends linux-image-6.12-cloud-amd64 2>/dev/null | grep -o 'linux-image-6\.12\..*') || return 0
 	(
 		flock 9
 		[[ -d $cache/$kernel ]] || unpack_kernel "$cache/$kernel" "$kernel"
