@@ -32,6 +32,7 @@ type (
 	GuardrailConfig = guardrail.Config
 	GVisorConfig    = config.GVisor
 	MCPServer       = config.MCPServer
+	MicroVMConfig   = config.MicroVM
 	OAuthConfig     = config.OAuth
 	OIDCConfig      = config.OIDC
 	People          = config.People

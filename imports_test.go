@@ -78,11 +78,12 @@ var mayImport = map[string]string{
 	"tools/web":           "gateway secrets/redact session/scope tool",
 
 	// The sandbox, from outside. Only box may name a kind.
-	"box":                 "image/volume history history/journal history/protect box/* gateway pid1/procs",
+	"box":                 "image/volume history history/journal history/protect box/* box/microvm/boot gateway pid1/procs",
 	"box/backend":         "box/launch box/limits box/plan box/wire gateway gateway/intercept pid1/procs pid1/vfork",
 	"box/namespaces":      "image/owners box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
 	"box/landlock":        "box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
 	"box/gvisor":          "box/backend box/launch box/limits box/namespaces box/plan box/stream box/wire gateway/intercept pid1 pid1/procs",
+	"box/microvm/boot":    "",
 	"box/stream":          "box/stream/mux box/wire gateway/intercept pid1/procs",
 	"box/stream/mux":      "box/wire",
 	"box/launch":          "pid1/vfork",

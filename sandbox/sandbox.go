@@ -70,7 +70,7 @@ func WithState(dir string) Option {
 }
 
 // WithIsolation chooses the kind of sandbox: "namespaces", which is the
-// default, "gvisor" or "landlock". No kind ever stands in for another.
+// default, "gvisor", "microvm" or "landlock". No kind ever stands in for another.
 func WithIsolation(kind string) Option {
 	return func(o *options) { o.Isolation = kind }
 }
@@ -79,6 +79,24 @@ func WithIsolation(kind string) Option {
 // for it. An empty path means /usr/local/bin/runsc, or else /usr/bin/runsc.
 func WithGVisor(path string, flags ...string) Option {
 	return func(o *options) { o.Isolation, o.GVisor.Path, o.GVisor.Flags = "gvisor", path, flags }
+}
+
+// MicroVM names the parts of a microVM by absolute paths. An empty one means the distribution's usual place.
+type MicroVM struct {
+	// Kernel is a vmlinuz, whose modules lie as its package has them. The default is the newest that is installed.
+	Kernel    string
+	QEMU      string
+	Virtiofsd string
+	// Accel is "kvm", which is the default, or "tcg", which emulates and is no security boundary.
+	Accel string
+}
+
+// WithMicroVM chooses a virtual machine, with a kernel of its own. The program must be built with CGO_ENABLED=0.
+// The files that it boots from are kept in the folder of [WithState], or else made at each start.
+func WithMicroVM(m MicroVM) Option {
+	return func(o *options) {
+		o.Isolation, o.MicroVM = "microvm", box.MicroVM{Kernel: m.Kernel, QEMU: m.QEMU, Virtiofsd: m.Virtiofsd, Accel: m.Accel}
+	}
 }
 
 // Image is an image in a state folder, as package mitten's PullImage returns it. Its fields are Mitten's own.

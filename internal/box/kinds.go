@@ -25,6 +25,7 @@ type Kind struct {
 var Kinds = []Kind{
 	{Name: "namespaces", strength: 1, Mounts: true, Ports: true, Marks: true, Layers: true, Users: true},
 	{Name: "gvisor", strength: 2, Mounts: true, Ports: true},
+	{Name: "microvm", strength: 3, Mounts: true, Ports: true},
 	{Name: "landlock", strength: 0, Marks: true},
 }
 
@@ -41,3 +42,14 @@ func KindOf(name string) Kind { return Kinds[max(slices.Index(KindNames(), name)
 
 // WeakerThan reports whether k keeps fewer promises than the kind with that name.
 func (k Kind) WeakerThan(name string) bool { return k.strength < KindOf(name).strength }
+
+// LoweredBy reports whether a tool that asks for a kind would be less confined than under o.
+func (o Options) LoweredBy(kind string) bool {
+	if kind == "" || kind == o.Isolation {
+		return false
+	}
+	if kind == "microvm" && o.MicroVM.Emulated() { // only the default kind's sandbox around QEMU then counts
+		kind = ""
+	}
+	return KindOf(kind).WeakerThan(o.Isolation)
+}

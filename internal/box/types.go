@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/box/gvisor"
 	"github.com/mitten/mitten/internal/box/launch"
+	"github.com/mitten/mitten/internal/box/microvm/boot"
 	"github.com/mitten/mitten/internal/box/namespaces"
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/box/wire"
@@ -29,6 +30,8 @@ type Options struct {
 	Isolation string
 	// GVisor is the runtime for that kind.
 	GVisor GVisor
+	// MicroVM names the parts for that kind.
+	MicroVM MicroVM
 	// MaxABI has the Landlock kind use no more than an older kernel offers. Tests set it.
 	MaxABI int
 	// State is Mitten's state folder. It keeps the home folder and the record
@@ -80,6 +83,12 @@ type Spare = launch.Spare
 
 // GVisor is where that kind's runtime lies, and its flags.
 type GVisor = gvisor.Runtime
+
+// MicroVM is where that kind's parts lie, and its accelerator.
+type MicroVM = boot.Settings
+
+// PruneBootFiles removes the kernels and initramfs files that no microVM is using, and returns their size.
+func PruneBootFiles(state string, dryRun bool) (int64, error) { return boot.Prune(state, dryRun) }
 
 // AppArmorProfile returns one that lets a program make user namespaces.
 func AppArmorProfile(program string) string { return namespaces.AppArmorProfile(program) }

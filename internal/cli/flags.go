@@ -40,7 +40,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.StringArrayVar(&f.env, "env", nil, "pass the variable `NAME` in")
 	set.Var(text{&f.timeout}, "timeout", "limit each command to `TIME`, such as 30s")
 	set.Var(text{&f.memory}, "memory", "limit the sandbox's memory to `SIZE`, such as 512MiB")
-	set.Var(text{&f.isolation}, "isolation", "the `KIND` of sandbox: namespaces, gvisor or landlock")
+	set.Var(text{&f.isolation}, "isolation", "the `KIND` of sandbox: namespaces, gvisor, microvm or landlock")
 	set.BoolVar(&f.unattended, "unattended", false, "never wait for a person: run what can be undone, and refuse what else needs approval")
 
 	folders := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)

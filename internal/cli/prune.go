@@ -17,8 +17,9 @@ func pruneCommand() *cobra.Command {
 		Use:   "prune",
 		Short: "Free the history, home folders and layers that nothing needs any more",
 		Long: `Free the history that is beyond its bounds, the history and home folders of
-workspaces that are gone, and the layers that no image, checkpoint or session
-needs. With --history, also free all history of this workspace.`,
+workspaces that are gone, the layers that no image, checkpoint or session needs,
+and the boot files that no microVM is using. With --history, also free all
+history of this workspace.`,
 		Args: noArguments,
 	}
 	dryRun := cmd.Flags().Bool("dry-run", false, "list what would be freed, and free nothing")
@@ -43,7 +44,11 @@ needs. With --history, also free all history of this workspace.`,
 			fmt.Printf("%s %s of a home folder for %s: its workspace is gone\n", verb, history.Size(h.Bytes), display.ForTerminal(h.Workspace, ""))
 		}
 		layers, stuck := freeLayers(s.state, *dryRun)
-		if err = errors.Join(err, failed, stuck); len(freed)+len(homes) == 0 && !layers && err == nil {
+		bootBytes, kept := box.PruneBootFiles(s.state, *dryRun)
+		if bootBytes > 0 {
+			fmt.Printf("%s %s of microVMs' boot files: the next start makes them again\n", verb, history.Size(bootBytes))
+		}
+		if err = errors.Join(err, failed, stuck, kept); len(freed)+len(homes) == 0 && !layers && bootBytes == 0 && err == nil {
 			fmt.Println("nothing to free")
 		}
 		return err

@@ -56,7 +56,8 @@ func (s *setup) planRun(ctx context.Context) (runPlan, error) {
 	}
 	o := g.Options
 	r := runPlan{policy: g.Policy, redactor: g.Secrets.Redactor(), told: map[string]bool{}, options: []sandbox.Option{
-		sandbox.WithGVisor(o.GVisor.Path, o.GVisor.Flags...), sandbox.WithIsolation(o.Isolation), // the later one chooses the kind
+		sandbox.WithMicroVM(sandbox.MicroVM{Kernel: o.MicroVM.Kernel, QEMU: o.MicroVM.QEMU, Virtiofsd: o.MicroVM.Virtiofsd, Accel: o.MicroVM.Accel}),
+		sandbox.WithGVisor(o.GVisor.Path, o.GVisor.Flags...), sandbox.WithIsolation(o.Isolation), // the last one chooses the kind
 		sandbox.WithState(o.State), sandbox.WithConfigFile(o.Config), sandbox.WithProtected(o.Protected...),
 	}}
 	if s.config.Image != "" {

@@ -240,7 +240,7 @@ func announceShared(ctx context.Context, o server.Options, url string) error {
 	}
 	if !box.KindOf(o.Config.Isolation).Mounts {
 		o.Logger.Warn("under isolation: "+o.Config.Isolation+", users can read each other's command lines, and watch the names in each other's folders",
-			"hint", "for users who do not trust each other, use isolation: namespaces or gvisor")
+			"hint", "for users who do not trust each other, use isolation: namespaces, gvisor or microvm")
 	}
 	// A replica prints no token, since its log is usually collected where many can read it.
 	if tokens, err := o.Own.Tokens(ctx); err != nil || len(tokens) > 0 || o.Config.Cluster != nil {

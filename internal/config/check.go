@@ -32,6 +32,7 @@ func Check(c *Config) error {
 // checkValues returns the first key at fault, with its error.
 func (c *Config) checkValues() (key string, err error) {
 	runtimeKey, runtimeErr := box.GVisor(c.GVisor).Check()
+	machineKey, machineErr := box.MicroVM(c.MicroVM).Check()
 	for _, result := range []struct {
 		key string
 		err error
@@ -39,6 +40,7 @@ func (c *Config) checkValues() (key string, err error) {
 		{"workspace", oneOf(c.Workspace, "write", "read")},
 		{"isolation", CheckIsolation(c.Isolation)},
 		{"gvisor." + runtimeKey, runtimeErr},
+		{"microvm." + machineKey, machineErr},
 		{"image", grant.CheckImage(c.Image)},
 		{"serve.images", checkImagePatterns(c.Serve.Images)},
 		{"enabled_tools", checkToolPatterns(c.EnabledTools)},

@@ -41,6 +41,8 @@ type Config struct {
 	Isolation string `yaml:"isolation"`
 	// GVisor is the runtime of every sandbox of that kind.
 	GVisor GVisor `yaml:"gvisor"`
+	// MicroVM names the parts of every sandbox of that kind.
+	MicroVM MicroVM `yaml:"microvm"`
 	// Image is the root file system of sessions: a registry reference, oci:FOLDER or docker-archive:FILE. Empty means the host's system.
 	Image string `yaml:"image"`
 	// EnabledTools holds names and globs. Nil enables every tool, and an empty
@@ -82,6 +84,18 @@ type GVisor struct {
 	Path string `yaml:"path"`
 	// Flags go before runsc's command, such as --platform=ptrace.
 	Flags []string `yaml:"flags"`
+}
+
+// MicroVM names the parts for that kind of isolation. An empty path means the distribution's usual place.
+type MicroVM struct {
+	// Kernel is a vmlinuz. Empty means the newest that is installed.
+	Kernel    string `yaml:"kernel"`
+	QEMU      string `yaml:"qemu"`
+	Virtiofsd string `yaml:"virtiofsd"`
+	// Accel is kvm or tcg. Empty means kvm.
+	Accel string `yaml:"accel"`
+	// Warm is how many guests a server keeps booted.
+	Warm int `yaml:"warm"`
 }
 
 // Shell says which commands system:shell runs without approval.

@@ -125,7 +125,7 @@ func TestErrorsNameTheFileAndLine(t *testing.T) {
 		"policy:\n  max_timeout: 1m\n  timeout: 2m":      "line 3: policy: timeout: 2m is above max_timeout",
 		"policy:\n  workspace: /":                        "line 2: policy: a policy file does not choose the workspace",
 		"policy:\n  read_paths:\n  - ${MITTEN_UNSET}":    "line 3: the variable MITTEN_UNSET is not set",
-		"\nisolation: docker":                            `line 2: isolation: "docker" is not namespaces, gvisor or landlock`,
+		"\nisolation: docker":                            `line 2: isolation: "docker" is not namespaces, gvisor, microvm or landlock`,
 		"workspace: /srv":                                `line 1: workspace: "/srv" is not write or read`,
 		"shell:\n  unlisted: yes":                        `line 2: shell.unlisted: "yes" is not auto, ask, allow or deny`,
 		"shell: {allow: [git status]}":                   "line 1: shell.allow: \"git status\" is not a command's name",

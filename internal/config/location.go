@@ -43,5 +43,5 @@ func Protected(host *hostfs.Reader, c *Config) []string {
 	// A glob is left out: it may cover a workspace, and its images have no more rights than the session that names one.
 	named := slices.DeleteFunc(slices.Clone(c.Serve.Images), func(glob string) bool { return strings.ContainsAny(glob, `*?[{\`) })
 	logins, helpers := hostfs.RegistryLogins()
-	return union(paths, slices.Concat(box.GVisor(c.GVisor).Places(host), grant.ImageFiles(append(named, c.Image)...), logins, []string{helpers}))
+	return union(paths, slices.Concat(box.GVisor(c.GVisor).Places(host), grant.ImageFiles(append(named, c.Image)...), logins, []string{helpers}, box.MicroVM(c.MicroVM).Places()))
 }

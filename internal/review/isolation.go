@@ -23,11 +23,17 @@ func (r *reviewer) checkKind(t Tool) {
 	if t.Own != nil && t.Own.Isolation != "" {
 		kind = t.Own.Isolation
 	}
-	if box.KindOf(kind).WeakerThan(r.Config.Isolation) {
+	o := box.Options{Isolation: r.Config.Isolation, GVisor: box.GVisor(r.Config.GVisor), MicroVM: box.MicroVM(r.Config.MicroVM)}
+	if o.LoweredBy(kind) {
 		r.add("isolation-lowered", Error, t.Setting, "it will not run: it asks for isolation: "+kind+", which is weaker than the config's", "remove its isolation key")
 		return
 	}
-	for _, c := range box.Review(t.Policy, box.Options{Isolation: kind, GVisor: box.GVisor(r.Config.GVisor)}) {
+	o.Isolation = kind
+	if kind == "microvm" && o.MicroVM.Emulated() {
+		r.add("microvm-emulated", Warning, "microvm.accel", "accel: tcg is no security boundary: QEMU's emulator is not built to hold a hostile guest, so only the default kind's sandbox around it counts",
+			"remove microvm.accel, on a host with KVM")
+	}
+	for _, c := range box.Review(t.Policy, o) {
 		switch {
 		case c.Status == "failed":
 			r.add("isolation-unavailable", Error, c.Name, c.Detail, c.Fix)

@@ -37,7 +37,7 @@ func Assemble(o Options, reserved ...string) (Sandbox, error) {
 		return Sandbox{}, err
 	}
 	s := Sandbox{secrets: secrets.Add(configured, o.Secrets...)}
-	s.Options = box.Options{Isolation: c.Isolation, GVisor: box.GVisor(c.GVisor), Config: c.Path}
+	s.Options = box.Options{Isolation: c.Isolation, GVisor: box.GVisor(c.GVisor), MicroVM: box.MicroVM(c.MicroVM), Config: c.Path}
 	if o.Store != nil {
 		s.shared = o.Store.Shared()
 	}

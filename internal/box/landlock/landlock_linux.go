@@ -76,7 +76,8 @@ func (b Backend) usableABI() (int, error) {
 
 // launch plans the sandbox, and starts PID 1 under the outer ruleset.
 func (i *instance) launch(spec backend.Spec) (err error) {
-	if i.private, err = claimPrivate(); err != nil {
+	// This stands in for a tmpfs. It is not in the state folder, since a socket's path must be short.
+	if i.private, err = hostfs.ClaimTemporary(); err != nil {
 		return hint.With(fmt.Errorf("cannot make the sandbox's temporary folder: %w", err), "set $TMPDIR to a folder of your own")
 	}
 	if i.Planned, err = plan.NewLandlock(spec.Policy, spec.Plan, i.private.Name()); err != nil {

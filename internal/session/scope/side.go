@@ -89,7 +89,7 @@ func (slot *side) close() {
 // after one has died, a granted path was replaced or the confinement has changed.
 // The session closes it, and so may the caller. Its errors are of type *tool.Error.
 func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
-	if c.Isolation != "" && box.KindOf(c.Isolation).WeakerThan(s.options.Isolation) {
+	if s.options.LoweredBy(c.Isolation) {
 		return nil, tool.Errorf(tool.Unavailable, "%s asks for isolation: %s, which is weaker than the runtime's %s", c.Name, c.Isolation, s.options.Isolation).
 			WithHint("remove its isolation key")
 	}

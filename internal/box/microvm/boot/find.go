@@ -29,11 +29,14 @@ func (p Parts) Paths() []string {
 	return append([]string{p.QEMU, p.Virtiofsd, p.Kernel, p.Modules}, decompressors()...)
 }
 
+// oldestRelease is the first whose virtio-fs can map a file that it does not cache.
+const oldestRelease = "6.6"
+
 const (
 	getQEMU      = "install qemu-system-x86 (Debian, Ubuntu, Arch) or qemu-system-x86-core (Fedora), or name QEMU under microvm.qemu"
 	getVirtiofsd = "install virtiofsd (Debian 13, Ubuntu 24.04, Fedora, Arch; elsewhere, cargo install virtiofsd), or name it under microvm.virtiofsd"
-	getKernel    = "install linux-image-cloud-amd64 (Debian), linux-image-virtual (Ubuntu), kernel-core (Fedora) or linux (Arch), " +
-		"or unpack such a package whole and name its vmlinuz under microvm.kernel"
+	getKernel    = "install linux-image-cloud-amd64 (Debian 13), linux-image-6.12-cloud-amd64 (Debian 12), linux-image-virtual (Ubuntu 24.04), " +
+		"kernel-core (Fedora) or linux (Arch), or unpack such a package whole and name its vmlinuz under microvm.kernel"
 )
 
 // Find looks for the parts, and runs none. Its error names every part that is missing, with the packages that bring it.
@@ -113,7 +116,7 @@ func newestKernel(root string) (Parts, error) {
 
 // sortKey pads each number, so that 6.12 comes after 6.9.
 func sortKey(release string) string {
-	return regexp.MustCompile(`\d+`).ReplaceAllStringFunc(release, func(number string) string { return fmt.Sprintf("%010s", number) })
+	return regexp.MustCompile(`\d+`).ReplaceAllStringFunc(release, func(number string) string { return fmt.Sprintf("%10s", number) })
 }
 
 func withModules(kernel string) (Parts, error) {
@@ -122,6 +125,9 @@ func withModules(kernel string) (Parts, error) {
 		return Parts{}, hint.With(err, "copy the kernel to where this user can read it, and name the copy under microvm.kernel")
 	} else if err != nil {
 		return Parts{}, err
+	}
+	if sortKey(release) < sortKey(oldestRelease) {
+		return Parts{}, fmt.Errorf("%s is Linux %s, and a guest needs %s or later", kernel, release, oldestRelease)
 	}
 	places := modulePlacesOf(kernel)
 	for _, dir := range places {
