@@ -62,7 +62,10 @@ func (s *Server) pause(ctx context.Context, rung <-chan struct{}) error {
 
 // callOptions are those of a request's calls. With wait set, one that needs approval waits for its answer.
 func (s *Server) callOptions(ctx context.Context, wait bool, f *inflightCall) session.CallOptions {
-	o := session.CallOptions{Traceparent: callerOf(ctx).traceparent, Begun: f.begin}
+	o := session.CallOptions{Traceparent: callerOf(ctx).traceparent}
+	if f != nil {
+		o.Begun = f.begin
+	}
 	if !wait {
 		return o
 	}
