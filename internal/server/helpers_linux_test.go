@@ -33,7 +33,7 @@ type rig struct {
 	stop func()
 }
 
-// start serves under a config's text. Each tweak sees the server before it listens.
+// start serves under a config's text. Each tweak sees the server before it serves.
 func start(t *testing.T, configText string, tweaks ...func(*Server)) *rig {
 	t.Helper()
 	return startIn(t, t.TempDir(), configText, tweaks...)
@@ -44,12 +44,21 @@ func startIn(t *testing.T, state, configText string, tweaks ...func(*Server)) *r
 	return startOn(t, state, must(sqlite.Open(state)), configText, tweaks...)
 }
 
+// ownPort stands in a config's text for the port that the server gets.
+const ownPort = "OWN_PORT"
+
 func startOn(t *testing.T, state string, db store.Store, configText string, tweaks ...func(*Server)) *rig {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.yaml")
-	succeed(t, os.WriteFile(path, []byte(configText), 0o644))
-	c := must(config.Load(path))
-	c.Serve.Listen = cmp.Or(c.Serve.Listen, "127.0.0.1:0")
+	load := func(port string) *config.Config {
+		succeed(t, os.WriteFile(path, []byte(strings.ReplaceAll(configText, ownPort, port)), 0o644))
+		c := must(config.Load(path))
+		c.Serve.Listen = cmp.Or(c.Serve.Listen, "127.0.0.1:0")
+		return c
+	}
+	listener, url, err := Listen(load("1").Serve)
+	succeed(t, err)
+	c := load(url[strings.LastIndex(url, ":")+1:])
 	logger := slog.New(slog.DiscardHandler)
 	rt := must(session.New(session.Options{Config: c, State: state, Store: db, Logger: logger}))
 	s := must(New(Options{
@@ -61,8 +70,6 @@ func startOn(t *testing.T, state string, db store.Store, configText string, twea
 	for _, tweak := range tweaks {
 		tweak(s)
 	}
-	listener, url, err := Listen(c.Serve)
-	succeed(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
 	go func() { served <- s.Serve(ctx, listener) }()

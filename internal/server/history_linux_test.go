@@ -119,8 +119,12 @@ func TestAPersonsUndoIsTheirsAndOutlastsARestart(t *testing.T) {
 }
 
 func TestUsersOfOneFolderHaveTheirOwnHistory(t *testing.T) {
+	underEachKind(t, usersOfOneFolderHaveTheirOwnHistory)
+}
+
+func usersOfOneFolderHaveTheirOwnHistory(t *testing.T, k kind) {
 	folder := t.TempDir()
-	r := start(t, anyCommand+fmt.Sprintf(`serve: {folders: [{path: %q, users: ["*"]}]}`, folder))
+	r := start(t, k.config+anyCommand+fmt.Sprintf(`serve: {folders: [{path: %q, users: ["*"]}]}`, folder))
 	ada, bob := r.as("ada", token.Approver), r.as("bob", token.Approver)
 	for _, c := range []*client{ada, bob} {
 		c.open(&api.CreateSessionRequest{Name: "work", Folder: folder})

@@ -46,9 +46,11 @@ func TestMCPWorksInTheSessionNamed(t *testing.T) {
 	})
 }
 
-func TestMCPKeepsUsersApart(t *testing.T) {
+func TestMCPKeepsUsersApart(t *testing.T) { underEachKind(t, mcpKeepsUsersApart) }
+
+func mcpKeepsUsersApart(t *testing.T, k kind) {
 	inBothStyles(t, func(t *testing.T, version string) {
-		r := start(t, anyCommand)
+		r := start(t, k.config+anyCommand)
 		ada := r.as("ada", token.Agent)
 		named := ada.open(&api.CreateSessionRequest{Name: "work"})
 		read := "cat " + named.Workspace + "/secret"

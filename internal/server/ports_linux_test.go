@@ -84,7 +84,11 @@ func wantEnd(t *testing.T, conn net.Conn) {
 }
 
 func TestAPublishedPortNeedsItsOwnersCredential(t *testing.T) {
-	r := start(t, anyCommand)
+	underEachKind(t, aPublishedPortNeedsItsOwnersCredential)
+}
+
+func aPublishedPortNeedsItsOwnersCredential(t *testing.T, k kind) {
+	r := start(t, k.config+anyCommand)
 	owner, stranger, admin, nobody := r.as("owner", token.Agent), r.as("other", token.Approver), r.as("operator", token.Admin), r.with("")
 	s := r.site(owner)
 	byToken := r.url + portPath + s.session + "/8000/"

@@ -199,10 +199,14 @@ func TestHostFolders(t *testing.T) {
 
 // As with allow_home, under which the default state folder lies.
 func TestAGrantAroundTheStateShowsOnlyOnesOwnWorkspace(t *testing.T) {
+	underEachKind(t, aGrantAroundTheStateShowsOnlyOnesOwnWorkspace)
+}
+
+func aGrantAroundTheStateShowsOnlyOnesOwnWorkspace(t *testing.T, k kind) {
 	around := must(os.MkdirTemp("/var/tmp", "mitten-around"))
 	t.Cleanup(func() { os.RemoveAll(around) })
 	succeed(t, os.WriteFile(around+"/granted", []byte("granted\n"), 0o644))
-	r := startIn(t, around+"/state", anyCommand+fmt.Sprintf("policy: {read_paths: [%q]}", around))
+	r := startIn(t, around+"/state", k.config+anyCommand+fmt.Sprintf("policy: {read_paths: [%q]}", around))
 	one, two := r.as("one", token.Agent), r.as("two", token.Agent)
 	s := one.open(&api.CreateSessionRequest{})
 	one.output(request(s.Id, "fs:write_file", object{"path": "note", "content": "mine\n"}))

@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -21,7 +24,7 @@ import (
 // belongings are one user's things, for another to reach for.
 type belongings struct {
 	session, doomed, workspace, process, approval, call, exec, entry string
-	spare, checkpoint, token                                         string
+	spare, checkpoint, token, port                                   string
 }
 
 // canary is in every name and text that the owner chose.
@@ -203,26 +206,32 @@ var routeTable = map[string]struct {
 }
 
 // furnish gives the user named canary one of everything.
-func furnish(t *testing.T) (r *rig, owner *client, b belongings) {
+func furnish(t *testing.T, k kind) (r *rig, owner *client, b belongings) {
 	t.Setenv("OWN_FOLDER", t.TempDir())
-	r = start(t, anyCommand+askToDelete+fmt.Sprintf(`
+	r = start(t, k.config+anyCommand+askToDelete+fmt.Sprintf(`
 runtime_tools: true
-policy: {network: localhost}
+policy: {network: %s}
 serve: {folders: [{path: "${OWN_FOLDER}", users: [%s]}]}
 mcp_servers:
   counter: {command: python3, args: [%q]}
-`, canary, must(filepath.Abs("../tools/mcp/testdata/server.py"))))
+`, k.loopback, canary, must(filepath.Abs("../tools/mcp/testdata/server.py"))))
 	owner = r.as(canary, token.Approver)
 	session := owner.open(&api.CreateSessionRequest{Name: "work"})
 	b = belongings{session: session.Id, workspace: session.Workspace, doomed: owner.open(&api.CreateSessionRequest{}).Id, call: "long"}
-	owner.sh(b.session, "echo "+canary+" | tee note doomed ~/kept")
+	owner.sh(b.session, "echo "+canary+" | tee note doomed ~/kept /tmp/kept /dev/shm/kept")
+	owner.want(b.session, `awk '$2 == "/" { print $3 }' /proc/mounts`, k.root+"\n")
 	b.entry = owner.call(shell(b.session, "echo "+canary+" > draft")).Id
 
 	b.spare, b.token = owner.open(&api.CreateSessionRequest{}).Id, owner.token
 	b.checkpoint = must(owner.checkpoint(b.spare, canary)).Checkpoint.Id
 	must(owner.checkpoint(b.spare, "doomed"))
 
-	started := owner.output(request(b.session, "process:start", object{"command": "python3 -m http.server 8000", "publish": []int{8000}}))
+	// The test holds the same port of the host, so that a stranger who asks for it reaches no other program.
+	host := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(host.Close)
+	port := host.Listener.Addr().(*net.TCPAddr).Port
+	b.port = strconv.Itoa(port)
+	started := owner.output(request(b.session, "process:start", object{"command": "python3 -m http.server " + b.port, "publish": []int{port}}))
 	b.process = started["id"].(string)
 	create := request(b.session, "tools:create", object{
 		"name": canary, "description": "Say so.", "language": "shell", "source": "echo '{}'", "parameters": object{"type": "object"},
@@ -240,15 +249,18 @@ mcp_servers:
 	return r, owner, b
 }
 
-func TestUsersAreKeptApart(t *testing.T) {
-	r, owner, b := furnish(t)
+func TestUsersAreKeptApart(t *testing.T) { underEachKind(t, usersAreKeptApart) }
+
+func usersAreKeptApart(t *testing.T, k kind) {
+	r, owner, b := furnish(t, k)
 	stranger, nobody := r.as("other", token.Approver), r.with("")
 	own := stranger.open(&api.CreateSessionRequest{Name: "work"}).Id
 
 	t.Run("inside a sandbox", func(t *testing.T) {
-		fetch := "curl -sS -m 20 " + "localhost:8000/note"
+		fetch := "curl -sS -m 20 localhost:" + b.port + "/note"
 		eventually(t, "the owner's port answers", func() bool { return strings.Contains(owner.sh(b.session, fetch), canary) })
-		for _, line := range []string{"cat " + b.workspace + "/note", "cat ~/kept", fetch} {
+		process := "grep -qs 'http[.]server' /proc/[0-9]*/cmdline && echo " + canary
+		for _, line := range []string{"cat " + b.workspace + "/note", "cat ~/kept", "cat /tmp/kept", "cat /dev/shm/kept", process, fetch} {
 			if got := owner.sh(b.session, line); got != canary+"\n" {
 				t.Errorf("%s gives the owner %q", line, got)
 			}
@@ -256,7 +268,7 @@ func TestUsersAreKeptApart(t *testing.T) {
 				t.Errorf("%s gives a stranger %q", line, got)
 			}
 		}
-		byToken := "curl -sS -H 'Authorization: Bearer '%s " + strings.Replace(r.url, "127.0.0.1", "localhost", 1) + portPath + b.session + "/8000/note"
+		byToken := "curl -sS -H 'Authorization: Bearer '%s " + strings.Replace(r.url, "127.0.0.1", "localhost", 1) + portPath + b.session + "/" + b.port + "/note"
 		if mine, theirs := owner.sh(b.session, fmt.Sprintf(byToken, owner.token)), stranger.sh(own, fmt.Sprintf(byToken, stranger.token)); mine != canary+"\n" || strings.Contains(theirs, canary) {
 			t.Errorf("the published port gives its owner %q, and a stranger %q", mine, theirs)
 		}
@@ -317,11 +329,13 @@ func TestUsersAreKeptApart(t *testing.T) {
 	}
 }
 
-func TestAdminOverseesButDoesNotAct(t *testing.T) {
-	r, owner, b := furnish(t)
+func TestAdminOverseesButDoesNotAct(t *testing.T) { underEachKind(t, adminOverseesButDoesNotAct) }
+
+func adminOverseesButDoesNotAct(t *testing.T, k kind) {
+	r, owner, b := furnish(t, k)
 	admin := r.as("operator", token.Admin)
 	for who, path := range map[*client]string{owner: linkPath, admin: portPath} {
-		if got := must(who.GetSession(t.Context(), &api.GetSessionRequest{Session: b.session})).Session.Processes[0].Ports["8000"]; !strings.HasPrefix(got, r.url+path) {
+		if got := must(who.GetSession(t.Context(), &api.GetSessionRequest{Session: b.session})).Session.Processes[0].Ports[b.port]; !strings.HasPrefix(got, r.url+path) {
 			t.Errorf("the port is shown at %s, want it beneath %s", got, path)
 		}
 	}
