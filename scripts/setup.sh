@@ -20,7 +20,7 @@ system_packages=(
 	"mvn maven" "wget wget"
 	"redis-server redis-server" "redis-cli redis-tools" "runsc runsc" "chromium chromium"
 	"g++ g++" "cmake cmake" "jq jq" "less less" "vim vim" "ssh-keygen openssh-client" "valgrind valgrind" "pdftotext poppler-utils"
-	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs"
+	"qemu-system-x86_64 qemu-system-x86" "/sbin/mke2fs e2fsprogs" "xz xz-utils" "zstd zstd"
 	"newuidmap uidmap" "runc runc" "busybox busybox-static" "bash-static bash-static" "mmdebstrap mmdebstrap" "docker-registry docker-registry"
 )
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
 )
@@ -126,6 +127,12 @@ func TestErrorsNameTheFileAndLine(t *testing.T) {
 		"policy:\n  workspace: /":                        "line 2: policy: a policy file does not choose the workspace",
 		"policy:\n  read_paths:\n  - ${MITTEN_UNSET}":    "line 3: the variable MITTEN_UNSET is not set",
 		"\nisolation: docker":                            `line 2: isolation: "docker" is not namespaces, gvisor, microvm or landlock`,
+		"microvm:\n  accel: hvf":                         `line 2: microvm.accel: "hvf" is not kvm or tcg`,
+		"microvm:\n  kernel: vmlinuz":                    "line 2: microvm.kernel: give an absolute path",
+		"microvm:\n  qemu: qemu-kvm":                     "line 2: microvm.qemu: give an absolute path",
+		"microvm:\n  virtiofsd: ./virtiofsd":             "line 2: microvm.virtiofsd: give an absolute path",
+		"microvm:\n  warm: 65":                           "line 2: microvm.warm: give a number of guests from 0 to 64",
+		"microvm:\n  warm: -1":                           "line 2: microvm.warm: give a number of guests from 0 to 64",
 		"workspace: /srv":                                `line 1: workspace: "/srv" is not write or read`,
 		"shell:\n  unlisted: yes":                        `line 2: shell.unlisted: "yes" is not auto, ask, allow or deny`,
 		"shell: {allow: [git status]}":                   "line 1: shell.allow: \"git status\" is not a command's name",
@@ -157,6 +164,7 @@ func TestLocations(t *testing.T) {
 	c.GVisor.Path = "/absent/runsc"
 	want := []string{c.Path, DefaultPath(), program, extra, "/absent/runsc", "/absent/gvisor-bin",
 		"/home/me/.docker/config.json", "/home/me/.config/containers/auth.json", "/home/me/.docker/bin"}
+	want = append(want, box.MicroVM(c.MicroVM).Places()...)
 	if got := Protected(new(hostfs.Reader), c); !slices.Equal(got, want) {
 		t.Errorf("protects %q, want %q", got, want)
 	}

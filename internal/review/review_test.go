@@ -85,6 +85,8 @@ func TestEachFindingFiresAndItsControlDoesNot(t *testing.T) {
 		fires, control string
 	}{
 		{"cpu-limit-never-binds", Warning, "", "policy: {timeout: 5s, limits: {cpu_time: 10s}}", "policy: {timeout: 5s, limits: {cpu_time: 4s}}"},
+		{"microvm-emulated", Warning, "microvm.accel", "isolation: microvm, microvm: {accel: tcg}", "isolation: microvm"},
+		{"microvm-emulated", Warning, "microvm.accel", "isolation: microvm, microvm: {accel: tcg}", "microvm: {accel: tcg}"},
 		{"few-descriptors", Warning, "", "policy: {limits: {open_files: 10}}", "policy: {limits: {open_files: 1024}}"},
 		{"no-limit", Warning, "policy.timeout", "policy: {timeout: 0s}", ""},
 		{"allowlist-has-interpreter", Info, "system:shell", "", "rules: [" + askShell + "]"},
