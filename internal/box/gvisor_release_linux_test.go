@@ -17,13 +17,18 @@ import (
 )
 
 // frontSource stands for a runsc that starts nothing without the folder beside it, and that folder's every file.
+// Like those, it fails if it finds that it may ask for a seccomp listener, since the broker has the only one.
 // No registry has such a release but as source, which takes minutes to build.
 const frontSource = `
+#include <errno.h>
+#include <linux/seccomp.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 int main(int argc, char **argv) {
 	char dir[4096] = "";
 	if (argc == 2) return write(1, "-directfs", 9) < 0; // its version, or its flags
+	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0) != -1 || errno != EINVAL) return 1;
 	if (readlink("/proc/self/exe", dir, 4000) < 0) return 1;
 	strcpy(strrchr(dir, '/'), "/gvisor-bin");
 	if (chdir(dir) || access("gvisor-sentry-prewarmer", X_OK) || access("unheard-of", R_OK) || !access("unheard-of", W_OK)) return 1;
@@ -31,7 +36,7 @@ int main(int argc, char **argv) {
 }`
 
 func TestGVisorIsLentTheFolderBesideIt(t *testing.T) {
-	front := t.TempDir() + "/front"
+	whole, front := singleFileRunsc(t), t.TempDir()+"/front"
 	compile := exec.Command("gcc", "-static", "-x", "c", "-o", front, "-")
 	compile.Stdin = strings.NewReader(frontSource)
 	if out, err := compile.CombinedOutput(); err != nil {
@@ -54,7 +59,7 @@ func TestGVisorIsLentTheFolderBesideIt(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			release, bin, workspace := t.TempDir(), t.TempDir(), t.TempDir()
-			script := exec.Command("sh", "-ec", layOut+c.change, "sh", front, singleFileRunsc(t), bin, workspace)
+			script := exec.Command("sh", "-ec", layOut+c.change, "sh", front, whole, bin, workspace)
 			script.Dir = release
 			if out, err := script.CombinedOutput(); err != nil {
 				t.Fatalf("%v: %s", err, out)

@@ -70,7 +70,11 @@ func Brokered(truncates bool) []unix.SockFilter {
 
 // Runtime returns the filter of an OCI runtime, which holds its changes to files and nothing else.
 func Runtime() []unix.SockFilter {
-	p := begin(openRules(false))
+	p := begin(append(openRules(false),
+		// A process can have one listener, which is the broker. gVisor's systrap wants its own, and does without
+		// only if told that the kernel has none.
+		refuse(unix.SYS_SECCOMP, unix.EINVAL, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
+	))
 	p.answer(unix.SECCOMP_RET_USER_NOTIF, writes, legacyWrites)
 	p.answer(errno(unix.ENOSYS), []uint32{unix.SYS_OPENAT2})
 	return p.end(unix.SECCOMP_RET_ALLOW)
