@@ -9,11 +9,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // maxSidecars bounds the mounts. A release has fewer than ten.
@@ -28,21 +27,10 @@ func locate(planned *plan.Plan, path string) (string, error) {
 	if writable {
 		return "", hint.With(fmt.Errorf("a sandbox may write the gVisor runtime %s", path), "move it out of the workspace and write_paths")
 	}
-	if err == nil && hasOtherName(file) {
+	if err == nil && hostfs.HasOtherName(file) {
 		return "", hint.With(fmt.Errorf("the gVisor runtime %s has another hard link, by which a sandbox may write it", path), "replace it with a copy")
 	}
 	return file, err
-}
-
-// hasOtherName reports a file that our user could change by a name that nothing protects.
-// It lets a read-only system be, where hard links only save room.
-func hasOtherName(file string) bool {
-	var stat unix.Stat_t
-	if unix.Stat(file, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink < 2 {
-		return false
-	}
-	err := unix.Access(file, unix.W_OK)
-	return err == nil || !errors.Is(err, unix.EROFS) && int(stat.Uid) == os.Geteuid()
 }
 
 // sidecars returns a mount for each file in the folder beside a runtime. One mount of the

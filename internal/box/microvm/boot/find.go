@@ -66,6 +66,11 @@ func Find(s Settings) (Parts, error) {
 	note(err, getQEMU)
 	p.Virtiofsd, err = findProgram("virtiofsd", namedOr(s.Virtiofsd, virtiofsdPlaces))
 	note(err, getVirtiofsd)
+	for _, path := range p.Paths() {
+		if hostfs.HasOtherName(path) {
+			note(fmt.Errorf("%s has another hard link, by which a sandbox may write it", path), "replace "+path+" with a copy")
+		}
+	}
 	if faults != nil {
 		return Parts{}, hint.With(errors.New("cannot make a microVM: "+strings.Join(faults, "; ")), "%s", strings.Join(fixes, "; "))
 	}

@@ -115,4 +115,8 @@ func TestFindNamesWhatIsWrongAndWhatToInstall(t *testing.T) {
 		_, err := Find(Settings{Kernel: kernel, QEMU: good.QEMU, Virtiofsd: good.Virtiofsd})
 		wantError(t, err, want, "microvm.kernel")
 	}
+
+	check(t, os.Link(good.QEMU, root+"/other"))
+	_, err = Find(good)
+	wantError(t, err, good.QEMU+" has another hard link", "with a copy")
 }
