@@ -84,6 +84,7 @@ var mayImport = map[string]string{
 	"box/landlock":        "box/backend box/launch box/limits box/plan box/wire gateway/intercept pid1 pid1/procs pid1/vfork",
 	"box/gvisor":          "box/backend box/launch box/limits box/namespaces box/plan box/stream box/wire gateway/intercept pid1 pid1/procs",
 	"box/microvm/boot":    "",
+	"box/microvm":         "image/owners box/backend box/limits box/microvm/boot box/namespaces box/plan box/stream box/wire gateway/intercept pid1 pid1/procs",
 	"box/stream":          "box/stream/mux box/wire gateway/intercept pid1/procs",
 	"box/stream/mux":      "box/wire",
 	"box/launch":          "pid1/vfork",

@@ -13,6 +13,7 @@ import (
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/gvisor"
 	"github.com/mitten/mitten/internal/box/landlock"
+	"github.com/mitten/mitten/internal/box/microvm"
 	"github.com/mitten/mitten/internal/box/namespaces"
 	"github.com/mitten/mitten/internal/box/plan"
 	"github.com/mitten/mitten/internal/box/wire"
@@ -27,6 +28,8 @@ func (o Options) backend() (backend.Backend, error) {
 		return namespaces.Backend{}, nil
 	case "gvisor":
 		return gvisor.Backend{Runtime: o.GVisor}, nil
+	case "microvm":
+		return microvm.Backend{Settings: o.MicroVM}, nil
 	case "landlock":
 		return landlock.Backend{MaxABI: o.MaxABI}, nil
 	}

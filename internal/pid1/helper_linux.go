@@ -21,10 +21,9 @@ type helper struct {
 // prepare adds the last steps before a helper's exec.
 func (h *helper) prepare(script *vfork.Script) {
 	script.Call("apply Landlock", unix.SYS_LANDLOCK_RESTRICT_SELF, h.ruleset, 0)
-	if h.servesFiles && unix.Geteuid() == 0 {
-		filter := seccomp.NotRoot()
-		script.Call("hide the user", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
-	} else { // with no new privileges, the exec does not bring them back
+	filter := seccomp.Helper(h.servesFiles && unix.Geteuid() == 0)
+	script.Call("apply seccomp", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+	if !h.servesFiles { // with no new privileges, the exec does not bring them back
 		script.Call("drop capabilities", unix.SYS_CAPSET, unsafe.Pointer(&capabilityHeader), unsafe.Pointer(new([2]unix.CapUserData)))
 	}
 	// By way of high numbers, in case these are themselves among the low ones.

@@ -4,10 +4,15 @@ package seccomp
 
 import "golang.org/x/sys/unix"
 
-// NotRoot returns a filter under which geteuid gives -1. As user 0, virtiofsd insists on
-// trimming its capabilities, which takes one that no sandbox has.
-func NotRoot() []unix.SockFilter {
+// Helper returns a further filter for QEMU and virtiofsd. It refuses the forbidden calls itself: they try
+// some as they start, when the broker has nobody to tell, and no command is to blame.
+//
+// With notRoot, geteuid gives -1. As user 0, virtiofsd insists on trimming its capabilities, which takes one that no sandbox has.
+func Helper(notRoot bool) []unix.SockFilter {
 	p := begin(nil)
-	p.answer(errno(1), []uint32{unix.SYS_GETEUID})
+	p.forbid(errno(unix.EPERM))
+	if notRoot {
+		p.answer(errno(1), []uint32{unix.SYS_GETEUID})
+	}
 	return p.end(unix.SECCOMP_RET_ALLOW)
 }

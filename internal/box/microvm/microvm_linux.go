@@ -1,0 +1,151 @@
+//go:build amd64 || arm64
+
+package microvm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/backend"
+	"github.com/mitten/mitten/internal/box/limits"
+	"github.com/mitten/mitten/internal/box/microvm/boot"
+	"github.com/mitten/mitten/internal/box/stream"
+	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/gateway/intercept"
+	"github.com/mitten/mitten/internal/pid1"
+	"github.com/mitten/mitten/internal/pid1/procs"
+	"github.com/mitten/mitten/policy"
+)
+
+// Backend starts sandboxes in virtual machines.
+type Backend struct{ Settings boot.Settings }
+
+type instance struct {
+	*stage
+	machine  *machine
+	watchdog *limits.Watchdog
+	policy   policy.Policy
+	settings boot.Settings
+	parts    boot.Parts
+	size     size
+}
+
+// Start builds a sandbox.
+func (b Backend) Start(ctx context.Context, spec backend.Spec) (backend.Instance, error) {
+	i := &instance{stage: new(stage), policy: spec.Policy, settings: b.Settings, size: sizeFor(spec.Policy.Limits)}
+	if err := i.start(ctx, spec); err != nil {
+		if i.Client != nil {
+			i.Client.End(nil)
+			i.stage.Wait()
+		}
+		i.Close()
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return i, nil
+}
+
+// contents is what every machine boots.
+func contents() boot.Contents {
+	return boot.Contents{Init: path.Base(pid1.MachineName), Modules: []string{"virtio_mmio", "virtio_console", "virtiofs"}}
+}
+
+func (i *instance) start(ctx context.Context, spec backend.Spec) (err error) {
+	if err := hostCanServe(); err != nil {
+		return err
+	}
+	if i.parts, err = boot.Find(i.settings); err != nil {
+		return err
+	}
+	if err := i.launch(spec, i.parts); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { i.Client.End(ctx.Err()) })()
+	image, err := i.parts.Build(spec.Plan.State, contents())
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	qemu, err := newQEMU(ctx, i.parts, image, i.settings.Emulated(), i.size)
+	if err != nil {
+		return err
+	}
+	server, err := newProgram(ctx, "virtiofsd", i.parts.Virtiofsd)
+	if err != nil {
+		return err
+	}
+	setup := guestSetup(i.Planned, i.policy)
+	scratch, err := i.build(spec, i.size.backstop(i.policy.Limits), qemu, server)
+	if err != nil {
+		return err
+	}
+	setup.NoSetgid = i.Planned.Setup.NoSetgid
+	if !i.Planned.Setup.Become && setup.Image == nil {
+		setup.Guest.Machine.UID, setup.Guest.Machine.GID = os.Geteuid(), os.Getegid()
+	}
+	if i.machine, err = newMachine(i.Kill); err != nil {
+		return err
+	}
+	shares, err := i.serveShares(server)
+	defer wire.CloseAll(shares)
+	if err != nil {
+		return i.machine.fail(err)
+	}
+	if err := i.machine.boot(i.stage, qemu.withShares(), shares, i.settings.Emulated()); err != nil {
+		return err
+	}
+	guest := i.machine.guest
+	listed := stream.Literals(i.policy.Network)
+	guest.Connect(intercept.NewPortProxy(spec.Gateway, spec.Observer, stream.Ports(i.policy.Network), listed))
+	setup.Guest.Listen = slices.Collect(maps.Keys(listed))
+	if i.policy.Network.Full {
+		i.Planned.Notices = append(i.Planned.Notices, fullNetwork.Detail+"; "+fullNetwork.Fix)
+	}
+	if err := i.machine.step(&wire.Message{Op: wire.OpMount, Size: int(time.Now().UnixNano())}); err != nil {
+		return fmt.Errorf("the virtual machine did not mount its files: %w", err)
+	}
+	if err := i.machine.step(&wire.Message{Op: wire.OpSetup, Setup: setup}); err != nil {
+		return fmt.Errorf("the virtual machine did not build its sandbox: %w", err)
+	}
+	// The stage's cgroups bound the whole machine. The watchdog should act first, since it ends only a command.
+	i.Mounts.LookUp = guest.Lacks
+	i.watchdog = limits.NewWatchdog(i.policy.Limits, &limits.Group{CPUs: i.Group.CPUs}, guest, scratch)
+	i.watchdog.Guest = true
+	return nil
+}
+
+// These are an Instance's methods.
+func (i *instance) PID1() *wire.Client         { return i.machine.pid1 }
+func (i *instance) Processes() procs.View      { return i.machine.guest }
+func (i *instance) Watchdog() *limits.Watchdog { return i.watchdog }
+
+func (i *instance) Spawn(r *wire.Request, m *wire.Message) (*wire.Message, func(), error) {
+	return i.machine.guest.Spawn(r, m)
+}
+
+func (i *instance) Dial(ctx context.Context, port int) (net.Conn, error) {
+	return i.machine.guest.Dial(ctx, port)
+}
+
+// Kernel returns the host's processes behind the machine. Stopping those freezes a guest, whatever it says.
+func (i *instance) Kernel() procs.View { return i.Table }
+
+// Kill kills the stage, and with it the machine. It may be dead already.
+func (i *instance) Kill() {
+	_ = i.WhileOpen(func() error { return unix.PidfdSendSignal(i.PidFD, unix.SIGKILL, nil, 0) })
+}
+
+func (i *instance) Close() {
+	if i.machine != nil {
+		i.machine.close()
+	}
+	i.stage.Close()
+}
