@@ -1,0 +1,6 @@
+//go:build linux && amd64
+
+package microvm
+
+// KVMTimeout lets a test wait less for a guest that will never boot.
+var KVMTimeout = &kvmTimeout
