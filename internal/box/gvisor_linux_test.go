@@ -101,6 +101,18 @@ func TestGVisorsCacheOutlivesNoGuard(t *testing.T) {
 	}
 }
 
+// A current runtime makes these with openat2.
+func TestGVisorLinksAndMountsFiles(t *testing.T) {
+	file := t.TempDir() + "/granted"
+	if err := os.WriteFile(file, []byte("text"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	b := startGuest(t, policy.ForTools(t.TempDir()).AllowRead(file))
+	if got := bash(t, b, "cp "+file+" a && ln a b && ln -s b c && touch -hd @1000 c && cat c && stat -c ' %h' a && stat -c %Y c"); got != "text 2\n1000" {
+		t.Errorf("got %q", got)
+	}
+}
+
 // stalled takes nothing until it is let go.
 type stalled struct {
 	release chan struct{}

@@ -16,22 +16,31 @@ import (
 	"github.com/mitten/mitten/policy"
 )
 
-// frontSource stands for a runsc that starts nothing without the folder beside it, and that folder's every file.
-// Like those, it fails if it finds that it may ask for a seccomp listener, since the broker has the only one.
-// No registry has such a release but as source, which takes minutes to build.
+// frontSource stands for a current runsc, which no registry has but as source that takes minutes to build.
+// It insists on the folder beside it, and on the answers that such a one needs of the broker's filter.
 const frontSource = `
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
 #include <linux/seccomp.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#define NEED(what) if (!(what)) return fputs(#what, stderr), 1
+char dir[4096];
+int try(char *name, int flags) {
+	struct open_how how = {flags | O_CLOEXEC, flags & O_CREAT ? 0644 : 0, RESOLVE_NO_SYMLINKS};
+	return syscall(SYS_openat2, AT_FDCWD, name, &how, sizeof how) < 0 ? errno : 0;
+}
 int main(int argc, char **argv) {
-	char dir[4096] = "";
-	if (argc == 2) return write(1, "-directfs", 9) < 0; // its version, or its flags
-	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0) != -1 || errno != EINVAL) return 1;
-	if (readlink("/proc/self/exe", dir, 4000) < 0) return 1;
+	if (argc == 2) return puts("-directfs") < 0; // its version, or its flags
+	NEED(readlink("/proc/self/exe", dir, 4000) > 0);
 	strcpy(strrchr(dir, '/'), "/gvisor-bin");
-	if (chdir(dir) || access("gvisor-sentry-prewarmer", X_OK) || access("unheard-of", R_OK) || !access("unheard-of", W_OK)) return 1;
+	NEED(!chdir(dir) && !access("gvisor-sentry-prewarmer", X_OK) && !access("unheard-of", R_OK) && access("unheard-of", W_OK));
+	NEED(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0) < 0 && errno == EINVAL);
+	NEED(try("/tmp/made", O_CREAT | O_EXCL) == ENOSYS && !close(creat("/tmp/made", 0644)));
+	NEED(try("/tmp/made", O_CREAT | O_EXCL) == EEXIST && try("/tmp/made", O_WRONLY) == ENOSYS && !try("/tmp/made", O_RDONLY));
 	return execv("gvisor_sentry", argv);
 }`
 

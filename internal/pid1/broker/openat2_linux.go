@@ -28,6 +28,8 @@ func (c *call) openat2() error {
 	switch {
 	case flags&(unix.O_ACCMODE|unix.O_CREAT|unix.O_TRUNC) == 0:
 		return errProceed
+	case c.Runtime:
+		return c.checkMountPoint(flags)
 	case flags&unix.O_ACCMODE == unix.O_ACCMODE:
 		return unix.EACCES
 	case mode&unix.S_ISUID != 0:
@@ -77,4 +79,15 @@ func (c *call) openat2() error {
 		}
 	}
 	return unix.ELOOP
+}
+
+// checkMountPoint answers a runtime's openat2 that would write. gVisor makes one, to create a file to
+// mount on, and the stage has each of those already. So no such call needs to succeed.
+func (c *call) checkMountPoint(flags int) error {
+	file := c.path(c.int(0), 1, unix.AT_SYMLINK_NOFOLLOW)
+	defer file.close()
+	if file.err == nil && flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL {
+		return unix.EEXIST
+	}
+	return unix.ENOSYS
 }

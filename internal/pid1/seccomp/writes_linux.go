@@ -75,7 +75,8 @@ func Runtime() []unix.SockFilter {
 		// only if told that the kernel has none.
 		refuse(unix.SYS_SECCOMP, unix.EINVAL, oneOf(0, unix.SECCOMP_SET_MODE_FILTER), anyBit(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)),
 	))
-	p.answer(unix.SECCOMP_RET_USER_NOTIF, writes, legacyWrites)
-	p.answer(errno(unix.ENOSYS), []uint32{unix.SYS_OPENAT2})
+	// gVisor cannot link or mount a file without openat2. Its flags could change once the broker has read them,
+	// but only in a runtime that was taken over, which can change a path in the same way.
+	p.answer(unix.SECCOMP_RET_USER_NOTIF, writes, legacyWrites, []uint32{unix.SYS_OPENAT2})
 	return p.end(unix.SECCOMP_RET_ALLOW)
 }
