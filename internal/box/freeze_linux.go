@@ -34,21 +34,8 @@ func (b *Box) Freeze(ctx context.Context) (thaw func(), err error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	table := b.table
-	if guest, ok := b.instance.(interface{ Kernel() procs.View }); ok {
-		table = guest.Kernel()
-	}
 	for patience := firstTry; ctx.Err() == nil; patience *= 2 {
-		b.mu.Lock()
-		expect := b.pid1.Excuse()
-		stopped, all := b.stopAll(ctx, table, patience)
-		resume := func() {
-			for _, pid := range slices.Backward(stopped) {
-				table.Signal(pid, unix.SIGCONT)
-			}
-			expect()
-			b.mu.Unlock()
-		}
+		resume, all := b.tryFreeze(ctx, patience)
 		if all {
 			return func() { resume(); b.thawed.Unlock() }, nil
 		}
@@ -57,6 +44,34 @@ func (b *Box) Freeze(ctx context.Context) (thaw func(), err error) {
 	}
 	b.thawed.Unlock()
 	return nil, context.Cause(ctx)
+}
+
+// tryFreeze reports whether all has stopped. Call resume either way.
+func (b *Box) tryFreeze(ctx context.Context, patience time.Duration) (resume func(), all bool) {
+	b.mu.Lock()
+	undo := []func(){b.mu.Unlock}
+	resume = func() {
+		for _, step := range slices.Backward(undo) {
+			step()
+		}
+	}
+	stop := func(table procs.View) bool {
+		stopped, all := b.stopAll(ctx, table, patience)
+		for _, pid := range stopped {
+			undo = append(undo, func() { table.Signal(pid, unix.SIGCONT) })
+		}
+		return all
+	}
+	// A kernel with a cache of its own must write that out, while nothing adds to it.
+	// A guest that only pretends to loses its own writes, and is stopped all the same.
+	if guest, ok := b.instance.(interface{ Sync(context.Context) bool }); ok && (!stop(b.table) || !guest.Sync(ctx)) {
+		return resume, false
+	}
+	undo = append(undo, b.pid1.Excuse())
+	if guest, ok := b.instance.(interface{ Kernel() procs.View }); ok {
+		return resume, stop(guest.Kernel())
+	}
+	return resume, stop(b.table)
 }
 
 // stopAll returns those that it has signalled, in order. A child stops after its parent, and must

@@ -29,7 +29,7 @@ func (o Options) backend() (backend.Backend, error) {
 	case "gvisor":
 		return gvisor.Backend{Runtime: o.GVisor}, nil
 	case "microvm":
-		return microvm.Backend{Settings: o.MicroVM}, nil
+		return microvm.Backend{Settings: o.MicroVM, Pool: o.Pool}, nil
 	case "landlock":
 		return landlock.Backend{MaxABI: o.MaxABI}, nil
 	}

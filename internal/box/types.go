@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/box/backlog"
 	"github.com/mitten/mitten/internal/box/gvisor"
 	"github.com/mitten/mitten/internal/box/launch"
+	"github.com/mitten/mitten/internal/box/microvm"
 	"github.com/mitten/mitten/internal/box/microvm/boot"
 	"github.com/mitten/mitten/internal/box/namespaces"
 	"github.com/mitten/mitten/internal/box/trace"
@@ -32,6 +33,8 @@ type Options struct {
 	GVisor GVisor
 	// MicroVM names the parts for that kind.
 	MicroVM MicroVM
+	// Pool, unless nil, may spare a sandbox of that kind its boot.
+	Pool *Pool
 	// MaxABI has the Landlock kind use no more than an older kernel offers. Tests set it.
 	MaxABI int
 	// State is Mitten's state folder. It keeps the home folder and the record
@@ -86,6 +89,9 @@ type GVisor = gvisor.Runtime
 
 // MicroVM is where that kind's parts lie, and its accelerator.
 type MicroVM = boot.Settings
+
+// Pool keeps microVMs booted.
+type Pool = microvm.Pool
 
 // PruneBootFiles removes the kernels and initramfs files that no microVM is using, and returns their size.
 func PruneBootFiles(state string, dryRun bool) (int64, error) { return boot.Prune(state, dryRun) }

@@ -124,6 +124,11 @@ func (g *guest) handle(m *wire.Message) bool {
 		_, err := os.Stat(string(m.Data))
 		reply.Failure = failure(err)
 		g.reply(reply)
+	case wire.OpSync:
+		go func() {
+			unix.Sync()
+			g.reply(reply)
+		}()
 	default:
 		return false
 	}

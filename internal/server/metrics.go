@@ -46,6 +46,9 @@ func newMetrics(s *Server) *metrics {
 		return len(records)
 	})
 	gauge("mitten_tools_registered", "Built-in and configured tools, as far as sessions have loaded them.", s.countTools)
+	if s.Config.MicroVM.Warm > 0 {
+		gauge("mitten_warm_guests", "MicroVMs that have booted, and wait for a session.", s.Runtime.Sandbox().Pool.Waiting)
+	}
 	if s.Ownership != nil {
 		addReplicaGauges(auto, s.Ownership)
 	}

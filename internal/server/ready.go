@@ -123,6 +123,7 @@ func (s *Server) tryShell() error {
 	defer os.RemoveAll(workspace)
 	o := s.Runtime.Sandbox().Options
 	o.State, o.History = "", nil
+	o.Pool = nil // or anyone could use up the sessions' guests
 	b, err := box.Start(ctx, s.Config.PolicyFor(workspace), o)
 	if err != nil {
 		return err

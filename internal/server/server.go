@@ -151,6 +151,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	s.work.Go(s.shareQuotas)
 	s.work.Go(s.watchDatabase)
 	s.work.Go(s.sweepPrivate)
+	s.work.Go(s.keepWarm)
 	if s.Moves != nil {
 		s.work.Go(s.watchIdle)
 		s.work.Go(s.watchObjects)

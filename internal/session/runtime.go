@@ -97,7 +97,7 @@ func New(o Options) (_ *Runtime, err error) {
 	if rt.sandbox, err = Assemble(o, builtins...); err != nil {
 		return nil, err
 	}
-	rt.sandbox.Spare = new(box.Spare)
+	rt.sandbox.Spare, rt.sandbox.Pool = new(box.Spare), new(box.Pool)
 	for _, globs := range [][]string{o.Config.EnabledTools, o.Enabled} {
 		if globs == nil {
 			continue

@@ -35,22 +35,31 @@ func newMachine(kill func()) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	var pipe [2]int
-	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+	m := &machine{console: &console{ended: make(chan struct{})}, port: port}
+	if err := m.openOutput(func() { close(m.console.ended) }); err != nil {
 		_, _ = conn.Close(), unix.Close(port)
 		return nil, err
 	}
-	m := &machine{console: &console{ended: make(chan struct{})}, port: port, output: pipe[1]}
-	go func() {
-		defer close(m.console.ended)
-		output := os.NewFile(uintptr(pipe[0]), "console")
-		defer output.Close()
-		_, _ = io.Copy(m.console, output) // it ends with the programs
-	}()
 	m.pid1 = wire.NewClient(conn, kill, func() string { return "" })
 	m.pid1.Explain = m.console.explain
 	m.guest = stream.Attach(m.pid1)
 	return m, nil
+}
+
+// openOutput makes a pipe to the console. ended is called when no program has it any more.
+func (m *machine) openOutput(ended func()) error {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return err
+	}
+	m.output = pipe[1]
+	go func() {
+		defer ended()
+		output := os.NewFile(uintptr(pipe[0]), "console")
+		defer output.Close()
+		_, _ = io.Copy(m.console, output) // it ends with the programs
+	}()
+	return nil
 }
 
 // fail ends the machine, and returns the first cause: one program's exit makes the next fail to start.

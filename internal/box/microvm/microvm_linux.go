@@ -27,7 +27,11 @@ import (
 )
 
 // Backend starts sandboxes in virtual machines.
-type Backend struct{ Settings boot.Settings }
+type Backend struct {
+	Settings boot.Settings
+	// Pool, unless nil, may have a guest that has booted already.
+	Pool *Pool
+}
 
 type instance struct {
 	*stage
@@ -37,12 +41,14 @@ type instance struct {
 	settings boot.Settings
 	parts    boot.Parts
 	size     size
+	// warm is nil if it has booted its own machine.
+	warm *warmGuest
 }
 
 // Start builds a sandbox.
 func (b Backend) Start(ctx context.Context, spec backend.Spec) (backend.Instance, error) {
 	i := &instance{stage: new(stage), policy: spec.Policy, settings: b.Settings, size: sizeFor(spec.Policy.Limits)}
-	if err := i.start(ctx, spec); err != nil {
+	if err := i.start(ctx, spec, b.Pool); err != nil {
 		if i.Client != nil {
 			i.Client.End(nil)
 			i.stage.Wait()
@@ -55,10 +61,10 @@ func (b Backend) Start(ctx context.Context, spec backend.Spec) (backend.Instance
 
 // contents is what every machine boots.
 func contents() boot.Contents {
-	return boot.Contents{Init: path.Base(pid1.MachineName), Modules: []string{"virtio_mmio", "virtio_console", "virtiofs"}}
+	return boot.Contents{Init: path.Base(pid1.MachineName), Modules: []string{"virtio_mmio", "virtio_pci", "virtio_console", "virtiofs"}}
 }
 
-func (i *instance) start(ctx context.Context, spec backend.Spec) (err error) {
+func (i *instance) start(ctx context.Context, spec backend.Spec, pool *Pool) (err error) {
 	if err := hostCanServe(); err != nil {
 		return err
 	}
@@ -69,38 +75,22 @@ func (i *instance) start(ctx context.Context, spec backend.Spec) (err error) {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { i.Client.End(ctx.Err()) })()
-	image, err := i.parts.Build(spec.Plan.State, contents())
-	if err != nil {
-		return err
-	}
-	defer image.Close()
-	qemu, err := newQEMU(ctx, i.parts, image, i.settings.Emulated(), i.size)
-	if err != nil {
-		return err
-	}
 	server, err := newProgram(ctx, "virtiofsd", i.parts.Virtiofsd)
 	if err != nil {
 		return err
 	}
 	setup := guestSetup(i.Planned, i.policy)
-	scratch, err := i.build(spec, i.size.backstop(i.policy.Limits), qemu, server)
+	connect := i.bootOwn
+	if i.warm = pool.take(ctx, modelFor(i.settings, i.parts, i.policy.Limits)); i.warm != nil {
+		connect = i.adoptWarm
+	}
+	scratch, err := connect(ctx, spec, server)
 	if err != nil {
 		return err
 	}
 	setup.NoSetgid = i.Planned.Setup.NoSetgid
 	if !i.Planned.Setup.Become && setup.Image == nil {
 		setup.Guest.Machine.UID, setup.Guest.Machine.GID = os.Geteuid(), os.Getegid()
-	}
-	if i.machine, err = newMachine(i.Kill); err != nil {
-		return err
-	}
-	shares, err := i.serveShares(server)
-	defer wire.CloseAll(shares)
-	if err != nil {
-		return i.machine.fail(err)
-	}
-	if err := i.machine.boot(i.stage, qemu.withShares(), shares, i.settings.Emulated()); err != nil {
-		return err
 	}
 	guest := i.machine.guest
 	listed := stream.Literals(i.policy.Network)
@@ -122,6 +112,31 @@ func (i *instance) start(ctx context.Context, spec backend.Spec) (err error) {
 	return nil
 }
 
+// bootOwn builds the stage, and boots a machine in it that has the shares. It returns the private tmpfs, or -1.
+func (i *instance) bootOwn(ctx context.Context, spec backend.Spec, server program) (scratch int, err error) {
+	image, err := i.parts.Build(spec.Plan.State, contents())
+	if err != nil {
+		return -1, err
+	}
+	defer image.Close()
+	qemu, err := newQEMU(ctx, i.parts, image, i.settings.Emulated(), i.size)
+	if err != nil {
+		return -1, err
+	}
+	if scratch, err = i.build(spec, i.size.backstop(i.policy.Limits), qemu, server); err != nil {
+		return -1, err
+	}
+	if i.machine, err = newMachine(i.kill); err != nil {
+		return -1, err
+	}
+	shares, err := i.serveShares(server)
+	defer wire.CloseAll(shares)
+	if err != nil {
+		return -1, i.machine.fail(err)
+	}
+	return scratch, i.machine.boot(i.stage, qemu.withShares(), shares, i.settings.Emulated())
+}
+
 // These are an Instance's methods.
 func (i *instance) PID1() *wire.Client         { return i.machine.pid1 }
 func (i *instance) Processes() procs.View      { return i.machine.guest }
@@ -135,16 +150,15 @@ func (i *instance) Dial(ctx context.Context, port int) (net.Conn, error) {
 	return i.machine.guest.Dial(ctx, port)
 }
 
-// Kernel returns the host's processes behind the machine. Stopping those freezes a guest, whatever it says.
-func (i *instance) Kernel() procs.View { return i.Table }
-
-// Kill kills the stage, and with it the machine. It may be dead already.
-func (i *instance) Kill() {
-	_ = i.WhileOpen(func() error { return unix.PidfdSendSignal(i.PidFD, unix.SIGKILL, nil, 0) })
+// kill kills a stage, and with it its programs. It may be dead already.
+func (s *stage) kill() {
+	_ = s.WhileOpen(func() error { return unix.PidfdSendSignal(s.PidFD, unix.SIGKILL, nil, 0) })
 }
 
 func (i *instance) Close() {
-	if i.machine != nil {
+	if i.warm != nil {
+		i.warm.close()
+	} else if i.machine != nil {
 		i.machine.close()
 	}
 	i.stage.Close()

@@ -78,6 +78,8 @@ func newQEMU(ctx context.Context, parts boot.Parts, image *boot.Image, emulated 
 
 	// A panic reboots at once, which ends QEMU. What follows rdinit is init's environment.
 	kernel := []string{"console=ttyS0", "quiet", "panic=-1", "oops=panic", "reboot=t", "rdinit=" + pid1.MachineName, "GOMAXPROCS=2"}
+	// For a warm guest's slots, which the machine's firmware does not hand over.
+	kernel = append(kernel, "pcie_ports=native")
 	if emulated {
 		// An emulated guest cannot measure its clock, and hangs in the attempt.
 		kernel = append(kernel, "tsc_early_khz="+strconv.Itoa(clockKHz()), "tsc=reliable", "no_timer_check")

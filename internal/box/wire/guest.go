@@ -13,6 +13,7 @@ const (
 	OpDial   Op = "dial"   // join the message's stream to Port on the guest's loopback
 	OpResize Op = "resize" // give command Target's terminal the size in Spawn; no reply
 	OpTry    Op = "try"    // look up the path in Data, and say how that failed
+	OpSync   Op = "sync"   // write out all that the kernel holds back from files
 )
 
 // Requests from a guest. Each opens one stream, which carries the reply.
