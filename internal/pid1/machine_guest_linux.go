@@ -29,8 +29,8 @@ func runMachineGuest() error {
 	g := newGuest(conn, request.Setup)
 	g.cgroups.SharesMemory = true
 	return g.run(request, append([]step{
+		{"raise the loopback device", raiseMachineLoopback}, // while /proc/sys can be written
 		{"build the root", func() error { return buildMachineRoot(g.setup) }},
-		{"raise the loopback device", raiseMachineLoopback},
 		{"bring up the network", g.openNetwork},
 		{"open /proc", g.open},
 		{"change user", func() error { return keepingCapabilities(g.setup.Guest.Machine) }},
@@ -48,7 +48,8 @@ func buildMachineRoot(c *wire.Setup) (err error) {
 		return err
 	}
 	defer unix.Close(b.root)
-	if err := errors.Join(unix.MoveMount(b.root, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH), unix.Fchdir(b.root)); err != nil {
+	// Until the end, paths still start in the initramfs, which has the sources and the masks.
+	if err := unix.MoveMount(b.root, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return err
 	}
 	for _, m := range c.Mounts {
@@ -66,7 +67,7 @@ func buildMachineRoot(c *wire.Setup) (err error) {
 		}
 	}
 	// An initramfs cannot be pivoted away from.
-	if err := unix.Chroot("."); err != nil {
+	if err := errors.Join(unix.Fchdir(b.root), unix.Chroot(".")); err != nil {
 		return err
 	}
 	for _, dir := range c.Guest.Machine.Enter {

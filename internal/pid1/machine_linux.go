@@ -23,6 +23,9 @@ func runMachine() error {
 	var port *os.File
 	err := runSteps([]step{
 		{"mount the kernel's file systems", mountKernel},
+		{"make the masks for /proc", func() error {
+			return errors.Join(os.MkdirAll(wire.MaskEmpty, 0o755), os.WriteFile(wire.MaskFile, nil, 0))
+		}},
 		{"load modules", loadModules},
 		{"open the port", func() (err error) { port, err = openPort(); return err }},
 	})
@@ -36,12 +39,13 @@ func runMachine() error {
 			return err
 		}
 		if m.Op == wire.OpMount {
-			now := unix.NsecToTimespec(int64(m.Size))
+			now := unix.NsecToTimespec(m.Mounting.Now)
 			err = runSteps([]step{
 				{"set the clock", func() error { return unix.ClockSettime(unix.CLOCK_REALTIME, &now) }},
 				{"mount the cached share", func() error { return mountShare(wire.CachedShare, unix.MS_RDONLY) }},
 				{"mount the live share", func() error { return mountShare(wire.LiveShare, 0) }},
 			})
+			go forgetFiles(m.Mounting.Remember)
 		}
 		if err := errors.Join(conn.Send(&wire.Message{ID: m.ID, Op: wire.OpDone, Failure: failure(err)}), err); err != nil {
 			return err
@@ -104,6 +108,24 @@ func mountShare(tag string, flags uintptr) error {
 		// That error says that the device has not appeared yet.
 		if err := unix.Mount(tag, "/"+tag, "virtiofs", flags|unix.MS_NOSUID|unix.MS_NODEV, ""); !errors.Is(err, unix.EINVAL) {
 			return err
+		}
+	}
+}
+
+// forgetFiles drops the unused files from the kernel's caches whenever most more have come. Each takes one of
+// virtiofsd's descriptors, so a search of the system would otherwise leave it unable to open any.
+func forgetFiles(most int) {
+	count := func() (inodes int) {
+		text, _ := os.ReadFile("/proc/sys/fs/inode-nr")
+		_, _ = fmt.Sscan(string(text), &inodes)
+		return inodes
+	}
+	// It looks often enough for a guest that meets this many new files a second.
+	const rate = 25_000
+	for kept := count(); ; time.Sleep(min(max(time.Duration(most)*time.Second/rate, 50*time.Millisecond), time.Second)) {
+		if count() > kept+most {
+			_ = os.WriteFile("/proc/sys/vm/drop_caches", []byte("2"), 0) // root may
+			kept = count()
 		}
 	}
 }

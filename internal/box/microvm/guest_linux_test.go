@@ -52,8 +52,8 @@ func TestAGuest(t *testing.T) {
 
 	t.Run("has its own kernel, the user's id, no network device and the policy's size", func(t *testing.T) {
 		_, release, _ := strings.Cut(o.MicroVM.Kernel, "vmlinuz-")
-		says(t, `echo "$(uname -r) user=$UID cpus=$(nproc) devices=$(grep -c : /proc/net/dev)."; grep CapEff /proc/self/status`,
-			release+" user="+strconv.Itoa(os.Geteuid())+" cpus=1 devices=1.", "0000000000000000")
+		says(t, `echo "$(uname -r) user=$UID cpus=$(nproc) devices=$(grep -c : /proc/net/dev)."; grep CapEff /proc/self/status; : </proc/kallsyms`,
+			release+" user="+strconv.Itoa(os.Geteuid())+" cpus=1 devices=1.", "0000000000000000", "kallsyms: Permission denied")
 		got, _ := bash(t, b, "read -r _ n _ </proc/meminfo; echo $((n / 1024))")
 		if n, _ := strconv.Atoi(got); n < 256 || n > 520 {
 			t.Errorf("it has %s MiB", got)
@@ -86,6 +86,9 @@ func TestAGuest(t *testing.T) {
 		if text, _ := os.ReadFile(dir + "/a"); string(text) != "ether" {
 			t.Errorf("the host has %q", text)
 		}
+	})
+	t.Run("looks at more system files than virtiofsd has descriptors", func(t *testing.T) {
+		says(t, `find /usr/share -type f -size +0 2>/tmp/errors | head -n 1200 | wc -l; echo "errors=$(grep -c 'many open' /tmp/errors)"`, "1200\nerrors=0")
 	})
 	t.Run("has a /tmp of the policy's size", func(t *testing.T) {
 		if exit := says(t, `echo >/tmp/small && echo fits; dd if=/dev/zero of=/tmp/large bs=2M count=1`, "fits", "No space left"); exit.Limit == nil || exit.Limit.Name != "tmp" {

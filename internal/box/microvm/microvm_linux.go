@@ -11,7 +11,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -99,7 +98,7 @@ func (i *instance) start(ctx context.Context, spec backend.Spec, pool *Pool) (er
 	if i.policy.Network.Full {
 		i.Planned.Notices = append(i.Planned.Notices, fullNetwork.Detail+"; "+fullNetwork.Fix)
 	}
-	if err := i.machine.step(&wire.Message{Op: wire.OpMount, Size: int(time.Now().UnixNano())}); err != nil {
+	if err := i.machine.step(mountRequest()); err != nil {
 		return fmt.Errorf("the virtual machine did not mount its files: %w", err)
 	}
 	if err := i.machine.step(&wire.Message{Op: wire.OpSetup, Setup: setup}); err != nil {

@@ -54,8 +54,7 @@ func sizeFor(l policy.Limits) size {
 
 // backstop gives the limits of the stage, which also holds /tmp, QEMU's own memory and its threads.
 func (s size) backstop(l policy.Limits) policy.Limits {
-	// virtiofsd holds a descriptor for each file that the guest remembers.
-	bounds := policy.Limits{CPUs: l.CPUs, Processes: s.cpus + 256, OpenFiles: 1 << 20}
+	bounds := policy.Limits{CPUs: l.CPUs, Processes: s.cpus + 256, OpenFiles: mostDescriptors}
 	if l.Memory > 0 {
 		bounds.Memory = s.memory + plan.ScratchSize(l) + 512*policy.MiB
 	}
@@ -83,7 +82,8 @@ func newQEMU(ctx context.Context, parts boot.Parts, image *boot.Image, emulated 
 	if emulated {
 		// An emulated guest cannot measure its clock, and hangs in the attempt.
 		kernel = append(kernel, "tsc_early_khz="+strconv.Itoa(clockKHz()), "tsc=reliable", "no_timer_check")
-		p = p.with("-accel", "tcg,tb-size=256", "-cpu", "Nehalem")
+		// These features make x86-64-v2, which some distributions need. On an Intel model the kernel would slow each system call.
+		p = p.with("-accel", "tcg,tb-size=256", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand")
 	} else {
 		if err := unix.Access(kvmDevice, unix.R_OK|unix.W_OK); err != nil {
 			return p, hint.With(fmt.Errorf("cannot use %s: %w", kvmDevice, err), "turn virtualization on, and join the group that owns the device; %s", emulationHint)

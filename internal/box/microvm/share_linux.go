@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +26,8 @@ func (i *instance) serveShares(server program) (sockets []int, err error) {
 	server = server.with("--fd=3", "--shared-dir="+sharedRoot, "--sandbox=none", "--inode-file-handles=never", "--log-level=error", "--rlimit-nofile=0",
 		"--translate-uid="+ids, "--translate-gid="+ids)
 	flags := map[string][]string{
-		wire.CachedShare: {"--cache=always", "--readonly"},
+		// With readdirplus, merely listing a folder would have the guest remember its files.
+		wire.CachedShare: {"--cache=always", "--readonly", "--no-readdirplus"},
 		// With any cache, the guest would for a while miss an undo, an edit on the host or a new guard.
 		wire.LiveShare: {"--cache=never", "--allow-mmap", "--xattr"},
 	}
@@ -65,12 +67,21 @@ func privateListener() (listener, socket int, err error) {
 	return listener, socket, nil
 }
 
+// mostDescriptors is what virtiofsd may have, if the host allows it. It holds one for each file that the guest remembers.
+var mostDescriptors = 1 << 20
+
+func mountRequest() *wire.Message {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it fails only for an unknown resource
+	return &wire.Message{Op: wire.OpMount, Mounting: &wire.Mounting{Now: time.Now().UnixNano(), Remember: int(min(limit.Max, uint64(mostDescriptors)) / 4)}}
+}
+
 // guestSetup tells the guest which share serves what. It holds no path of the host's.
 func guestSetup(planned *plan.Plan, p policy.Policy) *wire.Setup {
 	c := planned.Setup
 	machine := &wire.Machine{Root: wire.CachedShare}
 	mounts := []wire.Mount{
-		{Kind: wire.WholeProc, Target: "/proc"},
+		{Kind: wire.Proc, Target: "/proc"},
 		{Kind: wire.Scaffold, Target: "/dev"},
 		{Kind: wire.Scaffold, Target: "/sys"},
 	}

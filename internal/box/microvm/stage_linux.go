@@ -138,9 +138,7 @@ func (s *stage) around(inside wire.Setup, files []wire.Mount, programs []program
 			c.Mounts = append(c.Mounts, m)
 		}
 	}
-	c.Mounts = slices.Concat(c.Mounts, files, []wire.Mount{
-		{Kind: wire.Proc, Target: "/proc", Own: true},
-	})
+	c.Mounts = slices.Concat(c.Mounts, files, []wire.Mount{{Kind: wire.Proc, Target: "/proc", Own: true}})
 
 	for _, rule := range inside.CommandRules() {
 		if !isGuests(rule.Path) {
@@ -161,6 +159,14 @@ func (s *stage) around(inside wire.Setup, files []wire.Mount, programs []program
 	// These bind the commands, in the guest.
 	c.Files, c.NoSpawn, c.NoMemfd = wire.Files{}, false, false
 	return c
+}
+
+// Close follows the end of all its processes.
+func (s *stage) Close() {
+	if s.Client != nil {
+		s.Client.End(nil) // or it would, later, signal a descriptor that is no longer ours
+	}
+	s.Base.Close()
 }
 
 // run starts a program. Its output goes to a pipe, and it gets fds from 3 on. ended hears why it is gone.

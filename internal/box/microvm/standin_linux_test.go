@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/internal/box"
+	"github.com/mitten/mitten/internal/box/microvm"
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/policy"
 )
@@ -46,6 +47,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(shared)
+	*microvm.MostDescriptors = 1700 // of which virtiofsd keeps about 600 for itself
 	m.Run()
 }
 

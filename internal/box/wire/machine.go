@@ -3,8 +3,16 @@ package wire
 // Requests to a virtual machine's init. They come in this order, and before OpSetup.
 const (
 	OpHello Op = "hello" // say that the kernel has booted
-	OpMount Op = "mount" // set the clock to Size, in Unix nanoseconds, and mount the shares
+	OpMount Op = "mount" // set the clock, and mount the shares
 )
+
+// Mounting comes with OpMount.
+type Mounting struct {
+	// Now is in Unix nanoseconds.
+	Now int64
+	// Remember is about how many files the guest may keep in its caches.
+	Remember int
+}
 
 // The tags of a machine's two shares. Both hold all of the sandbox's files, and its init mounts each at /TAG.
 const (

@@ -44,12 +44,13 @@ type Message struct {
 	Size    int      `json:"size,omitempty"`
 	Port    int      `json:"port,omitempty"`
 
-	Setup   *Setup          `json:"setup,omitempty"`
-	Cgroups *Cgroups        `json:"cgroups,omitempty"`
-	Spawn   *Spawn          `json:"spawn,omitempty"`
-	Exit    *Exit           `json:"exit,omitempty"`
-	Failure *Failure        `json:"failure,omitempty"`
-	Body    json.RawMessage `json:"body,omitempty"`
+	Setup    *Setup          `json:"setup,omitempty"`
+	Cgroups  *Cgroups        `json:"cgroups,omitempty"`
+	Spawn    *Spawn          `json:"spawn,omitempty"`
+	Mounting *Mounting       `json:"mounting,omitempty"`
+	Exit     *Exit           `json:"exit,omitempty"`
+	Failure  *Failure        `json:"failure,omitempty"`
+	Body     json.RawMessage `json:"body,omitempty"`
 
 	// Data travels as it is, since JSON would mangle bytes that are not UTF-8.
 	Data []byte `json:"-"`
