@@ -286,10 +286,12 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	// Once it has expired, it cannot go on with no files, and a removal that is cut short is finished later.
 	over := one.stored()
 	over.Expires = time.Now()
-	unmarked := s.Own.UpdateSession(ctx, over)
-	if errors.Is(unmarked, store.ErrUnavailable) || errors.Is(unmarked, store.ErrFenced) {
-		err = errors.Join(err, unmarked)
-	} else { // also on a full disk, which this is the way to free
+	if !refusedByDatabase(err) {
+		if unmarked := s.Own.UpdateSession(ctx, over); refusedByDatabase(unmarked) { // not for a full disk, which this is the way to free
+			err = errors.Join(err, unmarked)
+		}
+	}
+	if !refusedByDatabase(err) {
 		err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
 	}
 	if one.record.Folder == "" {
