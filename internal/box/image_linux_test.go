@@ -28,9 +28,28 @@ type imaged struct {
 	options   Options
 }
 
+// inAMicroVM says that a run has asked for that kind in place of the others. It is too slow for every run.
+func inAMicroVM() bool { return os.Getenv("MITTEN_TEST_ISOLATION") == "microvm" }
+
+func emulated() Options {
+	return Options{Isolation: "microvm", MicroVM: MicroVM{Accel: "tcg", Kernel: os.Getenv("MITTEN_TEST_KERNEL"), Virtiofsd: os.Getenv("MITTEN_TEST_VIRTIOFSD")}}
+}
+
+// usualKind is the default, unless a run has asked for a microVM.
+func usualKind() Options {
+	if inAMicroVM() {
+		return emulated()
+	}
+	return Options{}
+}
+
 // onEachKind runs a test under each kind of isolation that takes an image.
 func onEachKind(t *testing.T, test func(t *testing.T, o Options)) {
 	t.Parallel()
+	if inAMicroVM() {
+		test(t, emulated())
+		return
+	}
 	for _, kind := range []string{"namespaces", "gvisor"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
@@ -68,6 +87,9 @@ func startImage(t *testing.T, o Options, own bool, change func(policy.Policy) po
 	}
 	o.Author.User = "ada"
 	p := policy.ForTools(workspace)
+	if o.Isolation == "microvm" { // a small machine boots sooner
+		p.Limits.Memory, p.Limits.Tmp, p.Limits.CPUs = 512*policy.MiB, 0, 1
+	}
 	if change != nil {
 		p = change(p)
 	}
@@ -219,7 +241,7 @@ func TestUsersAreRealWhereThereAreIDs(t *testing.T) {
 
 func TestAnImagesFoldersCanBeRenamed(t *testing.T) {
 	t.Parallel()
-	b := startImage(t, Options{}, true, nil)
+	b := startImage(t, usualKind(), true, nil)
 	// BusyBox's mv would copy after EXDEV, and a copy has another inode.
 	b.expect("", `touch lower/folder/d /home/user/private; chmod 750 lower/folder; was=$(stat -c '%i %u %a' lower/folder/d /home/user/private; stat -c '%u %a' lower/folder /home/user)
 		mv lower moved; mv /home /away
@@ -230,7 +252,7 @@ func TestAnImagesFoldersCanBeRenamed(t *testing.T) {
 
 func TestAWriteThroughANewNameIsUndone(t *testing.T) {
 	t.Parallel()
-	b := startImage(t, Options{}, true, nil)
+	b := startImage(t, usualKind(), true, nil)
 	b.expect("", `ln hello.txt other; echo more >> other; cat hello.txt`, "hello\nmore\n")
 	b.undo()
 	b.expect("", `ls; cat hello.txt`, "hello.txt\nlower\nhello\n")
@@ -238,7 +260,7 @@ func TestAWriteThroughANewNameIsUndone(t *testing.T) {
 
 func TestHiddenPathsBindAnImagesFiles(t *testing.T) {
 	t.Parallel()
-	b := startImage(t, Options{}, true, func(p policy.Policy) policy.Policy { return p.Hide("lower/a", "/app/lower/b", "/home/user/private") })
+	b := startImage(t, usualKind(), true, func(p policy.Policy) policy.Policy { return p.Hide("lower/a", "/app/lower/b", "/home/user/private") })
 	b.expect("", `cat lower/c /etc/hostname`, "cmitten\n")
 	for _, file := range []string{"lower/a", "lower/b", "/home/user/private"} {
 		b.expect("", `cat `+file, "…Permission denied")
@@ -249,7 +271,7 @@ func TestHiddenPathsBindAnImagesFiles(t *testing.T) {
 
 func TestAnImageMayHaveLinksForEtcAndTmp(t *testing.T) {
 	t.Parallel()
-	b := startImage(t, Options{}, true, nil, imagetest.File("usr/etc/own", "a", 0o644), imagetest.File("var/tmp/own", "b", 0o644),
+	b := startImage(t, usualKind(), true, nil, imagetest.File("usr/etc/own", "a", 0o644), imagetest.File("var/tmp/own", "b", 0o644),
 		imagetest.Symlink("etc", "usr/etc"), imagetest.Symlink("tmp", "var/tmp"))
 	b.expect("", `cat /etc/own /tmp/own`, "ab")
 }

@@ -76,6 +76,12 @@ func TestASessionTakesAWarmGuest(t *testing.T) {
 	if uptime := must(strconv.ParseFloat(strings.Fields(ann.sh(id, "cat /proc/uptime"))[0], 64)); uptime <= age {
 		t.Errorf("the session is over %.2f s old, and its guest only %.2f", age, uptime)
 	}
+	files := must(r.inUse(everyone)[0].owned().Source(t.Context()))
+	thaw := must(files.Freeze())
+	state := processField(second, "State")
+	if thaw(); !strings.HasPrefix(state, "T") {
+		t.Errorf("during a checkpoint its QEMU is %s", state)
+	}
 	must(ann.checkpoint(id, ""))
 	ann.want(id, "cat f", "kept\n")
 	ann.closeSession(id)

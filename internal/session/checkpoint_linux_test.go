@@ -23,8 +23,17 @@ import (
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/session/scope"
 	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
+
+// kinds returns those for a test, unless a run has asked for a microVM, which is too slow for every run.
+func kinds(usual ...string) []string {
+	if os.Getenv("MITTEN_TEST_ISOLATION") == "microvm" {
+		return []string{"microvm"}
+	}
+	return usual
+}
 
 func isolated(t *testing.T, isolation string) *Runtime {
 	t.Helper()
@@ -32,6 +41,10 @@ func isolated(t *testing.T, isolation string) *Runtime {
 	c.Isolation, c.GVisor.Path = isolation, os.Getenv("MITTEN_TEST_RUNSC")
 	if isolation == "gvisor" && c.GVisor.Path == "" {
 		t.Skip("MITTEN_TEST_RUNSC is not set: run scripts/test")
+	}
+	if isolation == "microvm" { // a small machine boots sooner
+		c.MicroVM = config.MicroVM{Accel: "tcg", Kernel: os.Getenv("MITTEN_TEST_KERNEL"), Virtiofsd: os.Getenv("MITTEN_TEST_VIRTIOFSD")}
+		c.Policy.Limits.Memory, c.Policy.Limits.Tmp, c.Policy.Limits.CPUs = 512*policy.MiB, 0, 1
 	}
 	rt := must(New(Options{Config: c, State: state, Logger: slog.New(slog.DiscardHandler)}))
 	t.Cleanup(func() {
@@ -75,10 +88,15 @@ func wantShell(t *testing.T, s *Session, command, want string) {
 
 func TestRestoreAndForkGiveTheFilesOfThatMoment(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct {
+	type variant struct {
 		isolation string
 		open      func(*testing.T, *Runtime) *Session
-	}{"image": {"", onImage}, "plain": {"", plain}, "image under gvisor": {"gvisor", onImage}} {
+	}
+	variants := map[string]variant{"plain": {kinds("")[0], plain}}
+	for _, isolation := range kinds("namespaces", "gvisor") {
+		variants["image under "+isolation] = variant{isolation, onImage}
+	}
+	for name, c := range variants {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, rt := t.Context(), isolated(t, c.isolation)
@@ -143,7 +161,7 @@ const counts = `head -c 2000000 /dev/zero >m; (while :; do sleep 0.01; done) & i
 
 func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 	t.Parallel()
-	for _, isolation := range []string{"namespaces", "gvisor"} {
+	for _, isolation := range kinds("namespaces", "gvisor") {
 		t.Run(isolation, func(t *testing.T) {
 			t.Parallel()
 			ctx, rt := t.Context(), isolated(t, isolation)
@@ -152,7 +170,7 @@ func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 			approved(t, s, "process:start", map[string]any{"command": "echo $$ >stopped; kill -STOP $$; sleep 1000"})
 			approved(t, s, "process:start", map[string]any{"command": counts, "cwd": "own"})
 			dirs := []string{"own"}
-			if isolation != "gvisor" { // where a second sandbox is slow, and shows nothing more
+			if isolation == "namespaces" { // elsewhere a second sandbox is slow, and shows nothing more
 				side := must(s.scope.BoxFor(ctx, scope.Confinement{Name: "side", Policy: s.scope.Policy}))
 				must(side.Spawn(ctx, box.Command{Args: []string{"sh", "-c", counts}, Dir: "side", Background: true}))
 				dirs = append(dirs, "side")
@@ -184,9 +202,30 @@ func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 	}
 }
 
+// A guest's kernel keeps such a write to itself for half a minute, unless it is asked.
+func TestACheckpointHasWhatWasWrittenToAMappedFile(t *testing.T) {
+	t.Parallel()
+	rt := isolated(t, kinds("")[0])
+	s := plain(t, rt)
+	const writes = `import mmap, time
+with open("mapped", "r+b") as file:
+    memory = mmap.mmap(file.fileno(), 0)
+    memory[:] = b"new"
+    open("ready", "w").close()
+    time.sleep(1000)`
+	wantShell(t, s, "echo -n old >mapped", "")
+	approved(t, s, "process:start", map[string]any{"command": "/usr/bin/python3", "args": []string{"-ISc", writes}})
+	wantShell(t, s, "until [ -e ready ]; do sleep 0.01; done", "")
+	layers := must(s.Checkpoint(t.Context(), "")).Base.Layers
+	if got := must(os.ReadFile(filepath.Join(rt.sandbox.State, "layers", layers[len(layers)-1], layer.Workspace, "mapped"))); string(got) != "new" {
+		t.Errorf("the checkpoint has %q", got)
+	}
+	wantShell(t, s, "cat mapped", "new")
+}
+
 func TestAShellKeepsItsJobThroughACheckpoint(t *testing.T) {
 	t.Parallel()
-	s := onImage(t, isolated(t, ""))
+	s := onImage(t, isolated(t, kinds("")[0]))
 	id := approved(t, s, "process:start", map[string]any{"command": "bash", "args": []string{"--norc", "-i"}, "terminal": true}).ID
 	typed := func(text string) { approved(t, s, "process:input", map[string]any{"id": id, "text": text}) }
 	typed("sh -c 'echo >ready; read word; echo $word >got'; echo $? >status\n")
@@ -201,7 +240,7 @@ func TestAShellKeepsItsJobThroughACheckpoint(t *testing.T) {
 func TestCallsMayMeetCheckpointsAndRestores(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	s := onImage(t, isolated(t, ""))
+	s := onImage(t, isolated(t, kinds("")[0]))
 	done := make(chan struct{})
 	var callers sync.WaitGroup
 	for name, args := range map[string]string{

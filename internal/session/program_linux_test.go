@@ -3,6 +3,7 @@ package session
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -33,7 +34,9 @@ func printed(t *testing.T, s *Session, c Command) (string, tool.Result) {
 func TestProgramsNeedNoShellInTheImage(t *testing.T) {
 	t.Parallel()
 	image := imagetest.Bare(t)
-	for _, configText := range []string{"", "isolation: gvisor\ngvisor: {path: " + os.Getenv("MITTEN_TEST_RUNSC") + "}"} {
+	for _, isolation := range kinds("namespaces", "gvisor") {
+		configText := fmt.Sprintf("{isolation: %s, gvisor: {path: %q}, microvm: {accel: tcg, kernel: %q, virtiofsd: %q}}",
+			isolation, os.Getenv("MITTEN_TEST_RUNSC"), os.Getenv("MITTEN_TEST_KERNEL"), os.Getenv("MITTEN_TEST_VIRTIOFSD"))
 		s := openUnder(t, configText, Terms{Image: image, Own: true})
 		archive := imagetest.Layer(t, imagetest.Dir("d", 0o750), imagetest.File("d/file", "\xff", 0o640), imagetest.Symlink("link", "d/file"))
 		var back bytes.Buffer
