@@ -43,20 +43,16 @@ func (o *overtime) Error() string { return o.Message }
 
 // start imports the tool in a new interpreter.
 func (w *worker) start(ctx context.Context) error {
-	if w.Image != "" { // a pull is no part of the import's time
-		if _, err := w.scope.Image(ctx, w.Image); err != nil {
-			return err
-		}
+	// Neither a pull nor a guest's boot is part of the import's time.
+	sb, err := w.scope.BoxFor(ctx, w.confinement)
+	if err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, importTime, &overtime{
 		Name: "timeout", Message: fmt.Sprintf("its import took over %v", importTime),
 		Hint: "move slow work from the top of the module into the function",
 	})
 	defer cancel()
-	sb, err := w.scope.BoxFor(ctx, w.confinement)
-	if err != nil {
-		return err
-	}
 	dir := cmp.Or(w.Path, "/")
 	if !w.confinement.Unaware {
 		dir = ""
