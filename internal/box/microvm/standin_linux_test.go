@@ -152,6 +152,8 @@ func standInForQEMU() {
 		m, err := conn.Receive()
 		if err != nil {
 			os.Exit(1)
+		} else if m.Op == wire.OpCancel { // which has no reply
+			continue
 		}
 		reply, result := &wire.Message{ID: m.ID, Op: wire.OpDone}, ""
 		var a attempt
