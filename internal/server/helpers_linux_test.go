@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -72,7 +73,12 @@ func startOn(t *testing.T, state string, db store.Store, configText string, twea
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	served := make(chan error, 1)
-	go func() { served <- s.Serve(ctx, listener) }()
+	accepting, began := context.WithCancel(ctx)
+	go func() {
+		defer began()
+		served <- s.Serve(ctx, watchedListener{listener, began})
+	}()
+	<-accepting.Done() // so that a test may call the server's handler itself
 	r := &rig{t, s, url, sync.OnceFunc(func() {
 		cancel()
 		for _, err := range []error{<-served, rt.Close(), db.Close()} {
@@ -83,6 +89,17 @@ func startOn(t *testing.T, state string, db store.Store, configText string, twea
 	})}
 	t.Cleanup(r.stop)
 	return r
+}
+
+// A watchedListener tells when the server has begun to accept.
+type watchedListener struct {
+	net.Listener
+	began func()
+}
+
+func (l watchedListener) Accept() (net.Conn, error) {
+	l.began()
+	return l.Listener.Accept()
 }
 
 // A client speaks gRPC under one token.
