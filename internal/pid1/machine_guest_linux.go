@@ -103,5 +103,6 @@ func keepingCapabilities(m *wire.Machine) error {
 	if err := landlock.AllThreadsPrctl(unix.PR_SET_SECUREBITS, noSetuidFixup, 0, 0, 0); err != nil {
 		return err
 	}
-	return errors.Join(syscall.Setresgid(m.GID, m.GID, m.GID), syscall.Setresuid(m.UID, m.UID, m.UID))
+	// With another saved group, which no command keeps past its exec, they cannot change our resource limits.
+	return errors.Join(syscall.Setresgid(m.GID, m.GID, m.GID^1), syscall.Setresuid(m.UID, m.UID, m.UID))
 }

@@ -59,6 +59,9 @@ func TestAGuest(t *testing.T) {
 			t.Errorf("it has %s MiB", got)
 		}
 	})
+	t.Run("keeps commands from PID 1's limits", func(t *testing.T) {
+		says(t, `prlimit --pid $$ --nofile=64 && echo lowered; prlimit --pid 1 --nofile=64`, "lowered", "not permitted")
+	})
 	t.Run("sees the host's changes at once", func(t *testing.T) {
 		write(t, dir+"/a", "first")
 		write(t, dir+"/gone/b", "there")
