@@ -31,7 +31,7 @@ func TestEveryKindOfToolWorksUnderGVisor(t *testing.T) {
 	for _, path := range runtimes {
 		version, _ := exec.Command(path, "--version").Output()
 		t.Run(strings.Fields(string(version))[2], func(t *testing.T) {
-			useEveryTool(t, fmt.Sprintf("isolation: gvisor\ngvisor: {path: %q}\n", path), "gVisor", "runsc-sandbox", nil)
+			useEveryTool(t, fmt.Sprintf("isolation: gvisor\ngvisor: {path: %q}\n", path), "{}", "gVisor", "runsc-sandbox", nil)
 		})
 	}
 }

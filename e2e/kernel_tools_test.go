@@ -26,7 +26,7 @@ func (h *mcpHost) offerKernelTools(key string) string {
   run: [/usr/bin/python3, -c, "import acts, json; print(json.dumps(acts.act()))"], `+key+"}")
 	return strings.ReplaceAll(`tools_dir: ./tools
 tools: [{name: act, use: "acts:act", path: ./code, python: /usr/bin/python3, KEY}]
-mcp_servers: {s: {command: /usr/bin/python3, args: [main.py], cwd: ./code, KEY}}
+mcp_servers: {s: {command: /usr/bin/python3, args: [main.py], cwd: ./code, start_timeout: 5m, KEY}}
 `, "KEY", key)
 }
 
@@ -41,7 +41,7 @@ func (a *mcpAgent) wantKernel(kernel string, tools ...string) {
 
 // useEveryTool calls each kind of tool under a config that chooses another kernel, which the host sees as a process
 // of that name. Further checks can share the session, in more.
-func useEveryTool(t *testing.T, isolation, kernel, process string, more func(*mcpAgent)) {
+func useEveryTool(t *testing.T, isolation, limits, kernel, process string, more func(*mcpAgent)) {
 	h := newNetworkHost(t, "curl")
 	h.env = append(h.env, "PATH=/usr/bin:/bin")
 	h.write(h.workspace+"/.env", "KEY=canary")
@@ -49,7 +49,8 @@ func useEveryTool(t *testing.T, isolation, kernel, process string, more func(*mc
 	flags := h.configure(true)
 	config, err := os.ReadFile(flags[1])
 	h.check(err)
-	h.write(flags[1], string(config)+isolation+h.offerKernelTools(""))
+	session := strings.Replace(string(config), "policy:\n", "policy:\n  limits: "+limits+"\n", 1)
+	h.write(flags[1], session+isolation+h.offerKernelTools("policy: {limits: "+limits+"}"))
 	a := h.connectAs("", nil, flags...)
 	want := func(name string, args map[string]any, text string) {
 		t.Helper()
@@ -82,15 +83,15 @@ func useEveryTool(t *testing.T, isolation, kernel, process string, more func(*mc
 		}
 	}
 	want("system_shell", args{"command": "curl -s https://unlisted.test"}, "--net unlisted.test")
+	if more != nil {
+		more(a)
+	}
 
 	server := a.process("process_start", args{"command": "trap '' TERM; " + fileServer, "publish": []int{8000}})
 	a.process("process_output", args{"id": server.ID, "wait_seconds": 60})
 	h.wantServed(server.Ports["8000"])
 	if left := a.process("system_shell", args{"command": "setsid sleep 987 &"}).Left; len(left) != 1 {
 		t.Errorf("left running: %v", left)
-	}
-	if more != nil {
-		more(a)
 	}
 
 	processes := a.descendants()

@@ -54,7 +54,15 @@ func TestLiveSandbox(t *testing.T) {
 		if declared(t, "namespaces") || declared(t, "Linux's /proc") {
 			return
 		}
-		for _, name := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
+		names := []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"}
+		if isolation == "microvm" { // two kernels can give their namespaces the same numbers
+			names = nil
+			ours, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+			must(t, err)
+			succeeds(t, box, "grep -vx "+strings.TrimSpace(string(ours))+" /proc/sys/kernel/random/boot_id")
+			prints(t, box, "tail -n +3 /proc/net/dev | cut -d: -f1", "lo")
+		}
+		for _, name := range names {
 			ours, err := os.Readlink("/proc/self/ns/" + name)
 			must(t, err)
 			if theirs := succeeds(t, box, "readlink /proc/self/ns/"+name); theirs == ours || !strings.HasPrefix(theirs, name) {
@@ -88,7 +96,8 @@ func TestLiveSandbox(t *testing.T) {
 			fields := strings.Fields(line)
 			at, options := fields[4], strings.Split(fields[5], ",")
 			layered := strings.HasSuffix(at, "/.cache/uv") && strings.Contains(line, " - overlay ") // a lent cache, beneath a private layer
-			if slices.Contains(options, "rw") != (slices.Contains(writable, at) || layered) || !slices.Contains(options, "nosuid") ||
+			shared := strings.Contains(line, " - virtiofs ")                                        // the host's own mount decides what can be written
+			if !shared && slices.Contains(options, "rw") != (slices.Contains(writable, at) || layered) || !slices.Contains(options, "nosuid") ||
 				!slices.Contains(options, "nodev") && !strings.HasPrefix(at, "/dev/") {
 				t.Errorf("%s is mounted %v", at, options)
 			}
@@ -121,6 +130,16 @@ func TestLandlockHoldsWhereMountsDoNot(t *testing.T) {
 	}
 	open := "exec 3<>" + p.ReadPaths[0].At + "/fifo"
 	if declared(t, "host's FIFOs") {
+		if isolation == "microvm" { // where the name opens a pipe of the guest's own
+			reader, err := unix.Open(fifo, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+			must(t, err)
+			defer unix.Close(reader)
+			prints(t, start(t, p), open+"; echo own >&3; head -1 <&3; echo more >&3", "own")
+			if n, err := unix.Read(reader, make([]byte, 9)); !errors.Is(err, unix.EAGAIN) {
+				t.Errorf("the host read %d bytes: %v", n, err)
+			}
+			return
+		}
 		fails(t, start(t, p), open, "Operation not permitted")
 		return
 	}
@@ -181,7 +200,7 @@ func TestSwappedLinkGainsNothing(t *testing.T) {
 	if p.ReadPaths = []policy.Path{{Path: "out", At: "/mnt/out"}}; refused(t, "mount points", p) {
 		p.ReadPaths[0].At = ""
 	}
-	for range 30 {
+	for range rounds(30) {
 		if box, err := tryStart(t, p); err == nil {
 			if out, _ := sh(t, box, "cat /mnt/out/file out/file spare/file"); strings.Contains(out, "canary") {
 				t.Error("read the canary")

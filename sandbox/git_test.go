@@ -278,7 +278,7 @@ func TestGitManyRunsAtOnce(t *testing.T) {
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
-			for range 10 {
+			for range rounds(10) {
 				box, err := tryStart(t, policy.ForTools(repo), sandbox.WithState(state))
 				if err != nil {
 					t.Error(err)

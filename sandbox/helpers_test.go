@@ -19,7 +19,10 @@ import (
 var isolation = cmp.Or(os.Getenv("MITTEN_TEST_ISOLATION"), "namespaces")
 
 func tryStart(t testing.TB, p policy.Policy, options ...sandbox.Option) (*sandbox.Sandbox, error) {
-	kind := []sandbox.Option{sandbox.WithGVisor(runsc), sandbox.WithIsolation(isolation), sandbox.WithMaxABI(maxABI)}
+	if isolation == "microvm" { // a second emulated CPU makes each command slower
+		p.Limits.CPUs = cmp.Or(p.Limits.CPUs, 1)
+	}
+	kind := []sandbox.Option{sandbox.WithGVisor(runsc), sandbox.WithMicroVM(microVM), sandbox.WithIsolation(isolation), sandbox.WithMaxABI(maxABI)}
 	return sandbox.Start(t.Context(), p, append(kind, options...)...)
 }
 

@@ -17,6 +17,7 @@ var runsc = os.Getenv("MITTEN_TEST_RUNSC")
 
 func init() {
 	kinds["gvisor"] = kind{
+		guest: true,
 		gaps: map[string]string{
 			"exec_paths":      "cannot enforce exec_paths",
 			"shallow writes":  "cannot enforce recursive: false",
@@ -38,15 +39,15 @@ func init() {
 
 // runs reports whether a live sandbox has a process of this name.
 func runs(t *testing.T, sb *sandbox.Sandbox, name string) bool {
-	if isolation != "gvisor" { // whose processes the host does not see
+	if !kinds[isolation].guest {
 		return runsOnHost(name)
 	}
 	return sb.Command(t.Context(), "pgrep", "-f", "^"+name).Run() == nil
 }
 
-// lives reports whether a daemon may still run. Under gVisor it goes by any process that has the workspace mounted.
+// lives reports whether a daemon may still run. For a guest, it goes by any process that has the workspace mounted.
 func lives(name, workspace string) bool {
-	if isolation != "gvisor" {
+	if !kinds[isolation].guest {
 		return runsOnHost(name)
 	}
 	tables, _ := filepath.Glob("/proc/[0-9]*/mountinfo")

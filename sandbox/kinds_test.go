@@ -22,6 +22,8 @@ type kind struct {
 	gaps map[string]string
 	// errors maps how namespaces word a refusal to a pattern for how this kind may word it too.
 	errors map[string]string
+	// guest says that commands run on another kernel, whose processes the host does not see.
+	guest bool
 }
 
 // kinds is filled by one file for each: kind_NAME_test.go.
@@ -56,7 +58,10 @@ func declared(t *testing.T, promise string) bool {
 	}
 	checks, ok := reports.Load(isolation)
 	if !ok {
-		checks = box.Probe(t.Context(), policy.ForTools(t.TempDir()), box.Options{Isolation: isolation, MaxABI: maxABI, GVisor: gvisor.Runtime{Path: runsc}})
+		checks = box.Probe(t.Context(), policy.ForTools(t.TempDir()), box.Options{
+			Isolation: isolation, MaxABI: maxABI, GVisor: gvisor.Runtime{Path: runsc},
+			MicroVM: box.MicroVM{Kernel: microVM.Kernel, Virtiofsd: microVM.Virtiofsd, Accel: microVM.Accel},
+		})
 		reports.Store(isolation, checks)
 	}
 	for _, check := range checks.([]box.Check) {

@@ -55,7 +55,7 @@ time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 			if name == "a memfd" && declared(t, "counted memfds") {
 				return
 			}
-			if c.limit == "processes" && isolation == "gvisor" { // forks are slow there, and the crowd must last until it is seen
+			if c.limit == "processes" && kinds[isolation].guest { // forks are slow there, and the crowd must last until it is seen
 				c.script = "for i in {1..60}; do sleep 60 & done; kill $(jobs -p)"
 			}
 			if c.limit == "cpu_time" && declared(t, "exact CPU times") { // on a busy machine, even echo is charged a lot
@@ -110,7 +110,7 @@ func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
 	sb, earlier, own := start(t, policy.ForTools(t.TempDir())), uniqueName(), uniqueName()
 	succeeds(t, sb, daemon(earlier))
 	cmd := sb.Command(t.Context(), "bash", "-c", daemon(own)+"; echo a; sleep 20")
-	if cmd.Timeout = 2 * time.Second; isolation == "gvisor" {
+	if cmd.Timeout = 2 * time.Second; kinds[isolation].guest {
 		cmd.Timeout *= 5
 	}
 	if out, err := cmd.Output(); string(out) != "a\n" || limitOf(err) != "timeout" {
