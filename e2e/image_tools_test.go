@@ -38,6 +38,9 @@ func TestAnAgentWorksInADebianImage(t *testing.T) {
 	h.write(h.home+"/tool/facts.py", "import os, sys\ndef where() -> str:\n    return f'{sys.executable} as {os.getuid()}'\n")
 	config, err := os.ReadFile(flags[1])
 	h.check(err)
+	if os.Getenv("MITTEN_TEST_ISOLATION") == "microvm" {
+		config = append(config, "isolation: microvm\n"+emulatedGuest(t)...)
+	}
 	h.write(flags[1], fmt.Sprintf("%stools: [{name: where, use: 'facts:where', path: tool, image: %q}]\n", config, ref))
 	a := h.connect(flags...)
 	says := func(tool string, args map[string]any, want string) {
