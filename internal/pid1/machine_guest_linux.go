@@ -43,6 +43,10 @@ func buildMachineRoot(c *wire.Setup) (err error) {
 	if err := unix.Sethostname([]byte("mitten")); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
 	}
+	// The masks in /proc are mounts of the initramfs's files, and take its attributes.
+	if err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}); err != nil {
+		return fmt.Errorf("seal the initramfs: %w", err)
+	}
 	b := new(builder)
 	if b.root, err = CopyTree("/" + c.Guest.Machine.Root); err != nil {
 		return err
