@@ -34,6 +34,8 @@ func init() {
 			"named calls":    "or a refused system call",
 			"failed connect": "opens at once",
 			"localhost port": "cannot be served inside",
+			// Linux lets no listener of ours share a port with one on every address.
+			"shared port": "takes the connections",
 		},
 	}
 }

@@ -166,7 +166,11 @@ func TestAServerInsideKeepsItsPort(t *testing.T) {
 	}
 	port := webServer(t, "outside")
 	box := start(t, allowing(t, "svc.test", port))
-	if got := refusals(t, box, fmt.Sprintf(serveInside, port)); got != "" {
+	serve := fmt.Sprintf(serveInside, port)
+	if declared(t, "shared port") {
+		serve = strings.Replace(serve, "0.0.0.0", "127.0.0.1", 1)
+	}
+	if got := refusals(t, box, serve); got != "" {
 		t.Errorf("waiting for the server was reported as a refusal of %s", got)
 	}
 	prints(t, box, fmt.Sprintf("curl -sS 127.0.0.1:%[1]d svc.test:%[1]d", port), "inside\noutside")

@@ -48,6 +48,7 @@ func runGuest() error {
 func newGuest(conn *wire.Conn, c *wire.Setup) *guest {
 	g := &guest{server: newServer(conn, c), mux: mux.New(mux.Guest, conn.Send, 1<<20)}
 	g.guest, g.table.Guest, g.cgroups.Processes = g, true, c.Guest.Processes
+	g.table.Machine = c.Guest.Machine != nil
 	return g
 }
 

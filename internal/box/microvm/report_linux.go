@@ -61,7 +61,7 @@ var differences = []backend.Check{
 	backend.Weaker("limits", "the guest holds memory, processes, cpu_time, open_files and file_size for each command; the host bounds the machine's memory and CPUs", ""),
 	backend.Weaker("refusals", "a refused name is reported to every command that runs, and a connection to an unlisted port or address, or a refused system call, fails unreported", ""),
 	backend.Weaker("connect", "a connection to an allowed host opens at once, and is reset if the real one fails", ""),
-	backend.Weaker("ports", "a listed localhost port cannot be served inside", "let servers inside use other ports"),
+	backend.Weaker("ports", "a listed localhost port cannot be served inside, and a server on 0.0.0.0 takes the connections to an allowed host's port of that number", "let servers inside use other ports, or bind 127.0.0.1"),
 	backend.Weaker("sockets", "the host's Unix sockets and FIFOs are out of reach even in a granted folder, and file locks and inotify do not cross to the host", ""),
 	backend.Weaker("history", "the broker sees virtiofsd's changes to files, not each command's: they count for the newest call, and a yes to a write holds only while nothing else runs", ""),
 	backend.Weaker("system", "system folders are cached, so a change to them on the host may show only in the next sandbox", ""),

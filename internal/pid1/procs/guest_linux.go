@@ -44,7 +44,9 @@ func (t Table) Snapshot(pid int) ([]Process, error) {
 	memory, _ := t.readFile("meminfo")
 	used := number(memory, "AnonPages:", 0) << 10
 	for i := range list {
-		list[i].MaxTasks = 0 // it does not count our later threads, as the watchdog would assume
+		if !t.Machine {
+			list[i].MaxTasks = 0 // gVisor does not count our later threads, as the watchdog would assume
+		}
 		list[i].Resident = int64(float64(used) * float64(list[i].Resident) / float64(max(total, 1)))
 	}
 	return list, err

@@ -24,8 +24,8 @@ const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture
 // Table is an open /proc.
 type Table struct {
 	FD int
-	// Guest says that the kernel is gVisor.
-	Guest bool
+	// Guest says that the kernel is not the host's, and Machine that it is Linux and not gVisor.
+	Guest, Machine bool
 	// Where that is the host's, the table holds only the processes with Tag, and calls First PID 1.
 	First int
 	Tag   uint64
