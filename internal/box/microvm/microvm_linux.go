@@ -50,7 +50,7 @@ func (b Backend) Start(ctx context.Context, spec backend.Spec) (backend.Instance
 	if err := i.start(ctx, spec, b.Pool); err != nil {
 		if i.Client != nil {
 			i.Client.End(nil)
-			i.stage.Wait()
+			i.Wait()
 		}
 		i.Close()
 		return nil, cmp.Or(ctx.Err(), err)
