@@ -47,15 +47,17 @@ func TestAnOutageInTheMiddleOfARequest(t *testing.T) {
 	t.Parallel()
 	state := t.TempDir()
 	db := &failingStore{Store: must(sqlite.Open(state))}
-	c := startOn(t, state, db, "").as("ann", token.Agent)
+	r := startOn(t, state, db, "")
+	c := r.as("ann", token.Agent)
 	session := c.open(&api.CreateSessionRequest{})
 
 	call := shell(session.Id, "echo once >> log")
 	call.Id = "a"
+	r.interrupt(everyone)
 	db.noRecords.Store(true)
 	wantFailure(t, c.call(call), "unavailable", "did not run")
 	db.noRecords.Store(false)
-	c.output(call)
+	wantWords(t, c.call(call).Notice, "interrupted") // which the refusal has not used up
 	c.output(call)
 	if log := string(must(os.ReadFile(session.Workspace + "/log"))); log != "once\n" {
 		t.Errorf("the repeated call wrote %q", log)

@@ -113,7 +113,9 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	c.closeRecord(ctx)
 	if s.resumed.CompareAndSwap(true, false) {
 		c.result.Notice = cmp.Or(s.terms.Notice, resumedNotice)
-		if s.terms.Told != nil && o.unlisted == nil {
+		if ctx.Err() != nil || !c.begun && err != nil && c.result.Error.Code == tool.Unavailable {
+			s.resumed.Store(true) // its caller has gone or will try again, so the next result says it too
+		} else if s.terms.Told != nil && o.unlisted == nil {
 			s.terms.Told()
 		}
 	}
