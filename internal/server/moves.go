@@ -247,7 +247,7 @@ func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 			continue
 		}
 		err = cmp.Or(err, failure, store.ErrFenced)
-		mayPass := errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrFenced)
+		mayPass := refusedByDatabase(err)
 		if failures++; failures > 1 && (!mayPass || time.Since(progress) > drain) {
 			s.Logger.Error("sessions stay on this volume", "sessions", max(owned, len(s.inUse(everyone))), "error", hint.Text(err))
 			return hint.With(fmt.Errorf("not all sessions were handed on: %w", err), "keep this volume, and start replica %s on it again, which then serves them", s.Ownership.Name())
