@@ -33,6 +33,43 @@ type side struct {
 	err     error
 }
 
+// idleness is how long the machine rests before a call that follows a pause. By then threads sleep and caches are cold, as an agent finds them.
+const idleness = 20 * time.Millisecond
+
+// afterPause makes every side wait before each sample.
+func afterPause(sides func(*rig) []*side) func(*rig) []*side {
+	return preceded(sides, func(func() (float64, error)) error {
+		time.Sleep(idleness)
+		return nil
+	})
+}
+
+// backToBack makes each sample follow others of its own side. It then pays for the work that they left behind, and for no peer's.
+func backToBack(sides func(*rig) []*side) func(*rig) []*side {
+	return preceded(sides, func(sample func() (float64, error)) (err error) {
+		for i := 0; i < 3 && err == nil; i++ {
+			_, err = sample()
+		}
+		return err
+	})
+}
+
+func preceded(sides func(*rig) []*side, before func(sample func() (float64, error)) error) func(*rig) []*side {
+	return func(r *rig) []*side {
+		list := sides(r)
+		for _, s := range list {
+			sample := s.sample
+			s.sample = func() (float64, error) {
+				if err := before(sample); err != nil {
+					return 0, err
+				}
+				return sample()
+			}
+		}
+		return list
+	}
+}
+
 // compare takes samples in shuffled rounds, so that no side always follows the
 // same one, and a change in the machine's load falls on all. A side that fails drops out.
 func compare(ctx context.Context, sides []*side, rounds int) {

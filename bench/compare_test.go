@@ -34,3 +34,14 @@ func TestTableGivesMediansAndNamesPeersThatFail(t *testing.T) {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }
+
+func TestBackToBackCountsOnlyTheLastOfEachRun(t *testing.T) {
+	sides := backToBack(func(*rig) []*side {
+		return []*side{{sample: costs(9, 9, 9, 1, 9, 9, 9, 3)}, {name: "broken", sample: costs(1, 1)}}
+	})(nil)
+	compare(t.Context(), sides, 2)
+	want := "| job | 2.00 ms | broken: not measured (it broke badly) |  |  |\n"
+	if got := (measure{title: "job", unit: "ms"}).rows(sides); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
