@@ -3,8 +3,11 @@
 package box
 
 import (
+	"context"
 	"io"
+	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -51,5 +54,40 @@ func TestABreachFoundAsItsCommandEndsIsActedOn(t *testing.T) {
 	exit, _ := command.Wait()
 	if exit.Limit == nil || exit.Limit.Name != limits.Processes || len(exit.Left) > 0 || slices.ContainsFunc(list(), runs) {
 		t.Errorf("the limit is %v, with %d processes left", exit.Limit, len(list()))
+	}
+}
+
+func TestACommandThatIsStartingIsNoStray(t *testing.T) {
+	b, err := Start(t.Context(), policy.ForTools(t.TempDir()), Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	run := func(args ...string) {
+		command, err := b.Spawn(t.Context(), Command{Args: args})
+		if err == nil {
+			_, err = command.Wait()
+		}
+		if err != nil {
+			t.Error(err)
+		}
+	}
+	var starting sync.WaitGroup
+	ctx, done := context.WithCancel(t.Context())
+	starting.Go(func() {
+		defer done()
+		for range 30 {
+			run("true")
+		}
+	})
+	for ; ctx.Err() == nil; runtime.Gosched() {
+		if strays := b.Strays(); len(strays) > 0 {
+			t.Errorf("%q counts as left running", strays[0].Command)
+			break
+		}
+	}
+	starting.Wait()
+	if run("sh", "-c", "sleep 20 &"); len(b.Strays()) != 1 {
+		t.Errorf("control: the strays are %v", b.Strays())
 	}
 }

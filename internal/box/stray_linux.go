@@ -37,7 +37,8 @@ func (b *Box) Strays() []Stray {
 	var strays []Stray
 	for _, p := range b.processesLocked() {
 		command := b.running[p.Mark]
-		if !b.kept[p.Mark] && (command == nil && p.Parent == 1 || command != nil && command.leftLocked(p)) {
+		// Between its fork and its mark, a new command belongs to none that runs.
+		if p.Mark != 0 && !b.kept[p.Mark] && (command == nil && p.Parent == 1 || command != nil && command.leftLocked(p)) {
 			strays = append(strays, b.strayLocked(p))
 		}
 	}

@@ -37,7 +37,8 @@ var Host = Table{FD: unix.AT_FDCWD}
 // Process is one entry of a Table.
 type Process struct {
 	PID, Parent int
-	Mark        uint64
+	// Mark is 0 for a process that has none.
+	Mark uint64
 	// Started tells it from a later process with the same number.
 	Started uint64
 	Zombie  bool
@@ -100,7 +101,9 @@ func (t Table) get(pid int) (Process, error) {
 	}
 	threads, mark := int(field(20)), markIn(limits)
 	if t.Guest {
-		mark = uint64(field(25)) - guestMarks
+		if mark = uint64(field(25)) - guestMarks; mark >= guestMarks {
+			mark = 0
+		}
 	}
 	parent := int(field(4))
 	if t.First != 0 && parent == t.First {
