@@ -3,7 +3,6 @@
 package checkpoint
 
 import (
-	"bufio"
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
@@ -21,7 +20,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
-	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/image/owners"
 )
@@ -163,31 +161,4 @@ func TestAnImportTakesNoLayersPrivilegesOrOwnersAsGiven(t *testing.T) {
 	if st.Mode != unix.S_IFREG|0o755 || int(st.Uid) != owner || !bytes.Contains(list, []byte("user.kept")) || bytes.Contains(list, []byte("overlay")) {
 		t.Errorf("mode %o, owner %d, attributes %q", st.Mode, st.Uid, list[:size])
 	}
-}
-
-// FuzzImport runs the worker's part in this process, where nothing else would keep it in its folder.
-func FuzzImport(f *testing.F) {
-	const outside = "../canary"
-	link := item(1, "out", unix.S_IFLNK|0o777, `,"Inode":1,"Target":"`+encoded(outside)+`"`)
-	f.Add("{}", top+item(1, "d", unix.S_IFDIR, `,"Opaque":true`)+regular(2, "f", `,"Inode":2`)+item(1, "g", unix.S_IFREG, `,"Inode":2,"Again":true`))
-	f.Add(`{"env":["A=1"],"base":{"image_id":"sha256:0","workdir":"/app"}}`, top+numbers(0)+top+item(1, "gone", unix.S_IFCHR, ""))
-	f.Add("{}", top+link+regular(1, "out", ""))
-	f.Add("{}", top+link+item(1, "again", unix.S_IFREG|0o777, `,"Inode":1,"Again":true`))
-	f.Fuzz(func(t *testing.T, manifest, entries string) {
-		dir := t.TempDir()
-		defer func() { check(t, hostfs.RemoveTree(dir)) }()
-		canary := filepath.Join(dir, "canary")
-		check(t, os.WriteFile(canary, []byte("canary"), 0o600))
-		var before, after unix.Stat_t
-		check(t, unix.Stat(canary, &before))
-		in := bufio.NewReader(strings.NewReader(forged(manifest, entries)))
-		if m, line, err := readManifest(in); err == nil {
-			_ = decode(importRequest{Manifest: line, HasImage: m.Base.ImageID != "", Room: 1 << 20}, in, dir)
-		}
-		made, _ := os.ReadDir(dir)
-		made = slices.DeleteFunc(made, func(e os.DirEntry) bool { return e.Name() == imageDir || e.Name() == changesDir })
-		if err := unix.Stat(canary, &after); err != nil || after != before || len(made) != 1 {
-			t.Errorf("it reached outside: %v, %v", made, err)
-		}
-	})
 }

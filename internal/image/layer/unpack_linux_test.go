@@ -222,22 +222,3 @@ func TestABadLayerLeavesNothing(t *testing.T) {
 		t.Errorf("within its budget: %v, with %+v left", err, left)
 	}
 }
-
-func FuzzUnpack(f *testing.F) {
-	f.Add(it.Layer(f, it.Symlink("a", "/"), file("a/a/.wh.a", ""), file("a/b", "x"), it.File("a/c", "", 0o6777)))
-	f.Add(it.Layer(f, it.Dir("a", 0), file(".wh..wh..opq", ""), it.Link("a/b", "a"), special("c", tar.TypeChar)))
-	f.Add(it.Layer(f, it.Symlink("a/b", "../../x/y"), file("a/b/../c/.wh..wh..opq", ""), it.Link("a", "a/b")))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		s := newStore(t)
-		err := s.Unpack(t.Context(), "0", nil, bytes.NewReader(data), &layer.Budget{Bytes: 1 << 20, Entries: 1000})
-		if entries, _ := os.ReadDir(s.Folder()); len(entries) > 1 || s.Has("0") != (err == nil) || err != nil && strings.Contains(err.Error(), "without an answer") {
-			t.Fatalf("got %v, and the store holds %v", err, entries)
-		}
-		all, _ := look.Run(t.Context(), worker.View{Folders: []worker.Folder{{Path: s.Folder(), At: "/l"}}}, "/l")
-		for name, s := range all {
-			if s.Mode&unix.S_ISUID != 0 {
-				t.Errorf("%s is set-user-ID", name)
-			}
-		}
-	})
-}

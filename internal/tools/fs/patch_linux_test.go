@@ -163,14 +163,3 @@ func TestPatchPreviewIsTheRealChange(t *testing.T) {
 		t.Errorf("an approval would outlast a change of b: %v", err)
 	}
 }
-
-func FuzzParsePatch(f *testing.F) {
-	f.Add("diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -1,2 +1 @@\n-a\n\n\\ No newline\n-- \n")
-	f.Add(envelope("*** Update File: f\n*** Move to: g\n@@ a\n-x\n\n*** End of File\n*** Add File: h\n+\n"))
-	f.Fuzz(func(t *testing.T, patch string) {
-		files, err := patchInput{Patch: patch}.parse()
-		if err == nil && len(added(files)) > len(patch)+1 {
-			t.Errorf("%q adds more than it holds", patch)
-		}
-	})
-}

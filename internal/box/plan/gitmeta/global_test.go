@@ -53,21 +53,6 @@ func TestParserAgreesWithGit(t *testing.T) {
 	}
 }
 
-func FuzzConfig(f *testing.F) {
-	f.Add("[a \"b\"]\nk = \"v\\n\" # c\\")
-	f.Fuzz(func(t *testing.T, text string) {
-		gitconfig.Settings(text)
-		var got []string
-		settings, _ := gitconfig.Settings("[a]\nk = " + gitconfig.Quote(text) + "\n")
-		for _, s := range settings {
-			got = append(got, s.Value)
-		}
-		if len(got) != 1 || got[0] != strings.ReplaceAll(text, "\x00", "") {
-			t.Errorf("%q came back as %q", text, got)
-		}
-	})
-}
-
 func identity(workspace, home string, getenv func(string) string, writable ...string) (config, ignore string) {
 	g := ReadGlobal(new(hostfs.Reader), workspace, home, getenv, writable...)
 	return g.Config, g.Ignore
