@@ -10,7 +10,7 @@ node_clients=(@modelcontextprotocol/conformance@0.2.0-alpha.12 @bufbuild/buf@1.7
 agent_clients=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.61.0)
 grpcurl_version=1.9.3
 node_version=22.22.3
-debian_packages=python3,python3-pip,git
+debian_packages=python3,python3-pip,git,tini
 browser_driver=playwright-core@1.66.1
 
 # Each entry is a program, then the Debian packages that bring it.
