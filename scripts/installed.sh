@@ -41,6 +41,6 @@ follow_readme() {
 	git clone --quiet --depth 1 "file://$PWD" "$1/clone" || return
 	env -C "$1/clone" "GOMODCACHE=$(go env GOMODCACHE)" "GOPATH=$1/source" GOBIN= "XDG_STATE_HOME=$1/state" LC_ALL=C \
 		bash -ec "$commands" </dev/null >"$1/readme.log" || return
-	grep -q 'created  *\.git/' "$1/readme.log" && grep -q 'working tree clean' "$1/readme.log" || { cat "$1/readme.log"; return 1; }
+	grep -q 'created  *docs/' "$1/readme.log" && grep -q 'working tree clean' "$1/readme.log" || { cat "$1/readme.log"; return 1; }
 	rm -rf "$1/clone"
 }
