@@ -94,6 +94,20 @@ func TestAnArchiveIsUnpackedOnceAndWatched(t *testing.T) {
 	}
 }
 
+func TestAPruneDuringAPullWaitsForNothingAndTakesNothing(t *testing.T) {
+	t.Parallel()
+	s, ref := newStore(t), small(t, "one", "two").Archive(t)
+	_, err := s.Get(t.Context(), ref, func(image.Progress) {
+		if freed, err := layer.Store(s).Collect(false); err != nil || freed.Layers+freed.Drafts > 0 {
+			t.Errorf("a prune gives %+v, %v", freed, err)
+		}
+	})
+	must(t, err)
+	if got := textOf(t, s, ref); got != "two" {
+		t.Errorf("the image has %q", got)
+	}
+}
+
 func TestALayerThatIsGoneIsPulledAgain(t *testing.T) {
 	t.Parallel()
 	s, ref := newStore(t), small(t, "one").Archive(t)

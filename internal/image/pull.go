@@ -44,7 +44,7 @@ func (s Store) pull(ctx context.Context, ref reference, progress func(Progress))
 	base.Image = ref.given
 
 	s.layers().Sweep()
-	release, err := s.layers().Hold()
+	release, err := s.layers().Pin(base.Layers...)
 	if err != nil {
 		return layer.Base{}, err
 	}

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"path"
+	"sync"
 
 	"connectrpc.com/connect"
 
@@ -32,7 +34,16 @@ func (s *Server) ExportCheckpoint(ctx context.Context, r *api.ExportCheckpointRe
 	if err != nil {
 		return s.checkpointFailure(err)
 	}
-	defer unhold()
+	u.exporting.Store(&c.Base, true)
+	defer func() {
+		unhold()
+		u.exporting.Delete(&c.Base)
+		s.Runtime.CollectSoon() // it may have been deleted meanwhile
+		u.noteFreed()
+	}()
+	if err := s.checkHidden(ctx, c); err != nil {
+		return err
+	}
 	if err := s.recordEvent(ctx, "checkpoint:export", map[string]string{"checkpoint": c.ID, "name": c.Name}, nil); err != nil {
 		return s.failure(err)
 	}
@@ -41,6 +52,21 @@ func (s *Server) ExportCheckpoint(ctx context.Context, r *api.ExportCheckpointRe
 		return s.checkpointFailure(err)
 	}
 	return out.Flush()
+}
+
+// checkHidden refuses to export an image in which the operator hides something.
+func (s *Server) checkHidden(ctx context.Context, c checkpoint.Checkpoint) error {
+	var paths []string
+	for _, entry := range s.Config.Policy.HiddenPaths {
+		if s.shared() && path.IsAbs(entry.Path) {
+			paths = append(paths, path.Clean(entry.Path))
+		}
+	}
+	found, err := s.checkpoints.ImageHas(ctx, c.Base, paths)
+	if found {
+		return status(connect.CodePermissionDenied, "an export would show every file of the image, and policy.hidden_paths hides some")
+	}
+	return s.checkpointFailure(err)
 }
 
 // ImportCheckpoint unpacks an exported file as it arrives.
@@ -67,7 +93,9 @@ func (s *Server) ImportCheckpoint(ctx context.Context, stream *connect.ClientStr
 			o.Room = max(min(u.room(), max(now.free-now.reserve, now.slack())), 1)
 			defer u.measureDisk() // it may have brought its image
 		}
-		return s.checkpoints.Import(ctx, &importReader{stream, stream.Msg().Data}, o)
+		in := &importReader{stream: stream, rest: stream.Msg().Data}
+		defer in.close()
+		return s.checkpoints.Import(ctx, in, o)
 	})
 	err = s.checkpointFailure(err)
 	_ = s.recordEvent(ctx, "checkpoint:import", map[string]string{"checkpoint": made.ID, "name": made.Name, "image": made.Base.Image}, err) // it logs a failure
@@ -75,13 +103,25 @@ func (s *Server) ImportCheckpoint(ctx context.Context, stream *connect.ClientStr
 }
 
 type importReader struct {
+	mu     sync.Mutex
 	stream *connect.ClientStream[api.ImportCheckpointRequest]
 	rest   []byte
 }
 
+// close waits for a read that has outlasted the import. net/http panics at one that outlasts the handler.
+func (r *importReader) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stream = nil
+}
+
 func (r *importReader) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for len(r.rest) == 0 {
-		if !r.stream.Receive() {
+		if r.stream == nil {
+			return 0, io.ErrClosedPipe
+		} else if !r.stream.Receive() {
 			return 0, cmp.Or(r.stream.Err(), io.EOF)
 		}
 		r.rest = r.stream.Msg().Data

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"connectrpc.com/connect"
@@ -28,6 +29,8 @@ type user struct {
 	// adding counts the checkpoints that are being made, and importing has a place for one import.
 	adding    atomic.Int64
 	importing chan struct{}
+	// exporting has a *layer.Base for each export, whose layers stay on the disk even if its checkpoint is deleted.
+	exporting sync.Map
 	disk      disk
 	mcp       mcpserver.Clients
 }

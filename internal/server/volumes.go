@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"connectrpc.com/connect"
 
@@ -47,7 +48,7 @@ func (s *Server) prepare(ctx context.Context, one *userSession, running *session
 	return s.update(ctx, one, next)
 }
 
-// measureVolumes adds up what a user's sessions have changed in their volumes, and the layers of those and of their checkpoints.
+// measureVolumes adds up what a user's sessions have changed in their volumes, and the layers of those, their checkpoints and their exports.
 // It adds each session's own changes to sizes too.
 func (u *user) measureVolumes(records []store.Session, sizes map[string]int64) (used int64) {
 	s := u.server
@@ -64,6 +65,9 @@ func (u *user) measureVolumes(records []store.Session, sizes map[string]int64) (
 				used += u.sizeOfTree(dir)
 			}
 		}
+	}
+	for base := range u.exporting.Range {
+		bases = append(bases, layer.Base{Layers: slices.Clone(base.(*layer.Base).Layers)})
 	}
 	layers, err := s.checkpoints.Bytes(u.name, s.withoutStored(u.name, bases)...)
 	if err != nil {

@@ -131,15 +131,16 @@ func (t catalog) add(c checkpoint.Checkpoint) error {
 }
 
 func (t catalog) Hold(c checkpoint.Checkpoint) (release func(), err error) {
-	if release, err = t.layers().Hold(); err != nil {
+	unhold, err := t.layers().Hold()
+	if err != nil {
 		return nil, err
 	}
+	defer unhold()
 	if _, err := t.fetchLayers(t.ctx, c.Base); err != nil {
-		release()
 		return nil, err
 	}
 	t.cache(c.ID, c.Base)
-	return release, nil
+	return t.layers().Pin(c.Base.Layers...)
 }
 
 // cacheFolder lies where [layer.Store.Collect] looks for the files that keep layers. No user's folder has its name.

@@ -102,6 +102,7 @@ type ImportOptions struct {
 }
 
 // Import reads what Export wrote, as a new checkpoint. If this machine has its image, it shares that.
+// If it is cancelled, a read of r may outlast it.
 func (s Store) Import(ctx context.Context, r io.Reader, o ImportOptions) (Checkpoint, error) {
 	in := bufio.NewReaderSize(r, maxManifest)
 	m, line, err := readManifest(in)
@@ -113,11 +114,6 @@ func (s Store) Import(ctx context.Context, r io.Reader, o ImportOptions) (Checkp
 	if err := into.CheckNew(c.User, c.Name); err != nil {
 		return Checkpoint{}, err
 	}
-	release, err := s.layers().Hold()
-	if err != nil {
-		return Checkpoint{}, err
-	}
-	defer release()
 	request := importRequest{Manifest: line, HasImage: m.Base.ImageID != "", Room: min(cmp.Or(o.Room, MaxImport), MaxImport)}
 	c.Base.Owners, request.Owners = ownersNow()
 	if o.Allow != nil {
@@ -127,43 +123,50 @@ func (s Store) Import(ctx context.Context, r io.Reader, o ImportOptions) (Checkp
 	}
 	// The file names its image by an id that anyone could claim, so the local one must also be allowed by its own name.
 	if local, ok := s.localImage(m.Base.ImageID, c.Base.Owners, o.Allow); ok {
-		c.Base.Layers, request.SkipImage = local.Layers, true
+		if release, err := s.Hold(Checkpoint{Base: local}); err == nil { // or it has just been removed
+			defer release()
+			c.Base.Layers, request.SkipImage = local.Layers, true
+		}
 	}
-	if c.Base.Layers, err = s.unpackLayers(ctx, in, request, c.Base.Layers); err != nil {
+	draft, discard, err := s.layers().PinnedDraft()
+	if err != nil {
 		return Checkpoint{}, err
+	}
+	defer discard()
+	dirs, err := unpackInto(ctx, draft, in, request)
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	release, err := s.layers().Hold()
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	defer release()
+	for _, dir := range dirs {
+		name, err := s.adopt(filepath.Join(draft, dir))
+		if err != nil {
+			return Checkpoint{}, err
+		}
+		c.Base.Layers = append(c.Base.Layers, name)
 	}
 	c.Base.ImageLayers = len(c.Base.Layers) - 1
 	return into.Save(c)
 }
 
-// unpackLayers adds the file's layers to those that the machine has.
-func (s Store) unpackLayers(ctx context.Context, in io.Reader, r importRequest, layers []string) ([]string, error) {
-	draft, err := s.layers().Draft()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = layer.Remove(draft) }() // or the next collection does
+// unpackInto returns the folders that it has made in the draft, from the bottom up.
+func unpackInto(ctx context.Context, draft string, in io.Reader, r importRequest) ([]string, error) {
 	view := worker.View{Folders: []worker.Folder{{Path: draft, At: draftAt, Writable: true}}, In: in}
-	fault, err := importJob.Run(ctx, view, r)
-	if errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.ENOSPC) {
+	switch fault, err := importJob.Run(ctx, view, r); {
+	case errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.ENOSPC):
 		return nil, fmt.Errorf("%w: %w", ErrLimit, err)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if fault != "" {
+	case fault != "":
 		return nil, fmt.Errorf("%w: %.300q", ErrInvalid, fault)
+	case r.HasImage && !r.SkipImage:
+		return []string{imageDir, changesDir}, nil
 	}
-	dirs := []string{changesDir}
-	if r.HasImage && !r.SkipImage {
-		dirs = []string{imageDir, changesDir}
-	}
-	for _, dir := range dirs {
-		name, err := s.adopt(filepath.Join(draft, dir))
-		if err != nil {
-			return nil, err
-		}
-		layers = append(layers, name)
-	}
-	return layers, nil
+	return []string{changesDir}, nil
 }
 
 func readManifest(in *bufio.Reader) (m manifest, line []byte, err error) {

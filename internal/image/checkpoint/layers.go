@@ -40,19 +40,12 @@ func (s Store) adopt(dir string) (string, error) {
 	return name, syncPath(s.layers().Folder())
 }
 
-// has reports whether all of a Base's layers are there. Under a hold they stay.
-func (s Store) has(b layer.Base) bool {
-	for _, name := range b.Layers {
-		if _, err := os.Lstat(filepath.Join(s.layers().Folder(), name)); err != nil {
-			return false
-		}
-	}
-	return true
-}
+// has reports whether all of a Base's layers are there. Under a hold or a pin they stay.
+func (s Store) has(b layer.Base) bool { return s.layers().Has(b.Layers...) }
 
 // Hold keeps a checkpoint's files until release, even if it is deleted.
 func (s Store) Hold(c Checkpoint) (release func(), err error) {
-	if release, err = s.layers().Hold(); err == nil && !s.has(c.Base) {
+	if release, err = s.layers().Pin(c.Base.Layers...); err == nil && !s.has(c.Base) {
 		release()
 		return nil, fmt.Errorf("%w: %s has been deleted", ErrNotFound, c.ID)
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -31,7 +32,7 @@ type Freed struct {
 	Bytes          int64
 }
 
-// Collect removes the layers that no image, checkpoint or volume names. If it cannot read one of those, it removes nothing.
+// Collect removes the layers that no image, checkpoint or volume names, and that are not pinned. If it cannot read one of those, it removes nothing.
 func (s Store) Collect(dryRun bool) (freed Freed, err error) {
 	held, err := s.exclude()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -57,13 +58,19 @@ func (s Store) Sweep() {
 	if err != nil {
 		return
 	}
-	names, _ := held.Readdirnames(0)
+	names, _ := unpinned(held)
 	hostfs.Unlock(held)
 	for _, name := range names {
 		if strings.HasPrefix(name, draftPrefix) {
 			_ = Remove(filepath.Join(s.Folder(), name))
 		}
 	}
+}
+
+// unpinned lists the store's folder.
+func unpinned(folder *os.File) ([]string, error) {
+	names, err := folder.Readdirnames(0)
+	return slices.DeleteFunc(names, func(name string) bool { return isPinned(folder, name) }), err
 }
 
 func (s Store) exclude() (*os.File, error) {
@@ -77,27 +84,28 @@ func (s Store) exclude() (*os.File, error) {
 
 // setAside returns the folders to remove. A layer becomes a draft first, so that none is ever seen half removed.
 func (s Store) setAside(dryRun bool, freed *Freed) (dirs []string, err error) {
+	folder, err := os.Open(s.Folder())
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	// Pins first: one that ends meanwhile leaves a file that names its layers.
+	names, err := unpinned(folder)
+	if err != nil {
+		return nil, err
+	}
 	named := map[string]bool{}
 	for _, pattern := range users {
 		if err := addNamed(named, s.State, pattern); err != nil {
 			return nil, hint.With(fmt.Errorf("no layer was freed: %w", err), "mend or remove that file")
 		}
 	}
-	folder, err := os.Open(s.Folder())
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	names, err := folder.Readdirnames(0)
-	if err != nil {
-		return nil, err
-	}
 	for _, name := range names {
 		dir := filepath.Join(s.Folder(), name)
 		switch {
 		case named[name]:
 			continue
-		case strings.HasPrefix(name, draftPrefix): // its maker would have a hold
+		case strings.HasPrefix(name, draftPrefix): // its maker would have a hold or a pin
 			freed.Drafts++
 		case dryRun:
 			freed.Layers++

@@ -68,6 +68,26 @@ func TestAHoldKeepsLayersAndDrafts(t *testing.T) {
 	}
 }
 
+func TestAPinKeepsOnlyWhatItNames(t *testing.T) {
+	t.Parallel()
+	s := newStore(t)
+	release, err := s.Pin("0")
+	draft, discard, failed := s.PinnedDraft()
+	if err := errors.Join(err, failed); err != nil {
+		t.Fatal(err)
+	}
+	stack(t, s, nil, nil)
+	s.Sweep()
+	if _, err := s.Collect(false); err != nil || !s.Has("0", filepath.Base(draft)) || s.Has("1") {
+		t.Errorf("with a pin: %v", err)
+	}
+	release()
+	discard()
+	if freed, err := s.Collect(false); err != nil || freed.Layers != 1 || freed.Drafts != 0 {
+		t.Errorf("after it: %+v, %v", freed, err)
+	}
+}
+
 var dig = worker.Define("dig", func(dir string, _ io.Reader, _ io.Writer) (bool, error) {
 	err := errors.Join(os.Chdir(dir), os.WriteFile("a", make([]byte, 1<<20), 0), os.Link("a", "b"))
 	for i := 0; i < 300 && err == nil; i++ {

@@ -1,9 +1,11 @@
 package layer
 
 import (
+	"crypto/rand"
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"github.com/mitten/mitten/internal/hostfs"
@@ -36,6 +38,28 @@ func (s Store) Draft() (string, error) {
 		return "", err
 	}
 	return dir, handOver(dir)
+}
+
+// PinnedDraft is like [Store.Draft], and needs no hold. discard removes the folder.
+func (s Store) PinnedDraft() (dir string, discard func(), err error) {
+	name := draftPrefix + rand.Text()
+	release, err := s.Pin(name)
+	if err != nil {
+		return "", nil, err
+	}
+	dir = filepath.Join(s.Folder(), name)
+	discard = func() {
+		_ = Remove(dir) // Collect removes what stays
+		release()
+	}
+	if err = os.Mkdir(dir, 0o700); err == nil {
+		err = handOver(dir)
+	}
+	if err != nil {
+		discard()
+		return "", nil, err
+	}
+	return dir, discard, nil
 }
 
 func lock(dir string, how int) (*os.File, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -15,8 +16,11 @@ import (
 
 var (
 	emptyJob = worker.Define("empty", func(dir string, _ io.Reader, _ io.Writer) (bool, error) { return true, empty(dir) })
-	sizeJob  = worker.Define("size", func(dir string, _ io.Reader, _ io.Writer) (int64, error) { return measure(dir) })
+	sizeJob  = worker.Define("size", func(dir string, _ io.Reader, _ io.Writer) (int64, error) { return measure(dir, math.MaxInt) })
 )
+
+// maxOpen bounds the nested folders that this process has open for one tree.
+const maxOpen = 64
 
 func treeView(dir string, writable bool) worker.View {
 	return worker.View{Folders: []worker.Folder{{Path: dir, At: "/tree", Writable: writable}}}
@@ -40,8 +44,9 @@ func Remove(dir string) error {
 
 // Size is what such a folder takes on the disk. A file with several names counts once.
 func Size(dir string) (int64, error) {
-	size, err := measure(dir)
-	if errors.Is(err, fs.ErrPermission) {
+	size, err := measure(dir, maxOpen)
+	// A descriptor for each level is then the worker's, and not one that all sessions share.
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, errDeep) {
 		size, err = sizeJob.Run(context.Background(), treeView(dir, false), "/tree")
 	}
 	if err != nil {
@@ -70,7 +75,6 @@ func within(parent int, name string, visit func(dir int, name string) error) err
 // empty removes all that is in a folder. A descriptor for each level would run out, so it moves what lies
 // too deep to the top, for another round.
 func empty(dir string) error {
-	const maxDepth = 64
 	var top int
 	var moved bool
 	var remove func(dir int, name string, depth int) error
@@ -81,7 +85,7 @@ func empty(dir string) error {
 		switch err := unix.Unlinkat(dir, name, unix.AT_REMOVEDIR); {
 		case !errors.Is(err, unix.ENOTEMPTY):
 			return err
-		case depth == maxDepth:
+		case depth == maxOpen:
 			moved = true
 			return unix.Renameat(dir, name, top, rand.Text())
 		}
@@ -102,7 +106,9 @@ func empty(dir string) error {
 	}
 }
 
-func measure(dir string) (size int64, err error) {
+var errDeep = errors.New("the tree is too deep")
+
+func measure(dir string, levels int) (size int64, err error) {
 	linked := map[uint64]bool{}
 	var add func(dir int, name string) error
 	add = func(dir int, name string) error {
@@ -112,6 +118,11 @@ func measure(dir string) (size int64, err error) {
 		}
 		size += max(stat.Blocks, 1) * 512 // an empty file takes an inode
 		if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+			if levels == 0 {
+				return errDeep
+			}
+			levels--
+			defer func() { levels++ }()
 			return within(dir, name, add)
 		} else if stat.Nlink > 1 {
 			linked[stat.Ino] = true

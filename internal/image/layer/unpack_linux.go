@@ -21,16 +21,16 @@ import (
 // Unpack makes the layer name from an uncompressed tar with OCI whiteouts, which applies on top of the layers below.
 // The tar may be hostile. It is read to its end, so a reader that checks a digest there decides whether the layer
 // appears. What it takes is subtracted from left. The layer is durable on return, and one that is
-// there already stays. The caller has a [Store.Hold].
+// there already stays. The caller has a [Store.Pin] on it and on those below.
 //
 // A worker applies the tar to an overlay that is its whole root. So a link means what it will mean in a sandbox,
 // and the kernel writes the whiteouts.
 func (s Store) Unpack(ctx context.Context, name string, below []string, tar io.Reader, left *Budget) (err error) {
-	draft, err := s.Draft()
+	draft, discard, err := s.PinnedDraft()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = Remove(draft) }() // Collect removes what stays
+	defer discard()
 	upper, work := filepath.Join(draft, "upper"), filepath.Join(draft, "work")
 	if err := errors.Join(os.Mkdir(upper, 0o700), os.Chmod(upper, 0o755), os.Mkdir(work, 0o700), handOver(upper), handOver(work)); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -59,13 +60,15 @@ func supervise(ctx context.Context, name string, o order) ([]byte, error) {
 		in, out, err = send(control, o)
 	}
 	defer in.Close()
-	defer out.Close()
 	var a answer
+	var writing sync.WaitGroup
 	if err == nil {
-		a, err = await(ctx, control, o.View, in, out)
+		a, err = await(ctx, control, o.View, in, out, &writing)
 	}
 	_ = unix.Kill(child.PID, unix.SIGKILL) // the pid is ours until it is reaped
 	vfork.Reap(child.PID)
+	out.Close()
+	writing.Wait() // the caller's writer may be of no use once this returns, as a handler's is
 	switch {
 	case errors.Is(err, errNoAnswer):
 		said, _ := io.ReadAll(io.LimitReader(stderr, 4096))
@@ -143,7 +146,7 @@ func lendOwn(folder Folder, tree int) error {
 var errNoAnswer = errors.New("the worker ended without an answer")
 
 // await copies both streams until the worker has answered. Once ctx is done it waits for neither.
-func await(ctx context.Context, control *os.File, view View, in, out *os.File) (answer, error) {
+func await(ctx context.Context, control *os.File, view View, in, out *os.File, writing *sync.WaitGroup) (answer, error) {
 	var a answer
 	var lost error
 	results := make(chan error, 3)
@@ -157,10 +160,10 @@ func await(ctx context.Context, control *os.File, view View, in, out *os.File) (
 		}
 		results <- err
 	}()
-	go func() {
+	writing.Go(func() {
 		_, err := io.Copy(cmp.Or(view.Out, io.Discard), out)
 		results <- err
-	}()
+	})
 	go func() {
 		if json.NewDecoder(io.LimitReader(control, maxAnswer)).Decode(&a) != nil {
 			lost = errNoAnswer

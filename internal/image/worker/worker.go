@@ -28,6 +28,7 @@ type View struct {
 	// OnHost, which [OwnFolders] sets, confines the job by Landlock in place of namespaces.
 	OnHost bool
 	// In is read to its end unless the job fails, and an error of In or Out fails the job. Either may be nil.
+	// Run waits for a write to Out. When it fails or is cancelled, it waits for no read of In, and one may follow.
 	In  io.Reader `json:"-"`
 	Out io.Writer `json:"-"`
 }

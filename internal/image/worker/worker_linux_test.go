@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/iotest"
@@ -123,6 +124,25 @@ func TestStreamsAndTheirEnds(t *testing.T) {
 	}
 	if _, err := job.Run(t.Context(), worker.View{In: bytes.NewReader(data)}, []string{"crash"}); err == nil || !strings.Contains(err.Error(), "no such job") {
 		t.Errorf("after a panic: %v", err)
+	}
+}
+
+func TestACancelledJobWritesNothingOnceItHasReturned(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	endless, w := io.Pipe()
+	defer w.Close()
+	var writing atomic.Bool
+	_, err := job.Run(ctx, worker.View{In: endless, Out: writerFunc(func(p []byte) (int, error) {
+		writing.Store(true)
+		defer writing.Store(false)
+		cancel()
+		time.Sleep(100 * time.Millisecond) // for Run to return, if it would
+		return len(p), nil
+	})}, []string{"wait"})
+	if !errors.Is(err, context.Canceled) || writing.Load() {
+		t.Errorf("got %v, and a write runs: %t", err, writing.Load())
 	}
 }
 
