@@ -85,7 +85,7 @@ var mayImport = map[string]string{
 	"box/gvisor":          "box/backend box/launch box/limits box/namespaces box/plan box/stream box/wire gateway/intercept pid1 pid1/procs",
 	"box/microvm/boot":    "",
 	"box/microvm":         "image/owners box/backend box/limits box/microvm/boot box/namespaces box/plan box/stream box/wire gateway/intercept pid1 pid1/procs",
-	"box/stream":          "box/stream/mux box/wire gateway/intercept pid1/procs",
+	"box/stream":          "box/backend box/stream/mux box/wire gateway/intercept pid1/procs",
 	"box/stream/mux":      "box/wire",
 	"box/launch":          "pid1/vfork",
 	"box/limits":          "box/wire pid1/procs",

@@ -116,7 +116,7 @@ func TestDoctorAndReviewSayWhatGVisorRefuses(t *testing.T) {
 		unwanted        string
 	}{
 		{"doctor", "", []string{"ok|gvisor|runsc version", "ok|command", "weaker|memory", "weaker|refusals"}, "failed|"},
-		{"doctor", execPaths, []string{"failed|sandbox|gVisor cannot enforce exec_paths, which needs Landlock|remove exec_paths"}, "ok|gvisor"},
+		{"doctor", execPaths, []string{"failed|sandbox|gVisor cannot enforce exec_paths: the host does not see what a guest runs|remove exec_paths"}, "ok|gvisor"},
 		{"review", "", []string{"isolation-gap|refusals", "isolation-lowered|plain: policy"}, "isolation-refuses"},
 		{"review", execPaths, []string{"isolation-refuses|policy|gVisor cannot enforce exec_paths"}, "isolation-unavailable"},
 	} {

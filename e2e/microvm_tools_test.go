@@ -78,18 +78,19 @@ func TestADeletionInAMicroVMIsUndoneFromOutside(t *testing.T) {
 	h := newMCPHost(t)
 	h.write(h.home+"/mitten.yaml", "isolation: microvm\n"+emulatedGuest(t))
 	h.write(h.workspace+"/untracked/deep/notes", "the only copy")
+	h.bash("echo old >one; ln one two")
 	before := h.bash(fingerprint)
 
 	out, err := h.command("python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])",
 		binary, "run", "--state", h.state, "--config", h.home+"/mitten.yaml", "--", "sh", "-c",
-		`test -t 1 && rm -r untracked sum.go && echo more >>go.mod && echo "kernel=$(uname -r)"`).CombinedOutput()
+		`test -t 1 && rm -r untracked sum.go && echo more >>go.mod && exec 3<one && echo new >two && echo "kernel=$(uname -r)"`).CombinedOutput()
 	h.check(err)
 	_, rest, ran := strings.Cut(string(out), "kernel=")
 	inside, _, _ := strings.Cut(rest, "\r")
 	if !ran || inside == "" || inside == strings.TrimSpace(h.bash("uname -r")) {
 		t.Fatalf("it did not run on a terminal and a kernel of its own: %q", out)
 	}
-	h.bash("test ! -e untracked; test ! -e sum.go; grep -q more go.mod")
+	h.bash("test ! -e untracked; test ! -e sum.go; grep -q more go.mod; grep -q new one")
 
 	h.wantAll(h.mitten(0, "undo", "--state", h.state), "sum.go")
 	if after := h.bash(fingerprint); after != before {

@@ -160,7 +160,7 @@ for flags, resolve, name in itertools.product(
 		return fmt.Sprintf("call(437, -100, b'%s', (ctypes.c_uint64 * 3)(os.O_WRONLY | os.O_CREAT, 0o644, 8), 24)", name)
 	}
 	got := attempts(t, box, open("plain"), open(".mcp.json"))
-	if got == "ENOSYS ENOSYS" && (isolation == "gvisor" || maxABI != 0) {
+	if got == "ENOSYS ENOSYS" && (kinds[isolation].guest || maxABI != 0) {
 		return // programs then use openat
 	} else if got != "ok EROFS" {
 		t.Fatalf("a plain name and a protected one: %s", got)

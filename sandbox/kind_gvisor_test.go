@@ -23,7 +23,7 @@ func init() {
 			"shallow writes":  "cannot enforce recursive: false",
 			"all devices":     "cannot enforce allow_devices",
 			"any port":        "cannot enforce any port",
-			"Linux's /proc":   "/proc and /sys are gVisor's own",
+			"Linux's /proc":   "/proc and /sys are the guest's own",
 			"host's FIFOs":    "FIFOs are out of reach",
 			"failed chmod":    "may report success",
 			"every refusal":   "fails unreported",
@@ -32,7 +32,9 @@ func init() {
 			"localhost port":  "cannot be served inside",
 			"bursts of forks": "processes: a watchdog",
 			"counted memfds":  "does not count a memfd",
-			"exact CPU times": "gVisor's own count",
+			"exact CPU times": "the guest's own count",
+			"shared port":     "needs SO_REUSEADDR",
+			"unlisted port":   "answers for that host's unlisted ports",
 		},
 	}
 }

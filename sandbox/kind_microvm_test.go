@@ -4,6 +4,11 @@ package sandbox_test
 
 import (
 	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
 
 	"github.com/mitten/mitten/sandbox"
 )
@@ -17,6 +22,31 @@ func rounds(usual int) int {
 		return usual / 5
 	}
 	return usual
+}
+
+// wantShareOnHost measures from the host what the processes that have the workspace mounted use of a CPU.
+func wantShareOnHost(t *testing.T, workspace string, most float64, work func()) {
+	used := func() (sum time.Duration) {
+		tables, _ := filepath.Glob("/proc/[0-9]*/mountinfo")
+		for _, table := range tables {
+			if mounts, _ := os.ReadFile(table); !strings.Contains(string(mounts), workspace+" ") {
+				continue
+			}
+			threads, _ := filepath.Glob(filepath.Dir(table) + "/task/*/schedstat")
+			for _, thread := range threads {
+				text, _ := os.ReadFile(thread)
+				first, _, _ := strings.Cut(string(text), " ")
+				n, _ := strconv.Atoi(first)
+				sum += time.Duration(n)
+			}
+		}
+		return sum
+	}
+	began, before := time.Now(), used()
+	work()
+	if cpu, wall := used()-before, time.Since(began); cpu <= 0 || cpu.Seconds() > most*wall.Seconds() {
+		t.Errorf("it used %v of a CPU in %v", cpu, wall)
+	}
 }
 
 func init() {
@@ -34,8 +64,8 @@ func init() {
 			"named calls":    "or a refused system call",
 			"failed connect": "opens at once",
 			"localhost port": "cannot be served inside",
-			// Linux lets no listener of ours share a port with one on every address.
-			"shared port": "takes the connections",
+			// The guest's kernel cannot tell that the host has held its CPU back.
+			"exact CPU times": "the guest's own count",
 		},
 	}
 }

@@ -87,10 +87,15 @@ func TestProcessesLeftAtTheLimitAreEnded(t *testing.T) {
 func TestCPUShare(t *testing.T) {
 	p := policy.ForTools(t.TempDir())
 	p.Limits.CPUs = 0.1
+	const spin = `TIMEFORMAT='%R %U %S'; time { for i in 1 2; do (while ((SECONDS < 3)); do :; done) & done; wait; }`
 	if declared(t, "exact CPU times") { // the sandbox cannot measure its own share
+		if isolation == "microvm" {
+			sb := start(t, p)
+			wantShareOnHost(t, p.Workspace, 0.25, func() { succeeds(t, sb, spin) })
+		}
 		return
 	}
-	out := succeeds(t, start(t, p), `TIMEFORMAT='%R %U %S'; time { for i in 1 2; do (while ((SECONDS < 3)); do :; done) & done; wait; }`)
+	out := succeeds(t, start(t, p), spin)
 	var wall, user, system float64
 	if _, err := fmt.Sscan(out, &wall, &user, &system); err != nil || user+system == 0 || user+system > 0.25*wall {
 		t.Errorf("wall, user and system time: %s (%v)", out, err)

@@ -167,13 +167,37 @@ func TestAServerInsideKeepsItsPort(t *testing.T) {
 	port := webServer(t, "outside")
 	box := start(t, allowing(t, "svc.test", port))
 	serve := fmt.Sprintf(serveInside, port)
-	if declared(t, "shared port") {
-		serve = strings.Replace(serve, "0.0.0.0", "127.0.0.1", 1)
-	}
 	if got := refusals(t, box, serve); got != "" {
 		t.Errorf("waiting for the server was reported as a refusal of %s", got)
 	}
 	prints(t, box, fmt.Sprintf("curl -sS 127.0.0.1:%[1]d svc.test:%[1]d", port), "inside\noutside")
+}
+
+func TestAServerInsideGetsNoConnectionToAHostOutside(t *testing.T) {
+	if declared(t, "loopback") {
+		return
+	}
+	// It listens on every address, without SO_REUSEADDR, and says who gets a connection to each host.
+	const script = `python3 -ISc "
+import select, socket
+server = socket.socket(); server.bind(('0.0.0.0', %[1]d)); server.listen(); server.setblocking(False)
+for host in '127.0.0.1', 'svc.test':
+    try: client = socket.create_connection((host, %[1]d))
+    except OSError: print('nobody'); continue
+    ready = select.select([server, client], [], [])[0]
+    print('inside' if server in ready and server.accept() else client.recv(9).decode())"`
+	greet := func(conn net.Conn) { fmt.Fprint(conn, "outside") }
+	allowed, unlisted := tcpServer(t, greet), tcpServer(t, greet)
+	box := start(t, allowing(t, "svc.test", allowed))
+	if declared(t, "shared port") {
+		fails(t, box, fmt.Sprintf(script, allowed), "Address already in use")
+		prints(t, box, fmt.Sprintf("cat </dev/tcp/svc.test/%d", allowed), "outside")
+	} else {
+		prints(t, box, fmt.Sprintf(script, allowed), "inside\noutside")
+	}
+	if !declared(t, "unlisted port") {
+		prints(t, box, fmt.Sprintf(script, unlisted), "inside\nnobody")
+	}
 }
 
 func TestLocalhost(t *testing.T) {

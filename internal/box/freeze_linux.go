@@ -64,7 +64,7 @@ func (b *Box) tryFreeze(ctx context.Context, patience time.Duration) (resume fun
 	}
 	// A kernel with a cache of its own must write that out, while nothing adds to it.
 	// A guest that only pretends to loses its own writes, and is stopped all the same.
-	if guest, ok := b.instance.(interface{ Sync(context.Context) bool }); ok && (!stop(b.table) || !guest.Sync(ctx)) {
+	if guest, ok := b.instance.(cachingGuest); ok && (!stop(b.table) || !guest.Sync(ctx)) {
 		return resume, false
 	}
 	undo = append(undo, b.pid1.Excuse())

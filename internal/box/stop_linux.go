@@ -19,6 +19,12 @@ const (
 	killAfter      = 3 * time.Second
 )
 
+// syncTime is how much longer a guest has to write out its cache, when it is closed.
+const syncTime = 10 * time.Second
+
+// A cachingGuest has a kernel that holds back some writes to files.
+type cachingGuest interface{ Sync(context.Context) bool }
+
 // A selection picks some of the sandbox's processes, under the monitor's lock. It may change the list.
 type selection = func([]procs.Process) []procs.Process
 
@@ -129,7 +135,12 @@ func (b *Box) interruptAll() {
 		return
 	}
 	// A guest's list of processes comes from its PID 1, which may be stuck.
-	defer time.AfterFunc(killAfter, b.Kill).Stop()
+	limit := killAfter
+	guest, caches := b.instance.(cachingGuest)
+	if caches {
+		limit += syncTime
+	}
+	defer time.AfterFunc(limit, b.Kill).Stop()
 	b.mu.Lock()
 	busy := b.busy()
 	for _, p := range b.running {
@@ -140,6 +151,9 @@ func (b *Box) interruptAll() {
 	b.mu.Unlock()
 	if !busy {
 		return
+	}
+	if caches { // what outlasts the signals may have written to a mapped file
+		defer guest.Sync(context.Background())
 	}
 	b.interrupt(context.Background(), func(list []procs.Process) []procs.Process {
 		return slices.DeleteFunc(list, func(found procs.Process) bool {

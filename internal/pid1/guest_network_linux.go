@@ -3,6 +3,7 @@
 package pid1
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -22,12 +23,14 @@ import (
 // They decide nothing: the supervisor checks every connection.
 type portListeners struct {
 	listening   sync.Mutex
-	listeners   map[netip.AddrPort]bool
+	listeners   map[netip.AddrPort]*net.TCPListener
 	connections chan struct{}
+	// steering leads to a machine's init, and is nil under gVisor.
+	steering *wire.Conn
 }
 
 func (g *guest) openNetwork() error {
-	g.listeners, g.connections = map[netip.AddrPort]bool{}, make(chan struct{}, wire.MaxConnections)
+	g.listeners, g.connections = map[netip.AddrPort]*net.TCPListener{}, make(chan struct{}, wire.MaxConnections)
 	// With 127.0.0.1 alone, glibc takes the machine to have no IPv4, and AI_ADDRCONFIG look-ups fail.
 	if err := addAddress(wire.Relay.Addr()); err != nil {
 		return err
@@ -42,11 +45,26 @@ func (g *guest) openNetwork() error {
 			return err
 		}
 	}
+	for _, port := range g.setup.Guest.Reserve {
+		if err := reserve(port); err != nil {
+			return fmt.Errorf("reserve port %d: %w", port, err)
+		}
+	}
 	resolver, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(wire.Resolver))
 	if err == nil {
 		go g.resolve(resolver)
 	}
 	return err
+}
+
+// reserve keeps a port from a server on every address that would not share it with our listeners. That would otherwise
+// get their connections, if it came first. Only gVisor lets one with SO_REUSEADDR share.
+func reserve(port uint16) error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0) // and never closed
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(fd, &unix.SockaddrInet4{Addr: wire.Relay.Addr().As4(), Port: int(port)}))
 }
 
 // addAddress gives the loopback device another address.
@@ -89,32 +107,49 @@ func addAddress(addr netip.Addr) error {
 	return nil
 }
 
+// listen stands in for a place outside.
 func (g *guest) listen(at netip.AddrPort) error {
 	g.listening.Lock()
 	defer g.listening.Unlock()
-	if g.listeners[at] {
-		return nil
-	}
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
-	if err != nil {
-		return err
-	}
-	g.listeners[at] = true
-	go func() {
-		for {
-			conn, err := listener.AcceptTCP()
-			if err != nil {
-				time.Sleep(50 * time.Millisecond) // a shortage of descriptors passes
-				continue
-			}
-			g.connections <- struct{}{} // beyond the limit, a connection waits its turn
-			go func() {
-				defer func() { <-g.connections }()
-				g.ask(wire.OpConnect, []byte(at.String()), func(stream *mux.Stream) { stream.Splice(conn) })
-			}()
+	// A listed localhost port is bound all the same, so that a server inside is told that it cannot have it.
+	own := at
+	if aliases := netip.PrefixFrom(wire.Relay.Addr(), 16); g.steering != nil && (!at.Addr().IsLoopback() || aliases.Contains(at.Addr())) {
+		if own = wire.Relay; at.Addr().Is6() {
+			own = netip.AddrPortFrom(netip.IPv6Loopback(), wire.Relay.Port())
 		}
-	}()
+	}
+	if g.listeners[own] == nil {
+		var config net.ListenConfig
+		config.SetMultipathTCP(false) // nothing can be steered to such a socket
+		listener, err := config.Listen(context.Background(), "tcp", own.String())
+		if err != nil {
+			return err
+		}
+		g.listeners[own] = listener.(*net.TCPListener)
+		go g.accept(g.listeners[own])
+	}
+	if g.listeners[at] == nil {
+		if err := steerTo(g.steering, g.listeners[own], at); err != nil {
+			return err
+		}
+		g.listeners[at] = g.listeners[own]
+	}
 	return nil
+}
+
+func (g *guest) accept(listener *net.TCPListener) {
+	for {
+		conn, err := listener.AcceptTCP()
+		if err != nil {
+			time.Sleep(50 * time.Millisecond) // a shortage of descriptors passes
+			continue
+		}
+		g.connections <- struct{}{} // beyond the limit, a connection waits its turn
+		go func() {
+			defer func() { <-g.connections }()
+			g.ask(wire.OpConnect, []byte(conn.LocalAddr().String()), func(stream *mux.Stream) { stream.Splice(conn) })
+		}()
+	}
 }
 
 // ask makes a request of the supervisor. It returns when the supervisor has
@@ -143,7 +178,11 @@ func (g *guest) resolve(socket *net.UDPConn) {
 					return
 				}
 				for _, at := range answer.Listen {
-					_ = g.listen(at) // a server inside may have the port, and keeps it
+					// With no listener of ours, the connection could go to a server inside.
+					if g.listen(at) != nil && len(answer.Reply) > 3 {
+						const serverFailure = 2
+						answer.Reply[3] = answer.Reply[3]&0xf0 | serverFailure
+					}
 				}
 				_, _ = socket.WriteToUDPAddrPort(answer.Reply, from) // as with any datagram, the asker tries again
 			})

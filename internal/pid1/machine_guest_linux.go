@@ -21,13 +21,22 @@ func runMachineGuest() error {
 	if err != nil {
 		return err
 	}
+	unix.CloseOnExec(steeringFD)
+	_ = unix.SetNonblock(steeringFD, true) // it fails only for a bad descriptor
+	steering, err := wire.NewConn(steeringFD, 0)
+	if err != nil {
+		return err
+	}
+	if _, err := steering.Receive(); err != nil {
+		return err
+	}
 	conn := wire.NewPortConn(pollable(port))
 	request, err := conn.Receive()
 	if err != nil {
 		return err
 	}
 	g := newGuest(conn, request.Setup)
-	g.cgroups.SharesMemory = true
+	g.cgroups.SharesMemory, g.steering = true, steering
 	return g.run(request, append([]step{
 		{"raise the loopback device", raiseMachineLoopback}, // while /proc/sys can be written
 		{"build the root", func() error { return buildMachineRoot(g.setup) }},

@@ -5,6 +5,7 @@ package pid1
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -135,9 +136,14 @@ func superviseGuest(port *os.File) error {
 	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 19, Max: 1 << 19}); err != nil {
 		return err
 	}
+	steering, theirs, err := wire.Pair(1)
+	if err != nil {
+		return err
+	}
+	socket := os.NewFile(uintptr(theirs), "steering")
 	ids := []syscall.SysProcIDMap{{HostID: 1, Size: wire.MachineIDs}}
 	guest, err := os.StartProcess("/proc/self/exe", []string{MachineGuestName}, &os.ProcAttr{
-		Files: []*os.File{port, os.Stdout, os.Stderr},
+		Files: []*os.File{port, os.Stdout, os.Stderr, steeringFD: socket},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
 			UidMappings: ids, GidMappings: ids, GidMappingsEnableSetgroups: true, Credential: new(syscall.Credential),
@@ -145,6 +151,11 @@ func superviseGuest(port *os.File) error {
 	})
 	if err != nil {
 		return fmt.Errorf("start the sandbox's PID 1: %w", err)
+	}
+	_ = socket.Close()
+	// The socket ends with PID 1.
+	if err := serveSteering(steering, guest.Pid); !errors.Is(err, io.EOF) {
+		return err
 	}
 	state, err := guest.Wait()
 	return errors.Join(fmt.Errorf("the sandbox's PID 1 has ended: %v", state), err)

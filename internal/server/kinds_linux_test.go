@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"os"
 	"testing"
+
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
 )
 
 // A kind of isolation promises to keep users wholly apart. Landlock does not, and has a test of its own.
@@ -25,8 +28,18 @@ var kinds = []kind{
 	},
 }
 
+// microVM is too slow for every run, and takes the others' place in one that asks for it.
+var microVM = kind{
+	name: "microvm", root: "virtiofs", loopback: "['localhost:" + ownPort + "']", needs: "MITTEN_TEST_KERNEL",
+	config: fmt.Sprintf("isolation: microvm\nmicrovm: {kernel: %q, virtiofsd: %q, accel: tcg}\n", os.Getenv("MITTEN_TEST_KERNEL"), os.Getenv("MITTEN_TEST_VIRTIOFSD")),
+}
+
 // underEachKind runs only the default in a short run, which is the race detector's.
 func underEachKind(t *testing.T, test func(*testing.T, kind)) {
+	kinds := kinds
+	if os.Getenv("MITTEN_TEST_ISOLATION") == microVM.name {
+		kinds = []kind{microVM}
+	}
 	for i, k := range kinds {
 		if i > 0 && testing.Short() {
 			return
@@ -38,4 +51,20 @@ func underEachKind(t *testing.T, test func(*testing.T, kind)) {
 			test(t, k)
 		})
 	}
+}
+
+func TestAWriteMayAwaitItsApprovalThroughACheckpoint(t *testing.T) {
+	underEachKind(t, func(t *testing.T, k kind) {
+		c := start(t, k.config+anyCommand+"rules: [{writes: ruled, action: ask}]").as("ann", token.Approver)
+		s := c.open(&api.CreateSessionRequest{})
+		write := shell(s.Id, "echo yes >ruled")
+		waiting := c.call(write).GetError().GetApprovalId()
+		must(c.checkpoint(s.Id, "before"))
+		if waiting == "" || exists(s.Workspace, "ruled")() {
+			t.Fatal("the write did not wait")
+		}
+		must(c.SettleApproval(t.Context(), &api.SettleApprovalRequest{Id: waiting, Approve: true}))
+		c.output(write)
+		c.want(s.Id, "cat ruled", "yes\n")
+	})
 }

@@ -76,6 +76,18 @@ func TestASessionTakesAWarmGuest(t *testing.T) {
 	if uptime := must(strconv.ParseFloat(strings.Fields(ann.sh(id, "cat /proc/uptime"))[0], 64)); uptime <= age {
 		t.Errorf("the session is over %.2f s old, and its guest only %.2f", age, uptime)
 	}
+	// Where QEMU has a cgroup v1 of its own, that bounds the virtiofsds too.
+	for _, line := range strings.Fields(string(must(os.ReadFile("/proc/" + second + "/cgroup")))) {
+		if _, name, own := strings.Cut(line, "/mitten-"); own && !strings.HasPrefix(line, "0::") {
+			members := slices.DeleteFunc(must(filepath.Glob("/proc/[0-9]*/cgroup")), func(file string) bool {
+				text, _ := os.ReadFile(file)
+				return !strings.Contains(string(text), name)
+			})
+			if len(members) != 3 {
+				t.Errorf("the cgroup %s has %v", line, members)
+			}
+		}
+	}
 	files := must(r.inUse(everyone)[0].owned().Source(t.Context()))
 	thaw := must(files.Freeze())
 	state := processField(second, "State")

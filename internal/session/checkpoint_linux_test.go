@@ -221,6 +221,19 @@ with open("mapped", "r+b") as file:
 		t.Errorf("the checkpoint has %q", got)
 	}
 	wantShell(t, s, "cat mapped", "new")
+
+	// So does the session's end, for a program that outlasts the signals.
+	wantShell(t, s, "echo -n old >last; rm ready", "")
+	lasts := "import signal\nfor s in 2, 15: signal.signal(s, signal.SIG_IGN)\n" + strings.Replace(writes, `"mapped"`, `"last"`, 1)
+	approved(t, s, "process:start", map[string]any{"command": "/usr/bin/python3", "args": []string{"-ISc", lasts}})
+	wantShell(t, s, "until [ -e ready ]; do sleep 0.01; done", "")
+	workspace := s.Workspace()
+	if err := s.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if got := must(os.ReadFile(filepath.Join(workspace, "last"))); string(got) != "new" {
+		t.Errorf("after the end, the file has %q", got)
+	}
 }
 
 func TestAShellKeepsItsJobThroughACheckpoint(t *testing.T) {

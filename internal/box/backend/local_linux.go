@@ -25,6 +25,8 @@ type Local struct {
 	Group   *limits.Group
 	Table   procs.View
 	Limits  *limits.Watchdog
+	// Beside, if set before SetUp, is a group with the same bounds that the commands should share.
+	Beside *limits.Group
 
 	// mu keeps Close from taking a descriptor that is in use.
 	mu     sync.Mutex
@@ -86,8 +88,7 @@ func (l *Local) SetUp(bounds policy.Limits, fds []int, ownUser bool) ([]int, err
 	if err := l.Client.Send(r, &wire.Message{Op: wire.OpSetup, Setup: setup, FDs: fds}); err != nil {
 		return nil, err
 	}
-	l.Group = limits.NewGroup(bounds)
-	unjoined := l.Group.Adopt(l.PID)
+	unjoined := l.joinGroup(bounds)
 	reply, err := l.Client.Await(r)
 	if err != nil {
 		return nil, err
@@ -110,6 +111,16 @@ func (l *Local) SetUp(bounds policy.Limits, fds []int, ownUser bool) ([]int, err
 		return nil, err
 	}
 	return reply.FDs, nil
+}
+
+func (l *Local) joinGroup(bounds policy.Limits) error {
+	if l.Beside != nil {
+		if l.Group = l.Beside.Share(l.PID); l.Group != nil {
+			return nil
+		}
+	}
+	l.Group = limits.NewGroup(bounds)
+	return l.Group.Adopt(l.PID)
 }
 
 // LimitChecks says how the three limits that a cgroup can bind are held. watched stands in for one on processes.

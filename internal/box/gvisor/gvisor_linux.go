@@ -95,7 +95,7 @@ func (i *instance) start(ctx context.Context, spec backend.Spec, runtime Runtime
 	setup := wire.Setup{
 		Image: planned.Image, Files: planned.Files, NoSpawn: planned.NoSpawn, NoSetgid: planned.NoSetgid,
 		OpenFiles: uint64(p.Limits.OpenFiles), FileSize: uint64(p.Limits.FileSize),
-		Guest: &wire.Guest{Listen: slices.Collect(maps.Keys(listed)), Processes: uint64(p.Limits.Processes)},
+		Guest: &wire.Guest{Listen: slices.Collect(maps.Keys(listed)), Reserve: stream.Ports(p.Network), Processes: uint64(p.Limits.Processes)},
 	}
 	if err := step(&wire.Message{Op: wire.OpSetup, Setup: &setup}); err != nil {
 		err = hint.With(fmt.Errorf("gVisor did not start: %w", err), "check gvisor.path and gvisor.flags; --platform=ptrace asks least of the host")

@@ -3,7 +3,6 @@
 package gvisor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -21,13 +20,7 @@ func (b Backend) Check(p policy.Policy) []backend.Check {
 	if b.Runtime.program() == "" {
 		checks = append(checks, backend.Failed("gvisor", hint.With(errors.New("runsc is not installed"), "install it, or name it under gvisor.path")))
 	}
-	if p.Network.Full {
-		checks = append(checks, fullNetwork)
-	}
-	for _, gap := range append([]backend.Check{watched}, differences...) {
-		checks = append(checks, backend.Weaker(gap.Name, "under gVisor, "+gap.Detail, cmp.Or(gap.Fix, "use isolation: namespaces if that matters more than a second kernel")))
-	}
-	return checks
+	return append(checks, kind.Weaker(p, append([]backend.Check{watched}, differences...))...)
 }
 
 // Probe is a Backend's method.

@@ -35,6 +35,8 @@ type Group struct {
 	name         string
 	limits       policy.Limits
 	origin       string         // where the v2 cgroup lies
+	domain       string         // and its folder
+	shares       bool           // all is another group's
 	lack         *Lack          // or why there is none
 	folders      map[string]int // with the descriptor that locks each
 	oom, refused *counter
@@ -89,7 +91,7 @@ func (g *Group) adopt(pid int) error {
 		g.lack = &Lack{"no cgroup could be made in " + at.dir, "check that cgroup's owner, and its cgroup.max.depth and cgroup.max.descendants"}
 		return nil
 	}
-	g.origin = at.origin
+	g.origin, g.domain = at.origin, dir
 	memory, processes, quota := g.values()
 	threaded := func(controller, file, value string) bool {
 		return g.write(dir, "cgroup.subtree_control", "+"+controller) == nil && g.write(inner, file, value) == nil
@@ -105,6 +107,15 @@ func (g *Group) adopt(pid int) error {
 		g.CPUs = "v2"
 	}
 	return g.write(dir, "cgroup.procs", strconv.Itoa(pid))
+}
+
+// Share is NewGroup and Adopt for a PID 1 whose commands count together with this group's, which must be closed last.
+// It returns nil if that cannot be, as where systemd has made the cgroup and keeps others from moving in.
+func (g *Group) Share(pid int) *Group {
+	if g.domain != "" && os.WriteFile(path.Join(g.domain, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0) != nil {
+		return nil
+	}
+	return &Group{Memory: g.Memory, Processes: g.Processes, CPUs: g.CPUs, Join: g.Join, shares: true, origin: g.origin, lack: g.lack}
 }
 
 // Origin words where a limit's cgroup lies, given Memory, Processes or CPUs.
@@ -205,6 +216,9 @@ func remove(dir string) error {
 
 // Close removes the cgroups. The sandbox's processes must have ended.
 func (g *Group) Close() {
+	if g.shares {
+		return
+	}
 	fds := slices.Clone(g.Join)
 	for _, c := range []*counter{g.oom, g.refused} {
 		if c != nil {

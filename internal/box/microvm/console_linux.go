@@ -32,6 +32,12 @@ func (c *console) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+func (c *console) clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.text = nil
+}
+
 // explain words the end of a machine that has just been killed.
 func (c *console) explain(cause error) error {
 	select {

@@ -12,7 +12,7 @@ import (
 )
 
 // Sync has the guest write out what its commands have put in mapped files. All other writes reach the host at once.
-// It reports false if ctx ends first: a share that waits for an approval holds it up, which is no fault of the guest's.
+// It reports false if ctx ends first: a slow disk holds it up, which is no fault of the guest's.
 func (i *instance) Sync(ctx context.Context) bool {
 	done := make(chan struct{})
 	go func() {

@@ -30,7 +30,8 @@ type machine struct {
 }
 
 // newMachine returns one that is yet to boot. kill must end every program that is given its output.
-func newMachine(kill func()) (*machine, error) {
+// working says whether any of those has work to do.
+func newMachine(kill func(), working func() bool) (*machine, error) {
 	conn, port, err := wire.Pair(0)
 	if err != nil {
 		return nil, err
@@ -41,7 +42,7 @@ func newMachine(kill func()) (*machine, error) {
 		return nil, err
 	}
 	m.pid1 = wire.NewClient(conn, kill, func() string { return "" })
-	m.pid1.Explain = m.console.explain
+	m.pid1.Explain, m.pid1.Working = m.console.explain, working
 	m.guest = stream.Attach(m.pid1)
 	return m, nil
 }
@@ -82,6 +83,7 @@ func (m *machine) boot(s *stage, qemu program, shares []int, emulated bool) erro
 	} else if err := m.stepWithin(kvmTimeout, &wire.Message{Op: wire.OpHello}); err != nil {
 		return hint.With(fmt.Errorf("no guest booted under KVM: %w", err), "check microvm.kernel, and that this host can run virtual machines; %s", emulationHint)
 	}
+	m.console.clear() // a boot that went well prints errors too, which would be taken for the cause of a later end
 	return nil
 }
 

@@ -125,7 +125,7 @@ func (i *instance) bootOwn(ctx context.Context, spec backend.Spec, server progra
 	if scratch, err = i.build(spec, i.size.backstop(i.policy.Limits), qemu, server); err != nil {
 		return -1, err
 	}
-	if i.machine, err = newMachine(i.kill); err != nil {
+	if i.machine, err = newMachine(i.kill, i.working); err != nil {
 		return -1, err
 	}
 	shares, err := i.serveShares(server)
@@ -152,6 +152,15 @@ func (i *instance) Dial(ctx context.Context, port int) (net.Conn, error) {
 // kill kills a stage, and with it its programs. It may be dead already.
 func (s *stage) kill() {
 	_ = s.WhileOpen(func() error { return unix.PidfdSendSignal(s.PidFD, unix.SIGKILL, nil, 0) })
+}
+
+// working reports whether a thread of a stage's programs runs, or waits for a CPU or a disk.
+func (s *stage) working() (found bool) {
+	_ = s.WhileOpen(func() error { // one that is closed has no programs
+		found = s.proc.Working()
+		return nil
+	})
+	return found
 }
 
 func (i *instance) Close() {

@@ -7,9 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"runtime"
-	"slices"
 
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/microvm/boot"
@@ -32,56 +30,25 @@ func hostCanServe() error {
 	return nil
 }
 
-// refusals lists what a policy asks for that cannot be had in a microVM.
-func refusals(p policy.Policy) (gaps []backend.Check) {
-	add := func(name, detail, fix string) {
-		gaps = append(gaps, backend.Check{Name: name, Status: "refused", Detail: "a microVM cannot enforce " + detail, Fix: fix + ", or use isolation: namespaces"})
-	}
-	if len(p.ExecPaths) > 0 {
-		add("exec_paths", "exec_paths: the host does not see what a guest runs", "remove exec_paths")
-	}
-	if p.Flags.AllowDevices {
-		add("allow_devices", "allow_devices: it shows only devices of its own", "turn allow_devices off")
-	}
-	for _, entry := range slices.Concat(p.ReadPaths, p.WritePaths) {
-		for _, file := range []string{entry.Path, entry.At} {
-			if file = path.Clean(file); isGuests(file) {
-				add("devices", "a grant of "+file+": it shows a /dev and a /sys of its own", "remove the grant")
-			}
-		}
-	}
-	stream.Unreachable(p.Network, func(detail, fix string) { add("network", detail, fix) })
-	return gaps
-}
+var kind = stream.Kind{Name: "a microVM", Where: "in a microVM", Own: []string{"/proc", "/sys", "/dev"}}
 
-var fullNetwork = backend.Weaker("network", "in a microVM, network: full reaches names on ports 80 and 443 only", "list other ports and addresses beside it, under policy.network")
+var fullNetwork = kind.FullNetwork()
 
 // differences are the ways in which every microVM is weaker or narrower than the default kind.
-var differences = []backend.Check{
+var differences = stream.Differences(
 	backend.Weaker("limits", "the guest holds memory, processes, cpu_time, open_files and file_size for each command; the host bounds the machine's memory and CPUs", ""),
-	backend.Weaker("refusals", "a refused name is reported to every command that runs, and a connection to an unlisted port or address, or a refused system call, fails unreported", ""),
-	backend.Weaker("connect", "a connection to an allowed host opens at once, and is reset if the real one fails", ""),
-	backend.Weaker("ports", "a listed localhost port cannot be served inside, and a server on 0.0.0.0 takes the connections to an allowed host's port of that number", "let servers inside use other ports, or bind 127.0.0.1"),
-	backend.Weaker("sockets", "the host's Unix sockets and FIFOs are out of reach even in a granted folder, and file locks and inotify do not cross to the host", ""),
-	backend.Weaker("history", "the broker sees virtiofsd's changes to files, not each command's: they count for the newest call, and a yes to a write holds only while nothing else runs", ""),
+	backend.Weaker("files", "file locks and inotify do not cross to the host, and what a running program puts in a mapped file reaches it later", ""),
 	backend.Weaker("system", "system folders are cached, so a change to them on the host may show only in the next sandbox", ""),
-	backend.Weaker("devices", "/dev, /proc and /sys are the guest's own", ""),
-}
+)
 
 // Check is a Backend's method.
 func (b Backend) Check(p policy.Policy) []backend.Check {
-	checks := refusals(p)
+	checks := kind.Refusals(p)
 	_, missing := boot.Find(b.Settings)
 	if err := cmp.Or(hostCanServe(), missing); err != nil {
 		checks = append(checks, backend.Failed("microvm", err))
 	}
-	if p.Network.Full {
-		checks = append(checks, fullNetwork)
-	}
-	for _, gap := range differences {
-		checks = append(checks, backend.Weaker(gap.Name, "in a microVM, "+gap.Detail, cmp.Or(gap.Fix, "use isolation: namespaces if that matters more than a second kernel")))
-	}
-	return checks
+	return append(checks, kind.Weaker(p, differences)...)
 }
 
 // Probe is a Backend's method.

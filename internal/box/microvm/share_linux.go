@@ -87,9 +87,9 @@ func guestSetup(planned *plan.Plan, p policy.Policy) *wire.Setup {
 	}
 	for _, m := range c.Mounts {
 		switch {
-		case isGuests(m.Target) && m.Kind != wire.Proc && m.Kind != wire.Scaffold: // the guest has the same devices
+		case kind.Owns(m.Target) && m.Kind != wire.Proc && m.Kind != wire.Scaffold: // the guest has the same devices
 			mounts = append(mounts, m)
-		case (m.Kind == wire.Bind || m.Kind == wire.Scratch || m.Kind == wire.Scaffold) && !isGuests(m.Target):
+		case (m.Kind == wire.Bind || m.Kind == wire.Scratch || m.Kind == wire.Scaffold) && !kind.Owns(m.Target):
 			machine.Enter = append(machine.Enter, m.Target)
 		}
 	}

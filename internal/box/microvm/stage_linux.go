@@ -32,6 +32,8 @@ type stage struct {
 	namespaces.Base
 	// shared are the rights that the policy gives beneath sharedRoot, without those that only the broker has.
 	shared []wire.Rule
+	state  string
+	proc   procs.Table
 }
 
 // launch starts the stage's PID 1 and plans. Nothing may run the parts before it has returned.
@@ -39,12 +41,15 @@ func (s *stage) launch(spec backend.Spec, parts boot.Parts) error {
 	if err := s.Launch(pid1.Name, nil, spec, func(c *wire.Client) { go c.Receive(nil) }); err != nil {
 		return err
 	}
+	s.state = spec.Plan.State
 	return s.refuseWritable(parts.Paths()...)
 }
 
 func (s *stage) refuseWritable(files ...string) error {
 	for _, file := range files {
-		if _, writable, _ := s.Planned.Locate(file); writable { // one that is missing fails when it is used
+		found, writable, _ := s.Planned.Locate(file) // one that is missing fails when it is used
+		// The state folder is hidden, even inside a writable grant.
+		if writable && (s.state == "" || found != file || !hostfs.Within(file, boot.CacheIn(hostfs.Real(s.state)))) {
 			return hint.With(fmt.Errorf("a sandbox may write %s, which is a part of its virtual machine", file), "move it out of the workspace and write_paths")
 		}
 	}
@@ -99,7 +104,8 @@ func (s *stage) build(spec backend.Spec, bounds policy.Limits, programs ...progr
 	if err != nil {
 		return -1, namespaces.StartError(fmt.Errorf("open the stage's /proc: %w", err))
 	}
-	s.Table = procs.Table{FD: proc}
+	s.proc = procs.Table{FD: proc}
+	s.Table = s.proc
 	return scratch, s.Mounts.Raise()
 }
 
@@ -114,17 +120,12 @@ func lendToUnprivileged(m wire.Mount, tree *int) error {
 	return namespaces.MapOwner(*tree)
 }
 
-// isGuests reports whether a path is one for which the guest's kernel has a file system of its own.
-func isGuests(file string) bool {
-	return hostfs.WithinAny(file, []string{"/proc", "/sys", "/dev"}) && !hostfs.Within(file, "/dev/shm")
-}
-
 // around returns the stage's set-up: the sandbox's, moved beneath sharedRoot, and the programs' files.
 func (s *stage) around(inside wire.Setup, files []wire.Mount, programs []program) wire.Setup {
 	c := inside
 	own := inside.Mounts
 	c.Mounts = []wire.Mount{{Kind: wire.Scaffold, Target: sharedRoot, Own: true}}
-	empty := []string{"/proc", "/sys", "/dev"}
+	empty := slices.Clone(kind.Own)
 	if c.Image != nil {
 		c.Mounts[0], own, empty = own[0], own[1:], append(empty, "/.mitten")
 		c.Mounts[0].Target = sharedRoot
@@ -133,7 +134,7 @@ func (s *stage) around(inside wire.Setup, files []wire.Mount, programs []program
 		c.Mounts = append(c.Mounts, wire.Mount{Kind: wire.Scaffold, Target: sharedRoot + dir, Own: true})
 	}
 	for _, m := range own {
-		if !isGuests(m.Target) {
+		if !kind.Owns(m.Target) {
 			m.Target = sharedRoot + m.Target
 			c.Mounts = append(c.Mounts, m)
 		}
@@ -141,7 +142,7 @@ func (s *stage) around(inside wire.Setup, files []wire.Mount, programs []program
 	c.Mounts = slices.Concat(c.Mounts, files, []wire.Mount{{Kind: wire.Proc, Target: "/proc", Own: true}})
 
 	for _, rule := range inside.CommandRules() {
-		if !isGuests(rule.Path) {
+		if !kind.Owns(rule.Path) {
 			s.shared = append(s.shared, wire.Rule{Path: path.Join(sharedRoot, rule.Path), Access: rule.Access &^ wire.Execute})
 		}
 	}

@@ -85,7 +85,7 @@ func (g *warmGuest) boot(ctx context.Context, state string) error {
 	if _, err := g.stage.build(spec, g.model.bounds, g.qemu); err != nil {
 		return err
 	}
-	if g.machine, err = newMachine(g.kill); err != nil {
+	if g.machine, err = newMachine(g.kill, g.working); err != nil {
 		return err
 	}
 	var socket int
@@ -115,15 +115,16 @@ func (i *instance) adoptWarm(ctx context.Context, spec backend.Spec, server prog
 	defer g.monitor.close() // before any command runs
 	defer context.AfterFunc(ctx, func() { g.machine.pid1.End(ctx.Err()) })()
 	i.machine = g.machine
-	g.served.Store(i.stage)
 	for _, m := range g.qemu.files {
 		if err := i.refuseWritable(m.Source); err != nil {
 			return -1, err
 		}
 	}
+	i.Beside = g.stage.Group
 	if scratch, err = i.build(spec, g.model.bounds, server); err != nil {
 		return -1, err
 	}
+	g.served.Store(i.stage)
 	if err := g.machine.openOutput(func() {}); err != nil {
 		return -1, err
 	}
@@ -144,6 +145,11 @@ func (g *warmGuest) kill() {
 	if s := g.served.Load(); s != nil {
 		s.kill()
 	}
+}
+
+func (g *warmGuest) working() bool {
+	s := g.served.Load()
+	return g.stage.working() || s != nil && s.working()
 }
 
 // close returns when QEMU is gone.

@@ -18,6 +18,8 @@ const StopTimeout = 5 * time.Second
 type Client struct {
 	// Explain, if set before any use, rewords the cause of an end once the sandbox has been killed.
 	Explain func(cause error) error
+	// Working, if set before any use, says that PID 1's machine is busy at this moment, and so may only be slow.
+	Working func() bool
 
 	// excuses is odd during one.
 	excuses atomic.Uint64
@@ -209,6 +211,7 @@ func (c *Client) Deadline(limit time.Duration) (met func() bool) {
 	arm = func() *time.Timer {
 		excuses := c.excuses.Load()
 		return time.AfterFunc(limit, func() {
+			c.awaitRest(&over)
 			if !over.Load() && (excuses%2 == 1 || excuses != c.excuses.Load()) {
 				arm()
 			} else if !over.Swap(true) {
@@ -220,6 +223,21 @@ func (c *Client) Deadline(limit time.Duration) (met func() bool) {
 	return func() bool {
 		first.Stop()
 		return !over.Swap(true)
+	}
+}
+
+// A machine that has missed a deadline is hung once it has rested for restTime, or worked on for mostOvertime.
+const restTime, mostOvertime = 250 * time.Millisecond, time.Minute
+
+// awaitRest gives a machine on a loaded host, or with a small share of a CPU, the time to answer.
+func (c *Client) awaitRest(over *atomic.Bool) {
+	began := time.Now()
+	for worked := began; c.Working != nil && !over.Load() && time.Since(began) < mostOvertime; time.Sleep(restTime / 10) {
+		if c.Working() {
+			worked = time.Now()
+		} else if time.Since(worked) >= restTime {
+			return
+		}
 	}
 }
 

@@ -22,3 +22,16 @@ func TestNoDeadlinePassesWhilePID1IsExcused(t *testing.T) {
 		}
 	})
 }
+
+func TestAMachineThatIsWorkingGetsOvertime(t *testing.T) {
+	for works, ends := range map[time.Duration]time.Duration{0: time.Second, 20 * time.Second: 20 * time.Second, time.Hour: time.Second + mostOvertime} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			c := &Client{done: make(chan struct{}), kill: func() {}, Working: func() bool { return time.Since(began) < works }}
+			c.Deadline(time.Second)
+			if <-c.Done(); time.Since(began) < ends || time.Since(began) > ends+2*restTime {
+				t.Errorf("one that works for %v was ended after %v", works, time.Since(began))
+			}
+		})
+	}
+}

@@ -51,6 +51,8 @@ type Stage struct {
 type Guest struct {
 	// Listen holds the addresses to stand in for from the start.
 	Listen []netip.AddrPort
+	// Reserve holds the ports on which gVisor's guest may later have to stand in for a name.
+	Reserve []uint16 `json:",omitempty"`
 	// Processes is a resource limit of each command; zero for none.
 	Processes uint64
 	Machine   *Machine `json:",omitempty"`

@@ -21,7 +21,7 @@ type PortProxy struct {
 	literals map[netip.AddrPort]string
 }
 
-// NewPortProxy takes the ports that names may be reached on, and the hosts that fixed addresses stand for.
+// NewPortProxy takes the ports that names may be reached on besides the web's, and the hosts that fixed addresses stand for.
 func NewPortProxy(g *gateway.Gateway, observer Observer, ports []uint16, literals map[netip.AddrPort]string) *PortProxy {
 	return &PortProxy{gateway: g, observer: observer, resolver: newResolver(nil, g, observer), ports: ports, literals: literals}
 }
@@ -31,7 +31,7 @@ func (d *PortProxy) Answer(query []byte) (answer wire.Answer) {
 	var alias netip.Addr
 	answer.Reply, alias = d.resolver.answer(query, 0)
 	if name, ok := d.resolver.nameOf(alias); ok {
-		for _, port := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.ports, d.gateway.OpenedPorts(name))))) {
+		for _, port := range slices.Compact(slices.Sorted(slices.Values(slices.Concat([]uint16{80, 443}, d.ports, d.gateway.OpenedPorts(name))))) {
 			if d.gateway.Check(gateway.Target{Host: name, Port: int(port)}) == nil {
 				answer.Listen = append(answer.Listen, netip.AddrPortFrom(alias, port))
 			}

@@ -10,16 +10,16 @@ import (
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
-// cacheIn is the folder of a state folder's images. Whoever makes, takes or removes one holds its lock.
+// CacheIn is the folder of a state folder's images. Whoever makes, takes or removes one holds its lock.
 // An image in use has a shared lock of its own.
-func cacheIn(state string) string { return filepath.Join(state, "microvm") }
+func CacheIn(state string) string { return filepath.Join(state, "microvm") }
 
 // Prune removes the images that no guest is using, and returns their size.
 func Prune(state string, dryRun bool) (freed int64, err error) {
-	if _, err := os.Stat(cacheIn(state)); state == "" || hostfs.Absent(err) {
+	if _, err := os.Stat(CacheIn(state)); state == "" || hostfs.Absent(err) {
 		return 0, nil
 	}
-	lock, err := hostfs.LockFolder(cacheIn(state))
+	lock, err := hostfs.LockFolder(CacheIn(state))
 	if err != nil {
 		return 0, err
 	}

@@ -71,7 +71,7 @@ func (p Parts) build(state, program string, c Contents) (*Image, error) {
 	if state == "" {
 		image, err = in.temporary()
 	} else {
-		image, err = in.cached(cacheIn(hostfs.Real(state)))
+		image, err = in.cached(CacheIn(hostfs.Real(state)))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot write a microVM's boot files: %w", err)
