@@ -22,6 +22,8 @@ const (
 type usage struct {
 	bytes   int64
 	counted time.Time
+	// unsealed holds the parts that were open then.
+	unsealed []name
 }
 
 // reserve makes room for at least size bytes of a user's, and grants up to want. Entries go oldest first, but none in spared.
@@ -33,12 +35,11 @@ func (s *Store) reserve(user string, size, want int64, spared []string) (int64, 
 	}
 	u := s.usages[user]
 	if u == nil || time.Since(u.counted) > recount || u.bytes+size > s.MaxSize {
-		left, fits, err := s.trim(user, s.MaxSize-size, spared)
-		if err != nil {
+		var err error
+		if u, err = s.trim(user, s.MaxSize-size, spared); err != nil {
 			return 0, err
 		}
-		u = &usage{left, time.Now()}
-		if s.usages[user] = u; !fits {
+		if s.usages[user] = u; u.bytes+size > s.MaxSize {
 			return 0, fmt.Errorf("history cannot keep what this would replace: that takes %s more, and the limit is %s; "+
 				"raise history.max_size, or set history.enabled: false", Size(size), policy.Size(s.MaxSize))
 		}
@@ -46,6 +47,17 @@ func (s *Store) reserve(user string, size, want int64, spared []string) (int64, 
 	granted := max(size, min(want, (s.MaxSize-u.bytes)/4))
 	u.bytes += granted
 	return granted, nil
+}
+
+// unsealed returns the parts that were open at the last count of a call's user, once.
+func (s *Store) unsealed(c Call) (names []name) {
+	_, _ = s.reserve(c.User, 0, 0, []string{c.ID}) // the call's first need reports it
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if u := s.usages[c.User]; u != nil {
+		names, u.unsealed = u.unsealed, nil
+	}
+	return names
 }
 
 // spare takes size bytes of a user's room, if they are free.
@@ -74,8 +86,8 @@ func (s *Store) Trim(user string, limit int64) (int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.usages, user)
-	left, _, err := s.trim(user, max(limit, 0), nil)
-	return left, err
+	left, err := s.trim(user, max(limit, 0), nil)
+	return left.bytes, err
 }
 
 // Newest returns what a user's newest entry takes.
@@ -90,12 +102,13 @@ func (s *Store) Newest(user string) (size int64) {
 }
 
 // trim also drops what is too old. If the limit is out of reach, that is all that it drops.
-func (s *Store) trim(user string, limit int64, spared []string) (left int64, fits bool, err error) {
+func (s *Store) trim(user string, limit int64, spared []string) (*usage, error) {
 	names, err := namesBeneath(s.Folder(user))
-	var fixed int64
+	var left, fixed int64
+	var unsealed []name
 	for _, n := range names {
 		if left += n.bytes(); n.size == 0 {
-			spared = append(slices.Clip(spared), n.call)
+			spared, unsealed = append(slices.Clip(spared), n.call), append(unsealed, n)
 		}
 	}
 	for _, n := range names {
@@ -110,7 +123,7 @@ func (s *Store) trim(user string, limit int64, spared []string) (left int64, fit
 			dropped[n.call], left, err = true, left-n.size, errors.Join(err, drop(n))
 		}
 	}
-	return left, left <= limit, err
+	return &usage{left, time.Now(), unsealed}, err
 }
 
 // namesBeneath lists a user's parts in all workspaces, oldest first.

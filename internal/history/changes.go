@@ -74,12 +74,10 @@ func compose(parts []*Part) []*step {
 			if steps, byPath[slot.Path] = append(steps, s), s; slot.Before.Type() == journal.Regular && slot.Old.File == "" {
 				lacking[slot.Before.ID] = append(lacking[slot.Before.ID], s)
 			}
-		} else {
-			if !slot.Same {
-				s.breaks = append(s.breaks, handover{s.Slot, slot, s.newIn, p})
-			}
+		} else if !slot.Same { // one that changed nothing must not vouch for what it found
+			s.breaks = append(s.breaks, handover{s.Slot, slot, s.newIn, p})
 			// Of two that overlap, the one that was sealed last saw what is left. An interrupted one is sealed at any time.
-			if s.Same, s.Foreign = s.Same && slot.Same, s.Foreign || slot.Foreign; s.newIn.Interrupted || !p.Ended.Before(s.newIn.Ended) {
+			if s.Same, s.Foreign = false, s.Foreign || slot.Foreign; s.newIn.Interrupted || !p.Ended.Before(s.newIn.Ended) {
 				s.After, s.New, s.newIn, s.Seen = slot.After, slot.New, p, slot.Seen
 			}
 		}

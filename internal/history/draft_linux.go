@@ -40,6 +40,12 @@ type Draft struct {
 
 // Begin starts a part. rules say what its sandbox may write.
 func (s *Store) Begin(w Workspace, c Call, rules *protect.Rules) (*Draft, error) {
+	// Sealed any later, a killed writer's part would take this call's changes for its own.
+	for _, n := range s.unsealed(c) {
+		if n.dir == s.PartsFolder(w, c.User) {
+			_, _ = s.recover(w, n) // the next reader reports it
+		}
+	}
 	return s.begin(w, about{Call: c, Roots: rules.Roots, Unlocked: rules.Unlocked, Contained: rules.Contained})
 }
 

@@ -68,11 +68,18 @@ func (v View) log() (*log, error) {
 		for _, n := range names {
 			if n.size > 0 {
 				l.names = append(l.names, n)
-			} else if p, err := v.Store.recover(v.Workspace, n); err != nil {
-				return nil, err
-			} else if p != nil {
+				continue
+			}
+			p, err := v.Store.recover(v.Workspace, n)
+			writing := isWriting(n)
+			switch _, missing := os.Stat(n.path()); {
+			case p != nil && err == nil:
 				l.names, l.parts[n.stem()] = append(l.names, p.name), p
-			} else if isWriting(n) {
+			case errors.Is(missing, fs.ErrNotExist): // it has just been sealed, under another name, or dropped
+				return v.log()
+			case err != nil:
+				return nil, err
+			case writing:
 				l.running = append(l.running, n.call)
 			}
 		}

@@ -100,8 +100,9 @@ func namesIn(dir string) (names []name, err error) {
 		call, size, _ := strings.Cut(rest, ".")
 		if nanoseconds, err := strconv.ParseInt(began, 16, 64); err == nil && call != "" {
 			n := name{dir: dir, began: time.Unix(0, nanoseconds), call: call}
-			n.size, _ = strconv.ParseInt(size, 10, 64)
-			names = append(names, n)
+			if n.size, _ = strconv.ParseInt(size, 10, 64); n.size > 0 || n.stem() == entry.Name() { // anything else is no part
+				names = append(names, n)
+			}
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {

@@ -97,7 +97,9 @@ func (d *Draft) replay(disk *disk) (*replay, error) {
 			}
 			r.contents[id] = cmp.Or(r.contents[id], kept)
 		case journal.Void:
-			delete(r.contents, id)
+			if record.Blob == 0 || r.contents[id].File == strconv.Itoa(int(record.Blob)) { // an earlier copy stays good
+				delete(r.contents, id)
+			}
 		case journal.Made:
 			r.known[id], r.made[id] = true, true
 		case journal.End:
@@ -140,8 +142,10 @@ func (d *Draft) seal(disk *disk, restored map[string]journal.Version) error {
 	if !p.hasChanges() {
 		// All that it has to tell is that a new version of a file is no change. An undo also marks its target as undone.
 		p.Slots = slices.DeleteFunc(p.Slots, func(s Slot) bool { return s.Before.Version() == s.After.Version() })
-		for i := range p.Slots {
-			p.Slots[i].Old = span{}
+		for i, s := range p.Slots {
+			if s.Before.ID == s.After.ID { // or else the old file has gone, and an undo of several calls may need it
+				p.Slots[i].Old = span{}
+			}
 		}
 		if len(p.Slots) == 0 && (len(restored) == 0 || p.Interrupted) {
 			return drop(p.name)

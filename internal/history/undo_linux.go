@@ -308,5 +308,26 @@ func (l *log) carryOut(d *disk, targets []*target, a about, o UndoOptions) error
 	if err != nil {
 		return hint.With(fmt.Errorf("the undo stopped half way: %w", failure), "undo %s to go back to where it began", a.ID)
 	}
-	return errors.Join(fmt.Errorf("nothing was undone: %w", failure), drop(draft.part.name))
+	return errors.Join(fmt.Errorf("nothing was undone: %w", failure), drop(draft.part.name), l.noteCopies(d, a, back))
+}
+
+// noteCopies records that the files which a failed undo has put back are no change, or the next try would meet a conflict.
+func (l *log) noteCopies(d *disk, a about, back []*target) error {
+	copies := outcome{Ended: time.Now()}
+	for _, t := range back {
+		if now, _ := d.look(t.Path); !t.stays && t.Before.Type() == journal.Regular && now.Type() == journal.Regular {
+			copies.Slots = append(copies.Slots, Slot{Path: t.Path, Before: t.Before, After: now, Same: true})
+		}
+	}
+	if copies.Slots == nil {
+		return nil
+	}
+	a.Undoes = nil
+	draft, err := l.Store.begin(l.Workspace, a)
+	if err != nil {
+		return err
+	}
+	defer draft.Journal.Close()
+	draft.part.outcome = copies
+	return draft.write()
 }

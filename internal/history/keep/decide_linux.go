@@ -12,7 +12,14 @@ import (
 )
 
 func (x *change) judge() protect.Judge {
-	return protect.Judge{Rules: &x.entry.Rules, Local: x.local, Memory: &x.memory}
+	return protect.Judge{Rules: &x.entry.Rules, Local: x.local, Memory: &x.memory, Adopted: x.adopted}
+}
+
+// sure is the judge to ask before a file is spared a check because it has been protected so far.
+func (x *change) sure() protect.Judge {
+	j := x.judge()
+	j.Sure = true
+	return j
 }
 
 // refuse returns an error unless each refusal is lifted.
@@ -45,17 +52,11 @@ func (x *change) allow(f file, act protect.Act) error {
 	if f.flat && (act == protect.MakeFolder || f.state.Type() == journal.Folder) {
 		return unix.EACCES
 	}
-	if act == protect.Remove {
-		x.rememberGit(f)
+	err := x.refuse(x.judge().Refusals(f.path, act)...)
+	if err == nil && act == protect.Remove {
+		err = x.abandon(f)
 	}
-	return x.refuse(x.judge().Refusals(f.path, act)...)
-}
-
-// rememberGit keeps a folder git's while its HEAD is away, so that the rest of it still counts as protected when it goes too.
-func (x *change) rememberGit(goes file) {
-	if dir := path.Dir(goes.path); protect.IsHead(goes.path) && x.judge().IsGit(dir) {
-		remember(x.memory.Git, dir, true)
-	}
+	return err
 }
 
 // actOf is the act of putting such a file at a path.
@@ -93,10 +94,14 @@ func (x *change) admit(to file, s journal.State) error {
 
 func (x *change) vetted(f file) bool { return f.path != "" && !x.Restores && x.judge().Vetted(f.path) }
 
-// guarded reports whether no command could have put just anything at a path.
-func (x *change) guarded(file string) bool {
-	j := x.judge()
-	return j.Vetted(file) || slices.ContainsFunc(j.Refusals(file, protect.Write), func(r protect.Refusal) bool { return r.Kind == protect.Protected })
+// guarded reports whether no command could have put just any such file at its path.
+func (x *change) guarded(f file) bool {
+	j := x.sure()
+	refusals := j.Refusals(f.path, protect.Write)
+	if f.state.Type() == journal.Symlink {
+		refusals = slices.Concat(refusals, j.Refusals(f.path, protect.MakeLink), j.Link(f.path, f.state.Target))
+	}
+	return j.Vetted(f.path) || slices.ContainsFunc(refusals, func(r protect.Refusal) bool { return r.Kind == protect.Protected })
 }
 
 // claim tells the host of a change to a file that might otherwise be hidden.

@@ -21,10 +21,10 @@ const maxRemembered = 200_000
 type entry struct {
 	Opened
 	closed bool
-	// size is the journal's, and unwritten goes out with its next record.
-	size      int64
-	unwritten []byte
-	noted     map[[2]uint64]bool // hashes of paths
+	// size is the journal's. unwritten tells of the next change, and owed of those that are over: it goes out first.
+	size            int64
+	owed, unwritten []byte
+	noted           map[[2]uint64]bool // hashes of paths
 	// made holds the files that it made, and kept those whose content it has.
 	made, kept map[journal.ID]bool
 	copying    map[journal.ID]chan struct{}
@@ -73,12 +73,17 @@ func (k *Keeper) Cut(mark uint64) {
 	}
 	delete(k.entries, mark)
 	if e.closed = true; e.Journal >= 0 {
-		_ = e.flush(journal.Record{Kind: journal.End}.Append(e.unwritten)) // without it, the entry counts as interrupted
+		e.add(journal.Record{Kind: journal.End})
+		_ = e.flush() // without it, the entry counts as interrupted
 		_ = unix.Close(e.Journal)
 	}
 }
 
-func (e *entry) flush(records []byte) error {
+func (e *entry) flush() error {
+	records := e.unwritten
+	if len(e.owed) > 0 {
+		records = append(e.owed, records...)
+	}
 	n, err := unix.Pwrite(e.Journal, records, e.size)
 	if err == nil && n < len(records) {
 		err = unix.ENOSPC
@@ -87,31 +92,35 @@ func (e *entry) flush(records []byte) error {
 		_ = unix.Ftruncate(e.Journal, e.size)
 		return err
 	}
-	e.size, e.unwritten = e.size+int64(n), records[:0]
+	e.size, e.owed, e.unwritten = e.size+int64(n), e.owed[:0], e.unwritten[:0]
 	return nil
 }
 
 // add puts a record among those that write will send out.
 func (e *entry) add(r journal.Record) {
-	if e.Journal >= 0 {
+	switch {
+	case e.Journal < 0:
+	case r.Kind == journal.Made, r.Kind == journal.Void:
+		e.owed = r.Append(e.owed)
+	default:
 		e.unwritten = r.Append(e.unwritten)
 	}
 }
 
-// write must succeed before the change is made. After a failure the records stay, for the next try.
+// write must succeed before the change is made.
 func (x *change) write(file string) (err error) {
 	e := x.entry
-	size := int64(len(e.unwritten))
+	size := int64(len(e.owed) + len(e.unwritten))
 	if size > e.Room {
 		var more int64
 		more, err = x.host.Room(x.Mark, size-e.Room)
 		e.Room += more
 	}
 	if err == nil && size > 0 {
-		err = e.flush(e.unwritten)
+		err = e.flush()
 	}
 	if err != nil {
-		// Forget it all, or a smaller change could never go ahead.
+		// Forget this change, or a smaller one could never go ahead.
 		e.unwritten, e.noted, e.kept = nil, map[[2]uint64]bool{}, map[journal.ID]bool{}
 		return x.unkept(file, err)
 	}
@@ -142,7 +151,7 @@ func (x *change) note(f file) {
 	key := [2]uint64{maphash.String(seeds[0], f.path), maphash.String(seeds[1], f.path)}
 	if e := x.entry; f.path != "" && e.Journal >= 0 && !e.noted[key] {
 		remember(e.noted, key, true)
-		e.add(journal.Record{Kind: journal.Before, At: time.Now().UnixNano(), Path: f.path, State: f.state, Guarded: x.guarded(f.path)})
+		e.add(journal.Record{Kind: journal.Before, At: time.Now().UnixNano(), Path: f.path, State: f.state, Guarded: x.guarded(f)})
 	}
 }
 
@@ -178,7 +187,7 @@ func (x *change) keep(f file, goes bool) error {
 	if goes && f.state.Links == 1 && hasNoWriter(int(content.Fd())) {
 		if record.Blob, err = x.host.Link(x.Mark, int(content.Fd()), f.path); err == nil {
 			_ = content.Close()
-			x.linked = append(x.linked, id)
+			x.linked = append(x.linked, record)
 			e.add(record)
 			return nil
 		}
@@ -262,9 +271,9 @@ func (x *change) made(dir int, name string, flags int) {
 
 // settle follows a try, with its outcome.
 func (x *change) settle(outcome error) error {
-	for _, id := range x.linked {
+	for _, r := range x.linked {
 		if outcome != nil {
-			x.entry.add(journal.Record{Kind: journal.Void, State: journal.State{ID: id}})
+			x.entry.add(journal.Record{Kind: journal.Void, Blob: r.Blob, State: journal.State{ID: r.State.ID}})
 		}
 	}
 	for _, claimed := range x.claimed {

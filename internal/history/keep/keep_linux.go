@@ -62,7 +62,7 @@ type Keeper struct {
 // New returns a Keeper for the roots in setup.
 func New(host Host, setup wire.Writes) (*Keeper, error) {
 	descriptors, err := unix.Open("/proc/self/fd", unix.O_PATH|unix.O_CLOEXEC, 0)
-	return &Keeper{host: host, setup: setup, descriptors: descriptors, lock: -1, entries: map[uint64]*entry{}, memory: protect.Memory{Git: map[string]bool{}}}, err
+	return &Keeper{host: host, setup: setup, descriptors: descriptors, lock: -1, entries: map[uint64]*entry{}}, err
 }
 
 // Close frees a Keeper whose entries have been cut.
@@ -102,7 +102,9 @@ type change struct {
 	later func() error
 	// claimed and linked are settled once the system call has been made.
 	claimed []string
-	linked  []journal.ID
+	linked  []journal.Record
+	// adopted holds the folders that are about to get a HEAD.
+	adopted []string
 }
 
 func (k *Keeper) change(c Caller, try func(*change) error) error {

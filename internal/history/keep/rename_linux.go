@@ -85,6 +85,9 @@ func (x *change) move(source, target file) error {
 	if err := x.admit(target, source.state); err != nil {
 		return err
 	}
+	if err := x.abandon(source); err != nil {
+		return err
+	}
 	// What will lie at the target is found at the source.
 	arrival := x.judge()
 	arrival.Local = func(file string) string {
@@ -118,7 +121,7 @@ func (x *change) move(source, target file) error {
 		}
 		x.claim(to, true)
 		// Once it has left a protected name, nothing vouches for its content.
-		if x.guarded(f.path) {
+		if x.guarded(f) {
 			if err := x.keep(f, false); err != nil {
 				return err
 			}
@@ -132,11 +135,8 @@ func (x *change) move(source, target file) error {
 
 // moveOne judges one file of the tree that goes from one folder to another.
 func (x *change) moveOne(arrival protect.Judge, f file, to, from, into string) error {
-	act, j := actOf(f.state), x.judge()
-	if f.path == from {
-		x.rememberGit(f)
-	}
-	carried := slices.ContainsFunc(j.Refusals(f.path, act), func(r protect.Refusal) bool { return r.Carries(from) })
+	act, j, sure := actOf(f.state), x.judge(), x.sure()
+	carried := slices.ContainsFunc(sure.Refusals(f.path, act), func(r protect.Refusal) bool { return r.Carries(from) })
 	refusals := slices.DeleteFunc(arrival.Refusals(to, act), func(r protect.Refusal) bool { return carried && r.Carries(into) })
 	refusals = append(refusals, slices.DeleteFunc(j.Refusals(f.path, protect.Remove), func(r protect.Refusal) bool { return r.Carries(from) })...)
 	if act == protect.MakeLink && len(j.Link(f.path, f.state.Target)) == 0 {
@@ -146,13 +146,13 @@ func (x *change) moveOne(arrival protect.Judge, f file, to, from, into string) e
 		return err
 	}
 	switch {
-	case act != protect.Write, isConfig(to) && j.Vetted(f.path) && f.path != from:
+	case act != protect.Write, isConfig(to) && sure.Vetted(f.path) && f.path != from:
 		return nil
 	case f.state.Type() != journal.Regular:
 		return x.refuse(protect.Refusal{Kind: protect.Protected, Path: to, Why: protect.GitHint})
 	}
 	// A pointer that has passed still leads where it did, unless it is relative.
-	if text, _ := f.text(); j.Vetted(f.path) && f.path != from && strings.HasPrefix(text, "gitdir: /") {
+	if text, _ := f.text(); sure.Vetted(f.path) && f.path != from && strings.HasPrefix(text, "gitdir: /") {
 		return nil
 	}
 	return x.install(f, f, to, "")

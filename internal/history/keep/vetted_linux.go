@@ -88,11 +88,36 @@ func (x *change) installText(text string, mode uint32, target file, as, old stri
 
 // adopt lets a folder become git's, if its config and hooks could have been written there now.
 func (x *change) adopt(dir string) error {
-	if x.Restores || x.judge().IsGit(dir) {
+	if x.Restores || x.sure().IsGit(dir) {
 		return nil
 	}
-	x.memory.Git[dir] = true
-	defer delete(x.memory.Git, dir)
+	x.adopted = append(x.adopted, dir)
+	defer func() { x.adopted = x.adopted[:len(x.adopted)-1] }()
+	return x.walkCode(dir, func(f file) error {
+		if x.vetted(f) && f.state.Type() == journal.Regular {
+			return x.install(f, f, f.path, "")
+		}
+		return x.admit(f, f.state)
+	})
+}
+
+// abandon comes before a file goes. If that is a HEAD, it keeps the config and hooks beside it while they
+// still count as protected, so that an undo may put them back should they go too.
+func (x *change) abandon(goes file) error {
+	dir := path.Dir(goes.path)
+	if !protect.IsHead(goes.path) || protect.NamedGit(dir) || !x.sure().IsGit(dir) {
+		return nil
+	}
+	return x.walkCode(dir, func(f file) error {
+		if f.mounted { // a mask, which cannot go
+			return nil
+		}
+		return x.prepare(f, false)
+	})
+}
+
+// walkCode visits the files in a folder that would have git run code.
+func (x *change) walkCode(dir string, visit func(file) error) error {
 	for _, name := range []string{"hooks", "config", "config.worktree"} {
 		top, err := x.at(dir + "/" + name)
 		if err != nil {
@@ -100,13 +125,7 @@ func (x *change) adopt(dir string) error {
 		} else if top.state.Type() == 0 || top.state.Type() == journal.Folder && name != "hooks" {
 			continue
 		}
-		err = x.walk(top, func(f file) error {
-			if x.vetted(f) && f.state.Type() == journal.Regular {
-				return x.install(f, f, f.path, "")
-			}
-			return x.admit(f, f.state)
-		})
-		if err != nil {
+		if err := x.walk(top, visit); err != nil {
 			return err
 		}
 	}

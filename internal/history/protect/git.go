@@ -21,23 +21,27 @@ import (
 // GitHint words a refusal of one of git's files.
 const GitHint = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
 
-// namedGit reports whether a folder is git's by its path alone.
-func namedGit(dir string) bool {
+// NamedGit reports whether a folder is git's by its path alone.
+func NamedGit(dir string) bool {
 	dir = strings.ToLower(dir)
 	return strings.HasSuffix(dir, ".git") || strings.HasSuffix(dir, "/.bare") || strings.Contains(dir, ".git/modules/")
 }
 
-// IsGit reports whether git could take a folder for a repository's. In doubt it is.
+// IsGit reports whether git could take a folder for a repository's. In doubt it is, unless the judge is to be sure.
 func (j Judge) IsGit(dir string) bool {
-	if namedGit(dir) || j.Git[dir] {
+	if NamedGit(dir) || slices.Contains(j.Adopted, dir) {
 		return true
 	}
-	// A HEAD among the branches and their logs makes none.
-	if strings.Contains(dir, "/.git/refs/") || strings.Contains(dir+"/", "/.git/logs/") {
+	// A HEAD among the branches and their logs makes none, unless a pointer may lead there.
+	if (strings.Contains(dir, "/.git/refs/") || strings.Contains(dir+"/", "/.git/logs/")) && !strings.Contains(strings.ToLower(dir), ".git/worktrees/") {
 		return false
 	}
-	_, err := os.Lstat(j.Local(dir + "/HEAD"))
-	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
+	head, err := os.Lstat(j.Local(dir + "/HEAD"))
+	if err != nil {
+		return !j.Sure && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
+	}
+	// Any other kind may have come without its folder being judged.
+	return head.Mode().IsRegular() || head.Mode().Type() == fs.ModeSymlink || !j.Sure && !head.IsDir()
 }
 
 // IsHead reports whether a file would make its folder git's.
@@ -96,7 +100,9 @@ func (j Judge) byGit(file string, act Act) []Refusal {
 		if !strings.EqualFold(s.name, "hooks") || s.rest == "" && act != MakeLink || act != MakeLink && strings.HasSuffix(file, ".sample") {
 			continue
 		}
-		if dir := s.dir; hostfs.WithinAny(dir, j.Roots) && j.IsGit(dir) && !j.unlocksGit(file, dir) && !isRef(dir) {
+		// A submodule can be named so that its own folder looks like one of branches.
+		isBranch := isRef(s.dir) && act != MakeLink && !slices.Contains(hookNames, strings.ToLower(s.rest))
+		if dir := s.dir; hostfs.WithinAny(dir, j.Roots) && j.IsGit(dir) && !j.unlocksGit(file, dir) && !isBranch {
 			return refuse(dir)
 		}
 	}
@@ -149,7 +155,7 @@ func (j Judge) Vet(file, old, text string) (why string) {
 	case text == old || text == "" || isAlternates(file):
 		return ""
 	case base == "commondir":
-		if common := path.Dir(path.Dir(file)); strings.TrimSuffix(text, "\n") == "../.." && path.Base(common) == "worktrees" && namedGit(path.Dir(common)) {
+		if common := path.Dir(path.Dir(file)); strings.TrimSuffix(text, "\n") == "../.." && path.Base(common) == "worktrees" && NamedGit(path.Dir(common)) {
 			return ""
 		}
 	case base == ".git":

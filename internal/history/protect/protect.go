@@ -113,12 +113,14 @@ type Judge struct {
 	// Local says where this process finds a path.
 	Local func(file string) string
 	*Memory
+	// Adopted holds folders that count as git's although their HEAD has yet to come.
+	Adopted []string
+	// Sure is for asking whether a file has been protected so far, where doubt must count as no.
+	Sure bool
 }
 
 // Memory is what the judges of one sandbox have learnt from its changes.
 type Memory struct {
-	// Git holds folders that count as git's although their HEAD has gone, or has yet to come.
-	Git map[string]bool
 	// routes are where the pointers lead that it wrote.
 	routes []Path
 }
