@@ -29,6 +29,15 @@ func goFiles(t *testing.T, tests bool) []string {
 	return files
 }
 
+// manual returns the reference pages and the guides.
+func manual() []string {
+	pages, _ := filepath.Glob("docs/*.md")
+	guides, _ := filepath.Glob("docs/guides/*.md")
+	return append(pages, guides...)
+}
+
+var testName = regexp.MustCompile("`((?:Test|test_)\\w+)`")
+
 func TestDocsNameTestsThatExist(t *testing.T) {
 	read := func(files []string) string {
 		var all strings.Builder
@@ -41,14 +50,25 @@ func TestDocsNameTestsThatExist(t *testing.T) {
 		}
 		return all.String()
 	}
-	docs, _ := filepath.Glob("docs/*.md")
-	tests, names := read(goFiles(t, true)), regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(read(docs), -1)
+	python, _ := filepath.Glob("e2e/e2b/test_*.py")
+	tests, names := read(append(goFiles(t, true), python...)), testName.FindAllStringSubmatch(read(manual()), -1)
 	if len(names) == 0 {
 		t.Fatal("the docs name no tests")
 	}
 	for _, name := range names {
-		if !strings.Contains(tests, "func "+name[1]+"(") {
+		if !strings.Contains(tests, "func "+name[1]+"(") && !strings.Contains(tests, "def "+name[1]+"(") {
 			t.Errorf("the docs name %s, which does not exist", name[1])
+		}
+	}
+}
+
+func TestDocsForUsersNameNoTest(t *testing.T) {
+	for _, page := range append(manual(), "README.md") {
+		if slices.Contains([]string{"docs/promises.md", "docs/testing.md", "docs/performance.md"}, page) {
+			continue
+		}
+		if name := testName.FindString(prose(t, page)); name != "" {
+			t.Errorf("%s names %s; list it in docs/promises.md instead", page, name)
 		}
 	}
 }
@@ -74,7 +94,7 @@ func anchors(t *testing.T, page string) (all []string) {
 }
 
 func TestDocsLinksResolve(t *testing.T) {
-	docs, _ := filepath.Glob("docs/*.md")
+	docs := manual()
 	link, listed := regexp.MustCompile(`(?:\]\(|src=")([^)"]+)`), map[string]bool{}
 	for _, page := range append(docs, "README.md", "CONTRIBUTING.md", "SECURITY.md", "CHANGELOG.md") {
 		for _, match := range link.FindAllStringSubmatch(prose(t, page), -1) {

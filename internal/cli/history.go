@@ -24,9 +24,11 @@ import (
 
 // addPlaceFlags adds the flags that say which workspace, config and state are meant.
 func addPlaceFlags(cmd *cobra.Command) *flags {
+	shown := []string{"workspace", "config", "state"}
+	cmd.Flags().VisitAll(func(own *pflag.Flag) { shown = append(shown, own.Name) })
 	f := addFlags(cmd)
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		flag.Hidden = flag.Name != "workspace" && flag.Name != "config" && flag.Name != "state"
+		flag.Hidden = !slices.Contains(shown, flag.Name)
 	})
 	return f
 }
