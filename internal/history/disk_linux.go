@@ -24,6 +24,8 @@ type disk struct {
 	// top stands for the host's root folder.
 	top   int
 	roots []string
+	// inVolume says that the workspace lies in one.
+	inVolume bool
 	// last is the folder that was opened last, since paths come sorted.
 	last    string
 	lastFD  int
@@ -39,7 +41,7 @@ type unlocked struct {
 
 // confined runs work on such a thread, which ends with it.
 func confined(w Workspace, roots []string, store string, work func(*disk) error) error {
-	top, err := w.openTop()
+	top, inVolume, err := w.openTop()
 	if err != nil {
 		return err
 	}
@@ -47,7 +49,7 @@ func confined(w Workspace, roots []string, store string, work func(*disk) error)
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		d := &disk{top: int(top.Fd()), roots: roots, lastFD: -1}
+		d := &disk{top: int(top.Fd()), roots: roots, inVolume: inVolume, lastFD: -1}
 		paths := []string{store}
 		for _, root := range roots {
 			paths = append(paths, d.local()+root)
@@ -62,13 +64,23 @@ func confined(w Workspace, roots []string, store string, work func(*disk) error)
 	return <-done
 }
 
-func (w Workspace) openTop() (*os.File, error) {
+func (w Workspace) openTop() (top *os.File, inVolume bool, err error) {
 	if w.Volume != nil {
 		if top, err := w.Volume.View(); top != nil || err != nil {
-			return top, err
+			return top, true, err
 		}
 	}
-	return os.OpenFile("/", unix.O_PATH, 0)
+	top, err = os.OpenFile("/", unix.O_PATH, 0)
+	return top, false, err
+}
+
+// lasting leaves the device out of an ID where the birth time can do without it. A volume is another
+// device each time that it is mounted, and history would take each file for a new one after a restart.
+func (d *disk) lasting(id journal.ID) journal.ID {
+	if d.inVolume && id.Born != 0 {
+		id.Device = 0
+	}
+	return id
 }
 
 // local is a path to top.
@@ -188,6 +200,7 @@ func (d *disk) look(file string) (s journal.State, err error) {
 	if i := slices.IndexFunc(d.unlocked, func(u unlocked) bool { return u.state.ID == s.ID }); i >= 0 {
 		s.Mode = d.unlocked[i].state.Mode
 	}
+	s.ID = d.lasting(s.ID)
 	return s, nil
 }
 
@@ -205,7 +218,7 @@ func (d *disk) open(file string, s journal.State) (content, error) {
 	if err != nil {
 		return content{}, fmt.Errorf("%s: %w", file, err)
 	}
-	if now, _, _ := journal.Look(fd, "", unix.AT_EMPTY_PATH); now.ID != s.ID {
+	if now, _, _ := journal.Look(fd, "", unix.AT_EMPTY_PATH); d.lasting(now.ID) != d.lasting(s.ID) {
 		return content{}, errors.Join(fmt.Errorf("%s is being changed", file), unix.Close(fd))
 	}
 	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0) // or Go would try to poll it

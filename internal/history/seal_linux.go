@@ -78,6 +78,7 @@ func (d *Draft) replay(disk *disk) (*replay, error) {
 		if err != nil {
 			return nil, d.part.damaged(err)
 		}
+		record.State.ID = disk.lasting(record.State.ID)
 		switch id := record.State.ID; record.Kind {
 		case journal.Before:
 			r.born[id.Born] = true

@@ -73,6 +73,8 @@ type Caller struct {
 	Mark uint64
 	// Waits, if set, is called before anything that may take long.
 	Waits func()
+	// Alive, if set, reports whether the caller still waits for the change.
+	Alive func() bool
 	// Anywhere has a change outside the roots made too. Without it, that gives [ErrElsewhere].
 	Anywhere bool
 	// Restores says that the change puts back what lay at a protected path.
@@ -110,7 +112,13 @@ type change struct {
 func (k *Keeper) change(c Caller, try func(*change) error) error {
 	for {
 		x := &change{Keeper: k, Caller: c}
-		err := k.locked(func() error { return x.settle(try(x)) })
+		err := k.locked(func() error {
+			// A killed command's call may have returned by now, and its entry been cut. Cut waits for this lock.
+			if c.Alive != nil && !c.Alive() {
+				return unix.ESRCH
+			}
+			return x.settle(try(x))
+		})
 		if !errors.Is(err, errAgain) {
 			return err
 		}

@@ -80,7 +80,7 @@ func (c *call) mark() uint64 {
 }
 
 func (c *call) caller(anywhere bool) keep.Caller {
-	return keep.Caller{Mark: c.mark(), Waits: c.waits, Anywhere: anywhere, Stranger: c.isStranger()}
+	return keep.Caller{Mark: c.mark(), Waits: c.waits, Alive: c.isHeld, Anywhere: anywhere, Stranger: c.isStranger()}
 }
 
 // unresolved leaves a path that we cannot follow to the kernel, which knows the errno. Landlock refuses it if need be.

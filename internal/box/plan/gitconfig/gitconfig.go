@@ -72,7 +72,7 @@ func parseHeader(text string) (section, subsection, rest string, ok bool) {
 			rest, ok = strings.CutPrefix(rest[i+1:], "]")
 			return section, b.String(), rest, ok
 		}
-		if rest[i] == '\\' && i+1 < len(rest) {
+		if rest[i] == '\\' && i+1 < len(rest) && rest[i+1] != '\n' { // git continues no header on the next line
 			i++
 		}
 		b.WriteByte(rest[i])

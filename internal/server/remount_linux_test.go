@@ -1,0 +1,29 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/mitten/mitten/internal/image/imagetest"
+	"github.com/mitten/mitten/internal/server/api"
+	"github.com/mitten/mitten/internal/server/token"
+)
+
+// History has no content of a file that was only moved, so it must know that file again on another device.
+func TestHistoryKnowsAFileOnceItsVolumeIsMountedAgain(t *testing.T) {
+	t.Parallel()
+	tiny := imagetest.Tiny(t)
+	r := start(t, allowing(tiny))
+	c := r.as("ann", token.Agent)
+	c.open(&api.CreateSessionRequest{Name: "a", Image: tiny})
+	c.sh("a", "echo one >first")
+	moved := c.call(shell("a", "mv first second"))
+	r.stop()
+
+	c = startIn(t, r.State, allowing(tiny)).with(c.token)
+	c.open(&api.CreateSessionRequest{Image: tiny}) // which takes the number that the first had
+	c.sh("a", "echo two >>second")
+	if undone := c.undo(&api.UndoRequest{Session: "a", Since: moved.Id}); !undone.Ok {
+		t.Fatal(undone.Text)
+	}
+	c.want("a", "ls; cat first", "first\nhello.txt\none\n")
+}
