@@ -3,11 +3,13 @@
 package sandbox_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
@@ -185,17 +187,22 @@ func TestRepositoryThatASandboxMadeShowsNothing(t *testing.T) {
 	}
 }
 
+// afterATick starts a script by waiting until the clock of files, which moves in ticks, has passed the present.
+func afterATick() string {
+	return fmt.Sprintf("until [ $(date -r $(mktemp) +%%s%%N) -gt %d ]; do :; done; ", time.Now().UnixNano())
+}
+
 func TestStagingInAnotherFolderShowsThatNothing(t *testing.T) {
 	gitUser(t)
 	top, state := t.TempDir(), sandbox.WithState(t.TempDir())
 	api := monorepo(t, top)
-	for _, dir := range []string{"staged", "later", "api/new"} {
+	for _, dir := range []string{"staged", "later", "api/old"} {
 		put(t, top, "packages/"+dir+"/file", "")
 	}
 	in := func(dir string) *sandbox.Sandbox { return start(t, policy.ForTools(top+"/packages/"+dir), state) }
 	read := "cat " + top + "/packages/web/page"
 	writer := start(t, policy.ForTools(api), state)
-	succeeds(t, writer, "git add ../staged new && git commit -qm more")
+	succeeds(t, writer, afterATick()+"mkdir new && touch new/file && git add ../staged old new && git commit -qm more")
 	fails(t, in("staged"), read, "No such file")
 	prints(t, in("web"), "cat ../api/new/file", "")
 	must(t, writer.Close())
@@ -203,12 +210,46 @@ func TestStagingInAnotherFolderShowsThatNothing(t *testing.T) {
 	onHost(t, top, "git add packages/later")
 	prints(t, in("later"), read, "web")
 	prints(t, in("api/new"), read, "web")
+	fails(t, in("api/old"), read, "No such file")
 	box := in("staged")
 	fails(t, box, read, "No such file")
 	wantNotice(t, box, "a sandbox may have added the workspace")
 	_, note, _ := strings.Cut(strings.Join(box.Notices(), ""), "delete ")
 	must(t, os.Remove(note))
 	prints(t, in("staged"), read, "web")
+}
+
+func TestStagingAtTheTopShowsASubfolderNothing(t *testing.T) {
+	gitUser(t)
+	top, other, state := t.TempDir(), t.TempDir()+"/other", sandbox.WithState(t.TempDir())
+	monorepo(t, top)
+	onHost(t, top, "git worktree add -q "+other)
+	put(t, top, "packages/staged/file", "")
+	put(t, other, "packages/afar/file", "")
+	shown := func(tree, dir string, want bool) {
+		t.Helper()
+		box := start(t, policy.ForTools(tree+"/packages/"+dir), state)
+		if want {
+			prints(t, box, "cat ../web/page", "web")
+		} else {
+			fails(t, box, "cat ../web/page", "No such file")
+			wantNotice(t, box, "a sandbox may have added the workspace")
+		}
+		must(t, box.Close())
+	}
+	writer := start(t, policy.ForTools(top), state)
+	succeeds(t, writer, afterATick()+`mkdir packages/made && touch packages/made/file && git add -A &&
+		GIT_INDEX_FILE=.git/worktrees/other/index git update-index --add --cacheinfo 100644,$(git hash-object /dev/null),packages/afar/file`)
+	for range 2 { // while it runs, and afterwards
+		shown(top, "staged", false)
+		shown(other, "afar", false)
+		shown(top, "made", true)
+		shown(other, "api", true)
+		must(t, writer.Close())
+	}
+	put(t, other, "packages/later/file", "")
+	onHost(t, other, "git add packages/later")
+	shown(other, "later", true)
 }
 
 func TestSubmodulesEverydayWork(t *testing.T) {

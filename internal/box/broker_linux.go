@@ -86,6 +86,8 @@ func (w *writes) answer(m, reply *wire.Message) (err error) {
 		return nil
 	case m.Op == wire.OpClaim && path.Base(string(m.Data)) == ".git":
 		err = w.box.plan.NoteRepository(path.Dir(string(m.Data)))
+	case m.Op == wire.OpClaim && path.Base(string(m.Data)) == "index":
+		err = w.box.plan.NoteIndex(string(m.Data))
 	case m.Op == wire.OpClaim && secrets != nil:
 		secrets.Claim(m.Target, string(m.Data), string(m.Body) == "true")
 	case m.Op == wire.OpClaimed && secrets != nil:

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,7 +36,9 @@ type protection struct {
 	mu       sync.Mutex
 	found    map[protect.Path]bool
 	relative []string
-	staging  *staging
+	// staging holds its notes by git folder, and began is when it started, in Unix nanoseconds.
+	staging map[string]*staging
+	began   int64
 }
 
 // addRoots sorts the writable places by who changes the files in them.
@@ -70,7 +73,7 @@ func (p *Plan) addRoots(o Options) error {
 			p.protection.own = append(p.protection.own, file)
 		}
 	}
-	p.protection.found = map[protect.Path]bool{}
+	p.protection.found, p.protection.staging, p.protection.began = map[protect.Path]bool{}, map[string]*staging{}, time.Now().UnixNano()
 	if dotGit := path.Join(p.tree, ".git"); p.workspace != "" && !slices.Contains(p.unlocked, dotGit) {
 		if dir := p.lockedFolder(dotGit, 0); dir != "" {
 			return hint.With(fmt.Errorf("cannot tell what to protect in %s, which is unreadable", dir), "run chmod u+rwx on it")
@@ -84,9 +87,6 @@ func (p *Plan) Protection() (protect.Rules, error) {
 	k := &p.protection
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := p.noteTracked(); err != nil {
-		return protect.Rules{}, err
-	}
 	f := finder{Plan: p, known: map[string]bool{}}
 	err := hostfs.Search(func(host *hostfs.Reader) error {
 		f.reader = host
@@ -105,7 +105,7 @@ func (p *Plan) Protection() (protect.Rules, error) {
 		rules.Unlocked = append(slices.Clip(p.unlocked), p.repo.Shared)
 	}
 	rules.Paths = slices.SortedFunc(maps.Keys(k.found), func(a, b protect.Path) int { return strings.Compare(a.Path, b.Path) })
-	rules.Watched = []string{".git"}
+	rules.Watched = []string{".git", "index"}
 	if p.secrets.files != nil {
 		rules.Watched = append(rules.Watched, secretfile.Patterns()...)
 	}

@@ -73,7 +73,7 @@ func (p *Plan) addEnclosing() bool {
 	repo := gitmeta.InspectEnclosing(p.host, top, func(file string) bool { return p.isWritable(file) && !p.namesGit(file) })
 	// Without this, a command could remove the workspace's own .git, and so be shown whatever repository lies around it.
 	dir := rebase(p.workspace, top, "/")[1:]
-	tracked, notes := repo.TracksBeneath(p.host, dir), p.stagedBy(top, dir)
+	tracked, notes := repo.TracksBeneath(p.host, dir), p.stagedBy(top, repo.GitDir, dir)
 	var why string
 	fix := "add it to read_paths, and its .git to write_paths"
 	switch {

@@ -7,19 +7,27 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/box/plan/secretfile"
+	"github.com/mitten/mitten/internal/history/journal"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
-// A subfolder is shown its repository if the index lists one of its files, and its sandbox can write that index. So before that
-// sandbox's first change, a note lists the folders that are tracked: no other is shown the repository. When it has ended, the
-// note goes, or lists the folders that were added. A note is a header, and then folders that each end in a NUL.
+// A subfolder is shown its repository if the index lists one of its files, and sandboxes can write that index. So before a
+// sandbox's first change to one, a note lists the folders that are tracked: no other is shown the repository. When it has ended,
+// the note goes, or lists the folders that were added. A folder that the sandbox may have made itself holds nobody else's work,
+// and is left out of this. A note is a header, and then items that each end in a NUL: those folders, the sandbox's
+// writable paths, which are absolute, and the time at which it started.
 const (
 	onlyHeader = "mitten tracked folders 1\x00"
 	notHeader  = "mitten staged folders 1\x00"
+	timeItem   = "../"
 )
 
 // staging is one sandbox's note, with the index as it was then.
@@ -28,22 +36,51 @@ type staging struct {
 	index   secretfile.Stamp
 	settled bool
 	tracked map[string]bool
+	maker   maker
 }
 
-func (p *Plan) stagingNotes(top string) string {
-	return path.Join(p.state, "workspaces", shortHash(top)+".staged")
+// A maker is a sandbox, by where and since when it could make folders.
+type maker struct {
+	writable []string
+	began    int64
 }
 
-// noteTracked comes before any change.
-func (p *Plan) noteTracked() error {
-	if p.protection.staging != nil || p.state == "" || p.tree == p.workspace {
+// made needs a birth time, which some file systems lack.
+func (m maker) made(dir string) bool {
+	state, _, _ := journal.Look(unix.AT_FDCWD, dir, unix.AT_SYMLINK_NOFOLLOW)
+	return hostfs.WithinAny(dir, m.writable) && state.Born > m.began
+}
+
+// stagingNotes holds the notes on a git folder. Earlier releases kept them by the top of the working tree.
+func (p *Plan) stagingNotes(dir string) string {
+	return path.Join(p.state, "workspaces", shortHash(dir)+".staged")
+}
+
+// NoteIndex comes before the sandbox changes a file that may be an index of git's.
+func (p *Plan) NoteIndex(file string) error {
+	dir := path.Dir(file)
+	if inGit := strings.Contains(dir+"/", ".git/") || strings.Contains(dir, "/.bare/"); !inGit || p.state == "" || p.inState(dir) {
 		return nil
 	}
-	s := &staging{note: path.Join(p.stagingNotes(p.tree), rand.Text())}
-	s.index, _ = secretfile.StampOf(path.Join(p.repo.GitDir, "index")) // a missing one tracks nothing
+	// A repository that a sandbox made, or that lies in a volume, is shown to no subfolder at all.
+	_, err := os.Lstat(p.repositoryNote(path.Dir(dir)))
+	if err == nil && path.Base(dir) == ".git" || p.protection.contained && hostfs.Within(dir, p.workspace) {
+		return nil
+	}
+	p.protection.mu.Lock()
+	defer p.protection.mu.Unlock()
+	return p.noteTracked(dir)
+}
+
+func (p *Plan) noteTracked(gitDir string) error {
+	if p.protection.staging[gitDir] != nil || p.state == "" {
+		return nil
+	}
+	s := &staging{note: path.Join(p.stagingNotes(gitDir), rand.Text()), maker: maker{p.protection.roots, p.protection.began}}
+	s.index, _ = secretfile.StampOf(path.Join(gitDir, "index")) // a missing one tracks nothing
 	s.settled = s.index.SettledAt(time.Now())
 	err := hostfs.Search(func(host *hostfs.Reader) error {
-		s.tracked = p.repo.Folders(host)
+		s.tracked = gitmeta.Folders(host, gitDir)
 		return os.MkdirAll(path.Dir(s.note), 0o700)
 	})
 	if err == nil {
@@ -52,37 +89,45 @@ func (p *Plan) noteTracked() error {
 	if err != nil {
 		return fmt.Errorf("note what the repository tracks: %w", err)
 	}
-	p.protection.staging = s
+	p.protection.staging[gitDir] = s
 	return nil
 }
 
 // write is whole or not at all.
 func (s *staging) write(header string, folders []string) error {
+	items := slices.Concat(folders, s.maker.writable, []string{timeItem + strconv.FormatInt(s.maker.began, 10)})
 	draft := path.Dir(s.note) + "." + path.Base(s.note)
-	if err := os.WriteFile(draft, []byte(header+strings.Join(folders, "\x00")+"\x00"), 0o600); err != nil {
+	if err := os.WriteFile(draft, []byte(header+strings.Join(items, "\x00")+"\x00"), 0o600); err != nil {
 		return err
 	}
 	return os.Rename(draft, s.note)
 }
 
-// noteStaged follows the end of all processes. If it fails, the stricter note stays.
+// noteStaged follows the end of all processes.
 func (p *Plan) noteStaged() {
 	p.protection.mu.Lock()
 	defer p.protection.mu.Unlock()
-	s := p.protection.staging
-	if s == nil {
+	for gitDir, s := range p.protection.staging {
+		s.finish(gitDir)
+	}
+	clear(p.protection.staging)
+}
+
+// finish leaves the stricter note if it fails.
+func (s *staging) finish(gitDir string) {
+	index := path.Join(gitDir, "index")
+	if stat, _ := statOf(index); stat.Nlink > 1 { // a later sandbox could write it by its other name
 		return
 	}
-	p.protection.staging = nil
 	var added []string
-	if now, _ := secretfile.StampOf(path.Join(p.repo.GitDir, "index")); now != s.index || !s.settled {
+	if now, _ := secretfile.StampOf(index); now != s.index || !s.settled {
 		var folders map[string]bool
 		// An index that lists nothing may only be out of sight.
-		if hostfs.Search(func(host *hostfs.Reader) error { folders = p.repo.Folders(host); return nil }) != nil || len(folders) == 0 {
+		if hostfs.Search(func(host *hostfs.Reader) error { folders = gitmeta.Folders(host, gitDir); return nil }) != nil || len(folders) == 0 {
 			return
 		}
 		for dir := range folders {
-			if !s.tracked[dir] && !p.isWritable(path.Join(p.tree, dir)) {
+			if !s.tracked[dir] && dir != "." && (path.Base(gitDir) != ".git" || !s.maker.made(path.Join(path.Dir(gitDir), dir))) {
 				added = append(added, dir)
 			}
 		}
@@ -95,18 +140,31 @@ func (p *Plan) noteStaged() {
 }
 
 // stagedBy returns the notes by which a sandbox may have put the first file of a folder in the index.
-func (p *Plan) stagedBy(top, dir string) (notes []string) {
+func (p *Plan) stagedBy(top, gitDir, dir string) (notes []string) {
 	if p.state == "" {
 		return nil
 	}
-	entries, err := os.ReadDir(p.stagingNotes(top))
-	p.host.OK(err)
-	for _, entry := range entries {
-		note := path.Join(p.stagingNotes(top), entry.Name())
-		text, err := os.ReadFile(note)
-		if p.host.OK(err) && strings.Contains(string(text), "\x00"+dir+"\x00") != strings.HasPrefix(string(text), onlyHeader) {
-			notes = append(notes, note)
+	for _, folder := range []string{p.stagingNotes(top), p.stagingNotes(gitDir)} {
+		entries, err := os.ReadDir(folder)
+		p.host.OK(err)
+		for _, entry := range entries {
+			note := path.Join(folder, entry.Name())
+			if text, err := os.ReadFile(note); p.host.OK(err) && isStaged(string(text), top, dir) {
+				notes = append(notes, note)
+			}
 		}
 	}
 	return notes
+}
+
+func isStaged(note, top, dir string) bool {
+	items, by := strings.Split(note, "\x00")[1:], maker{}
+	for _, item := range items {
+		if began, ok := strings.CutPrefix(item, timeItem); ok {
+			by.began, _ = strconv.ParseInt(began, 10, 64)
+		} else if path.IsAbs(item) {
+			by.writable = append(by.writable, item)
+		}
+	}
+	return slices.Contains(items, dir) != strings.HasPrefix(note, onlyHeader) && !by.made(path.Join(top, dir))
 }

@@ -197,6 +197,7 @@ func (k *Keeper) Link(c Caller, from int, to Place, do func() error) error {
 			return unix.EXDEV
 		}
 		x.note(source)
+		x.claim(source, false)
 		// An overlay may give the new name another identity, and a write through that would not be seen to change this one.
 		if source.root.Own {
 			if err := x.keep(source, false); err != nil {

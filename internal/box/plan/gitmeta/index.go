@@ -62,12 +62,18 @@ func (r Repo) tracks(host *hostfs.Reader, want string, itself bool) bool {
 	return false
 }
 
-// Folders returns each folder for which [Repo.TracksBeneath] holds, but the top.
-func (r Repo) Folders(host *hostfs.Reader) map[string]bool {
+// Folders returns each folder for which [Repo.TracksBeneath] holds in a git folder, whichever hash its config names. The top is ".".
+func Folders(host *hostfs.Reader, gitDir string) map[string]bool {
 	found := map[string]bool{}
-	for name := range r.entries(host) {
-		for at := bytes.LastIndexByte(name, '/'); at > 0 && !found[string(name[:at])]; at = bytes.LastIndexByte(name[:at], '/') {
-			found[string(name[:at])] = true
+	for _, isSHA256 := range []bool{false, true} {
+		for name := range (Repo{GitDir: gitDir, sha256: isSHA256}).entries(host) {
+			if name[0] == '/' || bytes.HasPrefix(name, []byte("../")) { // no folder of the working tree
+				continue
+			}
+			found["."] = true
+			for at := bytes.LastIndexByte(name, '/'); at > 0 && !found[string(name[:at])]; at = bytes.LastIndexByte(name[:at], '/') {
+				found[string(name[:at])] = true
+			}
 		}
 	}
 	return found
