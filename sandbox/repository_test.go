@@ -180,8 +180,10 @@ func TestRepositoryThatASandboxMadeShowsNothing(t *testing.T) {
 			box := start(t, p, sandbox.WithState(state))
 			fails(t, box, read, "No such file")
 			wantNotice(t, box, "a sandbox made its .git")
-			_, note, _ := strings.Cut(strings.Join(box.Notices(), ""), "delete ")
-			must(t, os.Remove(note))
+			_, notes, _ := strings.Cut(strings.Join(box.Notices(), ""), "delete ")
+			for note := range strings.FieldsSeq(notes) {
+				must(t, os.Remove(note))
+			}
 			prints(t, start(t, p, sandbox.WithState(state)), read, "CANARY")
 		})
 	}

@@ -88,7 +88,7 @@ func (p *Plan) addEnclosing() bool {
 	case !tracked:
 		why, fix = "its index lists no file of the workspace", "git add one outside the sandbox"
 	case p.state != "" && p.host.Lstat(p.repositoryNote(top)) != nil:
-		why, fix = "a sandbox made its .git", "delete "+p.repositoryNote(top)
+		why, fix = "a sandbox made its .git", "delete "+strings.Join(append(notes, p.repositoryNote(top)), " ")
 	case len(notes) > 0:
 		why, fix = "a sandbox may have added the workspace to its index", "delete "+strings.Join(notes, " ")
 	case p.Workspace != p.workspace:
