@@ -154,11 +154,9 @@ func prepare(t Tool) (Entry, error) {
 		}
 		field = "accepts"
 	}
-	c, err := entry.schema.checker()
-	if err != nil {
+	if _, err := entry.schema.compiled(); err != nil {
 		return Entry{}, fmt.Errorf("%s: %w", field, err)
 	}
-	entry.schema.idle.Put(c)
 	return entry, nil
 }
 
