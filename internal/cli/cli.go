@@ -52,13 +52,13 @@ func rootCommand() *cobra.Command {
 		Example: `  mitten run -- make test
   mitten call fs:read_file path=README.md
   mitten mcp --workspace ~/project`,
-		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Args:          cobra.ArbitraryArgs,
 		RunE:          unknownCommand,
 	}
-	root.SetVersionTemplate("mitten {{.Version}}\n")
+	// Not cobra's own: any template makes the linker keep every exported method of every type.
+	root.Flags().BoolP("version", "v", false, "version for mitten")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(runCommand(), callCommand(), historyCommand(), diffCommand(), undoCommand(), pruneCommand(), imageCommand(), toolsCommand(), mcpCommand(), serveCommand(), tokenCommand(), approvalsCommand(), hostsCommand(), doctorCommand(), reviewCommand(), auditCommand(), initCommand(), versionCommand())
 	if extension != nil {
@@ -80,7 +80,10 @@ func completeNoFiles(parent *cobra.Command) {
 }
 
 func unknownCommand(root *cobra.Command, args []string) error {
-	if len(args) == 0 {
+	if asked, _ := root.Flags().GetBool("version"); asked {
+		_, err := fmt.Println("mitten", version())
+		return err
+	} else if len(args) == 0 {
 		return root.Help()
 	}
 	var names []string

@@ -9,6 +9,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/mitten/mitten/internal/permit/approval"
@@ -44,7 +45,7 @@ func askOn(tty *os.File) session.Approver {
 	}
 }
 
-var leadingNo = regexp.MustCompile(`(?i)^no?($|[\s,:;.]+)`)
+var leadingNo = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^no?($|[\s,:;.]+)`) })
 
 // readAnswer takes only a bare yes for one: "yes, but keep the logs" is a reason.
 func readAnswer(line string) approval.Answer {
@@ -52,5 +53,5 @@ func readAnswer(line string) approval.Answer {
 	if strings.EqualFold(line, "y") || strings.EqualFold(line, "yes") {
 		return approval.Answer{Approve: true}
 	}
-	return approval.Answer{Reason: leadingNo.ReplaceAllString(line, "")}
+	return approval.Answer{Reason: leadingNo().ReplaceAllString(line, "")}
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -55,9 +56,9 @@ func (t *screenTail) Write(p []byte) (int, error) {
 }
 
 // styles are the escape sequences with which programs colour a path on a terminal.
-var styles = regexp.MustCompile(`\x1b\[[0-9;:?]*[A-Za-z]`)
+var styles = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;:?]*[A-Za-z]`) })
 
-func (t *screenTail) String() string { return styles.ReplaceAllString(string(t.data), "") }
+func (t *screenTail) String() string { return styles().ReplaceAllString(string(t.data), "") }
 
 func relay(t *sandbox.Terminal, master, screen *os.File, shown io.Writer) (stop func()) {
 	restore := func() {}

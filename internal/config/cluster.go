@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -34,8 +35,8 @@ type Cluster struct {
 }
 
 var (
-	replicaName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
-	hostName    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+	replicaName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`) })
+	hostName    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`) })
 )
 
 // checkClusterShape comes before decoding, whose error would quote a URL that stands in the block's place.
@@ -59,7 +60,7 @@ func (c *Cluster) check(root *yaml.Node) error {
 	}{
 		{"database", hasScheme(c.Database, "postgres", "postgresql"), "give PostgreSQL's URL, as in postgres://mitten:PASSWORD@db.example.com/mitten, with any sign in the password percent-encoded"},
 		{"objects", hasScheme(c.Objects, "s3", "http", "https"), "give the URL of the object store's bucket, with any sign in its keys percent-encoded"},
-		{"name", c.Name == "" || replicaName.MatchString(c.Name), "use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit"},
+		{"name", c.Name == "" || replicaName().MatchString(c.Name), "use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit"},
 		{"listen", c.Listen == "" || isHostPort(c.Listen), "write HOST:PORT or :PORT, as in :7421"},
 		{"address", c.Address == "" || isReachable(c.Address), "write the HOST or HOST:PORT at which other replicas reach this one, as in mitten-0.example.com:7421"},
 		{"lease", c.Lease == 0 || c.Lease >= time.Second && c.Lease <= time.Hour, "give a time from 1s to 1h"},
@@ -98,5 +99,5 @@ func isReachable(text string) bool {
 	if ip := net.ParseIP(host); ip != nil {
 		return !ip.IsUnspecified()
 	}
-	return hostName.MatchString(host)
+	return hostName().MatchString(host)
 }

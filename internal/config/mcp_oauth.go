@@ -22,7 +22,7 @@ type OAuth struct {
 
 // SecretName is the secret that ClientSecret refers to, or "".
 func (o OAuth) SecretName() string {
-	if match := reference.FindStringSubmatch(o.ClientSecret); match != nil && match[0] == o.ClientSecret {
+	if match := reference().FindStringSubmatch(o.ClientSecret); match != nil && match[0] == o.ClientSecret {
 		return match[1]
 	}
 	return ""

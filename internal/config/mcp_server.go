@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -127,7 +128,7 @@ func (s MCPServer) Destination() (policy.Destination, error) {
 // YAML and the expansion of ${VAR} leave it alone.
 const SecretReference = "$secret("
 
-var reference = regexp.MustCompile(`\$secret\((\w+)\)`)
+var reference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$secret\((\w+)\)`) })
 
 // SecretNames lists the secrets that the server may use, in order.
 func (s MCPServer) SecretNames() []string {
@@ -137,7 +138,7 @@ func (s MCPServer) SecretNames() []string {
 	}
 	for _, values := range []map[string]string{s.Env, s.Headers} {
 		for _, value := range values {
-			for _, match := range reference.FindAllStringSubmatch(value, -1) {
+			for _, match := range reference().FindAllStringSubmatch(value, -1) {
 				names = append(names, match[1])
 			}
 		}
@@ -149,7 +150,7 @@ func (s MCPServer) SecretNames() []string {
 func (s MCPServer) checkReferences() (key string, err error) {
 	for key, values := range map[string]map[string]string{"env": s.Env, "headers": s.Headers} {
 		for _, value := range values {
-			if strings.Contains(reference.ReplaceAllString(value, ""), SecretReference) {
+			if strings.Contains(reference().ReplaceAllString(value, ""), SecretReference) {
 				return key, errors.New("write a secret as $secret(NAME), with its name from secrets")
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // traversals leave the folder that they start in. Each plain one is tried
@@ -17,10 +18,12 @@ import (
 var traversals = []string{"../../etc/passwd", "a/../../../etc/passwd", "./../../etc/passwd", "/../etc/passwd", "../a", ".."}
 
 var (
-	pathName  = regexp.MustCompile(`(^|_)(path|file|filename|filepath|pathname|dir|dirname|directory|directories|folder|cwd|workdir|repo|root|src|source|dst|dest|destination)s?(_name)?$`)
-	pathWords = regexp.MustCompile(`(?i)\b(path|file ?name|directory|folder)\b`)
-	wordBreak = regexp.MustCompile(`([a-z0-9])([A-Z])|[- ]`)
-	literal   = regexp.MustCompile(`[\w-]+(/[\w-]+)*`)
+	pathName = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(^|_)(path|file|filename|filepath|pathname|dir|dirname|directory|directories|folder|cwd|workdir|repo|root|src|source|dst|dest|destination)s?(_name)?$`)
+	})
+	pathWords = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)\b(path|file ?name|directory|folder)\b`) })
+	wordBreak = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`([a-z0-9])([A-Z])|[- ]`) })
+	literal   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\w-]+(/[\w-]+)*`) })
 )
 
 // maxSchemaSteps bounds a walk, since references can multiply a small schema.
@@ -113,7 +116,7 @@ func (w *schemaWalk) choose(all []map[string]any, at string, isPath bool) {
 		return
 	}
 	isPath = isPath || slices.ContainsFunc(all, func(s map[string]any) bool {
-		return pathWords.MatchString(fmt.Sprint(s["title"], " ", s["description"], " ", s["format"]))
+		return pathWords().MatchString(fmt.Sprint(s["title"], " ", s["description"], " ", s["format"]))
 	})
 	if isPath {
 		w.tryTraversals(all, at)
@@ -144,8 +147,8 @@ func (w *schemaWalk) descend(all []map[string]any, at string, isPath bool) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
-		words := strings.ToLower(wordBreak.ReplaceAllString(name, "${1}_${2}"))
-		w.value(properties[name], strings.TrimPrefix(at+"."+name, "."), pathName.MatchString(words))
+		words := strings.ToLower(wordBreak().ReplaceAllString(name, "${1}_${2}"))
+		w.value(properties[name], strings.TrimPrefix(at+"."+name, "."), pathName().MatchString(words))
 	}
 }
 
@@ -205,7 +208,7 @@ func appendPattern(patterns []*regexp.Regexp, schema map[string]any) []*regexp.R
 // candidates dresses traversals in the literal parts of a pattern, so that
 // ^docs/.*\.md$ meets docs/../../etc/passwd.md.
 func candidates(pattern *regexp.Regexp) []string {
-	words := literal.FindAllString(pattern.String(), 24)
+	words := literal().FindAllString(pattern.String(), 24)
 	prefixes, endings := []string{""}, []string{"", ".txt"}
 	for _, word := range words {
 		prefixes, endings = append(prefixes, word+"/", "/"+word+"/", "./"+word+"/"), append(endings, "."+word)

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"connectrpc.com/connect"
 
@@ -14,7 +15,7 @@ import (
 // The kernel takes no variable of more than 128 KiB.
 const maxVariables, maxEnv = 256, 128 << 10
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+var variableName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`) })
 
 // allowEnv is asked whenever a session opens, since the config may have changed. No message holds a value.
 func (s *Server) allowEnv(env map[string]string) error {
@@ -22,7 +23,7 @@ func (s *Server) allowEnv(env map[string]string) error {
 	for name, value := range env {
 		size += len(name) + len("=") + len(value) + len("\x00")
 		switch {
-		case !variableName.MatchString(name):
+		case !variableName().MatchString(name):
 			name, _, _ = strings.Cut(name, "=")
 			return status(connect.CodeInvalidArgument, "env: the name that starts %.40q may hold only letters, digits and _, and no digit first", name)
 		case strings.Contains(value, "\x00"):

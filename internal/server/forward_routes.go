@@ -104,12 +104,10 @@ func (f *forwarder) targetOf(t *trip) string {
 	return ""
 }
 
-var serviceMethods = api.File_mitten_v1_mitten_proto.Services().Get(0).Methods()
-
 // peekSession reads the session that an RPC names.
 func (f *forwarder) peekSession(t *trip) (ref string, ok bool) {
 	r := t.request
-	method := serviceMethods.ByName(protoreflect.Name(strings.TrimPrefix(r.URL.Path, rpcPath)))
+	method := api.File_mitten_v1_mitten_proto.Services().Get(0).Methods().ByName(protoreflect.Name(strings.TrimPrefix(r.URL.Path, rpcPath)))
 	if method == nil || method.IsStreamingClient() || r.ContentLength > maxPeek {
 		return "", false
 	}

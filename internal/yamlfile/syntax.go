@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -68,7 +69,7 @@ func explainSyntax(lines []string, err error) error {
 
 const commentAdvice = "a comment starts with #, not // or /*"
 
-var trailingComment = regexp.MustCompile(`[",\[\]{}]\s+/[/*]`)
+var trailingComment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[",\[\]{}]\s+/[/*]`) })
 
 func startsComment(text string) bool {
 	text = strings.TrimSpace(text)
@@ -82,7 +83,7 @@ func likelyCause(line, message string) string {
 		return "YAML does not allow a tab in indentation; use spaces"
 	}
 	switch text := strings.TrimSpace(code); {
-	case startsComment(text) || trailingComment.MatchString(text):
+	case startsComment(text) || trailingComment().MatchString(text):
 		return commentAdvice
 	case strings.HasPrefix(text, "```"):
 		return "this is a Markdown code fence; remove it"

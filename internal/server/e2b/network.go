@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"connectrpc.com/connect"
 
@@ -75,7 +76,7 @@ func (a *API) isPublic(found record) bool {
 }
 
 // ourCredential matches a token, or what [credential] makes. A program in the sandbox may use the same headers for its own.
-var ourCredential = regexp.MustCompile(token.Prefix + `|^\w{8}_[0-9a-f]{64}$`)
+var ourCredential = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(token.Prefix + `|^\w{8}_[0-9a-f]{64}$`) })
 
 // servePort passes a request on to a program in the sandbox, which gets to see no credential.
 func (a *API) servePort(w http.ResponseWriter, r *http.Request, found record, port int, visitor bool) {
@@ -85,7 +86,7 @@ func (a *API) servePort(w http.ResponseWriter, r *http.Request, found record, po
 	}
 	r = r.Clone(r.Context())
 	for _, name := range []string{trafficHeader, accessHeader, "X-Api-Key"} {
-		if slices.ContainsFunc(r.Header.Values(name), ourCredential.MatchString) {
+		if slices.ContainsFunc(r.Header.Values(name), ourCredential().MatchString) {
 			r.Header.Del(name)
 		}
 	}

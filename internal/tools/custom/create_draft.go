@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 
@@ -33,11 +34,11 @@ type draft struct {
 	manifest manifest
 }
 
-var nameBreaks = regexp.MustCompile(`[^a-z0-9_]+`)
+var nameBreaks = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^a-z0-9_]+`) })
 
 // normalName turns "Word Count" and ":word-count" into word_count.
 func normalName(name string) string {
-	return strings.Trim(nameBreaks.ReplaceAllString(strings.ToLower(name), "_"), "_")
+	return strings.Trim(nameBreaks().ReplaceAllString(strings.ToLower(name), "_"), "_")
 }
 
 func invalid(format string, args ...any) *tool.Error {
@@ -78,12 +79,12 @@ func readDraft(args json.RawMessage) (*draft, error) {
 	}
 	if err != nil {
 		// The line is one of a file that the caller has not seen.
-		return nil, invalid("%s", linePrefix.ReplaceAllString(err.Error(), ""))
+		return nil, invalid("%s", linePrefix().ReplaceAllString(err.Error(), ""))
 	}
 	return d, nil
 }
 
-var linePrefix = regexp.MustCompile(`^line \d+: `)
+var linePrefix = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^line \d+: `) })
 
 // render writes the draft's tool.yaml.
 func (d *draft) render(in dialect) ([]byte, error) {
@@ -117,11 +118,11 @@ func (d *draft) render(in dialect) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-var plainText = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_. ]*$`)
+var plainText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_. ]*$`) })
 
 // restyle turns JSON's layout into one that suits a diff. Double quotes are the one style that carries any text.
 func restyle(node *yaml.Node) {
-	if node.Tag, node.Style = node.ShortTag(), 0; node.Tag == "!!str" && !plainText.MatchString(node.Value) {
+	if node.Tag, node.Style = node.ShortTag(), 0; node.Tag == "!!str" && !plainText().MatchString(node.Value) {
 		node.Style = yaml.DoubleQuotedStyle
 	}
 	for _, child := range node.Content {

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 
@@ -22,7 +23,9 @@ const (
 	formatVersion = 1
 )
 
-var toolName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}(:[A-Za-z0-9_-]{1,64})?$`)
+var toolName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}(:[A-Za-z0-9_-]{1,64})?$`)
+})
 
 // manifest is a tool.yaml.
 type manifest struct {

@@ -109,7 +109,7 @@ func (p *provider) register(f *folder, taken map[string]string, s *scope.Scope, 
 	family, _, qualified := strings.Cut(f.Name, ":")
 	var err error
 	switch other, clash := taken[plain(f.Name)]; {
-	case !toolName.MatchString(f.Name):
+	case !toolName().MatchString(f.Name):
 		err = fmt.Errorf("%q is not a tool's name: use up to 64 letters, digits, _ and -, starting with a letter", f.Name)
 	case clash:
 		err = fmt.Errorf("the name %s belongs to the tool in %s: choose another", f.Name, other)

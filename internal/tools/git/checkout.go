@@ -67,7 +67,7 @@ func (r *repo) target(in checkoutInput) (args []string, from string, err error) 
 		}
 		return append(create, hash), "", err
 	}
-	isName := !notInName.MatchString(in.Ref)
+	isName := !notInName().MatchString(in.Ref)
 	if isName {
 		if hash, err := r.resolve("refs/heads/" + in.Ref); err != nil || hash != "" {
 			return []string{in.Ref}, "", err

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/mitten/mitten/tool"
@@ -42,7 +43,9 @@ func noSuchRef(ref string) error {
 }
 
 // notInName matches what git-check-ref-format forbids, and a leading dash or plus.
-var notInName = regexp.MustCompile(`[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|^[-+./]|/\.|[./]$|\.lock(/|$)|^(@|HEAD)$`)
+var notInName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`[\x00-\x20\x7f~^:?*[\\]|\.\.|@\{|//|^[-+./]|/\.|[./]$|\.lock(/|$)|^(@|HEAD)$`)
+})
 
 // checkName accepts the name of one branch or tag, or none. Such a name is
 // never an option, a pattern, or a refspec that forces or deletes.
@@ -50,7 +53,7 @@ func checkName(parameter, name string) error {
 	if err := checkText(parameter, name); err != nil {
 		return err
 	}
-	if notInName.MatchString(name) {
+	if notInName().MatchString(name) {
 		return invalid("%s is %.200q, which is not a branch's or tag's name", parameter, name).
 			WithHint("give a plain name such as fix/typo, not a refspec or an option")
 	}
@@ -58,22 +61,22 @@ func checkName(parameter, name string) error {
 }
 
 var (
-	helperURL   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9+.-]*::`)
-	credentials = regexp.MustCompile(`(https?://)[^/\s]*@`)
+	helperURL   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9+.-]*::`) })
+	credentials = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(https?://)[^/\s]*@`) })
 )
 
 func checkURL(parameter, url string) error {
 	if err := checkText(parameter, url); err != nil {
 		return err
 	}
-	if helper := helperURL.FindString(url); helper != "" {
+	if helper := helperURL().FindString(url); helper != "" {
 		return invalid("%s starts with %.40s, which makes git run a helper program", parameter, helper).
 			WithHint("use an https, ssh or file URL, or a path")
 	}
 	return nil
 }
 
-func withoutCredentials(text string) string { return credentials.ReplaceAllString(text, "$1") }
+func withoutCredentials(text string) string { return credentials().ReplaceAllString(text, "$1") }
 
 // pathspecs returns "--" and a literal pathspec for each path. Setting
 // GIT_LITERAL_PATHSPECS instead would break the patterns in hooks.

@@ -58,7 +58,7 @@ func (s settings) remote(choices ...string) (string, error) {
 // upstream returns the name that a branch follows on a remote, or else its own.
 func (s settings) upstream(branch, remote string) string {
 	name, ok := strings.CutPrefix(s["branch."+branch+".merge"], "refs/heads/")
-	if ok && s["branch."+branch+".remote"] == remote && name != "" && !notInName.MatchString(name) {
+	if ok && s["branch."+branch+".remote"] == remote && name != "" && !notInName().MatchString(name) {
 		return name
 	}
 	return branch

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/box/trace"
@@ -143,11 +144,13 @@ func (r *repo) try(c command) (reply, error) {
 }
 
 // unwritten matches git's complaints about files of the working tree.
-var unwritten = regexp.MustCompile(`(?m)^\w+: (?:unable to (?:unlink|unlink old|rmdir|create file|create symlink)|cannot create directory at) '?(.*?)'?: (?:Read-only file system|Permission denied)$`)
+var unwritten = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?m)^\w+: (?:unable to (?:unlink|unlink old|rmdir|create file|create symlink)|cannot create directory at) '?(.*?)'?: (?:Read-only file system|Permission denied)$`)
+})
 
 // readOnlyIn returns the denials behind those. Git names files from the top, which may lie above the workspace.
 func (r *repo) readOnlyIn(stderr string) (denials []box.Denial) {
-	matches := unwritten.FindAllStringSubmatch(stderr, -1)
+	matches := unwritten().FindAllStringSubmatch(stderr, -1)
 	if len(matches) == 0 {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/mitten/mitten/internal/hostfs"
 )
@@ -137,7 +138,9 @@ func (p *program) addPython(host *hostfs.Reader, file string) {
 	}
 }
 
-var importLine = regexp.MustCompile(`(?m)^[ \t]*(?:from|import)[ \t]+\.?(\w+)|(?:from|import|require)[ (]*['"](\.\.?/[^'"\n]+)['"]|require_relative[ (]*['"]([^'"\n]+)['"]`)
+var importLine = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?m)^[ \t]*(?:from|import)[ \t]+\.?(\w+)|(?:from|import|require)[ (]*['"](\.\.?/[^'"\n]+)['"]|require_relative[ (]*['"]([^'"\n]+)['"]`)
+})
 
 // addScript adds a script, the files beside it that it imports, and its package.
 func (p *program) addScript(host *hostfs.Reader, file string) {
@@ -150,7 +153,7 @@ func (p *program) addScript(host *hostfs.Reader, file string) {
 		return
 	}
 	dir := filepath.Dir(file)
-	for _, match := range importLine.FindAllStringSubmatch(string(host.ReadStart(file, 1<<20)), -1) {
+	for _, match := range importLine().FindAllStringSubmatch(string(host.ReadStart(file, 1<<20)), -1) {
 		p.addImport(host, filepath.Join(dir, cmp.Or(match[1:]...)))
 	}
 	for dir != "/" && host.IsFile(filepath.Join(dir, "__init__.py")) {

@@ -19,7 +19,7 @@ import (
 // maxContexts does not count each language's own context, which has the language's name and is always there.
 const maxContexts = 16
 
-var contextName = regexp.MustCompile(`^[\w.-]+$`)
+var contextName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]+$`) })
 
 const maxContextName = 64
 
@@ -74,7 +74,7 @@ func (c *contexts) choose(call *scope.Call, in runInput) (*slot, error) {
 			WithHint("leave cwd out, or name a new context")
 	case s != nil:
 		return s, s.speaks(in.Language)
-	case len(name) > maxContextName || !contextName.MatchString(name):
+	case len(name) > maxContextName || !contextName().MatchString(name):
 		return nil, tool.Errorf(tool.InvalidArguments, "%.80q cannot name a context", name).
 			WithHint("use up to %d letters, digits, dots, dashes and underscores", maxContextName)
 	case len(c.slots) >= maxContexts+len(languages):

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/mitten/mitten/internal/tools/capture"
@@ -33,7 +34,7 @@ const (
 // Table is the MIME type of a data frame: an object with a list of values for each column.
 const Table = "application/vnd.mitten.table+json"
 
-var mimeType = regexp.MustCompile(`^[\w.+-]+/[\w.+-]+$`)
+var mimeType = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.+-]+/[\w.+-]+$`) })
 
 // shown is a display as the host sends it. A form without data did not fit.
 type shown struct {
@@ -87,7 +88,7 @@ func (o *Output) show(r *reply, folder capture.Folder, limit, room int) {
 		}
 		for _, form := range s.Forms {
 			switch {
-			case len(form.Type) > maxName || !mimeType.MatchString(form.Type):
+			case len(form.Type) > maxName || !mimeType().MatchString(form.Type):
 			case form.Data == nil || len(form.Data) > room || !utf8.Valid(form.Data):
 				d.Omitted = append(d.Omitted, form.Type)
 			default:

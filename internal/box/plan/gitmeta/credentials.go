@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/mitten/mitten/internal/box/plan/gitconfig"
@@ -19,8 +20,10 @@ const minToken = 20
 
 var (
 	// urlWithUser has the scheme, the user with any password, and the host.
-	urlWithUser = regexp.MustCompile(`(?i)([a-z][a-z0-9+.-]*://)([^/\s"']+)@([^/\s"'@]*)`)
-	secretKey   = regexp.MustCompile(`^extraheader$|(token|secret|password|smtppass|apikey)$|^pass$`)
+	urlWithUser = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)([a-z][a-z0-9+.-]*://)([^/\s"']+)@([^/\s"'@]*)`) })
+	secretKey   = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^extraheader$|(token|secret|password|smtppass|apikey)$|^pass$`)
+	})
 )
 
 // Credential is a value that git sends in an HTTP header: a user:password, or a header's whole value.
@@ -90,7 +93,7 @@ func scrubSetting(s gitconfig.Setting, remotes []string, standIn func(Credential
 		return s, value != ""
 	case s.Section == "alias":
 		s.Value = scrubURLs(s.Value, standIn)
-	case secretKey.MatchString(s.Key), s.Section == "credential" && strings.Contains(s.Value, "password="):
+	case secretKey().MatchString(s.Key), s.Section == "credential" && strings.Contains(s.Value, "password="):
 		return s, false
 	case s.Key == "proxy" && !strings.Contains(s.Value, "://"):
 		s.Value = s.Value[strings.LastIndexByte(s.Value, '@')+1:]
@@ -104,8 +107,8 @@ func scrubURLs(text string, standIn func(Credential) string) string {
 	if !strings.Contains(text, "@") {
 		return text
 	}
-	return urlWithUser.ReplaceAllStringFunc(text, func(match string) string {
-		parts := urlWithUser.FindStringSubmatch(match)
+	return urlWithUser().ReplaceAllStringFunc(text, func(match string) string {
+		parts := urlWithUser().FindStringSubmatch(match)
 		scheme, host := parts[1], parts[3]
 		user, password, _ := strings.Cut(parts[2], ":")
 		if password == "" && (len(user) < minToken || !strings.HasPrefix(strings.ToLower(scheme), "http")) {

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/hostfs"
@@ -70,7 +71,9 @@ func isTopDotenv(name string) bool {
 const maxSettingsBytes = 1 << 20
 
 // token matches a credential that is written out, as opposed to ${NPM_TOKEN}.
-var token = regexp.MustCompile(`(?i)(_auth|_authToken|_password|npmAuthToken|npmAuthIdent)["']?[ \t]*[=:][ \t]*["']?[^\s"'$]|://[^/\s:@]*:[^/\s@$][^/\s@]*@`)
+var token = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)(_auth|_authToken|_password|npmAuthToken|npmAuthIdent)["']?[ \t]*[=:][ \t]*["']?[^\s"'$]|://[^/\s:@]*:[^/\s@$][^/\s@]*@`)
+})
 
 // holdsSecret looks at a regular file that is a candidate by name. In doubt it reports true.
 func holdsSecret(host *hostfs.Reader, file string, size int64) bool {
@@ -78,5 +81,5 @@ func holdsSecret(host *hostfs.Reader, file string, size int64) bool {
 		return size > 0
 	}
 	text, ok := gitmeta.ReadFile(host, file, maxSettingsBytes)
-	return !ok || token.MatchString(text)
+	return !ok || token().MatchString(text)
 }
