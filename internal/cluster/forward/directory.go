@@ -10,8 +10,12 @@ import (
 	"time"
 )
 
-// refreshEvery spaces the queries, since a stranger can cause one by a handshake or a made-up link.
-const refreshEvery = 20 * time.Millisecond
+const (
+	// refreshEvery spaces the queries, since a stranger can cause one by a handshake or a made-up link.
+	refreshEvery = 20 * time.Millisecond
+	// recheckEvery is how soon a replica whose row has gone is trusted no longer.
+	recheckEvery = 5 * time.Second
+)
 
 var errStranger = errors.New("the key is not that of a replica in the database")
 
@@ -20,6 +24,9 @@ type peer struct {
 	Replica
 	// streams speaks HTTP/2. upgrades speaks HTTP/1, which alone can switch to a WebSocket.
 	streams, upgrades *http.Transport
+	// life ends when its row is seen to have gone, and with it all requests to and from it.
+	life context.Context
+	end  context.CancelFunc
 }
 
 // A directory holds the rows as they were last read.
@@ -48,6 +55,27 @@ func (d *directory) find(name string) (peer, bool) {
 		}
 	}
 	return peer{}, false
+}
+
+func (d *directory) withKey(key []byte) (peer, bool) {
+	for _, p := range d.list() {
+		if bytes.Equal(p.Key, key) {
+			return p, true
+		}
+	}
+	return peer{}, false
+}
+
+// recheck keeps the rows fresh until ctx ends. Without the database, they stay as they last were.
+func (d *directory) recheck(ctx context.Context, every time.Duration) {
+	for {
+		select {
+		case <-time.After(every):
+			_ = d.refresh(ctx)
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // refresh returns once the rows have been read after it was called. Callers share a query.
@@ -82,17 +110,12 @@ func (d *directory) replace(rows []Replica) {
 			peers[i] = d.connect(row)
 			continue
 		}
-		peers[i] = peer{row, old[same].streams, old[same].upgrades}
+		peers[i] = old[same]
+		peers[i].Replica = row
 		old = slices.Delete(old, same, same+1)
 	}
 	d.peers.Store(&peers)
 	for _, gone := range old {
-		gone.streams.CloseIdleConnections()
-	}
-}
-
-func (d *directory) close() {
-	for _, p := range d.list() {
-		p.streams.CloseIdleConnections()
+		gone.end()
 	}
 }

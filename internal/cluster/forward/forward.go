@@ -46,6 +46,10 @@ type Channel struct {
 	listener    net.Listener
 	certificate tls.Certificate
 	key         ed25519.PublicKey
+	// life ends at Close.
+	life         context.Context
+	end          context.CancelFunc
+	recheckEvery time.Duration
 
 	name      string
 	directory *directory
@@ -69,7 +73,9 @@ func Listen(address string) (*Channel, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen for other replicas (cluster.listen): %w", err)
 	}
-	return &Channel{listener: listener, key: public, certificate: tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: private}}, nil
+	c := &Channel{listener: listener, key: public, certificate: tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: private}, recheckEvery: recheckEvery}
+	c.life, c.end = context.WithCancel(context.Background())
+	return c, nil
 }
 
 // Addr is where it listens.
@@ -81,15 +87,14 @@ func (c *Channel) Key() []byte { return c.key }
 // Close frees the port and the connections to other replicas.
 func (c *Channel) Close() {
 	c.listener.Close()
-	if c.directory != nil {
-		c.directory.close()
-	}
+	c.end()
 }
 
 // Join gives the channel its replica's name, and the way to read all the rows.
 func (c *Channel) Join(name string, rows func(context.Context) ([]Replica, error), logger *slog.Logger) relay.Peers {
 	c.name = name
 	c.directory = &directory{rows: rows, connect: c.connect, turn: make(chan struct{}, 1)}
+	go c.directory.recheck(c.life, c.recheckEvery)
 	c.web = &http.Server{
 		TLSConfig: c.tlsConfig(c.admit), HTTP2: http2Config(), ReadHeaderTimeout: patience, ConnState: c.unproven.changed,
 		// Above the public port's bound, so that all fit which passed there.
@@ -120,13 +125,19 @@ func (c *Channel) tlsConfig(trust func(key []byte) error) *tls.Config {
 		Certificates: []tls.Certificate{c.certificate}, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 		ClientAuth: tls.RequireAnyClientCert, InsecureSkipVerify: true, // the key is pinned below
 		VerifyConnection: func(state tls.ConnectionState) error {
-			key, _ := state.PeerCertificates[0].PublicKey.(ed25519.PublicKey)
+			key := keyOf(&state)
 			if len(key) == 0 {
 				return errStranger
 			}
 			return trust(key)
 		},
 	}
+}
+
+// keyOf returns the other end's, or nil for one of another kind.
+func keyOf(state *tls.ConnectionState) []byte {
+	key, _ := state.PeerCertificates[0].PublicKey.(ed25519.PublicKey)
+	return key
 }
 
 // http2Config gives a connection room for all of its streams to stall, so that none waits for another user's.

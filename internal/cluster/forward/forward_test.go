@@ -47,6 +47,7 @@ func (db *table) start(t *testing.T, name string, handle handler) *Channel {
 	t.Helper()
 	c, err := Listen("127.0.0.1:0")
 	succeed(t, err)
+	c.recheckEvery = 100 * time.Millisecond
 	c.Join(name, db.read, slog.New(slog.DiscardHandler))
 	go func() { _ = c.Serve(handle) }()
 	t.Cleanup(func() {
@@ -296,6 +297,7 @@ func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
 	go func() {
 		_ = owner.Serve(plainly(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }))
 	}()
+	defer owner.Close()
 	defer owner.web.Close()
 	db.write(Replica{"owner", owner.Addr().String(), owner.Key(), true})
 	from := db.join(t, "front", nil)
@@ -324,5 +326,57 @@ func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
 	more.Close()
 	if n, err := io.Copy(io.Discard, running.Body); n != 64<<10 || err != nil {
 		t.Errorf("a replica's request ended after %d bytes: %v", n, err)
+	}
+}
+
+func TestAForgottenReplicaIsTrustedNoLonger(t *testing.T) {
+	var db table
+	var served atomic.Int32
+	count := plainly(func(w http.ResponseWriter, r *http.Request) {
+		if served.Add(1); r.URL.Path == "/stream" {
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+		}
+	})
+	stays, forgotten := db.join(t, "stays", count), db.join(t, "forgotten", count)
+	// It goes by the rows as they were, and so closes nothing itself.
+	before := table{rows: slices.Clone(db.rows)}
+	forgotten.directory.turn <- struct{}{}
+	forgotten.directory.rows = before.read
+	<-forgotten.directory.turn
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	send := func(from, to *Channel, path string) (*http.Response, error) {
+		r, _ := http.NewRequestWithContext(ctx, http.MethodGet, "https://example.com"+path, nil)
+		return from.Client(r, to.name, relay.Hop{}).Do(r)
+	}
+	both := [][2]*Channel{{forgotten, stays}, {stays, forgotten}}
+	var streams []io.Reader
+	for _, ends := range both {
+		reply, err := send(ends[0], ends[1], "/stream")
+		succeed(t, err)
+		defer reply.Body.Close()
+		streams = append(streams, reply.Body)
+	}
+
+	db.mu.Lock()
+	db.rows = db.rows[:1]
+	db.mu.Unlock()
+	for _, stream := range streams {
+		if _, _ = io.Copy(io.Discard, stream); ctx.Err() != nil {
+			t.Fatal("a stream has outlasted the row")
+		}
+	}
+	for _, ends := range both {
+		if _, err := send(ends[0], ends[1], "/"); err == nil || served.Load() != 2 { //nolint:bodyclose // there is none
+			t.Errorf("a request of %s was served: %v", ends[0].name, err)
+		}
+	}
+
+	db.write(before.rows[1])
+	for _, ends := range both {
+		reply, err := send(ends[0], ends[1], "/")
+		succeed(t, err)
+		reply.Body.Close()
 	}
 }

@@ -1,7 +1,6 @@
 package forward
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -60,10 +59,19 @@ func (u *unproven) changed(conn net.Conn, state http.ConnState) {
 // admit trusts the rows as they are now, or as they last were if the database does not answer.
 func (c *Channel) admit(key []byte) error {
 	_ = c.directory.refresh(context.Background())
-	if !slices.ContainsFunc(c.directory.list(), func(p peer) bool { return bytes.Equal(p.Key, key) }) {
+	if _, known := c.directory.withKey(key); !known {
 		return errStranger
 	}
 	return nil
+}
+
+// senderOf judges each request, since a connection can outlast the row that admitted it.
+func (c *Channel) senderOf(r *http.Request) (peer, bool) {
+	if from, known := c.directory.withKey(keyOf(r.TLS)); known {
+		return from, true
+	}
+	_ = c.directory.refresh(r.Context()) // it may have come back
+	return c.directory.withKey(keyOf(r.TLS))
 }
 
 // Serve implements [relay.Peers]. A replica never passes on what it gets here, so no request can go in a circle.
@@ -74,19 +82,30 @@ func (c *Channel) Serve(handle func(http.ResponseWriter, *http.Request, relay.Ho
 			<-r.Context().Done()
 		} else if json.Unmarshal([]byte(text), &e) != nil {
 			http.Error(w, "the replicas run versions of Mitten that cannot pass requests to each other", http.StatusServiceUnavailable)
-		} else if to := handle(w, e.open(r), e.Hop); to != nil {
-			reply, _ := json.Marshal(moved{*to, e.Nonce}) // all its fields encode
-			clear(w.Header())
-			w.Header().Set(movedHeader, string(reply))
-			w.WriteHeader(http.StatusMisdirectedRequest)
+		} else if from, known := c.senderOf(r); !known {
+			e.sendBack(w, relay.Moved{Hop: e.Hop}) // it then finds for itself that it has no lease
+		} else {
+			ctx, cancel := context.WithCancel(r.Context())
+			defer cancel()
+			defer context.AfterFunc(from.life, cancel)()
+			if to := handle(w, e.open(ctx, r), e.Hop); to != nil {
+				e.sendBack(w, *to)
+			}
 		}
 	})
 	return c.web.ServeTLS(c.listener, "", "")
 }
 
+// sendBack answers a request with which nothing has been done.
+func (e envelope) sendBack(w http.ResponseWriter, to relay.Moved) {
+	reply, _ := json.Marshal(moved{to, e.Nonce}) // all its fields encode
+	clear(w.Header())
+	w.Header().Set(movedHeader, string(reply))
+	w.WriteHeader(http.StatusMisdirectedRequest)
+}
+
 // open returns the request as the client's own connection would have brought it.
-func (e envelope) open(r *http.Request) *http.Request {
-	ctx := r.Context()
+func (e envelope) open(ctx context.Context, r *http.Request) *http.Request {
 	if e.Unix {
 		ctx = context.WithValue(ctx, http.LocalAddrContextKey, &net.UnixAddr{Net: "unix"})
 	}

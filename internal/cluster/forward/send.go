@@ -19,11 +19,19 @@ import (
 	"github.com/mitten/mitten/internal/server/relay"
 )
 
-// connect dials nothing yet. A connection, once made, stays for as long as its replica answers pings.
+// connect dials nothing yet. A connection, once made, stays for as long as its replica has its row and answers pings.
 func (c *Channel) connect(to Replica) peer {
+	life, end := context.WithCancel(c.life)
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return watchedConn{conn, context.AfterFunc(life, func() { conn.Close() })}, nil
+	}
 	transport := func() *http.Transport {
 		return &http.Transport{
-			DialContext: (&net.Dialer{Timeout: patience}).DialContext, TLSHandshakeTimeout: patience,
+			DialContext: dial, TLSHandshakeTimeout: patience,
 			Protocols: new(http.Protocols), HTTP2: http2Config(), DisableCompression: true,
 			TLSClientConfig: c.tlsConfig(func(key []byte) error {
 				if !bytes.Equal(key, to.Key) {
@@ -33,12 +41,23 @@ func (c *Channel) connect(to Replica) peer {
 			}),
 		}
 	}
-	p := peer{to, transport(), transport()}
+	p := peer{to, transport(), transport(), life, end}
 	p.streams.Protocols.SetHTTP2(true)
 	p.upgrades.Protocols.SetHTTP1(true)
 	// When a connection that it has used before breaks, net/http sends some requests again.
 	p.upgrades.DisableKeepAlives = true
 	return p
+}
+
+// A watchedConn is closed when a context ends.
+type watchedConn struct {
+	net.Conn
+	unwatch func() bool
+}
+
+func (c watchedConn) Close() error {
+	c.unwatch()
+	return c.Conn.Close()
 }
 
 // A sender takes the requests of one client to one replica. Its errors are those of [relay.Peers.Forward].
