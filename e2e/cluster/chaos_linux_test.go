@@ -95,11 +95,18 @@ func startChaos(t *testing.T, seed uint64) *chaos {
 			for _, r := range c.Replicas {
 				s.clients = append(s.clients, r.Client(token))
 			}
-			made, err := s.clients[(u+n)%len(s.clients)].CreateSession(t.Context(), &api.CreateSessionRequest{Name: name})
-			if err != nil {
-				t.Fatal(err)
-			}
-			s.id, c.sessions = made.Session.Id, append(c.sessions, s)
+			// A busy machine can cost so short a lease at any moment, even once the session has its row.
+			clustertest.Eventually(t, func() error {
+				client := s.clients[(u+n)%len(s.clients)]
+				_, unmade := client.CreateSession(t.Context(), &api.CreateSessionRequest{Name: name})
+				found, err := client.GetSession(t.Context(), &api.GetSessionRequest{Session: name})
+				if err != nil {
+					return errors.Join(unmade, err)
+				}
+				s.id = found.Session.Id
+				return nil
+			})
+			c.sessions = append(c.sessions, s)
 		}
 	}
 	c.load = t.Context()

@@ -24,11 +24,13 @@ func TestAnyReplicaAnswers(t *testing.T) {
 	t.Parallel()
 	r := startForwardRig(t, "lease: 1m")
 	for name, test := range map[string]func(forwardCheck){
-		"every RPC": r.testEveryRPC, "calls": r.testCalls, "programs": r.testPrograms, "cancellation": r.testCancellation,
+		"every RPC": r.testEveryRPC, "programs": r.testPrograms, "cancellation": r.testCancellation,
 		"files": r.testFiles, "ports": r.testPorts, "MCP": r.testMCP, "E2B": r.testE2B, "TLS": r.testTLS,
 	} {
 		t.Run(name, func(t *testing.T) { test(forwardCheck{t}) })
 	}
+	// Last, since the token that it revokes takes all of ada's links with it, up to 2 s later.
+	t.Run("calls", func(t *testing.T) { r.testCalls(forwardCheck{t}) })
 }
 
 func forwardShell(session, command string) *api.CallToolRequest {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/x509"
 	"encoding/json"
@@ -201,8 +202,12 @@ func (r *forwardRig) roundRobin(t *testing.T) string {
 		},
 	}
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		// Otherwise a quick reply closes the request's body before the transport's last read of it, which then hangs up.
-		_ = http.NewResponseController(w).EnableFullDuplex()
+		// Otherwise a quick reply races the transport's last read of the body, and either end may hang up.
+		body, err := io.ReadAll(request.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		request.Body = io.NopCloser(bytes.NewReader(body))
 		balancer.ServeHTTP(w, request)
 	}))
 	t.Cleanup(func() {

@@ -32,7 +32,7 @@ func TestMoves(t *testing.T) {
 	bucket := clustertest.Objects(t)
 	link := clustertest.NewLink(t, bucket)
 	c := clustertest.Start(t, clustertest.Options{
-		Replicas: 1, Objects: link.URL, Settings: []string{"lease: 5s"},
+		Replicas: 1, Objects: link.URL, Settings: []string{"lease: 1h"},
 		Config: fmt.Sprintf("serve: {e2b: true, images: [%q], quotas: {checkpoints: 4}}\n", image),
 	})
 	first, second := c.Replicas[0], c.Add()
@@ -277,6 +277,7 @@ func TestMoves(t *testing.T) {
 			m.want(name, "echo lost > lost", "")
 		}
 		old := first.Wipe(t)
+		endLease(t, c, first)
 		first.Start(t)
 		const gone = "test ! -e lost && "
 		m.wantNotice("plain", gone+"cat unsent", "still\n", "went back to the copy made when it last moved or rested, at 20")

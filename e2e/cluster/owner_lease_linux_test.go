@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/mitten/mitten/internal/cluster/clustertest"
@@ -45,6 +46,15 @@ func until(t *testing.T, what string, holds func() bool) {
 		}
 		return nil
 	})
+}
+
+// shortLease is for a test that waits for its end. A busy machine gets 8 s to renew it, and 2 s to end the sandboxes.
+const shortLease = "lease: 10s"
+
+// endLease spares the wait for the lease of a replica that does not run.
+func endLease(t *testing.T, c *clustertest.Cluster, r *clustertest.Replica) {
+	t.Helper()
+	clustertest.Query(t, c.Database, "UPDATE replicas SET expires = now() - interval '1h' WHERE name = '"+r.Name+"'")
 }
 
 func awaitLeaseEnd(t *testing.T, c *clustertest.Cluster, r *clustertest.Replica) {
@@ -89,16 +99,19 @@ func fileExists(path string) bool {
 
 func TestAPausedReplicaLosesItsSandboxesInTime(t *testing.T) {
 	t.Parallel()
+	// They wait most of the time, so they run together whatever -parallel says.
+	var all sync.WaitGroup
+	defer all.Wait()
+	together := func(name string, test func(*testing.T)) { all.Go(func() { t.Run(name, test) }) }
 	for _, isolation := range []string{"namespaces", "landlock", "gvisor"} {
-		t.Run(isolation, func(t *testing.T) {
-			t.Parallel()
+		together(isolation, func(t *testing.T) {
 			config := "isolation: " + isolation + "\n"
 			if runsc := os.Getenv("MITTEN_TEST_RUNSC"); isolation == "gvisor" && runsc == "" {
 				t.Skip("MITTEN_TEST_RUNSC is not set: run scripts/test")
 			} else if isolation == "gvisor" {
 				config += "gvisor: {path: '" + runsc + "'}\n"
 			}
-			c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"lease: 4s"}, Config: config})
+			c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{shortLease}, Config: config})
 			replica := c.Replicas[0]
 			client := replica.Client(c.Token(t, "ada", "agent"))
 			workspace := workspaceOn(t, replica, client, "default")
@@ -172,7 +185,7 @@ func descendants(ancestor int) (found []int) {
 
 func TestAReplicaWithoutItsDatabaseStopsAndComesBack(t *testing.T) {
 	t.Parallel()
-	c := clustertest.New(t, clustertest.Options{Settings: []string{"lease: 4s"}})
+	c := clustertest.New(t, clustertest.Options{Settings: []string{shortLease}})
 	link, replica := clustertest.NewLink(t, c.Database), c.Add()
 	replica.Env = []string{"DATABASE=" + link.URL}
 	replica.Start(t)

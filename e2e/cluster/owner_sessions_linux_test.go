@@ -116,7 +116,7 @@ func TestSessionsGoWhereThereIsRoom(t *testing.T) {
 
 func TestAForgottenReplicaKeepsItsFilesAndNotItsSessions(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"lease: 4s"}})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"lease: 1h"}})
 	token := c.Token(t, "ada", "agent")
 	old := c.Replicas[0]
 	client := old.Client(token)
@@ -136,7 +136,7 @@ func TestAForgottenReplicaKeepsItsFilesAndNotItsSessions(t *testing.T) {
 	next := c.Add()
 	next.Start(t)
 	other, stranger := next.Client(token), next.Client(c.Token(t, "eve", "agent"))
-	awaitLeaseEnd(t, c, old)
+	endLease(t, c, old)
 	if _, err := other.Call(t.Context(), shellCall("work", "true")); connect.CodeOf(err) != connect.CodeUnavailable || !strings.Contains(err.Error(), old.Name) {
 		t.Errorf("while its replica is down: %v", err)
 	}

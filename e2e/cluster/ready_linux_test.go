@@ -39,11 +39,10 @@ func TestAReplicaIsReadyWithoutItsStoresButNotWhileLeaving(t *testing.T) {
 	}
 	clustertest.Eventually(t, writes)
 
-	seen := len(replica.Log())
 	database.Cut()
 	objects.Stall()
 	clustertest.Eventually(t, func() error {
-		if !strings.Contains(replica.Log()[seen:], "lost the lease") {
+		if log := replica.Log(); strings.LastIndex(log, "lost the lease") < strings.LastIndex(log, "took the lease") {
 			return errors.New("the replica has its lease")
 		}
 		return nil

@@ -6,7 +6,10 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -77,6 +80,15 @@ func (p *process) running() bool {
 	default:
 		return true
 	}
+}
+
+// stopped reports whether a signal has stopped any of its threads.
+func (p *process) stopped() bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.pid)) // the pattern is valid
+	return slices.ContainsFunc(threads, func(file string) bool {
+		text, _ := os.ReadFile(file) // the thread may have ended
+		return strings.Contains(string(text), "\nState:\tT")
+	})
 }
 
 func (p *process) signal(s syscall.Signal) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // A Replica is one mitten-cluster serve. It keeps its name, state folder and URL from one start to the next.
@@ -75,7 +76,12 @@ func (r *Replica) Drain(t testing.TB) {
 }
 
 // Pause stops the replica's own process, and none of its sandboxes.
-func (r *Replica) Pause() { r.Signal(syscall.SIGSTOP) }
+func (r *Replica) Pause() {
+	// The others run on until one thread has taken the signal.
+	for r.Signal(syscall.SIGSTOP); r.Running() && !r.process.stopped(); {
+		time.Sleep(time.Millisecond)
+	}
+}
 
 // Resume ends a pause.
 func (r *Replica) Resume() { r.Signal(syscall.SIGCONT) }
