@@ -284,6 +284,9 @@ func TestMoves(t *testing.T) {
 		m.wantNotice("image", gone+"cat state", "three\n", "went back to checkpoint "+made.Id+" (three) of "+made.Created.AsTime().Format("2006-01-02T15:04:05Z"))
 		m.wantNotice("child", gone+"cat state", "one\n", "(one)")
 		m.wantNotice("new", gone+"ls -A", "", "no checkpoint or other copy of it, so it starts empty")
+		for _, notice := range []string{"said again: the volume", "said again: the volume", ""} {
+			m.wantNotice("new", "true", "", notice)
+		}
 
 		// The old volume turns up, under another name.
 		third := c.Add()

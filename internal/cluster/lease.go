@@ -60,7 +60,7 @@ func (r *Replica) awaitLease(ctx context.Context, proof string) error {
 					"give each replica a cluster.name of its own, and a state folder that is no copy of another's")
 			}
 			seen = held.Expires
-		} else if !errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrFenced) {
+		} else if !store.Refused(err) {
 			return err
 		}
 		if said != err.Error() {

@@ -102,8 +102,7 @@ func (f *forwarder) send(t *trip, to string) error {
 	defer cancel()
 	r := t.request.WithContext(ctx)
 	r.GetBody, t.sent = t.body.Outgoing, true
-	// These streams never end by themselves, and their clients open them again.
-	if r.URL.Path == "/mcp" && (r.Method == http.MethodGet || r.Header.Get("Mcp-Method") == "subscriptions/listen") {
+	if isMCPStream(r) {
 		defer context.AfterFunc(f.draining, cancel)()
 	}
 	control := http.NewResponseController(t)

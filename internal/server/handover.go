@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"connectrpc.com/connect"
+
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/tools/repl"
 )
@@ -26,6 +28,11 @@ func (s *Server) arrive(ctx context.Context, one *userSession) error {
 	if err != nil || r.Away == "" {
 		return err
 	}
+	done, err := s.takeWake(ctx, one)
+	if err != nil {
+		return err
+	}
+	defer done()
 	// Or a client that gives up sooner than a download takes would never get its session.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -56,6 +63,37 @@ func (s *Server) arrive(ctx context.Context, one *userSession) error {
 	return nil
 }
 
+// takeWake waits for a place among the user's downloads, and then for one among the replica's.
+func (s *Server) takeWake(ctx context.Context, one *userSession) (done func(), err error) {
+	overdue := time.After(s.wakeWait)
+	take := func(places chan struct{}) error {
+		select {
+		case places <- struct{}{}:
+			return nil
+		default: // or a select that begins late could choose overdue over a free place
+		}
+		select {
+		case places <- struct{}{}:
+			return nil
+		case <-overdue:
+			return status(connect.CodeUnavailable, "too many sessions are waking from the object store, and nothing ran: try again shortly")
+		case <-one.tenure.lease.Done():
+			return errLeft
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	places, _ := s.wakingByUser.LoadOrStore(one.user, make(chan struct{}, movesAtOnce))
+	own := places.(chan struct{})
+	if err := take(own); err != nil {
+		return nil, err
+	} else if err := take(s.waking); err != nil {
+		<-own
+		return nil, err
+	}
+	return func() { <-s.waking; <-own }, nil
+}
+
 // holdFiles waits until nothing else brings the session's files in, stores or deletes them, and keeps it so until release.
 func (one *userSession) holdFiles() (release func()) {
 	if one.tenure == nil {
@@ -77,7 +115,7 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 		return errInUse
 	}
 	s.mu.Lock()
-	if t.leaving != nil || time.Since(t.used) < idle {
+	if t.leaving != nil || t.idle() < idle {
 		s.mu.Unlock()
 		return errInUse
 	}
@@ -98,7 +136,9 @@ func (s *Server) handOver(ctx context.Context, one *userSession, idle time.Durat
 	if err != nil {
 		return err
 	}
-	settle()
+	if one.stored().Away == "" { // otherwise its requests wait for the files, which are held here
+		settle()
+	}
 	// Asked again, since a request that found it long ago may have opened it only now.
 	if s.idleFor(one) < idle {
 		err = errInUse
@@ -133,7 +173,51 @@ func (s *Server) touch(one *userSession) {
 func (s *Server) idleFor(one *userSession) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return time.Since(one.tenure.used)
+	return one.tenure.idle()
+}
+
+// idle needs the server's lock.
+func (t *tenure) idle() time.Duration {
+	if len(t.requests) > 0 {
+		return 0
+	}
+	return time.Since(t.used)
+}
+
+// occupy needs the server's lock. It counts a request that has found its session until it ends, since
+// no call runs while an upload arrives, between the calls of a dispatch, or just before the first.
+func (s *Server) occupy(ctx context.Context, one *userSession) {
+	t := tripOf(ctx)
+	if t == nil || one.tenure == nil || one.tenure.requests[t] {
+		return
+	}
+	one.tenure.requests[t] = true
+	context.AfterFunc(t.request.Context(), func() {
+		s.touch(one)
+		s.vacate(ctx, one)
+	})
+}
+
+// vacate is for a request that no hand-over should wait for.
+func (s *Server) vacate(ctx context.Context, one *userSession) {
+	if one.tenure != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(one.tenure.requests, tripOf(ctx))
+	}
+}
+
+func (s *Server) requested(one *userSession) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(one.tenure.requests) > 0
+}
+
+// awaitRequests waits at most so long for a session's requests and calls to end.
+func (s *Server) awaitRequests(one *userSession, limit time.Duration) {
+	for end := time.Now().Add(limit); (s.requested(one) || one.calling()) && time.Now().Before(end); {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 // inFlux reports whether a session is being made or closed.

@@ -49,11 +49,11 @@ func (f *inflightCall) begin() { f.begun.Store(true) }
 
 // toRepeat reports whether nothing has run, and the client is meant to send the order again.
 func (f *inflightCall) toRepeat(reply *api.Dispatched) bool {
-	if reply.MessagesJson != "" {
-		return false
-	}
-	code := tool.Code(reply.Results[0].GetError().GetCode())
-	return code == tool.ApprovalRequired || code == tool.Unavailable && !f.begun.Load()
+	// A code alone shows nothing, since a tool that has run may give any.
+	return !f.begun.Load() && slices.ContainsFunc(reply.Results, func(r *api.Result) bool {
+		code := tool.Code(r.GetError().GetCode())
+		return code == tool.Unavailable || code == tool.ApprovalRequired && reply.MessagesJson == "" // a dispatch tells the model so
+	})
 }
 
 // emit waits for each listener, so a slow one slows the command down, and nothing piles up.

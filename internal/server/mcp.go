@@ -43,6 +43,11 @@ func (s *Server) serveMCP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// isMCPStream reports whether a request is one that never ends by itself, and that its client opens again.
+func isMCPStream(r *http.Request) bool {
+	return r.URL.Path == "/mcp" && (r.Method == http.MethodGet || r.Header.Get("Mcp-Method") == "subscriptions/listen")
+}
+
 func namedSession(r *http.Request) (inQuery, inHeader string) {
 	return r.URL.Query().Get("session"), r.Header.Get("Mitten-Session")
 }
@@ -58,6 +63,9 @@ func (s *Server) endpointFor(r *http.Request) (*mcpserver.Endpoint, error) {
 	one, err := s.own(r.Context(), ref)
 	if err != nil {
 		return nil, err
+	}
+	if isMCPStream(r) {
+		s.vacate(r.Context(), one)
 	}
 	if one.stored().Workdir == "" && s.Config.Image != "" { // the model is told where its workspace is, which the image decides
 		if _, err := s.open(r.Context(), one); err != nil {

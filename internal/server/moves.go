@@ -16,6 +16,7 @@ import (
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/session"
 	"github.com/mitten/mitten/internal/store"
+	"github.com/mitten/mitten/internal/store/audit"
 )
 
 // Moves keeps a cluster's sessions and checkpoints in its object store.
@@ -29,7 +30,7 @@ type Moves interface {
 	StartedFrom(context.Context, store.Session, checkpoint.Checkpoint) error
 	// Fetch puts the newest copy on this volume, durably, with a notice that lasts until Told.
 	Fetch(context.Context, store.Session) error
-	Notice(session string) (string, error)
+	Notice(session string) (text string, loss bool, err error)
 	Told(session string)
 	// WorkspaceID keys the home folders and history of a session that has moved. It is "" for any other.
 	WorkspaceID(session string) (string, error)
@@ -46,6 +47,10 @@ const (
 	collectEvery     = 2 * time.Second
 	// movesAtOnce bounds the uploads of a replica, each of which holds a part of its object in memory.
 	movesAtOnce = 8
+	// wakesAtOnce bounds its downloads of sessions, each of which takes a worker process. One user gets movesAtOnce of them.
+	wakesAtOnce = 2 * movesAtOnce
+	// lossTellings is how many replies say that a session lost its volume, since the fault behind that may lose some of them too.
+	lossTellings = 3
 )
 
 // catalog lists the checkpoints of this machine, or of its cluster.
@@ -104,9 +109,12 @@ func (s *Server) addMoves(t *session.Terms) (err error) {
 	if s.Moves == nil {
 		return nil
 	}
-	notice, unread := s.Moves.Notice(t.ID)
+	notice, loss, unread := s.Moves.Notice(t.ID)
 	if notice != "" {
 		t.Notice, t.Told = notice, func() { s.Moves.Told(t.ID) }
+	}
+	if loss {
+		t.Tellings = lossTellings
 	}
 	t.WorkspaceID, err = s.Moves.WorkspaceID(t.ID)
 	return errors.Join(err, unread)
@@ -123,7 +131,20 @@ func (s *Server) bringIn(ctx context.Context, one *userSession) error {
 		return fmt.Errorf("cannot fetch the session's files: %w", err)
 	}
 	s.Logger.Info("session arrived", "user", r.User, "session", r.ID, "was", r.Away)
+	if r.Away == store.AwayLost {
+		return s.recordLoss(ctx, r)
+	}
 	return nil
+}
+
+// recordLoss keeps what a session went back to for those who read no notice, such as E2B's programs.
+func (s *Server) recordLoss(ctx context.Context, r store.Session) error {
+	notice, _, err := s.Moves.Notice(r.ID)
+	if err != nil {
+		return err
+	}
+	record := audit.Record{User: r.User, Session: r.ID, Workspace: s.workspaceOf(r), DecidedBy: "mitten"}
+	return s.trail.Event(ctx, record, "session:lost", map[string]string{"notice": notice})
 }
 
 // rest is [Server.handOver] to the object store, for a session that has been idle for so long.
@@ -218,14 +239,11 @@ func (s *Server) moveEach(ctx context.Context, list []*userSession, move func(on
 func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 	move := func(one *userSession, places chan struct{}) error {
 		return s.handOver(ctx, one, 0, func() {
-			// A request that has just opened the session gets a moment to begin its call.
-			if time.Sleep(20 * time.Millisecond); !one.calling() {
+			if !s.requested(one) && !one.calling() {
 				return
 			}
 			<-places // others can upload meanwhile
-			for end := time.Now().Add(drain); one.calling() && time.Now().Before(end); {
-				time.Sleep(10 * time.Millisecond)
-			}
+			s.awaitRequests(one, drain)
 			_ = one.stop() // the hand-over asks again
 			places <- struct{}{}
 		})
@@ -247,7 +265,7 @@ func (s *Server) handOnAll(ctx context.Context, drain time.Duration) error {
 			continue
 		}
 		err = cmp.Or(err, failure, store.ErrFenced)
-		mayPass := refusedByDatabase(err)
+		mayPass := store.Refused(err)
 		if failures++; failures > 1 && (!mayPass || time.Since(progress) > drain) {
 			s.Logger.Error("sessions stay on this volume", "sessions", max(owned, len(s.inUse(everyone))), "error", hint.Text(err))
 			return hint.With(fmt.Errorf("not all sessions were handed on: %w", err), "keep this volume, and start replica %s on it again, which then serves them", s.Ownership.Name())

@@ -14,6 +14,7 @@ import (
 	"github.com/mitten/mitten/internal/server/token"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/sqlite"
+	"github.com/mitten/mitten/tool"
 )
 
 // failingStore refuses some of its work while it is told to.
@@ -63,6 +64,21 @@ func TestAnOutageInTheMiddleOfARequest(t *testing.T) {
 		t.Errorf("the repeated call wrote %q", log)
 	}
 
+	dispatch := func() *api.Result {
+		r := &api.DispatchRequest{Session: session.Id, Id: "b", ReplyJson: toolUse("system_shell", object{"command": "echo twice >> log; cat log"})}
+		stream := must(c.Dispatch(t.Context(), r))
+		if !stream.Receive() {
+			t.Fatal(stream.Err())
+		}
+		return stream.Msg().GetDone().Results[0]
+	}
+	db.noRecords.Store(true)
+	wantFailure(t, dispatch(), "unavailable", "did not run")
+	db.noRecords.Store(false)
+	for range 2 {
+		wantWords(t, dispatch().OutputJson, `"once\ntwice\n"`)
+	}
+
 	db.noTokens.Store(true)
 	err := errorOf(c.CallTool(t.Context(), call))
 	if wantStatus(t, err, connect.CodeUnavailable, "the database is unavailable"); strings.Contains(err.Error(), "db.example.com") {
@@ -75,4 +91,14 @@ func TestAnOutageInTheMiddleOfARequest(t *testing.T) {
 	wantStatus(t, errorOf(c.CallTool(t.Context(), shell(session.Id, "ls"))), connect.CodeNotFound, "no session")
 	db.noRemovals.Store(false)
 	eventually(t, "the close is finished", func() bool { return len(must(db.Sessions(t.Context(), "ann"))) == 0 })
+}
+
+func TestAnIDIsKeptOnceItsCallHasBegun(t *testing.T) {
+	for _, code := range []tool.Code{tool.ApprovalRequired, tool.Unavailable} {
+		f, reply := new(inflightCall), &api.Dispatched{Results: []*api.Result{{Error: &api.Error{Code: string(code)}}}}
+		before := f.toRepeat(reply)
+		if f.begin(); !before || f.toRepeat(reply) {
+			t.Errorf("with %s, the id is free before the call begins: %v, and after: %v", code, before, f.toRepeat(reply))
+		}
+	}
 }

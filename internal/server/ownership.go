@@ -63,13 +63,15 @@ var errLeaseLost = tool.Errorf(tool.Unavailable, "the replica lost its lease and
 const leaseNotice = "this session's processes were stopped because its replica could not renew its lease in time (cluster.lease): " +
 	"its files are kept, but its processes, ports, REPL state and any private /tmp were lost"
 
-// A tenure is a session's stay on this replica, under one lease. The server's lock guards used and leaving.
+// A tenure is a session's stay on this replica, under one lease. The server's lock guards used, requests and leaving.
 type tenure struct {
 	lease context.Context
 	// unwatch stops waiting for the lease's end.
 	unwatch func() bool
 	// used is when a request last looked the session up.
 	used time.Time
+	// requests holds those that a hand-over waits for.
+	requests map[*trip]bool
 	// leaving is set during a hand-over, and closed at its end. gone is closed when the server forgets the session.
 	leaving, gone chan struct{}
 	// arriving is held while its files are brought in, stored or deleted.
@@ -92,7 +94,7 @@ func (s *Server) lease() (context.Context, error) {
 func (s *Server) keep(lease context.Context, one *userSession) {
 	s.sessions[one.record.ID] = one
 	if lease != nil {
-		one.tenure = &tenure{lease: lease, used: time.Now(), gone: make(chan struct{}), arriving: make(chan struct{}, 1)}
+		one.tenure = &tenure{lease: lease, used: time.Now(), requests: map[*trip]bool{}, gone: make(chan struct{}), arriving: make(chan struct{}, 1)}
 		one.tenure.unwatch = context.AfterFunc(lease, func() { s.drop(one) })
 		one.notice = s.notices[one.record.ID]
 		delete(s.notices, one.record.ID)
@@ -147,12 +149,15 @@ func (s *Server) loadOwned(ctx context.Context, id string) (*userSession, error)
 		if one != nil {
 			if one.tenure.used, wait = time.Now(), one.tenure.leaving; one.tenure.lease != lease {
 				wait = one.tenure.gone
+			} else if wait == nil {
+				s.occupy(ctx, one)
 			}
 		}
 		s.mu.Unlock()
 		if one != nil && wait == nil {
 			return one, nil
 		} else if one != nil {
+			s.vacate(ctx, one)
 			select {
 			case <-wait:
 				continue

@@ -81,6 +81,7 @@ func (s *Server) visit(w http.ResponseWriter, r *http.Request, l *link, prefix s
 // forward passes a request into the sandbox, WebSockets too, until life ends.
 // prefix is the path at which the port lies, or "" at an origin of its own.
 func (s *Server) forward(life context.Context, w http.ResponseWriter, r *http.Request, p *port, prefix string) {
+	s.vacate(r.Context(), p.session) // a WebSocket would hold up every drain
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(life, cancel)()

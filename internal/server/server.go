@@ -94,6 +94,11 @@ type Server struct {
 	executions sync.Map
 	// starting holds the ids of the sessions that are being made, which cannot be handed over yet.
 	starting sync.Map
+	// waking holds a place for each session that is being fetched, and wakingByUser such a channel for each *user.
+	waking       chan struct{}
+	wakingByUser sync.Map
+	// wakeWait bounds the wait for those places.
+	wakeWait time.Duration
 
 	mu       sync.Mutex
 	users    map[string]*user
@@ -110,6 +115,7 @@ func New(o Options) (*Server, error) {
 		Options: o, queue: approval.Queue{DB: o.DB}, trail: audit.New(o.DB, audit.Retention(o.Config.Audit)), readTimeout: 10 * time.Second,
 		history: config.HistoryIn(o.Config, hostfs.Real(o.State)), started: time.Now(), users: map[string]*user{}, sessions: map[string]*userSession{},
 		quotas: quotasOf(o), checkpoints: o.Runtime.Checkpoints(), notices: map[string]string{},
+		waking: make(chan struct{}, wakesAtOnce), wakeWait: 20 * time.Second,
 	}
 	s.clients.all, s.clients.anonymous.most = map[net.Conn]*connection{}, maxAnonymous()
 	s.anonymous, s.ports.open, s.ports.links = newAnonymous(), map[*port]bool{}, map[string]*link{}

@@ -156,6 +156,7 @@ func (s *Server) create(ctx context.Context, r store.Session, base *layer.Base) 
 	one := &userSession{record: r, user: c.user, fresh: true, base: base, inflight: map[string]*inflightCall{}}
 	s.mu.Lock()
 	s.keep(lease, one)
+	s.occupy(ctx, one)
 	s.mu.Unlock()
 	err = s.Own.AddSession(ctx, r, s.quotas.Sessions)
 	if err == nil {
@@ -286,12 +287,12 @@ func (s *Server) remove(ctx context.Context, one *userSession) error {
 	// Once it has expired, it cannot go on with no files, and a removal that is cut short is finished later.
 	over := one.stored()
 	over.Expires = time.Now()
-	if !refusedByDatabase(err) {
-		if unmarked := s.Own.UpdateSession(ctx, over); refusedByDatabase(unmarked) { // not for a full disk, which this is the way to free
+	if !store.Refused(err) {
+		if unmarked := s.Own.UpdateSession(ctx, over); store.Refused(unmarked) { // not for a full disk, which this is the way to free
 			err = errors.Join(err, unmarked)
 		}
 	}
-	if !refusedByDatabase(err) {
+	if !store.Refused(err) {
 		err = errors.Join(err, s.removeFiles(one.record.ID, s.folderOf(one.record)), s.Own.RemoveSession(ctx, one.record.ID))
 	}
 	if one.record.Folder == "" {

@@ -33,7 +33,7 @@ func (s *Server) failure(err error) error {
 		return status(connect.CodeInvalidArgument, "%s", strings.TrimSuffix(e.Message+": "+e.Hint, ": "))
 	}
 	s.Logger.Error("a request failed", "error", err)
-	if refusedByDatabase(err) {
+	if store.Refused(err) {
 		message, fix := hint.Split(err)
 		return status(connect.CodeUnavailable, "%s", strings.TrimSuffix(message+": "+fix, ": "))
 	}
@@ -56,9 +56,4 @@ func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
 		}
 	}
 	_ = connect.NewErrorWriter().Write(w, r, err) // the client has gone
-}
-
-// refusedByDatabase reports whether err is an outage, or the end of this replica's lease.
-func refusedByDatabase(err error) bool {
-	return errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrFenced)
 }

@@ -49,6 +49,8 @@ type CallOptions struct {
 	unsound *tool.Error
 	// modelID is the id that a model's reply gave the call.
 	modelID string
+	// untold is the session's, as it was when the request began.
+	untold int32
 }
 
 // Outcome is a call that has ended. Entry is empty for an unknown tool.
@@ -88,6 +90,7 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 	if o.Approver == nil {
 		o.Approver = s.terms.Approver
 	}
+	o.untold = cmp.Or(o.untold, s.untold.Load())
 	c := &call{CallOptions: o, session: s, result: tool.Result{ID: rand.Text(), Tool: name}, args: args}
 	c.record = audit.Record{
 		ID: c.result.ID, Time: time.Now(), User: s.user, Session: s.id, Workspace: s.Workspace(), Decision: "invalid", Traceparent: o.Traceparent,
@@ -111,14 +114,7 @@ func (s *Session) Call(ctx context.Context, name string, args json.RawMessage, o
 		capResult(&c.result, int(s.scope.Policy.Limits.Output))
 	}
 	c.closeRecord(ctx)
-	if s.resumed.CompareAndSwap(true, false) {
-		c.result.Notice = cmp.Or(s.terms.Notice, resumedNotice)
-		if ctx.Err() != nil || !c.begun && err != nil && c.result.Error.Code == tool.Unavailable {
-			s.resumed.Store(true) // its caller has gone or will try again, so the next result says it too
-		} else if s.terms.Told != nil && o.unlisted == nil {
-			s.terms.Told()
-		}
-	}
+	c.addNotice(ctx)
 	if s.terms.Observe != nil {
 		s.terms.Observe(Outcome{
 			Entry: c.entry, Confinement: s.Confinement(c.entry.Name), Result: c.result, Start: c.record.Time, Took: time.Since(c.record.Time),

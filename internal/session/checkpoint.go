@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"slices"
 	"time"
 
@@ -113,7 +112,7 @@ func (s *Session) onFiles(ctx context.Context, name string, args map[string]stri
 	r.Arguments, _ = yamlfile.JSON(args) // plain data always encodes
 	if err := state.log.Begin(ctx, &r); ctx.Err() != nil && err != nil {
 		return ctx.Err()
-	} else if errors.Is(err, store.ErrUnavailable) || errors.Is(err, store.ErrFenced) {
+	} else if store.Refused(err) {
 		return err // a server tells its client to try again
 	} else if err != nil {
 		return unrecorded(err)

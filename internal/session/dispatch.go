@@ -89,6 +89,7 @@ func (s *Session) Dispatch(ctx context.Context, format string, reply json.RawMes
 	if err != nil {
 		return nil, err
 	}
+	o.untold = s.untold.Load()
 	results := make([][]tool.Result, len(calls))
 	has := func(name string) bool {
 		_, err := s.Tool(ctx, name)

@@ -60,7 +60,9 @@ type Terms struct {
 	Resumed bool
 	// Notice, if set, is what its next result then says.
 	Notice string
-	// Told, if set, hears when a result that someone reads has said so.
+	// Tellings, if above one, is how many replies say so, in case some are lost.
+	Tellings int
+	// Told, if set, hears when the last of them has.
 	Told func()
 	// Held is asked before and after a call runs. Its error takes the place of the call's result.
 	Held func() error
@@ -91,8 +93,8 @@ type Session struct {
 	// access holds the hosts that people have opened, and hostsKey is the workspace that they are remembered for.
 	access   network.Access
 	hostsKey string
-	// resumed is set until a result has said that the session lost its processes.
-	resumed atomic.Bool
+	// untold counts the replies that have yet to carry the session's notice.
+	untold atomic.Int32
 	// run tells this stretch of a server's session from those before an interruption.
 	run string
 	// asked is set once a call has needed approval, and redacts once all values to redact are known.
@@ -119,9 +121,6 @@ type Session struct {
 	expired string
 }
 
-const resumedNotice = "this session was interrupted, as by a restart of the server: its files are kept, " +
-	"but its processes, ports, REPL state and any private /tmp were lost"
-
 var errClosed = tool.Errorf(tool.Unavailable, "the session is closed")
 
 // Open starts a session, which lasts until it or the runtime closes.
@@ -141,7 +140,7 @@ func (rt *Runtime) Open(terms Terms) (*Session, error) {
 		return nil, errors.Join(err, s.releaseWorkspace())
 	}
 	s.life, s.end = context.WithCancelCause(cmp.Or(terms.Life, context.Background()))
-	s.resumed.Store(terms.Resumed)
+	s.untold.Store(terms.tellings())
 	s.close = sync.OnceValue(s.shutDown)
 	s.provide()
 

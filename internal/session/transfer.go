@@ -152,11 +152,7 @@ func (s *Session) Download(ctx context.Context, path string, w io.Writer, o Call
 
 func (s *Session) transfer(ctx context.Context, t tool.Tool, args []byte, o CallOptions) tool.Result {
 	o.unlisted = &t
-	result := s.Call(ctx, t.Name, args, o)
-	if result.Notice != "" {
-		s.resumed.Store(true) // no model sees this result, so the next one says it too
-	}
-	return result
+	return s.Call(ctx, t.Name, args, o)
 }
 
 // find looks the call's tool up. An unlisted one exists only where the one that it is like does.

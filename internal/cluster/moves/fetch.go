@@ -130,8 +130,8 @@ func (m *Mover) unpackSession(ctx context.Context, r store.Session, archive post
 		return err
 	}
 	// News of a loss that nobody has heard yet matters more.
-	notice, err := m.Notice(r.ID)
-	if !strings.HasPrefix(notice, lostNotice) {
+	notice, loss, err := m.Notice(r.ID)
+	if !loss {
 		if notice = movedNotice; got.State != m.state && got.Base == nil && r.Workdir == "" {
 			notice += "; its workspace is now at " + f.place.Path
 		}

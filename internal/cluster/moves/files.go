@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/mitten/mitten/internal/box"
 	"github.com/mitten/mitten/internal/history"
@@ -47,10 +48,13 @@ func (m *Mover) writeNote(id, name, text string) error {
 // WorkspaceID is the path at which a session's workspace first lay, or "" if it has never moved. Its home folders and history are keyed by that.
 func (m *Mover) WorkspaceID(id string) (string, error) { return m.readNote(id, idFile) }
 
-// Notice returns what a session has yet to be told of its last move, also after a restart.
-func (m *Mover) Notice(id string) (string, error) { return m.readNote(id, noticeFile) }
+// Notice returns what a session has yet to be told of its last move, also after a restart, and whether that lost files.
+func (m *Mover) Notice(id string) (text string, loss bool, err error) {
+	text, err = m.readNote(id, noticeFile)
+	return text, strings.HasPrefix(text, lostNotice), err
+}
 
-// Told says that a result has carried the notice.
+// Told says that enough results have carried the notice.
 func (m *Mover) Told(id string) { _ = os.Remove(m.note(id, noticeFile)) } // or it is told once more
 
 // files is where a session that does not run lies in the state folder.
