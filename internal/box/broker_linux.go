@@ -179,6 +179,13 @@ func (w *writes) fill(p *part, reply *wire.Message) error {
 
 // refuse reports whether a person's yes lifts a refusal, and else notes it.
 func (w *writes) refuse(p *part, r protect.Refusal) (lifted bool) {
+	if r.Kind == protect.Way {
+		err := w.box.plan.NoteWay(display.Clip(r.Path, unix.PathMax))
+		if err == nil {
+			return true
+		}
+		r.Kind, r.Why = protect.Protected, r.Why+": "+err.Error()
+	}
 	r.Kind, r.Path, r.Why = display.Printable(r.Kind, 20), display.Clip(r.Path, unix.PathMax), display.Printable(r.Why, 2000)
 	w.mu.Lock()
 	// Without marks, anything else that runs could use the yes.

@@ -3,6 +3,8 @@ package history_test
 import (
 	"os"
 	"testing"
+
+	"github.com/mitten/mitten/tool"
 )
 
 // Each case has a folder pass for git's without its config or hooks having been judged, and then brings it to where git looks.
@@ -49,5 +51,19 @@ git init -q --bare top/bare; git -C top/bare config core.pager less; echo true >
 	for _, script := range []string{"rm -rf top/sub", "rm -rf top/repo", "rm top/bare/HEAD; rm -rf top/bare", "mv top moved"} {
 		r.ok(r.undo(r.sh(script).ID))
 		r.is(before, "after the undo of "+script)
+	}
+}
+
+// A link on a pointer's way could lead git to the sandbox's home folder, where nothing is judged.
+func TestNoLinkIsEverPutOnAPointersWay(t *testing.T) {
+	r := start(t, "", "")
+	r.sh("ln -s elsewhere way")
+	removed := r.sh("rm way")
+	r.sh("mkdir way tree; echo gitdir: $PWD/way/.git/modules/m > tree/.git")
+	r.sh("rmdir way")
+	r.fails(r.call("history:undo", object{"id": removed.ID}), tool.Denied, "git's config")
+	for _, session := range []*rig{r, r.another()} {
+		session.refused("ln -s $HOME way", "git's config")
+		session.sh("ln -s $HOME control; rm control")
 	}
 }

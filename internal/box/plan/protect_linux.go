@@ -92,6 +92,7 @@ func (p *Plan) Protection() (protect.Rules, error) {
 		f.reader = host
 		f.findOwn()
 		f.findHidden()
+		f.findWays()
 		if p.workspace != "" {
 			f.findGit()
 			for _, dir := range slices.Compact([]string{p.workspace, p.tree}) {

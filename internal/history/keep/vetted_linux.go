@@ -65,6 +65,9 @@ func (x *change) installText(text string, mode uint32, target file, as, old stri
 	if why := x.judge().Vet(as, old, text); why != "" {
 		return x.refuse(protect.Refusal{Kind: protect.Protected, Path: as, Why: why})
 	}
+	if err := x.refuse(x.judge().Ways(as, text)...); err != nil {
+		return err
+	}
 	if err := x.prepare(target, false); err != nil {
 		return err
 	}

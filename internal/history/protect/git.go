@@ -176,6 +176,18 @@ func (j Judge) Vet(file, old, text string) (why string) {
 	return "it would send git to a folder whose config is not checked; " + GitHint
 }
 
+// Ways holds back a pointer that has passed, until later sandboxes are sure to put no link on its way.
+func (j Judge) Ways(file, text string) []Refusal {
+	if !strings.EqualFold(path.Base(file), ".git") {
+		return nil
+	}
+	match := pointer().FindStringSubmatch(text)
+	if match == nil || !path.IsAbs(match[1]) || slices.Contains(j.Roots, path.Clean(match[1])) {
+		return nil
+	}
+	return []Refusal{{Kind: Way, Path: path.Clean(match[1]), Why: "a .git file cannot lead through this folder, which cannot be recorded"}}
+}
+
 // direct reports whether a folder lies in a root, with no link on the way.
 func (j Judge) direct(dir string) bool {
 	for ; !slices.Contains(j.Roots, dir); dir = path.Dir(dir) {

@@ -41,6 +41,8 @@ const (
 	Unkept    = "history"
 	// Call is a system call's, whose name stands for the path.
 	Call = "syscall"
+	// Way is a folder's through which a pointer is to lead. The supervisor lifts it once it has recorded that.
+	Way = "way"
 )
 
 // MayAsk stands between the reason and the fix, in a refusal that a file tool can ask about.
