@@ -28,15 +28,12 @@ func (s *Session) CheckpointInto(ctx context.Context, store checkpoint.Catalog, 
 		if err := store.CheckNew(s.user, name); err != nil {
 			return err
 		}
-		release, err := layer.Store{State: s.scope.State()}.Hold()
+		base, release, err := s.take(ctx)
 		if err != nil {
 			return err
 		}
 		defer release()
-		base, err := s.take(ctx)
-		if err == nil {
-			c, err = store.Save(checkpoint.Checkpoint{Name: name, User: s.user, Base: base, Env: slices.Clone(s.terms.Env), Session: s.id})
-		}
+		c, err = store.Save(checkpoint.Checkpoint{Name: name, User: s.user, Base: base, Env: slices.Clone(s.terms.Env), Session: s.id})
 		return err
 	})
 	return c, err
@@ -44,16 +41,12 @@ func (s *Session) CheckpointInto(ctx context.Context, store checkpoint.Catalog, 
 
 // Snapshot is [Session.Checkpoint] for a fork, and lists nothing. Call release once the new session is prepared.
 func (s *Session) Snapshot(ctx context.Context) (c checkpoint.Checkpoint, release func(), err error) {
-	if release, err = (layer.Store{State: s.scope.State()}).Hold(); err != nil {
-		return c, nil, err
-	}
 	c = checkpoint.Checkpoint{User: s.user, Env: slices.Clone(s.terms.Env)}
 	err = s.onFiles(ctx, "session:fork", map[string]string{}, func(ctx context.Context) (err error) {
-		c.Base, err = s.take(ctx)
+		c.Base, release, err = s.take(ctx)
 		return err
 	})
 	if err != nil {
-		release()
 		return checkpoint.Checkpoint{}, nil, err
 	}
 	return c, release, nil
@@ -64,10 +57,10 @@ func (s *Session) FindCheckpoint(ref string) (checkpoint.Checkpoint, error) {
 	return s.runtime.Checkpoints().Find(s.user, ref)
 }
 
-func (s *Session) take(ctx context.Context) (layer.Base, error) {
+func (s *Session) take(ctx context.Context) (_ layer.Base, release func(), err error) {
 	from, err := s.scope.Source(ctx)
 	if err != nil {
-		return layer.Base{}, err
+		return layer.Base{}, nil, err
 	}
 	return s.runtime.Checkpoints().Take(ctx, from, &s.chain)
 }

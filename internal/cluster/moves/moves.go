@@ -73,7 +73,7 @@ func (m *Mover) upload(ctx context.Context, layer string, write func(io.Writer) 
 	return o.Key, m.db.EndUpload(ctx, o)
 }
 
-// withLayers uploads the layers that the cluster lacks, and has use list the keys of all. The caller has a [layer.Store.Hold].
+// withLayers uploads the layers that the cluster lacks, and has use list the keys of all. The caller keeps them on this volume meanwhile.
 func (m *Mover) withLayers(ctx context.Context, base layer.Base, use func(keys []string) error) error {
 	if len(base.Layers) > 0 {
 		if err := checkpoint.CheckOwners(base); err != nil {

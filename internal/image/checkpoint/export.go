@@ -137,17 +137,17 @@ func (s Store) Import(ctx context.Context, r io.Reader, o ImportOptions) (Checkp
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	release, err := s.layers().Hold()
+	names := []string{newName(), newName()}
+	release, err := s.layers().Pin(names...)
 	if err != nil {
 		return Checkpoint{}, err
 	}
 	defer release()
-	for _, dir := range dirs {
-		name, err := s.adopt(filepath.Join(draft, dir))
-		if err != nil {
+	for i, dir := range dirs {
+		if err := s.adopt(filepath.Join(draft, dir), names[i]); err != nil {
 			return Checkpoint{}, err
 		}
-		c.Base.Layers = append(c.Base.Layers, name)
+		c.Base.Layers = append(c.Base.Layers, names[i])
 	}
 	c.Base.ImageLayers = len(c.Base.Layers) - 1
 	return into.Save(c)

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -79,6 +80,16 @@ func unpack(r importRequest, in io.Reader, _ io.Writer) (fault string, err error
 	return "", tree.Sync(draftAt)
 }
 
+// checkMountPoints is for the files of a session on the host's system, where a link would be mounted in a folder's place.
+func checkMountPoints(top string) error {
+	for _, dir := range []string{layer.Workspace, layer.Home} {
+		if info, err := os.Lstat(top + dir); err == nil && !info.IsDir() {
+			return fmt.Errorf("its %s is no folder", dir[1:])
+		}
+	}
+	return nil
+}
+
 func decode(r importRequest, in io.Reader, dir string) error {
 	packed, err := gzip.NewReader(in)
 	if err != nil {
@@ -99,6 +110,9 @@ func decode(r importRequest, in io.Reader, dir string) error {
 	}
 	if err == nil {
 		err = d.Decode(tree.Target{Dir: dir + "/" + changesDir, Owners: r.Owners})
+	}
+	if err == nil && !r.HasImage {
+		err = checkMountPoints(dir + "/" + changesDir)
 	}
 	if err != nil {
 		return err

@@ -114,7 +114,9 @@ func badFiles(outside string) map[string]string {
 		forged(`{"env":["A"]}`, top):                                      "no variable",
 		forged(`{"base":{"workdir":"/proc"}}`, top):                       "cannot hold a workspace",
 		forged(`{"base":{"image":"a\u001b","image_id":"sha256:0"}}`, top): "no image",
-		forged("{}", ""):                                                       "no folder",
+		forged("{}", ""): "no folder",
+		forged("{}", top+item(1, "home", unix.S_IFLNK, `,"Target":"`+encoded(outside)+`"`)): "home is no folder",
+
 		forged("{}", top+top):                                                  "lies in no folder",
 		forged("{}", top+regular(1, "..", "")):                                 "no file can have the name",
 		forged("{}", top+link+regular(1, "out/f", "")):                         "no file can have the name",

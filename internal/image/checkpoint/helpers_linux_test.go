@@ -101,8 +101,9 @@ func filesOf(t *testing.T, s Store, b layer.Base) map[string]string {
 
 func (b *bench) take() layer.Base {
 	b.t.Helper()
-	base, err := b.store.Take(b.t.Context(), b.source, &b.chain)
+	base, release, err := b.store.Take(b.t.Context(), b.source, &b.chain)
 	check(b.t, err)
+	release()
 	return base
 }
 

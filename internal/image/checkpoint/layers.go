@@ -23,6 +23,8 @@ const (
 // ownPrefix starts the names of this package's layers. The rest is random, so none can stand in for an image's.
 const ownPrefix = "own-"
 
+func newName() string { return (ownPrefix + rand.Text())[:layer.MaxName] }
+
 func (s Store) view(draft string) worker.View {
 	view := worker.View{Folders: []worker.Folder{{Path: s.layers().Folder(), At: layersAt}}}
 	if draft != "" {
@@ -31,13 +33,12 @@ func (s Store) view(draft string) worker.View {
 	return view
 }
 
-// adopt makes a layer of a folder that is on the disk, and returns its name.
-func (s Store) adopt(dir string) (string, error) {
-	name := (ownPrefix + rand.Text())[:layer.MaxName]
+// adopt makes a layer of a folder that is on the disk, under a name that is pinned.
+func (s Store) adopt(dir, name string) error {
 	if err := os.Rename(dir, filepath.Join(s.layers().Folder(), name)); err != nil {
-		return "", err
+		return err
 	}
-	return name, syncPath(s.layers().Folder())
+	return syncPath(s.layers().Folder())
 }
 
 // has reports whether all of a Base's layers are there. Under a hold or a pin they stay.

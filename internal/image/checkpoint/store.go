@@ -201,7 +201,7 @@ func (s Store) CheckNew(user, name string) error {
 	return err
 }
 
-// Save lists a new checkpoint, and gives it its id. The caller has a [layer.Store.Hold].
+// Save lists a new checkpoint, and gives it its id. The caller keeps its layers until then.
 func (s Store) Save(c Checkpoint) (Checkpoint, error) {
 	c.Stamp()
 	dir := s.folder(c.User)

@@ -62,8 +62,21 @@ func Empty() (base layer.Base) {
 	return base
 }
 
-// Take returns a source's files as they are now, once they are on the disk. The caller has a [layer.Store.Hold].
-func (s Store) Take(ctx context.Context, from Source, chain *Chain) (layer.Base, error) {
+// Take returns a source's files as they are now, once they are on the disk. Call release once a file names their layers.
+func (s Store) Take(ctx context.Context, from Source, chain *Chain) (base layer.Base, release func(), err error) {
+	name := newName()
+	if release, err = s.layers().Pin(slices.Concat(from.Base.Layers, chain.base.Layers, []string{name})...); err != nil {
+		return base, nil, err
+	}
+	if base, err = s.takeAs(ctx, name, from, chain); err != nil {
+		release()
+		return base, nil, err
+	}
+	return base, release, nil
+}
+
+// takeAs gives that name to the new layer, if anything has changed.
+func (s Store) takeAs(ctx context.Context, name string, from Source, chain *Chain) (layer.Base, error) {
 	last := *chain
 	if last.index == nil || last.upper != from.Upper || !s.has(last.base) {
 		last = Chain{upper: from.Upper, base: from.Base}
@@ -76,11 +89,11 @@ func (s Store) Take(ctx context.Context, from Source, chain *Chain) (layer.Base,
 	if base.Owners, request.Owners = ownersNow(); request.Most < request.Fixed {
 		return layer.Base{}, fmt.Errorf("%w: its image has all of the %d layers that an overlay takes", ErrLimit, layer.MaxLayers)
 	}
-	draft, err := s.layers().Draft()
+	draft, discard, err := s.layers().PinnedDraft()
 	if err != nil {
 		return layer.Base{}, err
 	}
-	defer func() { _ = layer.Remove(draft) }() // or the next collection does
+	defer discard()
 	view := s.view(draft)
 	for _, folder := range []worker.Folder{{Path: from.Upper, At: upperAt}, {Path: from.Workspace, At: layer.Workspace, Own: true}, {Path: from.Home, At: layer.Home, Own: true}} {
 		if folder.Path != "" {
@@ -100,8 +113,7 @@ func (s Store) Take(ctx context.Context, from Source, chain *Chain) (layer.Base,
 		return layer.Base{}, err
 	}
 	if reply.Dir != "" {
-		name, err := s.adopt(filepath.Join(draft, filepath.Base(reply.Dir)))
-		if err != nil {
+		if err := s.adopt(filepath.Join(draft, filepath.Base(reply.Dir)), name); err != nil {
 			return layer.Base{}, err
 		}
 		base.Layers = append(slices.Clone(base.Layers[:reply.Kept]), name)

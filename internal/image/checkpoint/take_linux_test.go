@@ -246,10 +246,35 @@ func TestAFailedCheckpointThawsAndLeavesNothing(t *testing.T) {
 	thaws := 0
 	b.source.Freeze = func() (func(), error) { return func() { thaws++ }, nil }
 	before, _ := fs.Glob(os.DirFS(b.store.State), "layers/*")
-	_, err = b.store.Take(t.Context(), b.source, &b.chain)
+	_, _, err = b.store.Take(t.Context(), b.source, &b.chain)
 	after, _ := fs.Glob(os.DirFS(b.store.State), "layers/*")
 	if err == nil || !strings.Contains(err.Error(), "longer than 3800 bytes") || thaws != 1 || !cmp.Equal(before, after) {
 		t.Errorf("%v, with %d thaws, left %v", err, thaws, after)
+	}
+}
+
+func TestAPruneDuringACheckpointWaitsForNothingAndTakesNothing(t *testing.T) {
+	t.Parallel()
+	s, workspace := newStore(t), t.TempDir()
+	b := bench{t: t, store: s, source: Source{Workspace: workspace, Freeze: func() (func(), error) { return func() {}, nil }}}
+	check(t, os.WriteFile(filepath.Join(workspace, "heavy"), make([]byte, 1<<20), 0o644))
+	b.take() // no file names its layer
+	check(t, os.WriteFile(filepath.Join(workspace, "light"), nil, 0o644))
+	prune := func() {
+		if freed, err := s.layers().Collect(false); err != nil || freed.Layers+freed.Drafts > 0 {
+			t.Errorf("a prune gives %+v, %v", freed, err)
+		}
+	}
+	b.source.Freeze = func() (func(), error) { prune(); return prune, nil }
+	base, release, err := s.Take(t.Context(), b.source, &b.chain)
+	check(t, err)
+	_, err = s.layers().Collect(false)
+	if files := filesOf(t, s, base); err != nil || len(files) != 4 {
+		t.Errorf("it has %v: %v", files, err)
+	}
+	release()
+	if _, err := s.layers().Collect(false); err != nil || s.has(base) {
+		t.Errorf("its layers stay after the release: %v", err)
 	}
 }
 

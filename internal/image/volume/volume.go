@@ -122,7 +122,7 @@ func (v *Volume) reopen(text []byte) (err error) {
 func (v *Volume) Reset(base layer.Base) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	release, err := layer.Store{State: v.options.State}.Hold()
+	release, err := layer.Store{State: v.options.State}.Pin(base.Layers...)
 	if err != nil {
 		return err
 	}
