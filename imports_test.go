@@ -12,7 +12,7 @@ import (
 )
 
 // anyone may import these, which hold no state and decide nothing.
-const anyone = "policy display display/* hostfs yamlfile"
+const anyone = "policy display display/* hostfs stack yamlfile"
 
 // mayImport lists, for each package, the others of this module that it may import. Names leave out internal/.
 var mayImport = map[string]string{
@@ -132,7 +132,7 @@ var mayImport = map[string]string{
 	// What starts a cluster for tests.
 	"cluster/clustertest": "server/api",
 
-	"display": "", "display/*": "", "hostfs": "", "hostfs/*": "", "yamlfile": "", "e2e": "",
+	"display": "", "display/*": "", "hostfs": "", "hostfs/*": "", "stack": "", "yamlfile": "", "e2e": "",
 }
 
 func matches(pattern, name string) bool {

@@ -5,6 +5,7 @@ package box
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -43,5 +44,36 @@ func TestAPathThatAppearsDuringACheckIsPinned(t *testing.T) {
 		if got := bash(t, b, "mv "+folder+" moved-"+folder); !strings.Contains(got, "busy") {
 			t.Errorf("%s was moved: %s", folder, got)
 		}
+	}
+}
+
+// No check follows a command that wrote nothing, so the one before the next must find what the host did meanwhile.
+func TestASecretSavedDuringACommandIsHiddenFromTheNext(t *testing.T) {
+	dir := t.TempDir()
+	save := func(name string) {
+		if err := errors.Join(os.WriteFile(dir+"/draft", []byte("KEY=canary-"+name+"\n"), 0o644), os.Rename(dir+"/draft", dir+"/"+name)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	save(".env")
+	b, err := Start(t.Context(), policy.ForTools(dir), Options{State: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	input, feed := io.Pipe()
+	waiting, err := b.Spawn(t.Context(), Command{Args: []string{"cat"}, Stdin: input})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{".env", ".env.local", "plain"} {
+		save(name)
+	}
+	feed.Close()
+	if _, err := waiting.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	if got := bash(t, b, "cat .env .env.local plain"); strings.TrimSpace(got) != "KEY=canary-plain" {
+		t.Errorf("got %q, want only the plain file", got)
 	}
 }

@@ -125,7 +125,10 @@ func (b *Box) finish(p *Process, exit wire.Exit, stderr string) (limit string, e
 		if p.breached != "" { // it may have ended too soon to be killed, and left its children
 			limit, breaches = p.breached, append(breaches, limits.Breach{Mark: p.request.ID, Limit: p.breached})
 		}
-		_ = b.restoreLocked(true) // a failure ends the sandbox, which the next call finds
+		// Where nothing was written and nothing runs, a change is the host's, and the check before the next call is in time for it.
+		if b.writes.sealed.Swap(false) || p.longRunning || b.busy() {
+			_ = b.restoreLocked(true) // a failure ends the sandbox, which the next call finds
+		}
 	}
 	p.denials, b.unreported = append(p.denials, b.unreported...), nil
 	b.mu.Unlock()

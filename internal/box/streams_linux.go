@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,9 @@ import (
 
 // tailSize is how much of the end of stderr is searched for refusals.
 const tailSize = 16 << 10
+
+// buffers spares each command the clearing and collecting of two, which most hardly use.
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // streams are a command's pipes. A command never gets a descriptor of the
 // caller's, through which it could reach a file or terminal of the host.
@@ -99,7 +103,7 @@ func (s *streams) pipe(input bool) (*os.File, error) {
 	if input {
 		ours, theirs = theirs, ours
 	}
-	if err := unix.SetNonblock(ours, true); err != nil {
+	if _, err := unix.FcntlInt(uintptr(ours), unix.F_SETFL, unix.O_NONBLOCK); err != nil {
 		wire.CloseAll(fds[:])
 		return nil, err
 	}
@@ -149,7 +153,9 @@ func (s *streams) drain() (stderr string, err error) {
 
 func (o *output) copy() {
 	defer o.pipe.Close()
-	buffer := make([]byte, 64<<10)
+	held := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(held)
+	buffer := held[:]
 	var err error
 	for err == nil && o.err == nil {
 		var n int

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mitten/mitten/internal/box/wire"
@@ -24,6 +25,8 @@ type writes struct {
 	box     *Box
 	options Options
 	broker  *wire.Client
+	// sealed is set with each part, until the monitor has looked at what that may have changed.
+	sealed atomic.Bool
 
 	mu      sync.Mutex
 	writers map[uint64]*writer
@@ -183,6 +186,7 @@ func (w *writes) seal(mark uint64, p *part) {
 		if secrets := w.box.plan.Secrets(); secrets != nil {
 			_ = secrets.Release(mark) // they are hidden then, which is safe
 		}
+		w.sealed.Store(true)
 		if p.author.Wrote != nil && err == nil {
 			p.author.Wrote(sealed)
 		}

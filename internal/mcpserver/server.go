@@ -36,7 +36,9 @@ type Options struct {
 // ServeStdio serves one client on standard input and output, until it closes
 // its end, or ctx or the session ends. None is an error. The caller closes the session.
 func ServeStdio(ctx context.Context, running *session.Session, o Options) error {
-	return newServer(running.Scope().Workdir(), o).serve(ctx, running, os.Stdin, os.Stdout)
+	in, restore := polledStdin()
+	defer restore()
+	return newServer(running.Scope().Workdir(), o).serve(ctx, running, in, os.Stdout)
 }
 
 // loadingTime stays within the ten seconds that some clients allow a server to start.
@@ -50,6 +52,8 @@ type server struct {
 	// mayApprove says that the client may be asked for approvals, and reachable ends when its answers can no longer arrive.
 	mayApprove bool
 	reachable  context.Context
+	// onStdio says that the server has a process and one client to itself.
+	onStdio bool
 	// untold is a notice whose result never reached the model.
 	untold atomic.Pointer[string]
 
@@ -84,6 +88,8 @@ func (s *server) serve(ctx context.Context, running *session.Session, in io.Read
 		case <-ctx.Done():
 		}
 	}()
+	s.onStdio = true
+	s.sdk.AddReceivingMiddleware(flattenResults)
 	s.follow(running)
 	defer s.unfollow()
 	stream := newStream(in, out)
@@ -202,7 +208,7 @@ func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 func (s *server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	parent, _ := request.Params.Meta["traceparent"].(string)
 	client := s.options.profile(request.ClientInfo())
-	o := session.CallOptions{Traceparent: trace.Parent(parent), Room: client.room()}
+	o := session.CallOptions{Traceparent: trace.Parent(parent), Room: client.room(), RecordBehind: s.onStdio}
 	if token := request.Params.GetProgressToken(); token != nil {
 		var stop func()
 		ctx, o.Listen, stop = s.reportProgress(ctx, request.Session, token)

@@ -3,6 +3,8 @@
 package pid1
 
 import (
+	"crypto/rand"
+	"encoding/binary"
 	"fmt"
 
 	landlock "github.com/landlock-lsm/go-landlock/landlock/syscall"
@@ -30,7 +32,7 @@ func (s *server) confineCommands(network, writes int) error {
 		return err
 	}
 	defer unix.Close(ruleset)
-	listener, err := restrictThread(ruleset, seccomp.Brokered(handled&landlock.AccessFSTruncate == 0))
+	listener, err := s.restrictThread(ruleset, seccomp.Brokered(handled&landlock.AccessFSTruncate == 0))
 	if err != nil {
 		return err
 	}
@@ -57,7 +59,10 @@ func newRuleset(rules []wire.Rule) (ruleset int, handled uint64, err error) {
 }
 
 // restrictThread confines the calling thread alone, and returns its filter's listener.
-func restrictThread(ruleset int, filter []unix.SockFilter) (int, error) {
+func (s *server) restrictThread(ruleset int, filter []unix.SockFilter) (int, error) {
+	if err := s.fixMarks(); err != nil {
+		return -1, fmt.Errorf("fix the marks: %w", err)
+	}
 	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(ruleset), 0, 0); errno != 0 {
 		return -1, fmt.Errorf("apply Landlock: %w", errno)
 	}
@@ -66,6 +71,18 @@ func restrictThread(ruleset int, filter []unix.SockFilter) (int, error) {
 		return -1, fmt.Errorf("%s: %w", StepListen, err)
 	}
 	return listener, nil
+}
+
+// fixMarks keeps all that the calling thread forks from changing its mark, but for a spawn's own step, which has the key.
+// The kernel compiles a filter each time that it is installed, which would be a tenth of a spawn.
+func (s *server) fixMarks() error {
+	s.markKey = new([2]uint64)
+	if err := binary.Read(rand.Reader, binary.NativeEndian, s.markKey); err != nil {
+		return err
+	}
+	resource, _ := s.table.Marking(0)
+	_, err := installFilter(seccomp.KeepLimit(uint32(resource), s.markKey), 0)
+	return err
 }
 
 func (s *server) startBroker(listener, network, writes int) error {

@@ -104,7 +104,7 @@ func (s *server) confineForker(ruleset, network, writes int) (err error) {
 	c := s.setup.Landlock
 	var listener int
 	s.landlocked.forker.Do(func() {
-		listener, err = restrictThread(ruleset, seccomp.Landlocked(seccomp.LandlockOptions{
+		listener, err = s.restrictThread(ruleset, seccomp.Landlocked(seccomp.LandlockOptions{
 			Truncate: handledBy(c.ABI).HandledAccessFS&landlock.AccessFSTruncate == 0, Signals: !ConfinesSignals(c.ABI),
 			Ioctls: handledBy(c.ABI).HandledAccessFS&landlock.AccessFSIoctlDev == 0, Sockets: !ConfinesSockets(c.ABI),
 			Devices: c.Devices, Forker: unix.Gettid(),

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/box/wire"
+	"github.com/mitten/mitten/internal/stack"
 )
 
 // stuckAfter is how long a cancelled file operation has to end. The supervisor
@@ -32,6 +33,7 @@ func (s *server) startFileOp(m *wire.Message, serve func(ctx context.Context, ma
 		answer(&wire.Message{ID: m.ID, Failure: &wire.Failure{Step: "the file system does not answer"}})
 	})
 	go func() {
+		stack.Reserve()
 		defer cancel()
 		defer stop()
 		body, data := serve(ctx, m.ID, m.Body, m.Data)

@@ -28,6 +28,8 @@ type server struct {
 	landlocked *landlocked
 	// openFiles is the descriptor limit of commands.
 	openFiles unix.Rlimit
+	// markKey lets a spawn set a mark. A guest has none, since its kernel may not have random numbers yet.
+	markKey *[2]uint64
 
 	// spawned wakes the reaper when it has no child to wait for.
 	spawned chan struct{}

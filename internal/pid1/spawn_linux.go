@@ -102,6 +102,9 @@ func (s *server) start(c command, program string) (int, error) {
 	limit := func(name string, resource int, value unix.Rlimit) {
 		script.Call("limit "+name, unix.SYS_PRLIMIT64, 0, resource, unsafe.Pointer(&value), 0)
 	}
+	filter := func(name string, program []unix.SockFilter) {
+		script.Call(name, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}))
+	}
 	exactly := func(n uint64) unix.Rlimit { return unix.Rlimit{Cur: n, Max: n} }
 
 	for _, fd := range s.join {
@@ -125,7 +128,12 @@ func (s *server) start(c command, program string) (int, error) {
 	if c.helper != nil {
 		mark = 0
 	}
-	limit("the mark", resource, exactly(mark))
+	if key := s.markKey; key != nil {
+		script.Call("limit the mark", unix.SYS_PRLIMIT64, 0, resource, unsafe.Pointer(new(exactly(mark))), 0, int(key[0]), int(key[1]))
+	} else {
+		limit("the mark", resource, exactly(mark))
+		filter("fix the mark", seccomp.KeepLimit(uint32(resource), nil))
+	}
 	// A core dump could start the host's crash handler. A limit of 1 stops that too, where it may be set.
 	limit("core dumps", unix.RLIMIT_CORE, exactly(coreLimit()))
 	limit("open files", unix.RLIMIT_NOFILE, s.openFiles)
@@ -137,10 +145,6 @@ func (s *server) start(c command, program string) (int, error) {
 		self, _ := s.table.Get(1)
 		limit("processes", unix.RLIMIT_NPROC, exactly(min(n+uint64(self.Threads)+1, hardLimit(unix.RLIMIT_NPROC))))
 	}
-	filter := func(name string, program []unix.SockFilter) {
-		script.Call(name, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, unsafe.Pointer(&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}))
-	}
-	filter("fix the mark", seccomp.KeepLimit(uint32(resource)))
 	if s.setup.NoSpawn {
 		filter("forbid spawning", seccomp.NoSpawn())
 	}

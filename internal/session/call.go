@@ -34,6 +34,8 @@ type CallOptions struct {
 	Listen func(stream string, data []byte)
 	// Begun is told when the call is on record, and so may have an effect.
 	Begun func()
+	// RecordBehind lets the result return while its outcome is being written to the audit trail. Readers of the trail wait for that.
+	RecordBehind bool
 	// Room is how many bytes of output the caller can show its model. Mitten's own tools page or cut theirs to fit.
 	Room int
 	// Account is the image's user for whom a file call or [Session.Background] is made. With

@@ -177,12 +177,18 @@ func (c *call) closeRecord(ctx context.Context) {
 		r.Outcome, r.Error = string(e.Code), e.Message
 	}
 	r.Reached, r.Refused, r.ExitCode = c.trace.Summary()
+	failed := func(err error) {
+		c.session.scope.Logger.Error("cannot complete an audit record", "id", r.ID, "error", err)
+	}
+	if c.begun && c.RecordBehind && c.state.log.EndBehind(r, failed) {
+		return
+	}
 	write := c.state.log.End
 	if !c.begun {
 		c.fillRecord()
 		write = c.state.log.Refuse
 	}
 	if err := write(context.WithoutCancel(ctx), r); err != nil {
-		c.session.scope.Logger.Error("cannot complete an audit record", "id", r.ID, "error", err)
+		failed(err)
 	}
 }

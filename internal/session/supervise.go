@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/mitten/mitten/internal/stack"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -31,6 +32,7 @@ func supervise[T any](ctx context.Context, c *call, timeout time.Duration, f fun
 	}
 	done := make(chan outcome, 1)
 	go func() {
+		stack.Reserve()
 		o := outcome{err: errExited}
 		defer func() {
 			if p := recover(); p != nil {

@@ -29,6 +29,13 @@ type Trail interface {
 	ReadChains(ctx context.Context, f func(Chain) error) error
 }
 
+// A BehindWriter is a Trail that can finish a write after its caller has gone on.
+type BehindWriter interface {
+	// WriteBehind starts what WriteChain does, or returns false and does nothing. LastEntries and
+	// ReadChains, in any process, wait for it. So do this process's later writes, and its Close.
+	WriteBehind(f func(Chain) error, failed func(error)) bool
+}
+
 // A Position has a Seq for each chain, in the order of their numbers. The entries of one
 // chain commit in order, so none ever turns up behind it.
 type Position []int64

@@ -177,3 +177,24 @@ func TestBothFiltersHoldEachForbiddenCall(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheWholeKeyChangesAKeptLimit(t *testing.T) {
+	key := [2]uint64{0x0123456789abcdef, 0xfedcba9876543210}
+	set := func(filter []unix.SockFilter, key [2]uint64) uint32 {
+		return verdict(t, filter, unix.SYS_PRLIMIT64, 0, unix.RLIMIT_LOCKS, 1<<20, 0, key[0], key[1])
+	}
+	filter := KeepLimit(unix.RLIMIT_LOCKS, &key)
+	if got := set(filter, key); got != allow {
+		t.Fatalf("control: the key gets %#x", got)
+	}
+	for bit := range 128 {
+		wrong := key
+		wrong[bit/64] ^= 1 << (bit % 64)
+		if got := set(filter, wrong); got != errno(0) {
+			t.Errorf("with bit %d wrong: got %#x", bit, got)
+		}
+	}
+	if got := set(KeepLimit(unix.RLIMIT_LOCKS, nil), [2]uint64{}); got != errno(0) {
+		t.Errorf("without a key: got %#x", got)
+	}
+}

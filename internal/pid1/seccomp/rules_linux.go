@@ -190,11 +190,19 @@ func FakeUsers() []unix.SockFilter {
 // KeepLimit returns a filter that keeps a process from changing a resource limit
 // which the kernel ignores. So that a script's ulimit does not fail, a plain
 // change succeeds and does nothing. One that also asks for the old value cannot.
-func KeepLimit(resource uint32) []unix.SockFilter {
-	return begin([]refusal{
+//
+// key, unless nil, lets a prlimit64 pass that has it in its two unused arguments. No command can read a filter.
+func KeepLimit(resource uint32, key *[2]uint64) []unix.SockFilter {
+	var passes []refusal
+	if key != nil {
+		passes = []refusal{{unix.SYS_PRLIMIT64, unix.SECCOMP_RET_ALLOW, []condition{
+			oneOf(4, uint32(key[0])), oneOf(4, uint32(key[0]>>32)).high(), oneOf(5, uint32(key[1])), oneOf(5, uint32(key[1]>>32)).high(),
+		}}}
+	}
+	return begin(append(passes,
 		refuse(unix.SYS_SETRLIMIT, 0, oneOf(0, resource)),
 		refuse(unix.SYS_PRLIMIT64, 0, oneOf(1, resource), oneOf(3, 0), oneOf(3, 0).high()),
 		refuse(unix.SYS_PRLIMIT64, unix.EPERM, oneOf(1, resource), noneOf(2, 0)),
 		refuse(unix.SYS_PRLIMIT64, unix.EPERM, oneOf(1, resource), noneOf(2, 0).high()),
-	}).end(unix.SECCOMP_RET_ALLOW)
+	)).end(unix.SECCOMP_RET_ALLOW)
 }

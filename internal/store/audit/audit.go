@@ -52,6 +52,14 @@ func (l *Log) Begin(ctx context.Context, r *Record) error {
 // After [store.ErrUnavailable] it goes on trying in the background.
 func (l *Log) End(ctx context.Context, r *Record) error { return l.writeOrLater(ctx, l.lastEntry(r)) }
 
+// EndBehind starts what [Log.End] does, or returns false if the store cannot do that now. Whoever
+// reads the trail afterwards waits for the outcome. A crash before it is written leaves [Started].
+func (l *Log) EndBehind(r *Record, failed func(error)) bool {
+	db, can := l.db.(store.BehindWriter)
+	r = new(*r)
+	return can && db.WriteBehind(func(c store.Chain) error { return (&write{log: l, entry: l.lastEntry(r)}).add(c) }, failed)
+}
+
 // Refuse records, in one write, a call that never ran. It persists as [Log.End] does.
 func (l *Log) Refuse(ctx context.Context, r *Record) error {
 	return l.writeOrLater(ctx, l.callEntry(r, r.ending()))

@@ -54,6 +54,7 @@ type chain struct {
 }
 
 func (db *DB) ReadChains(ctx context.Context, f func(store.Chain) error) error {
+	db.awaitBehind(ctx)
 	tx, err := db.sql.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
 	if err != nil {
 		return db.failure("read", err)

@@ -153,6 +153,7 @@ func scanCall(rows *sql.Rows) (c store.Call, err error) {
 }
 
 func (db *DB) LastEntries(ctx context.Context) (store.Position, error) {
+	db.awaitBehind(ctx)
 	var seq int64
 	err := db.sql.QueryRowContext(ctx, "SELECT coalesce(max(seq), 0) FROM audit").Scan(&seq)
 	return store.Position{seq}, db.failure("read", err)

@@ -13,13 +13,14 @@ import (
 // It keeps even BEGIN and COMMIT prepared, and avoids [sql.Tx], which starts a
 // goroutine for the transaction and for each query. Whoever has the turn may use it.
 type auditWriter struct {
-	conn                                          *sql.Conn
-	begin, selectHead, insert, updateHead, commit *sql.Stmt
+	conn                                                       *sql.Conn
+	begin, selectHead, insert, updateHead, commit, selectHosts *sql.Stmt
 }
 
 func (s *auditWriter) statements() map[string]**sql.Stmt {
 	return map[string]**sql.Stmt{
 		"BEGIN IMMEDIATE": &s.begin, selectHead: &s.selectHead, insertEntry: &s.insert, updateHead: &s.updateHead, "COMMIT": &s.commit,
+		selectHosts: &s.selectHosts,
 	}
 }
 
@@ -64,35 +65,37 @@ func (s *auditWriter) lock(ctx context.Context) error {
 }
 
 func (db *DB) WriteChain(ctx context.Context, f func(store.Chain) error) error {
-	return db.inTurn(ctx, func() error {
-		s := &db.auditWriter
-		if s.conn == nil {
-			if err := s.open(ctx, db.sql); err != nil {
-				s.close()
-				return err
-			}
-		}
-		if err := s.lock(ctx); err != nil {
+	return db.inTurn(ctx, func() error { return db.writeChain(ctx, f) })
+}
+
+func (db *DB) writeChain(ctx context.Context, f func(store.Chain) error) error {
+	s := &db.auditWriter
+	if s.conn == nil {
+		if err := s.open(ctx, db.sql); err != nil {
+			s.close()
 			return err
 		}
-		committed := false
-		defer func() {
-			if !committed {
-				s.close()
-			}
-		}()
-		c := &chain{tx: s.conn, insert: s.insert}
-		if err := db.scanHead(s.selectHead.QueryRow(), &c.head); err != nil {
-			return err
-		}
-		if err := f(c); err != nil {
-			return err
-		}
-		if _, err := s.updateHead.Exec(c.head.Seq, c.head.Hash, c.head.Calls, c.head.Oldest); err != nil {
-			return err
-		}
-		_, err := s.commit.Exec()
-		committed = err == nil
+	}
+	if err := s.lock(ctx); err != nil {
 		return err
-	})
+	}
+	committed := false
+	defer func() {
+		if !committed {
+			s.close()
+		}
+	}()
+	c := &chain{tx: s.conn, insert: s.insert}
+	if err := db.scanHead(s.selectHead.QueryRow(), &c.head); err != nil {
+		return err
+	}
+	if err := f(c); err != nil {
+		return err
+	}
+	if _, err := s.updateHead.Exec(c.head.Seq, c.head.Hash, c.head.Calls, c.head.Oldest); err != nil {
+		return err
+	}
+	_, err := s.commit.Exec()
+	committed = err == nil
+	return err
 }

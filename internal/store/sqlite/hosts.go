@@ -37,18 +37,41 @@ func (db *DB) RememberHosts(ctx context.Context, hosts []store.Host) error {
 	})
 }
 
+const selectHosts = `SELECT * FROM hosts WHERE workspace = ? AND user = ? ORDER BY host`
+
+func scanHost(rows *sql.Rows) (h store.Host, err error) {
+	var given int64
+	err = rows.Scan(&h.Workspace, &h.User, &h.Host, &h.By, &given)
+	h.Given = time.UnixMilli(given)
+	return h, err
+}
+
 func (db *DB) RememberedHosts(ctx context.Context, user, workspace string) ([]store.Host, error) {
-	scan := func(rows *sql.Rows) (h store.Host, err error) {
-		var given int64
-		err = rows.Scan(&h.Workspace, &h.User, &h.Host, &h.By, &given)
-		h.Given = time.UnixMilli(given)
-		return h, err
-	}
 	if user == "" && workspace == "" {
-		return query(ctx, db, scan, `SELECT * FROM hosts ORDER BY workspace, user, host`)
+		return query(ctx, db, scanHost, `SELECT * FROM hosts ORDER BY workspace, user, host`)
 	}
-	list, err := collect(context.WithoutCancel(ctx), db.hostsReader, scan, `SELECT * FROM hosts WHERE workspace = ? AND user = ? ORDER BY host`, workspace, user)
+	if list, ok := db.hostsByWriter(user, workspace); ok {
+		return list, nil
+	}
+	list, err := collect(context.WithoutCancel(ctx), db.hostsReader, scanHost, selectHosts, workspace, user)
 	return list, db.failure("read", err)
+}
+
+// hostsByWriter asks the audit trail's connection, if that is free. Any other must read its pages again after each call.
+func (db *DB) hostsByWriter(user, workspace string) (_ []store.Host, ok bool) {
+	if !db.tryTurn() {
+		return nil, false
+	}
+	defer func() { <-db.turn }()
+	if db.auditWriter.conn == nil {
+		return nil, false
+	}
+	rows, err := db.auditWriter.selectHosts.Query(workspace, user)
+	if err != nil {
+		return nil, false
+	}
+	list, err := scanAll(rows, scanHost)
+	return list, err == nil
 }
 
 func (db *DB) ForgetHost(ctx context.Context, h store.Host) error {

@@ -36,6 +36,10 @@ func collect[T any](ctx context.Context, from querier, scan func(*sql.Rows) (T, 
 	if err != nil {
 		return nil, err
 	}
+	return scanAll(rows, scan)
+}
+
+func scanAll[T any](rows *sql.Rows, scan func(*sql.Rows) (T, error)) ([]T, error) {
 	defer rows.Close()
 	list := []T{}
 	for rows.Next() {

@@ -27,8 +27,10 @@ type DB struct {
 	// turn queues this process's writers, which SQLite would make sleep and retry.
 	turn        chan struct{}
 	auditWriter auditWriter
+	// folder is locked during a write that nobody waits for. It is opened by the first, and goes with the turn.
+	folder *os.File
 
-	// hostsReader is one connection for the read that every call makes, which would otherwise grow the pool.
+	// hostsReader is one connection for the read that every call makes, which would otherwise grow the pool while the turn is taken.
 	hostsReader *sql.DB
 }
 
@@ -82,6 +84,7 @@ func (db *DB) Close() error {
 	db.turn <- struct{}{}
 	defer func() { <-db.turn }()
 	db.auditWriter.close()
+	_ = db.folder.Close()      // it may be nil
 	_ = db.hostsReader.Close() // it has written nothing
 	return db.failure("close", db.sql.Close())
 }
@@ -110,6 +113,21 @@ func (db *DB) inTurn(ctx context.Context, f func() error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	return db.checked(f)
+}
+
+// tryTurn takes the turn if it is free.
+func (db *DB) tryTurn() bool {
+	select {
+	case db.turn <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+// checked runs a write, unless the file has gone or been cut.
+func (db *DB) checked(f func() error) error {
 	// SQLite would go on writing to a file that nobody can read any more.
 	now, err := os.Stat(db.path)
 	if err != nil || !os.SameFile(now, db.file) {

@@ -137,7 +137,9 @@ func (s *Set) look(host *hostfs.Reader, walk bool) error {
 	// A command can put a name that we know out of the walk's reach.
 	known := s.known.names()
 	files := map[string]Stamp{}
-	for _, name := range slices.Concat(names, slices.Collect(maps.Keys(known))) {
+	names = slices.AppendSeq(names, maps.Keys(known))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
 		hidden, recorded := known[name]
 		switch st, err := StampOf(path.Join(s.workspace, name)); {
 		case errors.Is(err, unix.EACCES) && (hidden || !recorded):
