@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -62,7 +63,8 @@ func (p noPeers) Serve(func(http.ResponseWriter, *http.Request, relay.Hop) *rela
 
 func (l *loneReplica) join(s *Server) {
 	s.Ownership, s.Moves, s.Peers, s.readTimeout = l, l, noPeers{shutDown: make(chan struct{})}, time.Hour
-	s.Config.Cluster = new(config.Cluster)
+	c := *s.Config // the runtime has the original
+	c.Cluster, s.Config = new(config.Cluster), &c
 }
 
 // markAway makes a session's next request fetch it.
@@ -92,13 +94,17 @@ func TestAHandOverWaitsForARequestThatHasItsSession(t *testing.T) {
 	defer more.Close()
 	answered := make(chan string, 1)
 	go func() {
-		reply := must(c.web.Do(must(http.NewRequestWithContext(t.Context(), http.MethodPut, r.url+filesPath+id+"/slow", content))))
+		reply, err := c.web.Do(must(http.NewRequestWithContext(t.Context(), http.MethodPut, r.url+filesPath+id+"/slow", content)))
+		if err != nil {
+			answered <- err.Error()
+			return
+		}
 		defer reply.Body.Close()
-		answered <- reply.Status + string(must(io.ReadAll(reply.Body)))
+		answered <- reply.Status
 	}()
 	must(io.WriteString(more, "first "))
 	eventually(t, "the upload has begun", func() bool { return one.user.disk.arriving.Load() > 0 })
-	if err := r.rest(t.Context(), one, time.Nanosecond); err != errInUse { //nolint:errorlint // nothing wraps it
+	if err := r.rest(t.Context(), one, time.Nanosecond); !errors.Is(err, errInUse) {
 		t.Fatalf("putting it to rest gives %v", err)
 	}
 	moved := make(chan error, 1)

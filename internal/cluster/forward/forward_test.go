@@ -368,7 +368,11 @@ func TestAForgottenReplicaIsTrustedNoLonger(t *testing.T) {
 		}
 	}
 	for _, ends := range both {
-		if _, err := send(ends[0], ends[1], "/"); err == nil || served.Load() != 2 { //nolint:bodyclose // there is none
+		reply, err := send(ends[0], ends[1], "/")
+		if err == nil {
+			reply.Body.Close()
+		}
+		if err == nil || served.Load() != 2 {
 			t.Errorf("a request of %s was served: %v", ends[0].name, err)
 		}
 	}
