@@ -22,6 +22,9 @@ func TestPID1TakesOverBeforeTheHeavyPackages(t *testing.T) {
 	if err != nil || !found {
 		t.Fatalf("%v: %s", err, trace)
 	}
+	if early, _, found := strings.Cut(before, "/internal/cli/headstart @"); !found || strings.Contains(early, "init net/netip @") {
+		t.Error("mitten run gives PID 1 no head start: internal/cli/headstart has come to import too much")
+	}
 	for _, name := range []string{
 		"modernc.org/libc", "net/http", "github.com/google/jsonschema-go/jsonschema",
 		"github.com/modelcontextprotocol/go-sdk/mcp", "github.com/prometheus/client_golang/prometheus",

@@ -169,22 +169,17 @@ func newEntry(t Tool) (Entry, error) {
 	if t.Run == nil && t.Unavailable == "" {
 		return Entry{}, fmt.Errorf("it has no Run function: set one, or say why in Unavailable")
 	}
-	t.Parameters = bytes.Clone(bytes.TrimSpace(t.Parameters))
+	t.Parameters = bytes.TrimSpace(t.Parameters)
 	if len(t.Parameters) == 0 {
 		t.Parameters = json.RawMessage(`{"type":"object","properties":{},"additionalProperties":false}`)
 	}
-	s, err := readSchema(t.Parameters)
+	s, typed, err := readSchema(t.Parameters)
 	if err != nil {
 		return Entry{}, fmt.Errorf("parameters: %w", err)
 	}
-	// MCP and the vendors want the type spelled out.
-	if len(s.root) == 0 {
-		t.Parameters = json.RawMessage(`{"type":"object"}`)
-	} else if s.root["type"] == nil {
-		t.Parameters = append(json.RawMessage(`{"type":"object",`), t.Parameters[1:]...)
-	}
+	t.Parameters = typed
 	if t.Accepts = bytes.Clone(t.Accepts); len(t.Accepts) > 0 {
-		if s, err = readSchema(t.Accepts); err != nil {
+		if s, _, err = readSchema(t.Accepts); err != nil {
 			return Entry{}, fmt.Errorf("accepts: %w", err)
 		}
 	}

@@ -13,26 +13,40 @@ import (
 
 // schema is a tool's parameters, ready to check arguments against.
 type schema struct {
-	// root is the schema as written, with exact numbers.
-	root map[string]any
+	written json.RawMessage
 	// compiled does its work at the first call.
 	compiled func() (*compiled, error)
 }
 
-func readSchema(written json.RawMessage) (*schema, error) {
-	root, _, err := parse(written)
-	if err != nil {
-		return nil, err
+// readSchema also returns the schema with its type spelled out, as MCP and the vendors want it.
+func readSchema(written json.RawMessage) (s *schema, typed json.RawMessage, err error) {
+	const start = `{"type":"object"`
+	typed = bytes.Clone(written)
+	// Every start reads the built-in tools' schemas, which need no parsing for that.
+	if !bytes.HasPrefix(written, []byte(start)) || !json.Valid(written) {
+		root, _, err := parse(written)
+		if err != nil {
+			return nil, nil, err
+		}
+		top, ok := root.(map[string]any)
+		switch kind, given := top["type"]; {
+		case !ok || given && kind != "object":
+			return nil, nil, errors.New(`the schema must describe an object: start it with {"type": "object"`)
+		case len(top) == 0:
+			typed = json.RawMessage(start + "}")
+		case !given:
+			typed = append(json.RawMessage(start+","), bytes.TrimSpace(written)[1:]...)
+		}
 	}
-	top, ok := root.(map[string]any)
-	if kind, typed := top["type"]; !ok || typed && kind != "object" {
-		return nil, errors.New(`the schema must describe an object: start it with {"type": "object"`)
-	}
-	written = bytes.Clone(written)
-	return &schema{root: top, compiled: sync.OnceValues(func() (*compiled, error) {
-		document, _, _ := parse(written) // a copy, for the dialect to change
+	s = &schema{written: bytes.Clone(written)}
+	s.compiled = sync.OnceValues(func() (*compiled, error) {
+		document, _, err := parse(s.written)
+		if err != nil {
+			return nil, err
+		}
 		return compile(document.(map[string]any))
-	})}, nil
+	})
+	return s, typed, nil
 }
 
 // Validate checks arguments against the tool's schema, and returns the bytes
@@ -72,14 +86,16 @@ func (e Entry) Validate(args json.RawMessage) (json.RawMessage, error) {
 
 // usage lists the parameters, those that are required first.
 func (s *schema) usage() string {
-	properties, _ := s.root["properties"].(map[string]any)
+	document, _, _ := parse(s.written) // compiling reports a fault
+	root, _ := document.(map[string]any)
+	properties, _ := root["properties"].(map[string]any)
 	if len(properties) == 0 {
-		if s.root["additionalProperties"] == false && s.root["patternProperties"] == nil {
+		if root["additionalProperties"] == false && root["patternProperties"] == nil {
 			return "this tool takes no parameters: send {}"
 		}
 		return "send a JSON object that fits the tool's schema"
 	}
-	required := words(s.root["required"])
+	required := words(root["required"])
 	var first, rest []string
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
 		property, _ := properties[name].(map[string]any)

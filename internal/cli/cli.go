@@ -12,12 +12,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/cli/headstart"
 	"github.com/mitten/mitten/internal/display"
 	"github.com/mitten/mitten/internal/display/hint"
 )
 
 // Main runs the command that args name, and returns its exit code.
 func Main(args []string) int {
+	defer headstart.End()
 	// Left alone, a write to a closed stdout would end the program before it
 	// has closed its sandboxes.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

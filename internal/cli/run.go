@@ -7,15 +7,15 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/mitten/mitten/internal/cli/headstart"
 	"github.com/mitten/mitten/internal/display/hint"
 	"github.com/mitten/mitten/internal/secrets/redact"
-	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/sandbox"
 )
 
@@ -58,6 +58,10 @@ The run is one record in mitten audit, and mitten undo takes its changes back.`,
 }
 
 func run(ctx context.Context, s *setup, args, publish []string) error {
+	// A short run then ends before the first collection, which would cost it a tenth of its time.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(200)
+	}
 	r, err := s.planRun(ctx)
 	if err != nil {
 		return err
@@ -71,19 +75,18 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	defer signal.Stop(signals)
 
 	// Opening the audit trail takes some milliseconds, so it overlaps the sandbox's start.
-	trail := sync.OnceValues(func() (store.Store, error) { return openStore(ctx, s.config, s.state) })
-	go trail() //nolint:errcheck // the result is read below
+	opened := make(chan runStore, 1)
+	go func() { opened <- s.openForRun(ctx) }()
 	sb, err := sandbox.Start(ctx, r.policy, r.options...)
-	db, dbErr := trail()
-	if dbErr == nil {
-		defer db.Close()
-	}
+	headstart.End()
+	db := <-opened
+	defer db.close()
 	if err != nil {
 		return err
-	} else if dbErr != nil {
-		return errors.Join(unrecordedRun(dbErr), sb.Close())
+	} else if db.err != nil {
+		return errors.Join(db.err, sb.Close())
 	}
-	if sb, err = s.withRemembered(ctx, db, sb, r); err != nil {
+	if sb, err = withRemembered(ctx, db.hosts, sb, r); err != nil {
 		return err
 	}
 	reportNotices(sb, r.told)
@@ -92,7 +95,7 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	}
 
 	command := sb.Command(ctx, args[0], args[1:]...)
-	endRecord, err := s.recordRun(ctx, db, command, r.redactor)
+	endRecord, err := s.recordRun(ctx, db.Store, command, r.redactor)
 	if err != nil {
 		return errors.Join(unrecordedRun(err), sb.Close())
 	}
@@ -101,12 +104,20 @@ func run(ctx context.Context, s *setup, args, publish []string) error {
 	flush := redactStreams(command, r.redactor)
 	teller := tellDenials(command, r.redactor)
 	err = runWithSignals(command, signals)
+	// The store and the sandbox both wait for the kernel as they close.
+	recorded := make(chan error, 1)
+	go func() {
+		defer db.close()
+		recorded <- endRecord(err)
+	}()
 	// Close first: the terminal's output ends only when no process holds it open.
 	closeErr := sb.Close()
 	flush()
 	teller.stop()
 	shown := finishTerminal()
-	endRecord(err)
+	if err := <-recorded; err != nil {
+		reportError(fmt.Errorf("cannot complete the audit record: %w", err))
+	}
 	reportNotices(sb, r.told)
 
 	if start, ok := errors.AsType[*sandbox.StartError](err); ok {

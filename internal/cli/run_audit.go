@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/mitten/mitten/internal/history"
@@ -12,13 +13,40 @@ import (
 	"github.com/mitten/mitten/internal/secrets/redact"
 	"github.com/mitten/mitten/internal/store"
 	"github.com/mitten/mitten/internal/store/audit"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 	"github.com/mitten/mitten/tool"
 )
 
+// runStore is the store, with what a run needs from it.
+type runStore struct {
+	store.Store
+	// hosts are those that a person has allowed for the workspace.
+	hosts []policy.Destination
+	err   error
+	// close returns once the store is closed, however often it is called.
+	close func()
+}
+
+// openForRun does all the work in the store that can precede a run's record.
+func (s *setup) openForRun(ctx context.Context) runStore {
+	db, err := openStore(ctx, s.config, s.state)
+	if err != nil {
+		return runStore{err: unrecordedRun(err), close: func() {}}
+	}
+	opened := runStore{Store: db, close: sync.OnceFunc(func() { _ = db.Close() })} // all is committed by then
+	if opened.hosts, opened.err = s.remembered(ctx, db); opened.err == nil {
+		// The first write is the slow one, even if it is empty.
+		if err := db.WriteChain(ctx, func(store.Chain) error { return nil }); err != nil {
+			opened.err = unrecordedRun(err)
+		}
+	}
+	return opened
+}
+
 // recordRun writes a command into the audit trail before it starts, as a call of the tool
 // "run" with the id that history gives it. end adds the outcome, which is what its Wait returned.
-func (s *setup) recordRun(ctx context.Context, db store.Store, c *sandbox.Cmd, redactor *redact.Redactor) (end func(outcome error), err error) {
+func (s *setup) recordRun(ctx context.Context, db store.Store, c *sandbox.Cmd, redactor *redact.Redactor) (end func(outcome error) error, err error) {
 	var words []string
 	for _, word := range c.Args {
 		words = append(words, redactor.String(word))
@@ -31,7 +59,7 @@ func (s *setup) recordRun(ctx context.Context, db store.Store, c *sandbox.Cmd, r
 	if err := trail.Begin(ctx, r); err != nil {
 		return nil, err
 	}
-	return func(outcome error) {
+	return func(outcome error) error {
 		r.Outcome, r.Duration = "ok", time.Since(r.Time)
 		r.Reached, r.Refused = c.Hosts()
 		exit, exited := errors.AsType[*sandbox.ExitError](outcome)
@@ -51,9 +79,7 @@ func (s *setup) recordRun(ctx context.Context, db store.Store, c *sandbox.Cmd, r
 		if r.ExitCode == nil {
 			r.Error = redactor.String(outcome.Error())
 		}
-		if err := trail.End(ctx, r); err != nil {
-			reportError(fmt.Errorf("cannot complete the audit record: %w", err))
-		}
+		return trail.End(ctx, r)
 	}, nil
 }
 

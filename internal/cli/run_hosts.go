@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 
@@ -15,12 +14,10 @@ import (
 
 // withRemembered returns a sandbox that also reaches the hosts that a person has allowed for the workspace.
 // Most workspaces have none, so sb was started without waiting for the database. It has run nothing, and is replaced if need be.
-func (s *setup) withRemembered(ctx context.Context, db store.Store, sb *sandbox.Sandbox, r runPlan) (*sandbox.Sandbox, error) {
-	hosts, err := s.remembered(ctx, db)
-	if err == nil && len(hosts) == 0 {
+func withRemembered(ctx context.Context, hosts []policy.Destination, sb *sandbox.Sandbox, r runPlan) (*sandbox.Sandbox, error) {
+	if len(hosts) == 0 {
 		return sb, nil
-	}
-	if err := errors.Join(err, sb.Close()); err != nil {
+	} else if err := sb.Close(); err != nil {
 		return nil, err
 	}
 	r.policy.Network.Allow = slices.Concat(r.policy.Network.Allow, hosts)

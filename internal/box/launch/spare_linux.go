@@ -16,15 +16,32 @@ type Spare struct {
 	used, closed bool
 	// next gets the process once it is there, and is closed if there will be none.
 	next chan Child
+	// name is that process's.
+	name string
 }
 
-func (s *Spare) take() (child Child, ok bool) {
+// ahead serves any start that finds no process in a Spare of its own.
+var ahead Spare
+
+// Ahead boots one first process in the background, for the next start that wants one of this name.
+func Ahead(name string) {
+	ahead.mu.Lock()
+	defer ahead.mu.Unlock()
+	ahead.bootLocked(name)
+}
+
+// DiscardAhead ends that process, if no start has taken it.
+func DiscardAhead() { ahead.Close() }
+
+func (s *Spare) take(name string) (child Child, ok bool) {
 	if s == nil {
 		return child, false
 	}
 	s.mu.Lock()
-	next := s.next
-	s.next = nil
+	var next chan Child
+	if s.name == name {
+		next, s.next = s.next, nil
+	}
 	s.mu.Unlock()
 	if next != nil {
 		child, ok = <-next
@@ -32,13 +49,15 @@ func (s *Spare) take() (child Child, ok bool) {
 	return child, ok
 }
 
-// Take is [InNamespaces], for the name that Refill was given.
+// Take is [InNamespaces], with a process that has booted already if there is one.
 func (s *Spare) Take(name string) (Child, error) {
-	if child, ok := s.take(); ok {
-		if ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(child.PidFD), Events: unix.POLLIN}}, 0); ended == 0 {
-			return child, nil
+	for _, from := range []*Spare{s, &ahead} {
+		if child, ok := from.take(name); ok {
+			if ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(child.PidFD), Events: unix.POLLIN}}, 0); ended == 0 {
+				return child, nil
+			}
+			child.Discard()
 		}
-		child.Discard()
 	}
 	return InNamespaces(name)
 }
@@ -47,8 +66,9 @@ func (s *Spare) Take(name string) (Child, error) {
 func (s *Spare) Close() {
 	s.mu.Lock()
 	s.closed = true
+	name := s.name
 	s.mu.Unlock()
-	if child, ok := s.take(); ok {
+	if child, ok := s.take(name); ok {
 		child.Discard()
 	}
 }
@@ -60,15 +80,22 @@ func (s *Spare) Refill(name string) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.used && !s.closed && s.next == nil {
-		next := make(chan Child, 1)
-		s.next = next
-		go func() {
-			defer close(next)
-			if child, err := InNamespaces(name); err == nil { // or else the next start says why
-				next <- child
-			}
-		}()
+	if s.used {
+		s.bootLocked(name)
 	}
 	s.used = true
+}
+
+func (s *Spare) bootLocked(name string) {
+	if s.closed || s.next != nil {
+		return
+	}
+	next := make(chan Child, 1)
+	s.next, s.name = next, name
+	go func() {
+		defer close(next)
+		if child, err := InNamespaces(name); err == nil { // or else the next start says why
+			next <- child
+		}
+	}()
 }

@@ -12,7 +12,7 @@ import (
 
 // kept waits for the spare, and leaves it in place.
 func kept(s *Spare) Child {
-	child, _ := s.take()
+	child, _ := s.take(s.name)
 	s.next = make(chan Child, 1)
 	s.next <- child
 	return child
@@ -48,5 +48,30 @@ func TestASpareIsUsedOnceAndEndsWithItsOwner(t *testing.T) {
 	}
 	if s.Refill(pid1.Name); s.next != nil {
 		t.Error("a closed Spare has booted another")
+	}
+}
+
+func TestAHeadStartIsUsedOrLeavesNothing(t *testing.T) {
+	take := func(name string) int {
+		child, err := (*Spare)(nil).Take(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		child.Discard()
+		return child.PID
+	}
+	t.Cleanup(func() { ahead = Spare{} })
+	Ahead(pid1.Name)
+	ready := kept(&ahead).PID
+	if take(pid1.StageName) == ready {
+		t.Error("it served a start under another name")
+	}
+	if got := take(pid1.Name); got != ready {
+		t.Errorf("got process %d, while %d was ready", got, ready)
+	}
+	Ahead(pid1.Name)
+	unused := kept(&ahead).PID
+	if DiscardAhead(); unix.Kill(unused, 0) == nil {
+		t.Error("one that no start took is still there")
 	}
 }

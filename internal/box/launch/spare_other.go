@@ -7,3 +7,9 @@ type Spare struct{}
 
 // Close does nothing.
 func (*Spare) Close() {}
+
+// Ahead does nothing.
+func Ahead(string) {}
+
+// DiscardAhead does nothing.
+func DiscardAhead() {}

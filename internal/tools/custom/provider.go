@@ -89,7 +89,7 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 		})
 	}
 	w := &toolLoader{provider: p, scope: s, tools: tools, store: p.local().of(s.User), loaded: map[string]*folder{}}
-	if err := tools.Register(w.createTool()); err != nil {
+	if err := tools.RegisterLazily(w.createTool()); err != nil {
 		s.Logger.Warn(err.Error())
 	}
 	names := map[string]string{}
