@@ -36,8 +36,9 @@ var mayImport = map[string]string{
 	"policy":             "",
 
 	// Front ends. None of them imports a tool in order to run it.
-	"cli": "image image/layer session/grant gateway tools/network history permit/rules box box/plan cli/starter config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
+	"cli": "image image/layer session/grant gateway tools/network history permit/rules box box/plan cli/* config mcpserver modelapi permit/approval review sandbox secrets secrets/redact " +
 		"image/owners image/volume server server/token session store store/* tool tools/custom tools/mcp tools/shell",
+	"cli/headstart":  "box/launch",
 	"cli/starter":    "config session/grant",
 	"server":         "history tools/repl tools/undo box box/plan box/trace config image image/checkpoint image/layer image/volume mcpserver modelapi permit/approval permit/cmdline review server/* session session/* store store/audit tool",
 	"server/api":     "",
