@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -130,4 +132,34 @@ func (p *program) call(tool string, args map[string]any, right func(outcome) boo
 		err = fmt.Errorf("%s gave a wrong result: %s", tool, result.Content)
 	}
 	return took, err
+}
+
+// sdkClient makes one shell call for each line of input, as an agent's host would, and prints its milliseconds.
+const sdkClient = `
+import {Client} from "@modelcontextprotocol/sdk/client/index.js";
+import {StdioClientTransport} from "@modelcontextprotocol/sdk/client/stdio.js";
+import {createInterface} from "node:readline";
+const [command, cwd, args] = process.argv.slice(1), client = new Client({name: "bench", version: "1"});
+await client.connect(new StdioClientTransport({command, args: ["mcp"], cwd}));
+for await (const _ of createInterface({input: process.stdin})) {
+	const began = performance.now(), result = await client.callTool({name: "system_shell", arguments: JSON.parse(args)});
+	const took = performance.now() - began;
+	console.log(result.structuredContent.exit_code === 0 ? took : JSON.stringify(result));
+}
+await client.close();`
+
+// callingBySDK is a shell call that includes its client's work. The SDK comes with the filesystem server.
+func (r *rig) callingBySDK(binary string, args map[string]any) *side {
+	text, _ := json.Marshal(args) // plain data always encodes
+	node, err := r.launch(r.peers, "node", "--input-type=module", "--eval", sdkClient, binary, r.project, string(text))
+	return &side{err: err, sample: func() (float64, error) {
+		if _, err := io.WriteString(node.in, "\n"); err != nil {
+			return 0, node.ended()
+		}
+		line, err := node.line()
+		if err != nil {
+			return 0, err
+		}
+		return strconv.ParseFloat(strings.TrimSpace(string(line)), 64)
+	}}
 }

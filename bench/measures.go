@@ -17,9 +17,10 @@ import (
 var measures = []measure{
 	{"spawn", "warm `/bin/true`, Go `sandbox` API, back to back", "ms", 500, backToBack(spawn)},
 	{"spawn-pause", "the same after a pause", "ms", 300, afterPause(spawn)},
-	{"shell", "warm `system:shell` of `/bin/true`, MCP, back to back", "ms", 200, backToBack(shell(runTrue))},
-	{"shell-pause", "the same after a pause", "ms", 300, afterPause(shell(runTrue))},
-	{"shell-line", "the same as a command line for bash, after a pause", "ms", 200, afterPause(shell(runLine))},
+	{"shell", "warm `system:shell` of `/bin/true`, MCP, back to back", "ms", 200, backToBack(shell)},
+	{"shell-pause", "the same after a pause", "ms", 200, afterPause(shell)},
+	{"shell-sdk", "the same through MCP's TypeScript SDK", "ms", 200, afterPause(shellBySDK)},
+	{"shell-line", "the same as a line for bash", "ms", 200, afterPause(lineBySDK)},
 	{"read", "`fs:read_file` of 4 KB, MCP, back to back", "ms", 500, backToBack(read)},
 	{"read-pause", "the same after a pause", "ms", 300, afterPause(read)},
 	{"initialize", "`mitten mcp`, start to initialized", "ms", 30, initialize},
@@ -70,24 +71,26 @@ func (r *rig) calling(dir string, server []string, tool string, args map[string]
 	return &side{err: err, sample: func() (float64, error) { return p.call(tool, args, right) }}
 }
 
-// With args a call starts no shell, as bubblewrap does not. A model mostly sends a line.
-var (
-	runTrue = map[string]any{"command": "/bin/true", "args": []string{}}
-	runLine = map[string]any{"command": "/bin/true"}
-)
+// With args a call starts no shell, as bubblewrap does not.
+var runTrue = map[string]any{"command": "/bin/true", "args": []string{}}
 
-func shell(args map[string]any) func(*rig) []*side {
-	return func(r *rig) []*side {
-		peers := []*side{r.starting(r.bubblewrap()).target(0.33), r.sandlockCall()}
-		if args["args"] == nil {
-			bash := r.bubblewrap()
-			bash.name, bash.args = "bubblewrap with bash", bash.around("bash", "-c", `"$0" "$@"`)
-			peers = []*side{r.starting(bash)}
-		}
-		return r.withMitten(func(binary string) *side {
-			return r.calling(r.project, []string{binary, "mcp"}, "system_shell", args, exitedWell)
-		}, peers...)
-	}
+func shell(r *rig) []*side {
+	return r.withMitten(func(binary string) *side {
+		return r.calling(r.project, []string{binary, "mcp"}, "system_shell", runTrue, exitedWell)
+	}, r.starting(r.bubblewrap()).target(0.33), r.sandlockCall())
+}
+
+func shellBySDK(r *rig) []*side {
+	return r.withMitten(func(binary string) *side { return r.callingBySDK(binary, runTrue) }, r.starting(r.bubblewrap()).target(0.33))
+}
+
+// lineBySDK is the call that a model usually makes.
+func lineBySDK(r *rig) []*side {
+	bash := r.bubblewrap()
+	bash.name, bash.args = "bubblewrap with bash", bash.around("bash", "-c", `"$0" "$@"`)
+	return r.withMitten(func(binary string) *side {
+		return r.callingBySDK(binary, map[string]any{"command": "/bin/true"})
+	}, r.starting(bash))
 }
 
 const fileServer = "filesystem server"
