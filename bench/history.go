@@ -60,7 +60,7 @@ func noWrite(r *rig) []*side {
 	off.name = "history off"
 	shadow := &side{name: shadowName, every: 20, sample: timed(func() error { return r.shadow(tree, "shadow", shadowCommit) })}
 	return r.withMitten(func(binary string) *side {
-		return r.calling(tree, []string{binary, "mcp"}, "system_shell", runTrue, exitedWell).failed(err)
+		return r.calling(tree, r.server(binary), "system_shell", runTrue, exitedWell).failed(err)
 	}, off.target(1.02), shadow)
 }
 
@@ -82,7 +82,7 @@ func firstCall(r *rig) []*side {
 		defer os.RemoveAll(r.path("first"))
 		return timed(func() error { return r.shadow(tree, "first", shadowCommit) })()
 	}}
-	return r.withMitten(func(binary string) *side { return starting(binary, "mcp").failed(err) }, starting(plain...).failed(writing).target(1.02), shadow)
+	return r.withMitten(func(binary string) *side { return starting(r.server(binary)...).failed(err) }, starting(plain...).failed(writing).target(1.02), shadow)
 }
 
 func undo(r *rig) []*side {

@@ -95,6 +95,14 @@ func (p *program) request(method string, params, result any) (float64, error) {
 	}
 }
 
+// server is the command line of Mitten's MCP server. An earlier one could not open the state of a later.
+func (r *rig) server(binary string) []string {
+	if binary == r.before {
+		return []string{binary, "mcp", "--state", r.path("state-before")}
+	}
+	return []string{binary, "mcp"}
+}
+
 // connect starts an MCP server that lasts as long as the measure.
 func (r *rig) connect(dir string, args ...string) (*program, error) {
 	p, err := r.launch(dir, args...)
@@ -139,10 +147,10 @@ const sdkClient = `
 import {Client} from "@modelcontextprotocol/sdk/client/index.js";
 import {StdioClientTransport} from "@modelcontextprotocol/sdk/client/stdio.js";
 import {createInterface} from "node:readline";
-const [command, cwd, args] = process.argv.slice(1), client = new Client({name: "bench", version: "1"});
-await client.connect(new StdioClientTransport({command, args: ["mcp"], cwd}));
+const [cwd, call, command, ...args] = process.argv.slice(1), client = new Client({name: "bench", version: "1"});
+await client.connect(new StdioClientTransport({command, args, cwd}));
 for await (const _ of createInterface({input: process.stdin})) {
-	const began = performance.now(), result = await client.callTool({name: "system_shell", arguments: JSON.parse(args)});
+	const began = performance.now(), result = await client.callTool({name: "system_shell", arguments: JSON.parse(call)});
 	const took = performance.now() - began;
 	console.log(result.structuredContent.exit_code === 0 ? took : JSON.stringify(result));
 }
@@ -151,7 +159,7 @@ await client.close();`
 // callingBySDK is a shell call that includes its client's work. The SDK comes with the filesystem server.
 func (r *rig) callingBySDK(binary string, args map[string]any) *side {
 	text, _ := json.Marshal(args) // plain data always encodes
-	node, err := r.launch(r.peers, "node", "--input-type=module", "--eval", sdkClient, binary, r.project, string(text))
+	node, err := r.launch(r.peers, append([]string{"node", "--input-type=module", "--eval", sdkClient, r.project, string(text)}, r.server(binary)...)...)
 	return &side{err: err, sample: func() (float64, error) {
 		if _, err := io.WriteString(node.in, "\n"); err != nil {
 			return 0, node.ended()

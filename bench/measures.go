@@ -76,7 +76,7 @@ var runTrue = map[string]any{"command": "/bin/true", "args": []string{}}
 
 func shell(r *rig) []*side {
 	return r.withMitten(func(binary string) *side {
-		return r.calling(r.project, []string{binary, "mcp"}, "system_shell", runTrue, exitedWell)
+		return r.calling(r.project, r.server(binary), "system_shell", runTrue, exitedWell)
 	}, r.starting(r.bubblewrap()).target(0.33), r.sandlockCall())
 }
 
@@ -104,7 +104,7 @@ func read(r *rig) []*side {
 	peer := r.calling(r.project, r.fileServer(), "read_text_file", args, right)
 	peer.name = fileServer
 	return r.withMitten(func(binary string) *side {
-		return r.calling(r.project, []string{binary, "mcp"}, "fs_read_file", args, right)
+		return r.calling(r.project, r.server(binary), "fs_read_file", args, right)
 	}, peer.target(0.75))
 }
 
@@ -117,7 +117,7 @@ func initialize(r *rig) []*side {
 			return since(began), err
 		}}
 	}
-	return r.withMitten(func(binary string) *side { return starting(binary, "mcp") }, starting(r.fileServer()...).target(0.1))
+	return r.withMitten(func(binary string) *side { return starting(r.server(binary)...) }, starting(r.fileServer()...).target(0.1))
 }
 
 func wholeRun(r *rig) []*side {
@@ -170,7 +170,7 @@ func grep(pattern string) func(*rig) []*side {
 			return err
 		})}
 		return r.withMitten(func(binary string) *side {
-			return r.calling(tree, []string{binary, "mcp"}, "fs_grep", map[string]any{"pattern": pattern, "max_results": 1000}, func(o outcome) bool {
+			return r.calling(tree, r.server(binary), "fs_grep", map[string]any{"pattern": pattern, "max_results": 1000}, func(o outcome) bool {
 				return len(o.Matches) == lines || missing != nil && len(o.Matches) > 0
 			}).failed(err)
 		}, peer)
