@@ -4,11 +4,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 )
 
-// maxSubschemas bounds the work of compiling.
+// maxSubschemas bounds compiling, which takes time in the square of their number.
 const maxSubschemas = 10_000
 
 // The drafts, oldest first. Drafts 4 and 6 are read as 7.
@@ -16,8 +18,6 @@ const (
 	draft7 = iota
 	draft2019
 	draft2020
-	// ownForm is the draft of [schemaForm] alone.
-	ownForm
 )
 
 // What a keyword's value is.
@@ -51,16 +51,18 @@ var keywords = map[string]struct{ holds, since int }{
 // dialect chooses the draft of a schema. A validator passes over the keywords
 // of other drafts, and tools' schemas often name no draft, or the wrong one.
 type dialect struct {
-	count  int
-	refers bool
+	// defined points at the subschemas that the root need not lead to.
+	defined []string
+	count   int
+	refers  bool
 }
 
-// settle sets $schema to the number of the draft nearest the declared one that knows all the keywords in use.
-func (d *dialect) settle(top map[string]any, root bool) error {
+// settle sets $schema to the draft nearest the declared one that knows all the keywords in use.
+func (d *dialect) settle(top map[string]any, pointer string) error {
 	declared, _ := top["$schema"].(string)
 	delete(top, "$schema")
 	var nodes []map[string]any
-	if err := d.collect(top, true, &nodes); err != nil {
+	if err := d.collect(top, pointer, true, &nodes); err != nil {
 		return err
 	}
 	least, before2020 := draft7, false
@@ -79,28 +81,25 @@ func (d *dialect) settle(top map[string]any, root bool) error {
 	}
 	draft = max(draft, least)
 	for _, node := range nodes {
-		if root && !d.refers {
+		if draft == draft2020 {
+			respellTuple(node)
+		}
+		if pointer == "" && !d.refers {
 			delete(node, "$id") // generators repeat one wherever they inline its type
 		}
 	}
-	top["$schema"] = draft
+	top["$schema"] = [...]string{
+		"http://json-schema.org/draft-07/schema", "https://json-schema.org/draft/2019-09/schema", "https://json-schema.org/draft/2020-12/schema",
+	}[draft]
 	return nil
-}
-
-// draftOf returns the draft that settle chose for a subschema, or else that of what lies around it.
-func draftOf(node map[string]any, outer int) int {
-	if own, ok := node["$schema"].(int); ok {
-		return own
-	}
-	return outer
 }
 
 // collect tidies and appends the subschemas in a value. It is not sure of those
 // under an unknown keyword, such as OpenAPI's components, where a $ref may lead.
-func (d *dialect) collect(value any, sure bool, nodes *[]map[string]any) error {
+func (d *dialect) collect(value any, pointer string, sure bool, nodes *[]map[string]any) error {
 	list, _ := value.([]any)
-	for _, item := range list {
-		if err := d.collect(item, sure, nodes); err != nil {
+	for i, item := range list {
+		if err := d.collect(item, pointer+"/"+strconv.Itoa(i), sure, nodes); err != nil {
 			return err
 		}
 	}
@@ -113,11 +112,14 @@ func (d *dialect) collect(value any, sure bool, nodes *[]map[string]any) error {
 	} else if !ok {
 		return nil
 	} else if node["$schema"] != nil && node["$id"] != nil {
-		return d.settle(node, false)
+		return d.settle(node, pointer)
 	}
 	tidy(node)
 	*nodes = append(*nodes, node)
 	d.refers = d.refers || node["$ref"] != nil || node["$dynamicRef"] != nil || node["$recursiveRef"] != nil
+	if sure && node["$dynamicAnchor"] != nil {
+		d.defined = append(d.defined, pointer)
+	}
 	for _, key := range slices.Sorted(maps.Keys(node)) {
 		keyword, known := keywords[key]
 		if sure && !known {
@@ -125,14 +127,19 @@ func (d *dialect) collect(value any, sure bool, nodes *[]map[string]any) error {
 				return err
 			}
 		}
-		var children []any
+		children := map[string]any{}
 		if named, _ := node[key].(map[string]any); keyword.holds == byName {
-			children = slices.Collect(maps.Values(named))
+			for name, child := range named {
+				children[extend(extend(pointer, key), name)] = child
+			}
 		} else if keyword.holds == oneOrList || !known {
-			children = []any{node[key]}
+			children[extend(pointer, key)] = node[key]
 		}
-		for _, child := range children {
-			if err := d.collect(child, sure && known, nodes); err != nil {
+		for at, child := range children {
+			if sure && (key == "$defs" || key == "definitions") {
+				d.defined = append(d.defined, at)
+			}
+			if err := d.collect(child, at, sure && known, nodes); err != nil {
 				return err
 			}
 		}
@@ -147,6 +154,11 @@ func refuseMiscased(key string) error {
 		}
 	}
 	return nil
+}
+
+// extend adds a key to a JSON pointer, as it is written in a URL.
+func extend(pointer, key string) string {
+	return pointer + "/" + url.PathEscape(strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1"))
 }
 
 // tidy mends what generators write with a plain meaning, and a draft forbids.
@@ -171,5 +183,16 @@ func tidy(node map[string]any) {
 			node[open] = node[bound]
 			delete(node, bound)
 		}
+	}
+}
+
+// respellTuple writes a tuple of the older drafts as 2020-12 does.
+func respellTuple(node map[string]any) {
+	if tuple, ok := node["items"].([]any); ok && node["prefixItems"] == nil {
+		node["prefixItems"] = tuple
+		delete(node, "items")
+	}
+	if rest := node["additionalItems"]; rest != nil && node["prefixItems"] != nil && node["items"] == nil {
+		node["items"] = rest
 	}
 }

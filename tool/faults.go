@@ -2,81 +2,158 @@ package tool
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"math/big"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v6/kind"
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+
+	"github.com/mitten/mitten/internal/display"
 )
 
 const (
 	// maxFaults is enough for a model to mend its call in one turn.
 	maxFaults = 5
-	// maxWorded is how many are worded before the first are chosen. An object's keys come in any order.
+	// maxWorded is how many are worded before the first are chosen. The library's order is random.
 	maxWorded = 100
 )
 
-// A fault is one thing wrong with a value. It is worded late, since most belong to a branch of a union that another makes good.
-type fault struct {
-	// at leads from the value to the part at fault, as in .edits[1].old.
-	at   string
-	word func(name string) string
-	// forms, in place of word, says why each branch of a union failed.
-	forms []fault
+// faults words for a model what is wrong with a value.
+type faults struct {
+	noun  string
+	value any
+	nodes map[string]*jsonschema.Schema
+	found []string
 }
 
-func unless(ok bool, word func(name string) string) []fault {
-	if ok {
-		return nil
-	}
-	return []fault{{word: word}}
-}
-
-func mustBe(value any, want func() string) []fault {
-	return unless(false, func(name string) string { return fmt.Sprintf("%s must be %s, not %s", name, want(), describe(value)) })
-}
-
-func unknown(key string, nearest func(key string) string) fault {
-	return fault{at: "." + clip(key), word: func(name string) string {
-		if near := nearest(key); near != "" {
-			return fmt.Sprintf("unknown %s (did you mean %q?)", name, near)
-		}
-		return "unknown " + name
-	}}
-}
-
-// under makes the faults of a member or an item those of what holds it.
-func under[Step string | int](step Step, found []fault) []fault {
-	for i := range found {
-		switch step := any(step).(type) {
-		case string:
-			found[i].at = "." + clip(step) + found[i].at
-		case int:
-			found[i].at = "[" + strconv.Itoa(step) + "]" + found[i].at
-		}
-	}
-	return found
-}
-
-// word tells a model of the first few faults of the value at base.
-func word(found []fault, noun, base string) string {
-	var texts []string
-	for _, f := range found[:min(len(found), maxWorded)] {
-		name := "the object"
-		if at := base + f.at; at != "" {
-			name = fmt.Sprintf("%s %q", noun, clip(strings.TrimPrefix(at, ".")))
-		}
-		if f.word != nil {
-			texts = append(texts, f.word(name))
-		} else {
-			texts = append(texts, name+" fits none of the allowed forms: "+clip(word(f.forms, noun, base+f.at)))
-		}
+// of returns the faults found so far, with those of an error, which may be nil.
+func (f faults) of(invalid *jsonschema.ValidationError) []string {
+	if invalid != nil {
+		f.add(nil, invalid)
 	}
 	// An unknown parameter comes first, since it often explains a missing one.
-	slices.Sort(texts)
-	slices.SortStableFunc(texts, func(a, b string) int { return strings.Compare(b[:1], a[:1]) })
-	texts = slices.Compact(texts)
-	return strings.Join(texts[:min(len(texts), maxFaults)], "; ")
+	slices.Sort(f.found)
+	slices.SortStableFunc(f.found, func(a, b string) int { return strings.Compare(b[:1], a[:1]) })
+	f.found = slices.Compact(f.found)
+	return f.found[:min(len(f.found), maxFaults)]
+}
+
+func (f *faults) report(format string, args ...any) {
+	f.found = append(f.found, fmt.Sprintf(format, args...))
+}
+
+func (f *faults) unknown(path []string, near string) {
+	if len(f.found) >= maxWorded {
+		return
+	}
+	if name, _ := f.at(path); near != "" {
+		f.report("unknown %s (did you mean %q?)", name, near)
+	} else {
+		f.report("unknown %s", name)
+	}
+}
+
+// add words an error whose location starts at base.
+func (f *faults) add(base []string, e *jsonschema.ValidationError) {
+	if len(f.found) >= maxWorded {
+		return
+	}
+	path := slices.Concat(base, e.InstanceLocation)
+	name, value := f.at(path)
+	mustBe := func(want ...string) {
+		f.report("%s must be %s, not %s", name, strings.Join(want, " "), describe(value))
+	}
+	switch k := e.ErrorKind.(type) {
+	case *kind.Schema, *kind.Group, *kind.Reference, *kind.AllOf:
+		for _, cause := range e.Causes {
+			f.add(base, cause)
+		}
+	case *kind.AnyOf, *kind.OneOf:
+		if len(e.Causes) == 0 {
+			f.report("%s fits several of the allowed forms, and must fit exactly one", name)
+			break
+		}
+		// The drafts' own schemas list the types' names as one of two forms.
+		if word, ok := value.(string); ok && strings.HasSuffix(e.SchemaURL, "#/properties/type") && f.nodes == nil {
+			f.report("%s: %q is not a type in JSON Schema: write one of string, number, integer, boolean, array, object, null", name, clip(word))
+			break
+		}
+		forms := faults{noun: f.noun, value: f.value, nodes: f.nodes}
+		for _, cause := range e.Causes[:min(len(e.Causes), maxFaults)] {
+			forms.add(base, cause)
+		}
+		f.report("%s fits none of the allowed forms: %s", name, clip(strings.Join(forms.of(nil), "; ")))
+	case *kind.Required:
+		for _, key := range k.Missing {
+			missing, _ := f.at(append(path, key))
+			f.report("missing %s", missing)
+		}
+	case *kind.AdditionalProperties:
+		declared := slices.Sorted(maps.Keys(f.nodes[e.SchemaURL].Properties))
+		for _, key := range k.Properties[:min(len(k.Properties), maxWorded)] {
+			if twin := slices.IndexFunc(declared, func(name string) bool { return strings.EqualFold(name, key) }); twin >= 0 {
+				f.unknown(append(path, key), declared[twin])
+			} else {
+				f.unknown(append(path, key), display.Nearest(clip(key), declared))
+			}
+		}
+	case *kind.FalseSchema:
+		f.report("%s is not allowed", name)
+	case *kind.Not:
+		f.report("%s has a form that the schema forbids", name)
+	case *kind.Type:
+		mustBe("of type", strings.Join(k.Want, " or "))
+	case *kind.Enum:
+		mustBe("one of", spell(k.Want))
+	case *kind.Const:
+		mustBe(spell(k.Want))
+	case *kind.Minimum:
+		mustBe("at least", decimal(k.Want))
+	case *kind.Maximum:
+		mustBe("at most", decimal(k.Want))
+	case *kind.ExclusiveMinimum:
+		mustBe("more than", decimal(k.Want))
+	case *kind.ExclusiveMaximum:
+		mustBe("less than", decimal(k.Want))
+	case *kind.MultipleOf:
+		mustBe("a multiple of", decimal(k.Want))
+	case *kind.Pattern:
+		f.report("%s: pattern: %s does not match %s", name, describe(value), clip(k.Want))
+	default:
+		if format, ok := k.(*kind.Format); ok {
+			if item, ok := errors.AsType[badItem](format.Err); ok {
+				invalid, _ := errors.AsType[*jsonschema.ValidationError](item.error)
+				f.add(append(path, strconv.Itoa(item.index)), invalid)
+				break
+			}
+		}
+		f.report("%s: %s", name, clip(k.LocalizedString(message.NewPrinter(language.English))))
+	}
+}
+
+// at names a place, as in parameter "edits[1].old", and returns what is there.
+func (f *faults) at(path []string) (name string, value any) {
+	value = f.value
+	if len(path) == 0 {
+		return "the object", value
+	}
+	for _, step := range path {
+		list, _ := value.([]any)
+		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(list) {
+			name, value = name+"["+step+"]", list[i]
+		} else {
+			object, _ := value.(map[string]any)
+			name, value = name+"."+clip(step), object[step]
+		}
+	}
+	return fmt.Sprintf("%s %q", f.noun, clip(name[1:])), value
 }
 
 func spell(value any) string {

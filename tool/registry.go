@@ -154,9 +154,11 @@ func prepare(t Tool) (Entry, error) {
 		}
 		field = "accepts"
 	}
-	if _, err := entry.schema.compiled(); err != nil {
+	c, err := entry.schema.checker()
+	if err != nil {
 		return Entry{}, fmt.Errorf("%s: %w", field, err)
 	}
+	entry.schema.idle.Put(c)
 	return entry, nil
 }
 

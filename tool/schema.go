@@ -9,44 +9,134 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
 )
+
+// schemaURL is what a schema's relative references start from. Nothing is there.
+const schemaURL = "https://mitten.invalid/"
 
 // schema is a tool's parameters, ready to check arguments against.
 type schema struct {
 	written json.RawMessage
-	// compiled does its work at the first call.
-	compiled func() (*compiled, error)
+	// idle holds checkers. Each counts the work of one call, so calls do not share one.
+	idle sync.Pool
 }
 
 // readSchema also returns the schema with its type spelled out, as MCP and the vendors want it.
 func readSchema(written json.RawMessage) (s *schema, typed json.RawMessage, err error) {
 	const start = `{"type":"object"`
-	typed = bytes.Clone(written)
-	// Every start reads the built-in tools' schemas, which need no parsing for that.
-	if !bytes.HasPrefix(written, []byte(start)) || !json.Valid(written) {
-		root, _, err := parse(written)
-		if err != nil {
-			return nil, nil, err
-		}
-		top, ok := root.(map[string]any)
-		switch kind, given := top["type"]; {
-		case !ok || given && kind != "object":
-			return nil, nil, errors.New(`the schema must describe an object: start it with {"type": "object"`)
-		case len(top) == 0:
-			typed = json.RawMessage(start + "}")
-		case !given:
-			typed = append(json.RawMessage(start+","), bytes.TrimSpace(written)[1:]...)
-		}
+	s, typed = &schema{written: bytes.Clone(written)}, bytes.Clone(written)
+	// Every start reads the built-in tools' schemas, and this spares it parsing them.
+	if bytes.HasPrefix(written, []byte(start)) && json.Valid(written) {
+		return s, typed, nil
 	}
-	s = &schema{written: bytes.Clone(written)}
-	s.compiled = sync.OnceValues(func() (*compiled, error) {
-		document, _, err := parse(s.written)
+	root, _, err := parse(written)
+	if err != nil {
+		return nil, nil, err
+	}
+	top, ok := root.(map[string]any)
+	switch kind, given := top["type"]; {
+	case !ok || given && kind != "object":
+		return nil, nil, errors.New(`the schema must describe an object: start it with {"type": "object"`)
+	case len(top) == 0:
+		typed = json.RawMessage(start + "}")
+	case !given:
+		typed = append(json.RawMessage(start+","), bytes.TrimSpace(written)[1:]...)
+	}
+	return s, typed, nil
+}
+
+// checker returns one that is idle, or compiles another.
+func (s *schema) checker() (*checker, error) {
+	if c, ok := s.idle.Get().(*checker); ok {
+		return c, nil
+	}
+	document, _, err := parse(s.written) // a copy, for the dialect to change
+	if err != nil {
+		return nil, err
+	}
+	var d dialect
+	if err := d.settle(document.(map[string]any), ""); err != nil {
+		return nil, err
+	}
+	c := &checker{nodes: map[string]*jsonschema.Schema{}, referred: map[*jsonschema.Schema]bool{}}
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(nil) // the default one opens files
+	compiler.UseRegexpEngine(c.compilePattern)
+	if err := compiler.AddResource(schemaURL, document); err != nil {
+		return nil, err
+	}
+	for _, pointer := range append([]string{""}, d.defined...) {
+		node, err := compiler.Compile(schemaURL + "#" + pointer)
 		if err != nil {
+			return nil, explainSchema(err, document)
+		}
+		if pointer == "" {
+			c.root = node
+		}
+		c.adopt(node)
+	}
+	followed := map[*jsonschema.Schema]bool{}
+	for _, node := range c.nodes {
+		if err := refuseLoops(node, followed); err != nil {
 			return nil, err
 		}
-		return compile(document.(map[string]any))
-	})
-	return s, typed, nil
+	}
+	return c, nil
+}
+
+// explainSchema rewords the library's complaint about a schema.
+func explainSchema(err error, document any) error {
+	relative := func(text string) string { return clip(strings.ReplaceAll(text, schemaURL, "")) }
+	switch e := err.(type) { //nolint:errorlint // the library does not wrap these
+	case *jsonschema.LoadURLError:
+		return fmt.Errorf("$ref %q does not point into this schema, and nothing is loaded from elsewhere: put it under #/$defs", relative(e.URL))
+	case *jsonschema.JSONPointerNotFoundError:
+		return fmt.Errorf("$ref %q does not point at anything in this schema: below an $id, # means the subschema with that $id", relative(e.URL))
+	case *jsonschema.SchemaValidationError:
+		if invalid, ok := errors.AsType[*jsonschema.ValidationError](e.Err); ok && e.URL == schemaURL+"#" {
+			return errors.New(strings.Join(faults{noun: "the keyword", value: document}.of(invalid), "; "))
+		}
+	}
+	return errors.New(relative(err.Error()))
+}
+
+// refuseLoops finds references that lead back to themselves and consume no
+// input, which no value can satisfy. done is false for the nodes being followed.
+func refuseLoops(node *jsonschema.Schema, done map[*jsonschema.Schema]bool) error {
+	if finished, seen := done[node]; finished {
+		return nil
+	} else if seen {
+		return fmt.Errorf("$ref %q leads back to itself", clip(strings.TrimPrefix(node.Location, schemaURL)))
+	}
+	done[node] = false
+	for _, branch := range branches(node) {
+		if err := refuseLoops(branch, done); err != nil {
+			return err
+		}
+	}
+	done[node] = true
+	return nil
+}
+
+// branches lists the subschemas that apply to the same value as n, whatever the dynamic scope.
+func branches(n *jsonschema.Schema) []*jsonschema.Schema {
+	all := slices.Concat(n.AllOf, n.AnyOf, n.OneOf, subschemas(n.Ref, n.Not, n.If, n.Then, n.Else))
+	all = slices.AppendSeq(all, maps.Values(n.DependentSchemas))
+	return append(all, subschemas(slices.Collect(maps.Values(n.Dependencies))...)...)
+}
+
+// subschemas collects the schemas in fields that hold one, a list, or something else.
+func subschemas(fields ...any) (all []*jsonschema.Schema) {
+	for _, field := range fields {
+		if one, _ := field.(*jsonschema.Schema); one != nil {
+			all = append(all, one)
+		}
+		list, _ := field.([]*jsonschema.Schema)
+		all = append(all, list...)
+	}
+	return all
 }
 
 // Validate checks arguments against the tool's schema, and returns the bytes
@@ -68,18 +158,16 @@ func (e Entry) Validate(args json.RawMessage) (json.RawMessage, error) {
 	if _, ok := value.(map[string]any); !ok {
 		return nil, Errorf(InvalidArguments, "the arguments must be a JSON object, not %s", describe(value)).WithHint("%s", e.schema.usage())
 	}
-	s, err := e.schema.compiled()
+	c, err := e.schema.checker()
 	if err != nil {
 		return nil, Errorf(Internal, "the schema of %s is unsound: %v", e.Name, err)
 	}
-	c := newChecker(size)
-	found, err := c.guard(func() []fault {
-		return append(s.miscased(value, []*node{s.root}), c.apply(s.root, value, nil, maxWorded)...)
-	})
+	defer e.schema.idle.Put(c)
+	found, err := c.check(value, size)
 	if err != nil {
 		return nil, err
 	} else if len(found) > 0 {
-		return nil, Errorf(InvalidArguments, "%s", word(found, "parameter", "")).WithHint("%s", e.schema.usage())
+		return nil, Errorf(InvalidArguments, "%s", strings.Join(found, "; ")).WithHint("%s", e.schema.usage())
 	}
 	return bytes.Clone(args), nil
 }

@@ -128,6 +128,7 @@ func TestUnsoundSchemasAreRefused(t *testing.T) {
 		`{"properties": {"a": "string"}}`:                       `"properties.a" must be of type boolean or object`,
 		`{"properties": {"a": {"maxLength": "9"}}}`:             `"properties.a.maxLength" must be of type integer`,
 		`{"properties": {"a": {"type": "str"}}}`:                `"str" is not a type`,
+		`{"type":"object","type":"string"}`:                     "given twice",
 		`{"type": "string"}`:                                    "must describe an object",
 		`{"properties": {"a": {"pattern": "("}}}`:               "pattern",
 	} {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -58,10 +57,6 @@ The run is one record in mitten audit, and mitten undo takes its changes back.`,
 }
 
 func run(ctx context.Context, s *setup, args, publish []string) error {
-	// A short run then ends before the first collection, which would cost it a tenth of its time.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
-	}
 	r, err := s.planRun(ctx)
 	if err != nil {
 		return err

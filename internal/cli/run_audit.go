@@ -35,11 +35,11 @@ func (s *setup) openForRun(ctx context.Context) runStore {
 		return runStore{err: unrecordedRun(err), close: func() {}}
 	}
 	opened := runStore{Store: db, close: sync.OnceFunc(func() { _ = db.Close() })} // all is committed by then
-	if opened.hosts, opened.err = s.remembered(ctx, db); opened.err == nil {
-		// The first write is the slow one, even if it is empty.
-		if err := db.WriteChain(ctx, func(store.Chain) error { return nil }); err != nil {
-			opened.err = unrecordedRun(err)
-		}
+	// The first write is the slow one, even if it is empty.
+	if err := db.WriteChain(ctx, func(store.Chain) error { return nil }); err != nil {
+		opened.err = unrecordedRun(err)
+	} else {
+		opened.hosts, opened.err = s.remembered(ctx, db)
 	}
 	return opened
 }

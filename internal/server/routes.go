@@ -12,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpchealth"
+	"connectrpc.com/grpcreflect"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
@@ -39,13 +40,14 @@ func (s *Server) routes() []route {
 		return route{pattern, handler, []string{token.Agent, token.Approver, token.Admin}}
 	}
 	small := connect.WithHandlerOptions(connect.WithReadMaxBytes(1<<10), connect.WithCompression("gzip", nil, nil))
+	reflector := grpcreflect.NewStaticReflector(api.MittenServiceName, grpchealth.HealthV1ServiceName)
 	healthPath, health := grpchealth.NewHandler(healthChecker{s}, small)
 	servicePath, service := api.NewMittenServiceHandler(s, options)
 	pages := s.limitAnonymous(kindConsole, console.Pages{SignIn: s.SignIn != nil})
 	return append(s.signInRoutes(), []route{
 		private(servicePath, explainMediaType(service)),
-		private(reflectionHandler("v1", small)),
-		private(reflectionHandler("v1alpha", small)),
+		private(grpcreflect.NewHandlerV1(reflector, small)),
+		private(grpcreflect.NewHandlerV1Alpha(reflector, small)),
 		private("/mcp", http.HandlerFunc(s.serveMCP)),
 		private("GET "+filesPath+"{session}/{path...}", http.HandlerFunc(s.getFile)),
 		private("PUT "+filesPath+"{session}/{path...}", http.HandlerFunc(s.putFile)),

@@ -4,6 +4,7 @@ package headstart
 
 import (
 	"os"
+	"runtime/debug"
 
 	"github.com/mitten/mitten/internal/box/launch"
 )
@@ -12,9 +13,14 @@ import (
 const name = "mitten-init"
 
 func init() {
-	if len(os.Args) > 2 && os.Args[1] == "run" {
-		launch.Ahead(name)
+	if len(os.Args) < 3 || os.Args[1] != "run" {
+		return
 	}
+	// The initialisers alone would set off a collection. With twice the room, a short run needs none.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(200)
+	}
+	launch.Ahead(name)
 }
 
 // End ends that process, unless a sandbox has taken it.

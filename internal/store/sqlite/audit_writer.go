@@ -70,7 +70,8 @@ func (db *DB) WriteChain(ctx context.Context, f func(store.Chain) error) error {
 
 func (db *DB) writeChain(ctx context.Context, f func(store.Chain) error) error {
 	s := &db.auditWriter
-	if s.conn == nil {
+	first := s.conn == nil
+	if first {
 		if err := s.open(ctx, db.sql); err != nil {
 			s.close()
 			return err
@@ -85,6 +86,12 @@ func (db *DB) writeChain(ctx context.Context, f func(store.Chain) error) error {
 			s.close()
 		}
 	}()
+	// Starting the log waits for the disk. This touches a page, so that an empty first write gets that done.
+	if first {
+		if _, err := s.conn.ExecContext(ctx, "PRAGMA application_id = 0"); err != nil {
+			return err
+		}
+	}
 	c := &chain{tx: s.conn, insert: s.insert}
 	if err := db.scanHead(s.selectHead.QueryRow(), &c.head); err != nil {
 		return err
