@@ -20,6 +20,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box/trace"
 	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/stack"
 )
 
 // Options are what the command line adds to a server.
@@ -52,7 +53,7 @@ type server struct {
 	// mayApprove says that the client may be asked for approvals, and reachable ends when its answers can no longer arrive.
 	mayApprove bool
 	reachable  context.Context
-	// onStdio says that the server has a process and one client to itself.
+	// onStdio lets a reply overtake its audit record's end. A network server keeps both in order.
 	onStdio bool
 	// untold is a notice whose result never reached the model.
 	untold atomic.Pointer[string]
@@ -89,7 +90,6 @@ func (s *server) serve(ctx context.Context, running *session.Session, in io.Read
 		}
 	}()
 	s.onStdio = true
-	s.sdk.AddReceivingMiddleware(flattenResults)
 	s.follow(running)
 	defer s.unfollow()
 	stream := newStream(in, out)
@@ -182,6 +182,7 @@ func (s *server) add(t *mcp.Tool) (added bool) {
 // canonical spelling works, and an unknown name gets an answer that the model sees.
 func (s *server) routeOtherNames(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		stack.Reserve()
 		if strings.HasPrefix(method, "prompts/") || strings.HasPrefix(method, "resources/") {
 			// The SDK would answer for capabilities that the server does not declare.
 			return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "Mitten offers only tools"}

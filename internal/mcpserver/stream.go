@@ -218,7 +218,7 @@ func (s *stream) DropResponse(id jsonrpc.ID) {
 }
 
 func (s *stream) Write(_ context.Context, message jsonrpc.Message) error {
-	data, err := encode(message)
+	data, err := jsonrpc.EncodeMessage(message)
 	if err != nil {
 		return err
 	}
