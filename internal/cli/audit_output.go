@@ -13,6 +13,10 @@ import (
 	"github.com/mitten/mitten/internal/yamlfile"
 )
 
+// withoutHTMLEscapes takes back what Go's encoder does to JSON for a browser's sake, here or in a client.
+// A doubled backslash is matched first, since its second half starts no escape.
+var withoutHTMLEscapes = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&")
+
 // auditLine is a call as a person reads it. Much of it was chosen by a model.
 func auditLine(r audit.Record) string {
 	outcome, took := r.Outcome, "-"
@@ -31,7 +35,7 @@ func auditLine(r audit.Record) string {
 		name = fmt.Sprintf("%q", name)
 	}
 	line := fmt.Sprintf("%s  %s  %-14s  %-8s  %-11s  %7s  %s",
-		r.Time.Format(time.DateTime), cmp.Or(r.User, "-"), name, r.Decision, outcome, took, display.Clip(string(r.Arguments), 200))
+		r.Time.Format(time.DateTime), cmp.Or(r.User, "-"), name, r.Decision, outcome, took, display.Clip(withoutHTMLEscapes.Replace(string(r.Arguments)), 200))
 	for _, note := range [][2]string{
 		{"by", r.DecidedBy}, {"reached", strings.Join(r.Reached, ", ")}, {"refused", strings.Join(r.Refused, ", ")}, {"error", r.Error},
 	} {

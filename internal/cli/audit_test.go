@@ -24,6 +24,13 @@ func TestAuditOutputCannotDriveATerminal(t *testing.T) {
 	}
 }
 
+func TestAuditShowsACommandAsItWasTyped(t *testing.T) {
+	args, _ := json.Marshal([]string{"a <b >c && d", `\u003e`, `\>`})
+	if line, want := auditLine(audit.Record{Arguments: args}), `["a <b >c && d","\\u003e","\\>"]`; !strings.HasSuffix(line, want) {
+		t.Errorf("got %s, want it to end in %s", line, want)
+	}
+}
+
 func TestParseMoment(t *testing.T) {
 	now := time.Date(2030, 1, 31, 12, 0, 0, 0, time.FixedZone("", 3600))
 	for value, want := range map[string]string{

@@ -93,6 +93,15 @@ func printChanges(out io.Writer, changes []history.Change, limit int) {
 	}
 }
 
+// printUndone only counts git's own files, as a diff does, since they would bury the rest.
+func printUndone(out io.Writer, changes []history.Change) {
+	others := slices.DeleteFunc(slices.Clone(changes), func(c history.Change) bool { return strings.Contains("/"+c.Path, "/.git/") })
+	printChanges(out, others, 20)
+	if ofGit := len(changes) - len(others); ofGit > 0 {
+		fmt.Fprintf(out, "    %d of git's own files and folders, under .git\n", ofGit)
+	}
+}
+
 func diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff [ID | --since ID] [PATH...]",
@@ -176,14 +185,17 @@ exit code is 1. An undo is listed in history too, and undoing it is a redo.`,
 		} else if err != nil {
 			return err
 		}
-		out, verb, limit := bufio.NewWriter(os.Stdout), "undid", 20
+		out, verb := bufio.NewWriter(os.Stdout), "undid"
 		if o.DryRun {
-			verb, limit = "would undo", len(done.Changes)
+			verb = "would undo"
 		}
 		for _, c := range done.Calls {
 			fmt.Fprintf(out, "%s %s  %s  %s\n", verb, c.ID, display.ForTerminal(c.Tool, ""), display.ForTerminal(display.Line(c.Summary, 70), ""))
 		}
-		if printChanges(out, done.Changes, limit); !o.DryRun {
+		if o.DryRun {
+			printChanges(out, done.Changes, len(done.Changes))
+		} else {
+			printUndone(out, done.Changes)
 			fmt.Fprintf(out, "to redo: mitten undo %s\n", o.Author.ID)
 		}
 		return out.Flush()
