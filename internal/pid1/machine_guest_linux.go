@@ -42,6 +42,7 @@ func runMachineGuest() error {
 		{"build the root", func() error { return buildMachineRoot(g.setup) }},
 		{"bring up the network", g.openNetwork},
 		{"open /proc", g.open},
+		{"note the initramfs's memory", func() error { g.table.OwnShared = g.table.Shared(); return nil }},
 		{"change user", func() error { return keepingCapabilities(g.setup.Guest.Machine) }},
 	}, g.lockDown()...))
 }

@@ -4,6 +4,10 @@ package microvm_test
 
 import (
 	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"reflect"
 	"strconv"
@@ -36,6 +40,10 @@ func TestAGuest(t *testing.T) {
 	dir := t.TempDir()
 	p := policy.ForTools(dir).Hide("later")
 	p.Limits.Memory, p.Limits.Tmp, p.Limits.CPUs = 256*policy.MiB, policy.MiB, 1
+	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("outside")) }))
+	defer outside.Close()
+	port := outside.Listener.Addr().(*net.TCPAddr).Port
+	p.Network.Allow, p.Hosts = []policy.Destination{{Host: "svc.test", Port: port}}, map[string]string{"svc.test": "127.0.0.1"}
 	o := options(t)
 	o.Refused = []protect.Glob{{Pattern: dir + "/*.ruled", Refusal: protect.Refusal{Kind: protect.Ruled, Why: "a rule"}}}
 	b := start(t, p, o)
@@ -89,6 +97,15 @@ func TestAGuest(t *testing.T) {
 		if text, _ := os.ReadFile(dir + "/a"); string(text) != "ether" {
 			t.Errorf("the host has %q", text)
 		}
+	})
+	t.Run("gives a server inside no connection to a host outside", func(t *testing.T) {
+		says(t, fmt.Sprintf(`/usr/bin/python3 -ISc '
+from _socket import socket
+servers = [socket(), socket()]
+for server, port in zip(servers, (%[1]d, 81)): server.bind(("", port)); server.listen()
+print("inside", socket().connect_ex(("127.0.0.1", 81)), "unlisted", socket().connect_ex((b"svc.test", 81)))
+client = socket(); client.connect((b"svc.test", %[1]d)); client.send(b"GET / HTTP/1.0\r\nHost: svc.test\r\n\r\n")
+while data := client.recv(999): print(data.decode(), end="")'`, port), "inside 0 unlisted 111", "outside")
 	})
 	t.Run("looks at more system files than virtiofsd has descriptors", func(t *testing.T) {
 		says(t, `find /usr/share -type f -size +0 2>/tmp/errors | head -n 1200 | wc -l; echo "errors=$(grep -c 'many open' /tmp/errors)"`, "1200\nerrors=0")

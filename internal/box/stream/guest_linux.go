@@ -114,7 +114,7 @@ func (g *Guest) Get(pid int) (procs.Process, bool) {
 // Private has nothing to add: PID 1 has shared the memory out already.
 func (*Guest) Private(p procs.Process) int64 { return p.Resident }
 
-// Held and Mapped have nothing to add either: that memory includes memfds.
+// Held and Mapped have nothing to add either: that memory includes memfds, where the kernel counts them.
 func (*Guest) Held([]procs.Process) procs.Held        { return procs.Held{} }
 func (*Guest) Mapped(procs.Process, procs.Held) int64 { return 0 }
 

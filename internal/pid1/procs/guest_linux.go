@@ -25,6 +25,14 @@ func (t Table) Marking(mark uint64) (resource int, value uint64) {
 	return MarkLimit, mark
 }
 
+// Shared returns the bytes in a machine's memfds, shared mappings, System V segments and initramfs.
+func (t Table) Shared() int64 {
+	memory, _ := t.readFile("meminfo")
+	return sharedIn(memory)
+}
+
+func sharedIn(meminfo []byte) int64 { return number(meminfo, "\nShmem:", 0) << 10 }
+
 // Snapshot returns one process, or with pid 0 all but PID 1. gVisor does not
 // say which pages are shared, so each process gets a part of all the memory
 // that no file backs, in proportion to its resident size.
@@ -36,13 +44,20 @@ func (t Table) Snapshot(pid int) ([]Process, error) {
 		return nil, nil
 	}
 	list, err := t.List()
+	memory, _ := t.readFile("meminfo")
+	used := number(memory, "AnonPages:", 0) << 10
+	if shared := sharedIn(memory) - t.OwnShared; t.Machine && shared > 1<<20 { // less is not worth a look at every descriptor
+		used += shared
+		holds := t.Held(list).ByProcess()
+		for i, p := range list {
+			list[i].Resident += holds[p.PID]
+		}
+	}
 	first, _ := t.Get(1)
 	total := first.Resident
 	for _, p := range list {
 		total += p.Resident
 	}
-	memory, _ := t.readFile("meminfo")
-	used := number(memory, "AnonPages:", 0) << 10
 	for i := range list {
 		if !t.Machine {
 			list[i].MaxTasks = 0 // gVisor does not count our later threads, as the watchdog would assume

@@ -26,6 +26,8 @@ type Table struct {
 	FD int
 	// Guest says that the kernel is not the host's, and Machine that it is Linux and not gVisor.
 	Guest, Machine bool
+	// OwnShared is the [Table.Shared] of a machine in which nothing has run yet.
+	OwnShared int64
 	// Where that is the host's, the table holds only the processes with Tag, and calls First PID 1.
 	First int
 	Tag   uint64
