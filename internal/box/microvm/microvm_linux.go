@@ -78,6 +78,8 @@ func (i *instance) start(ctx context.Context, spec backend.Spec, pool *Pool) (er
 	if err != nil {
 		return err
 	}
+	// Each mount has a device number of its own in a guest, so git would not look above a workspace that is a subfolder.
+	i.Planned.Env = slices.Insert(i.Planned.Env, 0, "GIT_DISCOVERY_ACROSS_FILESYSTEM=1")
 	setup := guestSetup(i.Planned, i.policy)
 	connect := i.bootOwn
 	if i.warm = pool.take(ctx, modelFor(i.settings, i.parts, i.policy.Limits)); i.warm != nil {

@@ -79,7 +79,10 @@ func newQEMU(ctx context.Context, parts boot.Parts, image *boot.Image, emulated 
 	kernel := []string{"console=ttyS0", "quiet", "panic=-1", "oops=panic", "reboot=t", "rdinit=" + pid1.MachineName, "GOMAXPROCS=2"}
 	// For a warm guest's slots, which the machine's firmware does not hand over.
 	kernel = append(kernel, "pcie_ports=native")
+	cpus := strconv.Itoa(s.cpus)
 	if emulated {
+		// With room for only one CPU, the emulator leaves out the memory barriers on which virtio's notifications depend.
+		cpus += ",maxcpus=" + strconv.Itoa(max(s.cpus, 2))
 		// An emulated guest cannot measure its clock, and hangs in the attempt.
 		kernel = append(kernel, "tsc_early_khz="+strconv.Itoa(clockKHz()), "tsc=reliable", "no_timer_check")
 		// These features make x86-64-v2, which some distributions need. On an Intel model the kernel would slow each system call.
@@ -94,7 +97,7 @@ func newQEMU(ctx context.Context, parts boot.Parts, image *boot.Image, emulated 
 	return p.with(
 		"-machine", "microvm,memory-backend=memory", "-nodefaults", "-no-user-config", "-display", "none", "-nic", "none", "-no-reboot",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
-		"-smp", strconv.Itoa(s.cpus), "-m", fmt.Sprintf("%dM", s.memory/policy.MiB),
+		"-smp", cpus, "-m", fmt.Sprintf("%dM", s.memory/policy.MiB),
 		"-object", fmt.Sprintf("memory-backend-memfd,id=memory,size=%dM,share=on", s.memory/policy.MiB),
 		"-kernel", "/boot/kernel", "-initrd", "/boot/initramfs", "-append", strings.Join(kernel, " "), "-serial", "stdio",
 		"-global", "virtio-mmio.force-legacy=false", "-device", "virtio-serial-device,max_ports=2",
