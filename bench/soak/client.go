@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -16,23 +17,29 @@ import (
 // client speaks gRPC for one user, over a connection of its own.
 type client struct {
 	api.MittenServiceClient
-	token     string
-	transport *http.Transport
-	conn      atomic.Pointer[net.TCPConn]
-	cuts      disturbance
+	url, token string
+	transport  *http.Transport
+	conn       atomic.Pointer[net.TCPConn]
+	cuts       disturbance
 }
 
-func newClient(url, token string) *client {
-	c := &client{token: token, transport: &http.Transport{Protocols: new(http.Protocols)}}
+func newClient(s *server, token string) *client {
+	c := &client{url: "http://" + s.address, token: token, transport: &http.Transport{Protocols: new(http.Protocols)}}
 	c.transport.Protocols.SetUnencryptedHTTP2(true)
-	c.transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	c.transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
+		// A restart changes the port, and the old one may be another program's by then.
+		s.up.RLock()
+		defer s.up.RUnlock()
+		if s.address == "" {
+			return nil, errors.New("the server is down")
+		}
+		conn, err := new(net.Dialer).DialContext(ctx, network, s.address)
 		if err == nil {
 			c.conn.Store(conn.(*net.TCPConn))
 		}
 		return conn, err
 	}
-	c.MittenServiceClient = api.NewMittenServiceClient(c, url, connect.WithGRPC())
+	c.MittenServiceClient = api.NewMittenServiceClient(c, c.url, connect.WithGRPC())
 	return c
 }
 

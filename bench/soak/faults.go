@@ -101,7 +101,7 @@ func (w *worker) strike(ctx context.Context, f fault, s *session) error {
 	if f.mcp {
 		doomed, next = request(s.id, "soak:echo_0", object{"hang": true}), w.mcp
 	}
-	first, err := w.load.sandboxOf(s, f.mcp)
+	first, err := w.load.sandboxOf(s.id, f.mcp)
 	if err != nil {
 		return err
 	}
@@ -146,24 +146,24 @@ func (w *worker) vanish(ctx context.Context, doomed *api.CallToolRequest, first 
 }
 
 // sandboxOf finds the PID 1 of a session, or of its MCP server, by what it has mounted.
-func (l *load) sandboxOf(s *session, mcp bool) (int, error) {
+func (l *load) sandboxOf(id string, mcp bool) (int, error) {
+	l.searching.Lock()
+	defer l.searching.Unlock()
 	pids := children(l.server.pid)
-	for _, pid := range pids {
-		mounts, known := l.mounts[pid]
-		if !known || strings.Contains(mounts, s.id) {
-			// Only a finished root is worth remembering. The host's has /sys/fs/cgroup.
-			if mounts = procFile(pid, "mountinfo"); mounts == "" || strings.Contains(mounts, " /sys/fs/cgroup") {
-				continue
+	for _, fresh := range []bool{false, true} { // a pid may have been used again
+		for _, pid := range pids {
+			mounts, known := l.mounts[pid]
+			if !known || fresh || strings.Contains(mounts, id) {
+				// Only a finished root is worth remembering. The host's has /sys/fs/cgroup.
+				if mounts = procFile(pid, "mountinfo"); mounts == "" || strings.Contains(mounts, " /sys/fs/cgroup") {
+					continue
+				}
+				l.mounts[pid] = mounts
 			}
-			l.mounts[pid] = mounts
+			if strings.Contains(mounts, id) && strings.Contains(mounts, mcpProgram(l.dir)) == mcp {
+				return pid, nil
+			}
 		}
-		if strings.Contains(mounts, s.id) && strings.Contains(mounts, mcpProgram(l.dir)) == mcp {
-			return pid, nil
-		}
-	}
-	if len(l.mounts) > len(pids) { // a pid may have been used again
-		clear(l.mounts)
-		return l.sandboxOf(s, mcp)
 	}
 	return 0, errors.New("the session has no sandbox")
 }

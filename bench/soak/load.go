@@ -28,7 +28,8 @@ type load struct {
 	made         atomic.Int64
 	began        time.Time
 	// mounts remembers each sandbox's mounts, by its PID 1.
-	mounts map[int]string
+	mounts    map[int]string
+	searching sync.Mutex
 
 	mu       sync.Mutex
 	failures []error
@@ -52,28 +53,37 @@ type session struct {
 // maxFailures ends a run that has nothing more to tell.
 const maxFailures = 20
 
-func runLoad(ctx context.Context, o settings) (err error) {
+// startLoad starts a server, and makes its users.
+func startLoad(ctx context.Context, o settings, config object) (_ *load, err error) {
 	l := &load{settings: o, server: new(server), mounts: map[int]string{}, counts: map[string]int{}, cgroups: map[string]bool{}}
+	if err := l.server.start(ctx, o, config); err != nil {
+		return nil, err
+	}
+	for i := range o.users {
+		u := &user{number: i}
+		if u.token, err = l.server.token(ctx, fmt.Sprint("user-", i), "agent"); err != nil {
+			return nil, errors.Join(err, l.server.stop())
+		}
+		u.keeper, l.users = l.newWorker(u), append(l.users, u)
+	}
+	return l, nil
+}
+
+func runLoad(ctx context.Context, o settings) (err error) {
 	echo, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
 	defer echo.Close()
 	go serveEcho(echo)
-	l.echoPort = echo.Addr().(*net.TCPAddr).Port
 	config := configFor(o, 1)
 	config["policy"].(object)["network"] = []string{echo.Addr().String()}
-	if err := l.server.start(ctx, o, config); err != nil {
+	l, err := startLoad(ctx, o, config)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(append(l.failures, err, l.server.stop())...) }()
-	for i := range o.users {
-		u := &user{number: i}
-		if u.token, err = l.server.token(ctx, fmt.Sprint("user-", i), "agent"); err != nil {
-			return err
-		}
-		u.keeper, l.users = l.newWorker(u), append(l.users, u)
-	}
+	l.echoPort = echo.Addr().(*net.TCPAddr).Port
 
 	if err := l.warmUp(ctx); err != nil {
 		return err
@@ -111,7 +121,7 @@ func serveEcho(listener net.Listener) {
 
 func (l *load) newWorker(u *user) *worker {
 	n := len(l.all)
-	w := &worker{client: newClient(l.server.url, u.token), load: l, number: n, user: u, random: rand.New(rand.NewPCG(l.seed, uint64(n))), took: map[string][]time.Duration{}}
+	w := &worker{client: newClient(l.server, u.token), load: l, number: n, user: u, random: rand.New(rand.NewPCG(l.seed, uint64(n))), took: map[string][]time.Duration{}}
 	l.all = append(l.all, w)
 	return w
 }
@@ -131,10 +141,14 @@ func (l *load) count(what string) {
 	l.counts[what]++
 }
 
-func (l *load) through(ctx context.Context) bool {
+func (l *load) hopeless(ctx context.Context) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.made.Load() >= int64(l.calls) || len(l.failures) >= maxFailures || time.Since(l.began) > l.span || ctx.Err() != nil
+	return len(l.failures) >= maxFailures || ctx.Err() != nil
+}
+
+func (l *load) through(ctx context.Context) bool {
+	return l.made.Load() >= int64(l.calls) || time.Since(l.began) > l.span || l.hopeless(ctx)
 }
 
 // open makes a session, and starts its sandbox with a first call.
@@ -203,7 +217,7 @@ func (l *load) openSessions(ctx context.Context) error {
 
 // rest measures what the sessions cost while nobody calls.
 func (l *load) rest(ctx context.Context) {
-	time.Sleep(settling)
+	time.Sleep(l.settling)
 	family := l.server.family()
 	memory := procSum(family, "smaps_rollup", "Pss") << 10
 	used := cpuTime(family...)
@@ -249,6 +263,10 @@ func (l *load) mixCalls(ctx context.Context) {
 		times := byTool[tool]
 		fmt.Printf("  %-15s %7d calls, median %10s, 99th percentile %10s, slowest %10s\n", tool, len(times), ms(percentile(times, 50)), ms(percentile(times, 99)), ms(percentile(times, 100)))
 	}
+	l.printCounts()
+}
+
+func (l *load) printCounts() {
 	for _, what := range slices.Sorted(maps.Keys(l.counts)) {
 		fmt.Printf("  %s: %d\n", what, l.counts[what])
 	}

@@ -23,9 +23,9 @@ import (
 type settings struct {
 	mitten, dir, parts              string
 	sessions, calls, clients, users int
-	faultEvery                      int
+	faultEvery, lives, restarts     int
 	seed                            uint64
-	idle, span, limit               time.Duration
+	idle, span, limit, settling     time.Duration
 	bytes, files, tools, records    int
 }
 
@@ -34,15 +34,18 @@ func main() {
 		serveMCP(os.Args[2])
 		return
 	}
-	var o settings
+	// Settling lets the server measure each user's disk once more after the last call.
+	o := settings{settling: 3 * time.Second}
 	flag.StringVar(&o.mitten, "mitten", "mitten", "the binary under test")
 	flag.StringVar(&o.dir, "dir", "/var/tmp", "where to make the work folder, which is removed afterwards")
-	flag.StringVar(&o.parts, "parts", "load,file,output,files,tools,audit", "the parts to run")
+	flag.StringVar(&o.parts, "parts", "load,kills,file,output,files,tools,audit", "the parts to run")
 	flag.IntVar(&o.sessions, "sessions", 500, "live sessions")
 	flag.IntVar(&o.calls, "calls", 100_000, "mixed calls")
 	flag.IntVar(&o.clients, "clients", 32, "clients that call at once")
 	flag.IntVar(&o.users, "users", 8, "users that the sessions and clients belong to")
 	flag.IntVar(&o.faultEvery, "fault-every", 250, "calls between two faults; 0 for none")
+	flag.IntVar(&o.lives, "lives", 500, "pairs of sessions in the part with kills")
+	flag.IntVar(&o.restarts, "restarts", 60, "about how often that part kills the server")
 	flag.Uint64Var(&o.seed, "seed", 1, "the seed of each client's choices")
 	flag.DurationVar(&o.idle, "idle", 10*time.Second, "how long to measure the idle server")
 	flag.DurationVar(&o.span, "span", 30*time.Minute, "when to stop the mixed calls, if not all are made by then")
@@ -61,7 +64,7 @@ func main() {
 
 func (o settings) check() error {
 	for part := range strings.SplitSeq(o.parts, ",") {
-		if part != "load" && scales[part].run == nil {
+		if part != "load" && part != "kills" && scales[part].run == nil {
 			return fmt.Errorf("there is no part %q: see -help", part)
 		}
 	}
@@ -70,6 +73,8 @@ func (o settings) check() error {
 		return fmt.Errorf("%q is not a flag: see -help", flag.Arg(0))
 	case o.users < 2 || min(o.sessions, o.clients) < o.users:
 		return errors.New("it takes two users or more, and a session and a client for each")
+	case o.lives < 5:
+		return errors.New("it takes five lives or more")
 	case o.bytes < 10_000_000 || min(o.files, o.records) < 1000 || o.tools < 10:
 		return errors.New("the least sizes are -bytes 10000000, -files 1000, -records 1000 and -tools 10")
 	}
@@ -102,9 +107,12 @@ func run(o settings) (err error) {
 			return errors.Join(err, ctx.Err())
 		}
 		fmt.Printf("\n== %s (%d cores, load average %s)\n", part, runtime.NumCPU(), loadAverage())
-		if part == "load" {
+		switch part {
+		case "load":
 			err = errors.Join(err, runLoad(ctx, o))
-		} else {
+		case "kills":
+			err = errors.Join(err, runKills(ctx, o))
+		default:
 			err = errors.Join(err, runScale(ctx, o, part))
 		}
 	}

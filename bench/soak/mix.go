@@ -46,6 +46,14 @@ type worker struct {
 	random *rand.Rand
 	jobs   int
 	took   map[string][]time.Duration
+
+	// The rest is for the part with kills.
+	odds odds
+	// kept are its open sessions, and strays is how many more there may be.
+	kept   []*tracked
+	strays int
+	// cutOff and restarted say whether that has happened since a request last worked.
+	cutOff, restarted func() bool
 }
 
 func (w *worker) word() string {

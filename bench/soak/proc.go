@@ -50,11 +50,24 @@ func descends(pid, ancestor int) bool {
 	return false
 }
 
+// statFields returns those of a process's "stat" that follow its name.
+func statFields(pid int) []string {
+	stat := procFile(pid, "stat")
+	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+}
+
+// startTime tells a process from a later one with its pid. It is empty once the process has ended.
+func startTime(pid int) string {
+	if fields := statFields(pid); len(fields) > 19 && fields[0] != "Z" {
+		return fields[19]
+	}
+	return ""
+}
+
 // cpuTime adds up what processes, and the children that they have reaped, have used.
 func cpuTime(pids ...int) (total time.Duration) {
 	for _, pid := range pids {
-		stat := procFile(pid, "stat")
-		if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > 14 {
+		if fields := statFields(pid); len(fields) > 14 {
 			for _, field := range fields[11:15] {
 				ticks, _ := strconv.Atoi(field)
 				total += time.Duration(ticks) * 10 * time.Millisecond

@@ -65,7 +65,7 @@ func try(ctx context.Context, o settings, tools, size int, s scale) (err error) 
 	if err != nil {
 		return err
 	}
-	t.client = newClient(t.server.url, token)
+	t.client = newClient(t.server, token)
 	defer t.transport.CloseIdleConnections()
 	created, err := t.CreateSession(ctx, new(api.CreateSessionRequest))
 	if err != nil {

@@ -11,22 +11,32 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
+	"time"
 )
 
 // server is one "mitten serve", with a folder of its own.
 type server struct {
-	binary, dir, url string
-	pid              int
-	stop             func() error
+	binary, dir string
+	// up is held during a restart, which changes the fields below it.
+	up      sync.RWMutex
+	kills   disturbance
+	cmd     *exec.Cmd
+	pid     int
+	address string
+	// used is the CPU time of the servers before this one.
+	used time.Duration
 	// watcher reads the metrics.
 	watcher *client
 }
 
-func (s *server) state() string { return filepath.Join(s.dir, "state") }
-func (s *server) log() string   { return filepath.Join(s.dir, "log") }
+func (s *server) state() string  { return filepath.Join(s.dir, "state") }
+func (s *server) config() string { return filepath.Join(s.dir, "config.yaml") }
+func (s *server) log() string    { return filepath.Join(s.dir, "log") }
 
 // configFor keeps every protection, and lifts the quotas that would throttle the load.
 func configFor(o settings, tools int) object {
@@ -40,7 +50,7 @@ func configFor(o settings, tools int) object {
 	}
 }
 
-var listening = regexp.MustCompile(`"listening","url":"(http://127\.0\.0\.1:\d+)"`)
+var listening = regexp.MustCompile(`"listening","url":"http://(127\.0\.0\.1:\d+)"`)
 
 func (s *server) start(ctx context.Context, o settings, config object) (err error) {
 	s.binary = o.mitten
@@ -48,35 +58,40 @@ func (s *server) start(ctx context.Context, o settings, config object) (err erro
 		return err
 	}
 	text, _ := json.Marshal(config) // it holds only strings and numbers
-	file := filepath.Join(s.dir, "config.yaml")
-	if err := os.WriteFile(file, text, 0o600); err != nil {
+	if err := os.WriteFile(s.config(), text, 0o600); err != nil {
 		return err
 	}
 	token, err := s.token(ctx, "watcher", "metrics")
 	if err != nil {
 		return err
 	}
-	log, err := os.Create(s.log())
+	if err := s.launch(ctx); err != nil {
+		return err
+	}
+	s.watcher = newClient(s, token)
+	return nil
+}
+
+func (s *server) launch(ctx context.Context) error {
+	log, err := os.OpenFile(s.log(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(s.binary, "serve", "--config", file, "--state", s.state())
+	earlier, err := log.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(s.binary, "serve", "--config", s.config(), "--state", s.state())
 	cmd.Dir, cmd.Stderr = s.dir, log
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	s.pid, s.stop = cmd.Process.Pid, func() error {
-		_ = cmd.Process.Signal(syscall.SIGTERM) // Wait reports an earlier end
-		if err := cmd.Wait(); err != nil {
-			return fmt.Errorf("the server ended with %w:\n%s", err, s.troubles())
-		}
-		return nil
-	}
+	s.cmd, s.pid = cmd, cmd.Process.Pid
 	err = eventually(ctx, func() error {
 		text, _ := os.ReadFile(s.log())
-		if found := listening.FindSubmatch(text); found != nil {
-			s.url = string(found[1])
+		if found := listening.FindSubmatch(text[min(int(earlier), len(text)):]); found != nil {
+			s.address = string(found[1])
 			return nil
 		}
 		return errors.New("the server does not listen")
@@ -84,9 +99,45 @@ func (s *server) start(ctx context.Context, o settings, config object) (err erro
 	if err != nil {
 		return errors.Join(err, s.stop())
 	}
-	s.watcher = newClient(s.url, token)
 	return nil
 }
+
+func (s *server) stop() error {
+	_ = s.cmd.Process.Signal(syscall.SIGTERM) // Wait reports an earlier end
+	if err := s.cmd.Wait(); err != nil {
+		return fmt.Errorf("the server ended with %w:\n%s", err, s.troubles())
+	}
+	return nil
+}
+
+// restart kills the server, just after calling last, and starts another at once. No process of the first may live on.
+func (s *server) restart(ctx context.Context, last func()) error {
+	s.up.Lock()
+	defer s.up.Unlock()
+	defer s.kills.begin()()
+	last()
+	orphans, born := descendants(s.pid), map[int]string{}
+	for _, pid := range orphans {
+		born[pid] = startTime(pid)
+	}
+	s.used, s.address = s.cpuTime(), ""
+	_ = s.cmd.Process.Kill() // Wait reports an earlier end
+	if err := s.cmd.Wait(); err == nil || err.Error() != "signal: killed" {
+		return fmt.Errorf("the server had ended with %v:\n%s", err, s.troubles())
+	}
+	// Another step's deadline must not end the server.
+	if err := s.launch(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
+	return eventually(ctx, func() error {
+		if orphans = slices.DeleteFunc(orphans, func(pid int) bool { return born[pid] == "" || startTime(pid) != born[pid] }); len(orphans) > 0 {
+			return fmt.Errorf("the processes %v outlive their server", orphans)
+		}
+		return nil
+	})
+}
+
+func (s *server) cpuTime() time.Duration { return s.used + cpuTime(s.family()...) }
 
 // troubles returns the first lines of the log that are neither news nor warnings.
 func (s *server) troubles() string {
@@ -114,7 +165,7 @@ func (s *server) token(ctx context.Context, user, role string) (string, error) {
 }
 
 func (s *server) metrics(ctx context.Context) (map[string]int, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.url+"/metrics", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.watcher.url+"/metrics", nil)
 	if err != nil {
 		return nil, err
 	}
