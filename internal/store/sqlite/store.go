@@ -92,7 +92,7 @@ func (db *DB) Close() error {
 // write runs f in a transaction that no other writer, in any process, overlaps.
 // It commits unless f fails. An error of f's own comes back unchanged.
 func (db *DB) write(ctx context.Context, f func(*sql.Tx) error) error {
-	return db.inTurn(ctx, func() error {
+	err := db.inTurn(ctx, func() error {
 		tx, err := db.sql.BeginTx(ctx, nil)
 		if err != nil {
 			return err
@@ -103,6 +103,11 @@ func (db *DB) write(ctx context.Context, f func(*sql.Tx) error) error {
 		}
 		return tx.Commit()
 	})
+	// The end of ctx rolls a transaction back, which is no failure of the database's.
+	if errors.Is(err, sql.ErrTxDone) && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // inTurn runs f as this process's only writer.

@@ -59,14 +59,17 @@ func parseName(text string) (name, rest string) {
 // parseHeader parses what follows the "[" of a section header.
 func parseHeader(text string) (section, subsection, rest string, ok bool) {
 	section, rest = parseName(text)
+	section, subsection, dotted := strings.Cut(section, ".")
 	if rest, ok = strings.CutPrefix(rest, "]"); ok {
-		section, subsection, _ = strings.Cut(section, ".")
 		return section, subsection, rest, true
 	}
 	if rest, ok = strings.CutPrefix(strings.TrimLeft(rest, " \t\r"), `"`); !ok {
 		return "", "", "", false
 	}
 	var b strings.Builder
+	if dotted { // to git, [a.b "c"] is [a "b.c"]
+		b.WriteString(subsection + ".")
+	}
 	for i := 0; i < len(rest) && rest[i] != '\n'; i++ {
 		if rest[i] == '"' {
 			rest, ok = strings.CutPrefix(rest[i+1:], "]")

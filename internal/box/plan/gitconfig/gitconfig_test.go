@@ -9,6 +9,7 @@ import (
 )
 
 func addSeeds(f *testing.F) {
+	f.Add("[a.b \"\"]\nk\n[remote. \"\"]\nurl = /folder\n")
 	f.Add("[a \"two\\\nlines\"]\nk\n")
 	f.Add("[a \"b\"]\nk = \"v\\n\" # c\\")
 	f.Add("\ufeff[Core]\r\n\tHooksPath = a b  ; note\r\n\tbare\n")
