@@ -76,7 +76,6 @@ type processMessage struct {
 func (c *client) command(ctx context.Context, s e2bSandbox, script string) (out output, err error) {
 	r := connect.NewRequest(&object{"process": object{"cmd": "/bin/bash", "args": []string{"-l", "-c", script}}, "stdin": false})
 	s.address(r.Header())
-	r.Header().Set("Connect-Timeout-Ms", "60000")
 	start := connect.NewClient[object, processMessage](&http.Client{Transport: c.transport}, c.url+"/process.Process/Start", connect.WithCodec(plainJSON{}))
 	stream, err := start.CallServerStream(ctx, r)
 	if err != nil {

@@ -115,7 +115,7 @@ func (w *worker) closeStrays(ctx context.Context, _ bool) error {
 	}
 	for _, s := range list.GetSessions() {
 		_, failed := w.CloseSession(ctx, &api.CloseSessionRequest{Session: s.Id})
-		err = errors.Join(err, failed)
+		err = errors.Join(err, unless(true, connect.CodeNotFound, failed)) // the server may be taking it back itself
 	}
 	return err
 }
