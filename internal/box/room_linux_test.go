@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/box/plan/toolchain"
@@ -40,7 +41,12 @@ func TestRunningSandboxesKeepTheLastDescriptors(t *testing.T) {
 		t.Fatal(exit, err)
 	}
 	_ = boxes[0].Close()
-	if b, err = Start(t.Context(), p, o); err != nil {
+	// The goroutines that read its pipes and sockets close them a moment later, and one descriptor can decide.
+	b, err = Start(t.Context(), p, o)
+	for deadline := time.Now().Add(30 * time.Second); err != nil && time.Now().Before(deadline); b, err = Start(t.Context(), p, o) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if err != nil {
 		t.Fatalf("after one was closed: %v", err)
 	}
 	_ = b.Close()
