@@ -7,7 +7,6 @@ package image
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/mitten/mitten/internal/image/layer"
 )
@@ -15,7 +14,7 @@ import (
 // A Store is the images of one state folder.
 type Store struct{ State string }
 
-// Progress says how far a pull has come. It counts only the layers that were missing, and their bytes as they arrive.
+// Progress says how far a pull has come. It counts only the layers that it downloads or unpacks, and their bytes as they arrive.
 type Progress struct {
 	// Layer counts from 1.
 	Layer, Layers int
@@ -72,14 +71,4 @@ func (s Store) current(ref reference) (layer.Base, bool) {
 
 func (s Store) usable(base layer.Base) bool {
 	return base.Owners == ownersKey() && s.layers().Has(base.Layers...)
-}
-
-// ByID returns a stored image by the digest of its config. It pulls nothing.
-func (s Store) ByID(id string) (base layer.Base, found bool, err error) {
-	images, err := s.List()
-	i := slices.IndexFunc(images, func(i Image) bool { return i.Base.ImageID == id && s.usable(i.Base) })
-	if i < 0 {
-		return base, false, err
-	}
-	return images[i].Base, true, nil
 }

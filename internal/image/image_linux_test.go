@@ -70,10 +70,10 @@ func TestAnArchiveIsUnpackedOnceAndWatched(t *testing.T) {
 	if diff := cmp.Diff(want, base); diff != "" || last != (image.Progress{Layer: 2, Layers: 2, Done: 4096, Total: 4096}) {
 		t.Errorf("the last progress was %+v\n%s", last, diff)
 	}
-	if found, ok, err := s.ByID(base.ImageID); !ok || err != nil || !cmp.Equal(found, base) {
-		t.Errorf("ByID = %v, %t, %v", found, ok, err)
+	before, err := s.List()
+	if err != nil || len(before) != 1 || !cmp.Equal(before[0].Base, base) {
+		t.Errorf("List = %v, %v", before, err)
 	}
-	before, _ := s.List()
 	textOf(t, s, ref)
 	if after, _ := s.List(); !cmp.Equal(before, after) {
 		t.Error("an unchanged archive was pulled again")

@@ -38,7 +38,7 @@ func openRegular(file string) (*os.File, int64, error) {
 }
 
 func section(file *os.File, start, size int64) blob {
-	return blob{size, func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, start, size)), nil }}
+	return blob{size: size, open: func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, start, size)), nil }}
 }
 
 // openFolder reads an OCI image layout. A blob may be a link, since only content with its digest is used.

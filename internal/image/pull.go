@@ -44,6 +44,7 @@ func (s Store) pull(ctx context.Context, ref reference, progress func(Progress))
 	base.Image = ref.given
 
 	s.layers().Sweep()
+	s.sweepProofs()
 	release, err := s.layers().Pin(base.Layers...)
 	if err != nil {
 		return layer.Base{}, err
@@ -105,27 +106,37 @@ func describe(src *source) (base layer.Base, diffIDs []v1.Hash, err error) {
 }
 
 func (s Store) unpackMissing(ctx context.Context, src *source, names []string, diffIDs []v1.Hash, report func(Progress)) error {
-	var missing []int
+	meters := make([]*meter, len(names)) // nil for a layer that need not be read
 	m := &meter{report: report}
 	for i, name := range names {
-		if !s.layers().Has(name) {
-			missing = append(missing, i)
-			m.Layers, m.Total = m.Layers+1, m.Total+src.layers[i].size
+		switch b := src.layers[i]; {
+		case s.isProven(name, b):
+		case b.offered == nil && s.layers().Has(name): // checking a local file is too quick to report
+			meters[i] = new(meter)
+		default:
+			meters[i] = m
+			m.Layers, m.Total = m.Layers+1, m.Total+b.size
 		}
 	}
 	defer m.stop()
 	budget := layer.FullBudget()
-	for _, i := range missing {
-		if src.layers[i].size > budget.Bytes {
+	for i, m := range meters {
+		if m == nil {
+			continue
+		} else if src.layers[i].size > budget.Bytes {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(names), layer.ErrTooLarge)
 		}
 		m.advance(1, 0)
 		err := readLayer(src.layers[i], diffIDs[i], m, func(tar io.Reader) error {
+			if s.layers().Has(names[i]) {
+				return readThrough(ctx, tar, budget)
+			}
 			return s.layers().Unpack(ctx, names[i], names[:i], tar, budget)
 		})
 		if err != nil {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(names), err)
 		}
+		s.noteProof(names[i], src.layers[i])
 	}
 	return nil
 }

@@ -58,6 +58,16 @@ func openRegistry(ctx context.Context, ref name.Reference) (_ *source, err error
 	if err != nil {
 		return nil, err
 	}
+	for i, b := range src.layers {
+		src.layers[i].origin = registry + " " + b.digest.String()
+		src.layers[i].offered = func() bool {
+			layer, err := puller.Layer(ctx, ref.Context().Digest(b.digest.String()))
+			if err == nil {
+				_, err = layer.Size() // a HEAD request
+			}
+			return err == nil
+		}
+	}
 	src.close = web.CloseIdleConnections
 	return src, nil
 }

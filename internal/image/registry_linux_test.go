@@ -65,7 +65,9 @@ func newRegistry(t *testing.T) *registry {
 		name := path.Base(request.URL.Path)
 		r.mu.Lock()
 		data, found := r.content[name]
-		r.requests[name]++
+		if request.Method == http.MethodGet {
+			r.requests[name]++
+		}
 		intercept := r.intercept
 		r.mu.Unlock()
 		if intercept != nil && intercept(w, request) {
@@ -189,7 +191,7 @@ func TestImagesThatShareALayerArePulledAtOnce(t *testing.T) {
 	var arrived, all sync.WaitGroup
 	arrived.Add(2)
 	r.intercept = func(_ http.ResponseWriter, request *http.Request) bool {
-		if path.Base(request.URL.Path) == shared {
+		if path.Base(request.URL.Path) == shared && request.Method == http.MethodGet {
 			arrived.Done()
 			arrived.Wait()
 		}

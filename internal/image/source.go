@@ -33,8 +33,12 @@ type source struct {
 }
 
 type blob struct {
-	size int64
-	open func() (io.ReadCloser, error)
+	size   int64
+	open   func() (io.ReadCloser, error)
+	digest v1.Hash
+	// Only a registry's layer has these. origin is the registry with the digest, and offered asks whether the image's repository has that.
+	origin  string
+	offered func() bool
 }
 
 // A fetch opens what a registry or a folder has under a digest.
@@ -99,7 +103,7 @@ var errSeveral = hint.With(errors.New("it holds several images"), "save the one 
 
 // blob reads no more than a descriptor's size, and checks its digest.
 func (get fetch) blob(d v1.Descriptor, isManifest bool) blob {
-	return blob{d.Size, func() (io.ReadCloser, error) {
+	return blob{size: d.Size, digest: d.Digest, open: func() (io.ReadCloser, error) {
 		if d.Digest.Hex == "" {
 			return nil, errors.New("its manifest gives no digest")
 		}

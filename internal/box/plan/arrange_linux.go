@@ -154,7 +154,7 @@ func (p *Plan) isHidden(g place) bool {
 
 // addRules repeats the mounts' limits in Landlock, and sets the file tools' reach.
 func (p *Plan) addRules(o Options) error {
-	if err := p.pinHidden(); err != nil {
+	if err := p.pinHidden(o); err != nil {
 		return err
 	}
 	c := &p.Setup

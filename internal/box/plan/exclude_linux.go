@@ -64,6 +64,13 @@ func (p *Plan) addExcluded(o Options) error {
 		s.real = resolve(s.path).real
 		p.excludedPaths = append(p.excludedPaths, s)
 	}
+	for _, s := range p.registryLogins() {
+		r := resolve(s.path)
+		if _, open := p.writableAround(r); r.err == nil && !open {
+			s.real = r.real
+			p.excludedPaths = append(p.excludedPaths, s)
+		}
+	}
 	if os.Geteuid() == 0 {
 		p.addRootOnlyHoles()
 	}

@@ -66,7 +66,7 @@ func (p *Plan) Guards() ([]Guard, error) {
 	var needed []Guard
 	var covered []string
 	for _, g := range guards {
-		if n := len(needed); n > 0 && needed[n-1].Path == g.Path || hostfs.WithinAny(g.Path, covered) {
+		if n := len(needed); n > 0 && needed[n-1].Path == g.Path || hostfs.WithinAny(g.Path, covered) || slices.Contains(p.followed, g.Path) {
 			continue
 		}
 		if needed = append(needed, g); !g.Blank {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/image/owners"
 	"github.com/mitten/mitten/internal/image/volume"
 )
@@ -19,7 +21,7 @@ const (
 )
 
 // addImage makes an image the root, in place of the host's system, toolchains and a private home folder.
-// The plan looks at none of its files: PID 1 finds programs and users inside.
+// The plan looks only at its links: PID 1 finds programs and users inside.
 func (p *Plan) addImage(o Options) error {
 	if len(p.policy.ExecPaths) > 0 {
 		return hint.With(errors.New("exec_paths lists programs of the host, and cannot bind those of an image"), "remove one of the two")
@@ -65,17 +67,57 @@ func (p *Plan) imageGuards() (guards []Guard) {
 }
 
 // pinHidden finds those paths. A folder above one must not move, or the next sandbox would show it.
-func (p *Plan) pinHidden() error {
+func (p *Plan) pinHidden(o Options) error {
+	if !o.Volume.HasImage() {
+		return nil
+	}
 	for _, entry := range p.policy.HiddenPaths {
 		file := path.Clean(entry.Path)
-		if g, _ := around(p.places, file); g.Kind != wire.ImageRoot {
+		if !path.IsAbs(file) {
+			file = path.Join(p.Workspace, file)
+		}
+		g, _ := around(p.places, file)
+		if g.from != o.Volume || g.Kind == wire.ImageRoot && !path.IsAbs(entry.Path) {
 			continue
-		} else if entry.NonRecursive {
+		}
+		files, err := p.followHidden(o.Volume.Base(), file)
+		if err != nil {
+			return fmt.Errorf("hidden_paths: %s: %w", entry.Path, err)
+		}
+		if !slices.Contains(files, file) {
+			p.followed = append(p.followed, file)
+		} else if g.Kind != wire.ImageRoot { // in the workspace it is a subject
+			files = slices.DeleteFunc(files, func(found string) bool { return found == file })
+		}
+		if entry.NonRecursive && len(files) > 0 {
 			return hint.With(fmt.Errorf("hidden_paths: %s cannot be hidden in an image with recursive: false", entry.Path), "hide all of it, or name its files")
 		}
-		p.Setup.Writes.Pinned = append(p.Setup.Writes.Pinned, file)
+		p.Setup.Writes.Pinned = append(p.Setup.Writes.Pinned, files...)
 	}
 	return nil
+}
+
+// followHidden returns where a path leads in a volume's layers. It follows the image's own links apart,
+// since a checkpoint may have removed them.
+func (p *Plan) followHidden(base layer.Base, file string) ([]string, error) {
+	layers := layer.Store{State: p.state}
+	files, err := layers.Follow(context.Background(), base.Layers[:base.ImageLayers], []string{file})
+	if err == nil && len(base.Layers) > base.ImageLayers {
+		files, err = layers.Follow(context.Background(), base.Layers, append(files, file))
+	}
+	if slices.Contains(files, "/") {
+		return nil, errors.New("it leads to the image's /, and would hide every program")
+	}
+	return slices.Compact(files), err
+}
+
+// checkPlaceInImage refuses to show a grant beneath one of the image's links, which the mount point would replace.
+func (p *Plan) checkPlaceInImage(base layer.Base, at string) error {
+	found, err := layer.Store{State: p.state}.Follow(context.Background(), base.Layers[:base.ImageLayers], []string{path.Dir(at)})
+	if err == nil && found[0] != path.Dir(at) {
+		return hint.With(fmt.Errorf("the image has a link on the way to %s, which leads to %q", at, path.Join(found[0], path.Base(at))), "show it there")
+	}
+	return err
 }
 
 // Lender returns the volume that has the Source of one of Setup.Mounts, or nil if the host has.

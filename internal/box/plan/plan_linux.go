@@ -69,6 +69,8 @@ type Plan struct {
 	places   []place
 	links    []link
 	subjects []subject
+	// followed are hidden paths with a link of an image's on their way. They are guarded where they lead.
+	followed []string
 	// otherLogins holds the default state folder's logins, if there are any and that folder is not in use.
 	otherLogins []subject
 	repo        gitmeta.Repo
@@ -250,6 +252,11 @@ func (p *Plan) addGrant(key string, entry policy.Path, o Options) error {
 	if entry.At != "" {
 		if g.Target = path.Clean(entry.At); g.Target == "/" || hostfs.WithinAny(g.Target, []string{"/proc", "/.mitten"}) {
 			return fmt.Errorf("cannot be shown at %s", g.Target)
+		}
+		if o.Volume.HasImage() && g.from != o.Volume {
+			if err := p.checkPlaceInImage(o.Volume.Base(), g.Target); err != nil {
+				return err
+			}
 		}
 	} else {
 		p.links = append(p.links, r.links...)

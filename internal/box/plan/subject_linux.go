@@ -3,8 +3,10 @@ package plan
 import (
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
@@ -39,6 +41,7 @@ const (
 const (
 	listedHint   = "it is listed under policy.hidden_paths"
 	rootOnlyHint = "only root may read it"
+	loginHint    = "it holds logins for registries; show it by its own name with --read, or under policy.read_paths"
 	stateHint    = "it is Mitten's state, which no setting opens"
 )
 
@@ -82,7 +85,7 @@ func (p *Plan) addSubjects(o Options) error {
 	if p.state != "" {
 		p.subjects = append(p.subjects, subject{path: p.state, hint: stateHint})
 	}
-	p.subjects = append(p.subjects, p.otherLogins...)
+	p.subjects = slices.Concat(p.subjects, p.otherLogins, p.registryLogins())
 	for i := range p.subjects {
 		s := &p.subjects[i]
 		r := resolveKnowing(p.folders, s.path)
@@ -92,6 +95,18 @@ func (p *Plan) addSubjects(o Options) error {
 		}
 	}
 	return nil
+}
+
+// registryLogins are the files from which Mitten signs in to registries, but for those that a grant names.
+func (p *Plan) registryLogins() (logins []subject) {
+	files, _ := hostfs.RegistryLogins()
+	for _, file := range files {
+		// A variable may name /dev/null.
+		if info, err := os.Stat(file); (err != nil || info.Mode().IsRegular()) && !slices.Contains(p.named, resolveKnowing(p.folders, file).real) {
+			logins = append(logins, subject{path: file, hint: loginHint})
+		}
+	}
+	return logins
 }
 
 // HidePrivileged hides the system's files that only root may read. It is for a

@@ -110,7 +110,7 @@ func (d *download) discard() {
 
 func (m *Mover) staging() string { return filepath.Join(m.state, "arriving") }
 
-// download returns only what is whole and on the disk. The caller has a [layer.Store.Hold] until it has discarded that.
+// download returns only what is whole and on the disk.
 func (m *Mover) download(ctx context.Context, o postgres.Object) (*download, error) {
 	d := new(download)
 	err := m.objects.Get(ctx, o.Key, o.Sum, func(r io.Reader) error {
@@ -165,11 +165,12 @@ func (m *Mover) unpackPlain(ctx context.Context, d *download, in io.Reader) erro
 	return err
 }
 
-func (m *Mover) unpackUpper(ctx context.Context, d *download, in io.Reader) (err error) {
-	if d.draft, err = m.layers().Draft(); err != nil {
+func (m *Mover) unpackUpper(ctx context.Context, d *download, in io.Reader) error {
+	draft, discard, err := m.layers().PinnedDraft()
+	if err != nil {
 		return err
 	}
-	d.cleanUps = append(d.cleanUps, func() { _ = layer.Remove(d.draft) })
+	d.draft, d.cleanUps = draft, append(d.cleanUps, discard)
 	view := worker.View{Folders: []worker.Folder{{Path: d.draft, At: "/draft", Writable: true}}, In: in}
 	_, err = unpackJob.Run(ctx, view, unpackRequest{[]string{"/draft/upper"}, hasUsers()})
 	return err

@@ -131,16 +131,10 @@ func (t catalog) add(c checkpoint.Checkpoint) error {
 }
 
 func (t catalog) Hold(c checkpoint.Checkpoint) (release func(), err error) {
-	unhold, err := t.layers().Hold()
-	if err != nil {
-		return nil, err
+	if release, err = t.fetchLayers(t.ctx, c.Base); err == nil {
+		t.cache(c.ID, c.Base)
 	}
-	defer unhold()
-	if _, err := t.fetchLayers(t.ctx, c.Base); err != nil {
-		return nil, err
-	}
-	t.cache(c.ID, c.Base)
-	return t.layers().Pin(c.Base.Layers...)
+	return release, err
 }
 
 // cacheFolder lies where [layer.Store.Collect] looks for the files that keep layers. No user's folder has its name.

@@ -29,11 +29,6 @@ const (
 // Fetch puts a claimed session's files on this volume, which has none of them. It returns once they and the
 // session's notice are on the disk. After an error or a crash, remove what it left and call it again.
 func (m *Mover) Fetch(ctx context.Context, r store.Session) error {
-	release, err := m.layers().Hold()
-	if err != nil {
-		return err
-	}
-	defer release()
 	// First, since it is what names the rest.
 	if err := os.MkdirAll(filepath.Join(m.state, "users", r.User, r.ID), 0o700); err != nil {
 		return err
@@ -82,10 +77,12 @@ func (m *Mover) startEmpty(ctx context.Context, r store.Session) (err error) {
 }
 
 func (m *Mover) placeVolume(ctx context.Context, r store.Session, base layer.Base, upper string) error {
-	base, err := m.fetchLayers(ctx, base)
+	release, err := m.fetchLayers(ctx, base)
 	if err != nil {
 		return err
 	}
+	defer release()
+	base.Owners = checkpoint.Empty().Owners
 	if base.Workdir = cmp.Or(r.Workdir, base.Workdir); volume.CheckWorkdir(base.Workdir) != nil {
 		base.Workdir = volume.DefaultWorkdir
 	}

@@ -126,16 +126,18 @@ func (m *Mover) sendLayer(ctx context.Context, name string) (key string, err err
 	})
 }
 
-// fetchLayers puts a Base's layers on this volume under their own names, and returns it with this machine's owners.
-// The caller has a [layer.Store.Hold].
-func (m *Mover) fetchLayers(ctx context.Context, base layer.Base) (layer.Base, error) {
-	base.Owners = checkpoint.Empty().Owners
+// fetchLayers puts a Base's layers on this volume under their own names, and keeps them until release.
+func (m *Mover) fetchLayers(ctx context.Context, base layer.Base) (release func(), err error) {
+	if release, err = m.layers().Pin(base.Layers...); err != nil {
+		return nil, err
+	}
 	for _, name := range base.Layers {
 		if err := m.fetchLayer(ctx, name); err != nil {
-			return base, err
+			release()
+			return nil, err
 		}
 	}
-	return base, nil
+	return release, nil
 }
 
 func (m *Mover) fetchLayer(ctx context.Context, name string) error {

@@ -9,7 +9,7 @@ import (
 )
 
 // Place makes a lasting volume without mounting it. upper, unless empty, is moved in as all that has changed since base.
-// The caller has a [layer.Store.Hold].
+// The caller has a [layer.Store.Pin] on its layers.
 func Place(state, id string, base layer.Base, upper string) (err error) {
 	v := &Volume{options: Options{State: state, ID: id}, record: record{Version: version, Base: base, Generation: 1}}
 	if v.folder, err = hostfs.LockFolder(Folder(state, id)); err != nil {
