@@ -3,6 +3,7 @@
 package pid1
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -64,6 +65,8 @@ func receiveSetup(socket, maxFDs int) (*wire.Conn, *wire.Message, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	// Most of a first decoding goes into learning the type, which can be done while waiting.
+	_ = json.Unmarshal([]byte("{}"), new(wire.Message))
 	request, err := conn.Receive()
 	if err == nil && request.Setup == nil {
 		err = errors.New("the first message holds no set-up")

@@ -11,6 +11,10 @@ import (
 // runNamespaces turns a fresh process with every capability in its namespaces into one
 // whose commands have none, in a root of its own.
 func runNamespaces() error {
+	// Go then starts no other thread from this one, which alone is confined as commands are.
+	runtime.LockOSThread()
+	// This needs no plan, and the supervisor is still making one.
+	unclosed := closeInherited()
 	conn, request, err := receiveSetup(socketFD, maxSetupFDs)
 	if err != nil {
 		return err
@@ -18,11 +22,9 @@ func runNamespaces() error {
 	c, last := request.Setup, len(request.FDs)-2
 	trees, network, writes := request.FDs[:last], request.FDs[last], request.FDs[last+1]
 	s := newServer(conn, c)
-	// Go then starts no other thread from this one, which alone is confined as commands are.
-	runtime.LockOSThread()
 	return s.run(request, []step{
 		// First, because a leaked folder would lead back to the host's files.
-		{"close inherited descriptors", closeInherited},
+		{"close inherited descriptors", func() error { return unclosed }},
 		// Before any file is made, so that it has an owner in the namespace.
 		{"change user", func() error { return become(c.Become) }},
 		// After the change of user, which clears it. The socket is the lifeline;
