@@ -81,7 +81,7 @@ func (s *Server) copyTree(ctx context.Context, dir int, source *step, to *place)
 			return explain(source.path, err)
 		}
 		defer f.close()
-		c := content{staged: f, size: f.stat.Size, mode: cmp.Or(mode, 0o400)} // no mode would mean the usual one
+		c := content{from: f, size: f.stat.Size, mode: cmp.Or(mode, 0o400)} // no mode would mean the usual one
 		if target.err == nil {
 			return s.save(ctx, to, c, nil)
 		}

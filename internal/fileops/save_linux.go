@@ -13,10 +13,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// content is what a file is to hold: data, or else the staged file of an upload.
+// content is what a file is to hold: data, or else that of another file.
 type content struct {
-	data   []byte
-	staged *file
+	data []byte
+	from *file
+	// staged says that from is an upload's, which may itself take the place. Any other must be copied:
+	// a second name would lead past its protection, and history would take it for a new file.
+	staged bool
 	size   int64
 	// mode, when set, is the one that the file is given.
 	mode uint32
@@ -26,12 +29,12 @@ func contentOf(data []byte) content { return content{data: data, size: int64(len
 
 // copyTo writes a range of the content at the same place in f.
 func (c content) copyTo(f *file, from, to int64) error {
-	if c.staged == nil {
+	if c.from == nil {
 		return f.writeAt(c.data[from:to], from)
 	}
 	_, err := unix.Seek(f.fd, from, io.SeekStart)
 	if err == nil {
-		_, err = io.CopyBuffer(f, io.NewSectionReader(c.staged, from, to-from), make([]byte, chunkSize))
+		_, err = io.CopyBuffer(f, io.NewSectionReader(c.from, from, to-from), make([]byte, chunkSize))
 	}
 	return err
 }
@@ -192,9 +195,9 @@ func sweepDrafts(dir int) {
 }
 
 func tryDraft(d *draft, mode uint32, c content, publish func(*draft) error) (err error) {
-	if d.name == "" && c.staged != nil {
+	if d.name == "" && c.staged {
 		// An upload has its content in a file with no name already.
-		d.fd, err = unix.FcntlInt(uintptr(c.staged.fd), unix.F_DUPFD_CLOEXEC, 0)
+		d.fd, err = unix.FcntlInt(uintptr(c.from.fd), unix.F_DUPFD_CLOEXEC, 0)
 		c = content{}
 	} else if d.name != "" {
 		d.fd, err = openat(d.dir, d.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)

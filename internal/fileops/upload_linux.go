@@ -38,7 +38,7 @@ func (s *Server) upload(ctx context.Context, p *place, r Request, part []byte) (
 		return err
 	}
 	defer unlock()
-	return s.put(ctx, p, content{staged: staged, size: size, mode: r.Mode})
+	return s.put(ctx, p, content{from: staged, staged: true, size: size, mode: r.Mode})
 }
 
 // stage makes the file in which an upload gathers: in the nearest folder on
