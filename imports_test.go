@@ -90,7 +90,7 @@ var mayImport = map[string]string{
 	"box/stream/mux":      "box/wire",
 	"box/launch":          "pid1/vfork",
 	"box/limits":          "box/wire pid1/procs",
-	"box/plan":            "image/layer image/owners image/volume history/journal history/protect box/plan/* box/wire pid1",
+	"box/plan":            "image/layer image/owners image/volume history/protect box/plan/* box/wire pid1",
 	"box/plan/gitconfig":  "",
 	"box/plan/gitmeta":    "box/plan/gitconfig",
 	"box/plan/mirror":     "",

@@ -3,13 +3,11 @@
 package sandbox_test
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
@@ -189,11 +187,6 @@ func TestRepositoryThatASandboxMadeShowsNothing(t *testing.T) {
 	}
 }
 
-// afterATick starts a script by waiting until the clock of files, which moves in ticks, has passed the present.
-func afterATick() string {
-	return fmt.Sprintf("until [ $(date -r $(mktemp) +%%s%%N) -gt %d ]; do :; done; ", time.Now().UnixNano())
-}
-
 func TestStagingInAnotherFolderShowsThatNothing(t *testing.T) {
 	gitUser(t)
 	top, state := t.TempDir(), sandbox.WithState(t.TempDir())
@@ -204,7 +197,7 @@ func TestStagingInAnotherFolderShowsThatNothing(t *testing.T) {
 	in := func(dir string) *sandbox.Sandbox { return start(t, policy.ForTools(top+"/packages/"+dir), state) }
 	read := "cat " + top + "/packages/web/page"
 	writer := start(t, policy.ForTools(api), state)
-	succeeds(t, writer, afterATick()+"mkdir new && touch new/file && git add ../staged old new && git commit -qm more")
+	succeeds(t, writer, "mkdir new && touch new/file && git add ../staged old new && git commit -qm more")
 	fails(t, in("staged"), read, "No such file")
 	prints(t, in("web"), "cat ../api/new/file", "")
 	must(t, writer.Close())
@@ -212,7 +205,7 @@ func TestStagingInAnotherFolderShowsThatNothing(t *testing.T) {
 	onHost(t, top, "git add packages/later")
 	prints(t, in("later"), read, "web")
 	prints(t, in("api/new"), read, "web")
-	fails(t, in("api/old"), read, "No such file")
+	prints(t, in("api/old"), read, "web")
 	box := in("staged")
 	fails(t, box, read, "No such file")
 	wantNotice(t, box, "a sandbox may have added the workspace")
@@ -226,7 +219,8 @@ func TestStagingAtTheTopShowsASubfolderNothing(t *testing.T) {
 	top, other, state := t.TempDir(), t.TempDir()+"/other", sandbox.WithState(t.TempDir())
 	monorepo(t, top)
 	onHost(t, top, "git worktree add -q "+other)
-	put(t, top, "packages/staged/file", "")
+	put(t, top, "packages/users/file", "")
+	put(t, top, "packages/hidden/file", "")
 	put(t, other, "packages/afar/file", "")
 	shown := func(tree, dir string, want bool) {
 		t.Helper()
@@ -239,19 +233,42 @@ func TestStagingAtTheTopShowsASubfolderNothing(t *testing.T) {
 		}
 		must(t, box.Close())
 	}
-	writer := start(t, policy.ForTools(top), state)
-	succeeds(t, writer, afterATick()+`mkdir packages/made && touch packages/made/file && git add -A &&
-		GIT_INDEX_FILE=.git/worktrees/other/index git update-index --add --cacheinfo 100644,$(git hash-object /dev/null),packages/afar/file`)
+	succeeds(t, start(t, policy.ForTools(top), state), "mkdir packages/earlier && touch packages/earlier/file")
+	writer := start(t, policy.ForTools(top).Hide("packages/hidden"), state)
+	succeeds(t, writer, `mkdir packages/made && touch packages/made/file && git add packages/made packages/users packages/earlier &&
+		stage() { git update-index --add --cacheinfo 100644,$(git hash-object /dev/null),packages/$1/file; } &&
+		stage hidden && GIT_INDEX_FILE=.git/worktrees/other/index stage afar`)
 	for range 2 { // while it runs, and afterwards
-		shown(top, "staged", false)
+		shown(top, "hidden", false)
 		shown(other, "afar", false)
-		shown(top, "made", true)
+		for _, dir := range []string{"made", "users", "earlier"} {
+			shown(top, dir, true)
+		}
 		shown(other, "api", true)
 		must(t, writer.Close())
 	}
 	put(t, other, "packages/later/file", "")
 	onHost(t, other, "git add packages/later")
 	shown(other, "later", true)
+}
+
+func TestAChangeThatCannotBeNotedIsRefused(t *testing.T) {
+	gitUser(t)
+	top, state := t.TempDir(), t.TempDir()
+	monorepo(t, top)
+	const stage = "touch new && git add new"
+	box := start(t, policy.ForTools(top), sandbox.WithState(state))
+	succeeds(t, box, stage)
+	must(t, box.Close())
+	notes, _ := filepath.Glob(state + "/workspaces/*.staged")
+	if len(notes) != 1 {
+		t.Fatalf("got the folders %q", notes)
+	}
+	must(t, os.RemoveAll(notes[0]))
+	must(t, os.WriteFile(notes[0], nil, 0o600))
+	onHost(t, top, "git reset -q")
+	fails(t, start(t, policy.ForTools(top), sandbox.WithState(state)), stage, "index")
+	onHost(t, top, `test -z "$(git ls-files new)"`)
 }
 
 func TestSubmodulesEverydayWork(t *testing.T) {

@@ -66,4 +66,8 @@ func TestNoLinkIsEverPutOnAPointersWay(t *testing.T) {
 		session.refused("ln -s $HOME way", "git's config")
 		session.sh("ln -s $HOME control; rm control")
 	}
+
+	r.outside("mkdir inner")
+	startIn(t, r.dir+"/inner", r.state, "", "").sh("mkdir way tree; echo gitdir: $PWD/way/.git/modules/m > tree/.git; rmdir way")
+	r.refused("ln -s $HOME inner/way", "a .git file leads through it")
 }

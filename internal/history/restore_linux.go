@@ -48,7 +48,7 @@ func (h *undoHost) Refuse(_ uint64, r protect.Refusal) bool {
 func (h *undoHost) Room(_ uint64, size int64) (int64, error)           { return h.draft.Room(size) }
 func (h *undoHost) Link(_ uint64, fd int, file string) (uint32, error) { return h.draft.Link(fd, file) }
 func (h *undoHost) Copy(_ uint64, fd int) (uint32, error)              { return h.draft.Copy(fd) }
-func (*undoHost) Claim(uint64, string, bool)                           {}
+func (*undoHost) Claim(uint64, string, bool) error                     { return nil }
 func (*undoHost) Claimed(uint64, string, journal.ID)                   {}
 
 // A restorer makes an undo's changes as a command's are made, so that they are judged and kept too.

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -36,9 +35,8 @@ type protection struct {
 	mu       sync.Mutex
 	found    map[protect.Path]bool
 	relative []string
-	// staging holds its notes by git folder, and began is when it started, in Unix nanoseconds.
+	// staging holds its notes by git folder.
 	staging map[string]*staging
-	began   int64
 }
 
 // addRoots sorts the writable places by who changes the files in them.
@@ -73,7 +71,7 @@ func (p *Plan) addRoots(o Options) error {
 			p.protection.own = append(p.protection.own, file)
 		}
 	}
-	p.protection.found, p.protection.staging, p.protection.began = map[protect.Path]bool{}, map[string]*staging{}, time.Now().UnixNano()
+	p.protection.found, p.protection.staging = map[protect.Path]bool{}, map[string]*staging{}
 	if dotGit := path.Join(p.tree, ".git"); p.workspace != "" && !slices.Contains(p.unlocked, dotGit) {
 		if dir := p.lockedFolder(dotGit, 0); dir != "" {
 			return hint.With(fmt.Errorf("cannot tell what to protect in %s, which is unreadable", dir), "run chmod u+rwx on it")

@@ -7,27 +7,23 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/box/plan/secretfile"
-	"github.com/mitten/mitten/internal/history/journal"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
 // A subfolder is shown its repository if the index lists one of its files, and sandboxes can write that index. So before a
 // sandbox's first change to one, a note lists the folders that are tracked: no other is shown the repository. When it has ended,
-// the note goes, or lists the folders that were added. A folder that the sandbox may have made itself holds nobody else's work,
-// and is left out of this. A note is a header, and then items that each end in a NUL: those folders, the sandbox's
-// writable paths, which are absolute, and the time at which it started.
+// the note goes, or lists the folders that were added. A folder that the sandbox could have made anew is left out of this, since
+// it could move any content there. A note is a header, and then items that each end in a NUL: those folders, the sandbox's
+// writable paths, which are absolute, and the paths within those that it could not touch.
 const (
 	onlyHeader = "mitten tracked folders 1\x00"
 	notHeader  = "mitten staged folders 1\x00"
-	timeItem   = "../"
+	barredItem = ".."
 )
 
 // staging is one sandbox's note, with the index as it was then.
@@ -39,16 +35,21 @@ type staging struct {
 	maker   maker
 }
 
-// A maker is a sandbox, by where and since when it could make folders.
-type maker struct {
-	writable []string
-	began    int64
+// A maker is a sandbox, by where it could make folders.
+type maker struct{ writable, barred []string }
+
+func (p *Plan) maker() maker {
+	m := maker{writable: p.protection.roots}
+	for _, s := range p.subjects {
+		if hostfs.WithinAny(s.real, m.writable) {
+			m.barred = append(m.barred, s.real)
+		}
+	}
+	return m
 }
 
-// made needs a birth time, which some file systems lack.
-func (m maker) made(dir string) bool {
-	state, _, _ := journal.Look(unix.AT_FDCWD, dir, unix.AT_SYMLINK_NOFOLLOW)
-	return hostfs.WithinAny(dir, m.writable) && state.Born > m.began
+func (m maker) couldMake(dir string) bool {
+	return hostfs.WithinAny(path.Dir(dir), m.writable) && !hostfs.WithinAny(dir, m.barred)
 }
 
 // stagingNotes holds the notes on a git folder. Earlier releases kept them by the top of the working tree.
@@ -76,7 +77,7 @@ func (p *Plan) noteTracked(gitDir string) error {
 	if p.protection.staging[gitDir] != nil || p.state == "" {
 		return nil
 	}
-	s := &staging{note: path.Join(p.stagingNotes(gitDir), rand.Text()), maker: maker{p.protection.roots, p.protection.began}}
+	s := &staging{note: path.Join(p.stagingNotes(gitDir), rand.Text()), maker: p.maker()}
 	s.index, _ = secretfile.StampOf(path.Join(gitDir, "index")) // a missing one tracks nothing
 	s.settled = s.index.SettledAt(time.Now())
 	err := hostfs.Search(func(host *hostfs.Reader) error {
@@ -95,7 +96,10 @@ func (p *Plan) noteTracked(gitDir string) error {
 
 // write is whole or not at all.
 func (s *staging) write(header string, folders []string) error {
-	items := slices.Concat(folders, s.maker.writable, []string{timeItem + strconv.FormatInt(s.maker.began, 10)})
+	items := slices.Concat(folders, s.maker.writable)
+	for _, file := range s.maker.barred {
+		items = append(items, barredItem+file)
+	}
 	draft := path.Dir(s.note) + "." + path.Base(s.note)
 	if err := os.WriteFile(draft, []byte(header+strings.Join(items, "\x00")+"\x00"), 0o600); err != nil {
 		return err
@@ -127,7 +131,7 @@ func (s *staging) finish(gitDir string) {
 			return
 		}
 		for dir := range folders {
-			if !s.tracked[dir] && dir != "." && (path.Base(gitDir) != ".git" || !s.maker.made(path.Join(path.Dir(gitDir), dir))) {
+			if !s.tracked[dir] && dir != "." && (path.Base(gitDir) != ".git" || !s.maker.couldMake(path.Join(path.Dir(gitDir), dir))) {
 				added = append(added, dir)
 			}
 		}
@@ -160,11 +164,11 @@ func (p *Plan) stagedBy(top, gitDir, dir string) (notes []string) {
 func isStaged(note, top, dir string) bool {
 	items, by := strings.Split(note, "\x00")[1:], maker{}
 	for _, item := range items {
-		if began, ok := strings.CutPrefix(item, timeItem); ok {
-			by.began, _ = strconv.ParseInt(began, 10, 64)
+		if strings.HasPrefix(item, barredItem+"/") {
+			by.barred = append(by.barred, item[len(barredItem):])
 		} else if path.IsAbs(item) {
 			by.writable = append(by.writable, item)
 		}
 	}
-	return slices.Contains(items, dir) != strings.HasPrefix(note, onlyHeader) && !by.made(path.Join(top, dir))
+	return slices.Contains(items, dir) != strings.HasPrefix(note, onlyHeader) && !by.couldMake(path.Join(top, dir))
 }

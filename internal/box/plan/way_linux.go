@@ -13,19 +13,16 @@ import (
 )
 
 // A pointer of git's that a sandbox wrote outlasts it, so the folders on its way must never become links. They
-// are recorded for each workspace, in a file whose name has the format's version, each ending in a NUL.
+// are recorded for each workspace, each ending in a NUL, in a folder whose name has the format's version.
 
 const maxWays = 1024
 
 func (p *Plan) waysRecord() string {
-	return path.Join(p.state, "workspaces", shortHash(p.workspace)+".ways1")
+	return path.Join(p.state, "workspaces", "ways1", shortHash(p.workspace))
 }
 
-func (p *Plan) ways() ([]string, error) {
-	if p.state == "" {
-		return nil, nil
-	}
-	text, err := os.ReadFile(p.waysRecord())
+func readWays(record string) ([]string, error) {
+	text, err := os.ReadFile(record)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
@@ -34,9 +31,12 @@ func (p *Plan) ways() ([]string, error) {
 
 // NoteWay comes before the sandbox writes a pointer that leads through a folder.
 func (p *Plan) NoteWay(dir string) error {
-	known, err := p.ways()
+	if p.state == "" {
+		return nil
+	}
+	known, err := readWays(p.waysRecord())
 	switch {
-	case err != nil || p.state == "" || slices.Contains(known, dir):
+	case err != nil || slices.Contains(known, dir):
 		return err
 	case strings.ContainsRune(dir, utf8.RuneError):
 		return errors.New("its path is not UTF-8")
@@ -54,10 +54,23 @@ func (p *Plan) NoteWay(dir string) error {
 	return errors.Join(err, record.Close())
 }
 
+// findWays reads every workspace's record, since one can lie within another. Those that a server makes cannot.
 func (f finder) findWays() {
-	ways, err := f.ways()
-	f.reader.OK(err)
-	for _, dir := range ways {
-		f.add(protect.Path{Path: dir, Route: true, Why: "a .git file leads through it; " + protect.GitHint})
+	if f.state == "" {
+		return
+	}
+	records := []string{f.waysRecord()}
+	if folder := path.Dir(f.waysRecord()); !f.inState(f.workspace) {
+		records = nil
+		for _, entry := range f.reader.ReadDir(folder) {
+			records = append(records, path.Join(folder, entry.Name()))
+		}
+	}
+	for _, record := range records {
+		ways, err := readWays(record)
+		f.reader.OK(err)
+		for _, dir := range ways {
+			f.add(protect.Path{Path: dir, Route: true, Why: "a .git file leads through it; " + protect.GitHint})
+		}
 	}
 }

@@ -45,10 +45,12 @@ func (x *change) openNew(f file, flags int, mode uint32) (int, error) {
 	if err == nil {
 		err = x.prepare(f, false)
 	}
+	if err == nil {
+		err = x.claim(f, true)
+	}
 	if err != nil {
 		return -1, err
 	}
-	x.claim(f, true)
 	fd, err := f.create(flags|unix.O_EXCL, mode)
 	if errors.Is(err, unix.EEXIST) { // from outside, a moment ago
 		return -1, errAgain
@@ -99,7 +101,7 @@ func (x *change) edit(f file, whole bool) error {
 	}
 	err := x.prepare(f, false)
 	if err == nil {
-		x.claim(f, false)
+		err = x.claim(f, false)
 	}
 	return err
 }
@@ -196,8 +198,10 @@ func (k *Keeper) Link(c Caller, from int, to Place, do func() error) error {
 		if source.path != "" && (x.vetted(source) || len(x.judge().Refusals(source.path, protect.Write)) > 0) && !x.Restores {
 			return unix.EXDEV
 		}
+		if err := x.claim(source, false); err != nil {
+			return err
+		}
 		x.note(source)
-		x.claim(source, false)
 		// An overlay may give the new name another identity, and a write through that would not be seen to change this one.
 		if source.root.Own {
 			if err := x.keep(source, false); err != nil {
@@ -236,7 +240,9 @@ func (x *change) put(source, target file, do func() error) error {
 	if source.path == "" && target.path != "" {
 		x.made(source.dir, source.name, source.flags)
 	}
-	x.claim(target, true)
+	if err := x.claim(target, true); err != nil {
+		return err
+	}
 	return do()
 }
 

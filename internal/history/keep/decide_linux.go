@@ -84,7 +84,7 @@ func (x *change) admit(to file, s journal.State) error {
 		err = x.refuse(protect.Refusal{Kind: protect.Protected, Path: to.path, Why: protect.GitHint})
 	}
 	if err == nil && path.Base(to.path) == ".git" {
-		x.claim(to, true)
+		err = x.claim(to, true)
 	}
 	if err == nil && protect.IsHead(to.path) && s.Type() != journal.Folder {
 		err = x.adopt(path.Dir(to.path))
@@ -104,16 +104,20 @@ func (x *change) guarded(f file) bool {
 	return j.Vetted(f.path) || slices.ContainsFunc(refusals, func(r protect.Refusal) bool { return r.Kind == protect.Protected })
 }
 
-// claim tells the host of a change to a file that might otherwise be hidden.
-func (x *change) claim(f file, fresh bool) {
+// claim tells the host of a change to a file that might otherwise be hidden, or be trusted by a later sandbox.
+func (x *change) claim(f file, fresh bool) error {
 	name := path.Base(f.path)
 	if f.path != "" && slices.ContainsFunc(x.entry.Rules.Watched, func(pattern string) bool {
 		start, end, wild := strings.Cut(pattern, "*")
 		return name == pattern || wild && strings.HasPrefix(name, start) && strings.HasSuffix(name, end)
 	}) {
-		x.host.Claim(x.Mark, f.path, fresh)
+		if err := x.host.Claim(x.Mark, f.path, fresh); err != nil {
+			return x.refuse(protect.Refusal{Kind: protect.Unkept, Path: f.path, Why: "a change to it must be noted in the state folder, which failed (" +
+				err.Error() + "); free room there, or choose another with --state"})
+		}
 		x.claimed = append(x.claimed, f.path)
 	}
+	return nil
 }
 
 // prepare writes down all that is about to be lost at a path. A file that goes loses its name, and any other its content.

@@ -33,8 +33,8 @@ type Host interface {
 	// Refuse reports a refusal, unless a person's yes lifts it.
 	Refuse(mark uint64, r protect.Refusal) (lifted bool)
 	// Claim says that a file with a watched name is about to change: fresh, if another will take the name.
-	// Claimed says what has the name then.
-	Claim(mark uint64, file string, fresh bool)
+	// If that cannot be recorded, the change is refused. Claimed says what has the name then.
+	Claim(mark uint64, file string, fresh bool) error
 	Claimed(mark uint64, file string, id journal.ID)
 }
 

@@ -86,12 +86,13 @@ func (r remote) Refuse(mark uint64, refusal protect.Refusal) bool {
 	return reply.Size == 1
 }
 
-// Claim and Claimed fail only when the supervisor has gone.
-func (r remote) Claim(mark uint64, file string, fresh bool) {
+func (r remote) Claim(mark uint64, file string, fresh bool) error {
 	body, _ := json.Marshal(fresh)
-	_, _ = r.ask(&wire.Message{Op: wire.OpClaim, Target: mark, Data: []byte(file), Body: body})
+	_, err := r.ask(&wire.Message{Op: wire.OpClaim, Target: mark, Data: []byte(file), Body: body})
+	return err
 }
 
+// Claimed fails only when the supervisor has gone.
 func (r remote) Claimed(mark uint64, file string, id journal.ID) {
 	body, _ := json.Marshal(id)
 	_, _ = r.ask(&wire.Message{Op: wire.OpClaimed, Target: mark, Data: []byte(file), Body: body})

@@ -119,7 +119,9 @@ func (x *change) move(source, target file) error {
 		if source.root.Own && f.state.Type() == journal.Folder { // a lift may have replaced the one that was noted
 			x.made(f.dir, f.name, f.flags)
 		}
-		x.claim(to, true)
+		if err := x.claim(to, true); err != nil {
+			return err
+		}
 		// Once it has left a protected name, nothing vouches for its content.
 		if x.guarded(f) {
 			if err := x.keep(f, false); err != nil {
