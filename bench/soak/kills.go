@@ -101,7 +101,9 @@ func (l *load) finish(ctx context.Context) {
 				l.fail(ctx, err)
 			}
 			w.kept = nil
-			w.transport.CloseIdleConnections()
+			// The client may not take its connection for idle yet, and one that stays would count as a leak.
+			defer w.cuts.begin()()
+			w.cut()
 		})
 	}
 	working.Wait()
