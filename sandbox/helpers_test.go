@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
@@ -19,8 +20,11 @@ import (
 var isolation = cmp.Or(os.Getenv("MITTEN_TEST_ISOLATION"), "namespaces")
 
 func tryStart(t testing.TB, p policy.Policy, options ...sandbox.Option) (*sandbox.Sandbox, error) {
-	if isolation == "microvm" { // a second emulated CPU makes each command slower
-		p.Limits.CPUs = cmp.Or(p.Limits.CPUs, 1)
+	if isolation == "microvm" { // a second emulated CPU makes each command slower, and much memory each boot
+		p.Limits.CPUs, p.Limits.Memory = cmp.Or(p.Limits.CPUs, 1), min(p.Limits.Memory, policy.GiB)
+		if p.Timeout >= 2*time.Minute { // the shorter ones are under test
+			p = p.WithTimeout(max(p.Timeout, 10*time.Minute))
+		}
 	}
 	kind := []sandbox.Option{sandbox.WithGVisor(runsc), sandbox.WithMicroVM(microVM), sandbox.WithIsolation(isolation), sandbox.WithMaxABI(maxABI)}
 	return sandbox.Start(t.Context(), p, append(kind, options...)...)
