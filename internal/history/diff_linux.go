@@ -26,13 +26,14 @@ func (v View) Diff(c Choice, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	steps := compose(parts)
-	from, moved, ofGit := origins(steps), map[*step]bool{}, 0
-	for _, origin := range from {
-		moved[origin] = true
-	}
 	named := slices.ContainsFunc(c.Paths, func(file string) bool { return inGit(file + "/") })
 	return confined(v.Workspace, rootsOf(parts), filepath.Dir(v.Store.Folder("")), func(d *disk) error {
+		l.renumber(d, parts[0])
+		steps := compose(parts)
+		from, moved, ofGit := origins(steps), map[*step]bool{}, 0
+		for _, origin := range from {
+			moved[origin] = true
+		}
 		for _, s := range steps {
 			origin, text := from[s], ""
 			switch {

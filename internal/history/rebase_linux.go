@@ -32,12 +32,7 @@ func (s *Store) Rebase(w Workspace, user, oldState string) error {
 	}
 	ids, err := s.newIDs(w, user, parts)
 	for _, p := range parts {
-		for i := range p.Slots {
-			slot := &p.Slots[i]
-			slot.Before.ID, slot.After.ID = ids.of(slot.Before.ID), ids.of(slot.After.ID)
-			restored := ids.of(journal.ID{Inode: slot.Restored.Inode, Born: slot.Restored.Born})
-			slot.Restored.Inode, slot.Restored.Born = restored.Inode, restored.Born
-		}
+		ids.apply(p)
 		err = errors.Join(err, p.rewrite())
 	}
 	return err
@@ -60,16 +55,6 @@ func (p *Part) movePaths(from, to string) {
 	}
 }
 
-// renumbering maps a file to its copy. Its keys have no device, as a [journal.Version] has none.
-type renumbering map[journal.ID]journal.ID
-
-func (r renumbering) of(id journal.ID) journal.ID {
-	if now, ok := r[journal.ID{Inode: id.Inode, Born: id.Born}]; ok {
-		return now
-	}
-	return id
-}
-
 // newIDs finds the copy of what history last saw at each path. A copy keeps its size and time, so a file
 // that something else had changed matches nothing, and remains a conflict.
 func (s *Store) newIDs(w Workspace, user string, parts []*Part) (renumbering, error) {
@@ -79,7 +64,7 @@ func (s *Store) newIDs(w Workspace, user string, parts []*Part) (renumbering, er
 			was := step.After
 			now, _ := d.look(step.Path) // what cannot be seen matches nothing
 			if was.Type() != 0 && was.Type() == now.Type() && (now.Type() != journal.Regular || now.Modified == was.Modified && now.Size == was.Size) {
-				ids[journal.ID{Inode: was.Inode, Born: was.Born}] = now.ID
+				ids.add(was.ID, now.ID)
 			}
 		}
 		return nil

@@ -125,6 +125,7 @@ type target struct {
 
 // check finds what is to be done, or what stands in the way.
 func (l *log) check(d *disk, parts []*Part, o UndoOptions) ([]*target, error) {
+	l.renumber(d, parts[0])
 	steps := compose(parts)
 	picked := map[*step]bool{}
 	for s, origin := range origins(steps) { // a move is taken back at both its ends

@@ -27,3 +27,27 @@ func TestHistoryKnowsAFileOnceItsVolumeIsMountedAgain(t *testing.T) {
 	}
 	c.want("a", "ls; cat first", "first\nhello.txt\none\n")
 }
+
+// Without root, an overlay forgets which of the image's files a changed one came from, and gives it another inode number.
+func TestAChangeToAnImagesFileIsUndoneAfterARestart(t *testing.T) {
+	t.Parallel()
+	tiny := imagetest.Tiny(t, imagetest.File("app/other.txt", "other\n", 0o644))
+	r := start(t, allowing(tiny))
+	c := r.as("ann", token.Agent)
+	c.open(&api.CreateSessionRequest{Name: "a", Image: tiny})
+	first := c.call(shell("a", "mv hello.txt moved.txt"))
+	second := c.call(shell("a", "mv other.txt elsewhere.txt"))
+	r.stop()
+
+	c = startIn(t, r.State, allowing(tiny)).with(c.token)
+	c.sh("a", "echo more >>moved.txt")
+	if c.undo(&api.UndoRequest{Session: "a", Id: first.Id}).Ok {
+		t.Fatal("control: a file that has changed since was moved back")
+	}
+	for _, request := range []*api.UndoRequest{{Session: "a", Id: second.Id}, {Session: "a", Since: first.Id}} {
+		if undone := c.undo(request); !undone.Ok {
+			t.Fatal(undone.Text)
+		}
+	}
+	c.want("a", "ls; cat hello.txt other.txt", "hello.txt\nother.txt\nhello\nother\n")
+}

@@ -1,0 +1,60 @@
+package history
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/mitten/mitten/internal/history/journal"
+)
+
+// renumbering maps a file to what it is known as now. Its keys have no device, as a [journal.Version] has none.
+type renumbering map[journal.ID]journal.ID
+
+func (r renumbering) add(was, now journal.ID) { r[journal.ID{Inode: was.Inode, Born: was.Born}] = now }
+
+func (r renumbering) of(id journal.ID) journal.ID {
+	if now, ok := r[journal.ID{Inode: id.Inode, Born: id.Born}]; ok {
+		return now
+	}
+	return id
+}
+
+func (r renumbering) apply(p *Part) {
+	for i := range p.Slots {
+		slot := &p.Slots[i]
+		slot.Before.ID, slot.After.ID = r.of(slot.Before.ID), r.of(slot.After.ID)
+		restored := r.of(journal.ID{Inode: slot.Restored.Inode, Born: slot.Restored.Born})
+		slot.Restored.Inode, slot.Restored.Born = restored.Inode, restored.Born
+	}
+}
+
+// renumber gives each file one ID in the parts from first on, in memory. A file that a volume has copied
+// from a layer keeps its inode number there only until the kernel forgets it, unless root mounted the volume.
+// So what was left at a path and what was next found there are one file if they differ in nothing else.
+func (l *log) renumber(d *disk, first *Part) {
+	if !d.inVolume {
+		return
+	}
+	ids, left := renumbering{}, map[string]journal.State{}
+	found := func(was, now journal.State) {
+		same := was
+		same.Inode, same.Links = now.Inode, now.Links
+		if was.Born != 0 && was.Inode != now.Inode && same == now {
+			ids.add(was.ID, now.ID)
+		}
+	}
+	parts := slices.AppendSeq([]*Part{first}, l.after(first))
+	for _, slot := range inOrder(parts) {
+		found(left[slot.Path], slot.Before)
+		left[slot.Path] = slot.After
+	}
+	for _, file := range slices.Sorted(maps.Keys(left)) {
+		if was := left[file]; was.Type() != 0 {
+			now, _ := d.look(file) // what cannot be seen matches nothing
+			found(was, now)
+		}
+	}
+	for _, p := range parts {
+		ids.apply(p)
+	}
+}
