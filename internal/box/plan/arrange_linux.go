@@ -73,6 +73,11 @@ func (p *Plan) put(g place) error {
 		}
 		return nil
 	}
+	if outer.Kind == wire.ImageRoot {
+		if fits, err := p.fitsImage(outer.from.Base(), g); !fits {
+			return err
+		}
+	}
 	// An exec list needs the dynamic loader, which would run any file that can be mapped executable.
 	g.NoExec = len(p.policy.ExecPaths) > 0 && g.origin >= private && !hostfs.WithinAny(g.Target, p.programs)
 

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/image/owners"
 	"github.com/mitten/mitten/internal/image/volume"
@@ -118,6 +120,43 @@ func (p *Plan) checkPlaceInImage(base layer.Base, at string) error {
 		return hint.With(fmt.Errorf("the image has a link on the way to %s, which leads to %q", at, path.Join(found[0], path.Base(at))), "show it there")
 	}
 	return err
+}
+
+// fitsImage reports whether a host's path can be put in an image without taking the place of its files. A link
+// that cannot is left out, as the host's /lib is where the image has a folder. A grant that cannot is an error.
+func (p *Plan) fitsImage(base layer.Base, g place) (bool, error) {
+	last := path.Dir(g.Target)
+	if g.Kind == wire.Link {
+		last = g.Target
+	} else if g.origin < granted || g.from != nil || hostfs.Within(g.Target, "/.mitten") {
+		return true, nil
+	}
+	var way []string
+	for dir := last; dir != "/"; dir = path.Dir(dir) {
+		way = slices.Insert(way, 0, dir)
+	}
+	store, layers := layer.Store{State: p.state}, base.Layers[:base.ImageLayers]
+	found, err := store.Follow(context.Background(), layers, way)
+	if err != nil {
+		return false, err
+	}
+	i := 0 // the first that would be replaced
+	for i < len(way) && found[i] == way[i] && way[i] != g.Target {
+		i++
+	}
+	if i == len(way) || !slices.ContainsFunc(layers, func(name string) bool {
+		entries, err := os.ReadDir(path.Join(store.Folder(), name, found[i]))
+		return len(entries) > 0 || errors.Is(err, os.ErrPermission)
+	}) {
+		return true, nil
+	}
+	leads := rebase(g.Target, way[i], found[i])
+	if g.Kind != wire.Link {
+		return false, hint.With(fmt.Errorf("the image has a link on the way to %s, which leads to %q", g.Target, leads), "show it there with at, or a workspace with workdir")
+	} else if onHost := resolve(g.Target).real; onHost != leads {
+		p.notice("the image has its own %s, so look for the host's at %s", g.Target, onHost)
+	}
+	return false, nil
 }
 
 // Lender returns the volume that has the Source of one of Setup.Mounts, or nil if the host has.

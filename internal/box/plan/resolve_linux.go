@@ -33,6 +33,11 @@ func resolve(file string) route { return resolveKnowing(nil, file) }
 
 // resolveKnowing takes the paths in folders for real folders without a look, and adds those that it meets.
 func resolveKnowing(folders map[string]bool, file string) route {
+	return resolveAt(func(file string) string { return file }, folders, file)
+}
+
+// resolveAt looks at each path where locate says that it is.
+func resolveAt(locate func(string) string, folders map[string]bool, file string) route {
 	r := route{real: "/", folder: true}
 	for rest := file; rest != ""; {
 		var name string
@@ -45,7 +50,7 @@ func resolveKnowing(folders map[string]bool, file string) route {
 			continue
 		}
 		var stat unix.Stat_t
-		if r.err = unix.Lstat(next, &stat); errors.Is(r.err, unix.EACCES) {
+		if r.err = unix.Lstat(locate(next), &stat); errors.Is(r.err, unix.EACCES) {
 			return r
 		} else if r.err != nil {
 			r.real = path.Join(next, rest)
@@ -58,7 +63,7 @@ func resolveKnowing(folders map[string]bool, file string) route {
 			}
 			continue
 		}
-		to, err := os.Readlink(next)
+		to, err := os.Readlink(locate(next))
 		if err == nil && len(r.links) == 40 {
 			err = unix.ELOOP
 		}

@@ -76,10 +76,17 @@ func (p *Plan) addSubjects(o Options) error {
 		return err
 	}
 	for _, entry := range p.policy.HiddenPaths {
-		p.subjects = append(p.subjects, p.hiddenSubject(entry))
+		files := []string{p.absolute(entry.Path)}
 		if file := path.Clean(entry.Path); o.Workdir != "" && p.workspace != "" && hostfs.Within(file, o.Workdir) { // as commands spell it
-			entry.Path = rebase(file, o.Workdir, p.workspace)
-			p.subjects = append(p.subjects, p.hiddenSubject(entry))
+			files = append(files, rebase(file, o.Workdir, p.workspace))
+		}
+		for _, file := range files {
+			var err error
+			if entry.Path, err = followInVolume(o, file); err != nil {
+				return err
+			} else if entry.Path != "" {
+				p.subjects = append(p.subjects, p.hiddenSubject(entry))
+			}
 		}
 	}
 	if p.state != "" {

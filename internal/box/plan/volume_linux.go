@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"path"
 	"slices"
 
@@ -42,6 +43,40 @@ func (p *Plan) Locate(file string) (found string, writable bool, err error) {
 	r := resolve(file)
 	_, planted := r.planted(p.writable)
 	return r.real, planted || hostfs.WithinAny(r.real, p.writable), r.err
+}
+
+// followInVolume follows a hidden path through the links of a workspace that lies in a volume, where the host sees none.
+// It returns "" for one that they lead into the system. Where that volume is the root too, pinHidden does this.
+func followInVolume(o Options, file string) (string, error) {
+	v := o.Workspace
+	if v == nil || v == o.Volume && v.HasImage() || !hostfs.Within(file, v.StandIn()) {
+		return file, nil
+	}
+	view, err := v.View()
+	if err != nil {
+		return "", err
+	}
+	defer view.Close()
+	// Links spell it as commands do.
+	workdir, folders := v.Workdir(), map[string]bool{}
+	for dir := workdir; !folders[dir]; dir = path.Dir(dir) {
+		folders[dir] = true
+	}
+	r := resolveAt(func(at string) string {
+		if !hostfs.Within(at, workdir) {
+			return at
+		}
+		return fmt.Sprintf("/proc/self/fd/%d%s", view.Fd(), rebase(at, workdir, v.StandIn()))
+	}, folders, rebase(file, v.StandIn(), workdir))
+	switch {
+	case len(r.links) == 0:
+		return file, nil
+	case hostfs.Within(r.real, workdir):
+		return rebase(r.real, workdir, v.StandIn()), nil
+	case r.real == "/" || hostfs.WithinAny(r.real, systemFolders):
+		return "", nil
+	}
+	return r.real, nil
 }
 
 // WritesOverlay reports whether anything writable lies on an overlay file system.

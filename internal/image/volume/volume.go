@@ -141,7 +141,10 @@ func (v *Volume) Reset(base layer.Base) error {
 	}
 	v.mounted.close()
 	v.record, v.mounted = next, fresh
-	_ = layer.Remove(v.generation(next.Generation - 1)) // the next Open tries again
+	// Until the rename is on the disk, a power cut brings the last record back, which needs its files.
+	if v.options.ID == "" || v.folder.Sync() == nil {
+		_ = layer.Remove(v.generation(next.Generation - 1)) // the next Open tries again
+	}
 	return nil
 }
 
