@@ -58,3 +58,31 @@ func (l *log) renumber(d *disk, first *Part) {
 		ids.apply(p)
 	}
 }
+
+// renumber does the same within one journal, since the kernel may forget a number before the part is sealed.
+// A file that the sandbox never met is one that it met, if that alone had its birth time, size and time of change.
+func (r *replay) renumber() {
+	unnumbered := func(s journal.State) journal.Version {
+		return journal.Version{Born: s.Born, Modified: s.Modified, Size: s.Size}
+	}
+	met, ambiguous := map[journal.Version]journal.ID{}, map[journal.Version]bool{}
+	for _, slot := range r.slots {
+		if key := unnumbered(slot.Before); slot.Before.Type() == journal.Regular && key.Born != 0 {
+			other, taken := met[key]
+			met[key], ambiguous[key] = slot.Before.ID, ambiguous[key] || taken && other != slot.Before.ID
+		}
+	}
+	ids := renumbering{}
+	for _, slot := range r.slots {
+		key, now := unnumbered(slot.After), slot.After.ID
+		if was, ok := met[key]; ok && !ambiguous[key] && slot.After.Type() == journal.Regular && !r.known[now] {
+			ids.add(was, now)
+			if kept, ok := r.contents[was]; ok {
+				r.contents[now] = kept
+			}
+		}
+	}
+	for _, slot := range r.slots {
+		slot.Before.ID = ids.of(slot.Before.ID)
+	}
+}

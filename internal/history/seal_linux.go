@@ -129,10 +129,17 @@ func (d *Draft) seal(disk *disk, restored map[string]journal.Version) error {
 	}
 	r.addOtherNames(disk)
 	p.outcome, p.loaded = outcome{Ended: time.Now(), Interrupted: !r.ended}, true
-	for _, file := range slices.Sorted(maps.Keys(r.slots)) {
+	files := slices.Sorted(maps.Keys(r.slots))
+	for _, file := range files {
 		slot := r.slots[file]
 		slot.After, err = disk.look(file)
 		slot.Restored, slot.Foreign = restored[file], err != nil
+	}
+	if disk.inVolume {
+		r.renumber()
+	}
+	for _, file := range files {
+		slot := r.slots[file]
 		if slot.After.Type() == journal.Regular {
 			p.Touched = append(p.Touched, *slot)
 		}
