@@ -3,6 +3,7 @@ package session
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -109,6 +110,24 @@ func TestExecTakesAUser(t *testing.T) {
 	for _, s := range []*Session{s, openUnder(t, "", Terms{Workspace: t.TempDir()})} {
 		if _, r := printed(t, s, Command{Args: []string{"true"}, User: "absent"}); r.OK || r.Error.Code != tool.InvalidArguments || !strings.Contains(r.Text(), "absent") {
 			t.Errorf("a missing user gave %s", r.Text())
+		}
+	}
+}
+
+func TestASpoolLeavesNoNameAndRemovesOneThatAKillLeft(t *testing.T) {
+	s := openUnder(t, "", Terms{Workspace: t.TempDir()})
+	left := filepath.Join(s.scope.State(), "upload-1")
+	if err := errors.Join(os.MkdirAll(s.scope.State(), 0o700), os.WriteFile(left, nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	spool, err := s.Spool()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer spool.Close()
+	for _, name := range []string{left, spool.Name()} {
+		if _, err := os.Stat(name); !errors.Is(err, os.ErrNotExist) {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

@@ -3,7 +3,9 @@ package session
 import (
 	"context"
 	"io"
+	iofs "io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/mitten/mitten/internal/tools/fs"
@@ -67,9 +69,12 @@ func (s *Session) Spool() (*os.File, error) {
 	if _, err := s.runtime.state(); err != nil { // which makes the folder
 		return nil, err
 	}
-	spool, err := os.CreateTemp(s.scope.State(), "upload-")
-	if err == nil {
-		_ = os.Remove(spool.Name()) // it then goes with its descriptor, whatever becomes of this process
+	state := s.scope.State()
+	spool, err := os.CreateTemp(state, "upload-")
+	// It then goes with its descriptor. No spool needs its name, and a process that was killed here has left one.
+	names, _ := iofs.Glob(os.DirFS(state), "upload-*") // the pattern is valid
+	for _, name := range names {
+		_ = os.Remove(filepath.Join(state, name))
 	}
 	return spool, err
 }
