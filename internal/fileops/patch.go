@@ -113,6 +113,8 @@ type patcher struct {
 	// at is the first old line that is not yet dealt with, and drift how far the last hunk lay from its stated line.
 	at, drift    int
 	finalNewline bool
+	// taken holds the start and end of each hunk so far.
+	taken [][2]int
 }
 
 func (p *patcher) apply(ctx context.Context, number int, h Hunk) error {
@@ -138,6 +140,7 @@ func (p *patcher) apply(ctx context.Context, number int, h Hunk) error {
 			p.at++
 		}
 	}
+	p.taken = append(p.taken, [2]int{start, p.at})
 	if h.FinalNewline != nil {
 		p.finalNewline = *h.FinalNewline
 	}
@@ -167,26 +170,9 @@ func (p *patcher) endingAt(i int) string {
 
 // find returns the line at which a hunk starts. Where several fit and nothing picks one, it refuses.
 func (p *patcher) find(ctx context.Context, number int, h Hunk, wanted []string) (int, error) {
-	from := p.at
-	for _, anchor := range h.After {
-		isAnchor := func(l textLine) bool { return strings.TrimSpace(l.text) == anchor }
-		startsSo := func(l textLine) bool { return strings.HasPrefix(strings.TrimSpace(l.text), anchor) }
-		if i := slices.IndexFunc(p.old[from:], isAnchor); i >= 0 {
-			from += i
-		} else if slices.ContainsFunc(p.old[:from], isAnchor) {
-			continue // An earlier hunk in the same class or function has passed it.
-		} else if i = slices.IndexFunc(p.old[from:], startsSo); i >= 0 {
-			from += i
-		} else if slices.ContainsFunc(p.old[:from], startsSo) {
-			continue
-		} else {
-			return 0, failure(Failed, "hunk %d of %s comes after the line %.200q, which the file lacks; nothing was written", number, p.path, anchor).
-				hint("after @@, copy a line of the file, or write nothing")
-		}
-		// The hunk's own context may begin with that line.
-		if len(wanted) == 0 || strings.TrimSpace(wanted[0]) != strings.TrimSpace(p.old[from].text) {
-			from++
-		}
+	from, err := p.afterAnchors(number, h.After, wanted)
+	if err != nil {
+		return 0, err
 	}
 	last, stated := len(p.old)-len(wanted), h.Line-1+p.drift
 	if h.AtEnd || len(wanted) == 0 && h.Line == 0 && len(h.After) == 0 {
@@ -196,41 +182,98 @@ func (p *patcher) find(ctx context.Context, number int, h Hunk, wanted []string)
 		return 0, failure(Failed, "hunk %d of %s has no context, and its line %d does not fit the file; nothing was written", number, p.path, h.Line).
 			hint("give it some of the lines around it")
 	}
-	exactly := func(l textLine, want string) bool { return l.text == want }
-	loosely := func(l textLine, want string) bool {
-		return strings.TrimRight(l.text, " \t\r") == strings.TrimRight(want, " \t\r")
+	fits := func(i int, same func(textLine, string) bool) bool {
+		return i >= 0 && i <= last && slices.EqualFunc(p.old[i:i+len(wanted)], wanted, same) && !p.isTaken(i, i+len(wanted))
 	}
-	for _, same := range []func(textLine, string) bool{exactly, loosely} {
-		fits := func(i int) bool {
-			return i >= from && i <= last && slices.EqualFunc(p.old[i:i+len(wanted)], wanted, same)
-		}
-		if h.Line > 0 && fits(stated) {
-			return stated, nil
-		}
-		var found []int
-		for i := from; i <= last && len(found) < 2 && ctx.Err() == nil; i++ {
-			if fits(i) {
+	search := func(same func(textLine, string) bool, most int) (found []int) {
+		for i := from; i <= last && len(found) < most && ctx.Err() == nil; i++ {
+			if fits(i, same) {
 				found = append(found, i)
 			}
 		}
-		switch {
-		case ctx.Err() != nil:
-			return 0, ctx.Err()
-		case len(found) > 1 && len(h.After) == 0:
-			return 0, failure(Failed, "hunk %d of %s fits at line %d and again at line %d; nothing was written", number, p.path, found[0]+1, found[1]+1).
-				hint("give it more of the lines around it")
-		case len(found) > 0:
-			if h.Line > 0 {
-				p.drift = found[0] + 1 - h.Line
-			}
-			return found[0], nil
+		return found
+	}
+	var found []int
+	named := true
+	if h.Line > 0 && (stated >= from || !h.AtEnd) && fits(stated, loosely) {
+		found = []int{stated}
+	} else if named = len(h.After) > 0; named {
+		found = search(loosely, 1)
+	} else if found = search(exactly, 2); found == nil {
+		found = search(loosely, 2)
+	}
+	// The place that it names and one that fits better have an equal claim.
+	if named && found != nil && !fits(found[0], exactly) {
+		found = append(found, search(exactly, 1)...)
+	}
+	order := fmt.Sprintf("hunks go in the file's order, and the one before ended at line %d", p.at)
+	switch {
+	case ctx.Err() != nil:
+		return 0, ctx.Err()
+	case found == nil:
+		advice := nearMiss(p.text, []byte(strings.Join(wanted, "\n")))
+		if p.at > 0 {
+			advice += "; " + order
+		}
+		return 0, failure(Failed, "hunk %d does not fit %s; nothing was written", number, p.path).hint("%s", advice)
+	case found[0] < p.at:
+		return 0, failure(Failed, "hunk %d of %s fits at line %d, which is out of the file's order; nothing was written", number, p.path, found[0]+1).hint("%s", order)
+	case len(found) > 1:
+		return 0, failure(Failed, "hunk %d of %s fits at line %d and again at line %d; nothing was written", number, p.path, slices.Min(found)+1, slices.Max(found)+1).
+			hint("give it more of the lines around it")
+	case h.Line > 0:
+		p.drift = found[0] + 1 - h.Line
+	}
+	return found[0], nil
+}
+
+func exactly(l textLine, want string) bool { return l.text == want }
+
+func loosely(l textLine, want string) bool {
+	return strings.TrimRight(l.text, " \t\r") == strings.TrimRight(want, " \t\r")
+}
+
+// isTaken reports whether an earlier hunk has dealt with all of these old lines.
+func (p *patcher) isTaken(start, end int) bool {
+	i, found := slices.BinarySearchFunc(p.taken, start, func(t [2]int, start int) int { return cmp.Compare(t[0], start) })
+	if !found {
+		i--
+	}
+	return start < p.at && i >= 0 && end <= p.taken[i][1]
+}
+
+// afterAnchors returns the line from which to look for a hunk. That may lie behind the last hunk, in the same class or function.
+func (p *patcher) afterAnchors(number int, anchors, wanted []string) (int, error) {
+	from := p.at
+	for n, anchor := range anchors {
+		// Each further one lies within the one before.
+		at := p.lineOf(from, n == 0, func(l textLine) bool { return strings.TrimSpace(l.text) == anchor })
+		if at < 0 {
+			at = p.lineOf(from, n == 0, func(l textLine) bool { return strings.HasPrefix(strings.TrimSpace(l.text), anchor) })
+		}
+		if at < 0 {
+			return 0, failure(Failed, "hunk %d of %s comes after the line %.200q, which the file lacks there; nothing was written", number, p.path, anchor).
+				hint("after @@, copy a line of the file, or write nothing")
+		}
+		// The hunk's own context may begin with that line.
+		if from = at; len(wanted) == 0 || strings.TrimSpace(wanted[0]) != strings.TrimSpace(p.old[at].text) {
+			from++
 		}
 	}
-	advice := nearMiss(p.text, []byte(strings.Join(wanted, "\n")))
-	if p.at > 0 {
-		advice += fmt.Sprintf("; hunks go in the file's order, and the one before ended at line %d", p.at)
+	return from, nil
+}
+
+// lineOf returns the next line that matches, or else the nearest earlier one if back is set, or else -1.
+func (p *patcher) lineOf(from int, back bool, matches func(textLine) bool) int {
+	if i := slices.IndexFunc(p.old[from:], matches); i >= 0 {
+		return from + i
 	}
-	return 0, failure(Failed, "hunk %d does not fit %s; nothing was written", number, p.path).hint("%s", advice)
+	for i := from - 1; back && i >= 0; i-- {
+		if matches(p.old[i]) {
+			return i
+		}
+	}
+	return -1
 }
 
 func (p *patcher) finish() []byte {

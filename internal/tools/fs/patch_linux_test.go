@@ -61,6 +61,33 @@ func TestPatchKeepsAllOtherBytes(t *testing.T) {
 	}
 }
 
+func TestAHunkNeverLandsInAnotherPlaceThanItNames(t *testing.T) {
+	s := newSession(t)
+	const head, update = "--- a/f\n+++ b/f\n", "*** Update File: f\n"
+	const functions, classes = "def a\n x\ndef b\n y\ndef c\n x\n", "class A\ndef f\n x\n y\nclass B\ndef f\n y\n"
+	for _, c := range []struct{ before, patch, words string }{
+		{functions, envelope(update + "@@ def b\n- y\n+ Y\n@@ def a\n- x\n+ X\n"), "the file's order"},
+		{functions, envelope(update + "@@ def b\n- y\n+ Y\n@@ def a\n+ new\n"), "the file's order"},
+		{functions, head + "@@ -4 +4 @@\n- y\n+ Y\n@@ -2 +2 @@\n- x\n+ X\n", "the file's order"},
+		{functions, envelope(update + "@@ def b\n@@ def a\n- x\n+ X\n"), "lacks"},
+		{"def a\n x \ndef c\n x\n", envelope(update + "@@ def a\n- x\n+ X\n"), "at line 2 and again at line 4"},
+		{"def a\n x \ndef c\n x\n", head + "@@ -2 +2 @@\n- x\n+ X\n", "at line 2 and again at line 4"},
+	} {
+		s.put("f", c.before)
+		s.fails("patch", args{"patch": c.patch}, tool.Failed, c.words)
+		s.holds("f", c.before)
+	}
+	for _, c := range []struct{ before, body, after string }{
+		{"def a\n x\n x\n", "@@ def a\n- x\n+ 1\n@@ def a\n- x\n+ 2\n", "def a\n 1\n 2\n"},
+		{"class A\ndef e\n y\ndef f\n x\ndef g\n y\n", "@@ class A\n@@ def f\n- x\n@@ class A\n@@ def g\n- y\n", "class A\ndef e\n y\ndef f\ndef g\n"},
+		{classes, "@@ class A\n@@ def f\n- x\n+ X\n@@ class A\n@@ def f\n- y\n+ Y\n", "class A\ndef f\n X\n Y\nclass B\ndef f\n y\n"},
+	} {
+		s.put("f", c.before)
+		s.says("patch", args{"patch": envelope(update + c.body)}, "modified f")
+		s.holds("f", c.after)
+	}
+}
+
 func TestPatchAppliesWhatGitWrites(t *testing.T) {
 	s := newSession(t)
 	git := func(script string) string {
