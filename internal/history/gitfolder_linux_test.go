@@ -71,3 +71,15 @@ func TestNoLinkIsEverPutOnAPointersWay(t *testing.T) {
 	startIn(t, r.dir+"/inner", r.state, "", "").sh("mkdir way tree; echo gitdir: $PWD/way/.git/modules/m > tree/.git; rmdir way")
 	r.refused("ln -s $HOME inner/way", "a .git file leads through it")
 }
+
+// Git fetches from a promisor unasked, and takes the name of one that has no URL for a folder's.
+func TestNoFolderBecomesAPromisor(t *testing.T) {
+	r := start(t, "", "")
+	r.sh("git init -q repo; git -C repo remote add origin https://example.com/a.git; git -C repo config remote.origin.promisor true")
+	for _, change := range []string{
+		"remote.origin.url ../folder", "remote.folder.promisor true", "remote.folder.partialclonefilter blob:none", "extensions.partialclone folder", "--unset remote.origin.url",
+	} {
+		r.refused("git -C repo config "+change, "git's")
+	}
+	r.sh("cd repo; git config remote.https://example.com/b.git.promisor true; git remote rename origin other; git remote remove other")
+}

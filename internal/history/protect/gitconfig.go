@@ -19,7 +19,7 @@ var harmless = map[string]string{
 	"extensions": "objectformat worktreeconfig relativeworktrees preciousobjects",
 	"user":       "name email signingkey useconfigonly", "author": "name email", "committer": "name email",
 	"branch": "autosetupmerge autosetuprebase sort", "branch.": "remote merge rebase pushremote description vscode-merge-base gh-merge-base",
-	"remote": "pushdefault", "remote.": "fetch push mirror prune prunetags tagopt partialclonefilter skipfetchall followremotehead gh-resolved",
+	"remote": "pushdefault", "remote.": "fetch push mirror prune prunetags tagopt skipfetchall followremotehead gh-resolved",
 	"submodule": "active recurse fetchjobs", "submodule.": "active branch ignore shallow fetchrecursesubmodules",
 	"lfs": "repositoryformatversion fetchinclude fetchexclude locksverify", "lfs.": "access locksverify",
 	"init": "defaultbranch", "commit": "gpgsign verbose cleanup status", "tag": "gpgsign forcesignannotated sort",
@@ -59,6 +59,9 @@ func (j Judge) vetConfig(dir, old, text string) (why string) {
 				"pass it to one command with git -c, or allow changes with --write .git, or write_paths: [.git]"
 		}
 	}
+	if localPromisor && !hasLocalPromisor(had) { // by what was removed
+		return "git's config would leave a promisor without its URL; remove the whole remote, or allow changes with --write .git, or write_paths: [.git]"
+	}
 	return ""
 }
 
@@ -81,8 +84,26 @@ func (j Judge) Disarm(file, text string) string {
 
 // hasLocalPromisor matters since git fetches from a promisor unasked, and a fetch from a folder obeys that folder's config.
 func hasLocalPromisor(settings []gitconfig.Setting) bool {
-	return slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Key == "promisor" || s.Key == "partialclone" }) &&
-		slices.ContainsFunc(settings, func(s gitconfig.Setting) bool { return s.Section == "remote" && s.Key == "url" && isLocal(s.Value) })
+	var promisors []string
+	hasURL, anyLocal := map[string]bool{}, false
+	for _, s := range settings {
+		switch {
+		case s.Is("extensions", "partialclone"):
+			promisors = append(promisors, s.Value)
+		case s.Section != "remote":
+		case s.Key == "promisor", s.Key == "partialclonefilter": // either makes one
+			promisors = append(promisors, s.Subsection)
+		case s.Key == "url":
+			hasURL[s.Subsection], anyLocal = true, anyLocal || isLocal(s.Value)
+		}
+	}
+	// The name of a remote that has no URL is taken for one.
+	return slices.ContainsFunc(promisors, func(name string) bool { return anyLocal || !hasURL[name] && (isLocal(name) || !isPlainURL(name)) })
+}
+
+// isPlainURL reports whether git takes a URL neither for an option nor for a helper's.
+func isPlainURL(url string) bool {
+	return !strings.HasPrefix(url, "-") && !strings.Contains(strings.Split(url, "[")[0], "::")
 }
 
 func (j Judge) allows(dir string, s gitconfig.Setting, localPromisor bool) bool {
@@ -92,8 +113,8 @@ func (j Judge) allows(dir string, s gitconfig.Setting, localPromisor bool) bool 
 	}
 	switch key := section + "." + s.Key; key {
 	case "remote..url", "remote..pushurl", "submodule..url":
-		return !localPromisor && !strings.HasPrefix(s.Value, "-") && !strings.Contains(strings.Split(s.Value, "[")[0], "::")
-	case "remote..promisor", "extensions.partialclone":
+		return !localPromisor && isPlainURL(s.Value)
+	case "remote..promisor", "remote..partialclonefilter", "extensions.partialclone":
 		return !localPromisor
 	case "core.worktree": // a checkout outside would write there
 		tree := hostfs.Anchor(dir, s.Value)
