@@ -127,7 +127,7 @@ func (db *DB) UseApprovals(ctx context.Context, call string, answered bool, now 
 }
 
 func (db *DB) ApprovalByID(ctx context.Context, id string, now time.Time) (store.Approval, error) {
-	a, err := first(query(ctx, db, scanApproval, `SELECT `+approvalColumns+`, content FROM approvals WHERE id = $1`, id))
+	a, err := store.First(query(ctx, db, scanApproval, `SELECT `+approvalColumns+`, content FROM approvals WHERE id = $1`, id))
 	if err == nil && a.Ended == "" && a.Expires.UnixMilli() <= now.UnixMilli() {
 		a.Ended = store.Expired
 	}

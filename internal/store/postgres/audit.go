@@ -147,7 +147,7 @@ func (c *chain) Walk(visit func(store.Entry) bool) error {
 }
 
 func (c *chain) LastPrune() (store.Entry, error) {
-	last, err := first(query(c.ctx, c, scanEntry, selectEntries+`AND kind = 'prune' ORDER BY seq DESC LIMIT 1`, c.id))
+	last, err := store.First(query(c.ctx, c, scanEntry, selectEntries+`AND kind = 'prune' ORDER BY seq DESC LIMIT 1`, c.id))
 	if errors.Is(err, store.ErrNotFound) {
 		err = nil
 	}
@@ -155,7 +155,7 @@ func (c *chain) LastPrune() (store.Entry, error) {
 }
 
 func (c *chain) Holds(seq int64, hash string) (bool, error) {
-	return first(query(c.ctx, c, column[bool], `SELECT EXISTS (SELECT FROM audit WHERE chain = $1 AND seq = $2 AND hash = $3)`, c.id, seq, hash))
+	return store.First(query(c.ctx, c, column[bool], `SELECT EXISTS (SELECT FROM audit WHERE chain = $1 AND seq = $2 AND hash = $3)`, c.id, seq, hash))
 }
 
 func (db *DB) ReadChains(ctx context.Context, f func(store.Chain) error) error {

@@ -26,7 +26,7 @@ func (c *chain) CallsOf(user string) (int64, error) {
 	if c.tx != nil {
 		from = c.tx
 	}
-	calls, err := first(query(c.ctx, from, column[int64], `SELECT coalesce((SELECT calls FROM audit_users WHERE chain = $1 AND username = $2), 0)`, c.id, user))
+	calls, err := store.First(query(c.ctx, from, column[int64], `SELECT coalesce((SELECT calls FROM audit_users WHERE chain = $1 AND username = $2), 0)`, c.id, user))
 	for _, e := range c.entries {
 		if e.Kind == store.KindCall && e.User == user {
 			calls++

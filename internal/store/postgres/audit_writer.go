@@ -147,7 +147,7 @@ func (db *DB) writeLocked(ctx context.Context, name string, f func(store.Chain) 
 
 func lockChain(ctx context.Context, tx *tx, name string) (chainRow, error) {
 	const lock = selectHeads + `WHERE name = $1 FOR UPDATE`
-	found, err := first(query(ctx, tx, scanHead, lock, name))
+	found, err := store.First(query(ctx, tx, scanHead, lock, name))
 	if !errors.Is(err, store.ErrNotFound) {
 		return found, err
 	}

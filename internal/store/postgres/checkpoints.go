@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/mitten/mitten/internal/store"
 )
 
 // A checkpoint outlasts its session, so that is no foreign key.
@@ -50,17 +52,17 @@ func (db *DB) Checkpoints(ctx context.Context, user string) ([]string, error) {
 
 // CountCheckpoints is how many a user has.
 func (db *DB) CountCheckpoints(ctx context.Context, user string) (int, error) {
-	return first(query(ctx, db, column[int], `SELECT count(*) FROM checkpoints WHERE username = $1`, user))
+	return store.First(query(ctx, db, column[int], `SELECT count(*) FROM checkpoints WHERE username = $1`, user))
 }
 
 // Checkpoint returns the record of a user's with an id or a name, or [store.ErrNotFound].
 func (db *DB) Checkpoint(ctx context.Context, user, ref string) (string, error) {
-	return first(query(ctx, db, column[string], `SELECT record FROM checkpoints`+whereCheckpoint, user, ref))
+	return store.First(query(ctx, db, column[string], `SELECT record FROM checkpoints`+whereCheckpoint, user, ref))
 }
 
 // RemoveCheckpoint returns the id of the one that it removed, or [store.ErrNotFound].
 func (db *DB) RemoveCheckpoint(ctx context.Context, user, ref string) (string, error) {
-	return first(query(ctx, db, column[string], `DELETE FROM checkpoints`+whereCheckpoint+` RETURNING id`, user, ref))
+	return store.First(query(ctx, db, column[string], `DELETE FROM checkpoints`+whereCheckpoint+` RETURNING id`, user, ref))
 }
 
 // ListedCheckpoints returns those of some ids that have not been removed.

@@ -61,7 +61,7 @@ func (db *DB) NewestCopy(ctx context.Context, s store.Session, orCheckpoint bool
 		c.Created = time.Unix(0, created)
 		return c, err
 	}
-	return first(query(ctx, db, scan, `
+	return store.First(query(ctx, db, scan, `
 		SELECT created, checkpoint, coalesce(key, ''), coalesce(sum, '') FROM copies
 			LEFT JOIN (SELECT key, sum FROM object_uses JOIN objects USING (key) WHERE session = $1 AND layer = '') archive ON true WHERE session = $1
 		UNION ALL SELECT created, record, '', '' FROM checkpoints WHERE session = $1 AND username = $2 AND $3

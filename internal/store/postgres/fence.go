@@ -71,7 +71,7 @@ func (db *DB) ReleaseSession(ctx context.Context, s store.Session) error {
 
 // CountSessions counts those that a replica owns, but for some.
 func (db *DB) CountSessions(ctx context.Context, replica string, except []string) (int, error) {
-	return first(query(ctx, db, column[int], `SELECT count(*) FROM sessions WHERE owner = $1 AND id NOT IN (SELECT unnest($2::text[]))`, replica, except))
+	return store.First(query(ctx, db, column[int], `SELECT count(*) FROM sessions WHERE owner = $1 AND id NOT IN (SELECT unnest($2::text[]))`, replica, except))
 }
 
 // Owners returns the owner, or "", of each session among ids that exists.

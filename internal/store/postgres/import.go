@@ -155,7 +155,7 @@ func (m *importer) copyTokens(ctx context.Context) error {
 		err = m.add(ctx, 0, `INSERT INTO tokens AS t (id, hash, username, role, created, expires, revoked) VALUES ($1, $2, $3, $4, $5, $6, $7)
 			ON CONFLICT (id) DO UPDATE SET revoked = CASE WHEN t.hash = $2 THEN t.revoked OR $7 ELSE refuse('token taken') END,
 				ended = CASE WHEN $7 AND NOT t.revoked THEN now() ELSE t.ended END`,
-			t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), expiryColumn(t.Expires), t.Revoked)
+			t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), store.ExpiryColumn(t.Expires), t.Revoked)
 	}
 	m.Tokens = len(tokens)
 	return err

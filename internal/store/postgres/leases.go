@@ -46,7 +46,7 @@ func scanReplica(from row) (r store.Replica, err error) {
 
 // Replica returns one, or [store.ErrNotFound].
 func (db *DB) Replica(ctx context.Context, name string) (store.Replica, error) {
-	return first(query(ctx, db, scanReplica, selectReplicas+`WHERE name = $1`, name))
+	return store.First(query(ctx, db, scanReplica, selectReplicas+`WHERE name = $1`, name))
 }
 
 // Replicas lists them by name, each with the room of its last renewal.
@@ -100,7 +100,7 @@ func (db *DB) AcquireLease(ctx context.Context, r store.Replica, length time.Dur
 			ON CONFLICT (name) DO UPDATE SET volume = $2, address = $3, key = $4, proof = $5, fence = excluded.fence, expires = excluded.expires
 			RETURNING fence`, r.Name, r.Volume, r.Address, r.Key, proof, length)
 		err := tx.send(ctx, &b)
-		fence, err = first(fences, err)
+		fence, err = store.First(fences, err)
 		lost = len(disowned)
 		return err
 	})
@@ -109,7 +109,7 @@ func (db *DB) AcquireLease(ctx context.Context, r store.Replica, length time.Dur
 
 // RenewLease extends the lease with r's fence, keeps r's room, and counts its sessions. One that has ended gives [store.ErrFenced].
 func (db *DB) RenewLease(ctx context.Context, r store.Replica, length time.Duration) (sessions int, err error) {
-	sessions, err = first(query(ctx, db, column[int], `UPDATE replicas
+	sessions, err = store.First(query(ctx, db, column[int], `UPDATE replicas
 		SET expires = clock_timestamp() + $3, leaving = $4, max_sessions = $5, memory = $6, descriptors = $7, disk = $8, sessions = `+countOwned+`
 		WHERE name = $1 AND fence = $2 AND expires > clock_timestamp() RETURNING sessions`,
 		r.Name, r.Fence, length, r.Leaving, r.MaxSessions, r.Memory, r.Descriptors, r.Disk))
@@ -127,7 +127,7 @@ func (db *DB) EndLease(ctx context.Context, r store.Replica) error {
 // ForgetReplica removes a replica that has no lease, or gives a [HeldError]. Its sessions lose their owner, and lost counts them.
 func (db *DB) ForgetReplica(ctx context.Context, name string) (lost int, err error) {
 	err = db.write(ctx, func(tx *tx) error {
-		old, err := first(query(ctx, tx, scanReplica, selectReplicas+`WHERE name = $1 FOR UPDATE`, name))
+		old, err := store.First(query(ctx, tx, scanReplica, selectReplicas+`WHERE name = $1 FOR UPDATE`, name))
 		if err != nil {
 			return err
 		} else if old.Live {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/display/hint"
+	"github.com/mitten/mitten/internal/store"
 )
 
 // migrations[n] takes the schema from version n to n+1. Released ones never
@@ -36,7 +37,7 @@ const migrationTimeout = 10 * time.Minute
 
 // migrate runs the steps that the database lacks, all or none.
 func (db *DB) migrate(ctx context.Context, steps []string) error {
-	encoding, err := first(query(ctx, db, column[string], `SELECT current_setting('server_encoding')`))
+	encoding, err := store.First(query(ctx, db, column[string], `SELECT current_setting('server_encoding')`))
 	if err != nil {
 		return err
 	} else if encoding != "UTF8" && encoding != "SQL_ASCII" {
@@ -65,11 +66,11 @@ func (db *DB) migrate(ctx context.Context, steps []string) error {
 }
 
 func schemaVersion(ctx context.Context, from querier, newest int) (int, error) {
-	exists, err := first(query(ctx, from, column[bool], `SELECT to_regclass('schema_versions') IS NOT NULL`))
+	exists, err := store.First(query(ctx, from, column[bool], `SELECT to_regclass('schema_versions') IS NOT NULL`))
 	if err != nil || !exists {
 		return 0, err
 	}
-	version, err := first(query(ctx, from, column[int], `SELECT coalesce(max(version), 0) FROM schema_versions`))
+	version, err := store.First(query(ctx, from, column[int], `SELECT coalesce(max(version), 0) FROM schema_versions`))
 	if version > newest {
 		return 0, hint.With(fmt.Errorf("cluster.database has schema version %d, and this Mitten knows up to %d", version, newest), "upgrade Mitten")
 	}

@@ -3,6 +3,8 @@ package postgres
 import (
 	"context"
 	"errors"
+
+	"github.com/mitten/mitten/internal/store"
 )
 
 // An object stays for as long as a session or a checkpoint uses it. A leftover is a key to look at again: when
@@ -75,7 +77,7 @@ func (db *DB) AbandonUpload(ctx context.Context, key string) error {
 
 // LayerObject returns an object that holds a layer, or [store.ErrNotFound].
 func (db *DB) LayerObject(ctx context.Context, layer string) (Object, error) {
-	return first(query(ctx, db, scanObject, selectObjects+`WHERE layer = $1 AND layer <> '' ORDER BY key LIMIT 1`, layer))
+	return store.First(query(ctx, db, scanObject, selectObjects+`WHERE layer = $1 AND layer <> '' ORDER BY key LIMIT 1`, layer))
 }
 
 // useObjects takes distinct keys. user is the column that id goes in.

@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/mitten/mitten/internal/store"
 )
 
 // A batch is statements that take one round trip. Outside [DB.write] it is a
@@ -143,29 +141,4 @@ func (tx *tx) allow(ctx context.Context, timeout time.Duration) error {
 func column[T any](r row) (value T, err error) {
 	err = r.Scan(&value)
 	return value, err
-}
-
-func first[T any](list []T, err error) (item T, _ error) {
-	if err != nil {
-		return item, err
-	}
-	if len(list) == 0 {
-		return item, store.ErrNotFound
-	}
-	return list[0], nil
-}
-
-// expiryColumn is 0 for never, which expiryOf turns back into the zero time.
-func expiryColumn(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMilli()
-}
-
-func expiryOf(column int64) time.Time {
-	if column == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(column)
 }

@@ -55,16 +55,16 @@ func insertSession(b *batch, s store.Session) {
 	env, _ := json.Marshal(s.Env) // strings always encode
 	labels, _ := json.Marshal(s.Labels)
 	b.exec(`INSERT INTO sessions (`+sessionColumns+`, owner) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, nullif($17, ''))`,
-		s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli(), s.Image, s.Workdir, s.FromCheckpoint, string(env), string(labels), expiryColumn(s.Expires), s.E2B,
+		s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli(), s.Image, s.Workdir, s.FromCheckpoint, string(env), string(labels), store.ExpiryColumn(s.Expires), s.E2B,
 		s.Fence, s.Away, s.Owner)
 }
 
 func (db *DB) SessionByID(ctx context.Context, id string) (store.Session, error) {
-	return first(query(ctx, db, scanSession, selectSessions+`WHERE id = $1`, id))
+	return store.First(query(ctx, db, scanSession, selectSessions+`WHERE id = $1`, id))
 }
 
 func (db *DB) SessionByName(ctx context.Context, user, name string) (store.Session, error) {
-	return first(query(ctx, db, scanSession, selectSessions+`WHERE username = $1 AND name = $2 ORDER BY added DESC LIMIT 1`, user, name))
+	return store.First(query(ctx, db, scanSession, selectSessions+`WHERE username = $1 AND name = $2 ORDER BY added DESC LIMIT 1`, user, name))
 }
 
 func (db *DB) Sessions(ctx context.Context, user string) ([]store.Session, error) {
@@ -85,7 +85,7 @@ func (db *DB) ExpiredSessions(ctx context.Context, now time.Time) ([]string, err
 func (db *DB) UpdateSession(ctx context.Context, s store.Session) error {
 	var b batch
 	db.fenceRow(&b, s.ID)
-	b.exec(`UPDATE sessions SET image = $1, workdir = $2, expires = $3, e2b = $4 WHERE id = $5`, s.Image, s.Workdir, expiryColumn(s.Expires), s.E2B, s.ID)
+	b.exec(`UPDATE sessions SET image = $1, workdir = $2, expires = $3, e2b = $4 WHERE id = $5`, s.Image, s.Workdir, store.ExpiryColumn(s.Expires), s.E2B, s.ID)
 	return db.send(ctx, &b)
 }
 
@@ -110,6 +110,6 @@ func scanSession(r row) (s store.Session, err error) {
 		&s.Fence, &s.Away, &s.Owner); err != nil {
 		return s, err
 	}
-	s.Created, s.Expires = time.UnixMilli(created), expiryOf(expires)
+	s.Created, s.Expires = time.UnixMilli(created), store.ExpiryOf(expires)
 	return s, errors.Join(json.Unmarshal([]byte(env), &s.Env), json.Unmarshal([]byte(labels), &s.Labels))
 }

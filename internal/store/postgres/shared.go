@@ -33,7 +33,7 @@ func (db *DB) Shared() store.Shared { return db }
 
 // ToolsVersion lists every version, since saves need not commit in the order of their numbers.
 func (db *DB) ToolsVersion(ctx context.Context, user string) (string, error) {
-	return first(query(ctx, db, column[string], `SELECT coalesce(string_agg(version::text, ' ' ORDER BY version), '') FROM created_tools WHERE username = $1`, user))
+	return store.First(query(ctx, db, column[string], `SELECT coalesce(string_agg(version::text, ' ' ORDER BY version), '') FROM created_tools WHERE username = $1`, user))
 }
 
 func (db *DB) CreatedTools(ctx context.Context, user string) ([]store.Tool, error) {
@@ -57,7 +57,7 @@ func (db *DB) SaveTool(ctx context.Context, user string, t store.Tool) error {
 }
 
 func (db *DB) RemoveTool(ctx context.Context, user, name string) error {
-	_, err := first(query(ctx, db, column[string], `DELETE FROM created_tools WHERE username = $1 AND name = $2 RETURNING name`, user, name))
+	_, err := store.First(query(ctx, db, column[string], `DELETE FROM created_tools WHERE username = $1 AND name = $2 RETURNING name`, user, name))
 	return err
 }
 
@@ -70,7 +70,7 @@ func (db *DB) ReadDocument(ctx context.Context, d store.Document) ([]byte, error
 }
 
 func readDocument(ctx context.Context, from querier, d store.Document) ([]byte, error) {
-	content, err := first(query(ctx, from, column[[]byte], `SELECT content FROM documents WHERE kind = $1 AND name = $2`, d.Kind, d.Name))
+	content, err := store.First(query(ctx, from, column[[]byte], `SELECT content FROM documents WHERE kind = $1 AND name = $2`, d.Kind, d.Name))
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}

@@ -28,15 +28,15 @@ const selectTokens = `SELECT id, hash, username, role, created, expires, revoked
 
 func (db *DB) AddToken(ctx context.Context, t store.Token) error {
 	return exec(ctx, db, `INSERT INTO tokens (id, hash, username, role, created, expires) VALUES ($1, $2, $3, $4, $5, $6)`,
-		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), expiryColumn(t.Expires))
+		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), store.ExpiryColumn(t.Expires))
 }
 
 func (db *DB) TokenByHash(ctx context.Context, hash string) (store.Token, error) {
-	return first(query(ctx, db, scanToken, selectTokens+`WHERE hash = $1`, hash))
+	return store.First(query(ctx, db, scanToken, selectTokens+`WHERE hash = $1`, hash))
 }
 
 func (db *DB) TokenByID(ctx context.Context, id string) (store.Token, error) {
-	return first(query(ctx, db, scanToken, selectTokens+`WHERE id = $1`, id))
+	return store.First(query(ctx, db, scanToken, selectTokens+`WHERE id = $1`, id))
 }
 
 func (db *DB) Tokens(ctx context.Context) ([]store.Token, error) {
@@ -50,7 +50,7 @@ func (db *DB) TokensToWatch(ctx context.Context, users []string) ([]store.Token,
 }
 
 func (db *DB) RevokeToken(ctx context.Context, id string) error {
-	_, err := first(query(ctx, db, column[string], `UPDATE tokens SET revoked = true, ended = coalesce(ended, now()) WHERE id = $1 RETURNING id`, id))
+	_, err := store.First(query(ctx, db, column[string], `UPDATE tokens SET revoked = true, ended = coalesce(ended, now()) WHERE id = $1 RETURNING id`, id))
 	return err
 }
 
@@ -61,6 +61,6 @@ func (db *DB) RemoveToken(ctx context.Context, id string) error {
 func scanToken(r row) (t store.Token, err error) {
 	var created, expires int64
 	err = r.Scan(&t.ID, &t.Hash, &t.User, &t.Role, &created, &expires, &t.Revoked)
-	t.Created, t.Expires = time.UnixMilli(created), expiryOf(expires)
+	t.Created, t.Expires = time.UnixMilli(created), store.ExpiryOf(expires)
 	return t, err
 }

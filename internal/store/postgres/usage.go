@@ -70,7 +70,7 @@ func (db *DB) ReportDisk(ctx context.Context, sizes map[string]int64) error {
 
 // DiskElsewhere counts once a layer that several checkpoints or resting sessions share.
 func (db *DB) DiskElsewhere(ctx context.Context, user string, here []string, freeHistory int64) (int64, error) {
-	return first(query(ctx, db, column[int64], `SELECT coalesce(sum(bytes) + greatest(sum(history) - $3::bigint, 0), 0)::bigint FROM (
+	return store.First(query(ctx, db, column[int64], `SELECT coalesce(sum(bytes) + greatest(sum(history) - $3::bigint, 0), 0)::bigint FROM (
 		(SELECT DISTINCT ON (coalesce(nullif(layer, ''), key)) bytes, history `+usedBy+`)
 		UNION ALL SELECT bytes, 0 FROM sessions JOIN session_sizes ON session = id WHERE username = $1 AND away = '' AND id NOT IN (SELECT unnest($2::text[]))
 	) parts`, user, here, freeHistory))

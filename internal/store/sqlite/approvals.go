@@ -59,7 +59,7 @@ func (db *DB) ClaimApproval(ctx context.Context, a store.Approval, now time.Time
 				return err
 			}
 		}
-		found, err = first(collect(ctx, tx, scanApproval, `SELECT `+approvalColumns+`, NULL FROM approvals WHERE binding = ? AND ended = ''`, a.Binding))
+		found, err = store.First(collect(ctx, tx, scanApproval, `SELECT `+approvalColumns+`, NULL FROM approvals WHERE binding = ? AND ended = ''`, a.Binding))
 		if errors.Is(err, store.ErrNotFound) {
 			return nil
 		} else if found.Answer != nil {
@@ -132,7 +132,7 @@ func (db *DB) UseApprovals(ctx context.Context, call string, answered bool, now 
 }
 
 func (db *DB) ApprovalByID(ctx context.Context, id string, now time.Time) (store.Approval, error) {
-	a, err := first(query(ctx, db, scanApproval, `SELECT `+approvalColumns+`, content FROM approvals LEFT JOIN approval_contents USING (id) WHERE id = ?`, id))
+	a, err := store.First(query(ctx, db, scanApproval, `SELECT `+approvalColumns+`, content FROM approvals LEFT JOIN approval_contents USING (id) WHERE id = ?`, id))
 	if err == nil && a.Ended == "" && a.Expires.UnixMilli() <= now.UnixMilli() {
 		a.Ended = store.Expired
 	}

@@ -109,7 +109,7 @@ func (c *chain) walk(clauses string, visit func(store.Entry) bool) error {
 }
 
 func (c *chain) Holds(seq int64, hash string) (bool, error) {
-	return first(collect(context.Background(), c.tx, column[bool], "SELECT EXISTS (SELECT 1 FROM audit WHERE seq = ? AND hash = ?)", seq, hash))
+	return store.First(collect(context.Background(), c.tx, column[bool], "SELECT EXISTS (SELECT 1 FROM audit WHERE seq = ? AND hash = ?)", seq, hash))
 }
 
 func (c *chain) Head() *store.Head { return &c.head }

@@ -15,7 +15,7 @@ func (c *chain) DeleteThrough(seq int64) error {
 }
 
 func (c *chain) CallsOf(user string) (int64, error) {
-	return first(collect(context.Background(), c.tx, column[int64], "SELECT coalesce(max(calls), 0) FROM audit_users WHERE user = ?", user))
+	return store.First(collect(context.Background(), c.tx, column[int64], "SELECT coalesce(max(calls), 0) FROM audit_users WHERE user = ?", user))
 }
 
 func (c *chain) DropCalls(user string, most, spare int64) (calls, entries int64, err error) {

@@ -4,9 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"time"
-
-	"github.com/mitten/mitten/internal/store"
 )
 
 // exec runs statements in a transaction of their own.
@@ -61,29 +58,4 @@ func column[T any](rows *sql.Rows) (value T, err error) {
 func jsonList[T int64 | string](list []T) string {
 	text, _ := json.Marshal(list) // Numbers and strings always encode.
 	return string(text)
-}
-
-func first[T any](list []T, err error) (item T, _ error) {
-	if err != nil {
-		return item, err
-	}
-	if len(list) == 0 {
-		return item, store.ErrNotFound
-	}
-	return list[0], nil
-}
-
-// expiryColumn is 0 for never, which expiryOf turns back into the zero time.
-func expiryColumn(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMilli()
-}
-
-func expiryOf(column int64) time.Time {
-	if column == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(column)
 }

@@ -51,17 +51,17 @@ func (db *DB) AddSession(ctx context.Context, s store.Session, most int) error {
 		env, _ := json.Marshal(s.Env) // strings always encode
 		labels, _ := json.Marshal(s.Labels)
 		_, err = tx.Exec(`INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-			s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli(), s.Image, s.Workdir, s.FromCheckpoint, string(env), string(labels), expiryColumn(s.Expires), s.E2B)
+			s.ID, s.User, s.Name, s.Folder, s.Policy, s.ReadOnly, s.Created.UnixMilli(), s.Image, s.Workdir, s.FromCheckpoint, string(env), string(labels), store.ExpiryColumn(s.Expires), s.E2B)
 		return err
 	})
 }
 
 func (db *DB) SessionByID(ctx context.Context, id string) (store.Session, error) {
-	return first(query(ctx, db, scanSession, selectSessions+`WHERE id = ?`, id))
+	return store.First(query(ctx, db, scanSession, selectSessions+`WHERE id = ?`, id))
 }
 
 func (db *DB) SessionByName(ctx context.Context, user, name string) (store.Session, error) {
-	return first(query(ctx, db, scanSession, selectSessions+`WHERE user = ? AND name = ? ORDER BY rowid DESC`, user, name))
+	return store.First(query(ctx, db, scanSession, selectSessions+`WHERE user = ? AND name = ? ORDER BY rowid DESC`, user, name))
 }
 
 func (db *DB) Sessions(ctx context.Context, user string) ([]store.Session, error) {
@@ -73,7 +73,7 @@ func (db *DB) ExpiredSessions(ctx context.Context, now time.Time) ([]string, err
 }
 
 func (db *DB) UpdateSession(ctx context.Context, s store.Session) error {
-	return db.exec(ctx, `UPDATE sessions SET image = ?, workdir = ?, expires = ?, e2b = ? WHERE id = ?`, s.Image, s.Workdir, expiryColumn(s.Expires), s.E2B, s.ID)
+	return db.exec(ctx, `UPDATE sessions SET image = ?, workdir = ?, expires = ?, e2b = ? WHERE id = ?`, s.Image, s.Workdir, store.ExpiryColumn(s.Expires), s.E2B, s.ID)
 }
 
 func (db *DB) RemoveSession(ctx context.Context, id string) error {
@@ -86,6 +86,6 @@ func scanSession(rows *sql.Rows) (s store.Session, err error) {
 	if err := rows.Scan(&s.ID, &s.User, &s.Name, &s.Folder, &s.Policy, &s.ReadOnly, &created, &s.Image, &s.Workdir, &s.FromCheckpoint, &env, &labels, &expires, &s.E2B); err != nil {
 		return s, err
 	}
-	s.Created, s.Expires = time.UnixMilli(created), expiryOf(expires)
+	s.Created, s.Expires = time.UnixMilli(created), store.ExpiryOf(expires)
 	return s, errors.Join(json.Unmarshal(env, &s.Env), json.Unmarshal(labels, &s.Labels))
 }

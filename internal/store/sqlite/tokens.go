@@ -24,15 +24,15 @@ const selectTokens = `SELECT id, hash, user, role, created, expires, revoked FRO
 
 func (db *DB) AddToken(ctx context.Context, t store.Token) error {
 	return db.exec(ctx, `INSERT INTO tokens (id, hash, user, role, created, expires) VALUES (?, ?, ?, ?, ?, ?)`,
-		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), expiryColumn(t.Expires))
+		t.ID, t.Hash, t.User, t.Role, t.Created.UnixMilli(), store.ExpiryColumn(t.Expires))
 }
 
 func (db *DB) TokenByHash(ctx context.Context, hash string) (store.Token, error) {
-	return first(query(ctx, db, scanToken, selectTokens+`WHERE hash = ?`, hash))
+	return store.First(query(ctx, db, scanToken, selectTokens+`WHERE hash = ?`, hash))
 }
 
 func (db *DB) TokenByID(ctx context.Context, id string) (store.Token, error) {
-	return first(query(ctx, db, scanToken, selectTokens+`WHERE id = ?`, id))
+	return store.First(query(ctx, db, scanToken, selectTokens+`WHERE id = ?`, id))
 }
 
 func (db *DB) Tokens(ctx context.Context) ([]store.Token, error) {
@@ -45,7 +45,7 @@ func (db *DB) TokensToWatch(ctx context.Context, _ []string) ([]store.Token, err
 
 func (db *DB) RevokeToken(ctx context.Context, id string) error {
 	return db.write(ctx, func(tx *sql.Tx) error {
-		_, err := first(collect(ctx, tx, column[string], `UPDATE tokens SET revoked = 1 WHERE id = ? RETURNING id`, id))
+		_, err := store.First(collect(ctx, tx, column[string], `UPDATE tokens SET revoked = 1 WHERE id = ? RETURNING id`, id))
 		return err
 	})
 }
@@ -57,6 +57,6 @@ func (db *DB) RemoveToken(ctx context.Context, id string) error {
 func scanToken(rows *sql.Rows) (t store.Token, err error) {
 	var created, expires int64
 	err = rows.Scan(&t.ID, &t.Hash, &t.User, &t.Role, &created, &expires, &t.Revoked)
-	t.Created, t.Expires = time.UnixMilli(created), expiryOf(expires)
+	t.Created, t.Expires = time.UnixMilli(created), store.ExpiryOf(expires)
 	return t, err
 }
