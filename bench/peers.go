@@ -60,6 +60,7 @@ func (r *rig) eachWrapper(measure func(wrapper) *side) []*side {
 	return []*side{
 		measure(r.bubblewrap()),
 		measure(wrapper{"Codex", []string{codex, "sandbox", "--permission-profile", ":workspace", "--"}, 5}),
+		measure(wrapper{"nono", []string{filepath.Join(r.peers, "nono"), "run", "--silent", "--allow", ".", "--block-net", "--"}, 5}),
 		measure(wrapper{"srt", []string{r.nodeProgram("srt"), "--"}, 20}),
 		measure(wrapper{"sandlock", []string{r.python(), "-c", sandlockOnce}, 5}),
 	}

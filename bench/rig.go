@@ -46,7 +46,7 @@ func (r *rig) prepare(ctx context.Context) (err error) {
 	// No program sees the user's settings or credentials, and none touches the user's state.
 	path := os.Getenv("PATH")
 	os.Clearenv()
-	for name, value := range map[string]string{"PATH": path, "HOME": r.path("home"), "LANG": "C.UTF-8", "DO_NOT_TRACK": "1"} {
+	for name, value := range map[string]string{"PATH": path, "HOME": r.path("home"), "LANG": "C.UTF-8", "DO_NOT_TRACK": "1", "NONO_NO_UPDATE_CHECK": "1"} {
 		if err := os.Setenv(name, value); err != nil {
 			return err
 		}
