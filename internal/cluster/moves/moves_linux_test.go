@@ -63,6 +63,7 @@ func TestArchive(t *testing.T) {
 	check(t, os.WriteFile(outside+"/canary", nil, 0), os.MkdirAll(old+"/shut", 0o755), os.WriteFile(old+"/shut/file", []byte("inner"), 0o644),
 		os.Symlink(outside, old+"/out"), os.Symlink(outside+"/canary", old+"/canary"), unix.Mknod(old+"/socket", unix.S_IFSOCK|0o600, 0))
 	check(t, unix.Linkat(unix.AT_FDCWD, old+"/shut/file", bottom(t, old), "deep", 0), os.Chmod(old+"/shut/file", 0), os.Chmod(old+"/shut", 0))
+	check(t, os.WriteFile(old+"/marked", nil, 0o600), unix.Chmod(old+"/marked", 0o6750))
 	check(t, from.ImportSession(ctx, r), from.ImportSession(ctx, r))
 
 	t.Run("a tree arrives whatever its depth and modes, and no link is followed", func(t *testing.T) {
@@ -79,6 +80,10 @@ func TestArchive(t *testing.T) {
 			if want := "40000 100000 2 true inner " + outside + " <nil>"; got != want {
 				t.Errorf("%s has %q, want %q", dir, got, want)
 			}
+		}
+		var marked unix.Stat_t
+		if err := unix.Lstat(workspace+"/marked", &marked); err != nil || marked.Mode&0o7777 != 0o6750 {
+			t.Errorf("a file with set-ID bits has the mode %o: %v", marked.Mode, err)
 		}
 		if info, err := os.Stat(outside + "/canary"); err != nil || info.Mode() != 0 {
 			t.Errorf("the file outside was changed: %v", err)

@@ -75,11 +75,12 @@ func (p *packer) pack(path, name string, depth int) error {
 }
 
 // Unpack writes the next stream to a folder, and returns once that is on the disk. It uses the name DIR.links meanwhile.
+// It keeps set-ID bits, since the stream is Mitten's own and a move must change no file.
 func Unpack(from io.Reader, to Target) error {
 	b := &builder{Target: to, inodes: map[int]string{}, links: to.Dir + ".links"}
 	err := os.Mkdir(b.links, 0o700)
 	if err == nil {
-		err = (&Decoder{From: from, Room: math.MaxInt64}).decode(b)
+		err = (&Decoder{From: from, Room: math.MaxInt64}).decode(b, 0)
 	}
 	if err != nil {
 		return err

@@ -65,13 +65,13 @@ const block = 4096
 
 // Decode writes the next stream to a folder. It drops a file's set-user-ID and set-group-ID bits.
 func (d *Decoder) Decode(to Target) error {
-	return d.decode(&builder{Target: to, inodes: map[int]string{}})
+	return d.decode(&builder{Target: to, inodes: map[int]string{}}, unix.S_ISUID|unix.S_ISGID)
 }
 
-func (d *Decoder) decode(b *builder) error {
+func (d *Decoder) decode(b *builder, droppedBits uint32) error {
 	err := d.each(func(e entry) error {
 		if !e.isFolder() {
-			e.Mode &^= unix.S_ISUID | unix.S_ISGID
+			e.Mode &^= droppedBits
 		}
 		if !e.hasContent() {
 			return b.add(e, nil)
