@@ -22,6 +22,18 @@ func (c *checker) isRefreshedIndex(s *step, now journal.State) bool {
 	return first == nil && second == nil && gitmeta.SameIndex(left, found)
 }
 
+func (h handover) isRefreshedIndex() bool {
+	if !isIndex(h.to.Path) {
+		return false
+	}
+	if h.from.Same {
+		h.from.New = h.from.Old
+	}
+	left, first := read(h.from.After, func() (content, error) { return h.fromIn.open(h.from.New) })
+	found, second := read(h.to.Before, func() (content, error) { return h.toIn.open(h.to.Old) })
+	return first == nil && second == nil && gitmeta.SameIndex(left, found)
+}
+
 // sameSpans reports whether two small contents are known to be equal.
 func sameSpans(p *Part, a span, q *Part, b span) bool {
 	text := func(p *Part, s span) []byte {

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -266,7 +265,7 @@ func (d *Draft) keepNew(disk *disk) {
 	var size int64
 	for _, wanted := range []func(*Slot) bool{
 		func(s *Slot) bool { return s.Before.Type() != 0 },
-		func(s *Slot) bool { return s.Before.Type() == 0 && !strings.Contains(s.Path, "/.git/") },
+		func(s *Slot) bool { return s.Before.Type() == 0 && (!inGit(s.Path) || isIndex(s.Path)) },
 	} {
 		for i := range d.part.Slots {
 			s := &d.part.Slots[i]

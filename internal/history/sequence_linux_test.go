@@ -83,3 +83,31 @@ func TestALaterCallsChangeIsNotTakenForAKilledOnes(t *testing.T) {
 	next.ok(next.undo("KILLED"))
 	next.has("ls", "")
 }
+
+func TestAnUndoOfOnePathTakesBackItsWholeChainOfMoves(t *testing.T) {
+	r := start(t, "", "echo a > a; echo b > b; echo c > c")
+	before := r.tree()
+	for _, file := range []string{"a", "b", "c", "d"} {
+		moves := r.sh("mv c d; mv b c; mv a b; echo > other")
+		r.ok(r.Undo(t.Context(), mitten.Choice{ID: moves.ID, Paths: []string{file}}, mitten.UndoOptions{}))
+		r.outside("rm other")
+		r.is(before, "after the undo of "+file)
+	}
+}
+
+func TestWhatTheUserStagedBetweenTwoCallsIsAConflict(t *testing.T) {
+	r := start(t, "", "git init -q; for f in first users last; do echo $f > $f; done")
+	// The first round makes the index.
+	for range 2 {
+		first := r.sh("git add first")
+		r.outside("touch -d yesterday first; git status; touch first")
+		r.sh("git add last")
+		r.ok(r.undoSince(first.ID))
+		r.has("git ls-files; git read-tree --empty", "")
+	}
+	first := r.sh("git add first")
+	r.outside("git add users")
+	r.sh("git add last")
+	r.fails(r.undoSince(first.ID), tool.Failed, "conflict", ".git/index")
+	r.has("git ls-files", "first\nlast\nusers")
+}

@@ -127,11 +127,7 @@ type target struct {
 func (l *log) check(d *disk, parts []*Part, o UndoOptions) ([]*target, error) {
 	l.renumber(d, parts[0])
 	steps := compose(parts)
-	picked := map[*step]bool{}
-	for s, origin := range origins(steps) { // a move is taken back at both its ends
-		picked[s] = l.picks(o.Choice, s.Path) || l.picks(o.Choice, origin.Path)
-		picked[origin] = picked[origin] || picked[s]
-	}
+	picked := l.pick(o.Choice, steps)
 	c := checker{log: l, disk: d, first: parts[0], byPath: map[string]*target{}}
 	var targets []*target
 	for _, s := range steps {
@@ -140,7 +136,7 @@ func (l *log) check(d *disk, parts []*Part, o UndoOptions) ([]*target, error) {
 			return nil, err
 		}
 		t := &target{step: s, now: now, intact: c.isIntact(s, now)}
-		t.stays = s.kind() == "" || !picked[s] && !l.picks(o.Choice, s.Path) || !t.intact && c.isRestored(t)
+		t.stays = s.kind() == "" || !picked[s] || !t.intact && c.isRestored(t)
 		targets, c.byPath[s.Path] = append(targets, t), t
 	}
 	if len(o.Paths) > 0 && !slices.ContainsFunc(targets, func(t *target) bool { return l.picks(o.Choice, t.Path) }) {
@@ -158,6 +154,21 @@ func (l *log) check(d *disk, parts []*Part, o UndoOptions) ([]*target, error) {
 		return nil, conflict
 	}
 	return targets, nil
+}
+
+// pick returns the steps that a choice takes in. A move is taken back at both its ends, and either may be an end of another.
+func (l *log) pick(c Choice, steps []*step) map[*step]bool {
+	ends := map[*step][]*step{}
+	for s, origin := range origins(steps) {
+		ends[s], ends[origin] = append(ends[s], origin), append(ends[origin], s)
+	}
+	picked := map[*step]bool{}
+	for queue := slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return !l.picks(c, s.Path) }); len(queue) > 0; queue = queue[1:] {
+		if s := queue[0]; !picked[s] {
+			picked[s], queue = true, append(queue, ends[s]...)
+		}
+	}
+	return picked
 }
 
 // sourcesOf maps each file to the paths at which the steps left it, and where a file still lies.
@@ -238,7 +249,7 @@ func (c *checker) isUnbroken(s *step) bool {
 	return !slices.ContainsFunc(s.breaks, func(h handover) bool {
 		left, found := h.from.After, h.to.Before
 		switch {
-		case h.fromIn.Interrupted || h.toIn.Interrupted || h.toIn.began.Before(h.fromIn.Ended) && h.fromIn.began.Before(h.toIn.Ended), isIndex(s.Path):
+		case h.fromIn.Interrupted || h.toIn.Interrupted || h.toIn.began.Before(h.fromIn.Ended) && h.fromIn.began.Before(h.toIn.Ended), h.isRefreshedIndex():
 			return false
 		case left.Mode != found.Mode || left.Target != found.Target:
 			return true
