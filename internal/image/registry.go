@@ -50,6 +50,8 @@ func openRegistry(ctx context.Context, ref name.Reference) (_ *source, err error
 		return nil, explain(err, registry)
 	} else if len(top.Manifest) > maxDocument {
 		return nil, fmt.Errorf("its manifest is larger than %d MiB", maxDocument>>20)
+	} else if err := checkPinned(ref, top.Manifest); err != nil {
+		return nil, fmt.Errorf("read its manifest: %w", err)
 	}
 	src, err := resolve(top.Manifest, func(digest v1.Hash, isManifest bool) (io.ReadCloser, error) {
 		content, err := download(ctx, puller, ref.Context().Digest(digest.String()), isManifest)
@@ -70,6 +72,20 @@ func openRegistry(ctx context.Context, ref name.Reference) (_ *source, err error
 	}
 	src.close = web.CloseIdleConnections
 	return src, nil
+}
+
+// checkPinned checks a manifest against its reference's digest, if that has one.
+// The library takes the registry's word for the digest of what it calls a signed manifest of schema 1.
+func checkPinned(ref name.Reference, manifest []byte) error {
+	pinned, is := ref.(name.Digest)
+	if !is {
+		return nil
+	}
+	digest, err := v1.NewHash(pinned.DigestStr())
+	if err == nil {
+		_, err = io.Copy(io.Discard, checking(bytes.NewReader(manifest), digest))
+	}
+	return err
 }
 
 // download asks the registry alone. It follows none of the addresses that a manifest may give for a layer.

@@ -317,6 +317,30 @@ func TestBadImagesAreRefusedWithTheirCause(t *testing.T) {
 	}
 }
 
+func TestADigestPinsAnImageWhateverTheRegistryClaims(t *testing.T) {
+	t.Parallel()
+	s, r := newStore(t), newRegistry(t)
+	pinned := r.add(r.manifest(small(t, "pinned")))["digest"].(string)
+	other, _ := json.Marshal(r.manifest(small(t, "other")))
+	r.intercept = func(w http.ResponseWriter, request *http.Request) bool {
+		if path.Base(request.URL.Path) != pinned {
+			return false
+		}
+		w.Header().Set("Content-Type", "application/vnd.docker.distribution.manifest.v1+prettyjws")
+		w.Header().Set("Docker-Content-Digest", pinned)
+		_, _ = w.Write(other)
+		return true
+	}
+	ref := r.host + "/team/app:1@" + pinned
+	if _, err := s.Get(t.Context(), ref, nil); err == nil || !strings.Contains(err.Error(), "manifest: the content does not match its digest") {
+		t.Errorf("another manifest under that digest: got %v", err)
+	}
+	r.do(func() { r.intercept = nil })
+	if text := textOf(t, s, ref); text != "pinned" {
+		t.Errorf("the pinned image says %q", text)
+	}
+}
+
 func TestLoginsComeFromDockersFilesAndNoHelperFromPATH(t *testing.T) {
 	t.Parallel()
 	s, r := newStore(t), newRegistry(t)
