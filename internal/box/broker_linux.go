@@ -238,3 +238,6 @@ func (b *Box) Refusals(author *history.Author, act protect.Act, files ...string)
 
 // Hides returns a test for the paths of the host whose content history must not show.
 func Hides(p policy.Policy) func(file string) bool { return plan.Hides(p) }
+
+// Withholds returns such a test for a session, which is also not shown what its policy does not grant.
+func Withholds(p policy.Policy) func(file string) bool { return plan.Withholds(p) }

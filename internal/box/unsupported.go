@@ -60,6 +60,7 @@ func (*Box) Protection() (protect.Rules, error)                { return protect.
 func (*Box) OnHost(string) (string, bool)                      { return "", false }
 func (*Box) Settle()                                           {}
 func Hides(policy.Policy) func(string) bool                    { return nil }
+func Withholds(policy.Policy) func(string) bool                { return nil }
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) Replaced() error                                   { return nil }

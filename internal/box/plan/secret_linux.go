@@ -269,3 +269,22 @@ func Hides(p policy.Policy) func(file string) bool {
 		return hostfs.WithinAny(file, hidden) || secretfile.IsCandidate(path.Base(file))
 	}
 }
+
+// Withholds is [Hides], and also takes in all that the policy does not grant. A tool with grants of its own may have changed that.
+func Withholds(p policy.Policy) func(file string) bool {
+	plan, hides := &Plan{policy: p}, Hides(p)
+	var grants []policy.Path
+	if plan.findRoots(Options{}) == nil { // or else no sandbox would start
+		for _, entry := range slices.Concat(p.ReadPaths, p.WritePaths) {
+			r := resolve(plan.absolute(entry.Path))
+			if _, planted := r.planted(plan.writable); r.err == nil && !planted {
+				grants = append(grants, policy.Path{Path: r.real, NonRecursive: entry.NonRecursive})
+			}
+		}
+	}
+	return func(file string) bool {
+		return hides(file) || !slices.ContainsFunc(grants, func(g policy.Path) bool {
+			return hostfs.Within(file, g.Path) && (!g.NonRecursive || file == g.Path || path.Dir(file) == g.Path)
+		})
+	}
+}

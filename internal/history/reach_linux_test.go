@@ -1,0 +1,32 @@
+package history_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/mitten/mitten"
+)
+
+func TestADiffShowsNothingThatOnlyAToolMayRead(t *testing.T) {
+	tools, own := tempDir(t), tempDir(t)
+	must(t, os.Mkdir(tools+"/login", 0o755), os.Mkdir(own+"/sub", 0o755))
+	must(t, os.WriteFile(tools+"/login/tool.yaml", fmt.Appendf(nil, `description: Renew a token.
+run: [sh, -c, 'echo renewed >> %s/sub/token; echo noted > "$MITTEN_WORKSPACE/log"; echo 1']
+workspace: write
+policy: {write_paths: [%[1]s]}
+`, own), 0o644))
+	for grant, shows := range map[string]bool{"": false, "planted": false, "{path: " + own + ", recursive: false}": false, own: true} {
+		r := start(t, fmt.Sprintf("tools_dir: %s\npolicy: {read_paths: [%s]}", tools, grant), "ln -s "+own+" planted")
+		r.outside("echo canary > " + own + "/sub/token")
+		r.ok(r.call("login", object{}))
+		forProgram, _, err := r.Diff(t.Context(), mitten.Choice{})
+		must(t, err)
+		for _, diff := range []string{r.ok(r.call("history:diff", nil)).Text(), forProgram} {
+			if strings.Contains(diff, "canary") != shows || !strings.Contains(diff, "+noted") {
+				t.Errorf("with the grant %q, the diff is:\n%s", grant, diff)
+			}
+		}
+	}
+}
