@@ -207,6 +207,30 @@ func TestToolsHaveTheirOwnImages(t *testing.T) {
 	b.want("made", `{}`, false, "cannot name an image")
 }
 
+func TestHiddenPathsFollowTheWorkspaceIntoAToolsSandbox(t *testing.T) {
+	b := newImageBed(t)
+	ref := imagetest.Tiny(t, imagetest.File("usr/src/open", "shown", 0o644), imagetest.File("usr/src/key", "canary", 0o644),
+		imagetest.File("usr/src/linked", "canary", 0o644), imagetest.Symlink("short", "usr/src"), imagetest.File("vault/inner/key", "canary", 0o644))
+	b.write("ws/open", "shown")
+	b.write("ws/key", "canary")
+	for name, keys := range map[string]string{"plain": "", "imaged": "image: " + ref} {
+		b.write("tools/"+name+"/tool.yaml", "description: d\nrun: [sh, main.sh]\nworkspace: read\n"+keys)
+		b.write("tools/"+name+"/main.sh", `echo "\"[$(cat $MITTEN_WORKSPACE/* 2>/dev/null)]\""`)
+	}
+	for _, c := range []struct {
+		terms Terms
+		want  string
+	}{
+		{Terms{Image: ref, Own: true, Workdir: "/usr/src"}, "[shown]"},
+		{Terms{Image: ref, Workspace: b.dir + "/ws", Workdir: "/usr/src"}, "[shown]"},
+		{Terms{Image: ref, Own: true, Workdir: "/vault/inner"}, "[]"},
+	} {
+		b.open("tools_dir: tools, policy: {hidden_paths: [/usr/src/key, /short/linked, /vault]}", c.terms)
+		b.want("plain", `{}`, true, c.want)
+		b.want("imaged", `{}`, true, c.want)
+	}
+}
+
 // tinyServer is an MCP server whose one tool says how it was started.
 const tinyServer = `while read -r line; do
 	id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')

@@ -99,18 +99,13 @@ func (p *Plan) pinHidden(o Options) error {
 	return nil
 }
 
-// followHidden returns where a path leads in a volume's layers. It follows the image's own links apart,
-// since a checkpoint may have removed them.
+// followHidden returns where a path leads in a volume's layers.
 func (p *Plan) followHidden(base layer.Base, file string) ([]string, error) {
-	layers := layer.Store{State: p.state}
-	files, err := layers.Follow(context.Background(), base.Layers[:base.ImageLayers], []string{file})
-	if err == nil && len(base.Layers) > base.ImageLayers {
-		files, err = layers.Follow(context.Background(), base.Layers, append(files, file))
-	}
+	files, err := layer.Store{State: p.state}.FollowIn(context.Background(), base, file)
 	if slices.Contains(files, "/") {
 		return nil, errors.New("it leads to the image's /, and would hide every program")
 	}
-	return slices.Compact(files), err
+	return files, err
 }
 
 // checkPlaceInImage refuses to show a grant beneath one of the image's links, which the mount point would replace.

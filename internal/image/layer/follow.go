@@ -41,6 +41,16 @@ func (s Store) Follow(ctx context.Context, layers, paths []string) ([]string, er
 	return paths, nil
 }
 
+// FollowIn returns where one such path leads in a Base. It follows the image's own links apart,
+// since a checkpoint may have removed them.
+func (s Store) FollowIn(ctx context.Context, b Base, file string) ([]string, error) {
+	files, err := s.Follow(ctx, b.Layers[:b.ImageLayers], []string{file})
+	if err == nil && len(b.Layers) > b.ImageLayers {
+		files, err = s.Follow(ctx, b.Layers, append(files, file))
+	}
+	return slices.Compact(files), err
+}
+
 // mayHaveLink saves most paths the start of a worker.
 func mayHaveLink(at, file string) bool {
 	for name := range strings.SplitSeq(file[1:], "/") {

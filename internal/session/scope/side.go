@@ -116,6 +116,12 @@ func (s *Scope) BoxFor(ctx context.Context, c Confinement) (*box.Box, error) {
 		return nil, err
 	}
 	slot.root.Store(options.Volume)
+	hidden, err := s.hiddenInWorkspace(ctx, options)
+	if err != nil {
+		slot.close()
+		return nil, err
+	}
+	p.HiddenPaths = slices.Concat(p.HiddenPaths, hidden)
 	options.Name, options.Program, options.Secrets, options.Withheld = c.Name, c.Program, granted, withheld
 	if slot.box, err = box.Start(ctx, p, options); err != nil {
 		slot.close()

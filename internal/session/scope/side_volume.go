@@ -19,6 +19,7 @@ import (
 	"github.com/mitten/mitten/internal/image"
 	"github.com/mitten/mitten/internal/image/layer"
 	"github.com/mitten/mitten/internal/image/volume"
+	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
 
@@ -79,6 +80,34 @@ func (s *Scope) placeFiles(ctx context.Context, c Confinement, options *box.Opti
 		return tool.Errorf(tool.Unavailable, "%s: %v", c.Name, err)
 	}
 	return nil
+}
+
+// hiddenInWorkspace returns, as relative paths, what the session's absolute hidden paths hide of its workspace.
+// A tool's sandbox may show that elsewhere than at the workdir, and lacks the links and folders around it in the session's image.
+func (s *Scope) hiddenInWorkspace(ctx context.Context, options box.Options) (hidden []policy.Path, err error) {
+	workdir, inImage := s.Workdir(), options.Workspace.HasImage()
+	if !inImage && (workdir == options.Workdir || workdir == s.Policy.Workspace) {
+		return nil, nil
+	}
+	for _, entry := range s.Policy.HiddenPaths {
+		if !path.IsAbs(entry.Path) {
+			continue
+		}
+		files := []string{path.Clean(entry.Path)}
+		if inImage {
+			if files, err = (layer.Store{State: s.State()}).FollowIn(ctx, options.Workspace.Base(), files[0]); err != nil {
+				return nil, tool.Errorf(tool.Unavailable, "hidden_paths: %s: %v", entry.Path, err)
+			}
+		}
+		for _, file := range files {
+			if hostfs.Within(file, workdir) {
+				hidden = append(hidden, policy.Path{Path: path.Join(".", strings.TrimPrefix(file, workdir)), NonRecursive: entry.NonRecursive})
+			} else if inImage && !entry.NonRecursive && hostfs.Within(workdir, file) {
+				hidden = append(hidden, policy.Path{Path: "."})
+			}
+		}
+	}
+	return hidden, nil
 }
 
 // mayCover reports whether a tool may have files, or look for some, in the same top-level folder as dir.
