@@ -242,9 +242,10 @@ func isWriting(n name) bool {
 	return err == nil && info.Size() > 0
 }
 
-// DiffText is [View.Diff], cut at limit bytes unless that is 0.
-func (v View) DiffText(c Choice, limit int) (text string, truncated bool, err error) {
-	out := &bounded{limit: cmp.Or(limit, maxDiffed)}
+// DiffText is [View.Diff], cut at limit bytes unless that is 0. Each file's part goes
+// through redact first, since the cut could leave a piece of a value that nothing recognises.
+func (v View) DiffText(c Choice, limit int, redact func([]byte) []byte) (text string, truncated bool, err error) {
+	out := &bounded{limit: cmp.Or(limit, maxDiffed), redact: redact}
 	if err := v.Diff(c, out); !errors.Is(err, errTooLarge) {
 		return out.text.String(), false, err
 	}
@@ -257,12 +258,13 @@ const maxDiffed = 8 << 20
 var errTooLarge = errors.New("too large")
 
 type bounded struct {
-	text  strings.Builder
-	limit int
+	text   strings.Builder
+	limit  int
+	redact func([]byte) []byte
 }
 
 func (b *bounded) Write(data []byte) (int, error) {
-	if b.text.Write(data); b.text.Len() > b.limit {
+	if b.text.Write(b.redact(data)); b.text.Len() > b.limit {
 		return 0, errTooLarge
 	}
 	return len(data), nil

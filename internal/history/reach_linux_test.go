@@ -30,3 +30,16 @@ policy: {write_paths: [%[1]s]}
 		}
 	}
 }
+
+func TestACutDiffShowsNoStartOfASecret(t *testing.T) {
+	t.Setenv("CANARY", "zzzzzzzzzzzz")
+	r := start(t, "policy: {network: [example.com], limits: {output: 4KiB}}\nsecrets: {T: {from_env: CANARY, hosts: [example.com]}}",
+		"for pad in 1 1234 1234567; do { echo $pad; for i in $(seq 500); do echo $CANARY; done; } > f$pad; done")
+	for _, file := range []string{"f1", "f1234", "f1234567"} { // so that the cut falls at several places in a line
+		r.sh("rm " + file)
+		shown := r.ok(r.call("history:diff", nil)).Text()
+		if strings.Contains(shown, "z") || !strings.Contains(shown, "-[redacted T]\n") || !strings.Contains(shown, "[truncated") {
+			t.Errorf("the diff of %s ends with:\n%s", file, shown[max(0, len(shown)-100):])
+		}
+	}
+}

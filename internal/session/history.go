@@ -32,10 +32,10 @@ func (s *Session) Diff(ctx context.Context, c history.Choice) (diff string, trun
 	if _, err := s.scope.Resolve(ctx); err != nil {
 		return "", false, err
 	}
-	if diff, truncated, err = s.scope.History("").DiffText(c, MaxDiff); err != nil {
+	if diff, truncated, err = s.scope.History("").DiffText(c, MaxDiff, s.scope.Redactor().Bytes); err != nil {
 		return "", false, undo.Coded(err)
 	}
-	return s.scope.Redactor().Excerpt(diff), truncated, nil
+	return diff, truncated, nil
 }
 
 // Undo takes some of them back, as one call of history:undo.

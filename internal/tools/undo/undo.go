@@ -60,7 +60,7 @@ type diffOutput struct {
 }
 
 func showDiff(_ context.Context, call *scope.Call, c Choice) (*diffOutput, error) {
-	text, truncated, err := call.History(call.Trace.Author.Session).DiffText(history.Choice(c), call.OutputLimit(1))
+	text, truncated, err := call.History(call.Trace.Author.Session).DiffText(history.Choice(c), call.OutputLimit(1), call.Redactor().Bytes)
 	if err != nil {
 		return nil, Coded(err)
 	}
