@@ -33,12 +33,17 @@ policy: {timeout: 10m, max_timeout: 10m}
 		return func() string { return clustertest.Query(t, c.Database, fmt.Sprintf(sql, args...)) }
 	}
 	const write = "head -c 6M /dev/zero > big"
+	// A replica stops the user's calls when it learns that they are over the quota, which may be during this one.
+	remove := func(s seat) {
+		s.t.Helper()
+		s.await("not_found", func() string { return s.try("fs:delete", map[string]any{"path": "big"}) })
+	}
 	// overQuota waits until a replica that has only this write has learnt of another's.
 	overQuota := func(s seat) {
 		s.t.Helper()
 		s.sh(write) // it may be stopped
 		s.await("over the disk quota", func() string { return s.sh("true") })
-		s.want(s.try("fs:delete", map[string]any{"path": "big"}), "ok: ")
+		remove(s)
 		s.await("ok: ", func() string { return s.sh("true") })
 	}
 
@@ -87,7 +92,7 @@ policy: {timeout: 10m, max_timeout: 10m}
 		a, b, _ := seats(t, c, "dee")
 		a.want(a.sh(write), "ok: ")
 		overQuota(b)
-		a.want(a.try("fs:delete", map[string]any{"path": "big"}), "ok: ")
+		remove(a)
 		a.await("t", query(t, "SELECT bytes < 1e6 FROM session_sizes WHERE session = '%s'", a.session))
 		b.await("ok: ", func() string { return b.sh(write) })
 	})
