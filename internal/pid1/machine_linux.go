@@ -152,7 +152,8 @@ func superviseGuest(port *os.File) error {
 	if err != nil {
 		return fmt.Errorf("start the sandbox's PID 1: %w", err)
 	}
-	_ = socket.Close()
+	// Polling the port takes its next input off the queue, whose interrupt then wakes nobody. So only PID 1 may poll it.
+	_, _ = port.Close(), socket.Close()
 	// The socket ends with PID 1.
 	if err := serveSteering(steering, guest.Pid); !errors.Is(err, io.EOF) {
 		return err
