@@ -222,6 +222,9 @@ func TestStagingAtTheTopShowsASubfolderNothing(t *testing.T) {
 	put(t, top, "packages/users/file", "")
 	put(t, top, "packages/hidden/file", "")
 	put(t, other, "packages/afar/file", "")
+	if refused(t, "hiding", policy.ForTools(top).Hide("packages/hidden")) {
+		return
+	}
 	shown := func(tree, dir string, want bool) {
 		t.Helper()
 		box := start(t, policy.ForTools(tree+"/packages/"+dir), state)

@@ -28,6 +28,11 @@ func (r renumbering) apply(p *Part) {
 	}
 }
 
+// hasOneName reports whether a file may be renumbered. With several, an undo that takes both numbers for one file fails in an unprivileged overlay.
+func hasOneName(s journal.State) bool {
+	return s.Born != 0 && s.Type() == journal.Regular && s.Links == 1
+}
+
 // renumber gives each file one ID in the parts from first on, in memory. A file that a volume has copied
 // from a layer keeps its inode number there only until the kernel forgets it, unless root mounted the volume.
 // So what was left at a path and what was next found there are one file if they differ in nothing else.
@@ -38,8 +43,8 @@ func (l *log) renumber(d *disk, first *Part) {
 	ids, left := renumbering{}, map[string]journal.State{}
 	found := func(was, now journal.State) {
 		same := was
-		same.Inode, same.Links = now.Inode, now.Links
-		if was.Born != 0 && was.Inode != now.Inode && same == now {
+		same.Inode = now.Inode
+		if hasOneName(was) && was.Inode != now.Inode && same == now {
 			ids.add(was.ID, now.ID)
 		}
 	}
@@ -49,7 +54,7 @@ func (l *log) renumber(d *disk, first *Part) {
 		left[slot.Path] = slot.After
 	}
 	for _, file := range slices.Sorted(maps.Keys(left)) {
-		if was := left[file]; was.Type() != 0 {
+		if was := left[file]; hasOneName(was) {
 			now, _ := d.look(file) // what cannot be seen matches nothing
 			found(was, now)
 		}
@@ -67,7 +72,7 @@ func (r *replay) renumber() {
 	}
 	met, ambiguous := map[journal.Version]journal.ID{}, map[journal.Version]bool{}
 	for _, slot := range r.slots {
-		if key := unnumbered(slot.Before); slot.Before.Type() == journal.Regular && key.Born != 0 {
+		if key := unnumbered(slot.Before); hasOneName(slot.Before) {
 			other, taken := met[key]
 			met[key], ambiguous[key] = slot.Before.ID, ambiguous[key] || taken && other != slot.Before.ID
 		}
@@ -75,7 +80,7 @@ func (r *replay) renumber() {
 	ids := renumbering{}
 	for _, slot := range r.slots {
 		key, now := unnumbered(slot.After), slot.After.ID
-		if was, ok := met[key]; ok && !ambiguous[key] && slot.After.Type() == journal.Regular && !r.known[now] {
+		if was, ok := met[key]; ok && !ambiguous[key] && hasOneName(slot.After) && !r.known[now] {
 			ids.add(was, now)
 			if kept, ok := r.contents[was]; ok {
 				r.contents[now] = kept

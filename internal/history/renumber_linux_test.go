@@ -8,7 +8,7 @@ import (
 
 func TestAFileThatIsRenumberedBeforeItsPartIsSealedIsKnownUnlessItHasATwin(t *testing.T) {
 	file := func(inode uint64, size int64) journal.State {
-		return journal.State{ID: journal.ID{Inode: inode, Born: 5}, Mode: journal.Regular, Modified: 7, Size: size}
+		return journal.State{ID: journal.ID{Inode: inode, Born: 5}, Mode: journal.Regular, Links: 1, Modified: 7, Size: size}
 	}
 	r := &replay{contents: map[journal.ID]span{}, slots: map[string]*Slot{
 		"from":  {Before: file(1, 10)},

@@ -14,13 +14,14 @@ import (
 	"github.com/mitten/mitten/internal/box/wire"
 )
 
-// runMachineGuest is the sandbox's PID 1 in a virtual machine. It serves the port that init gave it as standard input.
+// portFD is the port in PID 1. A poll takes the port's next input off its queue, whose interrupt then wakes no other poller.
+// So it must have just one: init closes its own, and it is not standard input, which Go would poll too.
+const portFD = steeringFD + 1
+
+// runMachineGuest is the sandbox's PID 1 in a virtual machine. It serves the port that init gave it.
 // Nothing here protects the host: these steps keep commands from PID 1, and from most of the guest's kernel.
 func runMachineGuest() error {
-	port, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, socketFD)
-	if err != nil {
-		return err
-	}
+	unix.CloseOnExec(portFD)
 	unix.CloseOnExec(steeringFD)
 	_ = unix.SetNonblock(steeringFD, true) // it fails only for a bad descriptor
 	steering, err := wire.NewConn(steeringFD, 0)
@@ -30,7 +31,7 @@ func runMachineGuest() error {
 	if _, err := steering.Receive(); err != nil {
 		return err
 	}
-	conn := wire.NewPortConn(pollable(port))
+	conn := wire.NewPortConn(pollable(portFD))
 	request, err := conn.Receive()
 	if err != nil {
 		return err

@@ -143,7 +143,7 @@ func superviseGuest(port *os.File) error {
 	socket := os.NewFile(uintptr(theirs), "steering")
 	ids := []syscall.SysProcIDMap{{HostID: 1, Size: wire.MachineIDs}}
 	guest, err := os.StartProcess("/proc/self/exe", []string{MachineGuestName}, &os.ProcAttr{
-		Files: []*os.File{port, os.Stdout, os.Stderr, steeringFD: socket},
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr, steeringFD: socket, portFD: port},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
 			UidMappings: ids, GidMappings: ids, GidMappingsEnableSetgroups: true, Credential: new(syscall.Credential),
@@ -152,7 +152,6 @@ func superviseGuest(port *os.File) error {
 	if err != nil {
 		return fmt.Errorf("start the sandbox's PID 1: %w", err)
 	}
-	// Polling the port takes its next input off the queue, whose interrupt then wakes nobody. So only PID 1 may poll it.
 	_, _ = port.Close(), socket.Close()
 	// The socket ends with PID 1.
 	if err := serveSteering(steering, guest.Pid); !errors.Is(err, io.EOF) {
