@@ -123,7 +123,13 @@ func initialize(r *rig) []*side {
 func wholeRun(r *rig) []*side {
 	peers := r.eachWrapper(r.starting)
 	peers[0].target(2.5)
-	return r.withMitten(func(binary string) *side { return r.starting(mittenRun(binary)) }, peers...)
+	return r.withMitten(func(binary string) *side {
+		run := mittenRun(binary)
+		if binary == r.before {
+			run.args = []string{binary, "run", "--state", r.path("state-before"), "--"}
+		}
+		return r.starting(run)
+	}, peers...)
 }
 
 // confinedAndBare is a command that should print nothing, in a warm sandbox and outside it.

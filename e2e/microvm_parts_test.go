@@ -24,8 +24,7 @@ func TestDoctorBootsAMicroVMAndPruneFreesItsFiles(t *testing.T) {
 		t.Skip("MITTEN_TEST_KERNEL is not set: run scripts/test")
 	}
 	h := newMCPHost(t)
-	config := fmt.Sprintf("microvm: {kernel: %q, virtiofsd: %q, accel: tcg}", kernel, os.Getenv("MITTEN_TEST_VIRTIOFSD"))
-	code, out := h.underConfig(config, "doctor", "--isolation", "microvm")
+	code, out := h.underConfig(emulatedGuest(t)+"policy: {limits: "+oneCPU+"}", "doctor", "--isolation", "microvm")
 	if code != 0 {
 		t.Fatalf("doctor exited with %d: %s", code, out)
 	}

@@ -21,7 +21,7 @@ func emulatedGuest(t *testing.T) string {
 	return fmt.Sprintf("microvm: {kernel: %q, virtiofsd: %q, accel: tcg}\n", kernel, os.Getenv("MITTEN_TEST_VIRTIOFSD"))
 }
 
-// oneCPU gives a policy's limits. A second emulated CPU makes a boot and each command slower.
+// oneCPU gives a policy's limits. A second emulated CPU makes a boot and each command slower, and now and then makes a boot panic.
 const oneCPU = "{cpus: 1}"
 
 func TestEveryKindOfToolWorksInAMicroVM(t *testing.T) {
@@ -76,7 +76,7 @@ func TestOneToolAndOneServerChooseAMicroVM(t *testing.T) {
 
 func TestADeletionInAMicroVMIsUndoneFromOutside(t *testing.T) {
 	h := newMCPHost(t)
-	h.write(h.home+"/mitten.yaml", "isolation: microvm\n"+emulatedGuest(t))
+	h.write(h.home+"/mitten.yaml", "isolation: microvm\npolicy: {limits: "+oneCPU+"}\n"+emulatedGuest(t))
 	h.write(h.workspace+"/untracked/deep/notes", "the only copy")
 	h.bash("echo old >one; ln one two")
 	before := h.bash(fingerprint)
