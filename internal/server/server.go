@@ -142,6 +142,10 @@ func quotasOf(o Options) config.Quotas {
 	}
 }
 
+// After a drain, the calls that were ended have replyTime to say so. Their commands may take seconds to clean
+// up before that, and a call can be stuck on a client that does not read, so endTime bounds the whole.
+const replyTime, endTime = 2 * time.Second, 12 * time.Second
+
 // Serve answers requests until ctx ends. Then it takes no more, lets running
 // calls finish for as long as serve.drain allows, and ends the rest.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
@@ -193,11 +197,13 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) (err error) {
 	s.mu.Lock()
 	s.drain()
 	s.mu.Unlock()
-	overdue := time.AfterFunc(limit, func() { s.interrupt(everyone) })
-	defer overdue.Stop()
-	// The calls that were ended get a moment to say so.
-	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit+2*time.Second)
+	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit+endTime)
 	defer cancel()
+	overdue := time.AfterFunc(limit, func() {
+		s.interrupt(everyone)
+		time.AfterFunc(replyTime, cancel)
+	})
+	defer overdue.Stop()
 	if web.Shutdown(waiting) != nil {
 		err = errors.Join(err, web.Close())
 	}

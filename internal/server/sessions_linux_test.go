@@ -84,7 +84,8 @@ func TestShutdownDrains(t *testing.T) {
 		watch.Receive()
 		reply := make(chan string)
 		go func() {
-			result, err := c.CallTool(t.Context(), shell(s.Id, gated))
+			// It takes all the time that a command has to clean up.
+			result, err := c.CallTool(t.Context(), shell(s.Id, "trap : INT TERM; "+gated))
 			reply <- fmt.Sprint(result, err)
 		}()
 		eventually(t, "it runs", ran(s.Workspace))
