@@ -51,8 +51,12 @@ type Confinement struct {
 	Created bool
 }
 
-// Confine notes that a registered tool runs in a sandbox of its own.
-func (s *Scope) Confine(tool string, c Confinement) { s.confined.Store(tool, &c) }
+// Confine notes that a tool runs in a sandbox of its own. A call can begin as soon as the
+// tool is registered, so this comes first. undo is for a name that proves to be another's.
+func (s *Scope) Confine(tool string, c Confinement) (undo func()) {
+	before, _ := s.confined.Swap(tool, &c)
+	return func() { s.confined.CompareAndSwap(tool, &c, before) }
+}
 
 // Confinement returns what [Scope.Confine] noted for a tool, or nil.
 func (s *Scope) Confinement(tool string) *Confinement {

@@ -103,7 +103,6 @@ func (k *serverRunner) replace(tools map[string]tool.Tool) {
 		now := stocked{old.name, t.Version + t.Unavailable}
 		if now != old {
 			now.name = k.put(t, old.name)
-			k.scope.Confine(now.name, k.confinement)
 		}
 		holding[name] = now
 	}
@@ -122,14 +121,17 @@ func (k *serverRunner) put(t tool.Tool, had string) string {
 	}
 	if had != "" {
 		t.Name = had
+		k.scope.Confine(had, k.confinement)
 		_ = k.registry.Replace(t) // it fails only if the program has since taken the name
 		return had
 	}
 	// A tool that has the name keeps it.
 	for range 3 {
+		undo := k.scope.Confine(t.Name, k.confinement)
 		if k.registry.RegisterLazily(t) == nil {
 			return t.Name
 		}
+		undo()
 		t.Name += suffix(t.Name)
 	}
 	return ""

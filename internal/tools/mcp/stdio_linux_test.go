@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/mitten/mitten/internal/box/trace"
@@ -268,6 +269,23 @@ mcp_servers: {s: {RUN, tools: ["e*", typo], env: {AUTH: "Bearer $secret(TOKEN)",
 	}
 	h.fails("s:count", "", tool.UnknownTool)
 	h.contains(h.logged(), "env.API_KEY looks like a token", "matches no tool")
+}
+
+func TestAToolIsNeverListedWithoutItsSandbox(t *testing.T) {
+	h := newHost(t)
+	h.open("mcp_servers: {s: {RUN}}")
+	var seen atomic.Bool
+	defer h.WatchTools(func() {
+		for _, entry := range h.Loaded() {
+			if strings.HasPrefix(entry.Name, "s:") && h.Confinement(entry.Name) == nil {
+				t.Errorf("%s is listed, and would pass for one of Mitten's own", entry.Name)
+			}
+			seen.CompareAndSwap(false, entry.Name == "s:env")
+		}
+	})()
+	if h.check(h.Ready(t.Context())); !seen.Load() {
+		t.Error("control: s:env was not announced")
+	}
 }
 
 func TestChangedAndAddedToolsWaitToBeAccepted(t *testing.T) {
