@@ -49,6 +49,7 @@ type server struct {
 	sdk           *mcp.Server
 	options       Options
 	progressEvery time.Duration
+	drainTime     time.Duration
 	questions     questions
 	// mayApprove says that the client may be asked for approvals, and reachable ends when its answers can no longer arrive.
 	mayApprove bool
@@ -67,7 +68,7 @@ type server struct {
 
 // newServer returns a server that has no tools until it follows a session.
 func newServer(workspace string, o Options) *server {
-	s := &server{options: o, progressEvery: time.Second, mayApprove: true, reachable: context.Background(), unwatch: func() {}}
+	s := &server{options: o, progressEvery: time.Second, drainTime: time.Second, mayApprove: true, reachable: context.Background(), unwatch: func() {}}
 	s.sdk = mcp.NewServer(&mcp.Implementation{Name: "mitten", Title: "Mitten", Version: o.Version}, &mcp.ServerOptions{
 		Instructions: strings.TrimSpace(fmt.Sprintf("These tools run in a sandbox. The workspace is %s, and relative paths start there. "+
 			"A refusal names the setting that would allow the action: tell the user, who alone can change it. %s", workspace, o.Setup)),
@@ -92,7 +93,7 @@ func (s *server) serve(ctx context.Context, running *session.Session, in io.Read
 	s.onStdio = true
 	s.follow(running)
 	defer s.unfollow()
-	stream := newStream(in, out)
+	stream := newStream(in, out, s.drainTime)
 	client, err := s.sdk.Connect(ctx, stream, nil)
 	if err != nil {
 		return err

@@ -39,7 +39,7 @@ type fixture struct {
 	started, release, cancelled chan struct{}
 }
 
-func start(t *testing.T) *fixture {
+func start(t *testing.T, tweaks ...func(*server)) *fixture {
 	f := &fixture{T: t, workspace: t.TempDir(), started: make(chan struct{}, 9), release: make(chan struct{}), cancelled: make(chan struct{}, 9)}
 	rt, err := session.New(session.Options{State: t.TempDir(), Enabled: []string{"test:*"}})
 	f.check(err)
@@ -70,6 +70,9 @@ func start(t *testing.T) *fixture {
 	f.in, f.out, f.lines = in, out, bufio.NewReader(out)
 	s := newServer(running.Workspace(), Options{Version: "1.2.3"})
 	s.progressEvery = 5 * time.Millisecond
+	for _, tweak := range tweaks {
+		tweak(s)
+	}
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error, 1)
 	go func() { done <- s.serve(ctx, running, serverIn, serverOut) }()

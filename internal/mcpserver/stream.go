@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -19,13 +20,8 @@ import (
 	"github.com/mitten/mitten/tool"
 )
 
-const (
-	// maxLine leaves room for the largest arguments and their envelope.
-	maxLine = tool.MaxArguments + 1<<20
-	// drainTime is how long calls may still answer after the client has closed
-	// its end, as a script that pipes requests in does at once.
-	drainTime = time.Second
-)
+// maxLine leaves room for the largest arguments and their envelope.
+const maxLine = tool.MaxArguments + 1<<20
 
 // stream is a connection of one JSON message a line. The SDK's own ends the
 // session, and so the sandbox, at the first line that is malformed or too
@@ -37,6 +33,9 @@ type stream struct {
 	hungUp   atomic.Bool
 	closed   chan struct{}
 	close    func()
+	// drainTime is how long calls may still answer after the client has closed
+	// its end, as a script that pipes requests in does at once.
+	drainTime time.Duration
 
 	writeMu sync.Mutex
 	out     io.Writer
@@ -59,13 +58,14 @@ type batch struct {
 	answers [][]byte
 }
 
-func newStream(in io.Reader, out io.Writer) *stream {
+func newStream(in io.Reader, out io.Writer, drainTime time.Duration) *stream {
 	s := &stream{
-		in:       bufio.NewReaderSize(in, 64<<10),
-		out:      out,
-		messages: make(chan jsonrpc.Message),
-		closed:   make(chan struct{}),
-		pending:  map[jsonrpc.ID]*request{},
+		in:        bufio.NewReaderSize(in, 64<<10),
+		out:       out,
+		messages:  make(chan jsonrpc.Message),
+		closed:    make(chan struct{}),
+		pending:   map[jsonrpc.ID]*request{},
+		drainTime: drainTime,
 	}
 	s.close = sync.OnceFunc(func() { close(s.closed) })
 	return s
@@ -118,7 +118,7 @@ func (s *stream) readLines() {
 			}
 		}
 	}
-	s.hungUp.Store(errors.Is(s.readErr, io.EOF))
+	s.noteHangUp(s.readErr)
 	drained := make(chan struct{})
 	go func() {
 		s.answered.Wait()
@@ -127,7 +127,16 @@ func (s *stream) readLines() {
 	select {
 	case <-drained:
 	case <-s.closed:
-	case <-time.After(drainTime):
+	case <-time.After(s.drainTime):
+	}
+}
+
+// noteHangUp takes the error of a read or of a write, since either may be the first to find that the client has gone.
+func (s *stream) noteHangUp(err error) {
+	for _, gone := range []error{io.EOF, io.ErrClosedPipe, syscall.EPIPE, syscall.ECONNRESET} {
+		if errors.Is(err, gone) {
+			s.hungUp.Store(true)
+		}
 	}
 }
 
@@ -267,6 +276,7 @@ func (s *stream) send(line []byte) error {
 	defer s.writeMu.Unlock()
 	_, err := s.out.Write(append(line, '\n'))
 	if err != nil {
+		s.noteHangUp(err)
 		s.close()
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 )
 
 const waitCall = `{"jsonrpc":"2.0","id":"w","method":"tools/call","params":{"name":"test_wait"}}`
@@ -25,8 +26,8 @@ func (f *fixture) expect(parts ...string) {
 	}
 }
 
-func initialized(t *testing.T) *fixture {
-	f := start(t)
+func initialized(t *testing.T, tweaks ...func(*server)) *fixture {
+	f := start(t, tweaks...)
 	f.send(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-03-26","capabilities":{},"clientInfo":{"name":"test","version":"1"}}}`)
 	f.expect(`"protocolVersion":"2025-03-26"`)
 	f.send(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)
@@ -69,15 +70,30 @@ func TestReusedIDLeavesTheFirstCallAlone(t *testing.T) {
 	f.expect(`"id":"w"`, `released`)
 }
 
+func TestACallMayAnswerAfterTheEndOfInput(t *testing.T) {
+	f := initialized(t, func(s *server) { s.drainTime = time.Hour })
+	f.send(waitCall)
+	f.in.Close()
+	<-f.started
+	close(f.release)
+	f.expect(`released`)
+	f.check(f.wait())
+}
+
 func TestEndOfInputEndsTheSession(t *testing.T) {
 	f := initialized(t)
 	f.send(waitCall)
 	<-f.started
-	f.send(`{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"test_echo","arguments":{"n":4}}}`)
 	f.in.Close()
-	f.expect(`n is 4`)
 	go func() { _, _ = io.Copy(io.Discard, f.lines) }()
 	<-f.cancelled
+	f.check(f.wait())
+}
+
+func TestAWriteMayBeFirstToFindThatTheClientHasGone(t *testing.T) {
+	f := initialized(t)
+	f.out.Close()
+	f.send(`{"jsonrpc":"2.0","id":1,"method":"ping"}`)
 	f.check(f.wait())
 }
 
