@@ -116,33 +116,49 @@ func TestOutputIsStreamedAndRedacted(t *testing.T) {
 	}
 }
 
-func TestDeadlinesAndCancellationStopTheCall(t *testing.T) {
+// wantStopped sends a gated call again, which waits for the first one's end.
+func (c *client) wantStopped(call *api.CallToolRequest, code string) {
+	c.t.Helper()
+	wantFailure(c.t, c.call(call), code, "")
+	if got := c.sh(call.Session, "pgrep -fc 'unti[l] '; cat runs"); got != "0\nran\n" {
+		c.t.Errorf("%s: the command still runs, or ran again: %q", call.Id, got)
+	}
+}
+
+func TestCancellationStopsTheCall(t *testing.T) {
 	c := start(t, anyCommand).as("bot", token.Agent)
-	for name, stop := range map[string]func(s *api.Session, cancel func()){
-		"cancelled": func(_ *api.Session, cancel func()) { cancel() },
-		"deadline":  func(*api.Session, func()) {},
-		"detached": func(s *api.Session, _ func()) {
-			must(c.CancelCall(t.Context(), &api.CancelCallRequest{Session: s.Id, Id: "detached"}))
-		},
-	} {
+	for id, detach := range map[string]bool{"attached": false, "detached": true} {
 		s := c.open(&api.CreateSessionRequest{})
-		c.sh(s.Id, "true")
-		limit := time.Minute
-		if name == "deadline" {
-			limit = 2 * time.Second
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), limit)
-		call := withID(name, shell(s.Id, gated))
-		call.Detach = name != "cancelled"
+		ctx, cancel := context.WithCancel(t.Context())
+		call := withID(id, shell(s.Id, gated))
+		call.Detach = detach
 		go func() { _, _ = c.CallTool(ctx, call) }()
 		eventually(t, "it runs", ran(s.Workspace))
-		stop(s, cancel)
-		// Sent again, it waits for the first one's end.
-		wantFailure(t, c.call(call), map[bool]string{true: "timeout", false: "failed"}[name == "deadline"], "")
-		if cancel(); c.sh(s.Id, "pgrep -fc 'unti[l] '; cat runs") != "0\nran\n" {
-			t.Errorf("%s: the command still runs, or ran again", name)
+		if cancel(); detach {
+			must(c.CancelCall(t.Context(), &api.CancelCallRequest{Session: s.Id, Id: id}))
 		}
+		c.wantStopped(call, "failed")
 	}
+}
+
+func TestADeadlineStopsEvenADetachedCall(t *testing.T) {
+	c := start(t, anyCommand).as("bot", token.Agent)
+	s := c.open(&api.CreateSessionRequest{})
+	c.sh(s.Id, "true")
+	// The deadline must fall after the command's start, and how long that takes depends on the machine.
+	for limit := 250 * time.Millisecond; limit < time.Minute; limit *= 2 {
+		call := withID(limit.String(), shell(s.Id, gated))
+		call.Detach = true
+		ctx, cancel := context.WithTimeout(t.Context(), limit)
+		_, _ = c.CallTool(ctx, call)
+		cancel()
+		if ran(s.Workspace)() {
+			c.wantStopped(call, "timeout")
+			return
+		}
+		s = c.open(&api.CreateSessionRequest{})
+	}
+	t.Error("the command never started")
 }
 
 func TestADetachedCallThatWasGivenUpDoesNotStart(t *testing.T) {

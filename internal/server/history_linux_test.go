@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -153,6 +154,9 @@ func TestAClosedSessionLeavesNoHistory(t *testing.T) {
 	left := func() (names []string) {
 		succeed(t, filepath.WalkDir(filepath.Join(r.State, "history"), func(path string, _ fs.DirEntry, err error) error {
 			names = append(names, filepath.Base(path))
+			if errors.Is(err, fs.ErrNotExist) { // an entry is renamed when it is sealed
+				return nil
+			}
 			return err
 		}))
 		return names
@@ -192,6 +196,7 @@ func TestHistoryGetsTheRoomThatFilesLeave(t *testing.T) {
 
 	// What an undo has put back so far does not push out the rest.
 	c.sh("", "rm file")
+	u.measureDisk() // which follows any that still counted the file
 	c.sh("", "touch later")
 	u.measureDisk()
 	release := must(u.admit(t.Context(), "", tool.Entry{Tool: tool.Tool{Name: undoTool}}, false))

@@ -267,7 +267,7 @@ func TestBadImagesMakeNoSession(t *testing.T) {
 
 func TestALongPullTakesNoTimeFromTheSession(t *testing.T) {
 	t.Parallel()
-	const readTimeout = 500 * time.Millisecond
+	const readTimeout = time.Second
 	var pulled atomic.Int64
 	var pushed atomic.Bool
 	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))

@@ -157,9 +157,9 @@ func TestNothingHidesFromTheDiskQuota(t *testing.T) {
 	}
 }
 
-func TestBadBodiesAreRefusedWhileOthersGoOn(t *testing.T) {
+func TestSlowBodiesAreRefusedWhileOthersGoOn(t *testing.T) {
 	r := start(t, anyCommand, func(s *Server) { s.readTimeout = time.Second })
-	c, url := r.as("bot", token.Agent), r.url+api.MittenServiceCallToolProcedure
+	c := r.as("bot", token.Agent)
 	header := fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n", api.MittenServiceCallToolProcedure)
 	auth := "Authorization: Bearer " + c.token + "\r\n"
 	send := func(text string) net.Conn {
@@ -196,7 +196,11 @@ func TestBadBodiesAreRefusedWhileOthersGoOn(t *testing.T) {
 			t.Errorf("got %q, %v; want %q and the end of the connection", got, err, words)
 		}
 	}
+}
 
+func TestLargeAndDeepBodiesAreRefused(t *testing.T) {
+	r := start(t, "")
+	c, url := r.as("bot", token.Agent), r.url+api.MittenServiceCallToolProcedure
 	content := func(size int) *api.CallToolRequest {
 		return request("", "fs:write_file", object{"path": "a", "content": strings.Repeat("x", size)})
 	}

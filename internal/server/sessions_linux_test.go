@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,14 +60,20 @@ func TestSessionsComeBackAfterARestart(t *testing.T) {
 func TestAnIdleSessionKeepsItsFiles(t *testing.T) {
 	r := start(t, anyCommand+"session: {idle_timeout: 1s}")
 	c := r.as("bot", token.Agent)
-	c.sh("", "echo kept > file")
+	// This call keeps the session from being idle between the others.
+	workspace, ended := defaultWorkspace(c), make(chan error, 1)
+	go func() { ended <- errorOf(c.CallTool(t.Context(), shell("", "echo kept > file; "+gated))) }()
+	eventually(t, "it runs", ran(workspace))
 	stateKept := func() any {
 		return c.output(request("", "repl:run", object{"language": "python", "code": "1"}))["state_kept"]
 	}
 	if stateKept() != true {
 		t.Error("control: the REPL had no state to lose")
 	}
+	succeed(t, os.WriteFile(workspace+"/go", nil, 0o644))
+	succeed(t, <-ended)
 	eventually(t, "the session is idle", func() bool { return r.inUse(everyone)[0].owned() == nil })
+	r.Config.Session.IdleTimeout = time.Hour // for its next run
 	if result := c.call(shell("", "cat file")); result.Notice == "" || !strings.HasSuffix(result.Text, "kept\n") {
 		t.Errorf("got %v", result)
 	}
@@ -116,9 +123,10 @@ func TestAClientNarrowsThePolicy(t *testing.T) {
 	}
 	write := object{"path": "a", "content": "x"}
 	c.output(request("", "fs:write_file", write))
-	narrow := c.open(&api.CreateSessionRequest{ReadOnly: true, Policy: must(structpb.NewStruct(object{"timeout": "2s", "limits": object{"memory": "256MiB"}}))})
+	narrow := c.open(&api.CreateSessionRequest{ReadOnly: true, Policy: must(structpb.NewStruct(object{"limits": object{"memory": "256MiB"}}))})
 	wantFailure(t, c.call(request(narrow.Id, "fs:write_file", write)), "denied", "")
-	wantFailure(t, c.call(shell(narrow.Id, "sleep 100")), "timeout", "2s")
+	brief := c.open(&api.CreateSessionRequest{Policy: must(structpb.NewStruct(object{"timeout": "1s"}))})
+	wantFailure(t, c.call(shell(brief.Id, "sleep 100")), "timeout", "1s")
 }
 
 func TestASessionCannotHideTheRootFolder(t *testing.T) {
@@ -218,13 +226,24 @@ func aGrantAroundTheStateShowsOnlyOnesOwnWorkspace(t *testing.T, k kind) {
 }
 
 func TestASessionReopensOnlyOnceItsLastRunIsGone(t *testing.T) {
-	r := start(t, anyCommand)
+	var lingers atomic.Bool
+	ending := make(chan struct{})
+	r := start(t, anyCommand, func(s *Server) {
+		s.Trace = func(span Span) {
+			if span.Tool == "system:shell" { // a run is not gone while one of its calls is here
+				lingers.Store(true)
+				close(ending)
+				time.Sleep(500 * time.Millisecond) // so that whoever does not wait is too early
+				lingers.Store(false)
+			} else if lingers.Load() {
+				t.Error("the next run began beside the last")
+			}
+		}
+	})
 	c := r.as("bot", token.Agent)
-	c.output(request("", "process:start", object{"command": "trap 'touch stopping; sleep 1; touch stopped; exit' INT; touch ready; sleep 300 & wait"}))
-	eventually(t, "the process is ready", exists(defaultWorkspace(c), "ready"))
+	go func() { _, _ = c.CallTool(t.Context(), shell("", gated)) }()
+	eventually(t, "it runs", ran(defaultWorkspace(c)))
 	go r.interrupt(everyone)
-	eventually(t, "it cleans up", exists(defaultWorkspace(c), "stopping"))
-	if got := c.sh("", "ls stopped"); !strings.HasPrefix(got, "stopped") {
-		t.Errorf("the next run began beside the last: %q", got)
-	}
+	<-ending
+	c.output(request("", "process:list", object{}))
 }

@@ -49,6 +49,8 @@ func TestAStalledExportCountsAndKeepsOnlyItsOwnLayers(t *testing.T) {
 	for _, name := range []string{"large", "small"} {
 		must(c.DeleteCheckpoint(ctx, &api.DeleteCheckpointRequest{Checkpoint: name}))
 	}
+	// A deletion that meets a collection leaves its layers to the next.
+	eventually(t, "the other layer is freed", func() bool { return layers() < 2 })
 	if left, used := layers(), u.measureDisk(); left != 1 || used>>20 != 24 {
 		t.Errorf("%d layers are left, and %d bytes count; want 1, of 24 MiB", left, used)
 	}

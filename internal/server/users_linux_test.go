@@ -241,8 +241,8 @@ mcp_servers:
 	owner.output(request(b.session, canary, object{}))
 	b.approval = owner.call(request(b.session, "fs:delete", object{"path": "doomed"})).Error.ApprovalId
 
-	b.exec, _ = owner.spawn(&api.ExecRequest{Session: b.session, Argv: []string{"cat"}, OpenStdin: true, TimeoutSeconds: 300})
-	long := shell(b.session, "touch running; sleep 300")
+	b.exec, _ = owner.spawn(&api.ExecRequest{Session: b.session, Argv: []string{"cat"}, OpenStdin: true, TimeoutSeconds: 1500})
+	long := request(b.session, "system:shell", object{"command": "touch running; sleep 1500", "timeout_seconds": 1500})
 	long.Id = b.call
 	go func() { _, _ = owner.CallTool(t.Context(), long) }()
 	eventually(t, "the long call runs", exists(b.workspace, "running"))

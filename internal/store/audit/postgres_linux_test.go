@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"runtime"
 	"testing"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 
@@ -34,7 +35,7 @@ func newCluster(t testing.TB) cluster {
 }
 
 func (c cluster) replica(t testing.TB, name string, keep Retention) *Log {
-	db, err := postgres.Open(t.Context(), postgres.Options{URL: c.url, Folder: t.TempDir(), Replica: name})
+	db, err := postgres.Open(t.Context(), postgres.Options{URL: c.url, Folder: t.TempDir(), Replica: name, Timeout: 2 * time.Minute})
 	must(t, err)
 	t.Cleanup(func() { must(t, db.Close()) })
 	return New(db, keep)

@@ -31,7 +31,9 @@ func TestAllThatFollowsAWriteBehindSeesIt(t *testing.T) {
 			succeed(t, other.sql.QueryRow("SELECT seq FROM audit_head").Scan(&seen))
 		},
 	} {
-		writer, want := openIn(t, dir), last(other)+1
+		writer := openIn(t, dir)
+		succeed(t, writer.WriteChain(t.Context(), addEntry)) // the first waits for the disk, perhaps longer than a reader would
+		want := last(other) + 1
 		slowly := func(c store.Chain) error {
 			time.Sleep(30 * time.Millisecond) // so that whoever does not wait is too early
 			return addEntry(c)
