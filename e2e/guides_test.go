@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -28,19 +27,12 @@ func TestTheGuideForEvaluations(t *testing.T) {
 	sdk, err := filepath.Abs("../sdk/python/src")
 	h.check(err)
 	h.env = append(h.env, "PATH="+packages+"/venv/bin:"+os.Getenv("PATH"), "PYTHONPATH="+sdk, "PYTHONDONTWRITEBYTECODE=1", "E2B_DOMAIN=localhost")
-	h.follow("evaluations.md", "python:3.13-slim", imagetest.Debian(t), "7420", h.freePort())
+	h.follow("evaluations.md", "python:3.13-slim", imagetest.Debian(t), "7420", h.reservePort())
 }
 
 func TestTheGuideForATeam(t *testing.T) {
 	h := newMCPHost(t)
-	h.follow("team.md", "7420", h.freePort(), "8443", h.freePort(), "0.0.0.0", "127.0.0.1")
-}
-
-func (h *mcpHost) freePort() string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	h.check(err)
-	defer listener.Close()
-	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
+	h.follow("team.md", "7420", h.reservePort(), "8443", h.reservePort(), "0.0.0.0", "127.0.0.1")
 }
 
 var (

@@ -209,9 +209,9 @@ func TestLoginOverSSH(t *testing.T) {
 
 func TestLoginAsAConfiguredClient(t *testing.T) {
 	h := newLoginHost(t)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	taken, err := net.Listen("tcp", "127.0.0.1:"+h.reservePort())
 	h.check(err)
-	redirect := "http://" + free.Addr().String() + "/back"
+	redirect := "http://" + taken.Addr().String() + "/back"
 	h.service.With(func() {
 		h.service.Metadata = map[string]any{"registration_endpoint": nil}
 		h.service.Clients["mine"], h.service.ClientSecret = redirect, "the-client-secret"
@@ -224,7 +224,7 @@ func TestLoginAsAConfiguredClient(t *testing.T) {
 	}
 	configure("[read]", "auth.example.com")
 	h.says(1, "tools login real", "mcp_servers.real.oauth.redirect_url")
-	h.check(free.Close())
+	h.check(taken.Close())
 	h.logIn(1, h.follow, "the secret CLIENT is not for 127.0.0.1", "secrets.CLIENT.hosts")
 
 	configure("[read]", "127.0.0.1")

@@ -8,12 +8,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/sys/unix"
 
 	"github.com/mitten/mitten/tool"
 )
@@ -99,6 +101,20 @@ func (h *mcpHost) eventually(what string, holds func() bool) {
 			h.Fatalf("gave up waiting until %s", what)
 		}
 	}
+}
+
+// reservePort returns a port on loopback for a server that cannot pick its own. A socket stays bound to it
+// without listening, so the kernel gives it to nobody else, while a server with SO_REUSEADDR can still listen there.
+func (h *mcpHost) reservePort() string {
+	h.Helper()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	h.check(err)
+	h.Cleanup(func() { unix.Close(fd) })
+	h.check(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+	h.check(unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := unix.Getsockname(fd)
+	h.check(err)
+	return strconv.Itoa(bound.(*unix.SockaddrInet4).Port)
 }
 
 // mcpAgent is a client of one mitten mcp.

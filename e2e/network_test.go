@@ -123,27 +123,21 @@ func TestRedisThroughAnAllowedPort(t *testing.T) {
 	}
 }
 
-// startRedis runs a server on a free port. Redis cannot pick one, so it tries
-// again if another process takes the port first.
 func (h *networkHost) startRedis() net.Addr {
-	var said []byte
-	for range 5 {
-		listener, err := net.Listen("tcp4", "127.0.0.1:0")
-		h.check(err)
-		h.check(listener.Close())
-		port := fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
-		server := h.command("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", h.outside)
-		log, err := server.StdoutPipe()
-		h.check(err)
-		h.check(server.Start())
-		h.Cleanup(func() {
-			_ = server.Process.Kill()
-			_ = server.Wait()
-		})
-		for lines := bufio.NewScanner(log); lines.Scan(); {
-			if said = lines.Bytes(); strings.Contains(lines.Text(), "Ready to accept connections") {
-				return listener.Addr()
-			}
+	address, err := net.ResolveTCPAddr("tcp", "127.0.0.1:"+h.reservePort())
+	h.check(err)
+	server := h.command("redis-server", "--bind", "127.0.0.1", "--port", fmt.Sprint(address.Port), "--save", "", "--dir", h.outside)
+	log, err := server.StdoutPipe()
+	h.check(err)
+	h.check(server.Start())
+	h.Cleanup(func() {
+		_ = server.Process.Kill()
+		_ = server.Wait()
+	})
+	var said string
+	for lines := bufio.NewScanner(log); lines.Scan(); {
+		if said = lines.Text(); strings.Contains(said, "Ready to accept connections") {
+			return address
 		}
 	}
 	h.Fatalf("redis-server did not start: %s", said)

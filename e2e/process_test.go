@@ -228,15 +228,16 @@ func TestACallSaysThatItsProcessesEnd(t *testing.T) {
 }
 
 func TestAnIdleSessionEndsTheServer(t *testing.T) {
-	t.Parallel()
 	h := newMCPHost(t)
-	control, idle := h.connectWith("{}"), h.connectWith("session: {idle_timeout: 3s}")
+	control, idle := h.connectWith("{}"), h.connectWith("session: {idle_timeout: 20s}")
 	idle.process("process_start", map[string]any{"command": "sleep 987"})
+	h.eventually("the process runs", func() bool { return idle.sleepers() == 1 })
 	processes := idle.descendants()
+	t.Parallel() // the time passes while the other tests run
 	h.eventually("the server exits", func() bool { return commandLine(fmt.Sprint(idle.server.Process.Pid)) == "" })
 	h.check(idle.wait())
 	for pid, command := range processes {
-		if commandLine(pid) != "" {
+		if command != "" && commandLine(pid) == command { // by now another may have its id
 			t.Errorf("%s still runs", command)
 		}
 	}

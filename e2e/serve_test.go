@@ -118,6 +118,12 @@ func TestAStateFolderHasOneServer(t *testing.T) {
 		t.Fatalf("the second said %s", second.greeting)
 	}
 	h.check(first.cmd.Process.Signal(syscall.SIGTERM))
+	h.check(first.cmd.Wait())
+	// A restart waits a moment for a server on its way out. The test stands in for that one, whose last writes may take longer.
+	lock, err := os.Open(h.state + "/serve.lock")
+	h.check(err)
+	h.check(syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+	time.AfterFunc(300*time.Millisecond, func() { lock.Close() })
 	h.startDaemon(false, "--listen", "127.0.0.1:0").want(tokenText.FindString(first.greeting), "GetIdentity", "{}", `"admin"`)
 }
 

@@ -28,6 +28,7 @@ func realServers(t *testing.T) string {
 // withRealServer writes a config whose one server is called real, and returns
 // the flags that use it. It asks about no call, so that the sandbox alone decides.
 func (h *mcpHost) withRealServer(server map[string]any) []string {
+	server["start_timeout"] = "2m" // some install themselves first
 	config, err := json.Marshal(map[string]any{
 		"mcp_servers": map[string]any{"real": server},
 		"rules":       []any{map[string]any{"tool": "real:*", "action": "allow"}},

@@ -4,6 +4,7 @@ import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
+import { connect, createServer } from "node:net";
 import { createInterface } from "node:readline";
 
 const { chromium } = createRequire(import.meta.url)(process.env.MITTEN_TEST_PLAYWRIGHT);
@@ -23,6 +24,19 @@ export function launchBrowser() {
   });
 }
 
+/**
+ * Returns a socket on a loopback port where nothing listens. While it is open the kernel gives that
+ * port to nobody else, and a server can still listen there.
+ */
+async function reservePort() {
+  const listener = createServer();
+  await once(listener.listen(0, "127.0.0.1"), "listening");
+  const client = connect(listener.address().port, "127.0.0.1").unref();
+  const [[accepted]] = await Promise.all([once(listener, "connection"), once(client, "connect")]);
+  listener.close();
+  return accepted.unref();
+}
+
 /** A server with its config, state and one host folder, all under root. */
 export class Server {
   constructor(root) {
@@ -33,10 +47,15 @@ export class Server {
     for (const name of ["project", "home"]) mkdirSync(`${root}/${name}`, { recursive: true });
   }
 
-  /** Starts it, on the same port as before if there was a before. */
+  /** The port on which it always listens. */
+  async port() {
+    this.reserved ??= await reservePort();
+    return this.reserved.localPort;
+  }
+
   async start(config) {
     writeFileSync(`${this.root}/config.yaml`, JSON.stringify(config));
-    const listen = this.url ? new URL(this.url).host : "127.0.0.1:0";
+    const listen = `127.0.0.1:${await this.port()}`;
     this.process = spawn(binary, ["serve", "--listen", listen, ...this.flags], { ...this.options, stdio: ["ignore", "ignore", "pipe"] });
     this.exited = once(this.process, "exit");
     this.log = "";

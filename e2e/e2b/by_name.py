@@ -9,5 +9,6 @@ with Sandbox.create() as sandbox:
     sandbox.commands.run("python3 -m http.server 8000", background=True)
     sandbox.commands.run("until curl -s localhost:8000; do sleep 0.05; done")
     token = {"E2B-Traffic-Access-Token": sandbox.traffic_access_token}
-    print(httpx.get(f"https://{sandbox.get_host(8000)}/a.txt", headers=token).text)
-    print(httpx.get(sandbox.download_url("a.txt")).text)
+    web = httpx.Client(timeout=60)
+    print(web.get(f"https://{sandbox.get_host(8000)}/a.txt", headers=token).text)
+    print(web.get(sandbox.download_url("a.txt")).text)

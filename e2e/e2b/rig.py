@@ -1,13 +1,21 @@
 """Runs mitten serve --e2b on loopback."""
 
+import functools
 import json
 import os
+import socket
 import subprocess
 import time
 from pathlib import Path
 
+import httpx
+
 BINARY = os.environ["MITTEN_TEST_BINARY"]
 NODE = Path(os.environ["MITTEN_TEST_CLIENTS"], "node/bin/node")
+
+# httpx would give up after five seconds.
+get = functools.partial(httpx.get, timeout=60)
+post = functools.partial(httpx.post, timeout=60)
 
 
 def eventually(check, seconds=60):
@@ -21,7 +29,11 @@ def eventually(check, seconds=60):
 
 class Server:
     def __init__(self, folder, config=None):
-        self.folder, self.port = folder, 0
+        # Bound but not listening, it keeps the port from others during a restart.
+        self.reserved = socket.socket()
+        self.reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reserved.bind(("127.0.0.1", 0))
+        self.folder, self.port = folder, self.reserved.getsockname()[1]
         self.config = folder / "mitten.yaml"
         self.config.write_text(json.dumps(config or {}))
         self.key = self.token("alice")
@@ -45,7 +57,6 @@ class Server:
         lines = [line for line in log.read_text().splitlines() if '"url"' in line]
         assert lines, log.read_text()
         self.url = json.loads(lines[0])["url"]
-        self.port = int(self.url.rpartition(":")[2])
 
     def stop(self):
         self.process.kill()

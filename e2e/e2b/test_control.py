@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 
-import httpx
 import pytest
 from e2b import (
     AsyncSandbox,
@@ -15,7 +14,7 @@ from e2b import (
     SandboxState,
     TimeoutException,
 )
-from rig import eventually
+from rig import eventually, get, post
 
 
 def sh(sandbox, line, **options):
@@ -248,12 +247,9 @@ def test_other_routes_are_refused(sandbox, server):
         sandbox.update_network({"deny_out": ["0.0.0.0/0"]})
     key = {"X-API-Key": server.key}
     for query in "limit=0", "state=gone", "nextToken=x", "metadata=%25":
-        assert (
-            httpx.get(f"{server.url}/v2/sandboxes?{query}", headers=key).status_code
-            == 400
-        )
+        assert get(f"{server.url}/v2/sandboxes?{query}", headers=key).status_code == 400
     for body in b"{", b'{"timeout": "soon"}', b'{"cpuCount": -1}':
-        answer = httpx.post(f"{server.url}/v2/sandboxes", headers=key, content=body)
+        answer = post(f"{server.url}/v2/sandboxes", headers=key, content=body)
         assert answer.json()["code"] == answer.status_code == 400
 
 
@@ -278,7 +274,7 @@ def test_no_user_reaches_anothers(sandbox, server):
 def test_each_token_opens_one_thing(sandbox, server):
     def health(port, token, header="X-Access-Token"):
         headers = {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": str(port)}
-        return httpx.get(f"{server.url}/health", headers=headers | {header: token})
+        return get(f"{server.url}/health", headers=headers | {header: token})
 
     traffic = sandbox.traffic_access_token
     with Sandbox.create() as other:
@@ -310,18 +306,18 @@ def test_signed_urls(sandbox):
     sandbox.files.write("page.html", "<script></script>")
     sandbox.files.write("other", "private")
     url = sandbox.download_url("page.html", use_signature_expiration=1000)
-    answer = httpx.get(url)
+    answer = get(url)
     assert answer.text == "<script></script>"
     assert "sandbox" in answer.headers["Content-Security-Policy"]
-    assert httpx.get(url.replace("page.html", "other")).status_code == 401
-    assert httpx.get(url + "0").status_code == 401
-    assert httpx.post(url, files={"file": b"x"}).status_code == 401
+    assert get(url.replace("page.html", "other")).status_code == 401
+    assert get(url + "0").status_code == 401
+    assert post(url, files={"file": b"x"}).status_code == 401
     expired = sandbox.download_url("page.html", use_signature_expiration=-10)
-    assert "expired" in httpx.get(expired).text
+    assert "expired" in get(expired).text
 
     url = sandbox.upload_url("new")
-    assert httpx.post(url, files={"file": ("other", b"sent")}).is_success
-    assert httpx.get(url).status_code == 401
+    assert post(url, files={"file": ("other", b"sent")}).is_success
+    assert get(url).status_code == 401
     assert [sandbox.files.read(name) for name in ("new", "other")] == [
         "sent",
         "private",
@@ -332,5 +328,5 @@ def test_a_server_answers_only_when_asked_to(serve):
     server = serve()
     server.stop()
     server.start(flags=())
-    answer = httpx.post(f"{server.url}/v2/sandboxes", headers={"X-API-Key": server.key})
+    answer = post(f"{server.url}/v2/sandboxes", headers={"X-API-Key": server.key})
     assert answer.status_code == 404

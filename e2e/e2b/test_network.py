@@ -10,10 +10,9 @@ import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
-import httpx
 import pytest
 from e2b import Sandbox, SandboxException
-from rig import NODE
+from rig import NODE, get
 from websockets.sync.client import connect
 
 DOMAIN = "sandboxes.test"
@@ -66,7 +65,17 @@ def start_app(sandbox):
 
 def visit(server, sandbox, headers=(), port=8000):
     headers = {"Host": sandbox.get_host(port), **dict(headers)}
-    return httpx.get(f"{server.url}/a?b", headers=headers)
+    return get(f"{server.url}/a?b", headers=headers)
+
+
+def open_websocket(server, sandbox):
+    return connect(
+        f"ws://{sandbox.get_host(8000)}",
+        sock=socket.create_connection(("127.0.0.1", server.port)),
+        additional_headers={TRAFFIC: sandbox.traffic_access_token},
+        open_timeout=60,
+        ping_interval=None,
+    )
 
 
 def test_a_port_needs_its_sandboxes_token(sandbox, server):
@@ -84,12 +93,10 @@ def test_a_port_needs_its_sandboxes_token(sandbox, server):
             assert visit(server, sandbox, headers).status_code == 401
 
     by_header = {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": "8000"}
-    assert httpx.get(f"{server.url}/x", headers=by_header | token).text.startswith("/x")
-    assert httpx.get(f"{server.url}/x", headers=by_header).status_code == 401
+    assert get(f"{server.url}/x", headers=by_header | token).text.startswith("/x")
+    assert get(f"{server.url}/x", headers=by_header).status_code == 401
 
-    near = socket.create_connection(("127.0.0.1", server.port))
-    url = f"ws://{sandbox.get_host(8000)}"
-    with connect(url, sock=near, additional_headers=token) as websocket:
+    with open_websocket(server, sandbox) as websocket:
         websocket.send("hello")
         assert websocket.recv() == "HELLO"
 

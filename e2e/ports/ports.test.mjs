@@ -27,10 +27,7 @@ async function setUp(t, settingsFor, module) {
     await server.stop();
     rmSync(server.root, { recursive: true });
   });
-  // The first start only finds a port.
-  await server.start({});
-  await server.stop();
-  const serve = settingsFor(new URL(server.url).port);
+  const serve = settingsFor(await server.port());
   await server.start({ serve, shell: { unlisted: "allow" } });
 
   const consoleTab = await context.newPage();
