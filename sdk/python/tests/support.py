@@ -36,9 +36,10 @@ def alive(pid):
 
 def running(marker):
     """Reports whether any process has marker in its command line."""
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
+    # A glob would raise for a process that ends while it looks.
+    for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if marker.encode() in file.read_bytes():
+            if marker.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
                 return True
     return False
 
@@ -113,8 +114,9 @@ class Relay:
     def cut(self):
         self.up = False
         while self.sockets:
-            with self.sockets.pop() as end, contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
+            # No close, or a thread about to read might get the next connection's bytes.
+            with contextlib.suppress(OSError):
+                self.sockets.pop().shutdown(socket.SHUT_RDWR)
 
     def close(self):
         self.cut()

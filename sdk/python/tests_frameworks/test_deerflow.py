@@ -147,7 +147,7 @@ def test_a_sandbox_lasts_between_turns(provider, home):
     provider.release(box.id)
     assert provider.get(box.id) is None
     assert acquire(provider) is box
-    assert running(marker)
+    eventually(lambda: running(marker))  # amid an exec, it has no command line
 
     current.sandbox.idle_timeout = 0.01
     provider.release(box.id)
@@ -180,14 +180,16 @@ async def main():
     async with stdio_client(mcp.StdioServerParameters(command={BINARY!r}, args=args)) as ends:
         async with mcp.ClientSession(*ends) as session:
             await session.initialize()
-            print([tool.name for tool in (await session.list_tools()).tools])
+            while not (tools := (await session.list_tools()).tools):
+                await asyncio.sleep(0.1)  # a list waits only a few seconds for the import
+            print([tool.name for tool in tools])
             for name in "src/shop.py", "secret":
                 print((await session.call_tool("peek", {{"path": "{folder}/" + name}})).content[0].text)
 
 asyncio.run(main())
 """
     said = subprocess.check_output(
-        [sys.executable, "-c", client], cwd=folder, text=True
+        [sys.executable, "-c", client], cwd=folder, text=True, timeout=120
     )
     assert said.startswith("['peek']\n")
     assert "def peek" in said

@@ -63,7 +63,7 @@ export async function startServer({ workspace, config, state, binary }: LocalOpt
     .catch(() => undefined);
   if (typeof greeting?.address !== "string") {
     await stop();
-    await finished(child.stderr, { signal: AbortSignal.timeout(1000) }).catch(() => {});
+    await finished(child.stderr, { signal: AbortSignal.timeout(10_000) }).catch(() => {});
     throw new MittenError("unavailable", `${program} did not start: ${said.trim() || "it gave no address"}`);
   }
 

@@ -227,7 +227,7 @@ for (const end of ["SIGKILL", "SIGINT", "its last statement"]) {
       env: { ...process.env, WORKSPACE: workspace, COMMAND: command },
     });
     await once(owner.stdout, "data");
-    assert(running(workspace) && running(marker));
+    await eventually(() => running(workspace) && running(marker));
     if (end.startsWith("SIG")) owner.kill(end);
     else owner.stdin.end();
     await eventually(() => !running(workspace) && !running(marker));

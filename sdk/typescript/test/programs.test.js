@@ -66,7 +66,7 @@ test("a process ends when it is closed or aborted, whether or not it is read", a
     const process = await session.spawn(["sh", "-c", command], { signal: controller.signal });
     const ended = () => assert.rejects(process.wait(), way === "abort" ? { name: "AbortError" } : { code: "cancelled" });
     const waiting = way === "close while waiting" && ended();
-    assert(running(marker));
+    await eventually(() => running(marker)); // the kernel sets a command line late in an exec
     if (way === "abort") controller.abort();
     else await process[Symbol.asyncDispose]();
     await eventually(() => !running(marker));

@@ -131,10 +131,13 @@ class Process:
 
     def close(self) -> None:
         """Ends the program and all that it started, if it still runs."""
-        if self._reading.locked():
+        if not self._reading.acquire(blocking=False):
             self._kill()  # or the reader might never return
-        with self._reading:
+            self._reading.acquire()
+        try:
             self._news.close()
+        finally:
+            self._reading.release()
 
     def _kill(self) -> None:
         with contextlib.suppress(MittenError):

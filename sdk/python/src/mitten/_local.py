@@ -77,7 +77,7 @@ class LocalServer:
             self.approver_token: str = greeting["approver_token"]
         except (ValueError, KeyError, TypeError):
             self.stop()
-            relay.join(1)
+            relay.join(10)
             cause = "\n".join(said) or "it gave no address"
             raise MittenError(
                 "unavailable", f"{command[0]} did not start: {cause}"
