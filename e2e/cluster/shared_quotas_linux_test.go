@@ -33,10 +33,10 @@ policy: {timeout: 10m, max_timeout: 10m}
 		return func() string { return clustertest.Query(t, c.Database, fmt.Sprintf(sql, args...)) }
 	}
 	const write = "head -c 6M /dev/zero > big"
-	// A replica stops the user's calls when it learns that they are over the quota, which may be during this one.
+	// A replica may learn only during this call that the user is over the quota.
 	remove := func(s seat) {
 		s.t.Helper()
-		s.await("not_found", func() string { return s.try("fs:delete", map[string]any{"path": "big"}) })
+		s.want(s.try("fs:delete", map[string]any{"path": "big"}), "ok: ")
 	}
 	// overQuota waits until a replica that has only this write has learnt of another's.
 	overQuota := func(s seat) {

@@ -18,7 +18,11 @@ type disk struct {
 	// used is the last measure, and arriving is what uploads hold so far. guessed
 	// is what they have written since, though it may have replaced as much.
 	used, arriving, guessed atomic.Int64
-	changed, watching       atomic.Bool
+	// here is the part of used that lies on this volume.
+	here              atomic.Int64
+	changed, watching atomic.Bool
+	// freed says that something has been deleted since the last measure began.
+	freed atomic.Bool
 	// undoing counts the undos that run.
 	undoing atomic.Int64
 	// blamed says that the user was writing when the disk ran low, and stopping that their calls are being ended for a writer unknown.
@@ -42,7 +46,7 @@ func (u *user) room() int64 {
 
 // full reports whether the user is over the quota, and never on a guess.
 func (u *user) full() bool {
-	if u.room() < 0 && (u.disk.guessed.Load() > 0 || u.mayHaveFreed()) {
+	if u.room() < 0 && (u.disk.guessed.Load() > 0 || u.disk.freed.Load() || u.mayHaveFreed()) {
 		u.measureDisk()
 	}
 	return u.room() < 0
@@ -50,7 +54,8 @@ func (u *user) full() bool {
 
 // noteFreed lets the very next call pass, if the user is now within the quota.
 func (u *user) noteFreed() {
-	if u.room() < 0 {
+	u.disk.freed.Store(true)
+	if u.room() < 0 || u.disk.blamed.Load() {
 		u.measureDisk()
 	}
 	u.watchDisk()
@@ -60,6 +65,7 @@ func (u *user) measureDisk() (used int64) {
 	u.disk.measuring.Lock()
 	defer u.disk.measuring.Unlock()
 	guessed := u.disk.guessed.Load()
+	u.disk.freed.Store(false)
 	records, err := u.server.Own.Sessions(context.Background(), u.name)
 	if err != nil {
 		return u.disk.used.Load()
@@ -86,6 +92,7 @@ func (u *user) measureDisk() (used int64) {
 		used += u.trimHistory(used + elsewhere)
 	}
 	u.noteSizes(records, sizes, used)
+	u.disk.here.Store(used)
 	used += elsewhere
 	u.disk.used.Store(used)
 	u.disk.guessed.Add(-guessed)

@@ -2,11 +2,14 @@ package server
 
 import (
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
 	"connectrpc.com/connect"
 
+	"github.com/mitten/mitten/internal/session"
+	"github.com/mitten/mitten/internal/tools/repl"
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/tool"
 )
@@ -82,7 +85,10 @@ func (u *user) watchDisk() {
 		return
 	}
 	// What is there before the first call is no writer's fault.
-	d.first.Do(func() { d.watch = diskWatch{user: u, settled: u.measureDisk()} })
+	d.first.Do(func() {
+		d.watch = diskWatch{user: u}
+		d.watch.settle(u.measureDisk())
+	})
 	go d.watch.run(u.server.space())
 }
 
@@ -92,6 +98,8 @@ type diskWatch struct {
 	*user
 	// settled is the use from which growth counts: when all was last well, or writers were last stopped.
 	settled int64
+	// settledHere is that on this volume. While the user is over the quota, it rises only when all their processes are stopped.
+	settledHere int64
 	// gone is how much free space went, to anyone, since the last measure.
 	gone int64
 	// roomy is the most free space that there has been since the last resort, and explained is when no loss of it was in question.
@@ -105,6 +113,9 @@ func (w *diskWatch) run(last space) {
 	s, d := w.server, &w.disk
 	w.roomy, w.explained = last.free, time.Now()
 	for due, took := time.Now(), time.Duration(0); s.draining.Err() == nil; {
+		if used := d.used.Load(); used < w.settled { // a deletion takes its own measure
+			w.settle(used)
+		}
 		now := s.space()
 		w.gone, w.roomy, last = w.gone+max(0, last.free-now.free), max(w.roomy, now.free), now
 		measure := w.gone > w.allowed(now)-d.used.Load()
@@ -159,9 +170,11 @@ func (w *diskWatch) judge(used int64, now space) {
 	switch {
 	case used <= w.allowed(now):
 		if used < w.settled || used <= quota && !now.low() {
-			w.settled = used
+			w.settle(used)
 		}
-	case used > quota:
+	case used > quota && !now.low() && (w.settled <= quota || w.disk.here.Load() <= w.settledHere+quotaSlack):
+		w.stopLikelyWriters()
+	case used > quota: // something here writes on
 		w.stop(w.overQuota())
 	default:
 		w.disk.blamed.Store(true)
@@ -184,7 +197,52 @@ func (w *diskWatch) stopUnseenWriter() {
 }
 
 func (w *diskWatch) stop(why error) {
-	w.server.Logger.Warn("ending the processes of a user, to protect the disk", "user", w.name, "reason", why.Error())
+	w.logStop(why)
 	w.server.interruptFor(why, w.mine)
 	w.settled = w.measureDisk()
+	w.settledHere = w.disk.here.Load()
+}
+
+func (w *diskWatch) settle(used int64) {
+	if here := w.disk.here.Load(); w.settled <= int64(w.server.quotas.Disk) || here < w.settledHere {
+		w.settledHere = here
+	}
+	w.settled = used
+}
+
+// stopLikelyWriters spares the sessions that are idle or make room. A measure comes late, and more so
+// from another replica, so the user may be deleting by now. Whatever then writes on has all their sessions stopped.
+func (w *diskWatch) stopLikelyWriters() {
+	var ending sync.WaitGroup
+	logOnce := sync.OnceFunc(func() { w.logStop(w.overQuota()) })
+	for _, one := range w.server.inUse(w.mine) {
+		if running := w.abortWriter(one); running != nil {
+			logOnce()
+			ending.Go(func() {
+				running.Scope().Kill()
+				w.server.closeRunning(one, running)
+			})
+		}
+	}
+	ending.Wait()
+	w.settle(w.measureDisk()) // a call that has just ended may have written more than was seen
+}
+
+// abortWriter returns nil for a session that it spares.
+func (w *diskWatch) abortWriter(one *userSession) *session.Session {
+	owned := one.owned()
+	lasting := one.busy() || owned != nil && repl.HasState(owned)
+	// With the lock, a call that follows a writer's end finds either a session that is spared, or the next one.
+	one.mu.Lock()
+	defer one.mu.Unlock()
+	outdated := w.disk.freed.Load() || w.disk.used.Load() <= int64(w.server.quotas.Disk)
+	if outdated || !one.live() || one.freeing > 0 || one.writing == 0 && !lasting {
+		return nil
+	}
+	one.abort(w.overQuota())
+	return one.running
+}
+
+func (w *diskWatch) logStop(why error) {
+	w.server.Logger.Warn("ending the processes of a user, to protect the disk", "user", w.name, "reason", why.Error())
 }

@@ -92,8 +92,26 @@ func (a *allowance) allow() bool {
 // freeing lists the tools that change something, and yet may run over the disk quota.
 var freeing = []string{"fs:delete", "process:stop", "repl:reset"}
 
+// admit also counts the call among the session's, for the watch over the disk.
 func (one *userSession) admit(ctx context.Context, entry tool.Entry, again bool) (release func(), err error) {
-	return one.user.admit(ctx, one.record.ID, entry, again)
+	endTurn, err := one.user.admit(ctx, one.record.ID, entry, again)
+	if err != nil || entry.ReadOnly {
+		return endTurn, err
+	}
+	count := func(n int) {
+		one.mu.Lock()
+		defer one.mu.Unlock()
+		if slices.Contains(freeing, entry.Name) {
+			one.freeing += n
+		} else {
+			one.writing += n
+		}
+	}
+	count(1)
+	return func() {
+		endTurn()
+		count(-1)
+	}, nil
 }
 
 // admit gives a call its turn, by whichever route it came.
@@ -120,10 +138,11 @@ func (u *user) admit(ctx context.Context, session string, entry tool.Entry, agai
 		if entry.Name == undoTool {
 			u.disk.undoing.Add(-1)
 		}
-		if entry.Name == "fs:delete" && (u.room() < 0 || u.disk.blamed.Load()) {
-			u.measureDisk() // so that the very next call can pass
+		if entry.Name == "fs:delete" {
+			u.noteFreed()
+		} else {
+			u.watchDisk()
 		}
-		u.watchDisk()
 	}, nil
 }
 

@@ -42,6 +42,8 @@ type userSession struct {
 	running *session.Session
 	// abort ends the calls of running, which then give its cause as their error.
 	abort context.CancelCauseFunc
+	// writing counts its calls that may store something, and freeing those that make room.
+	writing, freeing int
 	// fresh says that it has never run.
 	fresh, closed bool
 	// left says that it is being handed over, or has been.
@@ -329,12 +331,16 @@ func (s *Server) interruptFor(why error, pick func(*userSession) bool) {
 				abort(why)
 				running.Scope().Kill()
 			}
-			if err := running.Close(); err != nil {
-				s.Logger.Error("cannot end a session", "session", one.record.ID, "error", err)
-			}
+			s.closeRunning(one, running)
 		})
 	}
 	ending.Wait()
+}
+
+func (s *Server) closeRunning(one *userSession, running *session.Session) {
+	if err := running.Close(); err != nil {
+		s.Logger.Error("cannot end a session", "session", one.record.ID, "error", err)
+	}
 }
 
 // interrupt ends the processes of some sessions. Their files stay.
