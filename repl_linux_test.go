@@ -53,6 +53,19 @@ func (a agent) value(language, code, want string) cell {
 	return c
 }
 
+// cancelWhen runs code, and cancels the call once a condition holds.
+func (a agent) cancelWhen(language, code string, holds func() bool) cell {
+	a.Helper()
+	ctx, cancel := context.WithCancel(a.Context())
+	defer cancel()
+	args, _ := json.Marshal(object{"language": language, "code": code})
+	result := make(chan tool.Result, 1)
+	go func() { result <- a.session.Call(ctx, "repl:run", args) }()
+	eventually(a.T, "the code has got there", func() bool { return len(result) > 0 || holds() })
+	cancel()
+	return cellOf(<-result)
+}
+
 func TestREPLValues(t *testing.T) {
 	a := newAgent(t, "")
 	a.do("fs:write_file", object{"path": "json.py", "content": "raise SystemExit('shadowed')"})
@@ -132,11 +145,11 @@ func TestREPLRunsCodeAsAScriptWould(t *testing.T) {
 }
 
 func TestREPLInterruptsAChildOnce(t *testing.T) {
-	a := newAgent(t, "")
+	a, name := newAgent(t, ""), uniqueName()
 	a.value("python", "import os", "")
 	// os.system ignores the signal, and so waits for the whole clean-up.
-	code := `os.system("""exec bash -c 'trap "sleep .5 && echo clean; exit" INT; sleep 60'""")`
-	if got := cellOf(a.try("repl:run", object{"language": "python", "code": code, "timeout_seconds": 2})); !got.failed(tool.Timeout) || got.Stdout != "clean\n" {
+	code := `os.system("""exec bash -c 'trap "sleep .3 && echo clean; exit" INT; (exec -a ` + name + ` sleep 600)'""")`
+	if got := a.cancelWhen("python", code, func() bool { return hostRuns(name) }); !got.failed(tool.Failed) || got.Stdout != "clean\n" {
 		t.Errorf("got %s", got.Text())
 	}
 }
@@ -207,9 +220,8 @@ func TestREPLTimeoutKeepsTheState(t *testing.T) {
 			"await asyncio.sleep(0)\nwhile True: pass", "import subprocess; subprocess.run(['sleep', '600'])",
 		},
 		"node": {
-			"while (true) {}", "await new Promise(() => {})", "await new Promise(r => setTimeout(r, 1)); while (true) {}",
-			"new Promise(() => {})", "while (true) await 1", "require('child_process').execSync('sleep 600')",
-			"await new Promise(() => setTimeout(() => { while (true) {} }))",
+			"while (true) {}", "await new Promise(() => {})", "new Promise(() => {})", "while (true) await 1",
+			"require('child_process').execFileSync('sleep', ['600'])", "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)",
 		},
 	} {
 		t.Run(language, func(t *testing.T) {
@@ -230,17 +242,19 @@ func TestREPLTimeoutKeepsTheState(t *testing.T) {
 
 func TestREPLCancellation(t *testing.T) {
 	a := newAgent(t, "")
-	a.do("system:shell", object{"command": "mkfifo begun"})
-	ctx, cancel := context.WithCancel(t.Context())
-	go func() {
-		a.try("system:shell", object{"command": "cat begun"})
-		cancel()
-	}()
-	args, _ := json.Marshal(object{"language": "python", "code": "x = 1\nopen('begun', 'w').close()\nwhile True: pass"})
-	if got := cellOf(a.session.Call(ctx, "repl:run", args)); got.OK {
-		t.Errorf("got %s", got.Text())
+	// A timeout could come before these timers, whose loops would then hold up the next call.
+	const loop = "require('fs').mkdirSync('begun'); while (true) {}"
+	for i, c := range [][2]string{
+		{"python", "import os; os.mkdir('begun')\nwhile True: pass"},
+		{"node", "await new Promise(r => setTimeout(r, 1)); " + loop},
+		{"node", "await new Promise(() => setTimeout(() => { " + loop + " }))"},
+	} {
+		got := a.cancelWhen(c[0], fmt.Sprintf("x = %d\n%s", i, c[1]), func() bool { return os.Remove(a.session.Workspace()+"/begun") == nil })
+		if !got.failed(tool.Failed) || !got.Kept {
+			t.Errorf("%s: %s", c[1], got.Text())
+		}
+		a.value(c[0], "x", strconv.Itoa(i))
 	}
-	a.value("python", "x", "1")
 }
 
 func TestREPLLosesItsState(t *testing.T) {
@@ -254,10 +268,13 @@ func TestREPLLosesItsState(t *testing.T) {
 		{"python", "import os; os._exit(0)", 0, tool.Failed},
 		{"python", "import ctypes; ctypes.string_at(0)", 0, tool.Failed},
 		{"python", "all = [b'x' * (1 << 20) for _ in range(600)]\nwhile True: pass", 0, tool.LimitExceeded},
-		{"python", "import signal; signal.signal(2, signal.SIG_IGN)\nwhile True: pass", 0.5, tool.Timeout},
+		{"python", "while True: pass", 0.5, tool.Timeout},
 		{"node", "process.exit(3)", 0, tool.Failed},
 	} {
 		a.value(c.language, "x = 1; x", "1")
+		if c.want == tool.Timeout { // beforehand, since the time could be up before the code has begun
+			a.value("python", "import signal; mask = signal.pthread_sigmask(signal.SIG_BLOCK, [2])", "")
+		}
 		last := map[string]string{"python": "print('last')\n", "node": "console.log('last')\n"}[c.language]
 		got := cellOf(a.try("repl:run", object{"language": c.language, "code": last + c.code, "timeout_seconds": c.seconds}))
 		if !got.failed(c.want) || got.Kept || got.Stdout != "last\n" {
@@ -279,17 +296,18 @@ func TestREPLLosesItsState(t *testing.T) {
 func TestREPLAfterItsSandboxDied(t *testing.T) {
 	a, name := newAgent(t, ""), uniqueName()
 	a.value("node", "process.title = '"+name+"'; 1", "1")
-	parent, err := exec.Command("sh", "-c", `ps -o ppid= -p "$(pgrep -f "^$0")"`, name).Output()
-	pid, _ := strconv.Atoi(strings.TrimSpace(string(parent)))
-	if err != nil || pid <= 1 {
-		t.Fatalf("the sandbox's PID 1 is %q (%v)", parent, err)
+	pids, err := exec.Command("sh", "-c", `ps -o pid=,ppid= -p "$(pgrep -f "^$0")"`, name).Output()
+	var node, parent int
+	if _, malformed := fmt.Sscan(string(pids), &node, &parent); err != nil || malformed != nil || parent <= 1 {
+		t.Fatalf("node and the sandbox's PID 1 are %q (%v)", pids, err)
 	}
-	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
+	if err := syscall.Kill(parent, syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
-	for hostRuns(name) {
-		time.Sleep(time.Millisecond)
-	}
+	eventually(t, "node is gone", func() bool {
+		_, err := os.Stat(fmt.Sprint("/proc/", node))
+		return err != nil
+	})
 	if got := a.eval("node", "1"); got.Kept {
 		t.Errorf("got %s", got.Output)
 	}
@@ -301,9 +319,7 @@ func TestREPLEndsWithAResetAndWithTheSession(t *testing.T) {
 	child := fmt.Sprintf("import subprocess; p = subprocess.Popen([%q, '600'], executable='sleep')", name)
 	a.value("node", "x = 1", "1")
 	a.value("python", child, "")
-	if !hostRuns(name) {
-		t.Fatal("the child does not run")
-	}
+	eventually(t, "the child runs", func() bool { return hostRuns(name) })
 	a.do("repl:reset", object{"language": "python"})
 	if a.value("python", "'p' in dir()", "False"); hostRuns(name) {
 		t.Error("the child outlived the reset")

@@ -22,6 +22,8 @@ import (
 
 const (
 	startLimit = 30 * time.Second
+	// exitLimit bounds the wait to hear how an interpreter that is gone has ended.
+	exitLimit = 5 * time.Second
 	// grace is how long interrupted code has to stop.
 	grace = 2 * time.Second
 	// interruptEvery repeats an interrupt, since one may come before the code has started.
@@ -162,7 +164,7 @@ func (in *interpreter) ready() bool {
 	if in.process.SeemsDead() {
 		select {
 		case <-in.done:
-		case <-time.After(time.Second):
+		case <-time.After(exitLimit):
 		}
 	}
 	select {
@@ -183,21 +185,27 @@ func (in *interpreter) stop() {
 
 // run runs code, and interrupts it when ctx ends or the time is up.
 func (in *interpreter) run(ctx context.Context, r request, timeout time.Duration) (a answer, interrupted bool) {
-	defer in.stdout.mute()
-	defer in.stderr.mute()
 	if r.Code != "" {
 		in.count++
 	}
 	line, _ := json.Marshal(r) // plain data always encodes
+	line = append(line, '\n')
+	// Were the time up before the request had left, the interrupt would find no call to end.
+	requests := in.requests
+	select {
+	case requests <- line:
+		requests, line = nil, nil
+	default:
+	}
 	var expired <-chan time.Time
 	if timeout > 0 {
 		expired = time.After(timeout)
 	}
 	answers := make(chan answer, 1)
 	go func() { answers <- in.await() }()
-	for requests := in.requests; ; {
+	for {
 		select {
-		case requests <- append(line, '\n'):
+		case requests <- line:
 			requests, line = nil, nil
 		case a := <-answers:
 			return a, false

@@ -48,6 +48,10 @@ func (s *slot) prepare(ctx context.Context, call *scope.Call, l language, out *O
 		}
 		out.LeftRunning = s.retire(call)
 		out.BetweenCalls, s.lost = out.text(in.last[0])+out.text(in.last[1]), "between calls, "+in.cause().Message
+		// The news that its sandbox has died may have come only now.
+		if box, err = call.Box(ctx); err != nil {
+			return err
+		}
 	}
 	if s.interpreter == nil {
 		if s.interpreter, err = start(ctx, call, box, l, s.cwd); err != nil {
@@ -68,10 +72,12 @@ func (s *slot) run(ctx context.Context, call *scope.Call, l language, r request,
 		return nil, err
 	}
 	in, folder := s.interpreter, shell.OutputFolder(call)
-	out.BetweenCalls += out.text(in.stdout.begin(folder, call.Listen)) + out.text(in.stderr.begin(folder, call.Listen))
+	in.stdout.expect(folder, call.Listen)
+	in.stderr.expect(folder, call.Listen)
 
 	end := in.process.Call(call.Trace)
 	a, interrupted := in.run(ctx, r, timeout)
+	out.BetweenCalls += out.text(in.stdout.leave()) + out.text(in.stderr.leave())
 	denials := end()
 	out.fill(a, folder, call.OutputLimit(2), r)
 	out.ExecutionCount = in.count

@@ -11,13 +11,15 @@ import (
 // The protocol. A request is JSON on one line of stdin,
 // and an empty line asks for an interrupt. Replies share the pipes with what
 // the code prints, which is what puts them in order: a frame is a random mark,
-// four hex digits of length, and that much of the reply's JSON. An empty frame
-// on each of stdout and stderr ends the call. The code can forge all of it.
+// four hex digits of length, and that much of the reply's JSON. On each of stdout
+// and stderr, a frame with beginning for its length begins the call, and an empty
+// one ends it. The code can forge all of it.
 const (
 	// maxFrame keeps a frame within PIPE_BUF, so that no other writer can split it.
 	maxFrame     = 4000
 	lengthDigits = 4
 	maxReply     = 32 << 20
+	beginning    = 0xffff
 )
 
 // A segment is what a stream carried up to the end of a call.
@@ -40,7 +42,10 @@ type stream struct {
 	held    []byte // what may be the start of a frame
 	reply   []byte
 	printed *capture.Writer
-	listen  func(stream string, data []byte) // the current call's
+	// expected is set until the call that listen belongs to has begun. between is then what was printed before it.
+	expected bool
+	listen   func(stream string, data []byte)
+	between  capture.Result
 }
 
 func (s *stream) Write(data []byte) (int, error) {
@@ -73,6 +78,8 @@ func (s *stream) next(data []byte) (rest []byte, whole bool) {
 	length, err := strconv.ParseUint(string(data[len(s.mark):header]), 16, 16)
 	end := header + int(length)
 	switch {
+	case err == nil && length == beginning && s.expected:
+		s.between, s.expected, end = s.cut(), false, header
 	case err != nil || length > maxFrame || len(s.reply) > maxReply:
 		s.broken()
 		return nil, false
@@ -97,7 +104,7 @@ func (s *stream) print(text []byte) {
 	}
 	if s.printed == nil {
 		s.printed = capture.New(s.folder, s.name, s.limit)
-		if s.listen != nil {
+		if s.listen != nil && !s.expected {
 			s.printed.Echo(s.echo)
 		}
 	}
@@ -118,20 +125,19 @@ func (s *stream) cut() (printed capture.Result) {
 	return printed
 }
 
-// begin returns what has been printed since the last call. folder has the secrets as they are now.
-func (s *stream) begin(folder capture.Folder, listen func(string, []byte)) capture.Result {
+// expect readies the stream for a call. folder has the secrets as they are now.
+func (s *stream) expect(folder capture.Folder, listen func(string, []byte)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	between := s.cut()
-	s.folder, s.listen = folder, listen
-	return between
+	s.folder, s.listen, s.expected = folder, listen, true
 }
 
-// mute sees to it that a call's listener hears nothing after the call, even if the code forged its end.
-func (s *stream) mute() {
+// leave returns what was printed before the call. Its listener hears nothing more, even if the code forged its end.
+func (s *stream) leave() (between capture.Result) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.listen = nil
+	between, s.between, s.listen = s.between, capture.Result{}, nil
+	return between
 }
 
 // end returns what followed the last frame, once the pipe has closed.

@@ -46,10 +46,17 @@ class Channel:
     def interrupt_waits(self) -> bool:
         return bool(self.poll.poll(0))
 
+    def begin(self) -> None:
+        for fd in (self.stderr, self.stdout):
+            self.write(fd, b"ffff")
+
     def frame(self, fd: int, data: bytes) -> None:
+        self.write(fd, b"%04x%s" % (len(data), data))
+
+    def write(self, fd: int, data: bytes) -> None:
         while True:
             try:
-                os.write(fd, b"%s%04x%s" % (self.mark, len(data), data))
+                os.write(fd, self.mark + data)
                 return
             except BlockingIOError:  # a child has made the shared pipe non-blocking
                 select.select([], [fd], [])
@@ -187,6 +194,7 @@ class Interpreter:
         self.channel.reply({})
         for line in self.channel.requests:
             if line.strip():
+                self.channel.begin()
                 request = json.loads(line)
                 self.displays.room, self.displays.rich = (
                     request["room"],

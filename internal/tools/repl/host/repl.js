@@ -235,6 +235,7 @@ async function outcome(call, failure, answer) {
 function run(number, { code: source, env }) {
   const call = { number, source, name: `<call-${number}>`, changed: refresh(), pending: pending(), env: setEnv(env) };
   current = call;
+  for (const fd of [stderr, stdout]) writeSync(fd, `${setup.mark}ffff`);
   const expression = `${withImports(asExpression(source))}\n//# sourceURL=${call.name}`;
   session.post('Runtime.evaluate', { expression, replMode: true, awaitPromise: true, objectGroup: 'call' }, (failure, answer) => {
     // A promise must get its handler within this turn, or its rejection would be printed too.
@@ -254,15 +255,24 @@ function read() {
   const main = new (require('node:inspector').Session)();
   main.connectToMainThread();
   let number = 0;
-  let asked = false;
+  let asked = null;
+  const clocks = () => {
+    const { user, system } = process.cpuUsage();
+    return { cpu: (user + system) / 1000, wall: performance.now() };
+  };
   require('node:readline').createInterface({ input }).on('line', (line) => {
     if (line) {
-      asked = false;
+      asked = null;
       parentPort.postMessage({ number: ++number, line });
     } else if (Atomics.load(answered, 0) < number) {
-      // Code that only waits is abandoned. Force is for a main thread that did not hear the first request.
-      if (asked) main.post('Runtime.terminateExecution');
-      asked = true;
+      // Code that only waits is abandoned. Force ends whatever runs, even a reply, so it is not for a main
+      // thread that is merely late: only for one that has computed, or been blocked, since it was asked.
+      const now = clocks();
+      asked ??= now;
+      if (now.cpu - asked.cpu > 20 || now.wall - asked.wall > 700) {
+        main.post('Runtime.terminateExecution');
+        asked = now;
+      }
       parentPort.postMessage({ number });
     }
   });
