@@ -70,6 +70,10 @@ func (k *serverRunner) start(life context.Context) (*link, map[string]definition
 
 var errHandshake = errors.New("it refused the handshake")
 
+func (k *serverRunner) tooSlow() error {
+	return fmt.Errorf("it did not answer within %v (%s sets that)", k.entry.startTimeout(), k.key("start_timeout"))
+}
+
 func (k *serverRunner) connect(life, ctx context.Context, version string) (*link, map[string]definition, error) {
 	l := &link{ended: make(chan struct{}), changed: make(chan struct{}, 1), diagnostics: diagnostics{runner: k}}
 	open := k.spawn
@@ -77,7 +81,9 @@ func (k *serverRunner) connect(life, ctx context.Context, version string) (*link
 		open = k.dial
 	}
 	transport, err := open(life, ctx, l)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return nil, nil, k.tooSlow()
+	} else if err != nil {
 		return nil, nil, err
 	}
 	// With no capabilities, a server can ask for no roots, no model and no person.
@@ -115,7 +121,7 @@ func (k *serverRunner) connect(life, ctx context.Context, version string) (*link
 	case needsLogin:
 		err = login
 	case ctx.Err() != nil:
-		err = fmt.Errorf("it did not answer within %v (%s sets that)", k.entry.startTimeout(), k.key("start_timeout"))
+		err = k.tooSlow()
 	case k.entry.URL == "" && l.hasEnded() && !errors.Is(err, errTooLarge):
 		err = l.cause
 	case k.entry.URL == "" && refused && l.session == nil:

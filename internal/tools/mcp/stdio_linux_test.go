@@ -120,12 +120,14 @@ func TestBadServersAreReportedBesideAGoodOne(t *testing.T) {
 	h.open(`mcp_servers:
   good: {RUN}
   mute: {RUN, env: {MODE: mute}, start_timeout: 300ms}
+  late: {RUN, start_timeout: 1ns}
   absent: {command: no-such-program}
   needy: {RUN, env: {MODE: needs, NEEDS: ROOT/data/x}}
   granted: {RUN, env: {MODE: needs, NEEDS: ROOT/data/x}, policy: {read_paths: [ROOT/data]}}`)
 	h.ok("good:count", "", "1")
 	h.ok("granted:count", "", "1")
 	h.contains(h.entry("mute:*").Unavailable, "did not answer", "mcp_servers.mute.start_timeout")
+	h.contains(h.entry("late:*").Unavailable, "did not answer", "mcp_servers.late.start_timeout") // before its sandbox is up
 	h.contains(h.entry("absent:*").Unavailable, "not found", "mcp_servers.absent.command")
 	h.contains(h.entry("needy:*").Unavailable, "exited with code 1", "blocked reading ROOT/data/x", "mcp_servers.needy.policy.read_paths")
 }
