@@ -161,9 +161,13 @@ func (t Table) Private(p Process) int64 {
 	return (number(rollup, "Pss_Anon:", 0) + number(rollup, "Pss_Shmem:", 0) + number(rollup, "SwapPss:", 0)) << 10
 }
 
-// Command returns the start of a process's command line.
+// Command returns the start of a process's command line, or else its name.
 func (t Table) Command(pid int) string {
 	line := bytes.TrimRight(t.read(pid, "cmdline"), "\x00")
+	if len(line) == 0 { // as in the middle of an exec, for whose new name this read waits
+		_, name, _ := bytes.Cut(t.read(pid, "stat"), []byte("("))
+		line = name[:max(0, bytes.LastIndexByte(name, ')'))]
+	}
 	return strings.ToValidUTF8(strings.ReplaceAll(string(line[:min(len(line), 200)]), "\x00", " "), "?")
 }
 
