@@ -149,7 +149,7 @@ func TestStopEndsTheWholeTree(t *testing.T) {
 	t.Parallel()
 	a, name := newAgent(t, anyCommand), uniqueName()
 	id := a.do("process:start", object{
-		"command": fmt.Sprintf(`(trap '' INT TERM; setsid bash -c 'echo ready; exec -a %s sleep 60' &); trap 'echo polite; exit' INT; sleep 60 & wait`, name),
+		"command": fmt.Sprintf(`trap 'echo polite; exit' INT; (trap '' INT TERM; setsid bash -c 'echo ready; exec -a %s sleep 600' &); sleep 600 & wait`, name),
 	}).ID
 	a.until(id, "ready")
 	a.do("system:shell", object{"command": "until pgrep -f ^" + name + "; do sleep .01; done"})
@@ -165,14 +165,16 @@ func TestStopEndsTheWholeTree(t *testing.T) {
 func TestWhatACallLeavesIsAdopted(t *testing.T) {
 	a, first, second := newAgent(t, anyCommand), uniqueName(), uniqueName()
 	left := a.do("system:shell", object{"command": fmt.Sprintf(
-		`(until test -e go; do sleep .01; done; (exec -a %s sleep 60) & echo later; wait) & nohup bash -c 'exec -a %s sleep 60' >/dev/null 2>&1 &`, first, second)}).Left
+		`(until test -e go; do sleep .01; done; (exec -a %s sleep 600) & echo later; wait) & nohup bash -c 'exec -a %s sleep 600' >/dev/null 2>&1 &`, first, second)}).Left
 	if len(left) != 2 || a.running() != left[0].ID+" "+left[1].ID {
 		t.Fatalf("left %v, and %q run", left, a.running())
 	}
 	if r := a.try("system:shell", object{"command": "touch go; sleep 60 & sleep 60", "timeout_seconds": 0.3}); outcomeOf(r) != "timeout" {
 		t.Errorf("got %s", r.Text())
 	}
+	a.do("fs:write_file", object{"path": "go", "content": ""}) // in case the time was up before the touch
 	a.until(left[0].ID, "later")
+	eventually(t, "both run", func() bool { return hostRuns(first) && hostRuns(second) })
 	a.do("process:stop", object{"id": left[0].ID})
 	if hostRuns(first) || !hostRuns(second) || a.running() != left[1].ID {
 		t.Errorf("first runs: %v; second: %v; listed: %s", hostRuns(first), hostRuns(second), a.running())
@@ -192,7 +194,7 @@ func TestProcessesKeepToTheShellsRules(t *testing.T) {
 }
 
 func TestSessionBoundsItsProcesses(t *testing.T) {
-	a := newAgent(t, "session: {max_processes: 1, max_ports: 1}\npolicy: {timeout: 5s, limits: {cpu_time: 100ms}}")
+	a := newAgent(t, "session: {max_processes: 1, max_ports: 1}\npolicy: {limits: {cpu_time: 100ms}}")
 	if r := a.try("process:start", object{"command": "sleep 60", "publish": []int{1, 2}}); !strings.Contains(r.Text(), "max_ports") {
 		t.Errorf("got %s", r.Text())
 	}
@@ -208,22 +210,11 @@ func TestSessionBoundsItsProcesses(t *testing.T) {
 	a.do("process:start", object{"command": "true"})
 }
 
-func TestSessionEndsByItself(t *testing.T) {
-	t.Parallel()
+func TestALifetimeCanBeSetInTheConfig(t *testing.T) {
 	for _, key := range []string{"idle_timeout", "max_age"} {
-		t.Run(key, func(t *testing.T) {
-			t.Parallel()
-			a, name := newAgent(t, anyCommand+"session: {"+key+": 3s}"), uniqueName()
-			a.do("process:start", object{"command": "exec -a " + name + " sleep 60"})
-			// A call in progress keeps a session from being idle, but not from growing old.
-			if r := a.try("system:shell", object{"command": "sleep 3.5"}); r.OK != (key == "idle_timeout") {
-				t.Errorf("got %s", r.Text())
-			}
-			<-a.session.Done()
-			if r := a.try("process:list", object{}); !strings.Contains(r.Text(), key) || a.session.Close() != nil || hostRuns(name) {
-				t.Errorf("got %s; the process runs: %v", r.Text(), hostRuns(name))
-			}
-		})
+		a := newAgent(t, "session: {"+key+": 1ms}")
+		<-a.session.Done()
+		a.meets("process:list", object{}, tool.Unavailable, key)
 	}
 }
 

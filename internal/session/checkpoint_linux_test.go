@@ -168,6 +168,7 @@ func TestACheckpointIsOfOneMomentAndProcessesGoOn(t *testing.T) {
 			s := onImage(t, rt)
 			wantShell(t, s, "mkdir own side", "")
 			approved(t, s, "process:start", map[string]any{"command": "echo $$ >stopped; kill -STOP $$; sleep 1000"})
+			wantShell(t, s, `until [ -s stopped ] && [ "$(cut -d' ' -f3 /proc/$(cat stopped)/stat)" = T ]; do sleep 0.01; done`, "")
 			approved(t, s, "process:start", map[string]any{"command": counts, "cwd": "own"})
 			dirs := []string{"own"}
 			if isolation == "namespaces" { // elsewhere a second sandbox is slow, and shows nothing more

@@ -32,7 +32,7 @@ func (s *Session) provide() {
 		}
 		close(s.loaded)
 	}
-	s.load = sync.OnceFunc(func() { go finish() })
+	s.load = sync.OnceFunc(func() { s.scope.Tasks.Go(finish) })
 	if len(loads) == 0 {
 		s.load = func() {}
 		finish()

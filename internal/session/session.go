@@ -201,6 +201,7 @@ func (s *Session) shutDown() error {
 	busy := slices.ContainsFunc(s.scope.Jobs.List(), (*jobs.Job).Running)
 	err := s.scope.Close()
 	s.calls.Wait()
+	s.scope.Tasks.Wait()
 	err = errors.Join(err, s.releaseWorkspace())
 	if s.terms.Base != nil || s.layered {
 		s.leaveLayers()

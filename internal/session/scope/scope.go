@@ -48,6 +48,7 @@ type Scope struct {
 	Origin Origin
 	Seen   Seen
 	Jobs   jobs.Table
+	Tasks  Tasks
 	// Values holds what tools keep between calls, under keys of their own types. Nothing in it is closed.
 	Values sync.Map
 

@@ -45,7 +45,7 @@ func (w *toolLoader) start(ctx context.Context) {
 	if err := w.refresh(ctx); err != nil {
 		w.scope.Logger.Warn("cannot load the created tools: " + err.Error())
 	}
-	go func() {
+	w.scope.Tasks.Go(func() {
 		for {
 			select {
 			case <-time.After(pollEvery):
@@ -55,7 +55,7 @@ func (w *toolLoader) start(ctx context.Context) {
 				return
 			}
 		}
-	}()
+	})
 }
 
 // announce brings the user's sessions in this process up to date at once.

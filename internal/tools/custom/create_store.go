@@ -32,7 +32,7 @@ const (
 	previousPrefix = ".previous-"
 	retiredPrefix  = ".retired-"
 
-	lockTimeout = 10 * time.Second
+	lockTimeout = time.Minute
 )
 
 // escape makes any text a file's name, which no other text gives even where case is ignored.
@@ -201,7 +201,8 @@ func (s toolStore) put(name string, files map[string][]byte, check func(draft st
 		if err := os.WriteFile(filepath.Join(draft, file), data, 0o644); err != nil {
 			return err
 		}
-		if err := flush(filepath.Join(draft, file)); err != nil {
+		// The kernel's own time for files is coarse, so two quick saves could have the same stamp.
+		if err := errors.Join(os.Chtimes(filepath.Join(draft, file), time.Time{}, time.Now()), flush(filepath.Join(draft, file))); err != nil {
 			return err
 		}
 	}

@@ -101,6 +101,7 @@ func TestAnEditLosesNoAppendInSilence(t *testing.T) {
 		if err == nil {
 			edits++
 		} else if told = strings.Contains(err.Message, "was edited, but"); told {
+			edits++
 			break
 		} else if !strings.Contains(err.Message, "race") {
 			t.Fatal(err)

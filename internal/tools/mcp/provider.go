@@ -72,7 +72,7 @@ func (p *provider) Provide(ctx context.Context, s *scope.Scope, tools *tool.Regi
 		for name, entry := range p.servers {
 			k := &serverRunner{name: name, entry: server(entry), program: p.programs[name], scope: s, registry: tools, moved: make(chan struct{})}
 			starting.Add(1)
-			go k.run(ctx, sync.OnceFunc(starting.Done))
+			s.Tasks.Go(func() { k.run(ctx, sync.OnceFunc(starting.Done)) })
 		}
 		starting.Wait()
 	}

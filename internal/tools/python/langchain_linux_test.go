@@ -4,6 +4,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mitten/mitten/tool"
 )
@@ -13,6 +14,8 @@ func TestLangChainToolsAndPydanticModels(t *testing.T) {
 	if python == "" {
 		t.Skip("set MITTEN_TEST_PYTHON to the absolute path of a Python that has e2e/requirements.txt installed")
 	}
+	defer func(old time.Duration) { importTime = old }(importTime)
+	importTime = 5 * time.Minute // seven heavy imports share a busy machine
 	var entries []string
 	for name := range strings.FieldsSeq("add ship legacy subclass with_id injected plain") {
 		entries = append(entries, "name: "+name+", use: 'chained:"+name+"', python: "+python)

@@ -96,7 +96,11 @@ func (p *provider) register(w *worker, tools *tool.Registry, keep bool) error {
 		return tools.Register(stub)
 	}
 
-	p.importing <- struct{}{}
+	select {
+	case p.importing <- struct{}{}:
+	case <-w.life.Done():
+		return nil // the session's end does not wait for the imports of others
+	}
 	t, err := w.describe()
 	<-p.importing
 	if err != nil || !keep {

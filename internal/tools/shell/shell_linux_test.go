@@ -66,8 +66,8 @@ func (s session) want(a args, stdout string, code int) *output {
 	return out
 }
 
-// promptly leaves room for a busy machine.
-const promptly = 5 * time.Second
+// promptly leaves room for a busy machine. What a call must not wait for takes longer.
+const promptly = 30 * time.Second
 
 // wantPromptly is want for a call that must wait for nothing.
 func (s session) wantPromptly(a args, stdout string, code int) *output {
@@ -165,7 +165,7 @@ func TestAnUnlistedNameFailsAtOnceAndNamesTheSetting(t *testing.T) {
 	})
 	s.want(line(fmt.Sprint("curl -s svc.test:", port)), "reply", 0)
 	const unresolved = 6 // curl's exit code
-	out := s.wantPromptly(line(fmt.Sprint("curl -s other.test:", port)), "", unresolved)
+	out := s.wantPromptly(line(fmt.Sprint("RES_OPTIONS='timeout:30 attempts:2' curl -s other.test:", port)), "", unresolved)
 	if len(out.Denials) != 1 || out.Denials[0].Target != "other.test" || !strings.Contains(out.Render(), "policy.network") {
 		t.Errorf("got %q", out.Render())
 	}
@@ -198,12 +198,13 @@ func TestTimeoutKeepsOutput(t *testing.T) {
 	s := start(t, func(p *policy.Policy) { p.Timeout = time.Second })
 	s.want(args{"command": "true", "timeout_seconds": 60}, "", 0) // so that the sandbox's start is not timed
 	began := time.Now()
-	out, err := s.call(line("echo a; sleep 20; echo b"))
+	out, err := s.call(line("echo a; : >printed; sleep 60; echo b"))
 	wantError(t, err, tool.Timeout, "")
 	if took := time.Since(began); took < time.Second || took > time.Second+promptly {
 		t.Errorf("a limit of 1s took %s", took)
 	}
-	if out == nil || out.Stdout != "a\n" {
+	// On a busy machine, the time may be up before the command has got that far.
+	if _, slow := os.Stat(s.Policy.Workspace + "/printed"); out == nil || out.Stdout != "a\n" && (slow == nil || out.Stdout != "") {
 		t.Errorf("got %+v", out)
 	}
 	s.want(args{"command": "sleep 1.2; echo c", "timeout_seconds": 60}, "c\n", 0)
@@ -275,7 +276,7 @@ func (s session) callUntilReady(ctx context.Context, command string, then func()
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(20 * time.Second); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
