@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/mitten/mitten/internal/box/backend"
 	"github.com/mitten/mitten/internal/box/backlog"
@@ -30,6 +31,8 @@ type Box struct {
 
 	writes *writes
 	env    []string
+	// terminateAfter is the constant, unless a test needs a longer clean-up.
+	terminateAfter time.Duration
 
 	// thawed is held for reading while a command starts or a file operation runs, and for writing by Freeze.
 	thawed  sync.RWMutex
@@ -39,7 +42,7 @@ type Box struct {
 
 func newBox(kind Kind, l policy.Limits) *Box {
 	l.Tmp = plan.ScratchSize(l)
-	return &Box{kind: kind, writes: newWrites(), limits: l, monitor: monitor{running: map[uint64]*Process{}, kept: map[uint64]bool{}, backlogs: map[uint64]*backlog.Log{}}}
+	return &Box{kind: kind, writes: newWrites(), limits: l, terminateAfter: terminateAfter, monitor: monitor{running: map[uint64]*Process{}, kept: map[uint64]bool{}, backlogs: map[uint64]*backlog.Log{}}}
 }
 
 func (b *Box) attach(i backend.Instance) {

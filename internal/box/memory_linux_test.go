@@ -4,6 +4,7 @@ package box
 
 import (
 	"fmt"
+	"io"
 	"reflect"
 	"strings"
 	"testing"
@@ -56,7 +57,7 @@ for _ in range(size // 8):
 			t.Parallel()
 			b := watched(t)
 			// The last shows that the next command has room again.
-			for _, c := range []struct{ size, seconds, want string }{{"160", "20", limits.Memory}, {"40", ".5", ""}} {
+			for _, c := range []struct{ size, seconds, want string }{{"160", "60", limits.Memory}, {"40", ".5", ""}} {
 				var stderr strings.Builder
 				p, err := b.Spawn(t.Context(), Command{Stderr: &stderr, Args: []string{"python3", "-c",
 					"import ctypes, mmap, os, time\nchunk, size = b'x' * (1 << 20), " + c.size + "\n" + script + "\ntime.sleep(" + c.seconds + ")"}})
@@ -78,13 +79,18 @@ for _ in range(size // 8):
 
 func TestMemoryIsWatchedWhileACommandCleansUp(t *testing.T) {
 	b := watched(t)
-	var stdout strings.Builder
-	p, err := b.Spawn(t.Context(), Command{Stdout: &stdout, Timeout: 2 * time.Second, Args: []string{"bash", "-c",
-		`trap 'echo cleaning; dd if=/dev/zero of=/dev/null bs=160M count=1000 & trap "echo spared" TERM; wait' INT; sleep 60 & wait`}})
+	b.terminateAfter = time.Minute
+	said, stdout := io.Pipe()
+	p, err := b.Spawn(t.Context(), Command{Stdout: stdout, Args: []string{"bash", "-c",
+		`trap 'echo cleaning; dd if=/dev/zero of=/dev/null bs=160M count=1000 & trap "echo spared" TERM; wait' INT; echo; while ((SECONDS < 60)); do sleep .1 & wait; done`}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if exit, _ := p.Wait(); exit.Limit == nil || stdout.String() != "cleaning\n" {
-		t.Errorf("got %+v and %q", exit, &stdout)
+	go func() { <-p.done; _ = stdout.Close() }()
+	_, _ = said.Read(make([]byte, 1)) // the trap is set
+	go p.stop(limits.Timeout, nil)
+	rest, _ := io.ReadAll(said)
+	if exit, _ := p.Wait(); exit.Limit == nil || exit.Code != 128+int(unix.SIGKILL) || string(rest) != "cleaning\n" {
+		t.Errorf("got %+v and %q", exit, rest)
 	}
 }

@@ -151,6 +151,9 @@ func (b *Box) look() {
 	if b.stopped {
 		return
 	}
+	if segments > 0 { // they may have been freed since, and a new command be blamed for them
+		segments = b.segments()
+	}
 	breaches, pause, err := b.watchdog.Check(segments)
 	if err != nil {
 		_ = b.fail(fmt.Errorf("cannot watch its processes: %w", err))

@@ -32,7 +32,7 @@ type selection = func([]procs.Process) []procs.Process
 func (b *Box) signal(choose selection, signals ...unix.Signal) []procs.Process {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	chosen := choose(b.processesLocked())
+	chosen := parentsFirst(choose(b.processesLocked()))
 	for _, p := range chosen {
 		for _, signal := range signals {
 			b.table.Signal(p.PID, signal)
@@ -41,13 +41,34 @@ func (b *Box) signal(choose selection, signals ...unix.Signal) []procs.Process {
 	return chosen
 }
 
+// parentsFirst is the order for signals: a shell that saw its child end before its own
+// signal came would start its next command. PIDs wrap around, so their order will not do.
+func parentsFirst(list []procs.Process) (sorted []procs.Process) {
+	waiting := make(map[int]procs.Process, len(list))
+	for _, p := range list {
+		waiting[p.PID] = p
+	}
+	var place func(pid int)
+	place = func(pid int) {
+		if p, ok := waiting[pid]; ok {
+			delete(waiting, pid)
+			place(p.Parent)
+			sorted = append(sorted, p)
+		}
+	}
+	for _, p := range list {
+		place(p.PID)
+	}
+	return sorted
+}
+
 // interrupt does what Ctrl-C would, so that a program such as git can remove its
 // lock files. It returns when the processes have ended, or it is time to kill them.
 // Each signal is sent once, since a second often means "skip the clean-up".
 func (b *Box) interrupt(ctx context.Context, choose selection) {
-	began, terminated := time.Now(), false
 	left := b.signal(choose, unix.SIGINT, unix.SIGCONT)
-	for pause := time.Millisecond; len(left) > 0 && time.Since(began) < killAfter; pause = min(2*pause, 50*time.Millisecond) {
+	began, limit, terminated := time.Now(), killAfter, false
+	for pause := time.Millisecond; len(left) > 0 && (!terminated || time.Since(began) < limit); pause = min(2*pause, 50*time.Millisecond) {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -57,8 +78,10 @@ func (b *Box) interrupt(ctx context.Context, choose selection) {
 		}
 		left = b.signal(choose)
 		cleaning := slices.ContainsFunc(left, func(p procs.Process) bool { return !p.IgnoresInterrupt })
-		if !terminated && len(left) > 0 && (!cleaning || time.Since(began) >= terminateAfter) {
+		if !terminated && len(left) > 0 && (!cleaning || time.Since(began) >= b.terminateAfter) {
 			left, terminated = b.signal(choose, unix.SIGTERM, unix.SIGCONT), true
+			// On a busy host it may go out late, and must still leave time to clean up.
+			limit = max(limit, time.Since(began)+killAfter-terminateAfter)
 		}
 	}
 }
@@ -135,7 +158,7 @@ func (b *Box) interruptAll() {
 		return
 	}
 	// A guest's list of processes comes from its PID 1, which may be stuck.
-	limit := killAfter
+	limit := killAfter + wire.StopTimeout
 	guest, caches := b.instance.(cachingGuest)
 	if caches {
 		limit += syncTime

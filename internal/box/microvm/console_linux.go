@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/display"
 )
 
@@ -42,7 +43,7 @@ func (c *console) clear() {
 func (c *console) explain(cause error) error {
 	select {
 	case <-c.ended:
-	case <-time.After(time.Second):
+	case <-time.After(wire.StopTimeout):
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
