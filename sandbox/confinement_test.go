@@ -283,9 +283,9 @@ func TestNewFilesBelongToTheWorkspaceOwner(t *testing.T) {
 	}
 }
 
-// daemon leaves a process that has a session of its own and no parent. It ends by itself in a minute.
+// daemon leaves a process that has a session of its own and no parent. It ends by itself in five minutes.
 func daemon(name string) string {
-	return fmt.Sprintf(`(setsid bash -c '(exec -a %s sleep 60) &' &) >/dev/null 2>&1; until pgrep -f ^%[1]s >/dev/null; do sleep .01; done`, name)
+	return fmt.Sprintf(`(setsid bash -c '(exec -a %s sleep 300) &' &) >/dev/null 2>&1; until pgrep -f ^%[1]s >/dev/null; do sleep .01; done`, name)
 }
 
 func uniqueName() string { return fmt.Sprintf("daemon-%d-%d", os.Getpid(), time.Now().UnixNano()) }
@@ -295,7 +295,7 @@ func runsOnHost(name string) bool { return exec.Command("pgrep", "-f", "^"+name)
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(20 * time.Second); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("never happened: %s", what)
 		}

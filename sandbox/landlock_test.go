@@ -89,13 +89,13 @@ func TestLandlockGuardsAttributes(t *testing.T) {
 }
 
 func TestLandlockGuardsOtherProcesses(t *testing.T) {
-	victim := exec.Command("sleep", "60")
+	victim := exec.Command("sleep", "600")
 	victim.Env, victim.SysProcAttr = []string{"CANARY=x"}, &syscall.SysProcAttr{Setpgid: true}
 	must(t, victim.Start())
 	defer func() { _, _ = victim.Process.Kill(), victim.Wait() }()
 	box, other := start(t, policy.ForTools(t.TempDir()), landlock), start(t, policy.ForTools(t.TempDir()), landlock)
 	sleeper := func(box *sandbox.Sandbox) string {
-		return succeeds(t, box, "set -m; sleep 60 >/dev/null 2>&1 & echo $!")
+		return succeeds(t, box, "set -m; sleep 600 >/dev/null 2>&1 & echo $!")
 	}
 	on := func(pid string, statements ...string) []string {
 		for i := range statements {

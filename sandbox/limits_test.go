@@ -22,10 +22,16 @@ func limitOf(err error) string {
 	return fmt.Sprintf("no limit (%v)", err)
 }
 
-// Each hog is bounded, and first runs to its end under the default limits.
+// Each hog is bounded, and first runs to its end under the default limits. One that only a look can find lingers until it is killed.
 func TestLimitsBindAndAreNamed(t *testing.T) {
 	const (
-		hold = `python3 -c "import time; x = b'x' * (%d << 20); time.sleep(%v)"`
+		// The pipe keeps each child until all have their memory.
+		crowd = `python3 -c "import os, time
+r, w = os.pipe()
+def hold(): x = b'x' * (60 << 20); os.close(w); os.read(r, 1); time.sleep($LINGER); os._exit(0)
+children = [os.fork() or hold() for _ in range(4)]
+os.close(w); children.remove(os.wait()[0])
+for pid in children: os.kill(pid, 9); os.waitpid(pid, 0)"`
 		burn = `python3 -c "import time
 while time.process_time() < .4: pass"`
 	)
@@ -33,13 +39,13 @@ while time.process_time() < .4: pass"`
 		limit, script string
 		limits        policy.Limits
 	}{
-		"one large process":  {"memory", fmt.Sprintf(hold, 256, 0), policy.Limits{Memory: 128 * policy.MiB}},
-		"several small ones": {"memory", "for i in 1 2 3 4; do " + fmt.Sprintf(hold, 60, 2) + " & done; wait", policy.Limits{Memory: 128 * policy.MiB}},
+		"one large process":  {"memory", `python3 -c "x = b'x' * (256 << 20)"`, policy.Limits{Memory: 128 * policy.MiB}},
+		"several small ones": {"memory", crowd, policy.Limits{Memory: 128 * policy.MiB}},
 		"a memfd": {"memory", `python3 -c "import os, time
 fd = os.memfd_create('hog')
 for _ in range(256): os.write(fd, bytes(1 << 20))
-time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
-		"processes":            {"processes", "for i in {1..60}; do sleep 1 & done; wait", policy.Limits{Processes: 20}},
+time.sleep($LINGER)"`, policy.Limits{Memory: 128 * policy.MiB}},
+		"processes":            {"processes", "for i in {1..60}; do sleep 60 & done; sleep $LINGER; kill $(jobs -p)", policy.Limits{Processes: 20}},
 		"CPU time of the tree": {"cpu_time", "for i in 1 2 3; do " + burn + "; done", policy.Limits{CPUTime: 600 * time.Millisecond}},
 		"open files":           {"open_files", `python3 -c "x = [open('/dev/null') for _ in range(100)]"`, policy.Limits{OpenFiles: 64}},
 		"file size by signal":  {"file_size", "head -c 2M /dev/zero >big", policy.Limits{FileSize: policy.MiB}},
@@ -55,16 +61,13 @@ time.sleep(2)"`, policy.Limits{Memory: 128 * policy.MiB}},
 			if name == "a memfd" && declared(t, "counted memfds") {
 				return
 			}
-			if c.limit == "processes" && kinds[isolation].guest { // forks are slow there, and the crowd must last until it is seen
-				c.script = "for i in {1..60}; do sleep 60 & done; kill $(jobs -p)"
-			}
 			if c.limit == "cpu_time" && declared(t, "exact CPU times") { // on a busy machine, even echo is charged a lot
 				c.script, c.limits.CPUTime = strings.ReplaceAll(c.script, "< .4", "< 2"), 5*c.limits.CPUTime
 			}
-			succeeds(t, start(t, p), c.script)
+			succeeds(t, start(t, p), "LINGER=.5; "+c.script)
 			p.Limits = c.limits
 			sb := start(t, p)
-			if out, err := sh(t, sb, c.script); limitOf(err) != c.limit {
+			if out, err := sh(t, sb, "LINGER=60; "+c.script); limitOf(err) != c.limit {
 				t.Errorf("got %s, want %s\n%s", limitOf(err), c.limit, out)
 			}
 			prints(t, sb, "echo ok | cat", "ok")
@@ -76,7 +79,7 @@ func TestProcessesLeftAtTheLimitAreEnded(t *testing.T) {
 	p := policy.ForTools(t.TempDir())
 	p.Limits.Processes = 20
 	sb := start(t, p)
-	out, err := sh(t, sb, `exec perl -e 'for (1..60) { $pid = fork // last; $pid or sleep(20), exit; $n++ } print $n'`)
+	out, err := sh(t, sb, `exec perl -e 'for (1..60) { $pid = fork // last; $pid or sleep(60), exit; $n++ } print $n'`)
 	if n, _ := strconv.Atoi(out); limitOf(err) != "processes" || n > 20 && !declared(t, "bursts of forks") {
 		t.Errorf("got %s after %s forks", limitOf(err), out)
 	}
@@ -111,14 +114,24 @@ func TestTightLimitsSparePID1(t *testing.T) {
 	}
 }
 
+// timeOut has a timeout strike once a script has done its set-up, and returns the output from then on.
+// How long that takes is up to the machine, so a timeout that came too soon is doubled.
+func timeOut(t *testing.T, sb *sandbox.Sandbox, setUp, rest string) (string, error) {
+	t.Helper()
+	for limit := time.Second; ; limit *= 2 {
+		cmd := sb.Command(t.Context(), "bash", "-c", setUp+"; echo ready; "+rest)
+		cmd.Timeout = limit
+		out, err := cmd.Output()
+		if after, ready := strings.CutPrefix(string(out), "ready\n"); ready || limitOf(err) != "timeout" || limit > time.Minute {
+			return after, err
+		}
+	}
+}
+
 func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
 	sb, earlier, own := start(t, policy.ForTools(t.TempDir())), uniqueName(), uniqueName()
 	succeeds(t, sb, daemon(earlier))
-	cmd := sb.Command(t.Context(), "bash", "-c", daemon(own)+"; echo a; sleep 20")
-	if cmd.Timeout = 2 * time.Second; kinds[isolation].guest {
-		cmd.Timeout *= 5
-	}
-	if out, err := cmd.Output(); string(out) != "a\n" || limitOf(err) != "timeout" {
+	if out, err := timeOut(t, sb, daemon(own), "sleep 600"); out != "" || limitOf(err) != "timeout" {
 		t.Errorf("got %q and %v", out, err)
 	}
 	if runs(t, sb, own) || !runs(t, sb, earlier) {
@@ -129,7 +142,7 @@ func TestTimeoutTakesItsOwnTreeOnly(t *testing.T) {
 
 func TestPolicyTimeout(t *testing.T) {
 	sb := start(t, policy.ForTools(t.TempDir()).WithTimeout(100*time.Millisecond))
-	if _, err := sh(t, sb, "sleep 20"); limitOf(err) != "timeout" {
+	if _, err := sh(t, sb, "sleep 60"); limitOf(err) != "timeout" {
 		t.Errorf("got %v", err)
 	}
 }

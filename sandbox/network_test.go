@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mitten/mitten/policy"
 	"github.com/mitten/mitten/sandbox"
 )
@@ -42,6 +44,18 @@ func tcpServer(t testing.TB, serve func(net.Conn)) int {
 		}
 	}()
 	return listener.Addr().(*net.TCPAddr).Port
+}
+
+// closedPort returns one that refuses connections. It stays bound, so that no other test's server gets it.
+func closedPort(t *testing.T) int {
+	t.Helper()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	must(t, err)
+	t.Cleanup(func() { _ = unix.Close(fd) })
+	must(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	address, err := unix.Getsockname(fd)
+	must(t, err)
+	return address.(*unix.SockaddrInet4).Port
 }
 
 // allowing returns a policy that allows one host and port. Names under .test lead to the host's loopback.
@@ -220,9 +234,7 @@ func TestAnyTCPProtocolIsCarried(t *testing.T) {
 		n, _ := io.Copy(io.Discard, conn)
 		fmt.Fprint(conn, n)
 	})
-	unused, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	closed := unused.Addr().(*net.TCPAddr).Port
+	closed := closedPort(t)
 	p := allowing(t, "svc.test", policy.AnyPort)
 	if refused(t, "any port", p) {
 		p.Network.Allow = []policy.Destination{{Host: "svc.test", Port: port}, {Host: "svc.test", Port: closed}}
@@ -238,7 +250,6 @@ def talk(_):
     return (greeting + s.recv(9)).decode()
 print(*set(concurrent.futures.ThreadPoolExecutor(20).map(talk, range(200))))"`, port), "hello 300000")
 
-	must(t, unused.Close())
 	if declared(t, "failed connect") {
 		fails(t, box, fmt.Sprintf("cat </dev/tcp/svc.test/%d", closed), "Connection reset")
 	} else {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/mitten/mitten/policy"
 )
@@ -53,9 +52,8 @@ func TestAStoppedGitLeavesNoLock(t *testing.T) {
 func TestATimeoutInterruptsThenTerminatesThenKills(t *testing.T) {
 	t.Parallel()
 	box := start(t, policy.ForTools(t.TempDir()))
-	cmd := box.Command(t.Context(), "bash", "-c", `trap 'echo INT' INT; trap 'echo TERM' TERM; while ((SECONDS < 60)); do sleep .1 & wait; done; echo spared`)
-	cmd.Timeout = 3 * time.Second
-	if out, err := cmd.Output(); string(out) != "INT\nTERM\n" || limitOf(err) != "timeout" {
+	out, err := timeOut(t, box, `trap 'echo TERM' TERM; trap 'echo INT' INT`, `while ((SECONDS < 120)); do sleep .1 & wait; done; echo spared`)
+	if out != "INT\nTERM\n" || limitOf(err) != "timeout" {
 		t.Errorf("got %q and %v", out, err)
 	}
 }

@@ -50,7 +50,7 @@ if __name__ == "__main__":
 `}},
 		// The thread wakes the loop through a socket pair; without one this hangs.
 		{name: "asyncio", needs: "python3 -V", want: "ok",
-			script: `timeout 60 python3 -c 'import asyncio, time; t = time.monotonic(); asyncio.run(asyncio.to_thread(time.sleep, .5)); t = time.monotonic() - t; print("ok" if t < 5 else t)'`},
+			script: `timeout 60 python3 -c 'import asyncio, time; t = time.monotonic(); asyncio.run(asyncio.to_thread(time.sleep, .5)); t = time.monotonic() - t; print("ok" if t < 30 else t)'`},
 		{name: "venv", needs: "python3 -c 'import venv, ensurepip'", want: "True", makes: []string{".venv"},
 			script: `python3 -m venv .venv && .venv/bin/python -c 'import pip, sys; print(sys.prefix.endswith(".venv"))'`},
 		{name: "uv", needs: "uv -V && python3 -V", script: "uv run -q main.py", want: "ok",

@@ -209,9 +209,11 @@ func TestHistoryIsBoundedOldestFirst(t *testing.T) {
 	r.ok(r.undo(third.ID))
 	r.ok(r.undo(second.ID))
 
-	r = start(t, "history: {max_age: 1s}", "")
+	r = start(t, "history: {max_age: 1h}", "")
 	old := r.sh("echo > a")
-	time.Sleep(2100 * time.Millisecond)
+	// A part's name starts with when it began.
+	r.outside(fmt.Sprintf("cd %s/history/users/*/*; for part in *.%s.*; do mv $part %016x.${part#*.}; done", r.state, old.ID, time.Now().Add(-2*time.Hour).UnixNano()))
+	time.Sleep(2100 * time.Millisecond) // until history is counted again
 	fresh := r.sh("echo > b")
 	r.fails(r.undo(old.ID), tool.NotFound)
 	r.ok(r.undo(fresh.ID))
@@ -303,9 +305,9 @@ func TestProgramsKeepTheirFIFOsSocketsAndExecutables(t *testing.T) {
 python3 -c '
 import ctypes, os, signal, socket
 socket.socket(socket.AF_UNIX).bind("socket")
-def stop(*_): raise TimeoutError
-signal.signal(signal.SIGALRM, stop); signal.setitimer(0, 0.05)
-try: open("pipe", "w")
+def stop(*_): signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(0, 0); raise TimeoutError
+signal.signal(signal.SIGALRM, stop)
+try: signal.setitimer(0, 0.05, 0.05); open("pipe", "w")
 except TimeoutError: print("interrupted")
 ctypes.CDLL(None).prctl(4, 0)
 os.mkdir("private", dir_fd=os.open(".", os.O_RDONLY)); open("private/f", "w").close()'

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mitten/mitten/policy"
 )
 
@@ -70,7 +72,10 @@ func TestStaleCgroupsAreSwept(t *testing.T) {
 			}
 			t.Cleanup(func() { _ = remove(made) })
 		}
-		_ = os.Mkdir(path.Join(stale, commands), 0o755) // another test's Mitten may have swept it already
+		if fd, ok := live.lock(stale, 0); ok { // another test's Mitten may be sweeping it
+			_ = os.Mkdir(path.Join(stale, commands), 0o755)
+			_ = unix.Close(fd)
+		}
 		kept[dir], kept[foreign], kept[stale] = true, true, false
 	}
 
@@ -81,6 +86,11 @@ func TestStaleCgroupsAreSwept(t *testing.T) {
 		kept[dir] = false
 	}
 	for dir, want := range kept {
+		if !want { // our sweep passes over one that another has begun on
+			if fd, ok := live.lock(dir, 0); ok {
+				_ = unix.Close(fd)
+			}
+		}
 		if got := exists(dir); got != want {
 			t.Errorf("%s exists: %v, want %v", dir, got, want)
 		}

@@ -180,13 +180,21 @@ func running(program string) int {
 	}))
 }
 
+// awaitRunning also serves after a start, since a program shows its name only a moment after its exec.
+func awaitRunning(t *testing.T, program string, want int) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); running(program) != want; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d programs run, want %d", running(program), want)
+		}
+	}
+}
+
 func TestNothingOutlivesASandboxOrAKilledMitten(t *testing.T) {
 	o := standInOptions(t)
 	program := o.MicroVM.QEMU
 	b := start(t, policy.ForTools(t.TempDir()), o)
-	if n := running(program); n != 3 {
-		t.Fatalf("control: %d programs run", n)
-	}
+	awaitRunning(t, program, 3)
 	if _ = b.Close(); running(program) != 0 {
 		t.Fatal("a program outlived its sandbox")
 	}
@@ -197,13 +205,10 @@ func TestNothingOutlivesASandboxOrAKilledMitten(t *testing.T) {
 	if err = errors.Join(err, mitten.Start()); err != nil {
 		t.Fatal(err)
 	}
-	if line, _ := bufio.NewReader(out).ReadString('\n'); line != "started: <nil>\n" || running(program) != 3 {
-		t.Errorf("control: %q, and %d programs run", line, running(program))
+	if line, _ := bufio.NewReader(out).ReadString('\n'); line != "started: <nil>\n" {
+		t.Fatalf("control: %q", line)
 	}
+	awaitRunning(t, program, 3)
 	_, _ = mitten.Process.Kill(), mitten.Wait()
-	for deadline := time.Now().Add(time.Minute); running(program) > 0; time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("a program outlived Mitten")
-		}
-	}
+	awaitRunning(t, program, 0)
 }
