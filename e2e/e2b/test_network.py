@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from e2b import Sandbox, SandboxException
-from rig import NODE, get
+from rig import NODE, eventually, get
 from websockets.sync.client import connect
 
 DOMAIN = "sandboxes.test"
@@ -99,6 +99,32 @@ def test_a_port_needs_its_sandboxes_token(sandbox, server):
     with open_websocket(server, sandbox) as websocket:
         websocket.send("hello")
         assert websocket.recv() == "HELLO"
+
+
+def test_traffic_keeps_a_sandbox_from_being_idle(serve):
+    server = serve({"session": {"idle_timeout": "1s"}})
+
+    def start():
+        sandbox = Sandbox.create(**server.options)
+        # A command that runs counts as use too, but not what one leaves behind.
+        command = sandbox.commands.run("sleep 600", background=True, timeout=0)
+        sandbox.files.write("app.py", APP)
+        sandbox.commands.run(f"python3 app.py {sandbox.sandbox_id} >/dev/null 2>&1 &")
+        sandbox.commands.run("until curl -s localhost:8000; do sleep 0.05; done")
+        return sandbox, command
+
+    def serves(sandbox):
+        search = ["pgrep", "-f", f"app.py {sandbox.sandbox_id}"]
+        return subprocess.run(search, capture_output=True, check=False).stdout
+
+    (visited, first), (alone, second) = start(), start()
+    assert serves(alone)
+    with open_websocket(server, visited) as websocket:
+        assert first.kill() and second.kill()
+        eventually(lambda: not serves(alone))
+        websocket.send("hello")
+        assert websocket.recv() == "HELLO"
+    eventually(lambda: not serves(visited))
 
 
 def test_the_operator_can_make_ports_public(serve):

@@ -159,6 +159,12 @@ func (h e2bHost) Forward(w http.ResponseWriter, r *http.Request, id string, numb
 	} else if err != nil {
 		return h.failure(err)
 	}
+	one.mu.Lock()
+	running := one.running
+	one.mu.Unlock()
+	if running != nil {
+		defer running.Hold()()
+	}
 	p := &port{session: one, number: number, transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			owned := one.owned()

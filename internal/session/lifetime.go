@@ -13,6 +13,18 @@ import (
 // Done is closed when the session ends: by Close, or at its idle time or maximum age.
 func (s *Session) Done() <-chan struct{} { return s.life.Done() }
 
+// Hold keeps the session from being idle until release is called, as a call does until it returns.
+func (s *Session) Hold() (release func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.held, s.lastUsed = s.held-1, time.Now()
+	}
+}
+
 // watchLifetime closes the session when it has been idle, or has lived, for as long as it may.
 func (s *Session) watchLifetime(idle, maxAge time.Duration) {
 	if idle == 0 && maxAge == 0 {
@@ -42,7 +54,7 @@ func (s *Session) remaining(idle, maxAge time.Duration, opened time.Time) (left 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	left, why = idle, fmt.Sprintf("was idle for %v (session.idle_timeout)", idle)
-	if s.active == 0 {
+	if s.active+s.held == 0 {
 		left -= time.Since(s.lastUsed)
 	}
 	if rest := maxAge - time.Since(opened); maxAge > 0 && (idle == 0 || rest < left) {

@@ -117,6 +117,8 @@ type Session struct {
 	calls    sync.WaitGroup
 	active   int
 	lastUsed time.Time
+	// held counts the uses under way that are not calls.
+	held int
 	// expired says which of its bounds the session has reached.
 	expired string
 }
