@@ -36,7 +36,7 @@ func (s *Store) reserve(user string, size, want int64, spared []string) (int64, 
 	u := s.usages[user]
 	if u == nil || time.Since(u.counted) > recount || u.bytes+size > s.MaxSize {
 		var err error
-		if u, err = s.trim(user, s.MaxSize-size, spared); err != nil {
+		if u, err = s.trim(user, func(int64) int64 { return s.MaxSize - size }, spared); err != nil {
 			return 0, err
 		}
 		if s.usages[user] = u; u.bytes+size > s.MaxSize {
@@ -81,41 +81,36 @@ func Size(bytes int64) string {
 	return fmt.Sprintf("%.1f %ciB", size, "KMGT"[unit])
 }
 
-// Trim drops a user's entries, oldest first, until they take at most limit bytes, and returns what they take then.
-func (s *Store) Trim(user string, limit int64) (int64, error) {
+// Trim drops a user's entries, oldest first, until they take at most a limit, and returns what they take then.
+// limitFor is told what the newest entry takes. A look of the caller's own would miss one that grows or is sealed meanwhile.
+func (s *Store) Trim(user string, limitFor func(newest int64) int64) (int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.usages, user)
-	left, err := s.trim(user, max(limit, 0), nil)
+	left, err := s.trim(user, func(newest int64) int64 { return max(limitFor(newest), 0) }, nil)
 	return left.bytes, err
 }
 
-// Newest returns what a user's newest entry takes.
-func (s *Store) Newest(user string) (size int64) {
-	names, _ := namesBeneath(s.Folder(user)) // Trim reports it
-	for _, n := range names {
-		if n.call == names[len(names)-1].call {
-			size += n.bytes()
-		}
-	}
-	return size
-}
-
 // trim also drops what is too old. If the limit is out of reach, that is all that it drops.
-func (s *Store) trim(user string, limit int64, spared []string) (*usage, error) {
+func (s *Store) trim(user string, limitFor func(newest int64) int64, spared []string) (*usage, error) {
 	names, err := namesBeneath(s.Folder(user))
-	var left, fixed int64
+	var left, fixed, newest int64
 	var unsealed []name
 	for _, n := range names {
-		if left += n.bytes(); n.size == 0 {
+		if n.size == 0 {
 			spared, unsealed = append(slices.Clip(spared), n.call), append(unsealed, n)
 		}
 	}
 	for _, n := range names {
-		if slices.Contains(spared, n.call) {
-			fixed += n.bytes()
+		size := n.bytes()
+		if left += size; slices.Contains(spared, n.call) {
+			fixed += size
+		}
+		if n.call == names[len(names)-1].call {
+			newest += size
 		}
 	}
+	limit := limitFor(newest)
 	// An entry goes whole, since an undo of its later parts alone would pass for complete.
 	dropped := map[string]bool{}
 	for _, n := range names {

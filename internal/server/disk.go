@@ -46,7 +46,10 @@ func (u *user) room() int64 {
 
 // full reports whether the user is over the quota, and never on a guess.
 func (u *user) full() bool {
-	if u.room() < 0 && (u.disk.guessed.Load() > 0 || u.disk.freed.Load() || u.mayHaveFreed()) {
+	if u.room() >= 0 {
+		return false
+	}
+	if u.disk.guessed.Load() > 0 || u.disk.freed.Load() || u.mayHaveFreed() {
 		u.measureDisk()
 	}
 	return u.room() < 0
@@ -103,9 +106,31 @@ func (u *user) measureDisk() (used int64) {
 // The newest entry stays, and those of running calls, which may take as much as it or the quota. It returns what is beyond that.
 func (u *user) trimHistory(files int64) (excess int64) {
 	s, d := u.server, &u.disk
-	quota, now := int64(s.quotas.Disk), s.space()
-	newest := s.history.Newest(u.name)
-	limit, allowed := max(quota-files, newest), max(quota, newest)
+	now := s.space()
+	var limit, allowed int64
+	left, err := s.history.Trim(u.name, func(newest int64) int64 {
+		limit, allowed = u.historyBounds(files, newest, now)
+		return limit
+	})
+	if err == nil && left > max(limit, allowed) { // a limit that running calls put out of reach drops nothing
+		left, err = s.history.Trim(u.name, func(newest int64) int64 {
+			_, allowed = u.historyBounds(files, newest, now)
+			return allowed
+		})
+	}
+	if err != nil {
+		s.Logger.Error("cannot trim a user's history", "user", u.name, "error", err)
+	}
+	if !now.low() || d.history == nil {
+		d.history = &left
+	}
+	return max(left-allowed, 0)
+}
+
+// historyBounds returns what history is trimmed to, and how much of what then stays is not held against the user.
+func (u *user) historyBounds(files, newest int64, now space) (limit, allowed int64) {
+	d, quota := &u.disk, int64(u.server.quotas.Disk)
+	limit, allowed = max(quota-files, newest), max(quota, newest)
 	if now.low() && d.history != nil {
 		// It must not fill the disk unseen, nor keep what is deleted to make room. The newest entry goes only from a user who is told so.
 		switch {
@@ -118,23 +143,10 @@ func (u *user) trimHistory(files int64) (excess int64) {
 		}
 	}
 	if d.undoing.Load() > 0 { // or the files that it puts back would push out the entry that holds the rest
-		allowed += s.maxEntry()
+		allowed += u.server.maxEntry()
 		limit = allowed
 	}
-	left, err := s.history.Trim(u.name, limit)
-	if err == nil && left > max(limit, allowed) { // a limit that running calls put out of reach drops nothing
-		left, err = s.history.Trim(u.name, allowed)
-	}
-	if err != nil {
-		s.Logger.Error("cannot trim a user's history", "user", u.name, "error", err)
-	}
-	if !now.low() || d.history == nil {
-		d.history = &left
-	}
-	if left > allowed { // the newest entry may have grown meanwhile
-		allowed = max(allowed, s.history.Newest(u.name))
-	}
-	return max(left-allowed, 0)
+	return limit, allowed
 }
 
 // maxEntry is what one call may replace. A file can be as large, and a user who is over the quota must be able to delete it.

@@ -142,12 +142,17 @@ func (w *diskWatch) run(last space) {
 			w.stopUnseenWriter()
 		}
 		room := min(w.allowed(now)-d.used.Load()-w.gone, max(now.free-now.reserve, now.slack()))
-		time.Sleep(min(max(time.Duration(float64(room)/fastestWrite*float64(time.Second)), rest), maxPause))
+		time.Sleep(pauseFor(room, rest))
 	}
 	d.watching.Store(false)
 	if d.changed.Load() && s.draining.Err() == nil {
 		w.watchDisk()
 	}
+}
+
+// pauseFor returns how long the watch may look away with so much room left. rest is the least that it takes.
+func pauseFor(room int64, rest time.Duration) time.Duration {
+	return min(max(time.Duration(float64(room)/fastestWrite*float64(time.Second)), rest), maxPause)
 }
 
 // allowed returns the use beyond which the user's writers are stopped.

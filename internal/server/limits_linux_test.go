@@ -119,10 +119,10 @@ func TestTheDiskQuotaBinds(t *testing.T) {
 	}
 	refused := func() bool { return strings.Contains(c.call(shell("", "true")).Text, "over the disk quota") }
 
-	// A command that wrote this much might be stopped midway.
-	locked := defaultWorkspace(c) + "/locked"
-	succeed(t, os.Mkdir(locked, 0o700))
-	succeed(t, errors.Join(os.WriteFile(locked+"/big", make([]byte, 3<<20), 0o644), os.Chmod(locked, 0)))
+	// It appears whole, since a writer of this much might be stopped midway.
+	locked, whole := defaultWorkspace(c)+"/locked", t.TempDir()+"/big"
+	succeed(t, errors.Join(os.Mkdir(locked, 0o700), os.WriteFile(whole, make([]byte, 3<<20), 0o644)))
+	succeed(t, errors.Join(os.Rename(whole, locked+"/big"), os.Chmod(locked, 0)))
 	eventually(t, "the quota binds", refused)
 	calm.sh("", "true")
 	c.output(request("", "fs:list_dir", object{}))
