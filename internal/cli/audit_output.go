@@ -34,7 +34,7 @@ func auditLine(r audit.Record) string {
 	if name == "" || strings.ContainsFunc(name, unicode.IsSpace) {
 		name = fmt.Sprintf("%q", name)
 	}
-	line := fmt.Sprintf("%s  %s  %-14s  %-8s  %-11s  %7s  %s",
+	line := fmt.Sprintf("%s  %s  %-15s  %-8s  %-18s  %7s  %s",
 		r.Time.Format(time.DateTime), cmp.Or(r.User, "-"), name, r.Decision, outcome, took, display.Clip(withoutHTMLEscapes.Replace(string(r.Arguments)), 200))
 	for _, note := range [][2]string{
 		{"by", r.DecidedBy}, {"reached", strings.Join(r.Reached, ", ")}, {"refused", strings.Join(r.Refused, ", ")}, {"error", r.Error},

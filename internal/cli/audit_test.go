@@ -31,6 +31,16 @@ func TestAuditShowsACommandAsItWasTyped(t *testing.T) {
 	}
 }
 
+func TestAuditKeepsItsColumns(t *testing.T) {
+	want := strings.Index(auditLine(audit.Record{Tool: "fs:glob", Outcome: "ok", Arguments: []byte("{}")}), "{}")
+	for outcome, code := range map[string]*int{"approval_required": nil, "invalid_arguments": nil, "timeout": new(130)} {
+		line := auditLine(audit.Record{Tool: "network:request", Decision: "approved", Outcome: outcome, ExitCode: code, Arguments: []byte("{}")})
+		if strings.Index(line, "{}") != want {
+			t.Errorf("the arguments should start at %d: %s", want, line)
+		}
+	}
+}
+
 func TestParseMoment(t *testing.T) {
 	now := time.Date(2030, 1, 31, 12, 0, 0, 0, time.FixedZone("", 3600))
 	for value, want := range map[string]string{

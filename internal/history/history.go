@@ -82,6 +82,15 @@ type Author struct {
 	Rules []protect.Glob
 	// Lifts, if set, reports whether a person has allowed what a refusal is about.
 	Lifts func(protect.Refusal) bool
+	// Refused, if set, hears of each refusal that holds the call back.
+	Refused func(protect.Refusal)
 	// Wrote, if set, hears of each part once it is complete. It gets nil where there is no history.
 	Wrote func(*Part)
+}
+
+// Tell passes a refusal to Refused. A nil Author hears nothing.
+func (a *Author) Tell(r protect.Refusal) {
+	if a != nil && a.Refused != nil {
+		a.Refused(r)
+	}
 }

@@ -176,6 +176,7 @@ func (c *call) closeRecord(ctx context.Context) {
 	if e := c.result.Error; e != nil {
 		r.Outcome, r.Error = string(e.Code), e.Message
 	}
+	c.recordRules()
 	r.Reached, r.Refused, r.ExitCode = c.trace.Summary()
 	failed := func(err error) {
 		c.session.scope.Logger.Error("cannot complete an audit record", "id", r.ID, "error", err)

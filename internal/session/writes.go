@@ -37,6 +37,8 @@ type writes struct {
 	by      string
 	// id is that of the request that was answered.
 	id string
+	// asking and denying name the rules on writes that have held the call back.
+	asking, denying []string
 }
 
 // author describes the call to the sandboxes that work for it.
@@ -48,6 +50,7 @@ func (c *call) author(ctx context.Context, handed *scope.Call) *history.Author {
 		Lifts: func(r protect.Refusal) bool {
 			return handed.IsCleared(r.Key) || r.Asker == protect.AnyTool && c.lifts(context.WithoutCancel(ctx), r)
 		},
+		Refused: c.noteRule,
 		Wrote: func(p *history.Part) {
 			s.scope.Seen.Follow(p)
 			c.writes.mu.Lock()
@@ -64,6 +67,40 @@ func (c *call) writeRules() (globs []protect.Glob) {
 		globs = append(globs, c.session.runtime.rules.Writes(name, c.session.user, c.session.Workspace())...)
 	}
 	return globs
+}
+
+// noteRule takes only the name of one of the call's own rules, since a refusal may come from the sandbox.
+func (c *call) noteRule(r protect.Refusal) {
+	if r.Kind != protect.Ruled {
+		return
+	}
+	globs, w := c.trace.Author.Rules, &c.writes
+	at := slices.IndexFunc(globs, func(g protect.Glob) bool { return g.Refusal.Key == r.Key })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case at < 0:
+	case globs[at].Refusal.Asker == protect.Nobody:
+		w.denying = appendNew(w.denying, r.Key)
+	default:
+		w.asking = appendNew(w.asking, r.Key)
+	}
+}
+
+// recordRules names those rules in the call's record.
+func (c *call) recordRules() {
+	w, r := &c.writes, &c.record
+	w.mu.Lock()
+	asking, denying := strings.Join(w.asking, ", "), strings.Join(w.denying, ", ")
+	w.mu.Unlock()
+	if asking != "" && r.Outcome == string(tool.ApprovalRequired) {
+		c.decided("pending", asking)
+	}
+	if denying != "" && r.Outcome == string(tool.Denied) {
+		c.decided("deny", denying)
+	} else if denying != "" { // a command goes on after a write has failed
+		r.DecidedBy += "; a write was denied by " + denying
+	}
 }
 
 // summary picks the argument that says most about a call.

@@ -33,7 +33,7 @@ func New(db store.Store, keep Retention) *Log {
 // Begin records a call that is about to run. If it fails, the call must not
 // run. It sets r's Outcome to [Started], and its Time if that is zero.
 func (l *Log) Begin(ctx context.Context, r *Record) error {
-	r.Outcome, r.seq = Started, 0
+	r.Outcome, r.seq, r.begun = Started, 0, r.verdict()
 	w := &write{log: l, entry: l.callEntry(r, nil)}
 	err := l.db.WriteChain(ctx, func(c store.Chain) error {
 		c.Fence(r.Session)
@@ -48,7 +48,7 @@ func (l *Log) Begin(ctx context.Context, r *Record) error {
 }
 
 // End adds the outcome to the record that was given to [Log.Begin]: the fields
-// from Outcome on. It writes even if ctx has ended, as a cancelled call's has.
+// from Outcome on, and any later decision. It writes even if ctx has ended, as a cancelled call's has.
 // After [store.ErrUnavailable] it goes on trying in the background.
 func (l *Log) End(ctx context.Context, r *Record) error { return l.writeOrLater(ctx, l.lastEntry(r)) }
 
@@ -70,7 +70,14 @@ func (l *Log) lastEntry(r *Record) store.Entry {
 	if r.seq == 0 {
 		return l.callEntry(r, r.ending())
 	}
-	return store.Entry{Kind: store.KindEnd, Call: r.seq, Time: r.Time.UnixMicro(), Outcome: display.Ends(r.Outcome, maxName), Body: encode(r.ending())}
+	body := struct {
+		*verdict
+		*ending
+	}{ending: r.ending()}
+	if now := r.verdict(); now != r.begun {
+		body.verdict = &now
+	}
+	return store.Entry{Kind: store.KindEnd, Call: r.seq, Time: r.Time.UnixMicro(), Outcome: display.Ends(r.Outcome, maxName), Body: encode(body)}
 }
 
 func (l *Log) callEntry(r *Record, end *ending) store.Entry {

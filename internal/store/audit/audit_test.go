@@ -37,6 +37,18 @@ func TestEveryFieldComesBack(t *testing.T) {
 	})
 }
 
+func TestADecisionMadeWhileTheCallRanComesBack(t *testing.T) {
+	l, _ := newSQLiteLog(t, Retention{})
+	r := sample()
+	must(t, l.Begin(t.Context(), &r))
+	r.Decision, r.DecidedBy, r.ApprovalID, r.Outcome = "approved", "bob", "A1", "ok"
+	must(t, l.End(t.Context(), &r))
+	if got := list(t, l, Filter{Search: "a1"}); len(got) != 1 || got[0].verdict() != (verdict{"approved", "bob", "A1"}) {
+		t.Errorf("got %+v", got)
+	}
+	verified(t, l)
+}
+
 func TestACancelledCallIsStillClosed(t *testing.T) {
 	onEachStore(t, func(t *testing.T, newLog logMaker) {
 		l, _ := newLog(t, Retention{})

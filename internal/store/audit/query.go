@@ -147,7 +147,7 @@ func decode(c store.Call) (Record, error) {
 	}
 	err := json.Unmarshal([]byte(c.Body), &body)
 	if err == nil && c.EndBody != "" {
-		err = json.Unmarshal([]byte(c.EndBody), &body.ending)
+		err = json.Unmarshal([]byte(c.EndBody), &body)
 	}
 	if err != nil {
 		return Record{}, hint.With(fmt.Errorf("the call at entry %d of the audit trail is damaged: %v", c.Seq, err), "mitten audit verify checks the whole trail; --since and --until read around the call")

@@ -36,7 +36,9 @@ type Record struct {
 	Duration         time.Duration
 	Reached, Refused []string
 
-	seq int64
+	// seq and begun are of the entry that Begin wrote.
+	seq   int64
+	begun verdict
 }
 
 // opening is what an entry's body says about a call before it runs.
@@ -47,10 +49,15 @@ type opening struct {
 	Arguments       json.RawMessage `json:"arguments"`
 	ArgumentsSHA256 string          `json:"arguments_sha256,omitempty"`
 	ArgumentsBytes  int             `json:"arguments_bytes,omitempty"`
-	Decision        string          `json:"decision"`
-	DecidedBy       string          `json:"decided_by,omitempty"`
-	ApprovalID      string          `json:"approval_id,omitempty"`
-	Traceparent     string          `json:"traceparent,omitempty"`
+	verdict
+	Traceparent string `json:"traceparent,omitempty"`
+}
+
+// verdict is part of the opening. A call's end has one too if it has changed, as when a rule on writes steps in.
+type verdict struct {
+	Decision   string `json:"decision"`
+	DecidedBy  string `json:"decided_by,omitempty"`
+	ApprovalID string `json:"approval_id,omitempty"`
 }
 
 // ending is what it says afterwards.
@@ -65,8 +72,7 @@ type ending struct {
 func (r *Record) opening() opening {
 	o := opening{
 		ID: display.Ends(r.ID, maxName), Session: display.Ends(r.Session, maxName), Workspace: display.Ends(r.Workspace, maxText),
-		Decision: display.Ends(r.Decision, maxName), DecidedBy: display.Ends(r.DecidedBy, maxText), ApprovalID: display.Ends(r.ApprovalID, maxName),
-		Traceparent: r.Traceparent,
+		verdict: r.verdict(), Traceparent: r.Traceparent,
 	}
 	var whole bool
 	if o.Arguments, whole = boundArguments(r.Arguments); !whole {
@@ -74,6 +80,10 @@ func (r *Record) opening() opening {
 		o.ArgumentsSHA256, o.ArgumentsBytes = hex.EncodeToString(sum[:]), len(r.Arguments)
 	}
 	return o
+}
+
+func (r *Record) verdict() verdict {
+	return verdict{display.Ends(r.Decision, maxName), display.Ends(r.DecidedBy, maxText), display.Ends(r.ApprovalID, maxName)}
 }
 
 func (r *Record) ending() *ending {

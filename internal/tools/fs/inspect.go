@@ -114,6 +114,7 @@ func asksAbout(ctx context.Context, call *scope.Call, written, removed []string)
 	}
 	var keys []string
 	for _, r := range refusals {
+		call.Trace.Writer().Tell(r)
 		if r.Asker == protect.Nobody {
 			if rest, within := strings.CutPrefix(r.Path, call.Place().Path+"/"); within && call.Workdir() != call.Policy.Workspace {
 				r.Path = call.Workdir() + "/" + rest

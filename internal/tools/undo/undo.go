@@ -97,6 +97,9 @@ func run(ctx context.Context, call *scope.Call, view history.View, r Request) (*
 		return nil, err
 	}
 	done, err := view.Undo(history.UndoOptions{Choice: history.Choice(r.Choice), Author: *call.Trace.Author, Rules: &rules, DryRun: r.DryRun, Force: r.Force})
+	if refusal, refused := errors.AsType[protect.Refusal](err); refused {
+		call.Trace.Author.Tell(refusal)
+	}
 	if err != nil {
 		return nil, Coded(err)
 	}
