@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/mitten/mitten"
@@ -194,6 +195,21 @@ func TestInterruptedSaveKeepsAWholeVersion(t *testing.T) {
 		}
 		h.check(rt.Close())
 	}
+}
+
+func TestACallFinishesInTheVersionThatItBeganIn(t *testing.T) {
+	h := newHost(t)
+	s := h.open(h.start(""))
+	h.check(syscall.Mkfifo(h.workspace+"/gate", 0o666))
+	h.gives(s.create(`cat "$MITTEN_WORKSPACE/gate"; test -e main.sh && echo 1`, object{"workspace": "read"}), "made")
+	var running sync.WaitGroup
+	running.Go(func() { h.gives(s.call("made", nil), "1") })
+	gate, err := os.OpenFile(h.workspace+"/gate", os.O_WRONLY, 0) // it waits for the reader
+	h.check(err)
+	h.gives(s.create("echo 2", nil), "made")
+	h.gives(s.call("made", nil), "2")
+	h.check(gate.Close())
+	running.Wait()
 }
 
 func TestRuntimesSaveAtOnce(t *testing.T) {

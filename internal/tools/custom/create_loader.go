@@ -166,35 +166,45 @@ func (w *toolLoader) call(ctx context.Context, call *scope.Call, f *folder, args
 			return nil, err
 		}
 	}
-	var sb *box.Box
-	var held *os.File
-	err = w.store.locked(ctx, func() (err error) {
-		if w.read(f.Name).hash != f.hash {
-			return fs.ErrNotExist
-		}
-		if held, err = w.store.hold(f.Name); err != nil {
-			return err
-		}
-		// A sandbox keeps the folder that it mounted, so each saved one needs its own.
-		name := fmt.Sprintf("tool %s (%.4x)", f.Name, sha256.Sum256([]byte(f.hash+w.store.stamps()[f.Name])))
-		sb, err = w.scope.BoxFor(ctx, scope.Confinement{Name: name, Policy: p, Created: true})
-		return err
-	})
-	if held != nil {
-		defer w.release(ctx, f.Name, held)
-	}
+	sb, held, unlock, err := w.open(ctx, f, p)
 	if errors.Is(err, fs.ErrNotExist) {
 		_ = w.refresh(ctx) // the next round tries again
 		return nil, tool.Errorf(tool.Unavailable, "%s has just been replaced or removed", f.Name).WithHint("list the tools again, then repeat the call")
 	} else if err != nil {
 		return nil, err
 	}
-	out, err := job{name: f.Name, argv: f.Run, dir: w.seenAt(f), policy: p, trace: call.Trace}.call(ctx, sb, args)
+	defer w.release(ctx, f.Name, held)
+	defer unlock()
+	// The lock lasts until the program runs, since a sandbox starts nothing once its folder is replaced.
+	out, err := job{name: f.Name, argv: f.Run, dir: w.seenAt(f), policy: p, trace: call.Trace, spawned: unlock}.call(ctx, sb, args)
 	if failure, ok := errors.AsType[*tool.Error](err); ok && failure.Code != tool.Failed {
 		err = failure.WithHint("%s\n%s was made by tools:create: it gets only the workspace access and network that it was "+
 			"created with and that this session has too, and the session's limits", failure.Hint, f.Name)
 	}
 	return out, err
+}
+
+// open returns the sandbox of one version, with that version held and the store locked.
+func (w *toolLoader) open(ctx context.Context, f *folder, p policy.Policy) (sb *box.Box, held *os.File, unlock func(), err error) {
+	lock, err := w.store.lock(ctx)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	unlock = sync.OnceFunc(func() { lock.Close() })
+	if w.store.tidy(); w.read(f.Name).hash != f.hash {
+		err = fs.ErrNotExist
+	} else {
+		// A sandbox keeps the folder that it mounted, so each saved one needs its own.
+		name := fmt.Sprintf("tool %s (%.4x)", f.Name, sha256.Sum256([]byte(f.hash+w.store.stamps()[f.Name])))
+		sb, err = w.scope.BoxFor(ctx, scope.Confinement{Name: name, Policy: p, Created: true})
+	}
+	if err == nil {
+		held, err = w.store.hold(f.Name)
+	}
+	if err != nil {
+		unlock()
+	}
+	return sb, held, unlock, err
 }
 
 // release lets go of a version, and removes it if it was replaced while the call ran.

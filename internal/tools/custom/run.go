@@ -27,6 +27,8 @@ type job struct {
 	dir    string
 	policy policy.Policy
 	trace  *trace.Call
+	// spawned, unless nil, is told once the program has started or failed to.
+	spawned func()
 }
 
 // outcome is how a job ended, and the part of its streams that was kept.
@@ -45,6 +47,9 @@ func (j job) run(ctx context.Context, sb *box.Box, stdin []byte) (*outcome, erro
 		Args: j.argv, Dir: j.dir, Timeout: j.policy.Timeout,
 		Stdin: bytes.NewReader(stdin), Stdout: &o.stdout, Stderr: &o.stderr, Trace: j.trace,
 	})
+	if j.spawned != nil {
+		j.spawned()
+	}
 	if err == nil {
 		o.exit, err = process.Wait()
 	}
