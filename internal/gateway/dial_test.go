@@ -167,6 +167,8 @@ func TestUpstreamProxy(t *testing.T) {
 			Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 				if address == proxyAddress {
 					return net.Dial(network, address)
+				} else if address == "[::1]:22" { // or on a slow machine it could win the race for localhost
+					return nil, errors.ErrUnsupported
 				}
 				return pretendDial(ctx, network, address)
 			},
