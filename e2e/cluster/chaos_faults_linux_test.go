@@ -117,6 +117,12 @@ func (c *chaos) rowSays(t *testing.T, r *clustertest.Replica, condition string) 
 func (c *chaos) pausePastLease(t *testing.T, r *clustertest.Replica) {
 	r.Pause()
 	c.eventually(t, "its lease has ended", func() bool { return c.rowSays(t, r, "expires < now()") })
+	// So short a lease leaves them 0.6 s to end in, which a busy machine can take. They must end while it is paused.
+	for _, p := range descendants(r.PID()) {
+		if strings.Contains(p.command, c.witness+"/script") {
+			c.eventually(t, "its sandboxes have ended", func() bool { return !p.runs() })
+		}
+	}
 }
 
 func (c *chaos) beginDrain(t *testing.T, r *clustertest.Replica) {

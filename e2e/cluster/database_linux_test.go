@@ -20,7 +20,7 @@ func TestCallsOutlastAnOutageOfTheDatabase(t *testing.T) {
 	database, ctx := clustertest.Database(t), t.Context()
 	link := clustertest.NewLink(t, database)
 	c := clustertest.Start(t, clustertest.Options{
-		Replicas: 2, Database: link.URL, Settings: []string{"lease: 5m"},
+		Replicas: 2, Database: link.URL,
 		Config: "serve: {e2b: true}\nrules: [{tool: \"fs:write_file\", action: ask}]\n",
 	})
 	token := c.Token(t, "ada", "approver")

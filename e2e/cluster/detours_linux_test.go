@@ -15,7 +15,7 @@ import (
 // The lease outlasts the test, so that a replica which has died still looks alive.
 func TestSessionsGetAroundAFault(t *testing.T) {
 	t.Parallel()
-	c := clustertest.New(t, clustertest.Options{Settings: []string{"sessions: 2", "lease: 1h"}})
+	c := clustertest.New(t, clustertest.Options{Settings: []string{"sessions: 2"}, Config: "serve: {drain: 10m}"})
 	link := clustertest.NewLink(t, c.Objects)
 	first, dead, last := c.Add(), c.Add(), c.Add()
 	first.Env = []string{"OBJECTS=" + link.URL}

@@ -19,7 +19,7 @@ import (
 // The lease outlasts the test, so that only the channel can notice that an owner has gone.
 func TestAnOwnerThatLeavesOrFails(t *testing.T) {
 	t.Parallel()
-	r := startForwardRig(t, "lease: 5m")
+	r := startForwardRig(t)
 	t.Run("leaves", func(t *testing.T) { r.testDrain(forwardCheck{t}) })
 	t.Run("fails", func(t *testing.T) { r.testFailure(forwardCheck{t}) })
 }
@@ -70,7 +70,7 @@ func (r *forwardRig) testDrain(t forwardCheck) {
 // sandbox makes one of E2B's on a replica, and returns its session and its access token.
 func (r *forwardRig) sandbox(t forwardCheck, on *clustertest.Replica) (id, access string) {
 	id = r.makeOn(t, on, func() string {
-		made := t.fetch(http.MethodPost, on.URL+"/v2/sandboxes", "", `{"templateID": "base"}`, "X-Api-Key", r.ada)
+		made := t.fetch(http.MethodPost, on.URL+"/v2/sandboxes", "", `{"templateID": "base", "timeout": 3600}`, "X-Api-Key", r.ada)
 		found := regexp.MustCompile(`"sandboxID":"(\w+)".*"envdAccessToken":"(\w+)"`).FindStringSubmatch(made)
 		if found == nil {
 			t.Fatal(made)
@@ -126,7 +126,7 @@ func (r *forwardRig) testFailure(t forwardCheck) {
 
 func TestASessionIsMadeWhereThereIsRoom(t *testing.T) {
 	t.Parallel()
-	c, check := clustertest.Start(t, clustertest.Options{Replicas: 2, Settings: []string{"sessions: 1", "lease: 1m"}}), forwardCheck{t}
+	c, check := clustertest.Start(t, clustertest.Options{Replicas: 2, Settings: []string{"sessions: 1"}}), forwardCheck{t}
 	ada := c.Replicas[0].Client(c.Token(t, "ada", "agent"))
 	for range c.Replicas {
 		_, err := ada.CreateSession(t.Context(), new(api.CreateSessionRequest))

@@ -22,7 +22,7 @@ import (
 
 func TestAnyReplicaAnswers(t *testing.T) {
 	t.Parallel()
-	r := startForwardRig(t, "lease: 1m")
+	r := startForwardRig(t)
 	for name, test := range map[string]func(forwardCheck){
 		"every RPC": r.testEveryRPC, "programs": r.testPrograms, "cancellation": r.testCancellation,
 		"files": r.testFiles, "ports": r.testPorts, "MCP": r.testMCP, "E2B": r.testE2B, "TLS": r.testTLS,

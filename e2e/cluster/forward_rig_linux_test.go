@@ -38,9 +38,9 @@ type forwardRig struct {
 	ada, eve string
 }
 
-func startForwardRig(t *testing.T, settings ...string) *forwardRig {
+func startForwardRig(t *testing.T) *forwardRig {
 	c := clustertest.Start(t, clustertest.Options{
-		Settings: settings, Config: "shell: {unlisted: allow}\nrules: [{tool: 'process:list', action: ask}]\nserve: {e2b: true}\n",
+		Config: "shell: {unlisted: allow}\nrules: [{tool: 'process:list', action: ask}]\nserve: {e2b: true}\n",
 	})
 	return &forwardRig{c, c.Replicas[0], c.Replicas[1], c.Token(t, "ada", "approver"), c.Token(t, "eve", "approver")}
 }

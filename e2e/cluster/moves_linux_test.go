@@ -32,8 +32,8 @@ func TestMoves(t *testing.T) {
 	bucket := clustertest.Objects(t)
 	link := clustertest.NewLink(t, bucket)
 	c := clustertest.Start(t, clustertest.Options{
-		Replicas: 1, Objects: link.URL, Settings: []string{"lease: 1h"},
-		Config: fmt.Sprintf("serve: {e2b: true, images: [%q], quotas: {checkpoints: 4}}\n", image),
+		Replicas: 1, Objects: link.URL,
+		Config: fmt.Sprintf("serve: {drain: 10m, e2b: true, images: [%q], quotas: {checkpoints: 4}}\npolicy: {timeout: 10m}\n", image),
 	})
 	first, second := c.Replicas[0], c.Add()
 	ada, bob := c.Token(t, "ada", "approver"), c.Token(t, "bob", "agent")
@@ -237,7 +237,7 @@ func TestMoves(t *testing.T) {
 	step("without the object store calls go on, and a drain keeps what it cannot upload", func(t *testing.T) {
 		// The drain is to give up soon.
 		config, err := os.ReadFile(c.Config)
-		if err = errors.Join(err, os.WriteFile(c.Config, []byte(strings.Replace(string(config), "serve: {", "serve: {drain: 100ms, ", 1)), 0o644)); err != nil {
+		if err = errors.Join(err, os.WriteFile(c.Config, []byte(strings.Replace(string(config), "drain: 10m", "drain: 100ms", 1)), 0o644)); err != nil {
 			t.Fatal(err)
 		}
 		second.Kill(t)

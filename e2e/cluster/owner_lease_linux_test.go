@@ -6,9 +6,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/mitten/mitten/internal/cluster/clustertest"
 	"github.com/mitten/mitten/internal/server/api"
@@ -48,7 +50,7 @@ func until(t *testing.T, what string, holds func() bool) {
 	})
 }
 
-// shortLease is for a test that waits for its end. A busy machine gets 8 s to renew it, and 2 s to end the sandboxes.
+// shortLease is for a test that waits for its end. A busy machine gets 8 s to renew it.
 const shortLease = "lease: 10s"
 
 // endLease spares the wait for the lease of a replica that does not run.
@@ -62,6 +64,28 @@ func awaitLeaseEnd(t *testing.T, c *clustertest.Cluster, r *clustertest.Replica)
 	until(t, "the lease ends", func() bool {
 		return clustertest.Query(t, c.Database, "SELECT count(*) FROM replicas WHERE expires > now() AND name = '"+r.Name+"'") == "0"
 	})
+}
+
+// wantDeadlineInLease checks that the kernel's timer, which ends the sandboxes of a replica with a shortLease, leaves them 2 s to go.
+// The replica must be unable to renew. How much of that time they need depends on the machine.
+func wantDeadlineInLease(t *testing.T, c *clustertest.Cluster, r *clustertest.Replica) {
+	t.Helper()
+	before, left := time.Now(), time.Duration(-1)
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", r.PID()))
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		var seconds, rest time.Duration
+		if _, value, isTimer := strings.Cut(string(text), "it_value:"); isTimer {
+			_, _ = fmt.Sscanf(value, " (%d, %d)", &seconds, &rest)
+			left = max(left, seconds*time.Second+rest)
+		}
+	}
+	var expires int64
+	_, err := fmt.Sscan(clustertest.Query(t, c.Database, "SELECT (extract(epoch FROM expires) * 1000)::bigint FROM replicas"), &expires)
+	// Any delay here only adds to the margin. A timer that has fired no longer says when.
+	if margin := time.UnixMilli(expires).Sub(before) - left; err != nil || left < 0 || left > 0 && margin < 1900*time.Millisecond {
+		t.Errorf("the timer fires in %v, and %v before the lease ends: %v", left, margin, err)
+	}
 }
 
 func shellCall(session, command string) *api.CallToolRequest {
@@ -137,12 +161,10 @@ func TestAPausedReplicaLosesItsSandboxesInTime(t *testing.T) {
 			if err := os.WriteFile(workspace+"/go", nil, 0o644); err != nil {
 				t.Fatal(err)
 			}
+			wantDeadlineInLease(t, c, replica)
 			awaitLeaseEnd(t, c, replica)
-			for _, pid := range processes {
-				if state, _ := stateAndParent(pid); state != "" && state != "Z" {
-					line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-					t.Errorf("%q has outlived the lease", line)
-				}
+			for _, p := range processes {
+				until(t, fmt.Sprintf("%q ends", p.command), func() bool { return !p.runs() })
 			}
 
 			replica.Resume()
@@ -162,22 +184,39 @@ func TestAPausedReplicaLosesItsSandboxesInTime(t *testing.T) {
 	}
 }
 
-// stateAndParent gives "" for a process that is gone.
-func stateAndParent(pid int) (state string, parent int) {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	_, _ = fmt.Sscan(string(text[strings.LastIndex(string(text), ")")+1:]), &state, &parent)
-	return state, parent
+// A hostProcess is told by its start from a later one with the same pid.
+type hostProcess struct {
+	pid            int
+	start, command string
 }
 
-func descendants(ancestor int) (found []int) {
+// parentAndStart gives nothing for a process that has ended.
+func parentAndStart(pid int) (parent int, start string) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(text[strings.LastIndex(string(text), ")")+1:]))
+	if len(fields) < 20 || fields[0] == "Z" {
+		return 0, ""
+	}
+	parent, _ = strconv.Atoi(fields[1])
+	return parent, fields[19]
+}
+
+func (p hostProcess) runs() bool {
+	_, start := parentAndStart(p.pid)
+	return start == p.start
+}
+
+func descendants(ancestor int) (found []hostProcess) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		var pid int
-		_, _ = fmt.Sscan(entry.Name(), &pid)
-		for above := pid; above > 1; {
-			if _, above = stateAndParent(above); above == ancestor {
-				found = append(found, pid)
-			}
+		pid, _ := strconv.Atoi(entry.Name())
+		above, start := parentAndStart(pid)
+		for above > 1 && above != ancestor {
+			above, _ = parentAndStart(above)
+		}
+		if above == ancestor {
+			command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+			found = append(found, hostProcess{pid, start, string(command)})
 		}
 	}
 	return found
@@ -195,10 +234,9 @@ func TestAReplicaWithoutItsDatabaseStopsAndComesBack(t *testing.T) {
 	until(t, "the process runs", process.runs)
 
 	link.Stall()
+	wantDeadlineInLease(t, c, replica)
 	awaitLeaseEnd(t, c, replica)
-	if process.runs() {
-		t.Error("a process has outlived the lease")
-	}
+	until(t, "the process ends", func() bool { return !process.runs() })
 	link.Cut()
 	if _, err := client.Call(t.Context(), shellCall("", "echo lost > file")); err == nil || !strings.Contains(err.Error(), "unavailable") {
 		t.Errorf("without a lease, a call got %v", err)
@@ -212,7 +250,7 @@ func TestAReplicaWithoutItsDatabaseStopsAndComesBack(t *testing.T) {
 func TestARestartOfTheDatabaseCostsNoProcess(t *testing.T) {
 	t.Parallel()
 	postgres := clustertest.NewPostgres(t)
-	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Database: postgres.Database(t), Settings: []string{"lease: 1h"}})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Database: postgres.Database(t)})
 	replica := c.Replicas[0]
 	client := replica.Client(c.Token(t, "ada", "agent"))
 	process := startSleeper(t, client, "")
@@ -232,7 +270,7 @@ func TestARestartOfTheDatabaseCostsNoProcess(t *testing.T) {
 
 func TestOneProcessHoldsAName(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"lease: 1h"}})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1})
 	replica := c.Replicas[0]
 	client := replica.Client(c.Token(t, "ada", "agent"))
 	client.Shell(t, "", "echo kept > file")

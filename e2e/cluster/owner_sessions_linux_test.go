@@ -37,10 +37,12 @@ func closeNamed(t *testing.T, client *clustertest.Client, name string) {
 
 func TestSessionsGoWhereThereIsRoom(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Replicas: 2, Settings: []string{"sessions: 1"}})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"sessions: 1"}})
 	token := c.Token(t, "ada", "agent")
-	first, second := c.Replicas[0].Client(token), c.Replicas[1].Client(token)
+	first := c.Replicas[0].Client(token)
 	createNamed(t, first, "here")
+	c.Add().Start(t) // no sooner, since it may measure this machine's memory at a better moment
+	second := c.Replicas[1].Client(token)
 	first.Shell(t, "here", "echo forked > file")
 
 	for name, create := range map[string]func(){
@@ -116,7 +118,7 @@ func TestSessionsGoWhereThereIsRoom(t *testing.T) {
 
 func TestAForgottenReplicaKeepsItsFilesAndNotItsSessions(t *testing.T) {
 	t.Parallel()
-	c := clustertest.Start(t, clustertest.Options{Replicas: 1, Settings: []string{"lease: 1h"}})
+	c := clustertest.Start(t, clustertest.Options{Replicas: 1})
 	token := c.Token(t, "ada", "agent")
 	old := c.Replicas[0]
 	client := old.Client(token)

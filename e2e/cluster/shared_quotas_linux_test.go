@@ -32,6 +32,9 @@ policy: {timeout: 10m, max_timeout: 10m}
 	query := func(t *testing.T, sql string, args ...any) func() string {
 		return func() string { return clustertest.Query(t, c.Database, fmt.Sprintf(sql, args...)) }
 	}
+	// A report counts for 5 s, and a busy machine can hold the next up for longer.
+	query(t, `CREATE FUNCTION lasting() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.reported = now() + '1h'; RETURN NEW; END $$;
+		CREATE TRIGGER lasting BEFORE INSERT ON usage FOR EACH ROW EXECUTE FUNCTION lasting()`)()
 	const write = "head -c 6M /dev/zero > big"
 	// A replica may learn only during this call that the user is over the quota.
 	remove := func(s seat) {
@@ -58,7 +61,7 @@ policy: {timeout: 10m, max_timeout: 10m}
 		end := a.occupy(3)
 		a.await("3+0 1+0", usage)
 		for range 2 { // the second report shows that the answer to the first has been applied
-			since := query(t, "SELECT now()")()
+			since := query(t, "SELECT now() + '1h'")()
 			a.await("t", query(t, "SELECT reported > '%s' FROM usage WHERE username = 'cal' AND replica = 'replica-1'", since))
 		}
 		b.occupy(3)
@@ -73,11 +76,12 @@ policy: {timeout: 10m, max_timeout: 10m}
 		identify := func(s seat) string { return fmt.Sprint(s.GetIdentity(t.Context(), &api.GetIdentityRequest{})) }
 		flood, stop := context.WithCancel(t.Context())
 		defer stop()
-		for range 8 {
+		// 200 a second, also when each takes long.
+		ticks := time.Tick(5 * time.Millisecond)
+		for range 100 {
 			go func() {
-				for flood.Err() == nil {
+				for <-ticks; flood.Err() == nil; <-ticks {
 					identify(a)
-					time.Sleep(20 * time.Millisecond)
 				}
 			}()
 		}

@@ -75,7 +75,8 @@ func Join(ctx context.Context, o Options) (_ *Replica, err error) {
 		return nil, err
 	}
 	// A connection that hangs must leave time to try another.
-	if r.leases, err = postgres.Open(ctx, postgres.Options{URL: o.Config.Database, Folder: o.State, Timeout: min(max(r.length/4, time.Second), 10*time.Second)}); err != nil {
+	timeout := min(max(r.length/4, time.Second), 10*time.Second)
+	if r.leases, err = postgres.Open(ctx, postgres.Options{URL: o.Config.Database, Folder: o.State, Timeout: timeout, Lazy: true}); err != nil {
 		return nil, errors.Join(err, r.lock.Close())
 	}
 	if err := r.awaitLease(ctx, proof); err != nil {
@@ -131,7 +132,11 @@ func (r *Replica) Release(ctx context.Context, s store.Session) error {
 	err := r.settle(func() error { return r.db.ReleaseSession(ctx, s) })
 	if errors.Is(err, store.ErrFenced) {
 		// While the lease holds, only an earlier try can have moved the fence.
-		now, unread := r.db.SessionByID(ctx, s.ID)
+		var now store.Session
+		unread := r.settle(func() (err error) {
+			now, err = r.db.SessionByID(ctx, s.ID)
+			return err
+		})
 		if _, lost := r.Lease(); unread == nil && lost == nil && now.Fence > s.Fence && now.Away != store.AwayLost {
 			return nil
 		}

@@ -51,5 +51,38 @@ func TestAReleaseWithNoAnswerIsSeenThrough(t *testing.T) {
 		t.Errorf("released once: %s", got)
 	}
 	// As when the first try was kept, and only its answer lost.
-	clustertest.Eventually(t, func() error { return r.Release(ctx, s) })
+	if err := r.Release(ctx, s); err != nil {
+		t.Errorf("a second release: %v", err)
+	}
+}
+
+// onLog is called at each line of a log.
+type onLog func()
+
+func (f onLog) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
+}
+
+func TestAStartingReplicaWaitsOutALapseOfTheDatabase(t *testing.T) {
+	url := clustertest.Database(t)
+	db, err := postgres.Open(t.Context(), postgres.Options{URL: url})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	link := clustertest.NewLink(t, url)
+	link.Cut()
+	// The link is back once the replica has said that it waits.
+	r, err := Join(t.Context(), Options{
+		Config: &config.Cluster{Database: link.URL, Lease: time.Hour}, State: t.TempDir(), DB: db,
+		Address: "127.0.0.1:1", Key: []byte("key"), Logger: slog.New(slog.NewTextHandler(onLog(link.Resume), nil)),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	if _, err := r.Lease(); err != nil {
+		t.Error(err)
+	}
 }

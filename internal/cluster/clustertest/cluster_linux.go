@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -18,6 +19,7 @@ type Options struct {
 	// Database and Objects are URLs. The defaults are fresh ones in the shared servers.
 	Database, Objects string
 	// Settings are lines of YAML for under cluster:, such as "lease: 5s". Config is YAML with any other keys.
+	// Unless they give a lease, it outlasts the test, so that a busy machine cannot cost a replica its sandboxes.
 	Settings []string
 	Config   string
 	// Flags are added to each serve command.
@@ -65,6 +67,9 @@ func New(t testing.TB, o Options) *Cluster {
 	must(t, err)
 	c := &Cluster{Database: o.Database, Objects: o.Objects, Config: filepath.Join(dir, "config.yaml"), Dir: dir, flags: o.Flags}
 	settings := append([]string{"cluster:", "database: ${DATABASE}", "objects: ${OBJECTS}", "name: ${REPLICA}"}, o.Settings...)
+	if !slices.ContainsFunc(settings, func(line string) bool { return strings.HasPrefix(line, "lease:") }) {
+		settings = append(settings, "lease: 1h")
+	}
 	must(t, os.WriteFile(c.Config, []byte(strings.Join(settings, "\n  ")+"\n"+o.Config), 0o644))
 	must(t, os.Mkdir(filepath.Join(dir, "home"), 0o755))
 	t.Cleanup(func() {

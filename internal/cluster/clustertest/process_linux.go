@@ -165,17 +165,25 @@ func newFolder(prefix string) (string, error) {
 	return dir, os.Chmod(dir, 0o755)
 }
 
-// freeAddress picks a port below those that the kernel hands out, so that it stays free while its server restarts.
+// freeAddress picks a port below those that the kernel hands out, so that it stays free while its server starts or restarts.
+// A socket that is named after the port, and lasts as long as the test binary, keeps other tests from picking it meanwhile.
 func freeAddress() (address string, err error) {
 	for range 100 {
 		address = fmt.Sprintf("127.0.0.1:%d", 10000+rand.IntN(22000))
-		var listener net.Listener
+		var claim, listener net.Listener
+		if claim, err = net.Listen("unix", "@mitten-test-"+address); err != nil {
+			continue
+		}
+		claims.Store(address, claim)
 		if listener, err = net.Listen("tcp", address); err == nil {
 			return address, listener.Close()
 		}
 	}
 	return "", err
 }
+
+// claims keeps the sockets of freeAddress open.
+var claims sync.Map
 
 func must(t testing.TB, err error) {
 	t.Helper()

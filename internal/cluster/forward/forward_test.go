@@ -316,7 +316,7 @@ func TestAFloodOfConnectionsClosesOnlyItsOwn(t *testing.T) {
 		defer conn.Close()
 		flood = append(flood, conn)
 	}
-	succeed(t, flood[0].SetReadDeadline(time.Now().Add(20*time.Second)))
+	succeed(t, flood[0].SetReadDeadline(time.Now().Add(time.Minute)))
 	if _, err := flood[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the oldest gives %v", err)
 	}

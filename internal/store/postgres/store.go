@@ -32,6 +32,8 @@ type Options struct {
 	Replica string
 	// Timeout bounds the wait for a connection, and for each answer. It defaults to the URL's statement_timeout, or 10 s.
 	Timeout time.Duration
+	// Lazy is for a database that this process has open already. It leaves the tables unchecked, and connects at the first use.
+	Lazy bool
 }
 
 // DB is an open database. It is safe for concurrent use.
@@ -83,6 +85,8 @@ func Open(ctx context.Context, o Options) (*DB, error) {
 	config.ShouldPing, config.PingTimeout = mayBeStale, db.timeout/4
 	if db.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
 		return nil, fmt.Errorf("cluster.database: %w", err)
+	} else if o.Lazy {
+		return db, nil
 	}
 	if err := db.migrate(ctx, migrations); err != nil {
 		db.closePool()
