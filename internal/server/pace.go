@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"connectrpc.com/connect"
@@ -35,25 +36,45 @@ func (s *Server) http2() *http.HTTP2Config {
 	}
 }
 
-// pace ends a request whose client is too slow to send its body, or to take the reply.
-func (s *Server) pace(w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *http.Request) {
+// pace ends a request whose client is too slow to send its body, or to take the reply. The handler must call done before it returns.
+func (s *Server) pace(w http.ResponseWriter, r *http.Request) (_ http.ResponseWriter, _ *http.Request, done func()) {
 	// A copy, since net/http looks at the original's body to tell whether the connection can be used again.
 	r = r.WithContext(r.Context())
 	control := http.NewResponseController(w)
+	done = func() {}
 	if r.ContentLength != 0 {
+		body := &pacedBody{ReadCloser: r.Body, control: control, readTimeout: s.readTimeout, credit: s.readTimeout}
 		// This also bounds the wait for a body that no handler reads.
-		_ = control.SetReadDeadline(time.Now().Add(s.readTimeout))
-		r.Body = &pacedBody{ReadCloser: r.Body, control: control, readTimeout: s.readTimeout, credit: s.readTimeout}
+		body.setDeadline(time.Now().Add(s.readTimeout))
+		r.Body, done = body, body.detach
 	}
-	return pacedWriter{w, control, 3 * s.readTimeout}, r
+	return pacedWriter{w, control, 3 * s.readTimeout}, r, done
 }
 
 // pacedBody spends credit while it waits, and earns it back by the byte.
 type pacedBody struct {
 	io.ReadCloser
-	control             *http.ResponseController
 	readTimeout, credit time.Duration
 	ended               bool
+
+	mu sync.Mutex
+	// control is nil once the handler has returned. A proxy's read can outlast that, and
+	// a deadline would then crash the server under HTTP/2, or be the next request's under HTTP/1.
+	control *http.ResponseController
+}
+
+func (b *pacedBody) setDeadline(deadline time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.control != nil {
+		_ = b.control.SetReadDeadline(deadline)
+	}
+}
+
+func (b *pacedBody) detach() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.control = nil
 }
 
 func (b *pacedBody) Read(p []byte) (int, error) {
@@ -61,7 +82,7 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	start := time.Now()
-	_ = b.control.SetReadDeadline(start.Add(b.credit))
+	b.setDeadline(start.Add(b.credit))
 	n, err := b.ReadCloser.Read(p)
 	b.credit = min(b.readTimeout, b.credit-time.Since(start)+time.Duration(n)*time.Second/slowest)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -69,14 +90,14 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 	}
 	if b.ended = errors.Is(err, io.EOF); err == nil || b.ended {
 		// The deadline would otherwise end the call that follows.
-		_ = b.control.SetReadDeadline(time.Time{})
+		b.setDeadline(time.Time{})
 	}
 	return n, err
 }
 
 // Unpaced returns the body with no bound on its pace, for a known user's stream that waits for keys to be typed.
 func (b *pacedBody) Unpaced() io.ReadCloser {
-	_ = b.control.SetReadDeadline(time.Time{})
+	b.setDeadline(time.Time{})
 	return b.ReadCloser
 }
 

@@ -86,7 +86,8 @@ func (s *Server) handler() http.Handler {
 	e2bAPI := s.e2bAPI()
 	sameOrigin := http.NewCrossOriginProtection()
 	here := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w, r = s.pace(w, r)
+		w, r, done := s.pace(w, r)
+		defer done()
 		setCommonHeaders(w.Header())
 		if e2bAPI != nil && e2bAPI.Takes(r) {
 			e2bAPI.ServeHTTP(w, r)
