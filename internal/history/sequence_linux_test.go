@@ -58,7 +58,8 @@ func TestAnUndoThatTookItselfBackCanBeRepeated(t *testing.T) {
 }
 
 func TestAChangeThatCannotBeKeptCostsNoEarlierOne(t *testing.T) {
-	r := start(t, "history: {max_size: 64KiB}", "head -c 40000 /dev/urandom | tee f > g")
+	// One file fits, with room to spare for the undo's own entry.
+	r := start(t, "history: {max_size: 112KiB}", "head -c 60000 /dev/urandom | tee f > g")
 	before := r.tree()
 	s := r.try("rm f; echo > made; rm g")
 	if s.ExitCode == 0 || s.Changes == nil || s.Changes.Created != 1 {

@@ -82,15 +82,16 @@ func TestEveryKindOfToolHasHistory(t *testing.T) {
 }
 
 func TestABackgroundProcessHasHistory(t *testing.T) {
-	r := start(t, "", "echo old > f")
-	started := r.ok(r.call("process:start", object{"command": "until [ -e /tmp/go ]; do sleep 0.01; done; echo one > f; : > /tmp/one; until [ -e /tmp/on ]; do sleep 0.01; done; echo two > f; : > /tmp/two; sleep 600"}))
+	// Each change is one system call: a write long after its open would count as one from outside.
+	r := start(t, "", "echo old > f; echo one > one; echo two > two")
+	started := r.ok(r.call("process:start", object{"command": "until [ -e /tmp/go ]; do sleep 0.01; done; mv one f; : > /tmp/one; until [ -e /tmp/on ]; do sleep 0.01; done; mv two f; : > /tmp/two; sleep 600"}))
 	r.sh(": > /tmp/go; until [ -e /tmp/one ]; do sleep 0.01; done")
 	r.sh(": > /tmp/on; until [ -e /tmp/two ]; do sleep 0.01; done")
 	if entries, err := r.History(t.Context(), 0); err != nil || len(entries) != 1 || entries[0].ID != started.ID || entries[0].Tool != "process:start" {
 		t.Fatalf("got %+v, %v", entries, err)
 	}
 	r.ok(r.undo(started.ID))
-	r.has("cat f", "old")
+	r.has("cat f one two", "old\none\ntwo")
 }
 
 func TestAnUndoLeavesTheUsersOwnWork(t *testing.T) {
