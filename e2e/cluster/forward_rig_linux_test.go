@@ -201,20 +201,24 @@ func (r *forwardRig) roundRobin(t *testing.T) string {
 			http.Error(w, err.Error(), http.StatusBadGateway)
 		},
 	}
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		// Otherwise a quick reply races the transport's last read of the body, and either end may hang up.
-		body, err := io.ReadAll(request.Body)
-		if err != nil {
-			panic(http.ErrAbortHandler)
-		}
-		request.Body = io.NopCloser(bytes.NewReader(body))
-		balancer.ServeHTTP(w, request)
-	}))
+	proxy := httptest.NewServer(withWholeBodies(balancer))
 	t.Cleanup(func() {
 		proxy.CloseClientConnections()
 		proxy.Close()
 	})
 	return proxy.URL
+}
+
+// withWholeBodies reads each request first. Otherwise a quick reply races the transport's last read of the body, and either end may hang up.
+func withWholeBodies(proxy *httputil.ReverseProxy) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(w, r)
+	})
 }
 
 type forwardBearer string

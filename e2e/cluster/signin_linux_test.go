@@ -48,7 +48,7 @@ type signInRig struct {
 
 func startSignInRig(t *testing.T) *signInRig {
 	s := &signInRig{provider: newIdentityProvider(t)}
-	front := httptest.NewServer(&httputil.ReverseProxy{FlushInterval: -1, Rewrite: func(r *httputil.ProxyRequest) {
+	front := httptest.NewServer(withWholeBodies(&httputil.ReverseProxy{FlushInterval: -1, Rewrite: func(r *httputil.ProxyRequest) {
 		if shown := r.In.RequestURI + r.In.Referer() + r.In.Header.Get("Cookie"); strings.Contains(shown, token.Prefix) {
 			t.Errorf("a proxy could log a token in %s", shown)
 		}
@@ -58,7 +58,7 @@ func startSignInRig(t *testing.T) *signInRig {
 		}
 		r.SetURL(to)
 		r.Out.Host = r.In.Host
-	}})
+	}}))
 	t.Cleanup(front.Close)
 	s.url, s.Cluster = front.URL, clustertest.New(t, clustertest.Options{Config: fmt.Sprintf(signInConfig, front.URL, s.provider.url)})
 	s.provider.down.Store(true)
