@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -66,6 +67,12 @@ func (a *applier) create(name string, h *tar.Header, body io.Reader) error {
 func (a *applier) link(target, name string) error {
 	var stat unix.Stat_t
 	err := unix.Lstat(target, &stat)
+	if errors.Is(err, unix.ENOENT) {
+		// What this layer has named and not made is a device, and its other names are left out with it.
+		if dir, err := filepath.EvalSymlinks(path.Dir(target)); err == nil && a.own[path.Join(dir, path.Base(target))] {
+			return nil
+		}
+	}
 	if err == nil && !a.own[target] { // the overlay copies a file of a layer below
 		err = a.spend(stat.Size, 0)
 	}

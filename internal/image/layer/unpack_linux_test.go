@@ -107,6 +107,7 @@ func TestALayerAppliesToThoseBelow(t *testing.T) {
 		file("bin/new", "2"), file("bin/.wh.old", ""), file("var/run/pid", "2"), it.Link("hard", "target"),
 		file("twice", "first"), file("./twice", "second"), it.Link("twice", "twice"),
 		special("device", tar.TypeChar), special("disk", tar.TypeBlock), special("pipe", tar.TypeFifo), file(".wh..wh.plnk/1", ""),
+		it.Link("same-disk", "disk"), it.Link("that-disk", "same-disk"), special("bin/tty", tar.TypeChar), it.Link("same-tty", "bin/tty"),
 	})
 	got := map[string]string{}
 	for name, s := range all {
