@@ -28,10 +28,11 @@ func (r renumbering) apply(p *Part) {
 	}
 }
 
-// hasOneName reports whether a file may be renumbered. With several, an undo that takes both numbers for one file fails in an unprivileged overlay.
-func hasOneName(s journal.State) bool {
-	return s.Born != 0 && s.Type() == journal.Regular && s.Links == 1
-}
+func isDated(s journal.State) bool { return s.Born != 0 && s.Type() == journal.Regular }
+
+// hasOneName reports whether a file cannot have two numbers at once, as one with several names can in an unprivileged overlay.
+// An undo that took both for one file would rename one name over the other, which the overlay refuses with ESTALE.
+func hasOneName(s journal.State) bool { return isDated(s) && s.Links == 1 }
 
 // renumber gives each file one ID in the parts from first on, in memory. A file that a volume has copied
 // from a layer keeps its inode number there only until the kernel forgets it, unless root mounted the volume.
@@ -44,7 +45,7 @@ func (l *log) renumber(d *disk, first *Part) {
 	found := func(was, now journal.State) {
 		same := was
 		same.Inode = now.Inode
-		if hasOneName(was) && was.Inode != now.Inode && same == now {
+		if isDated(was) && was.Inode != now.Inode && same == now {
 			ids.add(was.ID, now.ID)
 		}
 	}
@@ -53,12 +54,15 @@ func (l *log) renumber(d *disk, first *Part) {
 		found(left[slot.Path], slot.Before)
 		left[slot.Path] = slot.After
 	}
+	inUse := map[journal.ID]bool{}
 	for _, file := range slices.Sorted(maps.Keys(left)) {
-		if was := left[file]; hasOneName(was) {
+		if was := left[file]; isDated(was) {
 			now, _ := d.look(file) // what cannot be seen matches nothing
 			found(was, now)
+			inUse[now.ID] = true
 		}
 	}
+	maps.DeleteFunc(ids, func(was, _ journal.ID) bool { return inUse[was] }) // another of its names still has that number
 	for _, p := range parts {
 		ids.apply(p)
 	}

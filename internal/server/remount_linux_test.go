@@ -31,12 +31,13 @@ func TestHistoryKnowsAFileOnceItsVolumeIsMountedAgain(t *testing.T) {
 // Without root, an overlay forgets which of the image's files a changed one came from, and gives it another inode number.
 func TestAChangeToAnImagesFileIsUndoneAfterARestart(t *testing.T) {
 	t.Parallel()
-	tiny := imagetest.Tiny(t, imagetest.File("app/other.txt", "other\n", 0o644))
+	tiny := imagetest.Tiny(t, imagetest.File("app/other.txt", "other\n", 0o644), imagetest.File("app/linked.txt", "linked\n", 0o644))
 	r := start(t, allowing(tiny))
 	c := r.as("ann", token.Agent)
 	c.open(&api.CreateSessionRequest{Name: "a", Image: tiny})
+	c.sh("a", "ln linked.txt twin.txt")
 	first := c.call(shell("a", "mv hello.txt moved.txt"))
-	second := c.call(shell("a", "mv other.txt elsewhere.txt"))
+	second := c.call(shell("a", "mv other.txt elsewhere.txt; mv linked.txt away.txt"))
 	r.stop()
 
 	c = startIn(t, r.State, allowing(tiny)).with(c.token)
@@ -49,5 +50,5 @@ func TestAChangeToAnImagesFileIsUndoneAfterARestart(t *testing.T) {
 			t.Fatal(undone.Text)
 		}
 	}
-	c.want("a", "ls; cat hello.txt other.txt", "hello.txt\nother.txt\nhello\nother\n")
+	c.want("a", "ls; cat hello.txt other.txt; test linked.txt -ef twin.txt && cat linked.txt", "hello.txt\nlinked.txt\nother.txt\ntwin.txt\nhello\nother\nlinked\n")
 }
