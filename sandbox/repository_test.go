@@ -255,6 +255,30 @@ func TestStagingAtTheTopShowsASubfolderNothing(t *testing.T) {
 	shown(other, "later", true)
 }
 
+func TestStagingShowsNoMoreThanItsSandboxSaw(t *testing.T) {
+	gitUser(t)
+	for _, sees := range []bool{false, true} {
+		top, state := t.TempDir(), sandbox.WithState(t.TempDir())
+		monorepo(t, top)
+		read := "cat " + put(t, top, "untracked", "CANARY")
+		p := policy.ForTools(t.TempDir()).AllowWrite(top+"/.git", top+"/packages")
+		if sees {
+			p = p.AllowRead(top)
+		}
+		writer := start(t, p, state)
+		succeeds(t, writer, "cd "+top+"/packages && mkdir own && touch own/file && git --git-dir ../.git --work-tree .. add own")
+		for range 2 { // while it runs, and afterwards
+			if later := start(t, policy.ForTools(top+"/packages/own"), state); sees {
+				prints(t, later, read, "CANARY")
+			} else {
+				fails(t, later, read, "No such file")
+				wantNotice(t, later, "a sandbox may have added the workspace")
+			}
+			must(t, writer.Close())
+		}
+	}
+}
+
 func TestAChangeThatCannotBeNotedIsRefused(t *testing.T) {
 	gitUser(t)
 	top, state := t.TempDir(), t.TempDir()

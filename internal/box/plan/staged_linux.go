@@ -17,13 +17,14 @@ import (
 
 // A subfolder is shown its repository if the index lists one of its files, and sandboxes can write that index. So before a
 // sandbox's first change to one, a note lists the folders that are tracked: no other is shown the repository. When it has ended,
-// the note goes, or lists the folders that were added. A folder that the sandbox could have made anew is left out of this, since
-// it could move any content there. A note is a header, and then items that each end in a NUL: those folders, the sandbox's
-// writable paths, which are absolute, and the paths within those that it could not touch.
+// the note goes, or lists the folders that were added. A folder that the sandbox could have made anew is left out of this, since it
+// could move any content there, provided that it was shown the whole working tree itself. A note is a header, and then items that each
+// end in a NUL: those folders, the sandbox's writable paths, which are absolute, the paths within those that it could not touch, and its grants.
 const (
 	onlyHeader = "mitten tracked folders 1\x00"
 	notHeader  = "mitten staged folders 1\x00"
 	barredItem = ".."
+	shownItem  = "../.."
 )
 
 // staging is one sandbox's note, with the index as it was then.
@@ -35,8 +36,8 @@ type staging struct {
 	maker   maker
 }
 
-// A maker is a sandbox, by where it could make folders.
-type maker struct{ writable, barred []string }
+// A maker is a sandbox, by where it could make folders and what it was shown. An earlier release's note lacks the latter.
+type maker struct{ writable, barred, shown []string }
 
 func (p *Plan) maker() maker {
 	m := maker{writable: p.protection.roots}
@@ -45,11 +46,21 @@ func (p *Plan) maker() maker {
 			m.barred = append(m.barred, s.real)
 		}
 	}
+	for _, g := range p.places {
+		if g.origin >= granted && !g.shallow {
+			m.shown = append(m.shown, g.Source)
+		}
+	}
+	if m.shown == nil { // or it would pass for an earlier release's
+		return maker{}
+	}
 	return m
 }
 
-func (m maker) couldMake(dir string) bool {
-	return hostfs.WithinAny(path.Dir(dir), m.writable) && !hostfs.WithinAny(dir, m.barred)
+// gainsNothing reports whether the sandbox could have made a folder of the working tree top, and saw what that folder is shown.
+func (m maker) gainsNothing(top, dir string) bool {
+	dir = path.Join(top, dir)
+	return hostfs.WithinAny(path.Dir(dir), m.writable) && !hostfs.WithinAny(dir, m.barred) && (m.shown == nil || hostfs.WithinAny(top, m.shown))
 }
 
 // stagingNotes holds the notes on a git folder. Earlier releases kept them by the top of the working tree.
@@ -100,6 +111,9 @@ func (s *staging) write(header string, folders []string) error {
 	for _, file := range s.maker.barred {
 		items = append(items, barredItem+file)
 	}
+	for _, file := range s.maker.shown {
+		items = append(items, shownItem+file)
+	}
 	draft := path.Dir(s.note) + "." + path.Base(s.note)
 	if err := os.WriteFile(draft, []byte(header+strings.Join(items, "\x00")+"\x00"), 0o600); err != nil {
 		return err
@@ -131,7 +145,7 @@ func (s *staging) finish(gitDir string) {
 			return
 		}
 		for dir := range folders {
-			if !s.tracked[dir] && dir != "." && (path.Base(gitDir) != ".git" || !s.maker.couldMake(path.Join(path.Dir(gitDir), dir))) {
+			if !s.tracked[dir] && dir != "." && (path.Base(gitDir) != ".git" || !s.maker.gainsNothing(path.Dir(gitDir), dir)) {
 				added = append(added, dir)
 			}
 		}
@@ -164,11 +178,14 @@ func (p *Plan) stagedBy(top, gitDir, dir string) (notes []string) {
 func isStaged(note, top, dir string) bool {
 	items, by := strings.Split(note, "\x00")[1:], maker{}
 	for _, item := range items {
-		if strings.HasPrefix(item, barredItem+"/") {
+		switch {
+		case strings.HasPrefix(item, shownItem+"/"):
+			by.shown = append(by.shown, item[len(shownItem):])
+		case strings.HasPrefix(item, barredItem+"/"):
 			by.barred = append(by.barred, item[len(barredItem):])
-		} else if path.IsAbs(item) {
+		case path.IsAbs(item):
 			by.writable = append(by.writable, item)
 		}
 	}
-	return slices.Contains(items, dir) != strings.HasPrefix(note, onlyHeader) && !by.couldMake(path.Join(top, dir))
+	return slices.Contains(items, dir) != strings.HasPrefix(note, onlyHeader) && !by.gainsNothing(top, dir)
 }
