@@ -78,7 +78,7 @@ func compose(parts []*Part) []*step {
 			s.breaks = append(s.breaks, handover{s.Slot, slot, s.newIn, p})
 			// Of two that overlap, the one that was sealed last saw what is left. An interrupted one is sealed at any time.
 			if s.Same, s.Foreign = false, s.Foreign || slot.Foreign; s.newIn.Interrupted || !p.Ended.Before(s.newIn.Ended) {
-				s.After, s.New, s.newIn, s.Seen = slot.After, slot.New, p, slot.Seen
+				s.After, s.New, s.Listing, s.newIn, s.Seen = slot.After, slot.New, slot.Listing, p, slot.Seen
 			}
 		}
 		if slot.Old.File == "" {

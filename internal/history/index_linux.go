@@ -3,6 +3,7 @@ package history
 import (
 	"bytes"
 	"io"
+	"path"
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
@@ -11,27 +12,44 @@ import (
 
 // Any git status, such as an editor's, may rewrite git's index with nothing but newer times in it. That is no conflict.
 
-func isIndex(file string) bool { return strings.HasSuffix(file, "/.git/index") }
+func isIndex(file string) bool {
+	return path.Base(file) == "index" && (strings.Contains(file, ".git/") || strings.Contains(file, "/.bare/"))
+}
+
+// listing is "" for an index that cannot be read.
+func listing(index content, err error) string {
+	if err != nil {
+		return ""
+	}
+	defer index.close()
+	return gitmeta.Listing(index)
+}
+
+// listingAfter returns that of the index which a slot left, from whatever its part has kept.
+func (s Slot) listingAfter(p *Part) string {
+	switch {
+	case s.Same && s.Old.File != "":
+		return listing(p.open(s.Old))
+	case s.New.File != "":
+		return listing(p.open(s.New))
+	}
+	return s.Listing
+}
 
 func (c *checker) isRefreshedIndex(s *step, now journal.State) bool {
 	if !isIndex(s.Path) {
 		return false
 	}
-	left, first := read(s.After, func() (content, error) { return s.newIn.open(s.New) })
-	found, second := read(now, func() (content, error) { return c.disk.open(s.Path, now) })
-	return first == nil && second == nil && gitmeta.SameIndex(left, found)
+	left := s.listingAfter(s.newIn)
+	return left != "" && left == listing(c.disk.open(s.Path, now))
 }
 
 func (h handover) isRefreshedIndex() bool {
-	if !isIndex(h.to.Path) {
+	if !isIndex(h.to.Path) || h.to.Old.File == "" {
 		return false
 	}
-	if h.from.Same {
-		h.from.New = h.from.Old
-	}
-	left, first := read(h.from.After, func() (content, error) { return h.fromIn.open(h.from.New) })
-	found, second := read(h.to.Before, func() (content, error) { return h.toIn.open(h.to.Old) })
-	return first == nil && second == nil && gitmeta.SameIndex(left, found)
+	left := h.from.listingAfter(h.fromIn)
+	return left != "" && left == listing(h.toIn.open(h.to.Old))
 }
 
 // sameSpans reports whether two small contents are known to be equal.

@@ -56,6 +56,8 @@ type Slot struct {
 	Before, After journal.State
 	// Old and New are the contents, where history has them. A file that was only moved needs no Old.
 	Old, New span
+	// Listing digests what an index of git's lists afterwards, where there is no New.
+	Listing string
 	// Guarded and At are as in the journal. Another name of a file that changed has no At.
 	Guarded bool
 	At      int64

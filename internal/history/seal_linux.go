@@ -159,6 +159,11 @@ func (d *Draft) seal(disk *disk, restored map[string]journal.Version) error {
 		}
 	}
 	d.keepNew(disk)
+	for i, s := range p.Slots {
+		if isIndex(s.Path) && s.After.Type() == journal.Regular && s.New.File == "" {
+			p.Slots[i].Listing = listing(disk.open(s.Path, s.After))
+		}
+	}
 	return d.write()
 }
 
@@ -265,7 +270,7 @@ func (d *Draft) keepNew(disk *disk) {
 	var size int64
 	for _, wanted := range []func(*Slot) bool{
 		func(s *Slot) bool { return s.Before.Type() != 0 },
-		func(s *Slot) bool { return s.Before.Type() == 0 && (!inGit(s.Path) || isIndex(s.Path)) },
+		func(s *Slot) bool { return s.Before.Type() == 0 && !inGit(s.Path) },
 	} {
 		for i := range d.part.Slots {
 			s := &d.part.Slots[i]

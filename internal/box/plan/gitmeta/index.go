@@ -133,18 +133,22 @@ func (r Repo) entries(host *hostfs.Reader) iter.Seq2[[]byte, Entry] {
 	}
 }
 
-// SameIndex reports whether two indexes, of SHA-1, list the same files with the same modes, contents and flags.
-func SameIndex(a, b []byte) bool {
-	x, count := readIndex(bytes.NewReader(a), false)
-	y, other := readIndex(bytes.NewReader(b), false)
-	same := count > 0 && count == other
-	for ; same && count > 0; count-- {
-		_, _, first := x.next()
-		_, _, second := y.next()
-		same = first && second && bytes.Equal(x.name, y.name) && bytes.Equal(x.fixed[statBytes:], y.fixed[statBytes:]) &&
-			bytes.Equal(x.fixed[modeOffset:][:4], y.fixed[modeOffset:][:4])
+// Listing digests the files that an index lists, with their modes, contents and flags. It is "" if it lists none, or is damaged.
+func Listing(index io.ReaderAt) string {
+	for _, isSHA256 := range []bool{false, true} {
+		ix, count := readIndex(io.NewSectionReader(index, 0, maxIndexBytes), isSHA256)
+		sum, ok := sha256.New(), count > 0
+		for ; ok && count > 0; count-- {
+			_, _, ok = ix.next()
+			for _, field := range [][]byte{ix.fixed[modeOffset:][:4], ix.fixed[statBytes:], ix.name, {0}} {
+				sum.Write(field)
+			}
+		}
+		if ok {
+			return string(sum.Sum(nil))
+		}
 	}
-	return same
+	return ""
 }
 
 // readIndex reads the header. It finds no entries in what it does not know.
