@@ -180,7 +180,7 @@ func (w *writes) fill(p *part, reply *wire.Message) error {
 // refuse reports whether a person's yes lifts a refusal, and else notes it.
 func (w *writes) refuse(p *part, r protect.Refusal) (lifted bool) {
 	if r.Kind == protect.Way {
-		err := w.box.plan.NoteWay(display.Clip(r.Path, unix.PathMax))
+		err := w.box.plan.NoteWay(r.Key, display.Clip(r.Path, unix.PathMax))
 		if err == nil {
 			return true
 		}
@@ -240,4 +240,6 @@ func (b *Box) Refusals(author *history.Author, act protect.Act, files ...string)
 func Hides(p policy.Policy) func(file string) bool { return plan.Hides(p) }
 
 // Withholds returns such a test for a session, which is also not shown what its policy does not grant.
-func Withholds(p policy.Policy) func(file string) bool { return plan.Withholds(p) }
+func Withholds(p policy.Policy, state, workdir string) func(file string) bool {
+	return plan.Withholds(p, plan.Options{State: state, Workdir: workdir})
+}

@@ -60,28 +60,29 @@ func (*Box) Protection() (protect.Rules, error)                { return protect.
 func (*Box) OnHost(string) (string, bool)                      { return "", false }
 func (*Box) Settle()                                           {}
 func Hides(policy.Policy) func(string) bool                    { return nil }
-func Withholds(policy.Policy) func(string) bool                { return nil }
 func (*Box) DialInside(context.Context, int) (net.Conn, error) { return nil, errUnsupported }
 func (*Box) DenialsIn(string) []Denial                         { return nil }
 func (*Box) Replaced() error                                   { return nil }
-func (*Box) HomeDir() string                                   { return "" }
-func (*Box) HomeOnHost() string                                { return "" }
-func (*Box) Freeze(context.Context) (func(), error)            { return nil, errUnsupported }
-func (*Box) SearchPath() string                                { return "" }
-func (*Box) Environ() []string                                 { return nil }
-func (*Box) Idle() bool                                        { return true }
-func (*Box) Strays() []Stray                                   { return nil }
-func (*Box) Runs(Stray) bool                                   { return false }
-func (*Box) Stop(context.Context, Stray)                       {}
-func (*Process) Stop(context.Context)                          {}
-func (*Process) SeemsDead() bool                               { return true }
-func (*Process) PID() int                                      { return 0 }
-func (*Process) Runs() bool                                    { return false }
-func (*Process) Backlog() *backlog.Log                         { return nil }
-func (*Process) Wait() (Exit, error)                           { return Exit{}, errUnsupported }
-func (*Process) Signal(syscall.Signal) error                   { return errUnsupported }
-func (*Process) Left() []Stray                                 { return nil }
-func (*Process) Interrupt()                                    {}
-func (*Process) Abort()                                        {}
-func (*Process) Ready()                                        {}
-func (*Process) Call(*trace.Call) func() []Denial              { return nil }
+
+func Withholds(policy.Policy, string, string) func(string) bool { return nil }
+func (*Box) HomeDir() string                                    { return "" }
+func (*Box) HomeOnHost() string                                 { return "" }
+func (*Box) Freeze(context.Context) (func(), error)             { return nil, errUnsupported }
+func (*Box) SearchPath() string                                 { return "" }
+func (*Box) Environ() []string                                  { return nil }
+func (*Box) Idle() bool                                         { return true }
+func (*Box) Strays() []Stray                                    { return nil }
+func (*Box) Runs(Stray) bool                                    { return false }
+func (*Box) Stop(context.Context, Stray)                        {}
+func (*Process) Stop(context.Context)                           {}
+func (*Process) SeemsDead() bool                                { return true }
+func (*Process) PID() int                                       { return 0 }
+func (*Process) Runs() bool                                     { return false }
+func (*Process) Backlog() *backlog.Log                          { return nil }
+func (*Process) Wait() (Exit, error)                            { return Exit{}, errUnsupported }
+func (*Process) Signal(syscall.Signal) error                    { return errUnsupported }
+func (*Process) Left() []Stray                                  { return nil }
+func (*Process) Interrupt()                                     {}
+func (*Process) Abort()                                         {}
+func (*Process) Ready()                                         {}
+func (*Process) Call(*trace.Call) func() []Denial               { return nil }

@@ -43,3 +43,16 @@ func TestACutDiffShowsNoStartOfASecret(t *testing.T) {
 		}
 	}
 }
+
+func TestADiffShowsTheGitFolderThatTheSandboxIsShown(t *testing.T) {
+	for _, workspace := range []string{"main/sub", "tree"} {
+		top := tempDir(t)
+		must(t, os.Mkdir(top+"/tree", 0o755), os.MkdirAll(top+"/main/sub", 0o755))
+		r := startIn(t, top+"/"+workspace, tempDir(t), "", "cd "+top+"/main; git init -q; touch sub/f; git add .; git commit -qm first; git worktree add -q ../tree")
+		r.sh("git commit -q --allow-empty -m second; git config user.name canary")
+		diff := r.ok(r.call("history:diff", object{"paths": []string{top + "/main/.git"}})).Text()
+		if !strings.Contains(diff, "+second") || strings.Contains(diff, "canary") {
+			t.Errorf("in %s, the diff is:\n%s", workspace, diff)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -54,12 +55,22 @@ func (v View) Undo(o UndoOptions) (done Undone, err error) {
 	if a.Summary = "undo " + parts[0].ID; len(done.Calls) > 1 {
 		a.Summary += fmt.Sprintf(" and %d later", len(done.Calls)-1)
 	}
+	record := protect.Ways{State: hostfs.Real(v.Store.State), Workspace: v.Workspace.Path}
+	recorded, err := record.All()
+	if err != nil {
+		return done, err
+	}
 	err = confined(v.Workspace, a.Roots, filepath.Dir(v.Store.Folder("")), func(d *disk) error {
 		steps, err := l.check(d, append(parts, l.unfinished(parts)...), o)
+		var ways map[string]string
 		if err == nil {
-			err = checkReach(steps, parts, o)
+			ways, err = checkPointers(d, steps)
+			err = cmp.Or(checkReach(steps, parts, o), checkLinks(steps, recorded), err)
 		}
 		if done.Changes = reversed(v.Workspace.Path, steps); err != nil || o.DryRun {
+			return err
+		}
+		if err := noteWays(record, ways); err != nil {
 			return err
 		}
 		d.relock()
@@ -233,7 +244,7 @@ func (c *checker) isIntact(s *step, now journal.State) bool {
 	case s.New.File != "":
 		return c.disk.holdsSame(s.Path, now, s.newIn, s.New) || c.isRefreshedIndex(s, now)
 	}
-	return c.isCopy(now.Version(), s.After.Version())
+	return c.isCopy(now.Version(), s.After.Version()) || c.isRefreshedIndex(s, now)
 }
 
 // isRestored reports whether a path holds what it held before the step.

@@ -86,11 +86,12 @@ func (p *Plan) Protection() (protect.Rules, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	f := finder{Plan: p, known: map[string]bool{}}
+	var ways []protect.Path
 	err := hostfs.Search(func(host *hostfs.Reader) error {
 		f.reader = host
 		f.findOwn()
 		f.findHidden()
-		f.findWays()
+		ways = f.findWays()
 		if p.workspace != "" {
 			f.findGit()
 			for _, dir := range slices.Compact([]string{p.workspace, p.tree}) {
@@ -104,6 +105,7 @@ func (p *Plan) Protection() (protect.Rules, error) {
 		rules.Unlocked = append(slices.Clip(p.unlocked), p.repo.Shared)
 	}
 	rules.Paths = slices.SortedFunc(maps.Keys(k.found), func(a, b protect.Path) int { return strings.Compare(a.Path, b.Path) })
+	rules.Paths = append(rules.Paths, ways...)
 	rules.Watched = []string{".git", "index"}
 	if p.secrets.files != nil {
 		rules.Watched = append(rules.Watched, secretfile.Patterns()...)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/mitten/mitten/internal/box/plan/secretfile"
+	"github.com/mitten/mitten/internal/box/wire"
 	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
 	"github.com/mitten/mitten/policy"
@@ -270,21 +271,16 @@ func Hides(p policy.Policy) func(file string) bool {
 	}
 }
 
-// Withholds is [Hides], and also takes in all that the policy does not grant. A tool with grants of its own may have changed that.
-func Withholds(p policy.Policy) func(file string) bool {
+// Withholds is [Hides], and also takes in all that a sandbox is not shown by the policy or as its repository.
+// A tool with grants of its own may have changed that.
+func Withholds(p policy.Policy, o Options) func(file string) bool {
 	plan, hides := &Plan{policy: p}, Hides(p)
-	var grants []policy.Path
-	if plan.findRoots(Options{}) == nil { // or else no sandbox would start
-		for _, entry := range slices.Concat(p.ReadPaths, p.WritePaths) {
-			r := resolve(plan.absolute(entry.Path))
-			if _, planted := r.planted(plan.writable); r.err == nil && !planted {
-				grants = append(grants, policy.Path{Path: r.real, NonRecursive: entry.NonRecursive})
-			}
-		}
+	if plan.run(o, plan.findRoots, plan.addGrants, plan.addRepository) != nil {
+		plan.places = nil // no sandbox would start
 	}
 	return func(file string) bool {
-		return hides(file) || !slices.ContainsFunc(grants, func(g policy.Path) bool {
-			return hostfs.Within(file, g.Path) && (!g.NonRecursive || file == g.Path || path.Dir(file) == g.Path)
+		return hides(file) || !slices.ContainsFunc(plan.places, func(g place) bool {
+			return g.Kind == wire.Bind && hostfs.Within(file, g.Source) && (!g.shallow || file == g.Source || path.Dir(file) == g.Source)
 		})
 	}
 }

@@ -1,76 +1,45 @@
 package plan
 
 import (
-	"errors"
+	"fmt"
 	"io/fs"
-	"os"
-	"path"
-	"slices"
-	"strings"
-	"unicode/utf8"
+	"path/filepath"
 
+	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/history/protect"
+	"github.com/mitten/mitten/internal/hostfs"
 )
 
-// A pointer of git's that a sandbox wrote outlasts it, so the folders on its way must never become links. They
-// are recorded for each workspace, each ending in a NUL, in a folder whose name has the format's version.
+func (p *Plan) ways() protect.Ways { return protect.Ways{State: p.state, Workspace: p.workspace} }
 
-const maxWays = 1024
+// NoteWay comes before the sandbox puts at file a pointer that leads through a folder.
+func (p *Plan) NoteWay(file, dir string) error { return p.ways().Note(file, dir, p.takenWays) }
 
-func (p *Plan) waysRecord() string {
-	return path.Join(p.state, "workspaces", "ways1", shortHash(p.workspace))
-}
-
-func readWays(record string) ([]string, error) {
-	text, err := os.ReadFile(record)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return strings.FieldsFunc(string(text), func(r rune) bool { return r == 0 }), err
-}
-
-// NoteWay comes before the sandbox writes a pointer that leads through a folder.
-func (p *Plan) NoteWay(dir string) error {
-	if p.state == "" {
+// takenWays searches the whole workspace for pointers. A command could hide one from it, so what cannot be read is a failure.
+// One that another workspace's sandbox moves meanwhile, or that an undo brings back later, is noted again by that.
+func (p *Plan) takenWays() (map[string]bool, error) {
+	taken := map[string]bool{}
+	return taken, filepath.WalkDir(p.workspace, func(file string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() || !protect.IsPointer(file) {
+			return err
+		}
+		text, ok := gitmeta.ReadFile(new(hostfs.Reader), file, protect.MaxVetted)
+		if !ok {
+			return fmt.Errorf("cannot read %s", file)
+		}
+		taken[protect.WayOf(text)] = true
 		return nil
-	}
-	known, err := readWays(p.waysRecord())
-	switch {
-	case err != nil || slices.Contains(known, dir):
-		return err
-	case strings.ContainsRune(dir, utf8.RuneError):
-		return errors.New("its path is not UTF-8")
-	case len(known) >= maxWays:
-		return errors.New("too many are listed in " + p.waysRecord())
-	}
-	if err := os.MkdirAll(path.Dir(p.waysRecord()), 0o700); err != nil {
-		return err
-	}
-	record, err := os.OpenFile(p.waysRecord(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = record.WriteString(dir + "\x00")
-	return errors.Join(err, record.Close())
+	})
 }
 
-// findWays reads every workspace's record, since one can lie within another. Those that a server makes cannot.
-func (f finder) findWays() {
-	if f.state == "" {
-		return
-	}
-	records := []string{f.waysRecord()}
-	if folder := path.Dir(f.waysRecord()); !f.inState(f.workspace) {
-		records = nil
-		for _, entry := range f.reader.ReadDir(folder) {
-			records = append(records, path.Join(folder, entry.Name()))
+// findWays returns the recorded ways in the writable folders.
+func (f finder) findWays() (paths []protect.Path) {
+	ways, err := f.ways().All()
+	f.reader.OK(err)
+	for _, dir := range ways {
+		if hostfs.WithinAny(dir, f.protection.roots) {
+			paths = append(paths, protect.Path{Path: dir, Route: true, Why: "a .git file leads through it; " + protect.GitHint})
 		}
 	}
-	for _, record := range records {
-		ways, err := readWays(record)
-		f.reader.OK(err)
-		for _, dir := range ways {
-			f.add(protect.Path{Path: dir, Route: true, Why: "a .git file leads through it; " + protect.GitHint})
-		}
-	}
+	return paths
 }

@@ -30,7 +30,7 @@ func (x *change) refuse(refusals ...protect.Refusal) (err error) {
 		}
 		key := [2]string{r.Path, r.Why}
 		lifted, known := x.entry.answers[key]
-		if !known {
+		if !known || r.Kind == protect.Way { // which may have been forgotten since
 			lifted = x.host.Refuse(x.Mark, r)
 			remember(x.entry.answers, key, lifted)
 		}

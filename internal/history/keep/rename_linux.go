@@ -155,7 +155,7 @@ func (x *change) moveOne(arrival protect.Judge, f file, to, from, into string) e
 	}
 	// A pointer that has passed still leads where it did, unless it is relative.
 	if text, _ := f.text(); sure.Vetted(f.path) && f.path != from && strings.HasPrefix(text, "gitdir: /") {
-		return nil
+		return x.refuse(arrival.Ways(to, text)...)
 	}
 	return x.install(f, f, to, "")
 }

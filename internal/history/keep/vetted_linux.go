@@ -20,8 +20,6 @@ import (
 // Git's config and pointers are judged by their content. So no command ever holds one open for
 // writing: what lies at such a name is always a copy, made here, of content that has passed.
 
-const maxVetted = 4 << 20
-
 func itoa(n int) string { return strconv.Itoa(n) }
 
 func isConfig(file string) bool { return strings.HasPrefix(strings.ToLower(path.Base(file)), "config") }
@@ -36,8 +34,8 @@ func (f file) text() (string, error) {
 		return "", err
 	}
 	defer content.Close()
-	text, err := io.ReadAll(io.LimitReader(content, maxVetted+1))
-	if len(text) > maxVetted {
+	text, err := io.ReadAll(io.LimitReader(content, protect.MaxVetted+1))
+	if len(text) > protect.MaxVetted {
 		err = unix.EFBIG
 	}
 	return string(text), err

@@ -21,6 +21,9 @@ import (
 // GitHint words a refusal of one of git's files.
 const GitHint = "git's config and hooks can run code outside the sandbox; allow changes with --write .git, or write_paths: [.git]"
 
+// MaxVetted bounds a file that is judged by what it holds.
+const MaxVetted = 4 << 20
+
 // NamedGit reports whether a folder is git's by its path alone.
 func NamedGit(dir string) bool {
 	dir = strings.ToLower(dir)
@@ -176,16 +179,27 @@ func (j Judge) Vet(file, old, text string) (why string) {
 	return "it would send git to a folder whose config is not checked; " + GitHint
 }
 
+// IsPointer reports whether a file has a pointer's name.
+func IsPointer(file string) bool { return strings.EqualFold(path.Base(file), ".git") }
+
+// WayOf returns the folder through which a pointer leads to a git folder, or "" if it is relative or could not pass.
+func WayOf(text string) string {
+	if match := pointer().FindStringSubmatch(text); match != nil && path.IsAbs(match[1]) {
+		return path.Clean(match[1])
+	}
+	return ""
+}
+
 // Ways holds back a pointer that has passed, until later sandboxes are sure to put no link on its way.
 func (j Judge) Ways(file, text string) []Refusal {
-	if !strings.EqualFold(path.Base(file), ".git") {
+	if !IsPointer(file) {
 		return nil
 	}
-	match := pointer().FindStringSubmatch(text)
-	if match == nil || !path.IsAbs(match[1]) || slices.Contains(j.Roots, path.Clean(match[1])) {
+	way := WayOf(text)
+	if way == "" || slices.Contains(j.Roots, way) && hostfs.Within(file, way) {
 		return nil
 	}
-	return []Refusal{{Kind: Way, Path: path.Clean(match[1]), Why: "a .git file cannot lead through this folder, which cannot be recorded"}}
+	return []Refusal{{Kind: Way, Path: way, Key: file, Why: "a .git file cannot lead through this folder, which cannot be recorded"}}
 }
 
 // direct reports whether a folder lies in a root, with no link on the way.

@@ -51,7 +51,7 @@ const MayAsk = "; a file tool can ask a person, or else "
 // A Refusal is one reason why a path may not be changed.
 type Refusal struct {
 	Kind, Path, Why string
-	// Key names what a person's yes is for.
+	// Key names what a person's yes is for, or for a Way its pointer.
 	Key   string
 	Asker Asker
 	// top is the folder that a name hangs from. A move of that folder leaves it as protected as it was.

@@ -20,7 +20,7 @@ func (s *Scope) History(session string) history.View {
 	for _, sb := range s.boxes(false) {
 		sb.Settle()
 	}
-	return history.View{Store: s.Store, Workspace: s.place, User: s.User, Session: session, Hidden: box.Withholds(s.Policy)}
+	return history.View{Store: s.Store, Workspace: s.place, User: s.User, Session: session, Hidden: box.Withholds(s.Policy, s.State(), s.Origin.Workdir)}
 }
 
 // AskAbout words a refusal as a question. No rule can answer it, and for a protected path a yes holds once.
