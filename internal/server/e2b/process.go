@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -49,6 +50,8 @@ type command struct {
 	// ended is closed once result is set.
 	ended  chan struct{}
 	result tool.Result
+	// killed is set by SIGKILL, since the next request should find it gone however long its end takes.
+	killed atomic.Bool
 }
 
 func (c *command) running() bool {
@@ -56,7 +59,7 @@ func (c *command) running() bool {
 	case <-c.ended:
 		return false
 	default:
-		return true
+		return !c.killed.Load()
 	}
 }
 
@@ -283,7 +286,8 @@ func (c caller) sendSignal(ctx context.Context, r *processRequest) (empty, error
 		err = one.process.Signal(signal)
 	}
 	if err == nil && signal == syscall.SIGKILL {
-		// The next request should find it gone. A client that takes no output can hold up its end.
+		one.killed.Store(true)
+		// A client that takes no output can hold up its end.
 		select {
 		case <-one.ended:
 		case <-ctx.Done():
