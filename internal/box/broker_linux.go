@@ -197,6 +197,7 @@ func (w *writes) refuse(p *part, r protect.Refusal) (lifted bool) {
 	if r.Asker == protect.AnyTool && !mayAsk {
 		r.Why += "; under this isolation a yes counts only while nothing else runs in the sandbox"
 	}
+	p.author.Tell(r)
 	denial := Denial{Kind: r.Kind, Target: w.box.plan.Inside(r.Path), Hint: r.Why}
 	var added bool
 	w.mu.Lock()

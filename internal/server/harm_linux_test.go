@@ -117,7 +117,7 @@ func TestRequestsWithNoGoodTokenAreBounded(t *testing.T) {
 	}
 }
 
-func TestAFastWriterIsStopped(t *testing.T) {
+func TestAFastWriterIsStoppedByTheQuota(t *testing.T) {
 	const quota = 50 << 20
 	r := start(t, anyCommand+"serve: {quotas: {disk: 50MiB}}")
 	c := r.as("fast", token.Agent)

@@ -27,8 +27,9 @@ func TestTheTrailNamesTheRuleOnWrites(t *testing.T) {
 	want(write("free"), "allow by default")
 	want(write("asked"), "pending by rule 1 (writes=asked)")
 	want(write("denied"), "deny by rule 2 (writes=denied)")
+	want(shell("", "echo x > denied"), "allow by default; a write was denied by rule 2 (writes=denied)")
 
-	id := want(shell("", "echo x > asked"), "allow by default").ApprovalId
+	id := want(shell("", "echo x > asked"), "pending by rule 1 (writes=asked)").ApprovalId
 	must(c.SettleApproval(t.Context(), &api.SettleApprovalRequest{Id: id, Approve: true}))
 	if used := want(shell("", "echo x > asked"), "approved by ada").ApprovalId; used != id {
 		t.Errorf("the call had the approval %q, and its record has %q", id, used)
