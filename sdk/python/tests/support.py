@@ -19,9 +19,9 @@ BINARY = os.environ.get("MITTEN_TEST_BINARY") or shutil.which("mitten")
 assert BINARY, "set MITTEN_TEST_BINARY to the absolute path of a built mitten"
 
 
-def eventually(holds):
+def eventually(holds, seconds=60):
     """Waits for what another process does. The limit only turns a hang into a failure."""
-    limit = time.monotonic() + 60
+    limit = time.monotonic() + seconds
     while not holds():
         assert time.monotonic() < limit, "gave up waiting"
         time.sleep(0.01)

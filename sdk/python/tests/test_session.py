@@ -139,8 +139,9 @@ def test_a_failed_start_names_its_cause(workspace):
 
 
 OWNER = """
-import os, sys
+import os, signal, sys
 from mitten import Client
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 client = Client.local(sys.argv[1])
 if os.fork() == 0:
     sys.stdin.read()
@@ -158,8 +159,6 @@ def test_the_private_server_dies_with_python(stop, workspace):
         env={**os.environ, "PYTHONPATH": SOURCE, "COMMAND": arguments["command"]},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        # A background job inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
     ) as owner:
         pid = int(owner.stdout.readline())
         eventually(lambda: running(marker))

@@ -87,8 +87,10 @@ def start(installed, folder):
     with contextlib.ExitStack() as stack:
 
         def start(program, *arguments, **env):
+            # A background job inherits an ignored SIGINT.
+            plainly = "env", "--default-signal=INT"
             process = subprocess.Popen(
-                [Path(sys.executable).with_name(program), *arguments],
+                [*plainly, Path(sys.executable).with_name(program), *arguments],
                 cwd=folder,
                 env=os.environ | installed | env,
                 stdin=subprocess.DEVNULL,

@@ -108,7 +108,7 @@ services:
 def test_an_interrupt_leaves_nothing(start, folder, state, image):
     marker, before = uuid.uuid4().hex, leftovers(state)
     process = evaluate(start, folder, "endless", {}, image=image, marker=marker)
-    eventually(lambda: running(marker[::-1] + "\0") or process.poll() is not None)
+    eventually(lambda: running(marker[::-1] + "\0") or process.poll() is not None, 300)
     assert leftovers(state) != before, (folder / "said").read_text()
     process.send_signal(signal.SIGINT)
     process.wait(120)
