@@ -5,6 +5,7 @@ package microvm
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -52,6 +53,10 @@ func (c *console) explain(cause error) error {
 	if at := bytes.LastIndex(text, []byte("Kernel panic")); at >= 0 {
 		reason, _, _ := bytes.Cut(text[at:], []byte("\n"))
 		text = text[:at+len(reason)]
+		// After a fault in the kernel, a dump of registers would push out what it was and where.
+		if fault := regexp.MustCompile(`(Oops|PANIC|RIP): .*`).FindAll(text, 2); len(fault) == 2 {
+			text = bytes.Join(append(fault, reason), []byte(" "))
+		}
 	}
 	words := strings.Join(strings.Fields(string(text[max(0, len(text)-shownBytes):])), " ")
 	if words == "" {
