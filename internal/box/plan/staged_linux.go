@@ -36,7 +36,7 @@ type staging struct {
 	maker   maker
 }
 
-// A maker is a sandbox, by where it could make folders and what it was shown. An earlier release's note lacks the latter.
+// A maker is a sandbox, by where it could make folders and what it was shown.
 type maker struct{ writable, barred, shown []string }
 
 func (p *Plan) maker() maker {
@@ -51,19 +51,16 @@ func (p *Plan) maker() maker {
 			m.shown = append(m.shown, g.Source)
 		}
 	}
-	if m.shown == nil { // or it would pass for an earlier release's
-		return maker{}
-	}
 	return m
 }
 
 // gainsNothing reports whether the sandbox could have made a folder of the working tree top, and saw what that folder is shown.
 func (m maker) gainsNothing(top, dir string) bool {
 	dir = path.Join(top, dir)
-	return hostfs.WithinAny(path.Dir(dir), m.writable) && !hostfs.WithinAny(dir, m.barred) && (m.shown == nil || hostfs.WithinAny(top, m.shown))
+	return hostfs.WithinAny(path.Dir(dir), m.writable) && !hostfs.WithinAny(dir, m.barred) && hostfs.WithinAny(top, m.shown)
 }
 
-// stagingNotes holds the notes on a git folder. Earlier releases kept them by the top of the working tree.
+// stagingNotes holds the notes on a git folder.
 func (p *Plan) stagingNotes(dir string) string {
 	return path.Join(p.state, "workspaces", shortHash(dir)+".staged")
 }
@@ -162,14 +159,13 @@ func (p *Plan) stagedBy(top, gitDir, dir string) (notes []string) {
 	if p.state == "" {
 		return nil
 	}
-	for _, folder := range []string{p.stagingNotes(top), p.stagingNotes(gitDir)} {
-		entries, err := os.ReadDir(folder)
-		p.host.OK(err)
-		for _, entry := range entries {
-			note := path.Join(folder, entry.Name())
-			if text, err := os.ReadFile(note); p.host.OK(err) && isStaged(string(text), top, dir) {
-				notes = append(notes, note)
-			}
+	folder := p.stagingNotes(gitDir)
+	entries, err := os.ReadDir(folder)
+	p.host.OK(err)
+	for _, entry := range entries {
+		note := path.Join(folder, entry.Name())
+		if text, err := os.ReadFile(note); p.host.OK(err) && isStaged(string(text), top, dir) {
+			notes = append(notes, note)
 		}
 	}
 	return notes
