@@ -64,6 +64,14 @@ func (w *writes) answer(m, reply *wire.Message) (err error) {
 			return err
 		}
 	}
+	if r.Kind == protect.NewLink {
+		why := w.box.plan.CheckLink(r.Path)
+		if why == nil {
+			reply.Size = 1
+			return nil
+		}
+		r.Kind, r.Why = protect.Protected, why.Error()
+	}
 	w.mu.Lock()
 	if from := w.writerOf(m.Target); r.Kind == protect.Call {
 		from.calls, _ = addDenial(from.calls, refusedCall(display.Printable(r.Path, 40)))

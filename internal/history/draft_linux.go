@@ -31,6 +31,7 @@ type Draft struct {
 	store     *Store
 	workspace Workspace
 	spared    []string
+	named     protect.Named
 
 	mu    sync.Mutex
 	blobs uint32
@@ -46,12 +47,12 @@ func (s *Store) Begin(w Workspace, c Call, rules *protect.Rules) (*Draft, error)
 			_, _ = s.recover(w, n) // the next reader reports it
 		}
 	}
-	return s.begin(w, about{Call: c, Roots: rules.Roots, Unlocked: rules.Unlocked, Contained: rules.Contained})
+	return s.begin(w, about{Call: c, Roots: rules.Roots, Unlocked: rules.Unlocked, Contained: rules.Contained}, rules.Named())
 }
 
-func (s *Store) begin(w Workspace, a about) (_ *Draft, err error) {
+func (s *Store) begin(w Workspace, a about, named protect.Named) (_ *Draft, err error) {
 	a.Version, a.Workspace = version, w.Path
-	d := &Draft{store: s, workspace: w, spared: []string{a.ID}, part: &Part{about: a, name: name{dir: s.folders(w, a.User)[0], began: time.Now(), call: a.ID}}}
+	d := &Draft{store: s, workspace: w, spared: []string{a.ID}, named: named, part: &Part{about: a, name: name{dir: s.folders(w, a.User)[0], began: time.Now(), call: a.ID}}}
 	dir := d.part.path()
 	if d.Journal, err = hostfs.LockFile(filepath.Join(dir, journalFile)); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))

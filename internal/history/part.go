@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/mitten/mitten/internal/history/journal"
+	"github.com/mitten/mitten/internal/history/protect"
 )
 
 // version is that of a part's files.
@@ -48,6 +49,8 @@ type outcome struct {
 	Ended time.Time
 	// Interrupted says that its writer was killed, so that After is what was found later.
 	Interrupted bool
+	// Named is as it was when the part began. Only one that changed a protected path has it.
+	Named protect.Named
 }
 
 // A Slot is one path, before and after.

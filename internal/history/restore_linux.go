@@ -38,6 +38,9 @@ func (h *undoHost) Open(uint64) (o keep.Opened, err error) {
 }
 
 func (h *undoHost) Refuse(_ uint64, r protect.Refusal) bool {
+	if r.Kind == protect.NewLink { // checkLinks has seen to it, under the same lock
+		return true
+	}
 	lifted := r.Asker != protect.Nobody && h.lifts != nil && h.lifts(r) || h.draft == nil
 	if !lifted {
 		h.refused = r

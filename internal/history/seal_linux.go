@@ -158,6 +158,9 @@ func (d *Draft) seal(disk *disk, restored map[string]journal.Version) error {
 			return drop(p.name)
 		}
 	}
+	if slices.ContainsFunc(p.Slots, func(s Slot) bool { return s.Guarded }) {
+		p.Named = d.named
+	}
 	d.keepNew(disk)
 	for i, s := range p.Slots {
 		if isIndex(s.Path) && s.After.Type() == journal.Regular && s.New.File == "" {

@@ -65,7 +65,7 @@ func (v View) Undo(o UndoOptions) (done Undone, err error) {
 		var ways map[string]string
 		if err == nil {
 			ways, err = checkPointers(d, steps)
-			err = cmp.Or(checkReach(steps, parts, o), checkLinks(steps, recorded), err)
+			err = cmp.Or(checkReach(steps, parts, o), checkLinks(steps, recorded), l.checkNamed(d, steps), err)
 		}
 		if done.Changes = reversed(v.Workspace.Path, steps); err != nil || o.DryRun {
 			return err
@@ -304,7 +304,11 @@ func (l *log) carryOut(d *disk, targets []*target, a about, o UndoOptions) error
 		rules = *o.Rules
 	}
 	rules.Roots, rules.Globs, rules.Watched = a.Roots, slices.Concat(rules.Globs, o.Author.Rules), nil
-	draft, err := l.Store.begin(l.Workspace, a)
+	var named protect.Named // for an undo of this undo
+	for _, stem := range a.Undoes {
+		named = named.With(l.parts[stem].Named)
+	}
+	draft, err := l.Store.begin(l.Workspace, a, named)
 	if err != nil {
 		return err
 	}
@@ -346,7 +350,7 @@ func (l *log) noteCopies(d *disk, a about, back []*target) error {
 		return nil
 	}
 	a.Undoes = nil
-	draft, err := l.Store.begin(l.Workspace, a)
+	draft, err := l.Store.begin(l.Workspace, a, protect.Named{})
 	if err != nil {
 		return err
 	}

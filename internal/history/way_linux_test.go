@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/mitten/mitten/internal/history"
@@ -97,4 +98,20 @@ func TestOnlyTheWaysThatNoPointerTakesAreForgotten(t *testing.T) {
 		next.refused("ln -s $HOME "+way, "a .git file leads through it")
 	}
 	next.sh("ln -s $HOME e")
+}
+
+func TestARunningCommandPutsNoLinkOnAWayThatIsRecordedMeanwhile(t *testing.T) {
+	r := start(t, "", "mkdir folder; ln -s elsewhere folder/deep")
+	var running sync.WaitGroup
+	var got shell
+	running.Go(func() {
+		got = r.try("touch began; until test -e go; do sleep .01; done; rm -r way above; ln -s elsewhere way; mv folder above; ln -s elsewhere control")
+	})
+	r.outside("until test -e began; do sleep .01; done")
+	r.another().sh(pointer("one", "way") + pointer("two", "above/deep") + "touch go")
+	running.Wait()
+	r.has("find . -type l -path './[wac]*'", "./control")
+	if !strings.Contains(fmt.Sprint(got.Denials), "a .git file leads through it") {
+		t.Error(got.Text())
+	}
 }

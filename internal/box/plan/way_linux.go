@@ -1,19 +1,32 @@
 package plan
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/mitten/mitten/internal/box/plan/gitmeta"
 	"github.com/mitten/mitten/internal/history/protect"
 	"github.com/mitten/mitten/internal/hostfs"
 )
 
+const onWay = "a .git file leads through it; " + protect.GitHint
+
 func (p *Plan) ways() protect.Ways { return protect.Ways{State: p.state, Workspace: p.workspace} }
 
 // NoteWay comes before the sandbox puts at file a pointer that leads through a folder.
 func (p *Plan) NoteWay(file, dir string) error { return p.ways().Note(file, dir, p.takenWays) }
+
+// CheckLink returns why no symbolic link may be put at file, by the ways that are recorded now.
+func (p *Plan) CheckLink(file string) error {
+	ways, err := p.ways().All()
+	if slices.ContainsFunc(ways, func(way string) bool { return hostfs.Within(way, file) }) {
+		return errors.New(onWay)
+	}
+	return err
+}
 
 // takenWays searches the whole workspace for pointers. A command could hide one from it, so what cannot be read is a failure.
 // One that another workspace's sandbox moves meanwhile, or that an undo brings back later, is noted again by that.
@@ -38,7 +51,7 @@ func (f finder) findWays() (paths []protect.Path) {
 	f.reader.OK(err)
 	for _, dir := range ways {
 		if hostfs.WithinAny(dir, f.protection.roots) {
-			paths = append(paths, protect.Path{Path: dir, Route: true, Why: "a .git file leads through it; " + protect.GitHint})
+			paths = append(paths, protect.Path{Path: dir, Route: true, Why: onWay})
 		}
 	}
 	return paths

@@ -79,6 +79,9 @@ func (x *change) admit(to file, s journal.State) error {
 	if err == nil && s.Type() == journal.Symlink {
 		err = x.refuse(x.judge().Link(to.path, s.Target)...)
 	}
+	if err == nil && s.Type() == journal.Symlink {
+		err = x.checkWays(to.path)
+	}
 	// Git would read a FIFO too, whose content nobody sees.
 	if err == nil && s.Type() == journal.FIFO && x.vetted(to) {
 		err = x.refuse(protect.Refusal{Kind: protect.Protected, Path: to.path, Why: protect.GitHint})
@@ -90,6 +93,14 @@ func (x *change) admit(to file, s journal.State) error {
 		err = x.adopt(path.Dir(to.path))
 	}
 	return err
+}
+
+// checkWays asks the host about a link, since the entry's rules are as old as its first change.
+func (x *change) checkWays(link string) error {
+	if !x.host.Refuse(x.Mark, protect.Refusal{Kind: protect.NewLink, Path: link}) {
+		return unix.EROFS
+	}
+	return nil
 }
 
 func (x *change) vetted(f file) bool { return f.path != "" && !x.Restores && x.judge().Vetted(f.path) }

@@ -144,7 +144,11 @@ func (x *change) moveOne(arrival protect.Judge, f file, to, from, into string) e
 	if act == protect.MakeLink && len(j.Link(f.path, f.state.Target)) == 0 {
 		refusals = append(refusals, arrival.Link(to, f.state.Target)...)
 	}
-	if err := x.refuse(refusals...); err != nil || x.Restores || !arrival.Vetted(to) {
+	err := x.refuse(refusals...)
+	if err == nil && act == protect.MakeLink && to != into { // admit has seen to that one
+		err = x.checkWays(to)
+	}
+	if err != nil || x.Restores || !arrival.Vetted(to) {
 		return err
 	}
 	switch {

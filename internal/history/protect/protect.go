@@ -43,6 +43,8 @@ const (
 	Call = "syscall"
 	// Way is a folder's through which a pointer is to lead. The supervisor lifts it once it has recorded that.
 	Way = "way"
+	// NewLink is a symbolic link's. The supervisor lifts it unless it lies on a way, which another sandbox may have only just recorded.
+	NewLink = "link"
 )
 
 // MayAsk stands between the reason and the fix, in a refusal that a file tool can ask about.
