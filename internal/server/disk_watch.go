@@ -225,7 +225,16 @@ func (w *diskWatch) stopLikelyWriters() {
 			logOnce()
 			ending.Go(func() {
 				running.Scope().Kill()
-				w.server.closeRunning(one, running)
+				closed := make(chan struct{})
+				go func() {
+					defer close(closed)
+					w.server.closeRunning(one, running)
+				}()
+				// A client can hold up a close, and nobody watches the spared sessions meanwhile.
+				select {
+				case <-closed:
+				case <-time.After(time.Second):
+				}
 			})
 		}
 	}

@@ -2,10 +2,13 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/mitten/mitten/internal/server/api"
 	"github.com/mitten/mitten/internal/server/token"
@@ -71,4 +74,30 @@ func TestALateMeasureStopsNoDeletion(t *testing.T) {
 	judge("after more was written elsewhere", u.measureDisk(), "idle", "deleting")
 	succeed(t, os.WriteFile(file, make([]byte, 2*quotaSlack), 0o644))
 	judge("after more was written here", u.measureDisk())
+}
+
+func TestASlowCloseDoesNotHoldUpTheDiskWatch(t *testing.T) {
+	t.Parallel()
+	others, judged := new(otherReplicas), make(chan struct{})
+	r := start(t, anyCommand+"serve: {quotas: {disk: 10MiB}}", func(s *Server) {
+		s.Meter = others
+		s.Trace = func(Span) { // a session is not closed while one of its calls is here
+			select {
+			case <-judged:
+			case <-time.After(2 * time.Minute):
+				t.Error("the watch waited for the end of a call")
+			}
+		}
+	})
+	c, u := r.as("ann", token.Agent), r.user("ann")
+	u.disk.watching.Store(true)
+	s, ended := c.open(&api.CreateSessionRequest{}), make(chan string)
+	go func() { ended <- fmt.Sprint(c.CallTool(t.Context(), shell(s.Id, gated))) }()
+	eventually(t, "it runs", ran(s.Workspace))
+	others.bytes.Store(11 << 20)
+	(&diskWatch{user: u}).judge(u.measureDisk(), space{})
+	close(judged)
+	if got := <-ended; !strings.Contains(got, "over the disk quota") {
+		t.Errorf("the call gave %s", got)
+	}
 }
