@@ -40,6 +40,12 @@ func (c *console) clear() {
 	c.text = nil
 }
 
+func (c *console) holds(text string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return bytes.Contains(c.text, []byte(text))
+}
+
 // explain words the end of a machine that has just been killed.
 func (c *console) explain(cause error) error {
 	select {

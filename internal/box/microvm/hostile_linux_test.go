@@ -7,10 +7,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -152,6 +154,19 @@ func TestKVM(t *testing.T) {
 	}
 	if detail, fix := hint.Split(err); !strings.Contains(detail, want) || !strings.Contains(fix, "accel: tcg boots without KVM, but is for tests only") {
 		t.Errorf("got %q, with the hint %q", detail, fix)
+	}
+}
+
+func TestOnlyAFaultInAnEmulatedBootGetsASecondTry(t *testing.T) {
+	for memory, want := range map[policy.Size]string{
+		faultingMemory: "^at the second try too, the virtual machine did not boot.*Oops: int3",
+		rootlessMemory: "^the virtual machine did not boot.*No working init",
+	} {
+		p := policy.ForTools(t.TempDir())
+		p.Limits.Memory = memory
+		if _, err := box.Start(t.Context(), p, standInOptions(t)); !regexp.MustCompile(want).MatchString(fmt.Sprint(err)) {
+			t.Errorf("got %v, want %s", err, want)
+		}
 	}
 }
 

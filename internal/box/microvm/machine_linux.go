@@ -27,6 +27,8 @@ type machine struct {
 	console *console
 	// port and output are the other ends, until QEMU has them.
 	port, output int
+	// faultedInBoot says that an emulated kernel had a fault before it first answered.
+	faultedInBoot bool
 }
 
 // newMachine returns one that is yet to boot. kill must end every program that is given its output.
@@ -78,6 +80,7 @@ func (m *machine) boot(s *stage, qemu program, shares []int, emulated bool) erro
 	}
 	if emulated {
 		if err := m.step(&wire.Message{Op: wire.OpHello}); err != nil {
+			m.faultedInBoot = m.console.holds("Oops: ")
 			return hint.With(fmt.Errorf("the virtual machine did not boot: %w", err), "check microvm.kernel and microvm.qemu")
 		}
 	} else if err := m.stepWithin(kvmTimeout, &wire.Message{Op: wire.OpHello}); err != nil {

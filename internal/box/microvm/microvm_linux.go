@@ -46,16 +46,33 @@ type instance struct {
 
 // Start builds a sandbox.
 func (b Backend) Start(ctx context.Context, spec backend.Spec) (backend.Instance, error) {
+	i, err := b.startOnce(ctx, spec)
+	// Now and then an emulated kernel faults in its own start-up, for no known reason. Nothing has run by then.
+	if first := err; err != nil && ctx.Err() == nil && i.machine != nil && i.machine.faultedInBoot {
+		if i, err = b.startOnce(ctx, spec); err == nil {
+			i.Planned.Notices = append(i.Planned.Notices, "the emulated guest booted at the second try: "+first.Error())
+		} else {
+			err = fmt.Errorf("at the second try too, %w", err)
+		}
+	}
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return i, nil
+}
+
+// startOnce has closed the instance if it fails.
+func (b Backend) startOnce(ctx context.Context, spec backend.Spec) (*instance, error) {
 	i := &instance{stage: new(stage), policy: spec.Policy, settings: b.Settings, size: sizeFor(spec.Policy.Limits)}
-	if err := i.start(ctx, spec, b.Pool); err != nil {
+	err := i.start(ctx, spec, b.Pool)
+	if err != nil {
 		if i.Client != nil {
 			i.Client.End(nil)
 			i.Wait()
 		}
 		i.Close()
-		return nil, cmp.Or(ctx.Err(), err)
 	}
-	return i, nil
+	return i, err
 }
 
 // contents is what every machine boots.

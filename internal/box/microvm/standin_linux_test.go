@@ -138,13 +138,20 @@ func standInForVirtiofsd() {
 	os.Exit(1)
 }
 
-// silentMemory is the limit under which the stand-in never boots.
-const silentMemory = 64 * policy.MiB
+// Under these limits the stand-in never boots: it is silent, its kernel has a fault, or that finds no init.
+const silentMemory, faultingMemory, rootlessMemory = 64 * policy.MiB, 128 * policy.MiB, 192 * policy.MiB
 
 func standInForQEMU() {
-	if slices.Contains(os.Args, "322M") { // the machine for that limit
+	switch os.Args[slices.Index(os.Args, "-m")+1] { // the machines for those limits
+	case "322M":
 		fmt.Println("stuck in the firmware")
 		time.Sleep(time.Hour)
+	case "388M":
+		fmt.Println("Oops: int3\nRIP: somewhere\nKernel panic - not syncing: Fatal exception")
+		os.Exit(0)
+	case "454M":
+		fmt.Println("Kernel panic - not syncing: No working init found")
+		os.Exit(0)
 	}
 	conn, _ := wire.NewConn(3, 0)
 	share := os.NewFile(5, "virtiofsd")
