@@ -74,10 +74,10 @@ func wantDeadlineInLease(t *testing.T, c *clustertest.Cluster, r *clustertest.Re
 	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", r.PID()))
 	for _, file := range files {
 		text, _ := os.ReadFile(file)
-		var seconds, rest time.Duration
+		var seconds, nanoseconds int64
 		if _, value, isTimer := strings.Cut(string(text), "it_value:"); isTimer {
-			_, _ = fmt.Sscanf(value, " (%d, %d)", &seconds, &rest)
-			left = max(left, seconds*time.Second+rest)
+			_, _ = fmt.Sscanf(value, " (%d, %d)", &seconds, &nanoseconds)
+			left = max(left, time.Duration(seconds*1e9+nanoseconds))
 		}
 	}
 	var expires int64

@@ -165,9 +165,10 @@ func TestUpstreamProxy(t *testing.T) {
 			Network: network("full localhost:*"), Hosts: map[string]string{"pinned.test": "10.0.0.2"}, Resolve: resolveTo(resolved),
 			Getenv: env("HTTPS_PROXY", "http://"+user+proxyAddress, "no_proxy", ".example.org"),
 			Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-				if address == proxyAddress {
+				switch address {
+				case proxyAddress:
 					return net.Dial(network, address)
-				} else if address == "[::1]:22" { // or on a slow machine it could win the race for localhost
+				case "[::1]:22": // or on a slow machine it could win the race for localhost
 					return nil, errors.ErrUnsupported
 				}
 				return pretendDial(ctx, network, address)
